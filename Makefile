@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-FOLDERS := formats topology traffic routing simulation planning proto agent controller emulation cli
+FOLDERS := formats topology traffic training routing simulation planning proto agent controller emulation cli
 PROTOC := build/protoc/bin/python -m grpc_tools.protoc -I build/links
 PROTOS := $(addprefix hocket/,$(wildcard proto/v1/*.proto))
 

@@ -16,8 +16,8 @@ from os_ken.ofproto import ofproto_v1_3_parser as messages
 
 from hocket.controller.api.client import connect
 from hocket.controller.api.messages import submit_request
-from hocket.controller.openflow.codec import DATAPATH
-from hocket.controller.openflow.compiler import Compiler
+from hocket.controller.forwarding.openflow.codec import DATAPATH
+from hocket.controller.forwarding.openflow.compiler import Compiler
 from hocket.emulation.sandbox import Sandbox
 from hocket.emulation.waiting import wait_for
 from hocket.proto.v1.controller_pb2 import AwaitInstalledRequest, GetStateRequest

@@ -42,7 +42,7 @@ def longest_turn_s(daemon, request):
 
 
 def main():
-    from hocket.controller.openflow import server
+    from hocket.controller.forwarding.openflow import server
     from hocket.emulation.waiting import wait_for
     from hocket.proto.v1.operations_pb2 import GetLoadRequest
     from support.fabrics import generated

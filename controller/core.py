@@ -6,25 +6,25 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from hocket.controller.attendance import Attendance
-from hocket.controller.cluster.planner import Planner
-from hocket.controller.decisions import Circumstances, Decisions
-from hocket.controller.drains import Drains
-from hocket.controller.installer import Installer, Intent
-from hocket.controller.jobs import JobRecord, JobRegistry
-from hocket.controller.links import LinkHealth
-from hocket.controller.moves import Mover
-from hocket.controller.openflow.compiler import Compiler, Desired
-from hocket.controller.openflow.server import SwitchServer
-from hocket.controller.orders import JobOrders, orders_from
-from hocket.controller.pacing import PacingGuard
-from hocket.controller.replanner import Replanner
+from hocket.controller.forwarding.installer import Installer, Intent
+from hocket.controller.forwarding.openflow.compiler import Compiler, Desired
+from hocket.controller.forwarding.openflow.server import SwitchServer
+from hocket.controller.jobs.grants.planner import Planner
+from hocket.controller.jobs.registry import JobRecord, JobRegistry
+from hocket.controller.jobs.sessions import Attendance
+from hocket.controller.network.directives import JobOrders, orders_from
+from hocket.controller.network.drains import Drains
+from hocket.controller.network.links import LinkHealth
+from hocket.controller.network.moves import Mover
+from hocket.controller.network.pacing import PacingGuard
+from hocket.controller.network.replanner import Replanner
+from hocket.controller.network.stored_routes import StoredRoutes
 from hocket.controller.settings import Configuration
+from hocket.controller.status.background_errors import Troubles
+from hocket.controller.status.decisions import Circumstances, Decisions
 from hocket.controller.store.base import Store, Term
-from hocket.controller.stored_routes import StoredRoutes
 from hocket.controller.tasks import run_together, wait_for_event
 from hocket.controller.telemetry.ports import PortMeter
-from hocket.controller.troubles import Troubles
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job

@@ -11,8 +11,8 @@ from threading import Thread
 
 from hocket.controller.api.server import serving_api
 from hocket.controller.core import Core
-from hocket.controller.openflow.listener import SwitchListener
-from hocket.controller.replanner import warm_up
+from hocket.controller.forwarding.openflow.listener import SwitchListener
+from hocket.controller.network.replanner import warm_up
 from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Store, StoreError, Term
 from hocket.controller.store.location import EtcdLocation, locate

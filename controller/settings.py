@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from hocket.controller.cluster.inventory import Inventory, load_inventory
+from hocket.controller.jobs.grants.inventory import Inventory, load_inventory
 from hocket.controller.logs import LogFormat
 from hocket.formats.documents import load_document, read_bytes
 from hocket.formats.errors import FieldError, InputError

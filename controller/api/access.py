@@ -3,7 +3,7 @@
 import hmac
 import time
 
-from hocket.controller.jobs import JobRecord, TooManyError
+from hocket.controller.jobs.registry import JobRecord, TooManyError
 
 CALLS_PER_SECOND = 2000
 

@@ -13,9 +13,9 @@ from hocket.controller.api.calls import Context, rpc, token_of
 from hocket.controller.api.messages import host_named, steering_from
 from hocket.controller.api.reports import records_of
 from hocket.controller.api.state import slot_message
-from hocket.controller.attendance import Arrival, MismatchError
 from hocket.controller.core import Core
-from hocket.controller.orders import JobOrders
+from hocket.controller.jobs.sessions import Arrival, MismatchError
+from hocket.controller.network.directives import JobOrders
 from hocket.formats.errors import InputError
 from hocket.formats.schema import check_name
 from hocket.proto.v1 import agent_pb2 as pb

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import grpc
 
 from hocket.controller.api.access import ForbiddenError, UnauthenticatedError
-from hocket.controller.attendance import MismatchError
-from hocket.controller.drains import PartitionError
-from hocket.controller.jobs import JobExistsError, TooManyError, UnknownJobError
+from hocket.controller.jobs.registry import JobExistsError, TooManyError, UnknownJobError
+from hocket.controller.jobs.sessions import MismatchError
+from hocket.controller.network.drains import PartitionError
 from hocket.controller.store.base import StoreError
 from hocket.formats.errors import InputError
 from hocket.planning.placement import NoRoomError

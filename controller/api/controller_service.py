@@ -3,13 +3,13 @@
 import asyncio
 from hashlib import sha256
 
-from hocket.controller.admission import submit
 from hocket.controller.api.access import Gate
 from hocket.controller.api.calls import Context, checked_wait_s, rpc, token_of
 from hocket.controller.api.messages import job_from, profile_from
 from hocket.controller.api.state import job_state, receipt, state_of
 from hocket.controller.core import Core
-from hocket.controller.jobs import JobRecord
+from hocket.controller.jobs.registry import JobRecord
+from hocket.controller.jobs.submission import submit
 from hocket.proto.v1 import controller_pb2 as pb
 from hocket.proto.v1.controller_pb2_grpc import ControllerServicer
 

@@ -4,9 +4,9 @@ import asyncio
 
 from hocket.controller.api.messages import host_named
 from hocket.controller.api.state import path_message
-from hocket.controller.attendance import MismatchError
 from hocket.controller.core import Core
-from hocket.controller.diagnosis import Case, Finding, diagnose, weigh_paths
+from hocket.controller.jobs.sessions import MismatchError
+from hocket.controller.status.diagnosis import Case, Finding, diagnose, weigh_paths
 from hocket.controller.telemetry.load import LoadWatch
 from hocket.formats.errors import InputError
 from hocket.proto.v1 import operations_pb2 as pb

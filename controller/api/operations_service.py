@@ -11,8 +11,8 @@ from hocket.controller.api.explanations import explain
 from hocket.controller.api.messages import host_named
 from hocket.controller.api.state import path_message, receipt
 from hocket.controller.core import Core
-from hocket.controller.drains import links_of
-from hocket.controller.openflow.walk import ip_headers, walk
+from hocket.controller.forwarding.openflow.walk import ip_headers, walk
+from hocket.controller.network.drains import links_of
 from hocket.controller.tasks import gently
 from hocket.controller.telemetry.load import LoadWatch
 from hocket.formats.errors import InputError, suggest

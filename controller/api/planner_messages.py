@@ -8,10 +8,10 @@ from typing import Any
 from google.protobuf.json_format import MessageToDict
 
 from hocket.controller.api.messages import profile_from
-from hocket.controller.cluster.inventory import Inventory
-from hocket.controller.cluster.ledger import Ledger
-from hocket.controller.cluster.models import variants_of_model
-from hocket.controller.cluster.specs import Spec, variants_of_table
+from hocket.controller.jobs.grants.inventory import Inventory
+from hocket.controller.jobs.grants.ledger import Ledger
+from hocket.controller.jobs.grants.models import variants_of_model
+from hocket.controller.jobs.grants.specs import Spec, variants_of_table
 from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import MAX_SECONDS, validate
 from hocket.planning.launch import launch_of

@@ -10,10 +10,10 @@ from hocket.controller.api import planner_messages as messages
 from hocket.controller.api.access import Gate
 from hocket.controller.api.calls import Context, rpc, token_of
 from hocket.controller.api.messages import steering_from
-from hocket.controller.cluster import shares
-from hocket.controller.cluster.planner import Report
 from hocket.controller.core import Core
-from hocket.controller.jobs import JobRecord, UnknownJobError
+from hocket.controller.jobs.grants import shares
+from hocket.controller.jobs.grants.planner import Report
+from hocket.controller.jobs.registry import JobRecord, UnknownJobError
 from hocket.formats.errors import InputError
 from hocket.formats.schema import MAX_SECONDS, check_name
 from hocket.planning.placement import NoRoomError

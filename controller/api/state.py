@@ -1,9 +1,9 @@
 """The controller's state as API messages."""
 
-from hocket.controller.alarms import alarms_of
 from hocket.controller.api.messages import profile_message
 from hocket.controller.core import Core
-from hocket.controller.jobs import JobRecord
+from hocket.controller.jobs.registry import JobRecord
+from hocket.controller.status.alarms import alarms_of
 from hocket.proto.v1 import agent_pb2
 from hocket.proto.v1 import controller_pb2 as pb
 from hocket.routing.plan import Slot

@@ -7,8 +7,8 @@ from contextlib import suppress
 from math import isclose
 
 from hocket.controller.core import Core
-from hocket.controller.jobs import JobRecord
-from hocket.controller.moves import shortest_silence_s
+from hocket.controller.jobs.registry import JobRecord
+from hocket.controller.network.moves import shortest_silence_s
 from hocket.controller.tasks import run_together
 from hocket.controller.telemetry.pairs import can_count, counting_pairs
 from hocket.controller.telemetry.recording import Recording

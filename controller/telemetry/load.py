@@ -7,7 +7,7 @@ from collections import Counter
 from itertools import islice
 
 from hocket.controller.core import Core
-from hocket.controller.replanner import Outcome
+from hocket.controller.network.replanner import Outcome
 from hocket.controller.tasks import run_together
 from hocket.controller.telemetry.bottlenecks import slow_links
 from hocket.controller.telemetry.recording import Recording

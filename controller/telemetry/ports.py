@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from hocket.controller.openflow.switch import Switch
+from hocket.controller.forwarding.openflow.switch import Switch
 from hocket.topology.fabric import Fabric
 
 SWEEP_S = 1.0

@@ -14,9 +14,9 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector, gener
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
-from hocket.controller.alarms import alarms_of
 from hocket.controller.core import Core
-from hocket.controller.decisions import CauseKind
+from hocket.controller.status.alarms import alarms_of
+from hocket.controller.status.decisions import CauseKind
 from hocket.controller.telemetry.ports import Sample
 from hocket.controller.web.watch import JobStatus, Watch, fault_kind
 from hocket.topology.fabric import Fabric

@@ -7,9 +7,9 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
-from hocket.controller.alarms import alarms_of
 from hocket.controller.api.explanations import explain
-from hocket.controller.decisions import Decision
+from hocket.controller.status.alarms import alarms_of
+from hocket.controller.status.decisions import Decision
 from hocket.controller.tasks import gently
 from hocket.controller.usage import Burst
 from hocket.controller.web.watch import Watch, fault_kind

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from secrets import token_hex
 
 from hocket.controller.core import Core
-from hocket.controller.jobs import JobRecord
+from hocket.controller.jobs.registry import JobRecord
 from hocket.controller.tasks import gently
 from hocket.controller.telemetry.load import LoadWatch
 

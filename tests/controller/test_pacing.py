@@ -1,4 +1,4 @@
-from hocket.controller.pacing import PacingGuard, slots_with_slack
+from hocket.controller.network.pacing import PacingGuard, slots_with_slack
 from hocket.routing.plan import Plan, Slot
 from hocket.routing.router import RoutingOptions, route
 from support.fabrics import generated

@@ -2,8 +2,8 @@
 
 from ipaddress import IPv4Address
 
-from hocket.controller.openflow.rules import ARP
-from hocket.controller.openflow.walk import ip_headers, walk
+from hocket.controller.forwarding.openflow.rules import ARP
+from hocket.controller.forwarding.openflow.walk import ip_headers, walk
 
 
 class ModelSwitch:

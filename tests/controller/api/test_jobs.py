@@ -9,9 +9,9 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from hocket.controller import jobs
 from hocket.controller.api.messages import profile_from, profile_message
 from hocket.controller.api.server import MAX_MESSAGE_BYTES
+from hocket.controller.jobs import registry as jobs
 from hocket.emulation.waiting import wait_for
 from hocket.proto.v1 import controller_pb2 as pb
 from hocket.traffic.profile import Collective, Compute, Exchange, Profile

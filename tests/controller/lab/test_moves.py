@@ -14,7 +14,8 @@ pytestmark = [pytest.mark.lab, pytest.mark.alone]
 # The real daemon, with a router that moves one flow whenever a second job comes or goes.
 RESTLESS = """
 from hocket.cli.main import main
-from hocket.controller import core, replanner
+from hocket.controller import core
+from hocket.controller.network import replanner
 from hocket.routing.plan import Flow, PathShare, Plan
 from hocket.topology.paths import Paths
 

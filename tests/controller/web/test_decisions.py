@@ -2,8 +2,14 @@ from dataclasses import replace
 
 import pytest
 
-from hocket.controller.decisions import DECISIONS_KEPT, NOTES_KEPT, Circumstances, Decisions, Note
-from hocket.controller.jobs import JobRecord
+from hocket.controller.jobs.registry import JobRecord
+from hocket.controller.status.decisions import (
+    DECISIONS_KEPT,
+    NOTES_KEPT,
+    Circumstances,
+    Decisions,
+    Note,
+)
 from hocket.routing.plan import Flow, PathShare, Slot
 from support.fabrics import generated
 from support.jobs import ring

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from hocket.controller.links import LinkHealth
 from hocket.controller.logs import LineFormatter
+from hocket.controller.network.links import LinkHealth
 from support.fabrics import generated
 
 TOKEN = 'a "token" (of.*some) length'

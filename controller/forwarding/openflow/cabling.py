@@ -1,0 +1,53 @@
+"""LLDP frames that show where each cable really leads."""
+
+import secrets
+
+from os_ken.lib.packet import ethernet, lldp, packet
+
+from hocket.controller.forwarding.openflow.rules import LLDP
+from hocket.topology.fabric import Fabric
+
+_SOURCE_MAC = "02:00:00:00:00:01"
+_TIME_TO_LIVE_S = 30
+
+
+class CablingProbes:
+    """Each frame holds a random word, so a host cannot forge one to take a link out of use."""
+
+    def __init__(self, fabric: Fabric) -> None:
+        self._fabric = fabric
+        self._frames: dict[str, dict[int, bytes]] = {}
+        self._senders: dict[bytes, int] = {}
+        self._frame_bytes = 0
+
+    def frames_of(self, switch: str) -> dict[int, bytes]:
+        """A frame for each port that should lead to another switch."""
+        if switch not in self._frames:
+            frames = self._frames[switch] = {}
+            for out in self._fabric.outgoing[switch]:
+                channel = self._fabric.channels[out]
+                if channel.dst in self._fabric.switches:
+                    frame = _frame(self._fabric.switches[switch].dpid, channel.src_port)
+                    frames[channel.src_port] = frame
+                    self._senders[frame] = out
+                    self._frame_bytes = len(frame)
+        return self._frames[switch]
+
+    def sender_of(self, frame: bytes) -> int | None:
+        """The channel that a frame was sent into; None for one that is not ours."""
+        return self._senders.get(frame[: self._frame_bytes])
+
+
+def _frame(dpid: int, port: int) -> bytes:
+    fields = [
+        lldp.ChassisID(subtype=lldp.ChassisID.SUB_LOCALLY_ASSIGNED, chassis_id=b"%016x" % dpid),
+        lldp.PortID(subtype=lldp.PortID.SUB_LOCALLY_ASSIGNED, port_id=b"%010d" % port),
+        lldp.TTL(ttl=_TIME_TO_LIVE_S),
+        lldp.SystemDescription(system_description=b"hocket " + secrets.token_hex(8).encode()),
+        lldp.End(),
+    ]
+    frame = packet.Packet()
+    frame.add_protocol(ethernet.ethernet(lldp.LLDP_MAC_NEAREST_BRIDGE, _SOURCE_MAC, LLDP))
+    frame.add_protocol(lldp.lldp(fields))
+    frame.serialize()
+    return bytes(frame.data)

@@ -1,0 +1,1 @@
+"""A job's life: submission, the registry, agent sessions, liveness and grants."""

@@ -1,0 +1,1 @@
+"""Link states and drains, and the plan that follows from them."""

@@ -1,0 +1,173 @@
+"""A bounded record of the replans: what caused each, and what it changed."""
+
+import logging
+import time
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from hocket.controller.jobs.registry import JobRecord
+from hocket.controller.network.stored_routes import JobPlan
+from hocket.formats.units import format_rate
+from hocket.topology.fabric import Fabric
+
+DECISIONS_KEPT = 100
+NOTES_KEPT = 5
+"""Of a decision's causes, and of its changes. The rest are counted."""
+
+CauseKind = Literal[
+    "start",
+    "job_arrived",
+    "job_ended",
+    "job_changed",
+    "profile",
+    "link_down",
+    "link_drained",
+    "link_slow",
+    "link_back",
+    "pacing_withdrawn",
+]
+_PROFILE_FROM = {
+    "learned": "had its profile learned from its agents",
+    "counters": "had its profile inferred from counters",
+    "declared": "declared a new profile",
+    "none": "restarted with other ranks, and has no profile yet",
+}
+
+log = logging.getLogger(__name__)
+
+
+class Note(NamedTuple):
+    """`text` continues a sentence that starts with the job or the link, if there is one."""
+
+    text: str
+    job: str | None = None
+    link: int | None = None
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What a replan starts from."""
+
+    jobs: Mapping[str, JobRecord] = field(default_factory=dict)
+    down: Mapping[int, str] = field(default_factory=dict)
+    usable_bps: Mapping[int, float] = field(default_factory=dict)
+    unpaced: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Decision:
+    at_unix_s: float
+    planning_s: float
+    causes: tuple[Note, ...]
+    more_causes: int
+    changes: tuple[Note, ...]
+    more_changes: int
+    failed: bool
+    """The router failed, and the plan stayed as it was."""
+
+
+class Decisions:
+    def __init__(self, fabric: Fabric, plans: Mapping[str, JobPlan]) -> None:
+        self.recent: deque[Decision] = deque(maxlen=DECISIONS_KEPT)
+        self.cause_counts: Counter[CauseKind] = Counter()
+        self.replans = 0
+        self.planning_s = 0.0
+        self._fabric = fabric
+        self._plans = plans
+        self._before: Circumstances | None = None
+        self._causes: list[tuple[CauseKind, Note]] = []
+        self._began_s = 0.0
+
+    def begin(self, now: Circumstances) -> None:
+        before, self._before, self._began_s = self._before, now, time.monotonic()
+        if before is None:
+            text = f"The controller started, with {_count(len(now.jobs), 'stored job')}"
+            self._causes = [("start", Note(text))]
+        else:
+            self._causes = [*_link_causes(before, now), *_job_causes(before, now)]
+
+    def end(self, plans: Mapping[str, JobPlan]) -> None:
+        """`plans` is the very object of the last call if the router failed."""
+        failed, planning_s = plans is self._plans, time.monotonic() - self._began_s
+        changes, self._plans = list(_changes(self._plans, plans)), plans
+        self.replans += 1
+        self.planning_s += planning_s
+        self.cause_counts.update(kind for kind, _ in self._causes)
+        if not self._causes and not changes:
+            return
+        causes = [note for _, note in self._causes] or [Note("The plan was reviewed")]
+        decision = Decision(time.time(), planning_s, *_some(causes), *_some(changes), failed)
+        self.recent.append(decision)
+        others = f" (and {_count(len(causes) - 1, 'other cause')})" if causes[1:] else ""
+        because = self._sentence(causes[0]) + others
+        for change in decision.changes:
+            log.info("%s: %s", because, self._sentence(change), extra={"job": change.job})
+
+    def _sentence(self, note: Note) -> str:
+        if note.link is not None:
+            return f"link {self._fabric.links[note.link]} {note.text}"
+        return note.text if note.job is None else f"job {note.job!r} {note.text}"
+
+
+def _some(notes: list[Note]) -> tuple[tuple[Note, ...], int]:
+    return tuple(islice(notes, NOTES_KEPT)), max(0, len(notes) - NOTES_KEPT)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _link_causes(before: Circumstances, now: Circumstances) -> Iterator[tuple[CauseKind, Note]]:
+    for link, why in sorted(now.down.items() - before.down.items()):
+        kind: CauseKind = "link_drained" if why == "drained" else "link_down"
+        yield kind, Note(f"is {why}", link=link)
+    for link in sorted(before.down.keys() - now.down.keys()):
+        yield "link_back", Note("is back in use", link=link)
+    for link, rate_bps in sorted(now.usable_bps.items() - before.usable_bps.items()):
+        yield "link_slow", Note(f"has only {format_rate(rate_bps)} for jobs", link=link)
+    for link in sorted(before.usable_bps.keys() - now.usable_bps.keys()):
+        yield "link_back", Note("counts at its full rate again", link=link)
+
+
+def _job_causes(before: Circumstances, now: Circumstances) -> Iterator[tuple[CauseKind, Note]]:
+    for name, was in before.jobs.items():
+        if name not in now.jobs or now.jobs[name].nonce != was.nonce:
+            yield "job_ended", Note("ended", name)
+    for name, record in now.jobs.items():
+        old, job = before.jobs.get(name), record.job
+        if old is None or old.nonce != record.nonce:
+            yield "job_arrived", Note(f"arrived with {_count(job.profile.ranks, 'rank')}", name)
+        elif old is record:
+            continue
+        elif old.job.profile != job.profile:
+            yield "profile", Note(_PROFILE_FROM[record.source], name)
+        elif old.job.hosts != job.hosts:
+            yield "job_changed", Note(f"now runs on {_count(len(set(job.hosts)), 'host')}", name)
+        elif old.has_agents != record.has_agents:
+            yield "job_changed", Note("was joined by its agents", name)
+        elif old.job != job:
+            yield "job_changed", Note("changed its steering, pacing or weight", name)
+    for name in sorted(now.unpaced - before.unpaced):
+        yield "pacing_withdrawn", Note("missed its slots, so its pacing was withdrawn", name)
+
+
+def _changes(before: Mapping[str, JobPlan], after: Mapping[str, JobPlan]) -> Iterator[Note]:
+    for job in sorted(before.keys() | after.keys()):
+        (old, old_slot), (new, slot) = before.get(job, ({}, None)), after.get(job, ({}, None))
+        parts = []
+        if old != new:
+            counts = {
+                "routed": len(new.keys() - old.keys()),
+                "moved": sum(old.get(flow, route) != route for flow, route in new.items()),
+                "no longer routed": len(old.keys() - new.keys()),
+            }
+            parts = [f"{_count(n, 'flow')} {what}" for what, n in counts.items() if n]
+        if slot and slot != old_slot:
+            parts.append("a new slot")
+        elif old_slot and not slot and new:
+            parts.append("no slot any more")
+        if parts:
+            yield Note(f"has {', '.join(parts)}", job)

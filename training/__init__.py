@@ -1,0 +1,1 @@
+"""A job given by its model: architecture, parallelism, memory, time and phases."""
