@@ -9,16 +9,25 @@ from hocket.routing.kernels import Floats, Ints, joined
 from hocket.topology.paths import Layout
 from hocket.traffic.flows import flows_of
 from hocket.traffic.job import Job
-from hocket.traffic.profile import Collective, Compute, Exchange
+from hocket.traffic.profile import Collective, Compute, Exchange, Join, SimplePhase, unrolled
 
 
 class Step(NamedTuple):
-    """A phase: what it sends over each of the job's pairs, and its length on host links alone."""
+    """A phase: what it sends over each of the job's pairs, and its length on host links alone.
+
+    A phase that sends lasts at least `min_seconds`. One that sends nothing is compute, or a
+    collective inside servers, and lasts `seconds`. With `wait` false, either runs behind the steps
+    that follow. A `join` step waits for all of those. A step runs only in the last of each `every`
+    iterations. The steps of a repeated phase are one object.
+    """
 
     pairs: Ints
     size_bytes: Floats
     seconds: float
     wait: bool
+    min_seconds: float = 0.0
+    every: int = 1
+    join: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,23 +43,25 @@ class Demand:
 def demand_of(layout: Layout, job: Job) -> Demand:
     hosts = len(layout.host_names)
     host_of_rank = np.array([layout.host_number[host] for host in job.hosts], np.int64)
+    order = list(unrolled(job.profile.phases))
     sent = {
         phase: _between_hosts(layout, host_of_rank, phase, job)
-        for phase in dict.fromkeys(job.profile.phases)
-        if not isinstance(phase, Compute)
+        for phase, _ in dict.fromkeys(order)
+        if isinstance(phase, Collective | Exchange)
     }
-    keys = np.sort(joined(keys for keys, _ in sent.values()))
-    keys = keys[np.diff(keys, prepend=-1) > 0]
-    sending = {
-        phase: Step(np.searchsorted(keys, own), sizes, _drain_s(layout, own, sizes), phase.wait)
-        for phase, (own, sizes) in sent.items()
-    }
-    steps = tuple(
-        Step(keys[:0], np.zeros(0), phase.seconds, True)
-        if isinstance(phase, Compute)
-        else sending[phase]
-        for phase in job.profile.phases
-    )
+    keys = np.unique(joined(keys for keys, _ in sent.values()))
+
+    def step_of(phase: SimplePhase, every: int) -> Step:
+        if not isinstance(phase, Collective | Exchange):
+            seconds = phase.seconds if isinstance(phase, Compute) else 0.0
+            return Step(keys[:0], np.zeros(0), seconds, True, 0.0, every, isinstance(phase, Join))
+        own, sizes = sent[phase]
+        least_s = phase.min_seconds if isinstance(phase, Collective) else 0.0
+        seconds = max(least_s, _drain_s(layout, own, sizes))
+        return Step(np.searchsorted(keys, own), sizes, seconds, phase.wait, least_s, every)
+
+    distinct = {entry: step_of(*entry) for entry in dict.fromkeys(order)}
+    steps = tuple(distinct[entry] for entry in order)
     return Demand(job, keys // hosts, keys % hosts, steps)
 
 

@@ -19,7 +19,11 @@ MAX_CONNECTIONS = 16
 
 @dataclass(frozen=True)
 class Job:
-    """Rank i sends from `hosts[i]`, and ranks may share a host. `hosts` is empty until placed."""
+    """Rank i sends from `hosts[i]`, and ranks may share a host. `hosts` is empty until placed.
+
+    `connections` is the number of queue pairs between two of its hosts. Where it is None, the job
+    opens as many as the routing's `max_paths` asks for.
+    """
 
     name: str
     hosts: tuple[str, ...]
@@ -27,6 +31,7 @@ class Job:
     weight: float | None = None
     steering: Steering = "ports"
     can_pace: bool = True
+    connections: int | None = None
 
     @property
     def importance(self) -> float:

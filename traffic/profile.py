@@ -1,18 +1,22 @@
 """What a job does in one iteration, apart from where it runs."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 CollectiveKind = Literal[
     "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send", "broadcast"
 ]
 Backend = Literal["nccl", "gloo"]
+Algorithm = Literal["ring", "tree"]
 
 DEFAULT_JITTER = 0.02
 
 
 @dataclass(frozen=True)
 class Compute:
+    """Time in which the job starts no traffic."""
+
     seconds: float
 
 
@@ -20,13 +24,17 @@ class Compute:
 class Collective:
     """Its groups run at once; None is one group of all ranks, in order.
 
-    With `wait` false it runs behind the phases that follow, and the iteration waits for it.
+    With `wait` false it runs behind the phases that follow, until a `Join` or the iteration's end.
+    It lasts at least `min_seconds` however fast the fabric is, which stands for its latency and
+    its traffic inside servers. Only NCCL's all-reduce has a choice of `algorithm`.
     """
 
     kind: CollectiveKind
     size_bytes: float
     groups: tuple[tuple[int, ...], ...] | None = None
     wait: bool = True
+    min_seconds: float = 0.0
+    algorithm: Algorithm = "ring"
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,35 @@ class Exchange:
     wait: bool = True
 
 
-Phase = Compute | Collective | Exchange
+@dataclass(frozen=True)
+class Checkpoint:
+    """The ranks write `size_bytes` in all, in equal shards, to the hosts in `storage`.
+
+    Where `storage` is empty, they write to all of the fabric's storage hosts.
+    """
+
+    size_bytes: float
+    storage: tuple[str, ...] = ()
+    wait: bool = True
+
+
+@dataclass(frozen=True)
+class Join:
+    """The job waits for all the traffic that it has started with `wait` false."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """Phases that run `repeat` times in a row, in the last of each `every` iterations."""
+
+    phases: tuple["Phase", ...]
+    repeat: int = 1
+    every: int = 1
+
+
+Transfer = Collective | Exchange | Checkpoint
+SimplePhase = Compute | Transfer | Join
+Phase = SimplePhase | Block
 
 
 @dataclass(frozen=True)
@@ -45,10 +81,38 @@ class Profile:
     """The phases of one iteration, in order.
 
     Offsets, lengths and the period depend on the network, so they are derived and not stored.
-    `jitter` is the standard deviation of a compute phase relative to its length.
+    `jitter` is the standard deviation of a compute phase relative to its length. With `pxn`,
+    NCCL sends from the local NIC on the destination's rail, as it does by default.
     """
 
     ranks: int
     phases: tuple[Phase, ...]
     backend: Backend | None = None
     jitter: float = DEFAULT_JITTER
+    pxn: bool = True
+
+
+class Occurrence(NamedTuple):
+    """A phase that runs `repeat` times in one of each `every` iterations."""
+
+    phase: SimplePhase
+    repeat: int
+    every: int
+
+
+def occurrences(phases: Iterable[Phase], repeat: int = 1, every: int = 1) -> Iterator[Occurrence]:
+    """Each phase as it is written, with how often it runs. Nothing is unrolled."""
+    for phase in phases:
+        if isinstance(phase, Block):
+            yield from occurrences(phase.phases, repeat * phase.repeat, every * phase.every)
+        else:
+            yield Occurrence(phase, repeat, every)
+
+
+def unrolled(phases: Iterable[Phase], every: int = 1) -> Iterator[tuple[SimplePhase, int]]:
+    """The phases in the order in which they run, each with its `every`."""
+    for phase in phases:
+        if isinstance(phase, Block):
+            yield from list(unrolled(phase.phases, every * phase.every)) * phase.repeat
+        else:
+            yield phase, every
