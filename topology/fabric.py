@@ -10,6 +10,16 @@ Path = tuple[int, ...]
 """The channels from one host to another. Link i is channel 2i forwards and 2i + 1 backwards."""
 
 
+def link_of(channel: int) -> int:
+    """The link of which a channel is one direction."""
+    return channel // 2
+
+
+def reverse(channel: int) -> int:
+    """The other direction of a channel's link."""
+    return channel ^ 1
+
+
 @dataclass(frozen=True)
 class Host:
     """A network endpoint: one NIC, on one link. Traffic within a server stays off the fabric."""
