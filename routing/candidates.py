@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hocket.routing.kernels import Channels, Dice, Ints, as_int, inner, kernel, roll
+from hocket.routing.kernels import Channels, Ints, RngState, as_int, inner, kernel, uniform
 from hocket.routing.problem import Ends
 from hocket.topology.paths import UNREACHABLE, Tables
 
@@ -25,12 +25,12 @@ def room_for_choices(tables: Tables) -> Ints:
 
 
 @inner
-def walk(tables: Tables, ends: Ends, pair: int, dice: Dice, found: Ints, path: Channels) -> None:
+def walk(tables: Tables, ends: Ends, pair: int, rng: RngState, found: Ints, path: Channels) -> None:
     """Choose at random at each switch, as hashing does."""
     switch = ends.src[pair]
     for hop in range(ends.hops[pair]):
         count = list_choices(tables, switch, ends.dst[pair], found)
-        path[hop] = found[int(roll(dice) * count)]
+        path[hop] = found[int(uniform(rng) * count)]
         switch = as_int(tables.head[path[hop]])
 
 

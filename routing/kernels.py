@@ -13,7 +13,7 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Channels = NDArray[np.int32]
-Dice = NDArray[np.uint64]
+RngState = NDArray[np.uint64]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -58,16 +58,16 @@ def section(function: Function) -> Function:
     return cast(Function, numba.njit(inline="always", **_NOT_FOR_PYTHON)(function))
 
 
-def new_dice(seed: int) -> Dice:
-    """The state of a random stream for `roll`."""
+def new_rng(seed: int) -> RngState:
+    """The state of a random stream for `uniform`."""
     return np.random.SeedSequence(seed % 2**64).generate_state(1, np.uint64).astype(np.uint64)
 
 
 @inner
-def roll(dice: Dice) -> float:
+def uniform(rng: RngState) -> float:
     """Uniform in (0, 1), from the high bits of a 64-bit congruential generator."""
-    dice[0] = dice[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-    return (float(dice[0] >> np.uint64(24)) + 0.5) / 2.0**40
+    rng[0] = rng[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+    return (float(rng[0] >> np.uint64(24)) + 0.5) / 2.0**40
 
 
 def offsets(counts: Any) -> Ints:

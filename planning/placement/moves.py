@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from hocket.routing.kernels import Dice, Flags, Floats, Ints, inner, kernel, roll
+from hocket.routing.kernels import Flags, Floats, Ints, RngState, inner, kernel, uniform
 
 
 class Sending(NamedTuple):
@@ -56,7 +56,7 @@ class Board(NamedTuple):
     block_at: Ints
     taken: Floats
     load: Floats
-    dice: Dice
+    rng: RngState
 
 
 HEADROOM_PRICE = 0.02
@@ -136,14 +136,14 @@ def _swap(sending: Sending, floor: Floor, board: Board, block: int, server: int)
 def _draw_server(sending: Sending, floor: Floor, board: Board, block: int) -> int:
     """Mostly one close to a block that this one talks to."""
     servers, flows = len(board.block_at), sending.first_flow[block + 1] - sending.first_flow[block]
-    how = roll(board.dice)
+    how = uniform(board.rng)
     if how < 0.1 or not flows:
-        return int(roll(board.dice) * servers)
+        return int(uniform(board.rng) * servers)
     if how < 0.25:
-        return int(board.server_of[int(roll(board.dice) * len(board.server_of))])
-    flow = sending.touching[sending.first_flow[block] + int(roll(board.dice) * flows)]
+        return int(board.server_of[int(uniform(board.rng) * len(board.server_of))])
+    flow = sending.touching[sending.first_flow[block] + int(uniform(board.rng) * flows)]
     peer = sending.block_of_end[sending.src[flow]] + sending.block_of_end[sending.dst[flow]] - block
-    return int(board.server_of[peer] + math.floor(roll(board.dice) * 13) - 6) % servers
+    return int(board.server_of[peer] + math.floor(uniform(board.rng) * 13) - 6) % servers
 
 
 @kernel
@@ -158,14 +158,14 @@ def anneal(
         cost += _send(sending, floor, board, flow, 1.0)
     least = cost
     for move in range(moves):
-        block = int(roll(board.dice) * blocks)
+        block = int(uniform(board.rng) * blocks)
         home, server = board.server_of[block], _draw_server(sending, floor, board, block)
         other = board.block_at[server]
         if server == home or not floor.fits[board.kind[block], server]:
             continue
         if other >= 0 and not floor.fits[board.kind[other], home]:
             continue
-        allowed = -heat * 0.02 ** (move / moves) * math.log(roll(board.dice))
+        allowed = -heat * 0.02 ** (move / moves) * math.log(uniform(board.rng))
         for undoing in range(2):
             change = _swap(sending, floor, board, block, home if undoing else server)
             cost += change

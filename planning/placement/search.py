@@ -9,7 +9,7 @@ import numpy as np
 
 from hocket.planning.placement.moves import Board, Floor, Sending, anneal
 from hocket.planning.placement.subtrees import Subtrees
-from hocket.routing.kernels import Floats, Ints, joined, new_dice, offsets
+from hocket.routing.kernels import Floats, Ints, joined, new_rng, offsets
 from hocket.routing.problem import JobModel
 from hocket.traffic.job import Job
 
@@ -98,7 +98,7 @@ class Search:
             block_at=block_at,
             taken=np.zeros(len(self.free)),
             load=np.zeros((len(self.capacity), len(sending.duty))),
-            dice=new_dice(seed),
+            rng=new_rng(seed),
         )
         flows_a_block = 1 + len(sending.touching) / len(best)
         moves = effort * min(_MOVES_A_BLOCK * len(best), _MOST_FLOWS_MOVED / flows_a_block)

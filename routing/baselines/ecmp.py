@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 
 from hocket.routing.candidates import room_for_choices, walk
-from hocket.routing.kernels import Channels, Dice, Ints, joined, kernel, new_dice
+from hocket.routing.kernels import Channels, Ints, RngState, joined, kernel, new_rng
 from hocket.routing.options import RoutingOptions
 from hocket.routing.problem import Ends, Problem, Routing
 from hocket.topology.paths import Tables
@@ -25,7 +25,7 @@ def hash_the_rest(problem: Problem, kept: Routing, seed: int, opened: Ints | int
     opened = np.where(kept.placed | (problem.ends.hops < 0), 0, opened)
     salts = joined([[zlib.crc32(job.name.encode())] for job in problem.jobs])[problem.job_of_pair]
     headers = (problem.first_channel.astype(np.int64) << 32 | problem.last_channel) ^ salts << 20
-    hashes = headers.astype(np.uint64) ^ new_dice(seed)
+    hashes = headers.astype(np.uint64) ^ new_rng(seed)
     for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
         hashes = (hashes ^ hashes >> np.uint64(30)) * np.uint64(multiplier)
     found = room_for_choices(tables)
@@ -38,7 +38,7 @@ def _hash(
     tables: Tables,
     ends: Ends,
     opened: Ints,
-    hashes: Dice,
+    hashes: RngState,
     found: Ints,
     paths: Channels,
     parts: Ints,

@@ -6,7 +6,7 @@ from itertools import islice, product
 import numpy as np
 
 from hocket.formats.errors import InputError
-from hocket.routing.judge import Judge
+from hocket.routing.evaluator import PlanEvaluator
 from hocket.routing.options import RoutingOptions
 from hocket.routing.problem import Problem, Routing
 
@@ -14,7 +14,7 @@ MAX_ROUTINGS = 4096
 
 
 def route_exhaustively(problem: Problem, options: RoutingOptions, kept: Routing) -> Routing:
-    """The least weighted slowdown over the judge's runs. It keeps no routes, and does not pace."""
+    """The least weighted slowdown in the evaluator's runs. It neither keeps routes nor paces."""
     routable = problem.ends.hops >= 0
     choices, routings = [], 1
     for _, src, dst in problem.flows(routable):
@@ -40,4 +40,4 @@ def route_exhaustively(problem: Problem, options: RoutingOptions, kept: Routing)
                 seen.add(likeness)
                 yield routing
 
-    return Judge(problem).best(every_routing())
+    return PlanEvaluator(problem).best(every_routing())

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hocket.routing.fluid.sharing import Links, offer, reshare
-from hocket.routing.kernels import Dice, Flags, Floats, Ints, as_int, inner, kernel, roll
+from hocket.routing.kernels import Flags, Floats, Ints, RngState, as_int, inner, kernel, uniform
 
 # Transfers this near their end, as a part of their size, give up their links together. Their
 # phases still end on time, and a large collective costs a few events and not thousands.
@@ -47,7 +47,7 @@ class Progress(NamedTuple):
     active: Ints
     logged_job: Ints
     logged_s: Floats
-    dice: Dice
+    rng: RngState
 
 
 @inner
@@ -68,7 +68,9 @@ def _take_step(program: Program, state: Progress, job: int, now: float, active: 
     step = state.next_step[job]
     state.next_step[job] += 1
     first, end = program.first_transfer[step], program.first_transfer[step + 1]
-    noise = math.sqrt(-2 * math.log(roll(state.dice))) * math.cos(2 * math.pi * roll(state.dice))
+    noise = math.sqrt(-2 * math.log(uniform(state.rng))) * math.cos(
+        2 * math.pi * uniform(state.rng)
+    )
     state.wake_s[job] = now + program.compute_s[step] * max(1 + program.jitter[job] * noise, 0.0)
     state.began_s[step], state.ended_s[step] = now, state.wake_s[job]
     state.pending[step] = end - first

@@ -8,7 +8,7 @@ import numpy as np
 from hocket.routing.demand import Demand
 from hocket.routing.fluid.events import Program, Progress, run_events
 from hocket.routing.fluid.sharing import Links, Usage, link_up
-from hocket.routing.kernels import Flags, Floats, joined, new_dice, offsets
+from hocket.routing.kernels import Flags, Floats, joined, new_rng, offsets
 from hocket.routing.plan import Slot
 
 _LOG_LENGTH = 4096
@@ -67,7 +67,7 @@ class Run:
             active=np.zeros(transfers, np.int64),
             logged_job=np.zeros(_LOG_LENGTH + jobs, np.int64),
             logged_s=np.zeros(_LOG_LENGTH + jobs),
-            dice=new_dice(seed),
+            rng=new_rng(seed),
         )
         self.iterations = np.zeros(jobs, np.int64) - 1
         self._jobs = [self.state.logged_job[:0]]

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from hocket.routing.evaluator import PlanEvaluator
 from hocket.routing.fluid.steady import steady_seconds
-from hocket.routing.judge import Judge
 from hocket.routing.pacing.cycles import propose_cycles
 from hocket.routing.pacing.offsets import choose_offsets, footprints
 from hocket.routing.plan import Slot
@@ -24,11 +24,11 @@ _ON_TIME = 1.002
 
 
 def tight_slots(
-    judge: Judge, routing: Routing, free: Routing, rng: np.random.Generator
+    evaluator: PlanEvaluator, routing: Routing, free: Routing, rng: np.random.Generator
 ) -> dict[str, Slot]:
     """Slots with no slack, for the jobs that may do better in them than they do under `free`."""
-    problem, prints = judge.problem, footprints(judge.problem, routing)
-    alone_s, free_s = np.array([each.schedule.period_s for each in prints]), judge.seconds(free)
+    problem, prints = evaluator.problem, footprints(evaluator.problem, routing)
+    alone_s, free_s = np.array([each.schedule.period_s for each in prints]), evaluator.seconds(free)
     able = [
         job.can_pace and len(each.load) > 0 for job, each in zip(problem.jobs, prints, strict=True)
     ]
@@ -42,17 +42,17 @@ def tight_slots(
     }
 
 
-def with_slack(judge: Judge, tight: Routing, rival: Routing) -> Routing | None:
+def with_slack(evaluator: PlanEvaluator, tight: Routing, rival: Routing) -> Routing | None:
     """`tight` with its cycles stretched until the slots hold, if they then still beat `rival`'s."""
-    problem = judge.problem
+    problem = evaluator.problem
     paced = np.array([job.name in tight.pacing for job in problem.jobs])
     if not paced.any():
         return None
     periods_s = np.array([tight.pacing[job.name].period_s for job in np.array(problem.jobs)[paced]])
     worth = problem.weight[paced] / problem.ideal_s[paced]
-    break_even = worth @ judge.seconds(rival)[paced] / (worth @ periods_s)
+    break_even = worth @ evaluator.seconds(rival)[paced] / (worth @ periods_s)
     slacks = [float(slack) for slack in _SLACKS if slack < break_even]
-    links, stressed = links_of(problem, tight, judge.seeds[0]), copy(problem.workload)
+    links, stressed = links_of(problem, tight, evaluator.seeds[0]), copy(problem.workload)
     jitter = np.maximum(_STRESS * stressed.program.jitter, _LEAST_JITTER)
     stressed.program = stressed.program._replace(jitter=jitter)
 
@@ -66,7 +66,7 @@ def with_slack(judge: Judge, tight: Routing, rival: Routing) -> Routing | None:
         pacing = stretched(slack).pacing
         runs = (
             steady_seconds(stressed, links, problem.ideal_s, pacing, [seed], _LONG_RUN)[0]
-            for seed in judge.seeds[:3]
+            for seed in evaluator.seeds[:3]
         )
         return all((seconds[paced] <= periods_s * slack * _ON_TIME).all() for seconds in runs)
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from hocket.routing.baselines.greedy import route_least_loaded
-from hocket.routing.judge import WORTHWHILE, Judge
+from hocket.routing.evaluator import WORTHWHILE, PlanEvaluator
 from hocket.routing.kernels import Ints
 from hocket.routing.options import RoutingOptions
 from hocket.routing.pacing.slots import tight_slots, with_slack
@@ -29,8 +29,8 @@ _RESPLITTING = Cooling(0.7, 5e-4, 3e-5)
 # Routes fitted closely to slots break when a job is late, so these change little and stay spread.
 _SPLITTING_IN_SLOTS = Cooling(0.4, 3e-4, 1e-5, path_cost=3e-4)
 
-_MOST_JUDGED_PAIRS = 500
-_MOST_JUDGED_TRANSFERS = 3000
+_MOST_EVALUATED_PAIRS = 500
+_MOST_EVALUATED_TRANSFERS = 3000
 _MOST_COLOURED_PAIRS = 100_000
 _TURNS_A_PAIR = 800
 _TURNS_TO_SCATTER = 8
@@ -45,8 +45,8 @@ _NO_COLLISION = 1e-4
 
 def is_small(problem: Problem) -> bool:
     """Whether running the fluid model many times costs no more than a few seconds."""
-    small = problem.pairs <= _MOST_JUDGED_PAIRS
-    return small and problem.transfers_a_round <= _MOST_JUDGED_TRANSFERS
+    small = problem.pairs <= _MOST_EVALUATED_PAIRS
+    return small and problem.transfers_a_round <= _MOST_EVALUATED_TRANSFERS
 
 
 def movable_pairs(problem: Problem) -> Ints:
@@ -58,7 +58,10 @@ def turns_for(pairs: Ints) -> int:
 
 
 def plan_afresh(
-    problem: Problem, options: RoutingOptions, judge: Judge, most_searches: int = _SEARCHES
+    problem: Problem,
+    options: RoutingOptions,
+    evaluator: PlanEvaluator,
+    most_searches: int = _SEARCHES,
 ) -> Routing:
     traffic = sample_traffic(problem, options.seed)
     starts = _starts(problem, options, traffic)
@@ -70,7 +73,7 @@ def plan_afresh(
         return search.routing()
     if not is_small(problem):
         return _anneal_at_scale(problem, options, search)
-    best, pairs = judge.best(start.routing() for start in starts), movable_pairs(problem)
+    best, pairs = evaluator.best(start.routing() for start in starts), movable_pairs(problem)
     searches = _SPLITTING_SEARCHES if options.max_paths > 1 else _SEARCHES
     for attempt in range(min(searches, most_searches)):
         seed = options.seed + attempt
@@ -81,7 +84,7 @@ def plan_afresh(
         found = search.routing()
         if search.cost < _NO_COLLISION and options.rule_budget is None:
             return found
-        best = judge.best((best, found))
+        best = evaluator.best((best, found))
     return best
 
 
@@ -114,7 +117,11 @@ def _anneal_at_scale(problem: Problem, options: RoutingOptions, search: Search) 
 
 
 def add_pacing(
-    problem: Problem, options: RoutingOptions, judge: Judge, free: Routing, move_cost: float = 0.0
+    problem: Problem,
+    options: RoutingOptions,
+    evaluator: PlanEvaluator,
+    free: Routing,
+    move_cost: float = 0.0,
 ) -> Routing:
     """Try slots, on `free`'s routes and on routes searched to suit them. They must win to stay.
 
@@ -126,7 +133,7 @@ def add_pacing(
     for attempt in range(_PACED_TRIES if is_small(problem) and not move_cost else 2):
         if attempt >= _PACED_TRIES // 2 and best is free:
             break
-        tight = replace(free, pacing=tight_slots(judge, free, free, rng))
+        tight = replace(free, pacing=tight_slots(evaluator, free, free, rng))
         if not tight.pacing:
             break
         if attempt % 2 or (options.max_paths == 1 and attempt):
@@ -135,5 +142,5 @@ def add_pacing(
             search = Search(problem, options, traffic, tight, seed, move_cost)
             search.anneal(pairs, turns_for(pairs), cooling, guided=0.0)
             tight = search.routing()
-        best = judge.best((best, with_slack(judge, tight, best) or best))
-    return best if judge.beats(best, free, WORTHWHILE) else free
+        best = evaluator.best((best, with_slack(evaluator, tight, best) or best))
+    return best if evaluator.beats(best, free, WORTHWHILE) else free

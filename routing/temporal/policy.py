@@ -11,7 +11,7 @@ from functools import cache, partial
 import numpy as np
 
 from hocket.routing.baselines.ecmp import hash_the_rest
-from hocket.routing.judge import WORTHWHILE, Judge
+from hocket.routing.evaluator import WORTHWHILE, PlanEvaluator
 from hocket.routing.options import RoutingOptions
 from hocket.routing.problem import Problem, Routing
 from hocket.routing.rules import by_priority
@@ -34,22 +34,22 @@ def route_in_time(problem: Problem, options: RoutingOptions, kept: Routing) -> R
     pairs = fresh.movable_pairs(problem)
     if not len(pairs):
         return hash_the_rest(problem, replace(kept, pacing={}), options.seed)
-    judge, traffic = Judge(problem), sample_traffic(problem, options.seed)
+    evaluator, traffic = PlanEvaluator(problem), sample_traffic(problem, options.seed)
     had_routes = bool(kept.placed[pairs].any())
     if had_routes:
         routing = _complete(problem, options, traffic, kept)
     else:
-        routing = fresh.plan_afresh(problem, options, judge)
+        routing = fresh.plan_afresh(problem, options, evaluator)
         if options.pace:
-            routing = fresh.add_pacing(problem, options, judge, routing)
+            routing = fresh.add_pacing(problem, options, evaluator, routing)
     if problem.has_more_room and not fresh.is_small(problem):
         routing = _rearranged(problem, options, traffic, routing, fresh.REHEAT) or routing
-    restart = cache(partial(fresh.plan_afresh, problem, options, judge, _SEARCHES_TO_RESTART))
+    restart = cache(partial(fresh.plan_afresh, problem, options, evaluator, _SEARCHES_TO_RESTART))
     while True:
-        revised = _revise(problem, options, judge, traffic, routing)
+        revised = _revise(problem, options, evaluator, traffic, routing)
         if not revised and had_routes and fresh.is_small(problem):
             revised = _restarted(
-                _search(problem, options, traffic, routing), judge, routing, restart
+                _search(problem, options, traffic, routing), evaluator, routing, restart
             )
         if not revised:
             return routing
@@ -75,7 +75,11 @@ def _complete(
 
 
 def _revise(
-    problem: Problem, options: RoutingOptions, judge: Judge, traffic: Traffic, routing: Routing
+    problem: Problem,
+    options: RoutingOptions,
+    evaluator: PlanEvaluator,
+    traffic: Traffic,
+    routing: Routing,
 ) -> Routing | None:
     """A routing that is enough better to be worth the change, if one is found."""
     if not fresh.is_small(problem) and not options.pace:
@@ -87,11 +91,11 @@ def _revise(
     rivals = [_rearranged(problem, options, traffic, routing, heat) for heat in _HEATS]
     if options.pace:
         free = replace(routing, pacing={}) if routing.pacing else routing
-        if judge.beats(free, routing, -WORTHWHILE / 4):
+        if evaluator.beats(free, routing, -WORTHWHILE / 4):
             return free
-        rivals.append(fresh.add_pacing(problem, options, judge, free, _MOVE_COST))
-    better = [rival for rival in rivals if rival and judge.beats(rival, routing, WORTHWHILE)]
-    return judge.best(better) if better else None
+        rivals.append(fresh.add_pacing(problem, options, evaluator, free, _MOVE_COST))
+    better = [rival for rival in rivals if rival and evaluator.beats(rival, routing, WORTHWHILE)]
+    return evaluator.best(better) if better else None
 
 
 def _rearranged(
@@ -112,15 +116,15 @@ def _rearranged(
 
 
 def _restarted(
-    search: Search, judge: Judge, routing: Routing, restart: Callable[[], Routing]
+    search: Search, evaluator: PlanEvaluator, routing: Routing, restart: Callable[[], Routing]
 ) -> Routing | None:
     """Routes that suited the first jobs can trap the next, and no few moves get out of that."""
     if search.cost < WORTHWHILE:
         return None
     found = restart()
-    return found if judge.beats(found, routing, _price(search, routing, found)) else None
+    return found if evaluator.beats(found, routing, _price(search, routing, found)) else None
 
 
 def _price(search: Search, old: Routing, new: Routing) -> float:
     moved = (new.paths != old.paths).any(axis=(1, 2))
-    return float(_MOVE_COST * search.board.stake[moved].sum() + WORTHWHILE)
+    return float(_MOVE_COST * search.state.stake[moved].sum() + WORTHWHILE)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hocket.routing.candidates import room_for_choices
-from hocket.routing.kernels import Flags, Ints, new_dice
+from hocket.routing.kernels import Flags, Ints, new_rng
 from hocket.routing.options import RoutingOptions
 from hocket.routing.problem import Problem, Routing
 from hocket.routing.rules import fit_budget
-from hocket.routing.temporal.moves import Board, Temper, anneal
+from hocket.routing.temporal.moves import AnnealingSchedule, SearchState, anneal
 from hocket.routing.temporal.timelines import Traffic, empty_timelines, lay_out
 from hocket.traffic.job import MAX_CONNECTIONS
 
@@ -49,7 +49,7 @@ class Search:
         parts[problem.ends.hops == 0, 0] = whole[problem.ends.hops == 0]
         movable = np.bincount(problem.job_of_pair, problem.ends.hops > 0, len(problem.jobs))
         self.pairs_a_job = float(movable[movable > 0].mean())
-        self.board = Board(
+        self.state = SearchState(
             tables=tables,
             ends=problem.ends,
             budget=budget,
@@ -58,7 +58,7 @@ class Search:
             whole=whole,
             stake=(problem.weight / np.maximum(movable, 1))[problem.job_of_pair],
             home=start.paths,
-            dice=new_dice(seed),
+            rng=new_rng(seed),
             found=room_for_choices(tables),
             queue=np.zeros(switches, np.int64),
             way_in=np.zeros(switches, np.int64),
@@ -69,11 +69,11 @@ class Search:
         self._lay_out()
 
     def _lay_out(self) -> None:
-        _, ways, width = self.board.paths.shape
+        _, ways, width = self.state.paths.shape
         traffic, patterns = self.traffic, len(self.traffic.job)
         entries = min(len(traffic.use_pattern) * ways * width, patterns * len(traffic.capacity))
         self.lines = empty_timelines(traffic, entries + patterns)
-        lay_out(traffic, self.lines, self.board.paths, self.board.parts)
+        lay_out(traffic, self.lines, self.state.paths, self.state.parts)
 
     @property
     def cost(self) -> float:
@@ -90,17 +90,19 @@ class Search:
         # A pair matters less to a larger job, and so do the barriers between its choices.
         scale = min(1.0, 20 / self.pairs_a_job)
         hottest, coldest = cooling.hottest * scale, cooling.coldest * scale
-        temper = Temper(hottest, coldest, guided, cooling.path_cost, self.move_cost, 0.0)
-        anneal(self.traffic, self.lines, self.board, pairs, int(cooling.share * turns), temper)
+        schedule = AnnealingSchedule(
+            hottest, coldest, guided, cooling.path_cost, self.move_cost, 0.0
+        )
+        anneal(self.traffic, self.lines, self.state, pairs, int(cooling.share * turns), schedule)
 
     def sweep(self, pairs: Ints, least_gain: float = 0.0) -> None:
         """Give each pair its cheapest path, if it has none or would gain `least_gain`."""
-        temper = Temper(1e-9, 1e-9, 1.0, _PATH_COST, self.move_cost, least_gain)
-        anneal(self.traffic, self.lines, self.board, pairs, len(pairs), temper)
+        schedule = AnnealingSchedule(1e-9, 1e-9, 1.0, _PATH_COST, self.move_cost, least_gain)
+        anneal(self.traffic, self.lines, self.state, pairs, len(pairs), schedule)
 
     def routing(self) -> Routing:
         """In the one form that a stored plan also comes back in: largest share first."""
-        parts, paths = self.board.parts, self.board.paths
+        parts, paths = self.state.parts, self.state.paths
         paths = np.where(parts[:, :, None] > 0, paths, np.int32(-1))
         return Routing(paths, parts, self.pacing).tidied()
 

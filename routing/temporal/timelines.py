@@ -1,8 +1,8 @@
 """Link timelines: the cost of a routing, kept up to date as flows move.
 
-A lane is one sample of how the jobs are aligned. For each pattern on a link, an entry holds the
-load that the pattern meets there in each lane, relative to the link's capacity. A phase ends with
-its slowest flow, so a pattern's delay in a lane is its worst overload on any link. The 4-norm
+A sample is one way in which the jobs may be aligned. For each pattern on a link, an entry holds the
+load that the pattern meets there in each sample, relative to the link's capacity. A phase ends with
+its slowest flow, so a pattern's delay in a sample is its worst overload on any link. The 4-norm
 stands in for that maximum, which gives the search a slope where the maximum is flat.
 """
 
@@ -13,20 +13,20 @@ from numpy.typing import NDArray
 
 from hocket.routing.kernels import Channels, Flags, Floats, Ints, as_bool, as_int, inner, kernel
 
-LANES = 32
+SAMPLES = 32
 NONE = -1
 # Overloads well under this fade out, along with the rounding left in the power sums.
 _FAINT = 0.02
 
-Lanes = NDArray[np.float32]
+Samples = NDArray[np.float32]
 
 
 class Traffic(NamedTuple):
     """What is sent, and when. It does not depend on the routes.
 
-    A pattern p sees `activity[outlook[p], q]` of another job's pattern q, and of its own job's the
-    constant `overlap[overlap_row[p] + q]`. It sees less of q where q's flows have more `speed`
-    than its own. `attention[p]` turns its delay in each lane into cost.
+    A pattern p sees `activity[viewpoint[p], q]` of another job's pattern q, and of its own job's
+    the constant `overlap[overlap_row[p] + q]`. It sees less of q where q's flows have more `speed`
+    than its own. `attention[p]` turns its delay in each sample into cost.
     """
 
     first_use: Ints
@@ -34,11 +34,11 @@ class Traffic(NamedTuple):
     use_bytes_per_s: Floats
     job: Ints
     speed: Floats
-    outlook: Ints
-    activity: Lanes
+    viewpoint: Ints
+    activity: Samples
     overlap_row: Ints
     overlap: Floats
-    attention: Lanes
+    attention: Samples
     capacity: Floats
 
 
@@ -50,14 +50,14 @@ class Timelines(NamedTuple):
     pattern: Ints
     users: Ints
     load: Floats
-    met: Lanes
+    met: Samples
     power_sum: Floats
     change: Floats
     cost: Floats
     touched: Ints
     is_touched: Flags
     counters: Ints
-    after: Lanes
+    after: Samples
 
 
 def empty_timelines(traffic: Traffic, entries: int) -> Timelines:
@@ -68,36 +68,36 @@ def empty_timelines(traffic: Traffic, entries: int) -> Timelines:
         pattern=np.empty(entries, np.int64),
         users=np.empty(entries, np.int64),
         load=np.empty(entries),
-        met=np.empty((entries, LANES), np.float32),
-        power_sum=np.zeros((patterns, LANES)),
-        change=np.zeros((patterns, LANES)),
+        met=np.empty((entries, SAMPLES), np.float32),
+        power_sum=np.zeros((patterns, SAMPLES)),
+        change=np.zeros((patterns, SAMPLES)),
         cost=np.zeros(patterns),
         touched=np.zeros(patterns, np.int64),
         is_touched=np.zeros(patterns, np.bool_),
         counters=np.zeros(2, np.int64),
-        after=np.zeros(LANES, np.float32),
+        after=np.zeros(SAMPLES, np.float32),
     )
 
 
 @inner
-def _add_seen(traffic: Traffic, observer: int, pattern: int, load: float, lanes: Lanes) -> None:
+def _add_seen(traffic: Traffic, observer: int, pattern: int, load: float, samples: Samples) -> None:
     if traffic.job[observer] == traffic.job[pattern]:
         steady = np.float32(load * traffic.overlap[traffic.overlap_row[observer] + pattern])
-        for lane in range(LANES):
-            lanes[lane] += steady
+        for sample in range(SAMPLES):
+            samples[sample] += steady
     else:
-        activity = traffic.activity[traffic.outlook[observer], pattern]
+        activity = traffic.activity[traffic.viewpoint[observer], pattern]
         height = np.float32(load * min(1.0, traffic.speed[observer] / traffic.speed[pattern]))
-        for lane in range(LANES):
-            lanes[lane] += height * activity[lane]
+        for sample in range(SAMPLES):
+            samples[sample] += height * activity[sample]
 
 
 @inner
-def _count(lines: Timelines, pattern: int, met: Lanes, sign: float) -> None:
+def _count(lines: Timelines, pattern: int, met: Samples, sign: float) -> None:
     change = lines.change[pattern]
-    for lane in range(LANES):
-        over = np.float64(met[lane] - np.float32(1) if met[lane] > 1 else np.float32(0))
-        change[lane] += sign * (over * over) * (over * over)
+    for sample in range(SAMPLES):
+        over = np.float64(met[sample] - np.float32(1) if met[sample] > 1 else np.float32(0))
+        change[sample] += sign * (over * over) * (over * over)
     if not lines.is_touched[pattern]:
         lines.is_touched[pattern] = True
         lines.touched[lines.counters[1]] = pattern
@@ -121,8 +121,8 @@ def _entry(lines: Timelines, link: int, pattern: int) -> int:
 @inner
 def _look(traffic: Traffic, lines: Timelines, link: int, entry: int) -> None:
     met, other = lines.met[entry], lines.first_entry[link]
-    for lane in range(LANES):
-        met[lane] = 0
+    for sample in range(SAMPLES):
+        met[sample] = 0
     while other != NONE:
         _add_seen(traffic, lines.pattern[entry], lines.pattern[other], lines.load[other], met)
         other = lines.next_entry[other]
@@ -146,8 +146,8 @@ def shift(
     while entry != NONE:
         pattern, met, following = lines.pattern[entry], lines.met[entry], lines.next_entry[entry]
         users_after, load_after = lines.users[entry], lines.load[entry]
-        for lane in range(LANES):
-            after[lane] = met[lane]
+        for sample in range(SAMPLES):
+            after[sample] = met[sample]
         for use in range(first, end):
             load = scale * traffic.use_bytes_per_s[use]
             _add_seen(traffic, pattern, traffic.use_pattern[use], load, after)
@@ -159,8 +159,8 @@ def shift(
             _count(lines, pattern, after, 1.0)
         if keep:
             lines.users[entry], lines.load[entry] = users_after, load_after
-            for lane in range(LANES):
-                met[lane] = after[lane]
+            for sample in range(SAMPLES):
+                met[sample] = after[sample]
         if lines.users[entry]:
             previous = entry
         else:
@@ -181,17 +181,17 @@ def settle(traffic: Traffic, lines: Timelines, keep: bool) -> float:
         pattern = lines.touched[index]
         total, change = lines.power_sum[pattern], lines.change[pattern]
         attention, cost = traffic.attention[pattern], np.float32(0)
-        for lane in range(LANES):
-            power = total[lane] + change[lane]
+        for sample in range(SAMPLES):
+            power = total[sample] + change[sample]
             power = 0.0 if power < 0 else 1e38 if power > 1e38 else power
-            cost += attention[lane] * (np.sqrt(np.sqrt(np.float32(power + least))) - faint)
+            cost += attention[sample] * (np.sqrt(np.sqrt(np.float32(power + least))) - faint)
         added += cost - lines.cost[pattern]
         if keep:
             lines.cost[pattern] = cost
-            for lane in range(LANES):
-                total[lane] += change[lane]
-        for lane in range(LANES):
-            change[lane] = 0.0
+            for sample in range(SAMPLES):
+                total[sample] += change[sample]
+        for sample in range(SAMPLES):
+            change[sample] = 0.0
         lines.is_touched[pattern] = False
     lines.counters[1] = 0
     return added

@@ -8,7 +8,7 @@ from hocket.routing.kernels import Floats, Ints, joined, offsets
 from hocket.routing.pacing.cycles import cycles_of, on_the_wire
 from hocket.routing.pacing.offsets import footprints
 from hocket.routing.problem import Problem, Routing
-from hocket.routing.temporal.timelines import LANES, Traffic
+from hocket.routing.temporal.timelines import SAMPLES, Traffic
 
 _WINDOWS = 6
 _JITTERS = 2
@@ -17,7 +17,7 @@ _JITTERS = 2
 def sample_traffic(
     problem: Problem, seed: int, paced: Routing | None = None, pliancy: float = 1.0
 ) -> Traffic:
-    """Each free job takes every point of its period once, in its own random order of lanes.
+    """Each free job takes every point of its period once, in its own random order of samples.
 
     A phase meets the others for as long as it lasts, so it sees their activity averaged over a
     window of its own length. The jobs of one cycle in `paced` share their order, and see each other
@@ -35,20 +35,20 @@ def sample_traffic(
     for number, cycle in enumerate(cycles, 1):
         cycle_of[cycle.jobs] = number
 
-    activity = np.zeros((len(cycles) + 1, _WINDOWS, len(job), LANES), np.float32)
-    attention = np.ones((len(job), LANES))
+    activity = np.zeros((len(cycles) + 1, _WINDOWS, len(job), SAMPLES), np.float32)
+    attention = np.ones((len(job), SAMPLES))
     for index in np.flatnonzero(counts).tolist():
         own, of_step = slice(first[index], first[index + 1]), patterns[index].of_step
         if slot := slots[index]:
             schedule, period_s = prints[index].schedule, slot.period_s
             cycle = cycles[cycle_of[index] - 1]
-            moments_s = _lanes(problem, cycle.jobs[0], seed) * cycle.seconds - slot.offset_s
+            moments_s = _sample_points(problem, cycle.jobs[0], seed) * cycle.seconds - slot.offset_s
             blur_s = (
-                cycle.seconds / LANES + _JITTERS * problem.jobs[index].profile.jitter * period_s
+                cycle.seconds / SAMPLES + _JITTERS * problem.jobs[index].profile.jitter * period_s
             )
         else:
             schedule, period_s = problem.models[index].schedule, problem.ideal_s[index]
-            moments_s = _lanes(problem, index, seed) * period_s
+            moments_s = _sample_points(problem, index, seed) * period_s
         seen = on_the_wire(of_step, schedule, period_s, moments_s, windows_s[:, None])
         activity[:, :, own] = seen.swapaxes(0, 1)
         if slot:
@@ -62,8 +62,8 @@ def sample_traffic(
         use_bytes_per_s=joined((each.use_bytes_per_s for each in patterns), np.float64),
         job=job,
         speed=joined((each.fastest_bytes_per_s for each in patterns), np.float64) ** pliancy,
-        outlook=cycle_of[job] * _WINDOWS + window,
-        activity=activity.reshape(-1, len(job), LANES),
+        viewpoint=cycle_of[job] * _WINDOWS + window,
+        activity=activity.reshape(-1, len(job), SAMPLES),
         overlap_row=offsets(counts[job])[:-1] - first[job],
         overlap=joined((each.overlap.ravel() for each in patterns), np.float64),
         attention=attention.astype(np.float32),
@@ -79,7 +79,7 @@ def _windows(burst_s: Floats) -> tuple[Ints, Floats]:
     return window, np.exp(np.bincount(window, scale, _WINDOWS) / members)
 
 
-def _lanes(problem: Problem, job: int, seed: int) -> Floats:
+def _sample_points(problem: Problem, job: int, seed: int) -> Floats:
     """Seeded by the job's name, so that another's arrival changes nothing here."""
     rng = np.random.default_rng([seed % 2**64, zlib.crc32(problem.jobs[job].name.encode())])
-    return (rng.permutation(LANES) + 0.5) / LANES
+    return (rng.permutation(SAMPLES) + 0.5) / SAMPLES

@@ -21,7 +21,7 @@ _HOPELESS = 1.5  # Standard errors.
 _FIRST_SEED = 1 << 40
 
 
-class Judge:
+class PlanEvaluator:
     """Every routing meets the same starts and jitter, so that differences are its own."""
 
     def __init__(self, problem: Problem) -> None:
@@ -29,7 +29,7 @@ class Judge:
         runs = min(_MOST_RUNS, max(2, int(_TRANSFERS_OF_ALL_RUNS / problem.transfers_a_round)))
         self.seeds = range(_FIRST_SEED, _FIRST_SEED + runs)
         self._batches = [self.seeds[at : at + _BATCH] for at in range(0, runs, _BATCH)]
-        self._verdicts: dict[tuple[Routing, range], Floats] = {}
+        self._seconds: dict[tuple[Routing, range], Floats] = {}
 
     def seconds(self, routing: Routing) -> Floats:
         """Each job's mean iteration time."""
@@ -59,8 +59,8 @@ class Judge:
         )
 
     def _run(self, routing: Routing, seeds: range) -> Floats:
-        if (routing, seeds) not in self._verdicts:
-            self._verdicts[routing, seeds] = seconds_by_run(
+        if (routing, seeds) not in self._seconds:
+            self._seconds[routing, seeds] = seconds_by_run(
                 self.problem, routing, seeds, _ITERATIONS
             )
-        return self._verdicts[routing, seeds]
+        return self._seconds[routing, seeds]
