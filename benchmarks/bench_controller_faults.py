@@ -11,9 +11,9 @@ from statistics import median
 from processes import memory_mb
 
 from hocket.controller.api.messages import submit_request
-from hocket.emulation.daemon import Daemon
-from hocket.emulation.network import open_network
-from hocket.emulation.numbered import Pattern, numbered_traffic
+from hocket.emulation.network.daemon import Daemon
+from hocket.emulation.network.emulated import open_network
+from hocket.emulation.workloads.datagrams import Pattern, numbered_traffic
 from hocket.proto.v1.controller_pb2 import AwaitInstalledRequest, FinishJobRequest, GetStateRequest
 from hocket.topology.document import fabric_from_document
 from hocket.traffic.job import Job

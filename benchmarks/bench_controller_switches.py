@@ -18,7 +18,7 @@ from hocket.controller.api.client import connect
 from hocket.controller.api.messages import submit_request
 from hocket.controller.forwarding.openflow.codec import DATAPATH
 from hocket.controller.forwarding.openflow.compiler import Compiler
-from hocket.emulation.sandbox import Sandbox
+from hocket.emulation.network.sandbox import Sandbox
 from hocket.emulation.waiting import wait_for
 from hocket.proto.v1.controller_pb2 import AwaitInstalledRequest, GetStateRequest
 from hocket.proto.v1.operations_pb2 import DrainRequest

@@ -21,9 +21,9 @@ from hocket.controller.settings import read_settings
 from hocket.controller.store.location import locate
 from hocket.controller.store.opening import store_at
 from hocket.emulation.errors import LabError
-from hocket.emulation.machine import check_machine
-from hocket.emulation.network import open_network
-from hocket.emulation.numbered import Pattern, numbered_traffic
+from hocket.emulation.network.emulated import open_network
+from hocket.emulation.network.machine import check_machine
+from hocket.emulation.workloads.datagrams import Pattern, numbered_traffic
 from hocket.proto.v1.controller_pb2 import GetStateRequest
 from support.etcd import Etcd
 from support.jobs import ring, ring_request

@@ -12,8 +12,8 @@ from hocket.cli.output import print_json, print_table
 from hocket.formats.errors import InputError
 
 if TYPE_CHECKING:
-    from hocket.emulation.demo import Demo
-    from hocket.emulation.torch_demo import TorchDemo
+    from hocket.emulation.experiments.demo import Demo
+    from hocket.emulation.experiments.torch_demo import TorchDemo
 
 
 def demo(
@@ -27,16 +27,16 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Compare the routing policies on an emulated fat-tree, in two minutes. Needs root."""
-    from hocket.emulation.machine import check_machine
+    from hocket.emulation.network.machine import check_machine
 
     if torch and quick:
         raise InputError("--quick does not apply to --torch, whose jobs must run to be learned")
     with lab_errors():
         check_machine()
         chart = _writable(out / ("torch.png" if torch else "policies.png"))
-        from hocket.emulation import charts
-        from hocket.emulation.demo import run_demo
-        from hocket.emulation.torch_demo import run_torch_demo
+        from hocket.emulation.experiments import charts
+        from hocket.emulation.experiments.demo import run_demo
+        from hocket.emulation.experiments.torch_demo import run_torch_demo
 
         if torch:
             trained = run_torch_demo(say)
@@ -60,7 +60,7 @@ def _writable(chart: Path) -> Path:
 
 
 def _print_comparison(demo: "Demo") -> None:
-    from hocket.emulation.demo import BASELINES
+    from hocket.emulation.experiments.demo import BASELINES
 
     jobs = demo.by_policy["temporal"].jobs
     rows = [

@@ -12,7 +12,7 @@ from importlib import metadata
 from pathlib import Path
 
 from hocket.cli.output import print_json
-from hocket.emulation.machine import PACKAGE_OF_PROGRAM
+from hocket.emulation.network.machine import PACKAGE_OF_PROGRAM
 
 _REQUIREMENT = re.compile(r"([\w.-]+) ?(?:>=([\w.]+))?[^;]*(?:; *extra == .(\w+).)?")
 _ENOUGH_OPEN_FILES = 8192

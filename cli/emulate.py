@@ -41,8 +41,8 @@ def emulate(
 ) -> None:
     """Measure a scenario in Mininet, with Open vSwitch and the real controller. Needs root."""
     from hocket.cli.loading import load_placed
-    from hocket.emulation.lab import open_lab
-    from hocket.emulation.scenario_limits import check_scenario
+    from hocket.emulation.experiments.lab import open_lab
+    from hocket.emulation.experiments.limits import check_scenario
     from hocket.routing.options import RoutingOptions
 
     if shell and as_json:

@@ -34,8 +34,8 @@ def experiment(
 ) -> None:
     """Run a scenario over policies and seeds, and write CSV and an HTML report."""
     from hocket.cli.loading import load_placed
-    from hocket.emulation.experiment import emulated, show, simulated, summarise
-    from hocket.emulation.report import report
+    from hocket.emulation.experiments.report import report
+    from hocket.emulation.experiments.seeds import emulated, show, simulated, summarise
     from hocket.formats.spreadsheets import as_csv
     from hocket.routing.options import RoutingOptions
 
@@ -47,7 +47,7 @@ def experiment(
         raise InputError(f"{output}: {error.strerror}") from None
     try:
         if in_lab:
-            from hocket.emulation.lab import open_lab
+            from hocket.emulation.experiments.lab import open_lab
 
             with lab_errors(), open_lab(scenario, say, file.parent) as lab:
                 observations = list(emulated(lab, options, seeds, iterations))

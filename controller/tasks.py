@@ -1,8 +1,9 @@
-"""The asyncio idioms that the daemon shares."""
+"""The asyncio idioms that the daemon and the lab share."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Iterable
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 _SLICE_S = 0.002
@@ -10,18 +11,39 @@ _SLICE_S = 0.002
 Item = TypeVar("Item")
 
 
-async def run_together(*work: Awaitable[object]) -> None:
-    """Run until the first ends or fails, then stop the rest."""
+@asynccontextmanager
+async def running(*work: Awaitable[Item]) -> AsyncIterator[list[asyncio.Task[Item]]]:
+    """A group of tasks for `work`. They, and any added to the list, end when the block does.
+
+    It stands in for `asyncio.TaskGroup`, which needs Python 3.11.
+    """
     tasks = [asyncio.ensure_future(item) for item in work]
     try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        yield tasks
     finally:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def run_together(*work: Awaitable[object]) -> None:
+    """Run until the first ends or fails, then stop the rest."""
+    async with running(*work) as tasks:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     for task in tasks:
         if task in done:
             task.result()
+
+
+async def all_of(*work: Awaitable[Item]) -> list[Item]:
+    """Like `asyncio.gather`, except that the first failure stops the rest."""
+    async with running(*work) as tasks:
+        return await asyncio.gather(*tasks)
+
+
+async def sleep_until(moment: float) -> None:
+    """Sleep until the monotonic clock reads `moment`."""
+    await asyncio.sleep(moment - time.monotonic())
 
 
 async def wait_for_event(event: asyncio.Event, timeout_s: float | None = None) -> bool:

@@ -1,1 +1,1 @@
-"""The Mininet lab, its workers and experiments."""
+"""The Mininet lab: an emulated network, the workloads on it, and experiments that measure them."""

@@ -1,1 +1,1 @@
-../emulation/demo.yaml
+../emulation/experiments/demo.yaml

@@ -1,1 +1,1 @@
-../emulation/train_ddp.py
+../emulation/workloads/train_ddp.py

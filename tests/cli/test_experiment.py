@@ -4,7 +4,7 @@ from statistics import fmean
 
 import pytest
 
-from hocket.emulation.experiment import Estimate
+from hocket.emulation.experiments.seeds import Estimate
 from support.commands import hocket_json
 
 SCENARIO = """\

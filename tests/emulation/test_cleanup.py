@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from hocket.emulation.network import open_network
+from hocket.emulation.network.emulated import open_network
 from hocket.emulation.waiting import wait_for
 from support.commands import HOCKET
 from support.lab import EXAMPLES, leaf_spine

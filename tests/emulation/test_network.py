@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from hocket.emulation import lab, scaling
-from hocket.emulation.calibration import calibrate
-from hocket.emulation.daemon import Daemon
 from hocket.emulation.errors import LabError
-from hocket.emulation.network import open_network
-from hocket.emulation.transfer import Stream, dial_plainly
+from hocket.emulation.experiments import lab, scaling
+from hocket.emulation.experiments.calibration import calibrate
+from hocket.emulation.network.daemon import Daemon
+from hocket.emulation.network.emulated import open_network
+from hocket.emulation.workloads.streams import Stream, dial_plainly
 from hocket.simulation.document import load_scenario
 from support.lab import EXAMPLES, RATE_BPS, fat_tree
 

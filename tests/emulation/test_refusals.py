@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from hocket.emulation.errors import LabError
-from hocket.emulation.machine import check_machine
-from hocket.emulation.scenario_limits import check_scenario
+from hocket.emulation.experiments.limits import check_scenario
+from hocket.emulation.network.machine import check_machine
 from hocket.formats.errors import InputError
 from hocket.simulation.document import scenario_from_document
 from support.commands import hocket

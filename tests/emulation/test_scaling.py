@@ -1,8 +1,13 @@
 import pytest
 
-from hocket.emulation.calibration import probe_paths
-from hocket.emulation.faults import rates_at
-from hocket.emulation.scaling import TOTAL_RATE_BPS, choose_scale, first_rate_bps, scaled
+from hocket.emulation.experiments.calibration import probe_paths
+from hocket.emulation.experiments.faults import rates_at
+from hocket.emulation.experiments.scaling import (
+    TOTAL_RATE_BPS,
+    choose_scale,
+    first_rate_bps,
+    scaled,
+)
 from hocket.planning.placement import place_scenario
 from hocket.routing.options import RoutingOptions
 from hocket.routing.predict import ideal_seconds

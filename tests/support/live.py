@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, suppress
 
 from hocket.controller.api.client import connect
 from hocket.emulation.waiting import wait_for
-from hocket.emulation.worker import Worker
+from hocket.emulation.workloads.worker import Worker
 from hocket.proto.v1.controller_pb2 import GetStateRequest
 from hocket.proto.v1.operations_pb2 import ExplainRequest
 

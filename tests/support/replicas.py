@@ -5,7 +5,7 @@ import signal
 from contextlib import contextmanager
 
 from hocket.controller.api.client import connect
-from hocket.emulation.daemon import Daemon
+from hocket.emulation.network.daemon import Daemon
 from hocket.emulation.waiting import wait_for
 
 PORTS = {"first": 6654, "second": 6655}

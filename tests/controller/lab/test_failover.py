@@ -8,9 +8,9 @@ from threading import Event
 import grpc
 import pytest
 
-from hocket.emulation.network import open_network
-from hocket.emulation.numbered import Pattern, numbered_traffic
+from hocket.emulation.network.emulated import open_network
 from hocket.emulation.waiting import wait_for
+from hocket.emulation.workloads.datagrams import Pattern, numbered_traffic
 from hocket.proto.v1.operations_pb2 import DrainRequest
 from support.commands import HOCKET
 from support.etcd import Etcd

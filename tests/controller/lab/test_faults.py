@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from hocket.emulation.daemon import Daemon
-from hocket.emulation.network import OPENFLOW_ADDRESS, open_network
-from hocket.emulation.numbered import Pattern, numbered_traffic
+from hocket.emulation.network.daemon import Daemon
+from hocket.emulation.network.emulated import OPENFLOW_ADDRESS, open_network
 from hocket.emulation.waiting import wait_for
+from hocket.emulation.workloads.datagrams import Pattern, numbered_traffic
 from hocket.topology.fabric import Fabric
 from support.daemons import refused
 from support.jobs import ring, ring_request

@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from hocket.emulation.daemon import Daemon
-from hocket.emulation.network import OPENFLOW_ADDRESS, open_network
-from hocket.emulation.numbered import Pattern, numbered_traffic
+from hocket.emulation.network.daemon import Daemon
+from hocket.emulation.network.emulated import OPENFLOW_ADDRESS, open_network
 from hocket.emulation.waiting import wait_for
+from hocket.emulation.workloads.datagrams import Pattern, numbered_traffic
 from hocket.topology.paths import Paths
 from support.jobs import ring
 from support.lab import fat_tree, leaf_spine, pings, unreachable_pairs

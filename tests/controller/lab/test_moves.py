@@ -3,9 +3,9 @@ import time
 
 import pytest
 
-from hocket.emulation.daemon import Daemon
-from hocket.emulation.network import open_network
-from hocket.emulation.numbered import Pattern, numbered_traffic
+from hocket.emulation.network.daemon import Daemon
+from hocket.emulation.network.emulated import open_network
+from hocket.emulation.workloads.datagrams import Pattern, numbered_traffic
 from support.jobs import ring
 from support.lab import leaf_spine
 

@@ -7,10 +7,10 @@ import time
 import grpc
 import pytest
 
-from hocket.emulation.daemon import Daemon
-from hocket.emulation.network import OPENFLOW_ADDRESS, open_network
-from hocket.emulation.numbered import Pattern, numbered_traffic
+from hocket.emulation.network.daemon import Daemon
+from hocket.emulation.network.emulated import OPENFLOW_ADDRESS, open_network
 from hocket.emulation.waiting import wait_for
+from hocket.emulation.workloads.datagrams import Pattern, numbered_traffic
 from hocket.proto.v1.controller_pb2 import FinishJobRequest
 from support.jobs import ring, ring_request
 from support.lab import fat_tree, pings

@@ -8,11 +8,11 @@ import pytest
 
 from hocket.agent import Agent
 from hocket.controller.api.client import connect
-from hocket.emulation.daemon import Daemon
-from hocket.emulation.network import open_network
-from hocket.emulation.numbered import Pattern, numbered_traffic
-from hocket.emulation.pins import pinned
+from hocket.emulation.network.daemon import Daemon
+from hocket.emulation.network.emulated import open_network
+from hocket.emulation.network.pins import pinned
 from hocket.emulation.waiting import wait_for
+from hocket.emulation.workloads.datagrams import Pattern, numbered_traffic
 from hocket.proto.v1.controller_pb2 import JobState
 from hocket.proto.v1.operations_pb2 import GetLoadRequest
 from hocket.topology.paths import Paths

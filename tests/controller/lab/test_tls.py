@@ -2,8 +2,8 @@ import time
 
 import pytest
 
-from hocket.emulation.daemon import Daemon
-from hocket.emulation.network import OPENFLOW_ADDRESS, open_network
+from hocket.emulation.network.daemon import Daemon
+from hocket.emulation.network.emulated import OPENFLOW_ADDRESS, open_network
 from hocket.emulation.waiting import wait_for
 from support.certificates import issue
 from support.lab import leaf_spine, pings

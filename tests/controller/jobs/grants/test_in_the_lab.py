@@ -6,10 +6,10 @@ from contextlib import ExitStack
 import pytest
 
 from hocket.controller.api.messages import profile_message
-from hocket.emulation.daemon import Daemon
-from hocket.emulation.elastic import ElasticWorker
-from hocket.emulation.network import open_network
+from hocket.emulation.network.daemon import Daemon
+from hocket.emulation.network.emulated import open_network
 from hocket.emulation.waiting import wait_for
+from hocket.emulation.workloads.elastic import ElasticWorker
 from hocket.proto.v1.controller_pb2 import FinishJobRequest
 from hocket.traffic.profile import Collective, Compute, Profile
 from support.cluster import cluster_file, job_request, listing

@@ -7,12 +7,12 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import islice
 
+from hocket.controller.tasks import running
 from hocket.emulation.errors import LabError
-from hocket.emulation.network import Network
-from hocket.emulation.pins import pinned, reversed_path
-from hocket.emulation.shaping import MTU_BYTES
-from hocket.emulation.tasks import running
-from hocket.emulation.transfer import Stream
+from hocket.emulation.network.emulated import Network
+from hocket.emulation.network.pins import pinned, reversed_path
+from hocket.emulation.network.shaping import MTU_BYTES
+from hocket.emulation.workloads.streams import Stream
 from hocket.topology.fabric import Fabric, Path
 from hocket.topology.paths import Paths
 

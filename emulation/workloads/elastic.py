@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from hocket.agent.grants import GrantWatcher
 from hocket.emulation.errors import LabError
-from hocket.emulation.network import Network
-from hocket.emulation.worker import Worker
+from hocket.emulation.network.emulated import Network
+from hocket.emulation.workloads.worker import Worker
 from hocket.traffic.job import Job
 from hocket.traffic.profile import Profile
 

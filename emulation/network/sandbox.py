@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from hocket.emulation.errors import LabError
-from hocket.emulation.namespaces import enter_namespace
+from hocket.emulation.network.namespaces import enter_namespace
 
 Command = Sequence[object]
 Process = subprocess.Popen[str]
@@ -25,7 +25,7 @@ class Sandbox:
     """Nothing started here outlives `close`, or the process that made it.
 
     That process itself stays in its own namespaces. `folder` is for sockets and logs. With
-    `terminal`, the keeper shares that process's standard streams.
+    `terminal`, the namespace init shares that process's standard streams.
     """
 
     def __init__(self, terminal: bool = False) -> None:
@@ -39,10 +39,10 @@ class Sandbox:
         self._children: list[Process] = []
         self._connection, far_end = Pipe()
         unshare = ["unshare", "--net", "--pid", "--mount-proc", "--kill-child"]
-        keeper = [sys.executable, "-m", "hocket.emulation.keeper"]
+        init = [sys.executable, "-m", "hocket.emulation.network.namespace_init"]
         with far_end, self.log_path("mininet").open("w") as log:
-            self._keeper = subprocess.Popen(
-                [*unshare, *keeper, str(far_end.fileno()), self.folder],
+            self._init = subprocess.Popen(
+                [*unshare, *init, str(far_end.fileno()), self.folder],
                 pass_fds=[far_end.fileno()],
                 env=self._environment,
                 stdin=None if terminal else subprocess.DEVNULL,
@@ -56,16 +56,16 @@ class Sandbox:
             self.close()
             raise
 
-    def ask_keeper(self, request: object) -> Any:
+    def ask_init(self, request: object) -> Any:
         self._connection.send(request)
         return self._answer()
 
     def prompt(self, env: Mapping[str, str]) -> None:
         """Hand the terminal to Mininet's prompt, until the user leaves it."""
-        # The keeper has a session of its own, so the terminal sends it no Ctrl-C.
+        # The init has a session of its own, so the terminal sends it no Ctrl-C.
         before = signal.signal(signal.SIGINT, lambda *_: self._connection.send(signal.SIGINT))
         try:
-            self.ask_keeper(dict(env))
+            self.ask_init(dict(env))
         finally:
             signal.signal(signal.SIGINT, before)
 
@@ -77,7 +77,7 @@ class Sandbox:
 
     def namespaces_of(self, pid: int) -> str:
         """The folder of namespaces of a process, by its number within the lab."""
-        return f"/proc/{self._keeper.pid}/root/proc/{pid}/ns"
+        return f"/proc/{self._init.pid}/root/proc/{pid}/ns"
 
     def log_path(self, log: str) -> Path:
         return self.folder / f"{log}.log"
@@ -113,7 +113,7 @@ class Sandbox:
                 return thread.submit(self._start, arguments, settings).result()
 
     def _start(self, arguments: list[str], settings: dict[str, Any]) -> Process:
-        enter_namespace(f"/proc/{self._keeper.pid}/ns/pid_for_children")
+        enter_namespace(f"/proc/{self._init.pid}/ns/pid_for_children")
         process = subprocess.Popen(arguments, text=True, start_new_session=True, **settings)
         self._children.append(process)
         return process
@@ -142,11 +142,11 @@ class Sandbox:
         return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
 
     def close(self) -> None:
-        # The keeper cannot finish exiting until our children in its namespace are reaped.
+        # The init cannot finish exiting until our children in its namespace are reaped.
         for child in self._children:
             child.kill()
         for child in self._children:
             child.wait()
         self._connection.close()
-        self._keeper.wait()
+        self._init.wait()
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -1,9 +1,9 @@
 """The scenarios that the lab can run."""
 
-from hocket.emulation.fabric_limits import check_fabric
-from hocket.emulation.scaling import choose_scale, first_rate_bps
-from hocket.emulation.trial import last_moment_s
-from hocket.emulation.worker import lanes_of
+from hocket.emulation.experiments.scaling import choose_scale, first_rate_bps
+from hocket.emulation.experiments.trial import last_moment_s
+from hocket.emulation.network.limits import check_fabric
+from hocket.emulation.workloads.worker import lanes_of
 from hocket.formats.errors import InputError
 from hocket.routing.predict import ideal_seconds
 from hocket.simulation.scenario import Scenario

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hocket.emulation.lab import Lab, Say, open_lab
-from hocket.emulation.measurement import Measurement
+from hocket.emulation.experiments.lab import Lab, Say, open_lab
+from hocket.emulation.experiments.measurement import Measurement
 from hocket.planning.placement import place_scenario
 from hocket.routing.options import RoutingOptions
 from hocket.routing.predict import ideal_seconds

@@ -6,7 +6,7 @@ from html import escape
 
 from matplotlib.figure import Figure
 
-from hocket.emulation.experiment import CONFIDENCE, Summary, show
+from hocket.emulation.experiments.seeds import CONFIDENCE, Summary, show
 from hocket.formats.units import format_rate, format_seconds
 from hocket.simulation.scenario import Fault, Scenario
 

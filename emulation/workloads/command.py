@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from hocket.emulation.network import Network
-from hocket.emulation.sandbox import Process
+from hocket.emulation.network.emulated import Network
+from hocket.emulation.network.sandbox import Process
 from hocket.traffic.job import Job
 
 _FIRST_RENDEZVOUS_PORT = 29500

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from hocket.emulation.namespaces import enter_namespace
-from hocket.emulation.network import Network
-from hocket.emulation.tasks import all_of, running
+from hocket.controller.tasks import all_of, running
+from hocket.emulation.network.emulated import Network
+from hocket.emulation.network.namespaces import enter_namespace
 
 CONNECT_TIMEOUT_S = 5
 PATIENCE_S = 30.0

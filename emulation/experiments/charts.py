@@ -5,8 +5,8 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hocket.emulation.demo import Demo
-from hocket.emulation.torch_demo import STEPS, WARM_UP_STEPS, TorchDemo
+from hocket.emulation.experiments.demo import Demo
+from hocket.emulation.experiments.torch_demo import STEPS, WARM_UP_STEPS, TorchDemo
 from hocket.formats.units import format_rate
 
 _COLOURS = ("#9a9a9a", "#e69f00", "#0072b2")

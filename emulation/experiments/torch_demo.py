@@ -6,18 +6,18 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
+from importlib.resources import files
 from itertools import permutations
 from operator import gt
-from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-from hocket.emulation.command import CommandJob
-from hocket.emulation.daemon import Daemon
 from hocket.emulation.errors import LabError
-from hocket.emulation.lab import Lab, Say, open_lab
-from hocket.emulation.pins import pinned
+from hocket.emulation.experiments.lab import Lab, Say, open_lab
+from hocket.emulation.network.daemon import Daemon
+from hocket.emulation.network.pins import pinned
 from hocket.emulation.waiting import wait_for
+from hocket.emulation.workloads.command import CommandJob
 from hocket.proto.v1.controller_pb2 import GetStateRequest, JobState
 from hocket.routing.router import RoutingOptions, route
 from hocket.simulation.document import scenario_from_document
@@ -29,7 +29,7 @@ STEPS = 24
 WARM_UP_STEPS = 2
 COMMAND = (
     sys.executable,
-    str(Path(__file__).with_name("train_ddp.py")),
+    str(files("hocket.emulation.workloads") / "train_ddp.py"),
     *("--steps", str(STEPS), "--width", "448"),
 )
 SCENARIO = {

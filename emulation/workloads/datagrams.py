@@ -15,7 +15,7 @@ from subprocess import PIPE
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from hocket.emulation.network import Network
+    from hocket.emulation.network.emulated import Network
 
 ROCE_PORT = 4791
 _LONGEST_RUN_S = 600

@@ -11,8 +11,8 @@ from google.protobuf.message import Message
 from hocket.controller.api.client import connect
 from hocket.controller.api.messages import submit_request
 from hocket.emulation.errors import LabError
-from hocket.emulation.network import OPENFLOW_ADDRESS, Network
-from hocket.emulation.sandbox import Process
+from hocket.emulation.network.emulated import OPENFLOW_ADDRESS, Network
+from hocket.emulation.network.sandbox import Process
 from hocket.emulation.waiting import wait_for
 from hocket.proto.v1.controller_pb2 import (
     AwaitInstalledRequest,

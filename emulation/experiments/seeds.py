@@ -15,7 +15,7 @@ from hocket.simulation.scenario import Scenario
 from hocket.simulation.simulator import is_steady, simulate
 
 if TYPE_CHECKING:
-    from hocket.emulation.lab import Lab
+    from hocket.emulation.experiments.lab import Lab
 
 CONFIDENCE = 0.95
 

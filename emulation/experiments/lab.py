@@ -8,14 +8,20 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from hocket.emulation.calibration import REQUIRED_SHARE, Calibration, calibrate
-from hocket.emulation.daemon import Daemon
 from hocket.emulation.errors import LabError
-from hocket.emulation.measurement import JobMeasurement, Measurement
-from hocket.emulation.network import Network, open_network
-from hocket.emulation.scaling import Scale, choose_scale, first_rate_bps, host_rate_bps, scaled
-from hocket.emulation.scenario_limits import check_scenario
-from hocket.emulation.trial import Trial
+from hocket.emulation.experiments.calibration import REQUIRED_SHARE, Calibration, calibrate
+from hocket.emulation.experiments.limits import check_scenario
+from hocket.emulation.experiments.measurement import JobMeasurement, Measurement
+from hocket.emulation.experiments.scaling import (
+    Scale,
+    choose_scale,
+    first_rate_bps,
+    host_rate_bps,
+    scaled,
+)
+from hocket.emulation.experiments.trial import Trial
+from hocket.emulation.network.daemon import Daemon
+from hocket.emulation.network.emulated import Network, open_network
 from hocket.formats.units import format_rate
 from hocket.routing.options import RoutingOptions
 from hocket.routing.predict import ideal_seconds

@@ -6,7 +6,7 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from hocket.emulation.sandbox import Process, Sandbox
+from hocket.emulation.network.sandbox import Process, Sandbox
 from hocket.emulation.waiting import wait_for
 
 _SYS_PIDFD_GETFD = 438

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from hocket.emulation.trial import JobRun
+from hocket.emulation.experiments.trial import JobRun
 from hocket.routing.options import RoutingOptions
 
 

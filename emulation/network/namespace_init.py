@@ -21,7 +21,7 @@ from mininet.net import Mininet
 from mininet.node import OVSSwitch
 from mininet.util import quietRun
 
-from hocket.emulation.shaping import HOST_SYSCTLS, MTU_BYTES
+from hocket.emulation.network.shaping import HOST_SYSCTLS, MTU_BYTES
 from hocket.emulation.topo import FabricTopo
 from hocket.topology.fabric import Fabric
 

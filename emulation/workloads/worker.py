@@ -12,10 +12,16 @@ from itertools import count
 from typing import NamedTuple
 
 from hocket.agent import Agent
+from hocket.controller.tasks import all_of, running
 from hocket.emulation.errors import LabError
-from hocket.emulation.network import Network
-from hocket.emulation.tasks import all_of, running
-from hocket.emulation.transfer import CONNECT_TIMEOUT_S, PATIENCE_S, Dial, Stream, dial_plainly
+from hocket.emulation.network.emulated import Network
+from hocket.emulation.workloads.streams import (
+    CONNECT_TIMEOUT_S,
+    PATIENCE_S,
+    Dial,
+    Stream,
+    dial_plainly,
+)
 from hocket.traffic.flows import flows_of
 from hocket.traffic.job import MAX_CONNECTIONS, Job
 from hocket.traffic.profile import Collective, Compute, Exchange

@@ -7,11 +7,11 @@ from contextlib import closing, contextmanager
 from subprocess import CompletedProcess
 from typing import Any
 
-from hocket.emulation import shaping
-from hocket.emulation.fabric_limits import check_fabric
-from hocket.emulation.machine import check_machine
-from hocket.emulation.ovs import OpenVSwitch
-from hocket.emulation.sandbox import Command, Process, Sandbox
+from hocket.emulation.network import shaping
+from hocket.emulation.network.limits import check_fabric
+from hocket.emulation.network.machine import check_machine
+from hocket.emulation.network.ovs import OpenVSwitch
+from hocket.emulation.network.sandbox import Command, Process, Sandbox
 from hocket.emulation.topo import interface_name, node_names
 from hocket.topology.fabric import Fabric
 
@@ -39,7 +39,7 @@ class Network:
         self.names = node_names(fabric)
         self._rates_bps = {index: link.rate_bps for index, link in enumerate(fabric.links)}
         self.ovs = OpenVSwitch(sandbox)
-        pids = sandbox.ask_keeper(fabric)
+        pids = sandbox.ask_init(fabric)
         self._pids: dict[str | None, int] = {host: pids[self.names[host]] for host in fabric.hosts}
         self._pids[None] = 1
         for host in fabric.hosts:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from hocket.emulation.network import Network
+from hocket.emulation.network.emulated import Network
 from hocket.topology.fabric import Path
 
 PRIORITY = 900

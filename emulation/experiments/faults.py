@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
-from hocket.emulation.network import Network
-from hocket.emulation.tasks import sleep_until
+from hocket.controller.tasks import sleep_until
+from hocket.emulation.network.emulated import Network
 from hocket.simulation.scenario import Fault, Scenario
 
 

@@ -5,7 +5,7 @@ Rates are multiplied by one factor, times by another, and bytes by both.
 
 from dataclasses import dataclass, replace
 
-from hocket.emulation.shaping import MTU_BYTES
+from hocket.emulation.network.shaping import MTU_BYTES
 from hocket.routing.predict import ideal_seconds
 from hocket.simulation.scenario import Fault, Scenario, ScenarioJob
 from hocket.topology.fabric import Fabric

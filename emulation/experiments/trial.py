@@ -10,13 +10,13 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 
-from hocket.emulation.command import CommandJob
-from hocket.emulation.daemon import Daemon
-from hocket.emulation.faults import Faults, moments_of
-from hocket.emulation.network import Network
-from hocket.emulation.tasks import running, sleep_until
-from hocket.emulation.transfer import PATIENCE_S
-from hocket.emulation.worker import Worker
+from hocket.controller.tasks import running, sleep_until
+from hocket.emulation.experiments.faults import Faults, moments_of
+from hocket.emulation.network.daemon import Daemon
+from hocket.emulation.network.emulated import Network
+from hocket.emulation.workloads.command import CommandJob
+from hocket.emulation.workloads.streams import PATIENCE_S
+from hocket.emulation.workloads.worker import Worker
 from hocket.routing.predict import ideal_seconds
 from hocket.simulation.scenario import Scenario, ScenarioJob
 

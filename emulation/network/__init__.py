@@ -1,0 +1,1 @@
+"""A fabric that runs on one machine: its namespaces, switches, shaped links and controller."""

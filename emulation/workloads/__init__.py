@@ -1,0 +1,1 @@
+"""What runs on the hosts of an emulated network: stand-ins for jobs, and real commands."""
