@@ -14,6 +14,10 @@ class StoreError(Exception):
     """A write may not have been stored, so it must not be acknowledged."""
 
 
+class LaterVersionError(InputError):
+    """A later release wrote this, so it is not damage, and this release must leave it alone."""
+
+
 class InUseError(InputError):
     def __init__(self, location: object) -> None:
         super().__init__(f"{location}: another Hocket is using this store")
@@ -53,7 +57,7 @@ class Store(Protocol):
 
 def check_schema_version(location: object, version: int) -> None:
     if version > SCHEMA_VERSION:
-        raise InputError(
+        raise LaterVersionError(
             f"{location}: written by a later Hocket (schema {version}; this one reads up to "
             f"{SCHEMA_VERSION})"
         )

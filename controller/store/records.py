@@ -1,0 +1,74 @@
+"""Reading the stored records one at a time, so that a damaged one stops nothing else."""
+
+import logging
+from collections.abc import Callable, Mapping
+from hashlib import sha256
+from typing import TypeVar
+
+from hocket.controller.store.base import LaterVersionError, Store
+
+SET_ASIDE_PREFIX = "damaged/"
+_LONGEST_CAUSE = 200
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+
+class StoredRecords:
+    """The store as a term found it, and the way to write to it.
+
+    A record that cannot be read stays in the store as it is, and is named in an alarm. A write
+    that replaces or deletes it also keeps its text under `damaged/`, so nothing is ever lost.
+    """
+
+    def __init__(self, store: Store, found: Mapping[str, str]) -> None:
+        self.found = found
+        self.damaged: dict[str, str] = {}
+        """The key of each record that could not be read, with the cause."""
+        self._store = store
+
+    def read(self, key: str, decode: Callable[[str], T]) -> T | None:
+        """The decoded record, or None if it is absent or damaged."""
+        if key not in self.found:
+            return None
+        try:
+            return decode(self.found[key])
+        except LaterVersionError:
+            raise
+        except Exception as error:  # Damage can make a decoder fail in any way.
+            self.damaged[key] = f"{type(error).__name__}: {error}"[:_LONGEST_CAUSE]
+            log.warning("the stored record %r is damaged (%s)", key, self.damaged[key])
+            return None
+
+    def read_all(self, prefix: str, decode: Callable[[str, str], T]) -> dict[str, T]:
+        """The readable records under a prefix. `decode` takes the rest of a key, and its text."""
+
+        def read(name: str) -> T | None:
+            return self.read(prefix + name, lambda text: decode(name, text))
+
+        names = (key.removeprefix(prefix) for key in self.found if key.startswith(prefix))
+        return {name: value for name in names if (value := read(name)) is not None}
+
+    def damaged_under(self, prefix: str) -> list[str]:
+        """The rest of each damaged record's key, for those that begin with `prefix`."""
+        return [key.removeprefix(prefix) for key in self.damaged if key.startswith(prefix)]
+
+    async def write(self, changes: Mapping[str, str | None]) -> None:
+        """Store all of the changes or none, as `Store.write` does."""
+        replaced = self.damaged.keys() & changes.keys()
+        kept = {self._aside(key): self.found[key] for key in replaced}
+        await self._store.write({**changes, **kept})
+        for key in replaced:
+            self.damaged.pop(key, None)
+            log.warning("the damaged record %r is now kept as %r", key, self._aside(key))
+
+    def alarms(self) -> list[str]:
+        return [
+            f"the stored record {key!r} is damaged, so it is kept as it is and not used: {cause}"
+            for key, cause in sorted(self.damaged.items())
+        ]
+
+    def _aside(self, key: str) -> str:
+        """The digest keeps a second damage of one key from replacing the first."""
+        return f"{SET_ASIDE_PREFIX}{key}@{sha256(self.found[key].encode()).hexdigest()[:8]}"
