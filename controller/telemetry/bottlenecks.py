@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hocket.topology.fabric import Fabric, Path
+from hocket.topology.fabric import Fabric, Path, link_of
 from hocket.traffic.rhythm import Floats
 
 _FRAME_BITS = 9000 * 8
@@ -65,6 +65,6 @@ def slow_links(
             # The link before may feed others too, and only this one's part of its rate counts.
             offered_bps = speeds[before].peak_bps * min(1, carried[channel] / carried[before])
             if offered_bps >= _RUNS_AHEAD * max(speeds[channel]):
-                found[channel // 2] = speeds[channel].sustained_bps
+                found[link_of(channel)] = speeds[channel].sustained_bps
                 break
     return found

@@ -3,15 +3,18 @@
 import asyncio
 import logging
 import time
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
 from math import isclose
 
-from hocket.controller.core import Core
-from hocket.controller.jobs.registry import JobRecord
-from hocket.controller.network.moves import shortest_silence_s
+from hocket.controller.forwarding.interface import Counters
+from hocket.controller.jobs.registry import JobRecord, JobRegistry
 from hocket.controller.tasks import run_together
-from hocket.controller.telemetry.pairs import can_count, counting_pairs
+from hocket.controller.telemetry.pairs import PairCounter, can_count
+from hocket.controller.telemetry.ports import PortMeter, shortest_silence_s
 from hocket.controller.telemetry.recording import Recording
+from hocket.topology.fabric import Fabric
+from hocket.traffic.job import Job
 from hocket.traffic.observed import agree, pair_bytes, profile_from_counters, with_observed_edges
 from hocket.traffic.profile import Compute, Profile
 from hocket.traffic.rhythm import find_rhythm
@@ -29,33 +32,58 @@ log = logging.getLogger(__name__)
 
 
 class Inference:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    """Watches a few jobs at a time, and amends their profiles in the registry."""
+
+    def __init__(
+        self,
+        fabric: Fabric,
+        counters: Counters | None,
+        meter: PortMeter,
+        registry: JobRegistry,
+        period_s: Callable[[str], float | None],
+        survive: Callable[[str], AbstractContextManager[None]],
+    ) -> None:
+        """Without `counters`, nothing is inferred. `period_s` gives a job's iteration time."""
+        self._fabric = fabric
+        self._counters = counters
+        self._meter = meter
+        self._registry = registry
+        self._period_s = period_s
+        self._survive = survive
+        self._periods_s: dict[str, float] = {}
         self._watched_at: dict[str, float] = {}
         self._checked: dict[str, Profile] = {}
 
     async def run(self) -> None:
         await run_together(*(self._watch_forever() for _ in range(_WATCHERS)))
 
+    def period_s(self, job: str) -> float | None:
+        """The iteration time read from port counters, for a job that has no agent."""
+        record = self._registry.records.get(job)
+        return self._periods_s.get(record.nonce) if record else None
+
+    def _counting(self, job: Job) -> AbstractAsyncContextManager[PairCounter]:
+        assert self._counters
+        return PairCounter(self._fabric, self._counters, self._meter, job).counting()
+
     async def _watch_forever(self) -> None:
-        core = self._core
         while True:
             await asyncio.sleep(_STEP_S)
-            records = {record.nonce: record for record in core.registry.records.values()}
-            for kept in (self._watched_at, self._checked):
+            records = {record.nonce: record for record in self._registry.records.values()}
+            for kept in (self._watched_at, self._checked, self._periods_s):
                 for nonce in kept.keys() - records.keys():
                     del kept[nonce]
-            due = [record for record in records.values() if self._is_due(record)]
+            due = [record for record in records.values() if self._counters and self._is_due(record)]
             if not due:
                 continue
             record = min(due, key=lambda each: self._watched_at.get(each.nonce, 0.0))
             self._watched_at[record.nonce] = float("inf")
-            with core.troubles.survive("learn from counters"), suppress(ConnectionError):
+            with self._survive("learn from counters"), suppress(ConnectionError):
                 await (self._check_rings if record.has_agents else self._find_profile)(record)
             self._watched_at[record.nonce] = time.monotonic()
 
     def _is_due(self, record: JobRecord) -> bool:
-        core, job = self._core, record.job
+        job = record.job
         rested_s = time.monotonic() - self._watched_at.get(record.nonce, float("-inf"))
         if record.source == "declared" or rested_s < (0 if record.has_agents else REWATCH_S):
             return False
@@ -63,21 +91,24 @@ class Inference:
             unchecked = (
                 job.profile.backend == "nccl" and self._checked.get(record.nonce) != job.profile
             )
-            return unchecked and bool(core.period_s(job.name)) and can_count(core, job)
-        return can_count(core, job) and any(
-            core.meter.sent_lately(core.fabric.outgoing[host][0]) for host in job.hosts
+            return unchecked and bool(self._period_s(job.name)) and can_count(self._fabric, job)
+        return can_count(self._fabric, job) and any(
+            self._meter.sent_lately(self._fabric.outgoing[host][0]) for host in job.hosts
         )
 
     async def _find_profile(self, record: JobRecord) -> None:
-        core, job = self._core, record.job
+        job = record.job
         hosts = list(dict.fromkeys(job.hosts))[:_HOSTS_SAMPLED]
-        recording = Recording(core.meter, [core.fabric.outgoing[host][0] for host in hosts])
-        slowest_bps = min(core.fabric.channels[out].rate_bps for out in recording.channels)
+        recording = Recording(self._meter, [self._fabric.outgoing[host][0] for host in hosts])
+        slowest_bps = min(self._fabric.channels[out].rate_bps for out in recording.channels)
         deadline = time.monotonic() + LONGEST_WATCH_S
-        async with counting_pairs(core, job) as counter:
+        async with self._counting(job) as counter:
             rhythm = None
             while rhythm is None:
-                if time.monotonic() > deadline or core.registry.records.get(job.name) is not record:
+                if (
+                    time.monotonic() > deadline
+                    or self._registry.records.get(job.name) is not record
+                ):
                     return
                 await recording.extend(_STEP_S)
                 total_bytes = recording.total_bytes.sum(axis=1)
@@ -91,7 +122,7 @@ class Inference:
         scale = sum(size for _, size in rhythm.bursts) / sampled
         iteration = {pair: rate * scale for pair, rate in rates.items()}
         profile = profile_from_counters(job.profile.ranks, rhythm, iteration)
-        core.counted_periods_s[job.name] = rhythm.period_s
+        self._periods_s[record.nonce] = rhythm.period_s
         if not _alike(profile, job.profile):
             log.info(
                 "job %r has no agent, and a period of %.3f s",
@@ -99,17 +130,17 @@ class Inference:
                 rhythm.period_s,
                 extra={"job": job.name},
             )
-            await core.registry.amend(
+            await self._registry.amend(
                 record, lambda now: now.with_profile(profile, "counters") if now is record else now
             )
 
     async def _check_rings(self, record: JobRecord) -> None:
-        core, job = self._core, record.job
-        period_s = core.period_s(job.name) or 0.0
-        async with counting_pairs(core, job) as counter:
+        job = record.job
+        period_s = self._period_s(job.name) or 0.0
+        async with self._counting(job) as counter:
             await asyncio.sleep(max(_SHORTEST_COUNT_S, _ITERATIONS_COUNTED * period_s))
             iteration = {pair: rate * period_s for pair, rate in (await counter.rates()).items()}
-        servers = [core.fabric.hosts[host].server for host in job.hosts]
+        servers = [self._fabric.hosts[host].server for host in job.hosts]
         first_rank = {host: rank for rank, host in reversed([*enumerate(job.hosts)])}
         assumed = {
             (first_rank[job.hosts[src]], first_rank[job.hosts[dst]]): size
@@ -124,7 +155,7 @@ class Inference:
                 extra={"job": job.name},
             )
             profile = with_observed_edges(profile, iteration)
-            await core.registry.amend(
+            await self._registry.amend(
                 record, lambda now: now.with_profile(profile, "learned") if now is record else now
             )
         self._checked[record.nonce] = profile

@@ -6,35 +6,39 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from itertools import permutations
 
-from hocket.controller.core import Core
+from hocket.controller.forwarding.interface import Counters
+from hocket.controller.telemetry.ports import PortMeter
+from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
 from hocket.traffic.observed import PairBytes, payloads
 
 MOST_RULES_A_SWITCH = 1024
-_INSTALL_WAIT_S = 1.0
 
 
-def can_count(core: Core, job: Job) -> bool:
+def can_count(fabric: Fabric, job: Job) -> bool:
     hosts = set(job.hosts)
-    if len(hosts) < 2 or not hosts <= core.fabric.hosts.keys() or core.config.settings.shadow:
+    if len(hosts) < 2 or not hosts <= fabric.hosts.keys():
         return False
-    fullest = max(Counter(map(core.fabric.edge_of, hosts)).values())
+    fullest = max(Counter(map(fabric.edge_of, hosts)).values())
     return fullest * (len(hosts) - 1) <= MOST_RULES_A_SWITCH
 
 
 class PairCounter:
-    def __init__(self, core: Core, job: Job) -> None:
-        self._core = core
-        self._rank_at = {
-            core.fabric.hosts[host].address: rank
-            for rank, host in reversed([*enumerate(job.hosts)])
-        }
-        self._edges = set(map(core.fabric.edge_of, job.hosts))
+    """Counts the traffic between a job's hosts, each of which stands for its first rank."""
+
+    def __init__(self, fabric: Fabric, counters: Counters, meter: PortMeter, job: Job) -> None:
+        self._counters = counters
+        self._meter = meter
+        self._rank_at = {host: rank for rank, host in reversed([*enumerate(job.hosts)])}
+        self._edges = set(map(fabric.edge_of, job.hosts))
         self._start: Counter[tuple[int, int]] = Counter()
         self._started_at = 0.0
 
-    async def start(self) -> None:
-        self._start, self._started_at = await self._read(), time.monotonic()
+    @asynccontextmanager
+    async def counting(self) -> AsyncIterator["PairCounter"]:
+        async with self._counters.counting(list(permutations(self._rank_at, 2))):
+            self._start, self._started_at = await self._read(), time.monotonic()
+            yield self
 
     async def rates(self) -> PairBytes:
         """Bytes a second since the start, by pair of ranks."""
@@ -42,26 +46,10 @@ class PairCounter:
         return payloads({pair: size / elapsed_s for pair, size in grown.items()})
 
     async def _read(self) -> Counter[tuple[int, int]]:
-        fabric, counted = self._core.fabric, Counter[tuple[int, int]]()
-        await self._core.meter.spend(len(self._edges))
+        counted = Counter[tuple[int, int]]()
+        await self._meter.spend(len(self._edges))
         for edge in self._edges:
-            if edge not in self._core.server.switches:
-                raise ConnectionError(f"{edge} is not connected")
-            senders = {fabric.hosts[host].address for host in fabric.hosts_at[edge]}
-            for key, size in (await self._core.server.switches[edge].read_rule_counters()).items():
-                src, dst = map(str, key.pair)
-                if src in senders and src in self._rank_at and dst in self._rank_at:
+            for (src, dst), size in (await self._counters.read_pairs(edge)).items():
+                if src in self._rank_at and dst in self._rank_at:
                     counted[self._rank_at[src], self._rank_at[dst]] += size
         return counted
-
-
-@asynccontextmanager
-async def counting_pairs(core: Core, job: Job) -> AsyncIterator[PairCounter]:
-    core.count_pairs(job.name, permutations(set(job.hosts), 2))
-    try:
-        await core.wait_until_installed(_INSTALL_WAIT_S)
-        counter = PairCounter(core, job)
-        await counter.start()
-        yield counter
-    finally:
-        core.count_pairs(job.name, ())

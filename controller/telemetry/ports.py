@@ -3,17 +3,25 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import NamedTuple
 
-from hocket.controller.forwarding.openflow.switch import Switch
-from hocket.topology.fabric import Fabric
+from hocket.controller.forwarding.interface import Counters
+from hocket.topology.fabric import Fabric, reverse
 
 SWEEP_S = 1.0
 _PATIENCE_S = 0.25
 _SAMPLES_KEPT = 32
 _CLOSE_S = 0.05
 _CHATTER = 0.002
+_MISSED_SWEEPS = 5
+_SHORTEST_QUIET_S = 0.01
+_QUIET_BITS = 3 * 9000 * 8
+
+
+def shortest_silence_s(rate_bps: float) -> float:
+    """On a slow link, a pause shorter than a few jumbo frames is only the gap between packets."""
+    return max(_SHORTEST_QUIET_S, _QUIET_BITS / rate_bps)
 
 
 class Sample(NamedTuple):
@@ -24,14 +32,13 @@ class Sample(NamedTuple):
 class PortMeter:
     """The bytes that each channel has carried, as the switch at its start or end counts them."""
 
-    def __init__(
-        self, fabric: Fabric, switches: Mapping[str, Switch], polls_per_second: float
-    ) -> None:
+    def __init__(self, fabric: Fabric, counters: Counters | None, polls_per_second: float) -> None:
         self.latest: dict[int, Sample] = {}
         self.polls = 0
         self._fabric = fabric
-        self._switches = switches
+        self._counters = counters
         self._poll_s = 1 / polls_per_second
+        self._sweep_s = max(SWEEP_S, 2 * self._poll_s * len(fabric.switches))
         self._free_at = 0.0
         self._reading: dict[str, asyncio.Task[None]] = {}
         self._changed_at: dict[int, float] = {}
@@ -41,7 +48,7 @@ class PortMeter:
     async def sweep_forever(self) -> None:
         """Read every switch each second, or as often as half the budget allows."""
         names = list(self._fabric.switches)
-        step_s = max(SWEEP_S / len(names), 2 * self._poll_s)
+        step_s = self._sweep_s / len(names)
         while True:
             for name in names:
                 await asyncio.gather(self.poll([name]), asyncio.sleep(step_s))
@@ -55,10 +62,12 @@ class PortMeter:
         await asyncio.sleep(start - now)
 
     async def poll(self, switches: Collection[str]) -> None:
+        if self._counters is None:
+            return
         await self.spend(len(switches))
-        fresh = [name for name in switches if name in self._switches and name not in self._reading]
+        fresh = [name for name in switches if name not in self._reading]
         for name in fresh:
-            self._reading[name] = asyncio.create_task(self._read(name, self._switches[name]))
+            self._reading[name] = asyncio.create_task(self._read(name, self._counters))
         if fresh:
             await asyncio.wait([self._reading[name] for name in fresh], timeout=_PATIENCE_S)
 
@@ -77,38 +86,45 @@ class PortMeter:
 
     def sent_lately(self, channel: int) -> bool:
         """Whether it carried more than chatter over the last sweeps."""
-        return (self.rate_bps(channel, SWEEP_S) or 0) > _CHATTER * self._fabric.channels[
-            channel
-        ].rate_bps
+        chatter_bps = _CHATTER * self._fabric.channels[channel].rate_bps
+        return (self.rate_bps(channel, SWEEP_S) or 0) > chatter_bps
 
     def rate_bps(self, channel: int, window_s: float = 5.0) -> float | None:
-        """The mean over about the last `window_s`; None before two readings."""
+        """The mean over about the last `window_s`; None unless the counter has lately been read."""
         history = self._history.get(channel, deque())
         if len(history) < 2:
             return None
         end = self.latest[channel]
+        if time.monotonic() - end.at_s > _MISSED_SWEEPS * self._sweep_s:
+            return None
         start = next((s for s in reversed(history) if end.at_s - s.at_s >= window_s), history[0])
         return 8 * (end.total_bytes - start.total_bytes) / (end.at_s - start.at_s)
 
-    async def _read(self, name: str, switch: Switch) -> None:
+    async def _read(self, name: str, source: Counters) -> None:
         try:
-            counters = await switch.read_port_counters()
+            counters = await source.read_ports(name)
         except ConnectionError:
+            # The last readings of a switch that is away must not pass for live ones.
+            for out in self._fabric.outgoing[name]:
+                for channel in (out, reverse(out)):
+                    if channel in self._history and self.counting_switch(channel) == name:
+                        self._history[channel].clear()
             return
         finally:
             del self._reading[name]
         now = time.monotonic()
         for out in self._fabric.outgoing[name]:
-            channel = self._fabric.channels[out]
-            if port := counters.get(channel.src_port):
+            _, port_number, peer, _, _ = self._fabric.channels[out]
+            if port := counters.get(port_number):
                 self._record(out, Sample(now, port.sent_bytes))
-                if channel.dst in self._fabric.hosts:
-                    self._record(out ^ 1, Sample(now, port.received_bytes))
+                if peer in self._fabric.hosts:
+                    self._record(reverse(out), Sample(now, port.received_bytes))
 
     def _record(self, channel: int, sample: Sample) -> None:
         before = self.latest.get(channel)
         self.latest[channel] = sample
-        if before is None or sample.total_bytes < before.total_bytes:  # The counter was reset.
+        was_reset = before is not None and sample.total_bytes < before.total_bytes
+        if was_reset or not self._history.get(channel):
             self._history[channel] = deque([sample], _SAMPLES_KEPT)
         elif sample.at_s - self._history[channel][-1].at_s >= 0.9 * SWEEP_S:
             self._history[channel].append(sample)

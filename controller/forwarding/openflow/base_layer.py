@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
-from hocket.controller.forwarding.openflow.blueprint import (
-    Blueprint,
+from hocket.controller.forwarding.openflow.layout import (
+    ForwardingLayout,
     NextChannels,
     next_channels_of,
 )
@@ -42,11 +42,11 @@ class BaseLayer:
 
 
 def compile_base_layer(
-    blueprint: Blueprint, down: frozenset[int], classes: PortClasses | None, detours: bool
+    layout: ForwardingLayout, down: frozenset[int], classes: PortClasses | None, detours: bool
 ) -> BaseLayer:
-    fabric = blueprint.fabric.with_down(down)
+    fabric = layout.fabric.with_down(down)
     paths = Paths(fabric)
-    towards = next_channels_of(paths) if down else blueprint.intact
+    towards = next_channels_of(paths) if down else layout.intact
     cut_off = [
         (source, edge)
         for edge, choices in towards.items()
@@ -57,16 +57,16 @@ def compile_base_layer(
         (switch, edge)
         for edge, choices in towards.items()
         for switch, channels in choices.items()
-        if channels != blueprint.intact[edge][switch]
-        and blueprint.climbs(channels)
-        and not blueprint.climbs(blueprint.intact[edge][switch])
+        if channels != layout.intact[edge][switch]
+        and layout.climbs(channels)
+        and not layout.climbs(layout.intact[edge][switch])
     }
     for edge in {edge for _, edge in cut_off} if detours else ():
         towards = towards | {edge: _with_detours(paths, edge, towards[edge])}
         turned = {(switch, other) for switch, other in turned if other != edge}
     base = BaseLayer(paths, {}, towards, cut_off, turned, set())
     for switch in fabric.switches:
-        base.tables[switch] = dict(_rules_of(blueprint, base, switch, classes))
+        base.tables[switch] = dict(_rules_of(layout, base, switch, classes))
     return base
 
 
@@ -97,7 +97,7 @@ def _destination_keys(priority: int, prefix: MatchValue, **match: int) -> tuple[
 
 
 def _rules_of(
-    blueprint: Blueprint, base: BaseLayer, switch: str, classes: PortClasses | None
+    layout: ForwardingLayout, base: BaseLayer, switch: str, classes: PortClasses | None
 ) -> Iterator[tuple[RuleKey, Action]]:
     fabric = base.paths.fabric
     yield RuleKey.of(Priority.HOST, eth_type=LLDP), output(CONTROLLER_PORT)
@@ -106,21 +106,21 @@ def _rules_of(
         for key in _destination_keys(Priority.HOST, fabric.hosts[host].address):
             yield key, output(port)
 
-    live_uplinks = tuple(filter(fabric.is_up, blueprint.uplinks[switch]))
+    live_uplinks = tuple(filter(fabric.is_up, layout.uplinks[switch]))
     if classes:
-        yield from _class_rules(blueprint, classes, live_uplinks, Priority.PORT_CLASS)
+        yield from _class_rules(layout, classes, live_uplinks, Priority.PORT_CLASS)
 
-    spread = cache(lambda channels: blueprint.spread(switch, channels))
-    for edge, prefixes in blueprint.prefixes.items():
-        channels, intact = base.next_channels[edge][switch], blueprint.intact[edge][switch]
+    spread = cache(lambda channels: layout.spread(switch, channels))
+    for edge, prefixes in layout.prefixes.items():
+        channels, intact = base.next_channels[edge][switch], layout.intact[edge][switch]
         # Where no way is left, what still arrives from stale rules may get over a drained link.
         stranded = not channels and switch not in fabric.hosts_at
         action = spread(intact if stranded else channels)
         # A destination keeps its priority through failures, so its rule changes in one step.
-        climbs = blueprint.climbs(intact)
+        climbs = layout.climbs(intact)
         for prefix in prefixes:
             if (switch, edge) in base.turned:
-                yield from _turned_rules(blueprint, switch, prefix, action, spread(intact))
+                yield from _turned_rules(layout, switch, prefix, action, spread(intact))
                 continue
             for key in _destination_keys(Priority.UPWARD if climbs else Priority.DOWNWARD, prefix):
                 if stranded:
@@ -130,17 +130,17 @@ def _rules_of(
                 # Some uplinks do not lead there, so the switch's own class rules must not apply.
                 yield _destination_keys(Priority.NARROWED, prefix)[0], action
                 yield from _class_rules(
-                    blueprint, classes, channels, Priority.NARROWED_PORT_CLASS, ipv4_dst=prefix
+                    layout, classes, channels, Priority.NARROWED_PORT_CLASS, ipv4_dst=prefix
                 )
 
 
 def _turned_rules(
-    blueprint: Blueprint, switch: str, prefix: MatchValue, climb: Action, descend: Action
+    layout: ForwardingLayout, switch: str, prefix: MatchValue, climb: Action, descend: Action
 ) -> Iterator[tuple[RuleKey, Action]]:
     """Only what came from below may climb, so no stale rule above can close a loop."""
-    for out in blueprint.fabric.outgoing[switch]:
-        if not blueprint.climbs((out,)):
-            port = blueprint.fabric.channels[out].src_port
+    for out in layout.fabric.outgoing[switch]:
+        if not layout.climbs((out,)):
+            port = layout.fabric.channels[out].src_port
             for key in _destination_keys(Priority.TURNED_FROM_BELOW, prefix, in_port=port):
                 yield key, climb
     for key in _destination_keys(Priority.TURNED_FROM_ABOVE, prefix):
@@ -148,13 +148,13 @@ def _turned_rules(
 
 
 def _class_rules(
-    blueprint: Blueprint,
+    layout: ForwardingLayout,
     classes: PortClasses,
     channels: Sequence[int],
     priority: int,
     **match: MatchValue,
 ) -> Iterator[tuple[RuleKey, Action]]:
-    ports = blueprint.ports(channels)
+    ports = layout.ports(channels)
     for channel, port in zip(channels, ports, strict=True):
         if len(ports) > 1 and (sources := classes.of_channel(channel)):
             for protocol, field in SOURCE_PORT_FIELDS.items():

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from hocket.controller.forwarding.openflow.base_layer import BaseLayer, compile_base_layer
-from hocket.controller.forwarding.openflow.blueprint import Blueprint
+from hocket.controller.forwarding.openflow.layout import ForwardingLayout
 from hocket.controller.forwarding.openflow.pins import Pin, compile_pin, pair_key
 from hocket.controller.forwarding.openflow.port_classes import PortClasses
 from hocket.controller.forwarding.openflow.rules import Priority, RuleKey, Table
@@ -26,8 +26,8 @@ class Compiler:
     """Remembers the parts of its last result, so that a small change is quick."""
 
     def __init__(self, fabric: Fabric, port_classes: bool = False, detours: bool = False) -> None:
-        self.blueprint = Blueprint(fabric)
-        self._classes = PortClasses(self.blueprint) if port_classes else None
+        self.layout = ForwardingLayout(fabric)
+        self._classes = PortClasses(self.layout) if port_classes else None
         self._detours = detours
         self._base: BaseLayer | None = None
         self._pins: dict[Flow, tuple[Route, bool, Pin]] = {}
@@ -41,9 +41,9 @@ class Compiler:
     ) -> Desired:
         """`choosing_ports` names jobs. Each `counted` pair of hosts gets a rule for its counter."""
         if self._base is None or self._base.paths.fabric.down != down:
-            self._base = compile_base_layer(self.blueprint, down, self._classes, self._detours)
+            self._base = compile_base_layer(self.layout, down, self._classes, self._detours)
             self._pins = {}
-        base, fabric = self._base, self.blueprint.fabric
+        base, fabric = self._base, self.layout.fabric
         self._pins = {
             flow: self._pin(base, flow, route, flow.job in choosing_ports)
             for flow, route in routes.items()
@@ -55,7 +55,7 @@ class Compiler:
             local = edge == fabric.edge_of(dst)
             onward = base.next_channels[fabric.edge_of(dst)][edge]
             channels = (fabric.outgoing[dst][0] ^ 1,) if local else onward
-            extra.setdefault(edge, {})[key] = self.blueprint.spread(edge, channels)
+            extra.setdefault(edge, {})[key] = self.layout.spread(edge, channels)
 
         pins: dict[Flow, Pin] = {}
         owners: dict[RuleKey, Flow] = {}
@@ -80,4 +80,4 @@ class Compiler:
         if known and known[:2] == (route, chooses_ports):
             return known
         classes = self._classes if chooses_ports else None
-        return route, chooses_ports, compile_pin(self.blueprint, base, flow, route, classes)
+        return route, chooses_ports, compile_pin(self.layout, base, flow, route, classes)

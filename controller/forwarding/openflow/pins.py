@@ -7,12 +7,12 @@ there. Switches with no choice get no rule.
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from hocket.controller.forwarding.interface import Connections, SourcePorts
 from hocket.controller.forwarding.openflow.base_layer import BaseLayer
-from hocket.controller.forwarding.openflow.blueprint import Blueprint
+from hocket.controller.forwarding.openflow.layout import ForwardingLayout
 from hocket.controller.forwarding.openflow.port_classes import (
     CLASS_PORTS,
     PortClasses,
-    Ports,
     fewest_connections,
     port_ranges,
 )
@@ -37,7 +37,7 @@ class Hop(NamedTuple):
 @dataclass(frozen=True)
 class Pin:
     hops: tuple[Hop, ...] = ()
-    connections: tuple[tuple[Ports, int], ...] = ()
+    connections: Connections = ()
     """For a sender that chooses its ports: which to use, and for how many connections."""
 
 
@@ -47,10 +47,10 @@ def pair_key(fabric: Fabric, priority: int, src: str, dst: str) -> RuleKey:
 
 
 def compile_pin(
-    blueprint: Blueprint, base: BaseLayer, flow: Flow, route: Route, classes: PortClasses | None
+    layout: ForwardingLayout, base: BaseLayer, flow: Flow, route: Route, classes: PortClasses | None
 ) -> Pin:
     """`classes` is given where the sender chooses its ports. Dead paths give up their shares."""
-    fabric = blueprint.fabric
+    fabric = layout.fabric
     alive = [part for part in route if base.paths.allows(part.path)]
     if not alive:
         return Pin()
@@ -68,7 +68,7 @@ def compile_pin(
     def hops(key: RuleKey, channels: tuple[int, ...]) -> list[Hop]:
         steps = (fabric.channels[channel] for channel in channels)
         return [
-            Hop(step.src, key, prefer(step.src_port, blueprint.ports(options[step.src])))
+            Hop(step.src, key, prefer(step.src_port, layout.ports(options[step.src])))
             for step in steps
         ]
 
@@ -91,11 +91,13 @@ def compile_pin(
     ]
     if not classes:
         return Pin(tuple(rules))
-    firsts = [Ports(CLASS_PORTS | first.value, CLASS_PORTS | first.mask) for first, *_ in ranges]
+    firsts = [
+        SourcePorts(CLASS_PORTS | first.value, CLASS_PORTS | first.mask) for first, *_ in ranges
+    ]
     return Pin(tuple(rules), tuple(zip(firsts, fewest_connections(shares), strict=True)))
 
 
-def _range_keys(pair: RuleKey, ports: Ports) -> list[RuleKey]:
+def _range_keys(pair: RuleKey, ports: SourcePorts) -> list[RuleKey]:
     # An old and a new split overlap for a moment, which is undefined at equal priorities.
     priority = Priority.PORT_RANGE + ports.mask.bit_count()
     return [

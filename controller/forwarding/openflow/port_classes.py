@@ -1,9 +1,9 @@
 """Source ports that choose a path: each tier reads its uplink from its own bits of the port."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from hocket.controller.forwarding.openflow.blueprint import Blueprint
+from hocket.controller.forwarding.interface import SourcePorts
+from hocket.controller.forwarding.openflow.layout import ForwardingLayout
 from hocket.topology.fabric import Path
 from hocket.traffic.job import MAX_CONNECTIONS
 
@@ -15,35 +15,30 @@ _CLASS_BITS = 10
 _RANGE_SHIFT = 1
 
 
-class Ports(NamedTuple):
-    """The source ports with `port & mask == value`."""
-
-    value: int
-    mask: int
-
-
 class PortClasses:
-    def __init__(self, blueprint: Blueprint) -> None:
-        self._blueprint = blueprint
+    def __init__(self, layout: ForwardingLayout) -> None:
+        self._layout = layout
         self._digits: dict[int, tuple[int, int]] = {}
         shift = 0
-        for height, fan_out in blueprint.fan_out.items():
+        for height, fan_out in layout.fan_out.items():
             bits = (fan_out - 1).bit_length()
             if bits and shift + bits <= _CLASS_BITS:
                 self._digits[height] = (shift, (1 << bits) - 1)
                 shift += bits
 
-    def of_channel(self, channel: int) -> Ports | None:
+    def of_channel(self, channel: int) -> SourcePorts | None:
         """The ports that take this channel; None where no class does, as on the way down."""
-        switch = self._blueprint.fabric.channels[channel].src
-        digit = self._digits.get(self._blueprint.fabric.heights[switch])
-        uplinks = self._blueprint.uplinks[switch]
+        switch = self._layout.fabric.channels[channel].src
+        digit = self._digits.get(self._layout.fabric.heights[switch])
+        uplinks = self._layout.uplinks[switch]
         if digit is None or channel not in uplinks:
             return None
         shift, mask = digit
-        return Ports(CLASS_PORTS | uplinks.index(channel) << shift, CLASS_PORTS | mask << shift)
+        return SourcePorts(
+            CLASS_PORTS | uplinks.index(channel) << shift, CLASS_PORTS | mask << shift
+        )
 
-    def of_choices(self, choices: Path) -> Ports | None:
+    def of_choices(self, choices: Path) -> SourcePorts | None:
         """The ports that take all these channels."""
         value = mask = CLASS_PORTS
         for channel in choices:
@@ -51,7 +46,7 @@ class PortClasses:
             if ports is None:
                 return None
             value, mask = value | ports.value, mask | ports.mask
-        return Ports(value, mask)
+        return SourcePorts(value, mask)
 
 
 def apportion(shares: Sequence[float], total: int) -> list[int]:
@@ -72,14 +67,16 @@ def fewest_connections(shares: Sequence[float]) -> list[int]:
     return min((apportion(shares, total) for total in totals), key=error)
 
 
-def port_ranges(shares: Sequence[float]) -> list[list[Ports]]:
+def port_ranges(shares: Sequence[float]) -> list[list[SourcePorts]]:
     """For each path, masked ranges that hold its share of all source ports."""
     ranges, start = [], 0
     for count in apportion(shares, MAX_CONNECTIONS):
         blocks, end = [], start + count
         while start < end:
             size = min(start & -start or MAX_CONNECTIONS, 1 << (end - start).bit_length() - 1)
-            blocks.append(Ports(start << _RANGE_SHIFT, (MAX_CONNECTIONS - size) << _RANGE_SHIFT))
+            blocks.append(
+                SourcePorts(start << _RANGE_SHIFT, (MAX_CONNECTIONS - size) << _RANGE_SHIFT)
+            )
             start += size
         ranges.append(blocks)
     return ranges

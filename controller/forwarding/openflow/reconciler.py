@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Coroutine, Mapping
 from typing import Any, Protocol
 
-from hocket.controller.forwarding.openflow.blueprint import Blueprint
 from hocket.controller.forwarding.openflow.compiler import Desired
+from hocket.controller.forwarding.openflow.layout import ForwardingLayout
 from hocket.controller.forwarding.openflow.rules import Action, RuleKey, Table
 from hocket.routing.plan import Flow
 
@@ -32,10 +32,10 @@ class Device(Protocol):
 
 class Reconciler:
     def __init__(
-        self, blueprint: Blueprint, devices: Mapping[str, Device], wake: asyncio.Event
+        self, layout: ForwardingLayout, devices: Mapping[str, Device], wake: asyncio.Event
     ) -> None:
         """`wake` is set when another pass is worth making."""
-        self._blueprint = blueprint
+        self._layout = layout
         self._devices = devices
         self._wake = wake
         self._down: frozenset[int] | None = None
@@ -54,11 +54,11 @@ class Reconciler:
         for switch in list(self._devices):
             missing = self._missing(switch, desired)
             stage_of = {
-                action: self._blueprint.stage(switch, action) for action in {*missing.values()}
+                action: self._layout.stage(switch, action) for action in {*missing.values()}
             }
             for key, action in missing.items():
                 stranded = (switch, key) in desired.base.stranded
-                stage = self._blueprint.last_stage if stranded else stage_of[action]
+                stage = self._layout.last_stage if stranded else stage_of[action]
                 stages[stage][switch][key] = action
         for stage, changes in sorted(stages.items()):
             await self._on_each(
@@ -114,7 +114,7 @@ class Reconciler:
             return flow not in abandoned and all(
                 self._has(*hop)
                 for hop in desired.pins[flow].hops
-                if self._blueprint.stage(hop.switch, hop.action) < stage
+                if self._layout.stage(hop.switch, hop.action) < stage
             )
 
         # An exception goes in before the rule that it is an exception to.
@@ -149,7 +149,7 @@ class Reconciler:
                         keys.append(key)
                     continue
                 until = self._stale_until.get((switch, key), now + GRACE_S)
-                in_the_way = switch in self._blueprint.fabric.hosts_at or key.pair in pairs_here
+                in_the_way = switch in self._layout.fabric.hosts_at or key.pair in pairs_here
                 if hurry or in_the_way or now >= until:
                     keys.append(key)
                 else:

@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
+from hocket.controller.forwarding.interface import Links
 from hocket.controller.forwarding.openflow import codec
 from hocket.controller.forwarding.openflow.cabling import CablingProbes
 from hocket.controller.forwarding.openflow.connection import Connection, RefusedError
 from hocket.controller.forwarding.openflow.switch import Switch
-from hocket.controller.network.links import LinkHealth
 from hocket.controller.store.base import Term
 from hocket.controller.tasks import run_together, wait_for_event
 from hocket.topology.fabric import Fabric
@@ -29,7 +29,7 @@ class SwitchServer:
     def __init__(
         self,
         fabric: Fabric,
-        links: LinkHealth,
+        links: Links,
         on_change: Callable[[], None],
         term: Term,
     ) -> None:

@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Collection
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as messages
 
+from hocket.controller.forwarding.interface import PortCounters
 from hocket.controller.forwarding.openflow import codec
 from hocket.controller.forwarding.openflow.codec import DATAPATH, GROUP_IDS, GroupId, MalformedError
 from hocket.controller.forwarding.openflow.connection import BARRIER, Connection
@@ -17,11 +18,6 @@ _DUMP_FLOWS = codec.encode(messages.OFPFlowStatsRequest(DATAPATH, table_id=0))
 _DUMP_GROUPS = codec.encode(messages.OFPGroupDescStatsRequest(DATAPATH))
 _DUMP_PORTS = codec.encode(messages.OFPPortDescStatsRequest(DATAPATH))
 _DUMP_PORT_COUNTERS = codec.encode(messages.OFPPortStatsRequest(DATAPATH, 0, ofp.OFPP_ANY))
-
-
-class PortCounters(NamedTuple):
-    received_bytes: int
-    sent_bytes: int
 
 
 class Switch:

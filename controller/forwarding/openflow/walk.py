@@ -3,19 +3,12 @@
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from ipaddress import IPv4Address
-from typing import Literal, NamedTuple
 
+from hocket.controller.forwarding.interface import Journey
 from hocket.controller.forwarding.openflow.rules import IPV4, SOURCE_PORT_FIELDS, RuleKey, Table
 from hocket.topology.fabric import Fabric, Path
 
 Headers = Mapping[str, int]
-
-
-class Journey(NamedTuple):
-    ending: Literal["delivered", "dropped", "looped", "unknown"]
-    """`unknown` at a switch whose table is not given."""
-    path: Path
-    rules: tuple[RuleKey, ...]
 
 
 def ip_headers(src: str, dst: str, protocol: int, source_port: int) -> Headers:
@@ -33,7 +26,7 @@ def walk(
 ) -> Iterator[Journey]:
     """One journey for each choice that the switches' hashing could make."""
 
-    def follow(path: Path, rules: tuple[RuleKey, ...]) -> Iterator[Journey]:
+    def follow(path: Path, rules: tuple[str, ...]) -> Iterator[Journey]:
         _, _, node, in_port, _ = fabric.channels[path[-1]]
         if node in fabric.hosts:
             yield Journey("delivered", path, rules)
@@ -46,7 +39,7 @@ def walk(
             hits = (key for key in tables[node] if matches(key, arriving))
             key = max(hits, key=lambda hit: hit.priority, default=None)
             ways = _ways_out(fabric, node, tables[node], key) if key else []
-            rules = (*rules, key) if key else rules
+            rules = (*rules, str(key)) if key else rules
             if not ways or path[-1] ^ 1 in ways:  # A switch never sends a packet straight back.
                 yield Journey("dropped", path, rules)
             for way in ways:

@@ -71,7 +71,7 @@ class History(RuleBasedStateMachine):
         self.links.set_drained(drained)
         self.links.restore(stored)
         self.compiler, self.connected = Compiler(self.fabric, self.classes), {}
-        self.reconciler = Reconciler(self.compiler.blueprint, self.connected, asyncio.Event())
+        self.reconciler = Reconciler(self.compiler.layout, self.connected, asyncio.Event())
 
     def converge(self, crash_after=None):
         self.now += GRACE_S

@@ -127,8 +127,8 @@ def test_a_detour_is_taken_only_where_allowed(detours, ending):
 @pytest.mark.parametrize("k", [4, 6, 8])
 def test_switches_that_hash_alike_still_use_every_core(k):
     fabric = generated("fat-tree", k=k, hosts_per_edge=1)
-    blueprint = Compiler(fabric).blueprint
-    edge, aggregation = (blueprint.spread(s, blueprint.uplinks[s]).ports for s in ("e0-0", "a0-0"))
+    layout = Compiler(fabric).layout
+    edge, aggregation = (layout.spread(s, layout.uplinks[s]).ports for s in ("e0-0", "a0-0"))
     cores = Counter((edge[h % len(edge)], aggregation[h % len(aggregation)]) for h in range(256))
     assert len(cores) == k * k // 4
     assert max(cores.values()) <= 1.15 * min(cores.values())

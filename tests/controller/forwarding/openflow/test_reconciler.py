@@ -21,7 +21,7 @@ class Bench:
         self.connected = dict(self.switches)
         self.compiler = Compiler(FABRIC)
         self.wake = asyncio.Event()
-        self.reconciler = Reconciler(self.compiler.blueprint, self.connected, self.wake)
+        self.reconciler = Reconciler(self.compiler.layout, self.connected, self.wake)
 
     def note(self, switch, key):
         self.changes.append(switch)

@@ -2,24 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 
+from hocket.controller.forwarding.interface import HostPair, Intent, Links
 from hocket.controller.forwarding.openflow.compiler import Compiler, Desired
 from hocket.controller.forwarding.openflow.reconciler import Device, Reconciler
 from hocket.controller.tasks import wait_for_event
-from hocket.routing.plan import Flow, Route
-
-
-@dataclass(frozen=True)
-class Intent:
-    """All that the tables follow from, as of one revision of the controller's state."""
-
-    revision: int
-    down: frozenset[int]
-    routes: Mapping[Flow, Route]
-    choosing_ports: Collection[str]
-    counted: Collection[tuple[str, str]]
 
 
 class Installer:
@@ -27,34 +15,50 @@ class Installer:
         self,
         compiler: Compiler,
         devices: Mapping[str, Device],
-        intent: Callable[[], Intent],
-        on_pass: Callable[[Desired], None],
+        links: Links,
+        on_pass: Callable[[], None],
     ) -> None:
         self.desired: Desired | None = None
         self.revision = -1
         """The revision that the last pass worked from."""
         self._compiler = compiler
         self._devices = devices
-        self._intent = intent
+        self._links = links
+        self._intent: Intent | None = None
+        self._counted: frozenset[HostPair] = frozenset()
         self._on_pass = on_pass
         self._wake = asyncio.Event()
         self._passed = asyncio.Event()
-        self.reconciler = Reconciler(compiler.blueprint, devices, self._wake)
+        self.reconciler = Reconciler(compiler.layout, devices, self._wake)
 
     def wake(self) -> None:
         self._wake.set()
 
+    def aim(self, intent: Intent) -> None:
+        self._intent = intent
+        self._wake.set()
+
+    def set_counted(self, pairs: frozenset[HostPair]) -> None:
+        self._counted = pairs
+        self._wake.set()
+
+    async def count(self, pairs: frozenset[HostPair]) -> None:
+        self.set_counted(pairs)
+        await wait_for_event(self._passed, 1.0)
+
     async def run(self) -> None:
         compiled = None
         while True:
-            intent = self._intent()
-            inputs = (intent.down, intent.routes, intent.choosing_ports, intent.counted)
+            while (intent := self._intent) is None:
+                await wait_for_event(self._wake)
+            down = frozenset(self._links.down)
+            inputs = (down, intent.routes, intent.choosing_ports, self._counted)
             if self.desired is None or inputs != compiled:
                 self.desired = await asyncio.to_thread(self._compiler.compile, *inputs)
                 compiled = inputs
             await self.reconciler.converge(self.desired, time.monotonic())
             self.revision = intent.revision
-            self._on_pass(self.desired)
+            self._on_pass()
             self._passed.set()
             self._passed = asyncio.Event()
             due = self.reconciler.next_due()

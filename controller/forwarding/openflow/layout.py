@@ -25,7 +25,7 @@ def next_channels_of(paths: Paths) -> dict[str, NextChannels]:
     }
 
 
-class Blueprint:
+class ForwardingLayout:
     def __init__(self, fabric: Fabric) -> None:
         self.fabric = fabric.with_down(())
         self.prefixes = edge_prefixes(fabric)

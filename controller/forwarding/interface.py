@@ -1,0 +1,147 @@
+"""What the rest of the controller knows of forwarding, whichever way carries out the plan.
+
+A way need not have switches or counters. What it cannot see, it leaves out of its answers.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol
+
+from hocket.controller.store.base import Term
+from hocket.routing.plan import Flow, Route
+from hocket.topology.fabric import Path
+
+HostPair = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What a way can carry out, so that nothing else is planned or promised."""
+
+    steers: bool
+    """Whether routes have any effect. Where they have none, the switches hash."""
+    steers_by_port: bool
+    """Whether a sender can choose a connection's path by its source port."""
+
+
+@dataclass(frozen=True)
+class Intent:
+    """The routes that traffic should take now. It must not be changed once it is handed over."""
+
+    revision: int
+    """The latest revision of the controller's state that these routes fully reflect."""
+    routes: Mapping[Flow, Route] = field(default_factory=dict)
+    choosing_ports: Collection[str] = frozenset()
+    """The jobs whose senders use the source ports that they are told."""
+
+
+class SourcePorts(NamedTuple):
+    """The source ports with `port & mask == value`."""
+
+    value: int
+    mask: int
+
+
+Connections = tuple[tuple[SourcePorts, int], ...]
+"""For each path of a flow, the source ports that take it and how many connections should."""
+
+
+@dataclass(frozen=True)
+class SwitchStatus:
+    """The state of a switch that Hocket programs."""
+
+    connected: bool = False
+    in_sync: bool = False
+    rules: int = 0
+    writes: int = 0
+    """The changes written since it connected."""
+
+
+class Journey(NamedTuple):
+    """One way that a packet can go, and the rules that send it there."""
+
+    ending: Literal["delivered", "dropped", "looped", "unknown"]
+    """It is `unknown` where the packet reaches a switch whose table is not known."""
+    path: Path
+    rules: tuple[str, ...]
+
+
+class PortCounters(NamedTuple):
+    received_bytes: int
+    sent_bytes: int
+
+
+class Counters(Protocol):
+    """The switches' byte counters. Reading a switch that is away raises ConnectionError."""
+
+    async def read_ports(self, switch: str) -> Mapping[int, PortCounters]:
+        """Read the counters of a switch's ports, by port number."""
+
+    def counting(self, pairs: Collection[HostPair]) -> AbstractAsyncContextManager[None]:
+        """Count the bytes from one host to another, for these pairs, while the context lasts."""
+
+    async def read_pairs(self, switch: str) -> Mapping[HostPair, int]:
+        """Read the bytes counted for the pairs whose sender is plugged into this switch."""
+
+
+class Links(Protocol):
+    """The record of which links are in use, to which a way reports what it sees."""
+
+    @property
+    def down(self) -> Mapping[int, str]:
+        """Each link that is out of use, and why."""
+
+    def see_ports(self, switch: str, ports: Mapping[int, bool], now: float) -> None: ...
+
+    def see_port(self, switch: str, port: int, up: bool, now: float) -> None: ...
+
+    def see_cable(self, sent_into: int, switch: str, port: int) -> None: ...
+
+    def see_switch(self, switch: str, connected: bool) -> None: ...
+
+
+class Forwarding(Protocol):
+    """Carries out routes for one term as leader, and says how far that has got."""
+
+    @property
+    def capabilities(self) -> Capabilities: ...
+
+    @property
+    def counters(self) -> Counters | None:
+        """None where this way can read no switch."""
+
+    async def run(self) -> None:
+        """Work until cancelled."""
+
+    def carry_out(self, intent: Intent) -> None:
+        """Head for this intent in place of the last. Until the first, old routes are kept."""
+
+    def repair(self) -> None:
+        """Get round the links that are out of use now, without waiting for a new intent."""
+
+    def pending(self, revision: int) -> str | None:
+        """Say what keeps a revision from being confirmed, or None where nothing does."""
+
+    async def wait_until_installed(self, revision: int, timeout_s: float) -> str | None:
+        """Return what is still pending when the time is up."""
+
+    def is_confirmed(self, flow: Flow, route: Route) -> bool:
+        """Whether the flow is known to take this route."""
+
+    def connections(self) -> Mapping[Flow, Connections]:
+        """The source ports that senders should use. None is given before it is confirmed."""
+
+    def switches(self) -> Mapping[str, SwitchStatus]:
+        """The switches that this way programs, whether they are connected or not."""
+
+    def alarms(self) -> list[str]: ...
+
+    async def trace(
+        self, src: str, dst: str, protocol: int, source_port: int, limit: int
+    ) -> list[Journey]:
+        """Follow a packet between two hosts, down at most `limit` of the ways that it can go."""
+
+
+StartForwarding = Callable[[Term, Links, Callable[[], None]], Forwarding]
+"""Makes a term's forwarding. The function given is called whenever more has been confirmed."""
