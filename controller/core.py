@@ -3,12 +3,10 @@
 import asyncio
 import json
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
-from hocket.controller.forwarding.installer import Installer, Intent
-from hocket.controller.forwarding.openflow.compiler import Compiler, Desired
-from hocket.controller.forwarding.openflow.server import SwitchServer
+from hocket.controller.forwarding.interface import StartForwarding
 from hocket.controller.jobs.grants.planner import Planner
 from hocket.controller.jobs.registry import JobRecord, JobRegistry
 from hocket.controller.jobs.sessions import Attendance
@@ -24,6 +22,8 @@ from hocket.controller.status.background_errors import Troubles
 from hocket.controller.status.decisions import Circumstances, Decisions
 from hocket.controller.store.base import Store, Term
 from hocket.controller.tasks import run_together, wait_for_event
+from hocket.controller.telemetry.inference import Inference
+from hocket.controller.telemetry.load import LoadWatch
 from hocket.controller.telemetry.ports import PortMeter
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Fabric
@@ -39,7 +39,12 @@ class Core:
     """The controller's state for one term as leader."""
 
     def __init__(
-        self, config: Configuration, store: Store, stored: Mapping[str, str], term: Term
+        self,
+        config: Configuration,
+        store: Store,
+        stored: Mapping[str, str],
+        term: Term,
+        start_forwarding: StartForwarding,
     ) -> None:
         self.config = config
         self.fabric = fabric = config.fabric
@@ -47,9 +52,8 @@ class Core:
         self.troubles = Troubles()
         self.orders: dict[str, JobOrders] = {}
         self.pacing_guard = PacingGuard()
-        self.counted_periods_s: dict[str, float] = {}
-        """Of jobs with no agent."""
-        self._counted_pairs: dict[str, frozenset[tuple[str, str]]] = {}
+        self._applied: dict[Flow, Route] = {}
+        self._confirmed = asyncio.Event()
         self._links_changed = asyncio.Event()
         settings = config.settings
         self._uses_classes = settings.max_paths > 1 and not settings.shadow
@@ -58,8 +62,8 @@ class Core:
         self.attendance = Attendance(fabric, self.registry, settings.expire_after)
         self.planner = Planner(self, stored)
         self.links = LinkHealth(fabric, self._on_link_change)
-        self.server = SwitchServer(fabric, self.links, self._wake_installer, term)
-        self.meter = PortMeter(fabric, self.server.switches, settings.polls_per_second)
+        self.forwarding = start_forwarding(term, self.links, self._give_orders)
+        self.meter = PortMeter(fabric, self.forwarding.counters, settings.polls_per_second)
         self.replanner = Replanner(
             config.routing,
             settings.pace_slack,
@@ -70,16 +74,31 @@ class Core:
         )
         self.decisions = Decisions(fabric, self.replanner.outcome.job_plans)
         self.mover = Mover(fabric, self.meter, self._routes_to_install(), self._wake_installer)
-        compiler = Compiler(fabric, self._uses_classes, settings.detours)
-        self.installer = Installer(compiler, self.server.switches, self._intent, self._give_orders)
+        counters = None if settings.shadow else self.forwarding.counters
+        self.inference = Inference(
+            fabric, counters, self.meter, self.registry, self.period_s, self.troubles.survive
+        )
+        self.load = LoadWatch(
+            fabric,
+            self.meter,
+            self.links,
+            self.registry.records,
+            lambda: self.replanner.outcome,
+            self.period_s,
+            self.troubles.survive,
+            settings.policy != "ecmp" and not settings.shadow,
+        )
         self.drains = Drains(fabric, self.links, store, stored)
         self.links.restore(json.loads(stored.get(_LINKS_KEY, "{}")))
+        self._wake_installer()
 
     async def run(self) -> None:
         await run_together(
             self.replanner.run(),
             self.mover.run(),
-            self.installer.run(),
+            self.forwarding.run(),
+            self.inference.run(),
+            self.load.run(),
             self.attendance.run(),
             self.planner.run(),
             self.meter.sweep_forever(),
@@ -88,30 +107,24 @@ class Core:
 
     async def wait_until_installed(self, timeout_s: float) -> str | None:
         """Returns what keeps the present state from being installed when the time is up."""
-        return await self.installer.wait_until_installed(self.replanner.requested, timeout_s)
+        revision, deadline = self.replanner.requested, time.monotonic() + timeout_s
+        while (pending := self.forwarding.pending(revision)) and time.monotonic() < deadline:
+            await wait_for_event(self._confirmed, deadline - time.monotonic())
+        return pending
 
     def is_installed(self, record: JobRecord) -> bool:
         """Whether the switches have confirmed the paths planned for the job as it is now."""
-        desired, outcome, name = self.installer.desired, self.replanner.outcome, record.job.name
-        if not desired or outcome.jobs.get(name) != self._as_routed(record):
-            return False
+        outcome, name = self.replanner.outcome, record.job.name
         routes, _ = outcome.job_plans.get(name, ({}, None))
-        edges = set(map(self.fabric.edge_of, record.job.hosts))
-        return edges <= self.server.switches.keys() and all(
-            desired.routes.get(flow) == route and self.installer.reconciler.holds(flow, desired)
-            for flow, route in routes.items()
+        return (
+            outcome.jobs.get(name) == self._as_routed(record)
+            and routes.items() <= self._applied.items()
+            and self.forwarding.is_confirmed(name)
         )
 
     def period_s(self, job: str) -> float | None:
         """A job's measured iteration time."""
-        return self.attendance.period_s(job) or self.counted_periods_s.get(job)
-
-    def count_pairs(self, job: str, pairs: Iterable[tuple[str, str]]) -> None:
-        """Have a rule installed for each of these pairs of hosts, in place of the job's last."""
-        self._counted_pairs[job] = frozenset(pairs)
-        if not self._counted_pairs[job]:
-            del self._counted_pairs[job]
-        self.replanner.request()
+        return self.attendance.period_s(job) or self.inference.period_s(job)
 
     def routing_inputs(self) -> tuple[Fabric, list[Job]]:
         jobs = [
@@ -138,18 +151,21 @@ class Core:
     def _on_job_change(self, name: str) -> None:
         if name not in self.registry.records:
             self.attendance.forget(name)
-            self.counted_periods_s.pop(name, None)
         self.replanner.request()
         self.planner.wake()
 
     def _on_link_change(self) -> None:
         self.planner.wake()
-        self.installer.wake()  # The repair does not wait for the new plan.
+        self.forwarding.repair()  # The repair does not wait for the new plan.
         self.replanner.request()
         self._links_changed.set()
 
     def _wake_installer(self) -> None:
-        self.installer.wake()
+        before, self._applied = self._applied, dict(self.mover.live)
+        changes = {f: self._applied.get(f) for f, _ in before.items() ^ self._applied.items()}
+        waiting = self.mover.oldest_waiting()
+        self.forwarding.set_choosing_ports(set(filter(self._chooses_ports, self.registry.records)))
+        self.forwarding.apply(self.replanner.planned if waiting is None else waiting - 1, changes)
 
     def _routes_to_install(self) -> Mapping[Flow, Route]:
         return {} if self.config.settings.shadow else self.replanner.outcome.routes
@@ -172,19 +188,14 @@ class Core:
         period_s = self.period_s(flow.job) or self.replanner.outcome.ideal_s.get(flow.job, 0.0)
         return min(max(2 * period_s, _LEAST_PATIENCE_S), _MOST_PATIENCE_S)
 
-    def _intent(self) -> Intent:
-        waiting = self.mover.oldest_waiting()
-        return Intent(
-            revision=self.replanner.planned if waiting is None else waiting - 1,
-            down=frozenset(self.links.down),
-            routes=dict(self.mover.live),
-            choosing_ports=set(filter(self._chooses_ports, self.registry.records)),
-            counted=frozenset().union(*self._counted_pairs.values()),
-        )
-
-    def _give_orders(self, desired: Desired) -> None:
+    def _give_orders(self, _: set[str]) -> None:
+        self._confirmed.set()
+        self._confirmed = asyncio.Event()
         pacing = {} if self.config.settings.shadow else self.replanner.outcome.slots
-        before, self.orders = self.orders, orders_from(desired, pacing)
+        before, self.orders = (
+            self.orders,
+            orders_from(self.forwarding, self.registry.records, pacing),
+        )
         for job in before.keys() | self.orders.keys():
             if before.get(job) != self.orders.get(job):
                 self.attendance.notify(job)

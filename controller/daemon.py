@@ -11,15 +11,14 @@ from threading import Thread
 
 from hocket.controller.api.server import serving_api
 from hocket.controller.core import Core
-from hocket.controller.forwarding.openflow.listener import SwitchListener
+from hocket.controller.forwarding.interface import StartForwarding
+from hocket.controller.forwarding.ways import open_forwarding
 from hocket.controller.network.replanner import warm_up
 from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Store, StoreError, Term
 from hocket.controller.store.location import EtcdLocation, locate
 from hocket.controller.store.opening import store_at
 from hocket.controller.tasks import run_together
-from hocket.controller.telemetry.inference import Inference
-from hocket.controller.telemetry.load import LoadWatch
 from hocket.controller.web.server import WebServer
 from hocket.formats.errors import InputError
 
@@ -91,10 +90,10 @@ class Daemon:
         if isinstance(location, EtcdLocation) and config.routing.policy != "ecmp":
             # A follower must be ready to plan at once when it takes over.
             Thread(target=warm_up, args=(config.fabric, config.routing)).start()
-        store, listener = store_at(location), SwitchListener(config)
+        store = store_at(location)
         try:
-            async with listener.listening(), store.lead() as term:
-                await run_together(self._lead(config, store, term, listener), term.lost.wait())
+            async with open_forwarding(config) as start, store.lead() as term:
+                await run_together(self._lead(config, store, term, start), term.lost.wait())
             log.warning("no longer the leader")
         except StoreError as error:
             log.warning("no longer the leader: %s", error)
@@ -103,14 +102,12 @@ class Daemon:
             await store.close()
 
     async def _lead(
-        self, config: Configuration, store: Store, term: Term, listener: SwitchListener
+        self, config: Configuration, store: Store, term: Term, start: StartForwarding
     ) -> None:
         settings = config.settings
-        core = Core(config, store, await store.load(), term)
-        load = LoadWatch(core)
+        core = Core(config, store, await store.load(), term, start)
+        load = core.load
         async with AsyncExitStack() as serving:
-            listener.hand_over(term, core.server.attend)
-            serving.callback(listener.hang_up)
             await serving.enter_async_context(serving_api(core, load))
             serving.enter_context(self._web.leading(core, load))
             log.info(
@@ -122,6 +119,6 @@ class Daemon:
             )
             self.core, self._last_good = core, config
             try:
-                await run_together(core.run(), load.run(), Inference(core).run())
+                await core.run()
             finally:
                 self.core = None

@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections import Counter
-from itertools import islice
 
 from hocket.controller.api.access import Gate
 from hocket.controller.api.calls import Context, checked_wait_s, rpc, token_of
@@ -11,7 +10,6 @@ from hocket.controller.api.explanations import explain
 from hocket.controller.api.messages import host_named
 from hocket.controller.api.state import path_message, receipt
 from hocket.controller.core import Core
-from hocket.controller.forwarding.openflow.walk import ip_headers, walk
 from hocket.controller.network.drains import links_of
 from hocket.controller.tasks import gently
 from hocket.controller.telemetry.load import LoadWatch
@@ -50,16 +48,11 @@ class OperationsService(OperationsServicer):
                 raise InputError(f"the fabric has no host {host!r}{hint}")
         if request.source_port > 0xFFFF:
             raise InputError("source_port: must be at most 65535")
-        addresses = core.fabric.hosts[src].address, core.fabric.hosts[dst].address
-        headers = ip_headers(*addresses, _UDP if request.udp else _TCP, request.source_port)
-        fabric = core.fabric.with_down(k for k, why in core.links.down.items() if why == "down")
-        tables = {name: dict(switch.rules) for name, switch in core.server.switches.items()}
-        journeys = islice(walk(fabric, tables, src, headers), _MOST_JOURNEYS)
-        reply = pb.TraceReply()
-        for ending, path, rules in await asyncio.to_thread(list, journeys):
-            reply.journeys.add(
-                ending=ending, path=path_message(fabric, path), rules=map(str, rules)
-            )
+        protocol, reply = _UDP if request.udp else _TCP, pb.TraceReply()
+        for ending, path, rules in await core.forwarding.trace(
+            src, dst, protocol, request.source_port, _MOST_JOURNEYS
+        ):
+            reply.journeys.add(ending=ending, path=path_message(core.fabric, path), rules=rules)
         return reply
 
     @rpc

@@ -24,21 +24,19 @@ def state_of(core: Core, with_paths: bool) -> pb.State:
     state = pb.State(
         policy=core.config.settings.policy,
         shadow=core.config.settings.shadow,
-        receipt=receipt(core.installer.pending(core.replanner.requested)),
+        receipt=receipt(core.forwarding.pending(core.replanner.requested)),
         jobs=[job_state(core, record, with_paths) for record in core.registry.records.values()],
         alarms=alarms_of(core),
         drained=[" ".join(target) for target in sorted(core.drains.targets)],
     )
-    desired = core.installer.desired
-    for name, declared in core.fabric.switches.items():
-        switch = core.server.switches.get(name)
+    for name, switch in core.forwarding.switches().items():
         state.switches.add(
             name=name,
-            dpid=declared.dpid,
-            connected=switch is not None,
-            in_sync=desired is not None and core.installer.reconciler.in_sync(name, desired),
-            rules=len(switch.rules) if switch else 0,
-            rules_written=switch.writes if switch else 0,
+            dpid=core.fabric.switches[name].dpid,
+            connected=switch.connected,
+            in_sync=switch.in_sync,
+            rules=switch.rules,
+            rules_written=switch.writes,
         )
     for index, reason in sorted(core.links.down.items()):
         link = core.fabric.links[index]

@@ -5,7 +5,7 @@ A way need not have switches or counters. What it cannot see, it leaves out of i
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
 from hocket.controller.store.base import Term
@@ -23,17 +23,6 @@ class Capabilities:
     """Whether routes have any effect. Where they have none, the switches hash."""
     steers_by_port: bool
     """Whether a sender can choose a connection's path by its source port."""
-
-
-@dataclass(frozen=True)
-class Intent:
-    """The routes that traffic should take now. It must not be changed once it is handed over."""
-
-    revision: int
-    """The latest revision of the controller's state that these routes fully reflect."""
-    routes: Mapping[Flow, Route] = field(default_factory=dict)
-    choosing_ports: Collection[str] = frozenset()
-    """The jobs whose senders use the source ports that they are told."""
 
 
 class SourcePorts(NamedTuple):
@@ -114,23 +103,27 @@ class Forwarding(Protocol):
     async def run(self) -> None:
         """Work until cancelled."""
 
-    def carry_out(self, intent: Intent) -> None:
-        """Head for this intent in place of the last. Until the first, old routes are kept."""
+    def apply(self, revision: int, changes: Mapping[Flow, Route | None]) -> None:
+        """Head for these routes, where None ends a flow's. Other flows keep theirs.
+
+        With them, the routes reflect `revision` of the controller's state. The first call gives
+        all the routes that an earlier term left, and nothing is written before it.
+        """
+
+    def set_choosing_ports(self, jobs: Collection[str]) -> None:
+        """Name the jobs whose senders use the source ports that they are told."""
 
     def repair(self) -> None:
-        """Get round the links that are out of use now, without waiting for a new intent."""
+        """Get round the links that are out of use now, without waiting for new routes."""
 
     def pending(self, revision: int) -> str | None:
         """Say what keeps a revision from being confirmed, or None where nothing does."""
 
-    async def wait_until_installed(self, revision: int, timeout_s: float) -> str | None:
-        """Return what is still pending when the time is up."""
+    def is_confirmed(self, job: str) -> bool:
+        """Whether each flow of the job is known to take the route last applied for it."""
 
-    def is_confirmed(self, flow: Flow, route: Route) -> bool:
-        """Whether the flow is known to take this route."""
-
-    def connections(self) -> Mapping[Flow, Connections]:
-        """The source ports that senders should use. None is given before it is confirmed."""
+    def connections(self, job: str) -> Mapping[Flow, Connections]:
+        """The source ports that a job's senders should use. None is given until it is confirmed."""
 
     def switches(self) -> Mapping[str, SwitchStatus]:
         """The switches that this way programs, whether they are connected or not."""
@@ -143,5 +136,9 @@ class Forwarding(Protocol):
         """Follow a packet between two hosts, down at most `limit` of the ways that it can go."""
 
 
-StartForwarding = Callable[[Term, Links, Callable[[], None]], Forwarding]
-"""Makes a term's forwarding. The function given is called whenever more has been confirmed."""
+StartForwarding = Callable[[Term, Links, Callable[[set[str]], None]], Forwarding]
+"""Makes a term's forwarding.
+
+The function given is called whenever `pending` may have changed, with the jobs for which
+`is_confirmed` or `connections` may have.
+"""

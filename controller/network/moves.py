@@ -6,20 +6,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from hocket.controller.tasks import wait_for_event
-from hocket.controller.telemetry.ports import PortMeter
+from hocket.controller.telemetry.ports import PortMeter, shortest_silence_s
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Fabric
 
 IDLE_S = 1.0
 """A flow silent for this long is moved at once. Any other is moved just after its next burst."""
 _TICK_S = 0.004
-_SHORTEST_QUIET_S = 0.01
-_QUIET_BITS = 3 * 9000 * 8
-
-
-def shortest_silence_s(rate_bps: float) -> float:
-    """On a slow link, a pause shorter than a few jumbo frames is only the gap between packets."""
-    return max(_SHORTEST_QUIET_S, _QUIET_BITS / rate_bps)
 
 
 @dataclass

@@ -7,14 +7,8 @@ from hocket.formats.units import format_rate
 def alarms_of(core: Core) -> list[str]:
     alarms = [
         *core.troubles.current.values(),
-        *core.server.alarms(),
-        *core.installer.reconciler.alarms(),
+        *core.forwarding.alarms(),
     ]
-    if (desired := core.installer.desired) and (cut_off := desired.base.cut_off):
-        source, edge = cut_off[0]
-        others = f" and for {len(cut_off) - 1} more pairs" if cut_off[1:] else ""
-        remedy = "any detour is used" if core.config.settings.detours else "see --detours"
-        alarms.append(f"no up-then-down path is left from {source} to {edge}{others}; {remedy}")
     alarms += (
         f"link {core.fabric.links[link]} has only {format_rate(rate_bps)} for jobs: it runs slow, "
         "or carries other traffic"

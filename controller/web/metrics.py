@@ -92,10 +92,10 @@ def _of_controller(core: Core, installed: bool) -> Iterator[Metric]:
 
 
 def _of_switches(core: Core) -> Iterator[Metric]:
-    present = core.server.switches
+    present = {name: s for name, s in core.forwarding.switches().items() if s.connected}
     connected = ((name, name in present) for name in core.fabric.switches)
     yield _family("switch_connected", "1 while its OpenFlow connection is up.", "switch", connected)
-    rules = ((name, len(switch.rules)) for name, switch in present.items())
+    rules = ((name, switch.rules) for name, switch in present.items())
     yield _family("switch_rules", "Hocket's rules that it holds.", "switch", rules)
     writes = ((name, switch.writes) for name, switch in present.items())
     yield _family("switch_writes_total", "Changes written since it connected.", "switch", writes)

@@ -44,8 +44,8 @@ async def live_view(watch: Watch) -> Document:
     worst = sorted(jobs, key=lambda job: -slowdowns.get(job.name, 0))[:MOST_JOBS]
     # A switch that is away leaves its last reading behind, which must not pass for live.
     percents = [
-        round(100 * watch.load.measured_bps(index) / channel.rate_bps)
-        if core.meter.counting_switch(index) in core.server.switches
+        round(100 * bps / channel.rate_bps)
+        if (bps := watch.load.measured_bps(index)) is not None
         else None
         async for index, channel in gently(enumerate(fabric.channels))
     ]
@@ -54,7 +54,9 @@ async def live_view(watch: Watch) -> Document:
         "policy": settings.policy,
         "shadow": settings.shadow,
         "pending": pending,
-        "away": [name for name in fabric.switches if name not in core.server.switches],
+        "away": [
+            name for name, switch in core.forwarding.switches().items() if not switch.connected
+        ],
         "percents": percents,
         "faults": [[link, fault_kind(why), why] for link, why in core.links.down.items()],
         "slow": list(core.links.usable_bps.items()),

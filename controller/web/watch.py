@@ -45,7 +45,7 @@ class Watch:
         return await asyncio.shield(self._answers[key])
 
     def pending(self) -> str | None:
-        return self.core.installer.pending(self.core.replanner.requested)
+        return self.core.forwarding.pending(self.core.replanner.requested)
 
     async def jobs(self, all_installed: bool) -> list[JobStatus]:
         records = list(self.core.registry.records.values())

@@ -98,6 +98,6 @@ def counting_switches(daemon, rates_bps, dead_links=()):
     with ExitStack() as stack:
         for name, switch in fabric.switches.items():
             stack.enter_context(ScriptedSwitch(daemon.openflow, switch.dpid, dumps(name)))
-        connected = daemon.core.server.switches
-        wait_for(lambda: len(connected) == len(fabric.switches), "the switches to connect", 120)
+        switches = daemon.core.forwarding.switches
+        wait_for(lambda: all(s.connected for s in switches().values()), "the switches", 120)
         yield

@@ -1,7 +1,7 @@
 """Forwarding by OpenFlow 1.3, on switches whose tables are Hocket's."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from itertools import islice
@@ -9,7 +9,6 @@ from itertools import islice
 from hocket.controller.forwarding.interface import (
     Capabilities,
     Connections,
-    Intent,
     Journey,
     Links,
     StartForwarding,
@@ -42,7 +41,7 @@ class OpenFlowForwarding:
         listener: SwitchListener,
         term: Term,
         links: Links,
-        on_confirmed: Callable[[], None],
+        on_confirmed: Callable[[set[str]], None],
     ) -> None:
         settings, self._fabric = config.settings, config.fabric
         self.capabilities = Capabilities(
@@ -63,8 +62,12 @@ class OpenFlowForwarding:
         finally:
             self._listener.hang_up()
 
-    def carry_out(self, intent: Intent) -> None:
-        self._installer.aim(intent if self.capabilities.steers else Intent(intent.revision))
+    def apply(self, revision: int, changes: Mapping[Flow, Route | None]) -> None:
+        self._installer.apply(revision, changes if self.capabilities.steers else {})
+
+    def set_choosing_ports(self, jobs: Collection[str]) -> None:
+        self._installer.choosing_ports = frozenset(jobs)
+        self._installer.wake()
 
     def repair(self) -> None:
         self._installer.wake()
@@ -72,21 +75,12 @@ class OpenFlowForwarding:
     def pending(self, revision: int) -> str | None:
         return self._installer.pending(revision)
 
-    async def wait_until_installed(self, revision: int, timeout_s: float) -> str | None:
-        return await self._installer.wait_until_installed(revision, timeout_s)
+    def is_confirmed(self, job: str) -> bool:
+        return self._installer.is_confirmed(job)
 
-    def is_confirmed(self, flow: Flow, route: Route) -> bool:
-        desired = self._installer.desired
-        return (
-            desired is not None
-            and {*map(self._fabric.edge_of, flow[1:])} <= self._server.switches.keys()
-            and desired.routes.get(flow) == route
-            and self._installer.reconciler.holds(flow, desired)
-        )
-
-    def connections(self) -> Mapping[Flow, Connections]:
+    def connections(self, job: str) -> Mapping[Flow, Connections]:
         pins = self._installer.desired.pins if self._installer.desired else {}
-        return {flow: pin.connections for flow, pin in pins.items() if pin.connections}
+        return {f: pin.connections for f, pin in pins.items() if f.job == job and pin.connections}
 
     def switches(self) -> Mapping[str, SwitchStatus]:
         desired, reconciler = self._installer.desired, self._installer.reconciler

@@ -4,10 +4,11 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 
-from hocket.controller.forwarding.interface import HostPair, Intent, Links
+from hocket.controller.forwarding.interface import HostPair, Links
 from hocket.controller.forwarding.openflow.compiler import Compiler, Desired
 from hocket.controller.forwarding.openflow.reconciler import Device, Reconciler
 from hocket.controller.tasks import wait_for_event
+from hocket.routing.plan import Flow, Route
 
 
 class Installer:
@@ -16,7 +17,7 @@ class Installer:
         compiler: Compiler,
         devices: Mapping[str, Device],
         links: Links,
-        on_pass: Callable[[], None],
+        on_pass: Callable[[set[str]], None],
     ) -> None:
         self.desired: Desired | None = None
         self.revision = -1
@@ -24,7 +25,9 @@ class Installer:
         self._compiler = compiler
         self._devices = devices
         self._links = links
-        self._intent: Intent | None = None
+        self._applied: int | None = None
+        self._routes: dict[Flow, Route] = {}
+        self.choosing_ports: frozenset[str] = frozenset()
         self._counted: frozenset[HostPair] = frozenset()
         self._on_pass = on_pass
         self._wake = asyncio.Event()
@@ -34,9 +37,20 @@ class Installer:
     def wake(self) -> None:
         self._wake.set()
 
-    def aim(self, intent: Intent) -> None:
-        self._intent = intent
+    def apply(self, revision: int, changes: Mapping[Flow, Route | None]) -> None:
+        self._routes = {flow: route for flow, route in {**self._routes, **changes}.items() if route}
+        self._applied = revision
         self._wake.set()
+
+    def is_confirmed(self, job: str) -> bool:
+        desired, fabric = self.desired, self._compiler.layout.fabric
+        return desired is not None and all(
+            {*map(fabric.edge_of, flow[1:])} <= self._devices.keys()
+            and desired.routes.get(flow) == route
+            and self.reconciler.holds(flow, desired)
+            for flow, route in self._routes.items()
+            if flow.job == job
+        )
 
     def set_counted(self, pairs: frozenset[HostPair]) -> None:
         self._counted = pairs
@@ -47,18 +61,19 @@ class Installer:
         await wait_for_event(self._passed, 1.0)
 
     async def run(self) -> None:
-        compiled = None
+        compiled, jobs = None, set[str]()
         while True:
-            while (intent := self._intent) is None:
+            while (revision := self._applied) is None:
                 await wait_for_event(self._wake)
             down = frozenset(self._links.down)
-            inputs = (down, intent.routes, intent.choosing_ports, self._counted)
+            inputs = (down, self._routes, self.choosing_ports, self._counted)
             if self.desired is None or inputs != compiled:
                 self.desired = await asyncio.to_thread(self._compiler.compile, *inputs)
                 compiled = inputs
             await self.reconciler.converge(self.desired, time.monotonic())
-            self.revision = intent.revision
-            self._on_pass()
+            self.revision = revision
+            before, jobs = jobs, {flow.job for flow in self.desired.routes}
+            self._on_pass(before | jobs)
             self._passed.set()
             self._passed = asyncio.Event()
             due = self.reconciler.next_due()
@@ -78,13 +93,6 @@ class Installer:
         if behind := [name for name in needed if not self.reconciler.in_sync(name, self.desired)]:
             return f"not confirmed by: {_some(behind)}"
         return None
-
-    async def wait_until_installed(self, revision: int, timeout_s: float) -> str | None:
-        """Returns what is still pending when the time is up."""
-        deadline = time.monotonic() + timeout_s
-        while (pending := self.pending(revision)) and time.monotonic() < deadline:
-            await wait_for_event(self._passed, deadline - time.monotonic())
-        return pending
 
 
 def _some(names: list[str]) -> str:
