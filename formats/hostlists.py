@@ -3,9 +3,10 @@
 import math
 import re
 from collections.abc import Iterable
+from itertools import cycle, product
 
-from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
-from ClusterShell.RangeSet import RangeSetException
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
+from ClusterShell.RangeSet import RangeSet, RangeSetException
 
 from hocket.formats.errors import InputError
 
@@ -19,15 +20,19 @@ _PLAIN = re.compile(r"[\w.-]{1,200}", re.ASCII)
 
 def expand(text: str) -> list[str]:
     """The names, each once."""
+    return list(dict.fromkeys(expand_in_order(text)))
+
+
+def expand_in_order(text: str) -> list[str]:
+    """The names as they are written, repeats included: `n[3,1-2]` is n3, n1, n2."""
     items = _ITEM.findall(text)
     if _ITEM.sub("", text).replace(",", "").strip():
         raise InputError(f"{text[:60]!r} has a bracket with no partner")
     if sum(map(_count, items)) > MAX_NAMES:
         raise InputError(f"{text[:60]!r} names more than {MAX_NAMES:,} hosts")
     try:
-        names = (_names_in(item) for item in items)
-        return list(dict.fromkeys(name for each in names for name in each))
-    except (NodeSetException, RangeSetException) as error:
+        return [name for item in items for name in _names_in(item)]
+    except RangeSetException as error:
         raise InputError(f"{text[:60]!r} is not a host list: {error}") from None
 
 
@@ -43,10 +48,16 @@ def fold(names: Iterable[str]) -> str:
 def _names_in(item: str) -> Iterable[str]:
     if "[" not in item:
         return [item]
-    # ClusterShell's own operators and groups are no part of Slurm's syntax.
-    if not _PLAIN.fullmatch(_RANGES.sub("0", item)):
+    if not _PLAIN.fullmatch(_RANGES.sub("0", item).replace(":", "")):
         raise InputError(f"{item[:60]!r} is not a host list, such as gpu[01-16,20]")
-    return list(NodeSet(item.replace(" ", ""), resolver=RESOLVER_NOGROUP))
+    # A NodeSet would sort the names, and their order is the ranks' order.
+    parts = [
+        [number for span in part.split(",") for number in RangeSet(span).striter()]
+        if is_range
+        else [part]
+        for is_range, part in zip(cycle((False, True)), _RANGES.split(item.replace(" ", "")))
+    ]
+    return map("".join, product(*parts))
 
 
 def _count(item: str) -> int:

@@ -1,13 +1,20 @@
 """Hosts, switches and the links between them."""
 
-from collections import deque
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from ipaddress import ip_interface
+from itertools import count
+from typing import Literal, NamedTuple
+
+from hocket.topology.servers import Attachment, Hardware, Server, front_end_networks, servers_of
+from hocket.topology.tiers import hops_from, switch_tiers
 
 Path = tuple[int, ...]
 """The channels from one host to another. Link i is channel 2i forwards and 2i + 1 backwards."""
+
+Role = Literal["back-end", "front-end", "storage"]
+"""A NIC carries training traffic, or a server's other traffic, or belongs to a storage host."""
 
 
 def link_of(channel: int) -> int:
@@ -22,28 +29,61 @@ def reverse(channel: int) -> int:
 
 @dataclass(frozen=True)
 class Host:
-    """A network endpoint: one NIC, on one link. Traffic within a server stays off the fabric."""
+    """A network endpoint: one NIC, with a link for each of its one or two ports.
+
+    Traffic within a server stays off the fabric. With no `role`, the wiring decides whether the NIC
+    is on the back end. In a routed fabric, `address` lies in a subnet of `prefix_length` bits
+    behind `gateway`, and `other_addresses` are written as `10.1.0.1/31`.
+    """
 
     name: str
     address: str
     server: str
+    role: Role | None = None
+    prefix_length: int | None = None
+    gateway: str | None = None
+    other_addresses: tuple[str, ...] = ()
+
+    @property
+    def interface(self) -> str:
+        """Its address as a file gives it, with the prefix length if there is one."""
+        return self.address + ("" if self.prefix_length is None else f"/{self.prefix_length}")
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        """All its addresses, without their prefix lengths."""
+        return (self.address, *(other.partition("/")[0] for other in self.other_addresses))
 
 
 @dataclass(frozen=True)
 class Switch:
+    """A switch. Its `tier` is given only where the wiring would mislead.
+
+    A switch that routes has a `loopback`, and `addresses` such as `10.1.0.1/24` on interfaces that
+    are not one link's.
+    """
+
     name: str
     dpid: int
+    tier: int | None = None
+    loopback: str | None = None
+    addresses: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Link:
-    """A full-duplex cable. A host's end has port 0."""
+    """A full-duplex cable. A host's ports are 0 and 1.
+
+    An end that is a routed interface of a switch has an address, such as `10.1.0.0/31`.
+    """
 
     a: str
     a_port: int
     b: str
     b_port: int
     rate_bps: float
+    a_address: str | None = None
+    b_address: str | None = None
 
     def __str__(self) -> str:
         return f"{self.a}:{self.a_port} - {self.b}:{self.b_port}"
@@ -67,6 +107,7 @@ class Fabric:
     switches: Mapping[str, Switch]
     links: tuple[Link, ...]
     down: frozenset[int] = frozenset()
+    hardware: Mapping[str, Hardware] = field(default_factory=dict)
 
     def with_down(self, links: Iterable[int]) -> "Fabric":
         """This fabric with exactly these links down."""
@@ -80,17 +121,40 @@ class Fabric:
         links = list(self.links)
         for link, rate_bps in rates_bps.items():
             links[link] = replace(links[link], rate_bps=rate_bps)
-        return replace(self, links=tuple(links))
+        changed = replace(self, links=tuple(links))
+        # A slow link must not change which network is taken for the back end.
+        changed.__dict__["servers"] = self.servers
+        return changed
 
     def is_up(self, channel: int) -> bool:
-        return channel // 2 not in self.down
+        return link_of(channel) not in self.down
 
     def edge_of(self, host: str) -> str:
-        """The switch that a host is plugged into."""
-        return self.channels[self.outgoing[host][0]].dst
+        """The switch that a host is plugged into, or the first of the two."""
+        return self.edges_of(host)[0]
+
+    def edges_of(self, host: str) -> tuple[str, ...]:
+        """The switch at each of a host's ports."""
+        return self._edges[host]
+
+    def rate_of(self, host: str) -> float:
+        """The sum of a host's ports' rates, in bits a second."""
+        return sum(self.links[link_of(out)].rate_bps for out in self.outgoing[host])
+
+    def is_plugged(self, host: str) -> bool:
+        """Whether any of a host's links is up."""
+        return any(map(self.is_up, self.outgoing[host]))
+
+    def networks_of(self, host: str) -> frozenset[int]:
+        """The networks that a host is on. A NIC of a dual-plane fabric is on two."""
+        return self._networks[host]
+
+    def reaches(self, a: str, b: str) -> bool:
+        """Whether switches join two hosts, with every link up. A host forwards nothing."""
+        return not self._networks[a].isdisjoint(self._networks[b])
 
     def links_between(self, a: str, b: str) -> list[int]:
-        return [out // 2 for out in self.outgoing.get(a, ()) if self.channels[out].dst == b]
+        return [link_of(out) for out in self.outgoing.get(a, ()) if self.channels[out].dst == b]
 
     def links_above(self, hosts: Iterable[str]) -> set[int]:
         """The links on any way up from these hosts. A path between two of them uses no other."""
@@ -103,7 +167,7 @@ class Fabric:
                 for out in self.outgoing[node]
                 if self.heights[self.channels[out].dst] > self.heights[node]
             ]
-            links.update(out // 2 for out in ups)
+            links.update(link_of(out) for out in ups)
             nodes = {self.channels[out].dst for out in ups}
         return links
 
@@ -139,18 +203,93 @@ class Fabric:
     def hosts_at(self) -> Mapping[str, list[str]]:
         """The edge switches, each with its hosts."""
         attached: dict[str, list[str]] = {}
-        for host in self.hosts:
-            attached.setdefault(self.edge_of(host), []).append(host)
+        for host, edges in self._edges.items():
+            for edge in dict.fromkeys(edges):
+                attached.setdefault(edge, []).append(host)
         return attached
 
     @cached_property
     def host_by_address(self) -> Mapping[str, Host]:
-        return {host.address: host for host in self.hosts.values()}
+        return {address: host for host in self.hosts.values() for address in host.addresses}
+
+    @cached_property
+    def switch_by_address(self) -> Mapping[str, str]:
+        """The switch that answers from each gateway, interface and loopback address."""
+        gateways = [(host.gateway, self.edge_of(name)) for name, host in self.hosts.items()]
+        own = [
+            (address, name)
+            for name, switch in self.switches.items()
+            for address in (switch.loopback, *switch.addresses)
+        ]
+        ends = [
+            end
+            for each in self.links
+            for end in ((each.a_address, each.a), (each.b_address, each.b))
+        ]
+        return {
+            address.partition("/")[0]: name for address, name in gateways + own + ends if address
+        }
+
+    @cached_property
+    def is_routed(self) -> bool:
+        """Whether hosts reach each other through gateways, and not within one subnet."""
+        subnets = {
+            ip_interface(host.interface).network
+            for host in self.hosts.values()
+            if host.prefix_length is not None
+        }
+        return (
+            len(subnets) > len(set(self.network_of_switch.values()))
+            or any(host.gateway for host in self.hosts.values())
+            or any(link.a_address or link.b_address for link in self.links)
+        )
+
+    @cached_property
+    def has_two_port_nics(self) -> bool:
+        return any(len(edges) > 1 for edges in self._edges.values())
+
+    @cached_property
+    def nics_by_server(self) -> Mapping[str, list[str]]:
+        """Every machine's hosts, whether it has GPUs or not."""
+        nics: dict[str, list[str]] = {}
+        for name, host in self.hosts.items():
+            nics.setdefault(host.server, []).append(name)
+        return nics
+
+    @cached_property
+    def servers(self) -> Mapping[str, Server]:
+        """The machines that have GPUs on the back end, in the hosts' order."""
+        unsaid = {name for name, host in self.hosts.items() if host.role is None}
+        back_end = {name for name, host in self.hosts.items() if host.role == "back-end"}
+        front_end = front_end_networks(
+            [Attachment(self._networks[nic], self.rate_of(nic)) for nic in nics if nic in unsaid]
+            for nics in self.nics_by_server.values()
+        )
+        back_end.update(nic for nic in unsaid if not self._networks[nic] <= front_end)
+        return servers_of(self.nics_by_server, back_end, self.hardware)
+
+    @cached_property
+    def storage(self) -> tuple[str, ...]:
+        """The storage hosts. They have no GPUs, and no rank is placed on one."""
+        return tuple(name for name, host in self.hosts.items() if host.role == "storage")
+
+    @cached_property
+    def network_of_switch(self) -> Mapping[str, int]:
+        """Switches that are cabled together make one network. They are numbered from 0."""
+        networks: dict[str, int] = {}
+        numbers = count()
+        for switch in (*self.hosts_at, *self.switches):
+            if switch not in networks:
+                networks |= dict.fromkeys(hops_from([switch], self._neighbours), next(numbers))
+        return networks
 
     @cached_property
     def tiers(self) -> Mapping[str, int]:
-        """Hops from each node to the nearest host: 1 for an edge switch."""
-        return dict.fromkeys(self.switches, 1) | self._hops_from(self.hosts)
+        """Each node's tier: 0 for a host, 1 for an edge switch, 2 for a switch above those."""
+        declared = {name: switch.tier for name, switch in self.switches.items() if switch.tier}
+        return switch_tiers(self._neighbours, self.hosts_at, declared) | dict.fromkeys(
+            self.hosts, 0
+        )
 
     @cached_property
     def heights(self) -> Mapping[str, int]:
@@ -162,22 +301,39 @@ class Fabric:
         tiers = self.tiers
         if all(tiers[link.a] != tiers[link.b] for link in self.links):
             return tiers
-        root = max(self.switches, key=lambda name: (tiers[name], len(self.outgoing[name])))
-        hops = self._hops_from([root])
-        heights: dict[str, int] = {}
-        for node in sorted(tiers, key=lambda name: (tiers[name], -hops.get(name, 0))):
-            neighbours = (self.channels[out].dst for out in self.outgoing[node])
-            heights[node] = 1 + max((heights.get(name, -1) for name in neighbours), default=0)
+        roots: dict[int, str] = {}
+        for name in sorted(self.switches, key=lambda s: (-tiers[s], -len(self.outgoing[s]))):
+            roots.setdefault(self.network_of_switch[name], name)
+        hops = hops_from(roots.values(), self._neighbours)
+        heights = dict.fromkeys(self.hosts, 0)
+        for name in sorted(self.switches, key=lambda s: (tiers[s], -hops[s])):
+            peers = self._neighbours[name]
+            heights[name] = 1 + max((heights.get(peer, 0) for peer in peers), default=0)
         return heights
 
-    def _hops_from(self, sources: Iterable[str]) -> dict[str, int]:
-        hops = dict.fromkeys(sources, 0)
-        frontier = deque(hops)
-        while frontier:
-            node = frontier.popleft()
-            for out in self.outgoing[node]:
-                neighbour = self.channels[out].dst
-                if neighbour not in hops:
-                    hops[neighbour] = hops[node] + 1
-                    frontier.append(neighbour)
-        return hops
+    @cached_property
+    def _edges(self) -> Mapping[str, tuple[str, ...]]:
+        edges: dict[str, tuple[str, ...]] = dict.fromkeys(self.hosts, ())
+        for link in self.links:
+            if link.a in edges:
+                edges[link.a] += (link.b,)
+            elif link.b in edges:
+                edges[link.b] += (link.a,)
+        return edges
+
+    @cached_property
+    def _neighbours(self) -> Mapping[str, list[str]]:
+        neighbours: dict[str, list[str]] = {name: [] for name in self.switches}
+        for link in self.links:
+            if link.a in neighbours and link.b in neighbours:
+                neighbours[link.a].append(link.b)
+                neighbours[link.b].append(link.a)
+        return neighbours
+
+    @cached_property
+    def _networks(self) -> Mapping[str, frozenset[int]]:
+        network = self.network_of_switch
+        of_edges = {
+            edges: frozenset(map(network.__getitem__, edges)) for edges in set(self._edges.values())
+        }
+        return {host: of_edges[edges] for host, edges in self._edges.items()}

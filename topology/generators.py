@@ -1,6 +1,7 @@
 """Regular fabrics, from a few numbers."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from itertools import product
 from typing import Annotated
 
@@ -9,7 +10,8 @@ from pydantic import Field
 from hocket.formats.errors import FieldError
 from hocket.formats.schema import Name, Rate, Schema, Version
 from hocket.topology.fabric import Fabric
-from hocket.topology.wiring import MAX_HOSTS, MAX_LINKS, Cable, Endpoint, wire
+from hocket.topology.servers import Hardware
+from hocket.topology.wiring import MAX_GPUS_PER_SERVER, MAX_HOSTS, MAX_LINKS, Cable, Endpoint, wire
 
 Count = Annotated[int, Field(ge=1, le=4096)]
 
@@ -21,6 +23,13 @@ class Generator(Schema):
     uplink_rate: Rate | None = None
     parallel_links: Count = 1
     rails: Count = 1
+    gpus_per_server: Annotated[int, Field(ge=1, le=MAX_GPUS_PER_SERVER)] | None = None
+    gpu: Name | None = None
+    interconnect_rate: Rate | None = None
+    dual_tor: bool = False
+    dual_plane: bool = False
+    storage_hosts: Annotated[int, Field(ge=0, le=4096)] = 0
+    storage_rate: Rate | None = None
     missing: tuple[tuple[Name, Name], ...] = ()
 
     @abstractmethod
@@ -34,25 +43,53 @@ class Generator(Schema):
     def switch_pairs(self) -> list[tuple[str, str]]: ...
 
     def build(self) -> Fabric:
+        if self.dual_tor and self.dual_plane:
+            raise FieldError(("dual_plane",), "has two ToRs already, so leave out `dual_tor`")
         hosts, pairs = self.counts()
-        if hosts > MAX_HOSTS or hosts + pairs * self.parallel_links > MAX_LINKS:
+        nics = hosts + self.storage_hosts
+        if nics > MAX_HOSTS or (nics + pairs * self.parallel_links) * len(self._sides) > MAX_LINKS:
             raise FieldError((), f"larger than {MAX_HOSTS:,} hosts or {MAX_LINKS:,} links")
         edges = self.edges()
         if len(edges) % self.rails:
             raise FieldError(("rails",), f"must divide the number of edge switches, {len(edges)}")
         per_edge = hosts // len(edges)
+        inside = Hardware(self.gpus_per_server, self.interconnect_rate, self.gpu)
+        has_servers = self.rails > 1 or (self.gpus_per_server or 1) > 1
         endpoints, cables = [], []
         for index in range(hosts):
             server, rail = divmod(index, self.rails)
-            name = f"h{index}"
-            endpoints.append(Endpoint(name, server=f"server{server}" if self.rails > 1 else None))
-            cables.append(
-                Cable(name, edges[server // per_edge * self.rails + rail], self.link_rate)
-            )
+            name, edge = f"h{index}", edges[server // per_edge * self.rails + rail]
+            endpoints.append(Endpoint(name, server=f"server{server}" if has_servers else name))
+            cables += [Cable(name, edge + side, self.link_rate) for side in self._sides]
+        servers = (each.server for each in endpoints if each.server and inside != Hardware())
+        hardware = dict.fromkeys(servers, inside)
+        cables += self._switch_cables(set(edges))
+        # Storage comes last, so that adding it changes no other port.
+        for index in range(self.storage_hosts):
+            name, edge = f"storage{index}", edges[index % len(edges)]
+            endpoints.append(Endpoint(name, role="storage"))
+            rate_bps = self.storage_rate or self.link_rate
+            cables += [Cable(name, edge + side, rate_bps) for side in self._sides]
+        return self._without_missing(wire(endpoints, cables, hardware=hardware))
+
+    @property
+    def _sides(self) -> tuple[str, ...]:
+        """The endings of the names of the two switches that stand in the place of one."""
+        return ("a", "b") if self.dual_tor or self.dual_plane else ("",)
+
+    def _switch_cables(self, edges: set[str]) -> list[Cable]:
+        """Dual ToR doubles the edge switches, and dual plane doubles every switch."""
+
+        def named(switch: str, side: str) -> str:
+            return switch + side if self.dual_plane or switch in edges else switch
+
         rate_bps = self.uplink_rate or self.link_rate
-        for a, b in self.switch_pairs():
-            cables += [Cable(a, b, rate_bps)] * self.parallel_links
-        return self._without_missing(wire(endpoints, cables))
+        return [
+            Cable(named(a, side), named(b, side), rate_bps)
+            for a, b in self.switch_pairs()
+            for side in self._sides
+            for _ in range(self.parallel_links)
+        ]
 
     def _without_missing(self, fabric: Fabric) -> Fabric:
         """Removed after wiring, so that the other links keep their ports."""
@@ -63,7 +100,7 @@ class Generator(Schema):
                 raise FieldError(("missing", index), f"no link joins switches {a!r} and {b!r}")
             gone.add(present[-1])
         links = tuple(link for index, link in enumerate(fabric.links) if index not in gone)
-        return Fabric(fabric.hosts, fabric.switches, links)
+        return replace(fabric, links=links)
 
 
 class FatTree(Generator):
@@ -87,8 +124,10 @@ class FatTree(Generator):
 
 
 class LeafSpine(Generator):
+    """Every leaf joined to every spine. With no spines, each leaf is a rail of its own."""
+
     leaves: Count
-    spines: Count
+    spines: Annotated[int, Field(ge=0, le=4096)]
     hosts_per_leaf: Count
 
     def counts(self) -> tuple[int, int]:

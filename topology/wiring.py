@@ -7,17 +7,25 @@ from itertools import count
 from typing import NamedTuple
 
 from hocket.formats.errors import FieldError, suggest
-from hocket.topology.fabric import Fabric, Host, Link, Switch
+from hocket.topology.fabric import Fabric, Host, Link, Role, Switch
+from hocket.topology.servers import Hardware
 
 MAX_HOSTS = 131_072
 MAX_LINKS = 500_000
+MAX_PORTS = 2
+MAX_GPUS_PER_SERVER = 1024
 _FIRST_ADDRESS = int(IPv4Address("10.0.0.0"))
 
 
 class Endpoint(NamedTuple):
+    """A host as a file gives it. Addresses may have a prefix length, as in `10.1.0.1/31`."""
+
     name: str
     address: str | None = None
     server: str | None = None
+    role: Role | None = None
+    gateway: str | None = None
+    other_addresses: tuple[str, ...] = ()
 
 
 class Cable(NamedTuple):
@@ -26,36 +34,57 @@ class Cable(NamedTuple):
     rate_bps: float
     a_port: int | None = None
     b_port: int | None = None
+    a_address: str | None = None
+    b_address: str | None = None
+
+
+class SwitchFacts(NamedTuple):
+    """What a file says of one switch."""
+
+    dpid: int | None = None
+    tier: int | None = None
+    loopback: str | None = None
+    addresses: tuple[str, ...] = ()
 
 
 def wire(
-    endpoints: Sequence[Endpoint], cables: Sequence[Cable], dpids: Mapping[str, int] | None = None
+    endpoints: Sequence[Endpoint],
+    cables: Sequence[Cable],
+    switches: Mapping[str, SwitchFacts] | None = None,
+    hardware: Mapping[str, Hardware] | None = None,
 ) -> Fabric:
     """Every name on a cable that is no endpoint is a switch."""
     edges = _edge_of_each(endpoints, cables)
     names = dict.fromkeys(end for cable in cables for end in cable[:2] if end not in edges)
     return Fabric(
         hosts=_address(endpoints, edges),
-        switches=_identify(list(names), dpids or {}),
+        switches=_identify(list(names), switches or {}),
         links=_number_ports(cables, edges),
+        hardware=hardware or {},
     )
 
 
 def _edge_of_each(endpoints: Sequence[Endpoint], cables: Sequence[Cable]) -> dict[str, str]:
+    """The switch at each host's first port."""
     position: dict[str, int] = {}
     for index, endpoint in enumerate(endpoints):
         if position.setdefault(endpoint.name, index) != index:
             raise FieldError(("hosts", index), f"{endpoint.name!r} is listed twice")
     edges: dict[str, str] = {}
+    ports: Counter[str] = Counter()
     for index, (a, b, *_) in enumerate(cables):
         if a == b or (a in position and b in position):
             raise FieldError(("links", index), f"{a!r} to {b!r}: one end must be another switch")
         host, switch = (a, b) if a in position else (b, a)
-        if host in edges:
-            cause = f"host {host!r} has a second link; list each NIC as a host, with one `server`"
-            raise FieldError(("links", index), cause)
         if host in position:
-            edges[host] = switch
+            edges.setdefault(host, switch)
+            ports[host] += 1
+            if ports[host] > MAX_PORTS:
+                cause = (
+                    f"host {host!r} has a third link, and a NIC has at most two ports; "
+                    "list each NIC as a host, with one `server`"
+                )
+                raise FieldError(("links", index), cause)
     for name, index in position.items():
         if name not in edges:
             others = {end for cable in cables for end in cable[:2]} - position.keys()
@@ -71,48 +100,59 @@ def _address(endpoints: Sequence[Endpoint], edges: Mapping[str, str]) -> dict[st
     """Each edge switch gets an aligned block, so that one rule can cover its hosts."""
     taken: set[int] = set()
     for index, endpoint in enumerate(endpoints):
-        if endpoint.address:
-            number = int(IPv4Address(endpoint.address))
-            if number in taken:
-                raise FieldError(("hosts", index), f"{endpoint.address} is given to two hosts")
-            taken.add(number)
+        for written in filter(None, (endpoint.address, *endpoint.other_addresses)):
+            address = IPv4Address(written.partition("/")[0])
+            if int(address) in taken:
+                raise FieldError(("hosts", index), f"{address} is given to two hosts")
+            taken.add(int(address))
     sizes = Counter(edges[endpoint.name] for endpoint in endpoints)
     block = max(256, 1 << (max(sizes.values(), default=0) + 1).bit_length())
     free = {edge: _unused(taken, _FIRST_ADDRESS + i * block + 1) for i, edge in enumerate(sizes)}
-    return {
-        name: Host(name, address or str(IPv4Address(next(free[edges[name]]))), server or name)
-        for name, address, server in endpoints
-    }
+    hosts = {}
+    for name, given, server, role, gateway, others in endpoints:
+        own, _, prefix = (given or str(IPv4Address(next(free[edges[name]])))).partition("/")
+        length = int(prefix) if prefix else None
+        hosts[name] = Host(name, own, server or name, role, length, gateway, others)
+    return hosts
 
 
-def _identify(names: Sequence[str], dpids: Mapping[str, int]) -> dict[str, Switch]:
+def _identify(names: Sequence[str], given: Mapping[str, SwitchFacts]) -> dict[str, Switch]:
     taken: set[int] = set()
     known = set(names)
-    for index, (name, dpid) in enumerate(dpids.items()):
+    for index, (name, (dpid, *_)) in enumerate(given.items()):
         if name not in known:
             cause = f"no link reaches a switch {name!r}{suggest(name, names)}"
             raise FieldError(("switches", index), cause)
         if dpid in taken:
             raise FieldError(("switches", index), f"datapath id {dpid:#x} is given to two switches")
-        taken.add(dpid)
-    free = _unused(taken)
-    return {name: Switch(name, dpids[name] if name in dpids else next(free)) for name in names}
+        if dpid is not None:
+            taken.add(dpid)
+    free, switches = _unused(taken), {}
+    for name in names:
+        dpid, tier, loopback, addresses = given.get(name, SwitchFacts())
+        switches[name] = Switch(
+            name, next(free) if dpid is None else dpid, tier, loopback, addresses
+        )
+    return switches
 
 
 def _number_ports(cables: Sequence[Cable], hosts: Mapping[str, str]) -> tuple[Link, ...]:
     taken: defaultdict[str, set[int]] = defaultdict(set)
     for index, cable in enumerate(cables):
         for node, port in ((cable.a, cable.a_port), (cable.b, cable.b_port)):
+            if node in hosts:
+                continue
             if port in taken[node]:
                 raise FieldError(("links", index), f"port {port} of {node!r} has two links")
             if port:
                 taken[node].add(port)
-    free = {node: _unused(ports) for node, ports in taken.items() if node not in hosts}
+    free = {node: _unused(ports) for node, ports in taken.items()}
+    free |= {host: count() for host in hosts}
 
     def port_of(node: str, given: int | None) -> int:
-        return 0 if node in hosts else given or next(free[node])
+        return given if given and node not in hosts else next(free[node])
 
     return tuple(
-        Link(a, port_of(a, a_port), b, port_of(b, b_port), rate_bps)
-        for a, b, rate_bps, a_port, b_port in cables
+        Link(a, port_of(a, a_port), b, port_of(b, b_port), rate_bps, a_address, b_address)
+        for a, b, rate_bps, a_port, b_port, a_address, b_address in cables
     )

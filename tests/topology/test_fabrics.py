@@ -74,7 +74,7 @@ def test_a_fabric_survives_being_written(tmp_path, fabric):
     [
         ({"hosts": ["a", "a"]}, "hosts[1]: 'a' is listed twice"),
         ({"hosts": ["a", "c"]}, "hosts[1]: 'c' has no link"),
-        ({"links": [["a", "s"], ["a", "t"]]}, "links[1]: host 'a' has a second link"),
+        ({"links": [["a", s] for s in "stu"]}, "links[2]: host 'a' has a third link"),
         ({"links": [["a", "b"]]}, "links[0]: 'a' to 'b'"),
         ({"link_rate": None}, "links[0]: give this link a rate"),
         ({"link_rate": 0}, "link_rate: should be greater"),

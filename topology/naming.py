@@ -1,0 +1,53 @@
+"""From the names that a user types to the hosts of a fabric."""
+
+from collections.abc import Sequence
+
+from hocket.formats.errors import FieldError, InputError, Location, suggest
+from hocket.formats.hostlists import MAX_NAMES, expand_in_order
+from hocket.topology.fabric import Fabric
+
+
+def resolve_hosts(fabric: Fabric, names: str | Sequence[str]) -> tuple[str, ...]:
+    """The host of each rank, from hosts, servers and ranges such as `server[0-31]`, in order.
+
+    A server stands for the nearest NIC of each of its GPUs, so a NIC that GPUs share comes once for
+    each. A `FieldError` gives the index of a bad name, where `names` is a list.
+    """
+    return _resolve(fabric, names, every_nic=False)
+
+
+def resolve_nics(fabric: Fabric, names: str | Sequence[str]) -> tuple[str, ...]:
+    """As `resolve_hosts`, but a server stands for all its NICs, as when it is drained or busy."""
+    return tuple(dict.fromkeys(_resolve(fabric, names, every_nic=True)))
+
+
+def _resolve(fabric: Fabric, names: str | Sequence[str], every_nic: bool) -> tuple[str, ...]:
+    items: list[tuple[Location, str]] = (
+        [((), names)] if isinstance(names, str) else [((i,), name) for i, name in enumerate(names)]
+    )
+    hosts: list[str] = []
+    for location, item in items:
+        try:
+            is_one_name = item in fabric.hosts or item in fabric.nics_by_server
+            for name in [item] if is_one_name else expand_in_order(item) or [item]:
+                hosts += _hosts_named(fabric, name, every_nic)
+                if len(hosts) > MAX_NAMES:
+                    raise InputError(f"names more than {MAX_NAMES:,} hosts")
+        except InputError as error:
+            raise FieldError(location, str(error)) from None
+    return tuple(hosts)
+
+
+def _hosts_named(fabric: Fabric, name: str, every_nic: bool) -> Sequence[str]:
+    if name in fabric.hosts:
+        return (name,)
+    if name in fabric.servers and not every_nic:
+        return fabric.servers[name].rank_hosts
+    if name in fabric.nics_by_server:
+        return fabric.nics_by_server[name]
+    # Files of format 1 may name a port of a two-port NIC as `nic:switch`.
+    nic, _, switch = name.rpartition(":")
+    if nic in fabric.hosts and switch in fabric.edges_of(nic):
+        return (nic,)
+    hint = suggest(name, (*fabric.hosts, *fabric.nics_by_server))
+    raise InputError(f"the fabric has no host or server {name!r}{hint}")

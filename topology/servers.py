@@ -1,0 +1,93 @@
+"""Servers: their GPUs, the NICs that training uses, and the interconnect between the GPUs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What a file says of a server's inside. With no `gpus`, it has one for each back-end NIC."""
+
+    gpus: int | None = None
+    interconnect_bps: float | None = None
+    gpu_type: str | None = None
+
+
+@dataclass(frozen=True)
+class Server:
+    """A machine with GPUs. A rank is one of its GPUs.
+
+    `nics` are its hosts on the back end, in rail order, and `other_nics` are those on a front-end
+    or storage network. `interconnect_bps` is a GPU's rate inside the server, where it is known.
+    """
+
+    name: str
+    gpus: int
+    nics: tuple[str, ...]
+    interconnect_bps: float | None = None
+    gpu_type: str | None = None
+    other_nics: tuple[str, ...] = ()
+
+    @cached_property
+    def rank_hosts(self) -> tuple[str, ...]:
+        """The nearest NIC of each GPU. Neighbouring GPUs share one where there are fewer NICs."""
+        return tuple(self.nics_of(gpu)[0] for gpu in range(self.gpus))
+
+    def nics_of(self, gpu: int) -> tuple[str, ...]:
+        """All the NICs of one GPU, which are several where there are more NICs than GPUs."""
+        first, end = (index * len(self.nics) // self.gpus for index in (gpu, gpu + 1))
+        return self.nics[first : max(end, first + 1)]
+
+
+class Attachment(NamedTuple):
+    """The networks that a NIC's ports lie on, and the sum of their rates."""
+
+    networks: frozenset[int]
+    rate_bps: float
+
+
+def front_end_networks(servers: Iterable[Sequence[Attachment]]) -> set[int]:
+    """The networks that training does not use, judged by the servers that are on several.
+
+    Rails and planes are alike: a server has as many NICs on each, at one rate. So its networks are
+    grouped by those two figures, and the group that carries the most in all is its back end.
+    """
+    votes: Counter[int] = Counter()
+    for nics in servers:
+        rates_on: defaultdict[frozenset[int], list[float]] = defaultdict(list)
+        for networks, rate_bps in nics:
+            rates_on[networks].append(rate_bps)
+        if len(rates_on) < 2:
+            continue
+        kind_of = {networks: (max(rates), len(rates)) for networks, rates in rates_on.items()}
+        alike = Counter(kind_of.values())
+        back_end = max(alike, key=lambda kind: (kind[0] * kind[1] * alike[kind], kind))
+        for networks, kind in kind_of.items():
+            for network in networks:
+                votes[network] += 1 if kind == back_end else -1
+    return {network for network, lead in votes.items() if lead < 0}
+
+
+def servers_of(
+    nics_by_server: Mapping[str, Sequence[str]],
+    back_end: set[str],
+    hardware: Mapping[str, Hardware],
+) -> dict[str, Server]:
+    """The machines that can train: those with a NIC on the back end, and GPUs."""
+    servers = {}
+    for name, all_nics in nics_by_server.items():
+        nics = tuple(nic for nic in all_nics if nic in back_end)
+        others = tuple(nic for nic in all_nics if nic not in back_end)
+        inside = hardware.get(name, _UNDECLARED)
+        gpus = len(nics) if inside.gpus is None else inside.gpus
+        if nics and gpus:
+            servers[name] = Server(
+                name, gpus, nics, inside.interconnect_bps, inside.gpu_type, others
+            )
+    return servers
+
+
+_UNDECLARED = Hardware()

@@ -1,0 +1,190 @@
+"""A fabric with every host and link spelled out, and the way back from a fabric to that form."""
+
+import re
+from ipaddress import IPv4Address, IPv4Interface
+from typing import Annotated, Any, get_args
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from hocket.formats.errors import FieldError, InputError, suggest
+from hocket.formats.hostlists import expand
+from hocket.formats.schema import FORMAT_VERSION, Name, Rate, Schema, Version, one_of
+from hocket.topology.addressing import check_addresses
+from hocket.topology.fabric import Fabric, Host, Link, Role, Switch
+from hocket.topology.servers import Hardware
+from hocket.topology.wiring import (
+    MAX_GPUS_PER_SERVER,
+    MAX_HOSTS,
+    MAX_LINKS,
+    Cable,
+    Endpoint,
+    SwitchFacts,
+    wire,
+)
+
+
+def _parse_dpid(value: object) -> int:
+    """Decimal, or hexadecimal as switches print it: after 0x, or as 16 digits."""
+    text = str(value).strip().replace(":", "")
+    padded = isinstance(value, str) and len(text) == 16
+    if not re.fullmatch(r"\d{1,20}|0[xX][\da-fA-F]{1,16}|[\da-fA-F]{16}", text):
+        raise InputError(f"{value!r} is not a datapath id, such as 7 or 0x1f")
+    return int(text, 16 if padded or "x" in text.lower() else 10)
+
+
+Port = Annotated[int, Field(ge=0, lt=0xFFFFFF00)]
+
+
+def _check_address(text: str) -> str:
+    try:
+        return str(IPv4Interface(text) if "/" in text else IPv4Address(text))
+    except ValueError:
+        raise InputError(
+            f"{text[:50]!r} is not an IPv4 address, such as 10.0.1.7 or 10.0.1.7/24"
+        ) from None
+
+
+Address = Annotated[str, AfterValidator(_check_address)]
+Addresses = Annotated[tuple[Address, ...], Field(max_length=256)]
+
+
+class HostEntry(Schema):
+    name: Name
+    address: Address | None = None
+    server: Name | None = None
+    role: Annotated[Role, one_of(*get_args(Role))] | None = None
+    gateway: IPv4Address | None = None
+    addresses: Addresses = ()
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        return {"name": data} if isinstance(data, str | int) else data
+
+    def endpoint(self) -> Endpoint:
+        first, *others = dict.fromkeys(filter(None, (self.address, *self.addresses))) or (None,)
+        gateway = str(self.gateway) if self.gateway else None
+        return Endpoint(
+            self.name, first, self.server, self.role, gateway, tuple(filter(None, others))
+        )
+
+
+class ServerEntry(Schema):
+    """The inside of one server, or of a range of them."""
+
+    name: Name
+    gpus: Annotated[int, Field(ge=0, le=MAX_GPUS_PER_SERVER)] | None = None
+    interconnect_rate: Rate | None = None
+    gpu: Name | None = None
+
+
+class SwitchEntry(Schema):
+    name: Name
+    dpid: Annotated[int, Field(lt=2**64), BeforeValidator(_parse_dpid)] | None = None
+    tier: Annotated[int, Field(ge=1, le=16)] | None = None
+    loopback: Address | None = None
+    addresses: Addresses = ()
+
+
+class LinkEntry(Schema):
+    between: tuple[Name, Name]
+    rate: Rate | None = None
+    ports: tuple[Port, Port] = (0, 0)
+    addresses: tuple[Address | None, Address | None] = (None, None)
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        if not isinstance(data, list | tuple):
+            return data
+        if len(data) not in (2, 3):
+            raise InputError("a link is [one end, the other end, rate]")
+        return {"between": data[:2], "rate": data[2] if data[2:] else None}
+
+
+class SpelledOut(Schema):
+    version: Version = 1
+    hosts: Annotated[list[HostEntry], Field(min_length=1, max_length=MAX_HOSTS)]
+    servers: Annotated[tuple[ServerEntry, ...], Field(max_length=MAX_HOSTS)] = ()
+    switches: Annotated[tuple[SwitchEntry, ...], Field(max_length=MAX_LINKS)] = ()
+    links: Annotated[list[LinkEntry], Field(max_length=MAX_LINKS)]
+    link_rate: Rate | None = None
+
+    def build(self) -> Fabric:
+        cables = []
+        for index, link in enumerate(self.links):
+            rate_bps = link.rate or self.link_rate
+            if rate_bps is None:
+                raise FieldError(("links", index), "give this link a rate, or set `link_rate`")
+            cables.append(Cable(*link.between, rate_bps, *link.ports, *link.addresses))
+        switches: dict[str, SwitchFacts] = {}
+        for index, each in enumerate(self.switches):
+            if each.name in switches:
+                raise FieldError(("switches", index), f"{each.name!r} is listed twice")
+            switches[each.name] = SwitchFacts(each.dpid, each.tier, each.loopback, each.addresses)
+        fabric = wire([host.endpoint() for host in self.hosts], cables, switches, self._hardware())
+        check_addresses(fabric, list(switches))
+        return fabric
+
+    def _hardware(self) -> dict[str, Hardware]:
+        known = {host.server or host.name for host in self.hosts}
+        hardware: dict[str, Hardware] = {}
+        for index, entry in enumerate(self.servers):
+            try:
+                for name in [entry.name] if entry.name in known else expand(entry.name):
+                    if name not in known:
+                        raise InputError(f"no host has the server {name!r}{suggest(name, known)}")
+                    if name in hardware:
+                        raise InputError(f"{name!r} is listed twice")
+                    hardware[name] = Hardware(entry.gpus, entry.interconnect_rate, entry.gpu)
+            except InputError as error:
+                raise FieldError(("servers", index), str(error)) from None
+        return hardware
+
+
+def fabric_to_document(fabric: Fabric) -> dict[str, Any]:
+    """The spelled-out form, with nothing left to derive."""
+    servers = [
+        _said(name=name, gpus=each.gpus, interconnect_rate=each.interconnect_bps, gpu=each.gpu_type)
+        for name, each in fabric.hardware.items()
+    ]
+    return _said(
+        version=FORMAT_VERSION,
+        hosts=list(map(_host_entry, fabric.hosts.values())),
+        servers=servers,
+        switches=list(map(_switch_entry, fabric.switches.values())),
+        links=list(map(_link_entry, fabric.links)),
+    )
+
+
+def _said(**values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None and value != []}
+
+
+def _host_entry(host: Host) -> dict[str, Any]:
+    return _said(
+        name=host.name,
+        address=host.interface,
+        server=host.server,
+        role=host.role,
+        gateway=host.gateway,
+        addresses=list(host.other_addresses),
+    )
+
+
+def _switch_entry(switch: Switch) -> dict[str, Any]:
+    return _said(
+        name=switch.name,
+        dpid=hex(switch.dpid),
+        tier=switch.tier,
+        loopback=switch.loopback,
+        addresses=list(switch.addresses),
+    )
+
+
+def _link_entry(link: Link) -> dict[str, Any]:
+    addresses = [link.a_address, link.b_address]
+    return _said(
+        between=[link.a, link.b],
+        ports=[link.a_port, link.b_port],
+        rate=link.rate_bps,
+        addresses=addresses if any(addresses) else None,
+    )
