@@ -4,15 +4,17 @@ FOLDERS := formats topology traffic training routing simulation planning proto a
 PROTOC := build/protoc/bin/python -m grpc_tools.protoc -I build/links
 PROTOS := $(addprefix hocket/,$(wildcard proto/v1/*.proto))
 
-.PHONY: demo test setup system lint bench schemas stubs check-stubs
+.PHONY: demo test test-slow setup system lint bench schemas stubs check-stubs
 
 demo: setup
 	$(if $(filter 0,$(shell id -u)),,@echo "The lab needs root: running it with sudo.")
 	$(if $(filter 0,$(shell id -u)),,sudo) $(BIN)/hocket demo
 
-test: setup
-	$(BIN)/pytest -m "not alone" --numprocesses 2 --dist loadgroup $(PYTEST_FLAGS)
-	$(BIN)/pytest -m alone $(PYTEST_FLAGS)
+test: SELECTED := not slow
+test-slow: SELECTED := slow
+test test-slow: setup
+	$(BIN)/pytest -m "$(SELECTED) and not alone" --numprocesses 2 --dist loadgroup $(PYTEST_FLAGS)
+	$(BIN)/pytest -m "$(SELECTED) and alone" $(PYTEST_FLAGS)
 
 setup: .venv/installed build/links
 

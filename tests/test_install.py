@@ -98,6 +98,7 @@ def installed(source, wheel, tmp_path_factory):
 
 @pytest.mark.lab
 @pytest.mark.alone
+@pytest.mark.slow
 def test_the_wheel_runs_the_demo_and_time_matters(installed):
     report = json.loads(installed["wheel"].run("hocket", "demo", "--json"))
 
@@ -114,6 +115,7 @@ def test_the_wheel_runs_the_demo_and_time_matters(installed):
 
 @pytest.mark.lab
 @pytest.mark.alone
+@pytest.mark.slow
 def test_a_git_url_runs_the_demo(installed):
     table = installed["git"].run("hocket", "demo", "--quick")
     assert all(f"\n{policy} " in table for policy in ("ecmp", "least-loaded", "temporal"))

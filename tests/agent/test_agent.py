@@ -1,9 +1,9 @@
 import socket
 import subprocess
 import sys
-import time
 
 import grpc
+import numpy as np
 import pytest
 
 from hocket.agent import Agent, link
@@ -20,7 +20,30 @@ def iterate(agent, count):
             pass
 
 
-def test_a_profile_is_learned_without_the_waits(listener):
+class Clock:
+    """Stands in for the `time` module. It moves only in `sleep`, however busy the machine is."""
+
+    def __init__(self):
+        self.now_s = 1000.1
+
+    def monotonic(self):
+        return self.now_s
+
+    def sleep(self, seconds):
+        self.now_s += seconds
+
+
+@pytest.fixture
+def clock(monkeypatch, listener):
+    """The agent and the listener share it, and the listener's readings are far ahead."""
+    clock = Clock()
+    for module in ("agent", "link", "reporter"):
+        monkeypatch.setattr(f"hocket.agent.{module}.time", clock)
+    listener.clock_s = lambda: clock.now_s + listener.ahead_s
+    return clock
+
+
+def test_a_profile_is_learned_without_the_waits(listener, clock):
     options = {"job": "j", "ranks": 2, "controller": listener.address, "backend": "nccl"}
     for rank in range(2):
         with Agent(rank=rank, address="10.0.0.1", steering="ports", **options) as agent:
@@ -28,11 +51,11 @@ def test_a_profile_is_learned_without_the_waits(listener):
                 with agent.iteration():
                     with agent.phase("all_gather", 10, wait=False):
                         pass
-                    time.sleep(0.01)
+                    clock.sleep(0.01)
                     with agent.phase("send", 20, group=[1, 0]):
-                        time.sleep(0.04)
+                        clock.sleep(0.04)
                     with agent.waiting():
-                        time.sleep(0.04)
+                        clock.sleep(0.04)
 
     assert listener.hellos[1] == agent_pb2.Hello(
         job="j", rank=1, ranks=2, address="10.0.0.1", steering=profile_pb2.STEERING_PORTS
@@ -44,8 +67,8 @@ def test_a_profile_is_learned_without_the_waits(listener):
         Collective("all_gather", 10, wait=False),
         Collective("send", 20, ((1, 0),)),
     ]
-    assert 0.01 <= sum(getattr(phase, "seconds", 0) for phase in profile.phases) < 0.04
-    assert listener.learners["j"].period_s >= 0.09
+    assert sum(getattr(phase, "seconds", 0) for phase in profile.phases) == pytest.approx(0.01)
+    assert listener.learners["j"].period_s == pytest.approx(0.09)
 
 
 def test_nested_sends_run_at_once_and_consecutive_ones_in_turn(listener):
@@ -222,32 +245,31 @@ def test_connections_follow_the_ordered_port_classes(listener):
 
 
 @pytest.mark.parametrize("pace", [True, False])
-def test_iterations_start_in_their_slots_on_the_controllers_clock(listener, pace):
+def test_iterations_start_in_their_slots_on_the_controllers_clock(listener, clock, pace):
     listener.orders = agent_pb2.Orders(slot=agent_pb2.Slot(period_seconds=0.2, offset_seconds=0.07))
     starts = []
     with Agent(controller=listener.address, pace=pace) as agent:
-        agent.wait_for_orders(10)
+        assert agent.wait_for_orders(10)
         for _ in range(7):
             with agent.iteration():
                 starts.append(listener.clock_s())
+                clock.sleep(0.05)
     assert listener.hellos[0].can_pace == pace
-    if pace:
-        misses_s = sorted(abs((start - 0.07 + 0.1) % 0.2 - 0.1) for start in starts)
-        assert misses_s[3] < 0.02
-        assert listener.profile().phases[0].seconds < 0.02
-    assert (starts[-1] - starts[0] > 1) == pace
+    assert np.diff(starts) == pytest.approx([0.2 if pace else 0.05] * 6)
+    assert (starts[0] % 0.2 == pytest.approx(0.07)) == pace
+    assert listener.profile().phases == (Compute(pytest.approx(0.05)),)
 
 
 @pytest.mark.parametrize(
     ("period_s", "offset_s"), [(float("nan"), 0), (float("inf"), 0), (-1, 0), (1, float("inf"))]
 )
-def test_a_senseless_slot_is_ignored(listener, period_s, offset_s):
+def test_a_senseless_slot_is_ignored(listener, clock, period_s, offset_s):
     slot = agent_pb2.Slot(period_seconds=period_s, offset_seconds=offset_s)
     listener.orders = agent_pb2.Orders(slot=slot)
     with Agent(controller=listener.address, pace=True) as agent:
         assert agent.wait_for_orders(10)
         iterate(agent, 3)
-    assert max(record.seconds for record in listener.records[0]) < 0.5
+    assert max(record.seconds for record in listener.records[0]) == 0
 
 
 def test_the_documented_example(pytestconfig, listener, monkeypatch):

@@ -83,6 +83,7 @@ def test_ddp_around_torchrun(listener):
     assert learner.lateness_s() == {0: 0, 1: pytest.approx(0.2, abs=0.06)}
 
 
+@pytest.mark.slow
 def test_fsdp(listener):
     phases = [(phase.kind, phase.size_bytes) for phase in traffic(learn(listener, "fsdp"))]
     first, second = 4 * 64 * 64, 4 * 64 * 32
@@ -95,6 +96,7 @@ def test_fsdp(listener):
     ]
 
 
+@pytest.mark.slow
 def test_a_compiled_model_and_optimizer(listener):
     (phase,) = traffic(learn(listener, "compiled"))
     assert (phase.kind, phase.size_bytes) == ("all_reduce", 4 * 64 * 64)
@@ -119,6 +121,7 @@ def test_every_collective_of_a_script_without_an_optimizer(listener):
     assert [phase.wait for phase in (phases[0], phases[-2])] == [True, False]
 
 
+@pytest.mark.slow
 def test_losses_are_the_same_alone_watched_and_with_no_controller(listener, nobody):
     def train(*launcher):
         output, _ = run_ranks(2, *launcher, sys.executable, EXAMPLE, "--steps", "12")

@@ -33,6 +33,7 @@ jobs:
 """
 
 
+@pytest.mark.slow
 def test_jobs_finish_when_links_in_use_are_cut(tmp_path):
     (tmp_path / "cuts.yaml").write_text(CUTS)
     result = hocket("emulate", tmp_path / "cuts.yaml", "--json")

@@ -14,6 +14,7 @@ def settled_slowdown(job, last=4):
     return median(run_s for run in job.runs for run_s in run.iterations_s[-last:]) / job.ideal_s
 
 
+@pytest.mark.slow
 def test_splitting_rebalances_over_the_three_uplinks_that_are_left():
     with open_lab(load_scenario(EXAMPLES / "splitting.yaml")) as lab:
         (split,) = lab.measure(RoutingOptions(max_paths=4), iterations=5).jobs
@@ -24,6 +25,7 @@ def test_splitting_rebalances_over_the_three_uplinks_that_are_left():
     assert settled_slowdown(hashed, last=2) > 1.9
 
 
+@pytest.mark.slow
 def test_paced_jobs_take_turns_on_a_shared_link():
     with open_lab(load_scenario(EXAMPLES / "pacing.yaml")) as lab:
         paced = lab.measure(RoutingOptions(pace=True), iterations=8, runs=1, together=True)
@@ -35,6 +37,7 @@ def test_paced_jobs_take_turns_on_a_shared_link():
     assert free.mean_slowdown > 1.25
 
 
+@pytest.mark.slow
 def test_rails_carry_only_what_leaves_a_server_and_sending_overlaps_compute():
     with open_lab(load_scenario(EXAMPLES / "rails.yaml")) as lab:
         before = lab.network.sent_bytes()

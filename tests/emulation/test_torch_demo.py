@@ -6,6 +6,7 @@ from support.commands import hocket_json
 @pytest.mark.lab
 @pytest.mark.alone
 @pytest.mark.torch
+@pytest.mark.slow
 def test_two_ddp_jobs_are_learned_and_moved_apart(tmp_path):
     report = hocket_json("demo", "--torch", cwd=tmp_path, timeout=600)
 

@@ -26,7 +26,7 @@ from support.replicas import (
     replicas,
 )
 
-pytestmark = [pytest.mark.lab, pytest.mark.etcd, pytest.mark.alone]
+pytestmark = [pytest.mark.lab, pytest.mark.etcd, pytest.mark.alone, pytest.mark.slow]
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from hocket.emulation.workloads.datagrams import Pattern, numbered_traffic
 from support.jobs import ring
 from support.lab import leaf_spine
 
-pytestmark = [pytest.mark.lab, pytest.mark.alone]
+pytestmark = [pytest.mark.lab, pytest.mark.alone, pytest.mark.slow]
 
 # The real daemon, with a router that moves one flow whenever a second job comes or goes.
 RESTLESS = """

@@ -58,6 +58,7 @@ class Churn(threading.Thread):
                 pass
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_point_loses_no_packet_and_no_job_and_rewrites_nothing(network, daemon):
     rng, started = random.Random(0), time.monotonic()
     base_rules = len(ages_on(network, "c0"))

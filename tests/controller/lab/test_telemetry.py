@@ -8,6 +8,7 @@ import pytest
 
 from hocket.agent import Agent
 from hocket.controller.api.client import connect
+from hocket.controller.telemetry.load import WINDOW_S
 from hocket.emulation.network.daemon import Daemon
 from hocket.emulation.network.emulated import open_network
 from hocket.emulation.network.pins import pinned
@@ -20,7 +21,7 @@ from hocket.traffic.profile import Profile
 from support.commands import hocket
 from support.jobs import ring
 from support.lab import leaf_spine, link_between
-from support.live import explanation, path_of, training, wait_for_alarm
+from support.live import explanation, links_down, path_of, training, wait_for_alarm
 
 pytestmark = [pytest.mark.lab, pytest.mark.alone]
 
@@ -49,6 +50,7 @@ def undeclared(job):
     return replace(job, profile=Profile(job.profile.ranks, ()))
 
 
+@pytest.mark.slow
 def test_a_job_with_no_agent_has_its_period_found_and_is_moved_off_a_collision(network, daemon):
     fabric = network.fabric
     known = ring("known", "h0 h2", size_bytes=SIZE_BYTES)
@@ -117,6 +119,17 @@ def test_explain_names_a_late_rank(daemon):
     assert "the network is not at fault" in finding.summary
 
 
+def await_a_window_of_steady_traffic(daemon, workers):
+    """Measured load is a mean over a window, and predicted load needs each job's own period."""
+
+    def has_filled_it(worker):
+        timed_s = worker.marks[1:]
+        return timed_s and timed_s[-1] - timed_s[0] > WINDOW_S
+
+    wait_for(lambda: all(map(has_filled_it, workers)), "a window of traffic")
+    wait_for(lambda: all(daemon.job(w.job.name).measured_seconds for w in workers), "the periods")
+
+
 def test_explain_names_a_colliding_neighbour_and_load_is_as_predicted(network, daemon):
     cut = link_between(network, "l0", "s1")
     jobs = [
@@ -124,14 +137,15 @@ def test_explain_names_a_colliding_neighbour_and_load_is_as_predicted(network, d
     ]
     network.cut(cut)
     try:
+        wait_for(lambda: links_down(daemon), "the cut to be seen")
         with ExitStack() as stack:
             for job in jobs:
                 daemon.submit(job)
-                stack.enter_context(training(network, job, daemon.address))
-            time.sleep(8)
-            finding, *_ = explanation(daemon, "a").findings
+            workers = [stack.enter_context(training(network, j, daemon.address)) for j in jobs]
+            await_a_window_of_steady_traffic(daemon, workers)
             with connect(daemon.address) as stub:
                 load = {(c.src, c.dst): c for c in stub.GetLoad(GetLoadRequest()).channels}
+            finding, *_ = explanation(daemon, "a").findings
             text = hocket("explain", "a", "--controller", daemon.address).stdout
     finally:
         network.restore(cut)
@@ -143,6 +157,7 @@ def test_explain_names_a_colliding_neighbour_and_load_is_as_predicted(network, d
 
 
 @pytest.mark.parametrize("hop", [1, 2])
+@pytest.mark.slow
 def test_a_link_that_silently_runs_slow_is_named_and_routed_around(network, daemon, hop):
     job = ring("gpt", "h0 h2", size_bytes=SIZE_BYTES)
     daemon.submit(job)
@@ -160,6 +175,7 @@ def test_a_link_that_silently_runs_slow_is_named_and_routed_around(network, daem
         network.set_rates({link: network.fabric.links[link].rate_bps})
 
 
+@pytest.mark.slow
 def test_background_traffic_is_noticed_and_avoided(network, daemon):
     daemon.submit(ring("gpt", "h0 h2"))
     spine = path_of(daemon, "gpt", "h0")[2]

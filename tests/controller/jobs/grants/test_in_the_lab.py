@@ -15,7 +15,7 @@ from hocket.traffic.profile import Collective, Compute, Profile
 from support.cluster import cluster_file, job_request, listing
 from support.lab import leaf_spine, link_between
 
-pytestmark = [pytest.mark.lab, pytest.mark.alone]
+pytestmark = [pytest.mark.lab, pytest.mark.alone, pytest.mark.slow]
 
 
 def profile_for(gpus):
