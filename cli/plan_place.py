@@ -15,7 +15,8 @@ from hocket.formats.errors import InputError
 if TYPE_CHECKING:
     from hocket.planning.launch import Launch
     from hocket.planning.placement.request import Placed
-    from hocket.topology.readers.survey import Supplement
+    from hocket.topology.readers.survey import Reading, Supplement
+    from hocket.traffic.job import Job
 
 
 def _option(text: str, **more: Any) -> Any:
@@ -41,12 +42,12 @@ def place(
     """Choose a job's hosts and rank order, beside the jobs that a scenario has placed."""
     from hocket.formats.hostlists import expand
     from hocket.planning.launch import launch_of
-    from hocket.planning.placement.request import answer, load_site, new_job
+    from hocket.planning.placement.request import answer, new_job
     from hocket.routing.options import RoutingOptions
 
     if job and (ranks or profile):
         raise InputError("give either --job, or --ranks and --profile")
-    reading, jobs = load_site(file, given)
+    reading, jobs = _load_site(file, given)
     wanted = new_job(file, jobs, job, ranks, profile)
     options = RoutingOptions(max_paths=max_paths, seed=seed)
     placed = answer(reading, jobs, wanted, expand(busy), options)
@@ -69,6 +70,21 @@ def place(
         )
     else:
         _print(placed, launch, port)
+
+
+def _load_site(path: Path, given: "Supplement") -> "tuple[Reading, list[Job]]":
+    """A fabric, which may lack its rates, and its jobs if the file is a scenario."""
+    from hocket.formats.documents import keys_of, load_document
+    from hocket.simulation.document import scenario_from_document
+    from hocket.topology.document import fabric_to_document, read_fabric
+
+    reading = read_fabric(path, given)
+
+    def jobs_of(data: Any) -> "list[Job]":
+        spelled_out = keys_of(data) | {"fabric": fabric_to_document(reading.fabric)}
+        return scenario_from_document(spelled_out, path.parent).jobs
+
+    return reading, load_document(path, jobs_of) if reading.has_jobs else []
 
 
 def _print(placed: "Placed", launch: "Launch", port: int) -> None:

@@ -1,13 +1,11 @@
 """Choosing a place: a quick model proposes a few, and the router's prediction picks one."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from hocket.formats.errors import FieldError
 from hocket.planning.placement.packing import (
-    NoRoomError,
     best_fits,
     free_slots,
     rank_orders,
@@ -22,7 +20,6 @@ from hocket.routing.predict import seconds_of
 from hocket.routing.problem import JobModel, Problem
 from hocket.routing.router import route
 from hocket.routing.table import table_of
-from hocket.simulation.scenario import Scenario
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
 from hocket.traffic.profile import Profile
@@ -116,18 +113,3 @@ def _judge(
         return float(slowdowns @ weights) + finalists[index].fragmentation
 
     return min(range(len(finalists)), key=cost)
-
-
-def place_scenario(scenario: Scenario) -> Scenario:
-    """Give hosts to the jobs that have none, in order, each beside those placed before it."""
-    entries = list(scenario.entries)
-    for index, entry in enumerate(entries):
-        if not entry.job.hosts:
-            placed = [each.job for each in entries if each.job.hosts]
-            busy = {host for job in placed for host in job.hosts}
-            try:
-                hosts = place(scenario.fabric, entry.job.profile, busy, Neighbours(placed))
-            except NoRoomError as error:
-                raise FieldError(("jobs", index, "ranks"), str(error)) from None
-            entries[index] = replace(entry, job=replace(entry.job, hosts=hosts))
-    return replace(scenario, entries=tuple(entries))

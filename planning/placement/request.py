@@ -4,9 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from hocket.formats.documents import keys_of, load_document
 from hocket.formats.errors import InputError, suggest
 from hocket.planning.placement.choosing import Neighbours, place
 from hocket.planning.placement.packing import pack
@@ -14,10 +12,8 @@ from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Plan
 from hocket.routing.predict import ideal_seconds, predict_seconds
 from hocket.routing.router import route
-from hocket.simulation.document import scenario_from_document
-from hocket.topology.document import fabric_to_document, read_fabric
 from hocket.topology.fabric import Fabric
-from hocket.topology.readers.survey import Reading, Supplement
+from hocket.topology.readers.survey import Reading
 from hocket.traffic.job import Job
 from hocket.traffic.profile import Profile
 from hocket.traffic.traces.document import load_profile
@@ -33,17 +29,6 @@ class Placed:
     hosts: tuple[str, ...]
     slowdown: float | None = None
     neighbours: dict[str, dict[str, float]] = field(default_factory=dict)
-
-
-def load_site(path: Path, given: Supplement) -> tuple[Reading, list[Job]]:
-    """A fabric, which may lack its rates, and its jobs if the file is a scenario."""
-    reading = read_fabric(path, given)
-
-    def jobs_of(data: Any) -> list[Job]:
-        spelled_out = keys_of(data) | {"fabric": fabric_to_document(reading.fabric)}
-        return scenario_from_document(spelled_out, path.parent).jobs
-
-    return reading, load_document(path, jobs_of) if reading.has_jobs else []
 
 
 def new_job(

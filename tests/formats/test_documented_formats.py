@@ -13,7 +13,9 @@ from hocket.simulation.document import load_scenario
 from hocket.topology.document import load_fabric
 
 ROOT = Path(__file__).parents[2]
-PAGES = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("formats", "placement"))
+PAGES = "".join(
+    (ROOT / f"docs/{name}.md").read_text() for name in ("fabrics", "formats", "placement")
+)
 
 
 def blocks(language):
