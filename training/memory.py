@@ -1,0 +1,63 @@
+"""The peak memory of a job's GPUs, under Adam."""
+
+from typing import NamedTuple
+
+from hocket.training.job import TrainingJob
+from hocket.training.stages import Stage
+
+# The CUDA context, NCCL's buffers and cuBLAS's workspaces.
+RUNTIME_BYTES = 2e9
+ADAM_BYTES = 8
+MASTER_WEIGHT_BYTES = 4
+
+
+class Memory(NamedTuple):
+    """Bytes on one GPU at its peak. `working` is the runtime and ZeRO's gathered layers."""
+
+    weights: float
+    gradients: float
+    optimizer: float
+    activations: float
+    working: float
+
+
+def sharded_parameters(job: TrainingJob, stage: Stage) -> float:
+    """A GPU's share of its stage's parameters, where ZeRO divides them among their replicas."""
+    parallel = job.parallel
+    held = stage.dense_parameters + stage.routed_parameters * parallel.ep
+    return held / (parallel.dp * parallel.cp)
+
+
+def microbatches_in_flight(job: TrainingJob, stage: int) -> float:
+    """How many microbatches' activations a stage holds at once under the 1F1B schedule."""
+    pp, chunks = job.parallel.pp, job.parallel.interleave
+    if chunks == 1:
+        return min(job.microbatches, pp - stage)
+    return min(job.microbatches, (2 * (pp - stage - 1) + (chunks - 1) * pp + 1) / chunks)
+
+
+def memory_of(job: TrainingJob, stage: Stage) -> Memory:
+    zero, value_bytes = job.parallel.zero, job.training.value_bytes
+    whole = stage.dense_parameters + stage.routed_parameters
+    shard = sharded_parameters(job, stage)
+    state_bytes = ADAM_BYTES + MASTER_WEIGHT_BYTES * (value_bytes < MASTER_WEIGHT_BYTES)
+    # A layer's gradient is whole until it is scattered. ZeRO 3 also gathers it and the next layer.
+    whole_layers = (0, 0, 1, 3)[zero] if shard < whole else 0
+    return Memory(
+        weights=value_bytes * (shard if zero >= 3 else whole),
+        gradients=job.gradient_bytes * (shard if zero >= 2 else whole),
+        optimizer=state_bytes * (shard if zero >= 1 else whole),
+        activations=microbatches_in_flight(job, stage.index) * stage.kept_bytes
+        + stage.scratch_bytes,
+        working=RUNTIME_BYTES + whole_layers * value_bytes * stage.largest_layer_parameters,
+    )
+
+
+def fullest(job: TrainingJob, stages: list[Stage]) -> tuple[Memory, float]:
+    """The memory of the GPU that is nearest to its capacity, and that capacity.
+
+    The capacity is the type's size in decimal GB. The hardware has as many GiB, and the 7% between
+    the two is left for the allocator's fragmentation.
+    """
+    each = ((memory_of(job, stage), stage.gpu.memory_bytes) for stage in stages)
+    return max(each, key=lambda pair: sum(pair[0]) / pair[1])
