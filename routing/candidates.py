@@ -34,6 +34,25 @@ def walk(tables: Tables, ends: Ends, pair: int, rng: RngState, found: Ints, path
         switch = as_int(tables.head[path[hop]])
 
 
+@inner
+def join_way(paths: Channels, parts: Ints, ways: int, count: int) -> int:
+    """Give `count` connections the path just written after a pair's first `ways` paths.
+
+    If the pair has that path already, they join it there. Returns the number of paths now.
+    """
+    for way in range(ways):
+        differences = 0
+        for hop in range(paths.shape[1]):
+            differences += paths[way, hop] != paths[ways, hop]
+        if not differences:
+            parts[way] += count
+            for hop in range(paths.shape[1]):
+                paths[ways, hop] = -1
+            return ways
+    parts[ways] = count
+    return ways + 1
+
+
 @kernel
 def drop_broken(
     tables: Tables, ends: Ends, is_up: np.ndarray, paths: Channels, parts: Ints

@@ -12,6 +12,8 @@ from hocket.routing.problem import Problem, Routing
 WORTHWHILE = 0.01
 """The least gain that a plan is changed for, in iterations of a job of average weight."""
 
+_MOST_CHEAP_PAIRS = 500
+_MOST_CHEAP_TRANSFERS = 3000
 _ITERATIONS = 10
 _TRANSFERS_OF_ALL_RUNS = 6000
 _MOST_RUNS = 16
@@ -30,6 +32,12 @@ class PlanEvaluator:
         self.seeds = range(_FIRST_SEED, _FIRST_SEED + runs)
         self._batches = [self.seeds[at : at + _BATCH] for at in range(0, runs, _BATCH)]
         self._seconds: dict[tuple[Routing, range], Floats] = {}
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether running the fluid model many times costs no more than a few seconds."""
+        small = self.problem.pairs <= _MOST_CHEAP_PAIRS
+        return small and self.problem.transfers_a_round <= _MOST_CHEAP_TRANSFERS
 
     def seconds(self, routing: Routing) -> Floats:
         """Each job's mean iteration time."""

@@ -22,13 +22,17 @@ def _plain(name: str) -> str:
 
 @dataclass(frozen=True)
 class RoutingOptions:
-    """`rule_budget` is the most rules for single pairs that any one switch may be given."""
+    """`rule_budget` is the most rules for single pairs that any one switch may be given.
+
+    A job is left to hashing if one of its phases joins more than `max_pairs` pairs of hosts.
+    """
 
     policy: str = "temporal"
     max_paths: int = 1
     pace: bool = False
     rule_budget: int | None = None
     seed: int = 0
+    max_pairs: int = 2_000_000
 
     @property
     def paces(self) -> bool:

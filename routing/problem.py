@@ -1,6 +1,6 @@
 """A fabric and its jobs as the arrays that policies work on."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -73,6 +73,12 @@ class Routing:
             np.take_along_axis(self.paths, order[:, :, None], axis=1), parts, self.pacing
         )
 
+    def widened(self, ways: int) -> "Routing":
+        """A copy with room for at least this many paths a pair."""
+        more = (0, max(ways - self.parts.shape[1], 0))
+        paths = np.pad(self.paths, ((0, 0), more, (0, 0)), constant_values=-1)
+        return Routing(paths, np.pad(self.parts, ((0, 0), more)), self.pacing)
+
     @property
     def placed(self) -> Flags:
         return np.asarray(self.parts.any(axis=1))
@@ -127,8 +133,16 @@ class Problem:
             for pair in np.flatnonzero(which[self.pairs_of(job)])
         ]
 
+    def per_pair(self, of_job: Callable[[Job], int]) -> Ints:
+        """A number that each pair takes from its job."""
+        return np.array([of_job(job) for job in self.jobs], np.int64)[self.job_of_pair]
+
     def steered_by(self, steering: str) -> Flags:
-        return np.array([job.steering == steering for job in self.jobs], np.bool_)[self.job_of_pair]
+        return self.per_pair(lambda job: job.steering == steering) > 0
+
+    def jobs_with(self, pairs: Flags) -> Flags:
+        """The jobs that own any of these pairs."""
+        return np.bincount(self.job_of_pair[pairs], minlength=len(self.jobs)) > 0
 
     @cached_property
     def workload(self) -> Workload:

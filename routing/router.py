@@ -1,6 +1,7 @@
 """The one entry to every routing policy."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
@@ -9,17 +10,20 @@ from hocket.routing.baselines.ecmp import route_by_hash
 from hocket.routing.baselines.greedy import route_by_intensity, route_least_loaded
 from hocket.routing.baselines.optimum import route_exhaustively
 from hocket.routing.candidates import drop_broken
+from hocket.routing.flows import job_flows
+from hocket.routing.granularity import queue_pairs, too_fine
 from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Flow, Plan
 from hocket.routing.plugins import plan_by_plugin
 from hocket.routing.problem import Problem, Routing
-from hocket.routing.rules import counted_pairs, fit_budget
+from hocket.routing.rules import fit_budget, parts_by_pair
 from hocket.routing.table import RouteTable, routing_of, table_of
+from hocket.routing.temporal.hashing import hashed_jobs
 from hocket.routing.temporal.policy import route_in_time
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import MAX_CONNECTIONS, Job
 
-__all__ = ["RoutingOptions", "left_out", "route"]
+__all__ = ["RoutingOptions", "left_out", "plan_notes", "route"]
 
 Policy = Callable[[Problem, RoutingOptions, Routing], Routing]
 """Completes a routing that holds what still works of the current plan."""
@@ -39,17 +43,20 @@ def route(
 ) -> Plan:
     """Routes for the placed jobs, which stay as in `current` unless moving them pays.
 
-    A flow is left out where it has no path, or where the rule budget leaves it to hashing.
+    A flow is left out where it has no path, or where it is left to hashing; see `plan_notes`.
     """
-    earlier = table_of(current)
-    problem = Problem(fabric, jobs, earlier.problem if earlier is not None else None)
-    if current and earlier is not None and _is_unchanged(earlier, problem, options, current):
+    earlier, fine, coarse = table_of(current), list[Job](), list[Job]()
+    for job in jobs:
+        (fine if too_fine(fabric, job, options.max_pairs) else coarse).append(job)
+    problem = Problem(fabric, coarse, earlier.problem if earlier is not None else None)
+    alike = earlier is not None and earlier.too_fine == fine
+    if current and alike and _is_unchanged(problem, options, current):
         return current
     if options.policy in _POLICIES:
         routing = _complete(problem, options, _still_valid(problem, options, current or Plan()))
     else:
         routing = _still_valid(problem, options, plan_by_plugin(problem, options))
-    return Plan(RouteTable(problem, options, routing, current), dict(routing.pacing))
+    return Plan(RouteTable(problem, options, routing, current, fine), dict(routing.pacing))
 
 
 def _complete(problem: Problem, options: RoutingOptions, routing: Routing) -> Routing:
@@ -63,9 +70,11 @@ def _complete(problem: Problem, options: RoutingOptions, routing: Routing) -> Ro
     return routing
 
 
-def _is_unchanged(table: RouteTable, problem: Problem, options: RoutingOptions, plan: Plan) -> bool:
+def _is_unchanged(problem: Problem, options: RoutingOptions, plan: Plan) -> bool:
+    table = table_of(plan)
     return (
-        table.options == options
+        table is not None
+        and table.options == options
         and table.problem.paths.tables is problem.paths.tables
         and table.problem.models == problem.models
         and table.routing.pacing == plan.pacing
@@ -75,11 +84,15 @@ def _is_unchanged(table: RouteTable, problem: Problem, options: RoutingOptions, 
 def _still_valid(problem: Problem, options: RoutingOptions, current: Plan) -> Routing:
     if not current.routes:
         return problem.unrouted(options.max_paths)
-    kept = routing_of(problem, current, options.max_paths)
+    ways, parts = options.max_paths, parts_by_pair(problem, options)
+    if options.policy == "ecmp":
+        parts = problem.per_pair(partial(queue_pairs, max_paths=options.max_paths))
+        ways = int(parts.max(initial=1))
+    kept = routing_of(problem, current, ways).tidied()
     held = np.maximum(kept.parts.sum(axis=1), 1)
-    uneven = problem.steered_by("port-ranges") & (MAX_CONNECTIONS % held > 0)
-    whole = problem.steered_by("address") | counted_pairs(problem, options)
-    kept.parts[uneven | (held > np.where(whole, 1, MAX_CONNECTIONS))] = 0
+    uneven = np.where(parts > 0, parts % held > 0, held > MAX_CONNECTIONS)
+    kept.parts[uneven | kept.parts[:, ways:].any(axis=1)] = 0
+    kept = Routing(kept.paths[:, :ways].copy(), kept.parts[:, :ways].copy(), kept.pacing)
     kept.paths[kept.parts == 0] = -1
     drop_broken(problem.paths.tables, problem.ends, problem.paths.is_up, kept.paths, kept.parts)
     may_pace = {job.name for job in problem.jobs if job.can_pace and options.paces}
@@ -89,8 +102,42 @@ def _still_valid(problem: Problem, options: RoutingOptions, current: Plan) -> Ro
 
 def left_out(plan: Plan) -> tuple[list[Flow], list[Flow]]:
     """The flows that a plan from `route` omits: those with no path, and those left to hashing."""
+    table = _own_table(plan)
+    problem, fabric = table.problem, table.problem.paths.fabric
+    missing, cut_off = ~table.routing.placed, problem.ends.hops < 0
+    fine = [flow for job in table.too_fine for flow in job_flows(fabric, job)]
+    return problem.flows(cut_off), problem.flows(missing & ~cut_off) + fine
+
+
+def plan_notes(plan: Plan) -> dict[str, str]:
+    """For each job that a plan from `route` leaves to hashing, wholly or in part, the reason."""
+    table = _own_table(plan)
+    problem, options, routing = table.problem, table.options, table.routing
+    notes = {
+        job.name: f"job {job.name!r} is left to hashing: it sends between more than "
+        f"{options.max_pairs:,} pairs of hosts at once, which is too fine to pin"
+        for job in table.too_fine
+    }
+    missing = ~routing.placed & (problem.ends.hops > 0)
+    if not missing.any():
+        return notes
+    budget = fit_budget(problem, options, routing)[1]
+    may_be_short = problem.jobs_with(budget.counted) & (budget.room.min() <= 0)
+    by_choice = hashed_jobs(problem, options, routing) & ~may_be_short
+    for index in np.flatnonzero(problem.jobs_with(missing)).tolist():
+        job = problem.jobs[index]
+        notes[job.name] = (
+            f"job {job.name!r} is left to hashing: its {queue_pairs(job, options.max_paths)} "
+            "connections between two hosts are predicted to do better hashed than on one path"
+            if by_choice[index]
+            else f"job {job.name!r} has {missing[problem.pairs_of(index)].sum():,} of its pairs "
+            f"left to hashing, within a budget of {options.rule_budget:,} rules a switch"
+        )
+    return notes
+
+
+def _own_table(plan: Plan) -> RouteTable:
     table = table_of(plan)
     if table is None:
         raise TypeError("only a plan straight from `route` knows what it left out")
-    missing, cut_off = ~table.routing.placed, table.problem.ends.hops < 0
-    return table.problem.flows(cut_off), table.problem.flows(missing & ~cut_off)
+    return table

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hocket.routing.candidates import list_choices, room_for_choices
+from hocket.routing.granularity import steerable_parts
 from hocket.routing.kernels import Channels, Flags, Ints, as_int, inner, kernel
 from hocket.routing.options import RoutingOptions
 from hocket.routing.problem import Ends, Problem, Routing
@@ -26,6 +27,12 @@ def counted_pairs(problem: Problem, options: RoutingOptions) -> Flags:
     if options.rule_budget is None or options.policy == "ecmp":
         return np.zeros(problem.pairs, np.bool_)
     return ~problem.steered_by("ports") | (options.max_paths == 1)
+
+
+def parts_by_pair(problem: Problem, options: RoutingOptions) -> Ints:
+    """The equal parts in which each pair may be split, or 0 where the router may choose."""
+    parts = problem.per_pair(lambda job: steerable_parts(job, options.max_paths) or 0)
+    return np.where(counted_pairs(problem, options), 1, parts)
 
 
 def by_priority(problem: Problem, pairs: Ints) -> Ints:

@@ -4,7 +4,7 @@ A plan from `route` keeps its arrays and spells out a job's routes only when the
 what lets a replan of 30,000 pairs skip the jobs that did not change.
 """
 
-from collections.abc import ItemsView, Iterator, Mapping
+from collections.abc import ItemsView, Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import cached_property, lru_cache
 from itertools import chain, pairwise, repeat
@@ -16,6 +16,7 @@ from hocket.routing.kernels import Channels, Ints
 from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Flow, PathShare, Plan, Route
 from hocket.routing.problem import JobModel, Problem, Routing
+from hocket.traffic.job import Job
 
 _FINEST_SHARE = 1024
 _CHUNK = 2048
@@ -51,10 +52,18 @@ class JobRoutes:
 
 
 class RouteTable(Mapping[Flow, Route]):
+    """The routes of a plan from `route`. The jobs in `too_fine` are no part of `problem`."""
+
     def __init__(
-        self, problem: Problem, options: RoutingOptions, routing: Routing, current: Plan | None
+        self,
+        problem: Problem,
+        options: RoutingOptions,
+        routing: Routing,
+        current: Plan | None,
+        too_fine: Sequence[Job],
     ) -> None:
         self.problem, self.options, self.routing = problem, options, routing
+        self.too_fine = too_fine
         earlier = table_of(current)
         self.by_job: dict[str, JobRoutes] = {}
         for index, model in enumerate(problem.models):
@@ -109,7 +118,14 @@ def routing_of(problem: Problem, plan: Plan, max_paths: int) -> Routing:
 
     Whether the paths still work is not checked here.
     """
-    routing, table = problem.unrouted(max_paths), table_of(plan)
+    table = table_of(plan)
+    if (
+        table is not None
+        and table.options.policy == "ecmp"
+        and max_paths == table.options.max_paths
+    ):
+        max_paths = table.routing.parts.shape[1]  # Hashing takes a path for each queue pair.
+    routing = problem.unrouted(max_paths)
     for index, model in enumerate(problem.models):
         pairs = problem.pairs_of(index)
         paths, parts = routing.paths[pairs], routing.parts[pairs]

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from hocket.routing.flows import job_flows
+from hocket.routing.granularity import too_fine
 from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Flow, Plan, Route
 from hocket.topology.fabric import Fabric
@@ -13,31 +14,29 @@ from hocket.traffic.job import MAX_CONNECTIONS, Job
 
 __all__ = ["plan_faults"]
 
-_CONNECTIONS = {
-    "ports": range(1, MAX_CONNECTIONS + 1),
-    "port-ranges": [MAX_CONNECTIONS],
-    "address": [1],
-}
-
 
 def plan_faults(
     fabric: Fabric, jobs: Iterable[Job], options: RoutingOptions, plan: Plan
 ) -> list[str]:
     """Everything about a plan that could not be carried out, or that breaks `options`."""
     paths, by_name = Paths(fabric), {job.name: job for job in jobs if job.hosts}
-    needed = {flow for job in by_name.values() for flow in job_flows(fabric, job)}
+    routed = (job for job in by_name.values() if not too_fine(fabric, job, options.max_pairs))
+    needed = {flow for job in routed for flow in job_flows(fabric, job)}
     faults = [f"{_name(flow)} carries no traffic" for flow in plan.routes if flow not in needed]
     rules: Counter[str] = Counter()
     for flow in sorted(needed):
         job = by_name[flow.job]
         by_class = job.steering == "ports" and options.max_paths > 1
         budgeted = options.rule_budget is not None and options.policy != "ecmp" and not by_class
+        counts = [1] if budgeted else _connection_counts(job, options)
         if flow not in plan.routes:
-            if not budgeted and paths.connected(flow.src, flow.dst):
+            hashes_better = counts == [1] and (job.connections or options.max_paths) > 1
+            if not budgeted and not hashes_better and paths.connected(flow.src, flow.dst):
                 faults.append(f"{_name(flow)} has no route")
             continue
-        route, most = plan.routes[flow], 1 if budgeted else options.max_paths
-        found = list(_route_faults(paths, flow, route, job, most))
+        route = plan.routes[flow]
+        most = counts[0] if budgeted or options.policy == "ecmp" else options.max_paths
+        found = list(_route_faults(paths, flow, route, counts, most))
         faults += [f"{_name(flow)} {fault}" for fault in found]
         if budgeted and not found:
             switches, edge = fabric.nodes_of(route[0].path)[1:-2], fabric.edge_of(flow.dst)
@@ -53,11 +52,24 @@ def plan_faults(
     return faults
 
 
+def _connection_counts(job: Job, options: RoutingOptions) -> list[int]:
+    """The numbers of equal parts in which a pair of this job can be split."""
+    if options.policy == "ecmp":
+        return [job.connections or options.max_paths]
+    if options.max_paths == 1 or job.steering == "address":
+        return [1]
+    if job.steering == "port-ranges":
+        return [1] if job.connections and job.connections < MAX_CONNECTIONS else [MAX_CONNECTIONS]
+    return [job.connections] if job.connections else list(range(1, MAX_CONNECTIONS + 1))
+
+
 def _name(flow: Flow) -> str:
     return f"job {flow.job!r}, {flow.src} to {flow.dst},"
 
 
-def _route_faults(paths: Paths, flow: Flow, route: Route, job: Job, most: int) -> Iterator[str]:
+def _route_faults(
+    paths: Paths, flow: Flow, route: Route, counts: list[int], most: int
+) -> Iterator[str]:
     if not 0 < len({path for path, _ in route}) == len(route) <= most:
         yield f"needs 1 to {most} different paths"
     shares = [share for _, share in route]
@@ -65,9 +77,9 @@ def _route_faults(paths: Paths, flow: Flow, route: Route, job: Job, most: int) -
         yield "needs positive shares that add up to 1"
     elif not any(
         all(math.isclose(share * count, round(share * count)) for share in shares)
-        for count in _CONNECTIONS[job.steering]
+        for count in counts
     ):
-        yield f"has shares that steering by {job.steering} cannot give"
+        yield "has shares that its connections and their steering cannot give"
     for path, _ in route:
         if len(path) < 2 or not all(0 <= channel < len(paths.is_up) for channel in path):
             yield f"takes the channels {path}, which are no candidate path"

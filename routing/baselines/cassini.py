@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hocket.routing.baselines.greedy import route_least_loaded
+from hocket.routing.baselines.greedy import route_unsplit
 from hocket.routing.evaluator import WORTHWHILE, PlanEvaluator
 from hocket.routing.options import RoutingOptions
 from hocket.routing.pacing.slots import tight_slots, with_slack
@@ -16,7 +16,7 @@ _TRIES = 8
 def route_and_shift(problem: Problem, options: RoutingOptions, kept: Routing) -> Routing:
     """Least-loaded routes, with Hocket's own search for slots, used only where they win."""
     evaluator, rng = PlanEvaluator(problem), np.random.default_rng(options.seed % 2**64)
-    best = free = replace(route_least_loaded(problem, options, kept), pacing={})
+    best = free = replace(route_unsplit(problem, kept), pacing={})
     for _ in range(min(_TRIES, len(evaluator.seeds))):
         tight = replace(free, pacing=tight_slots(evaluator, free, free, rng))
         best = evaluator.best((best, with_slack(evaluator, tight, best) or best))

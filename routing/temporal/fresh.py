@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hocket.routing.baselines.greedy import route_least_loaded
+from hocket.routing.baselines.greedy import route_unsplit
 from hocket.routing.evaluator import WORTHWHILE, PlanEvaluator
 from hocket.routing.kernels import Ints
 from hocket.routing.options import RoutingOptions
@@ -16,6 +16,7 @@ from hocket.routing.pacing.slots import tight_slots, with_slack
 from hocket.routing.problem import Problem, Routing
 from hocket.routing.rules import by_priority, fit_budget
 from hocket.routing.temporal.colouring import route_by_colouring
+from hocket.routing.temporal.hashing import movable_pairs
 from hocket.routing.temporal.search import Cooling, Search
 from hocket.routing.temporal.timelines import Traffic
 from hocket.routing.temporal.traffic import sample_traffic
@@ -29,8 +30,6 @@ _RESPLITTING = Cooling(0.7, 5e-4, 3e-5)
 # Routes fitted closely to slots break when a job is late, so these change little and stay spread.
 _SPLITTING_IN_SLOTS = Cooling(0.4, 3e-4, 1e-5, path_cost=3e-4)
 
-_MOST_EVALUATED_PAIRS = 500
-_MOST_EVALUATED_TRANSFERS = 3000
 _MOST_COLOURED_PAIRS = 100_000
 _TURNS_A_PAIR = 800
 _TURNS_TO_SCATTER = 8
@@ -41,16 +40,6 @@ _SPLITTING_SEARCHES = 12
 _PACED_TRIES = 10
 _PLIANCIES = (1.0, 0.0, 0.5)
 _NO_COLLISION = 1e-4
-
-
-def is_small(problem: Problem) -> bool:
-    """Whether running the fluid model many times costs no more than a few seconds."""
-    small = problem.pairs <= _MOST_EVALUATED_PAIRS
-    return small and problem.transfers_a_round <= _MOST_EVALUATED_TRANSFERS
-
-
-def movable_pairs(problem: Problem) -> Ints:
-    return np.flatnonzero(problem.ends.hops > 0)
 
 
 def turns_for(pairs: Ints) -> int:
@@ -65,15 +54,14 @@ def plan_afresh(
 ) -> Routing:
     traffic = sample_traffic(problem, options.seed)
     starts = _starts(problem, options, traffic)
-    search = min(starts, key=lambda start: start.cost)
+    search, pairs = min(starts, key=lambda start: start.cost), np.flatnonzero(problem.ends.hops > 0)
     if search.cost < _NO_COLLISION and options.rule_budget is None:
         # Both starts fill the first switches first, so one failure there would hit many flows.
-        pairs = movable_pairs(problem)
         search.anneal(pairs, min(_TURNS_TO_SCATTER * len(pairs), _MOST_TURNS), _FROZEN, guided=0.0)
         return search.routing()
-    if not is_small(problem):
-        return _anneal_at_scale(problem, options, search)
-    best, pairs = evaluator.best(start.routing() for start in starts), movable_pairs(problem)
+    if not evaluator.is_cheap:
+        return _anneal_at_scale(options, search, pairs)
+    best = evaluator.best(start.routing() for start in starts)
     searches = _SPLITTING_SEARCHES if options.max_paths > 1 else _SEARCHES
     for attempt in range(min(searches, most_searches)):
         seed = options.seed + attempt
@@ -95,10 +83,10 @@ def _cooling(options: RoutingOptions, thorough: bool) -> Cooling:
 
 
 def _starts(problem: Problem, options: RoutingOptions, traffic: Traffic) -> list[Search]:
-    routings = [route_least_loaded(problem, options, problem.unrouted(options.max_paths))]
+    routings = [route_unsplit(problem, problem.unrouted(options.max_paths))]
     if problem.pairs <= _MOST_COLOURED_PAIRS:
         coloured = route_by_colouring(problem, options.max_paths)
-        routings.append(route_least_loaded(problem, options, coloured))
+        routings.append(route_unsplit(problem, coloured))
     starts = []
     for routing in routings:
         fitted, _ = fit_budget(problem, options, routing)
@@ -107,8 +95,8 @@ def _starts(problem: Problem, options: RoutingOptions, traffic: Traffic) -> list
     return starts
 
 
-def _anneal_at_scale(problem: Problem, options: RoutingOptions, search: Search) -> Routing:
-    start, start_cost, pairs = search.routing(), search.cost, movable_pairs(problem)
+def _anneal_at_scale(options: RoutingOptions, search: Search, pairs: Ints) -> Routing:
+    start, start_cost = search.routing(), search.cost
     turns = max(min(_TURNS_A_PAIR * len(pairs), _MOST_TURNS_AT_SCALE), len(pairs))
     search.anneal(pairs, turns, _AT_SCALE, guided=0.02)
     if options.max_paths > 1:
@@ -127,10 +115,10 @@ def add_pacing(
 
     With a `move_cost`, the routes stay near `free`'s.
     """
-    best, pairs = free, movable_pairs(problem)
+    best, pairs = free, movable_pairs(problem, options, free)
     rng = np.random.default_rng(options.seed % 2**64)
     cooling = _SPLITTING_IN_SLOTS if options.max_paths > 1 else FROM_SCRATCH
-    for attempt in range(_PACED_TRIES if is_small(problem) and not move_cost else 2):
+    for attempt in range(_PACED_TRIES if evaluator.is_cheap and not move_cost else 2):
         if attempt >= _PACED_TRIES // 2 and best is free:
             break
         tight = replace(free, pacing=tight_slots(evaluator, free, free, rng))

@@ -10,12 +10,14 @@ from functools import cache, partial
 
 import numpy as np
 
-from hocket.routing.baselines.ecmp import hash_the_rest
+from hocket.routing.baselines.greedy import route_unsplit
 from hocket.routing.evaluator import WORTHWHILE, PlanEvaluator
+from hocket.routing.kernels import Ints
 from hocket.routing.options import RoutingOptions
 from hocket.routing.problem import Problem, Routing
 from hocket.routing.rules import by_priority
 from hocket.routing.temporal import fresh
+from hocket.routing.temporal.hashing import HashingTest, bundled_jobs, hashed_jobs, movable_pairs
 from hocket.routing.temporal.search import Cooling, Search
 from hocket.routing.temporal.timelines import Traffic
 from hocket.routing.temporal.traffic import sample_traffic
@@ -24,6 +26,7 @@ _MOVE_COST = 0.05
 """Moving all of a job's pairs must save this much of its iteration; fewer, in proportion."""
 
 _LEAST_GAIN_OF_ONE_MOVE = 0.005
+_HARM_TO_UNPIN = 0.003
 _HEATS = (fresh.REHEAT, fresh.FROM_SCRATCH)
 _SEARCHES_TO_RESTART = 4
 _TURNS_A_NEW_PAIR = 100
@@ -31,29 +34,54 @@ _MOST_TURNS_FOR_NEW_PAIRS = 20_000
 
 
 def route_in_time(problem: Problem, options: RoutingOptions, kept: Routing) -> Routing:
-    pairs = fresh.movable_pairs(problem)
-    if not len(pairs):
-        return hash_the_rest(problem, replace(kept, pacing={}), options.seed)
+    if not (problem.ends.hops > 0).any():
+        return route_unsplit(problem, replace(kept, pacing={}))
     evaluator, traffic = PlanEvaluator(problem), sample_traffic(problem, options.seed)
-    had_routes = bool(kept.placed[pairs].any())
+    hashing, bundled = HashingTest(options, evaluator, traffic), bundled_jobs(problem, options)
+
+    def afresh(*most_searches: int) -> Routing:
+        found = fresh.plan_afresh(problem, options, evaluator, *most_searches)
+        return hashing.without_harmful_pins(found, bundled)
+
+    had_routes = bool(kept.placed[problem.ends.hops > 0].any())
     if had_routes:
-        routing = _complete(problem, options, traffic, kept)
+        routing = _complete(problem, options, traffic, kept, movable_pairs(problem, options, kept))
     else:
-        routing = fresh.plan_afresh(problem, options, evaluator)
+        routing = afresh()
         if options.pace:
             routing = fresh.add_pacing(problem, options, evaluator, routing)
-    if problem.has_more_room and not fresh.is_small(problem):
+    if problem.has_more_room and not evaluator.is_cheap:
         routing = _rearranged(problem, options, traffic, routing, fresh.REHEAT) or routing
-    restart = cache(partial(fresh.plan_afresh, problem, options, evaluator, _SEARCHES_TO_RESTART))
+    restart = cache(partial(afresh, _SEARCHES_TO_RESTART))
+    # Unpinning helps one job and a revision helps the sum, so the two could undo each other for
+    # ever. Once a job has lost its pins here, none is therefore pinned again.
+    may_pin = True
     while True:
         revised = _revise(problem, options, evaluator, traffic, routing)
-        if not revised and had_routes and fresh.is_small(problem):
-            revised = _restarted(
-                _search(problem, options, traffic, routing), evaluator, routing, restart
-            )
+        if not revised and may_pin:
+            revised = _with_new_pins(hashing, routing)
+        if not revised and may_pin and had_routes and evaluator.is_cheap:
+            search = _search(problem, options, traffic, routing)
+            revised = _restarted(search, evaluator, routing, restart)
         if not revised:
-            return routing
+            pinned = bundled & ~hashed_jobs(problem, options, routing)
+            revised = hashing.without_harmful_pins(routing, pinned, _HARM_TO_UNPIN)
+            if revised is routing:
+                return routing
+            may_pin = False
         routing = revised
+
+
+def _with_new_pins(hashing: HashingTest, routing: Routing) -> Routing | None:
+    """Pin the jobs that are left to hashing, new ones among them, where that does them no harm."""
+    problem, options = hashing.problem, hashing.options
+    hashed = hashed_jobs(problem, options, routing)
+    if not hashed.any():
+        return None
+    pairs = np.flatnonzero(hashed[problem.job_of_pair])
+    trial = _complete(problem, options, hashing.traffic, routing, pairs)
+    trial = hashing.without_harmful_pins(trial, hashed)
+    return trial if (hashed_jobs(problem, options, trial) != hashed).any() else None
 
 
 def _search(problem: Problem, options: RoutingOptions, traffic: Traffic, start: Routing) -> Search:
@@ -63,11 +91,11 @@ def _search(problem: Problem, options: RoutingOptions, traffic: Traffic, start: 
 
 
 def _complete(
-    problem: Problem, options: RoutingOptions, traffic: Traffic, kept: Routing
+    problem: Problem, options: RoutingOptions, traffic: Traffic, kept: Routing, pairs: Ints
 ) -> Routing:
-    """Route the pairs that have no route, around those that do."""
+    """Route those of `pairs` that have no route, around the pairs that do."""
     search = _search(problem, options, traffic, kept)
-    new = by_priority(problem, np.flatnonzero(~kept.placed & (problem.ends.hops > 0)))
+    new = by_priority(problem, pairs[(~kept.placed & (problem.ends.hops > 0))[pairs]])
     search.sweep(new)
     turns = min(_TURNS_A_NEW_PAIR * len(new), max(_MOST_TURNS_FOR_NEW_PAIRS, 20 * len(new)))
     search.anneal(new, turns, fresh.REHEAT, guided=0.05)
@@ -82,10 +110,10 @@ def _revise(
     routing: Routing,
 ) -> Routing | None:
     """A routing that is enough better to be worth the change, if one is found."""
-    if not fresh.is_small(problem) and not options.pace:
+    if not evaluator.is_cheap and not options.pace:
         search = _search(problem, options, traffic, routing)
         before = search.cost
-        search.sweep(fresh.movable_pairs(problem), _LEAST_GAIN_OF_ONE_MOVE)
+        search.sweep(movable_pairs(problem, options, routing), _LEAST_GAIN_OF_ONE_MOVE)
         gained = search.cost < before - _LEAST_GAIN_OF_ONE_MOVE and search.recount() < before
         return search.routing() if gained else None
     rivals = [_rearranged(problem, options, traffic, routing, heat) for heat in _HEATS]
@@ -106,7 +134,8 @@ def _rearranged(
     cooling: Cooling,
 ) -> Routing | None:
     """Search for moves that pay together, though no one of them may pay alone."""
-    search, pairs = _search(problem, options, traffic, routing), fresh.movable_pairs(problem)
+    search = _search(problem, options, traffic, routing)
+    pairs = movable_pairs(problem, options, routing)
     before = search.cost
     if before < WORTHWHILE:
         return None

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hocket.routing.candidates import room_for_choices
-from hocket.routing.kernels import Flags, Ints, new_rng
+from hocket.routing.kernels import Ints, new_rng
 from hocket.routing.options import RoutingOptions
 from hocket.routing.problem import Problem, Routing
-from hocket.routing.rules import fit_budget
+from hocket.routing.rules import fit_budget, parts_by_pair
 from hocket.routing.temporal.moves import AnnealingSchedule, SearchState, anneal
-from hocket.routing.temporal.timelines import Traffic, empty_timelines, lay_out
+from hocket.routing.temporal.timelines import Traffic, timelines_of
 from hocket.traffic.job import MAX_CONNECTIONS
 
 _PATH_COST = 0.002
@@ -44,7 +44,7 @@ class Search:
         self.traffic, self.pacing, self.move_cost = traffic, start.pacing, move_cost
         tables, switches = problem.paths.tables, len(problem.layout.heights)
         held = np.maximum(start.parts.sum(axis=1), 1)
-        whole = _connections(problem, options, held, budget.counted)
+        whole = _connections(problem, options, held)
         parts = start.parts * (whole // held)[:, None]
         parts[problem.ends.hops == 0, 0] = whole[problem.ends.hops == 0]
         movable = np.bincount(problem.job_of_pair, problem.ends.hops > 0, len(problem.jobs))
@@ -69,11 +69,7 @@ class Search:
         self._lay_out()
 
     def _lay_out(self) -> None:
-        _, ways, width = self.state.paths.shape
-        traffic, patterns = self.traffic, len(self.traffic.job)
-        entries = min(len(traffic.use_pattern) * ways * width, patterns * len(traffic.capacity))
-        self.lines = empty_timelines(traffic, entries + patterns)
-        lay_out(traffic, self.lines, self.state.paths, self.state.parts)
+        self.lines = timelines_of(self.traffic, self.state.paths, self.state.parts)
 
     @property
     def cost(self) -> float:
@@ -107,12 +103,13 @@ class Search:
         return Routing(paths, parts, self.pacing).tidied()
 
 
-def _connections(problem: Problem, options: RoutingOptions, held: Ints, ruled: Flags) -> Ints:
-    """How many connections each pair is moved in: a number that its uplinks divide, if any."""
-    if options.max_paths == 1:
-        return np.ones(problem.pairs, np.int64)
+def _connections(problem: Problem, options: RoutingOptions, held: Ints) -> Ints:
+    """How many connections each pair is moved in.
+
+    Where the job leaves that to the router, it is a number that the pair's uplinks divide, if any.
+    """
     uplinks = np.diff(problem.paths.tables.first)[2 * problem.ends.src]
-    whole = np.select([uplinks % 3 == 0, uplinks % 5 == 0, uplinks % 7 == 0], [12, 15, 14], 16)
-    whole[problem.steered_by("port-ranges")] = MAX_CONNECTIONS
-    whole[problem.steered_by("address") | ruled] = 1
-    return np.where(whole % held == 0, whole, MAX_CONNECTIONS // held * held)
+    chosen = np.select([uplinks % 3 == 0, uplinks % 5 == 0, uplinks % 7 == 0], [12, 15, 14], 16)
+    chosen = np.where(chosen % held == 0, chosen, MAX_CONNECTIONS // held * held)
+    fixed = parts_by_pair(problem, options)
+    return np.where(fixed > 0, fixed, chosen)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hocket.routing.kernels import Channels, Flags, Floats, Ints, as_bool, as_int, inner, kernel
+from hocket.routing.problem import Routing
 
 SAMPLES = 32
 NONE = -1
@@ -60,9 +61,12 @@ class Timelines(NamedTuple):
     after: Samples
 
 
-def empty_timelines(traffic: Traffic, entries: int) -> Timelines:
-    patterns = len(traffic.job)
-    return Timelines(
+def timelines_of(traffic: Traffic, paths: Channels, parts: Ints) -> Timelines:
+    """A routing's timelines, with room for any other routing of this shape."""
+    patterns, (_, ways, width) = len(traffic.job), paths.shape
+    most = min(len(traffic.use_pattern) * ways * width, patterns * len(traffic.capacity))
+    entries = most + patterns
+    lines = Timelines(
         first_entry=np.full(len(traffic.capacity), NONE),
         next_entry=np.arange(1, entries + 1),
         pattern=np.empty(entries, np.int64),
@@ -77,6 +81,16 @@ def empty_timelines(traffic: Traffic, entries: int) -> Timelines:
         counters=np.zeros(2, np.int64),
         after=np.zeros(SAMPLES, np.float32),
     )
+    _lay_out(traffic, lines, paths, parts)
+    return lines
+
+
+def excess_by_job(traffic: Traffic, routing: Routing, jobs: int) -> Floats:
+    """Each job's weighted excess, from the true maximum over its links and not the norm."""
+    lines = timelines_of(traffic, routing.paths, routing.parts)
+    used, worst = slice(lines.counters[0]), np.ones_like(traffic.attention)
+    np.maximum.at(worst, lines.pattern[used], lines.met[used])
+    return np.bincount(traffic.job, (traffic.attention * (worst - 1)).sum(axis=1), jobs)
 
 
 @inner
@@ -198,7 +212,7 @@ def settle(traffic: Traffic, lines: Timelines, keep: bool) -> float:
 
 
 @kernel
-def lay_out(traffic: Traffic, lines: Timelines, paths: Channels, parts: Ints) -> None:
+def _lay_out(traffic: Traffic, lines: Timelines, paths: Channels, parts: Ints) -> None:
     """Put a whole routing on empty timelines."""
     for pair in range(len(parts)):
         total = 0

@@ -1,0 +1,51 @@
+"""How finely a job's traffic can be steered, and whether it is too fine to pin at all."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from hocket.topology.fabric import Fabric, Host
+from hocket.traffic.job import MAX_CONNECTIONS, Job
+from hocket.traffic.profile import Collective, Exchange, occurrences
+
+
+def queue_pairs(job: Job, max_paths: int) -> int:
+    """The connections between two of a job's hosts. Switches hash each one by itself."""
+    return job.connections or max_paths
+
+
+def steerable_parts(job: Job, max_paths: int) -> int | None:
+    """The equal parts in which a plan may split a pair, or None if the router may choose."""
+    if max_paths == 1 or job.steering == "address":
+        return 1
+    if job.steering == "ports":
+        return job.connections
+    # A few connections from unknown ports fall unevenly into the ranges, so they stay together.
+    return MAX_CONNECTIONS if (job.connections or MAX_CONNECTIONS) >= MAX_CONNECTIONS else 1
+
+
+def too_fine(fabric: Fabric, job: Job, max_pairs: int) -> bool:
+    """Whether one phase of a placed job joins more than `max_pairs` pairs of hosts.
+
+    No flow is built, so this costs next to nothing even where there are millions.
+    """
+    if len(job.hosts) ** 2 <= max_pairs:
+        return False
+    hosts = [fabric.hosts[name] for name in job.hosts]
+    keeps_to_rails = job.profile.backend == "nccl" and job.profile.pxn
+    for phase, _, _ in occurrences(job.profile.phases):
+        if isinstance(phase, Exchange) and len(phase.flows) > max_pairs:
+            return True
+        if isinstance(phase, Collective) and phase.kind == "all_to_all":
+            groups = ([hosts[rank] for rank in group] for group in phase.groups or ())
+            members = groups if phase.groups else [hosts]
+            if sum(_all_to_all_pairs(each, keeps_to_rails) for each in members) > max_pairs:
+                return True
+    return False
+
+
+def _all_to_all_pairs(hosts: Sequence[Host], keeps_to_rails: bool) -> int:
+    nics = Counter(host.server for host in set(hosts))
+    total = sum(nics.values())
+    if keeps_to_rails:
+        return total * (len(nics) - 1)
+    return total**2 - sum(count**2 for count in nics.values())
