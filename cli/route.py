@@ -5,6 +5,7 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +14,10 @@ from hocket.cli.output import print_table
 from hocket.formats.units import format_seconds
 
 if TYPE_CHECKING:
+    from hocket.routing.options import RoutingOptions
     from hocket.routing.plan import Flow, Plan
     from hocket.simulation.scenario import Scenario
+    from hocket.topology.fabric import Fabric
 
 _FLOWS_LISTED = 200
 
@@ -32,7 +35,7 @@ def route(
     gc.disable()  # Looking for cycles while the libraries load costs a tenth of a short run.
     from hocket.cli.loading import load_placed
     from hocket.routing import router
-    from hocket.routing.plan_document import flow_documents, plan_heading
+    from hocket.routing.plan_document import plan_heading
 
     options = router.RoutingOptions(policy, max_paths, pace, rule_budget, seed)
     scenario = load_placed(file)
@@ -45,13 +48,32 @@ def route(
             + (f", nor joins {count - 1} more of its pairs" if count > 1 else ""),
             file=sys.stderr,
         )
+    notes = router.plan_notes(plan)
+    for note in notes.values():
+        print(f"hocket: {note}", file=sys.stderr)
     if as_json:
         left_out = {"unreachable": unreachable, "unpinned": unpinned}
         extras = {key: [flow._asdict() for flow in flows] for key, flows in left_out.items()}
-        _print_with_flows(plan_heading(plan) | extras, flow_documents(scenario.fabric, plan))
+        heading = plan_heading(plan) | extras | {"notes": list(notes.values())}
+        _print_with_flows(heading, _every_flow(scenario.fabric, plan, options))
     else:
         _print_plan(scenario, plan, unpinned)
     gc.freeze()  # Nor need the interpreter look for cycles on its way out.
+
+
+def _every_flow(
+    fabric: "Fabric", plan: "Plan", options: "RoutingOptions"
+) -> Iterator[dict[str, Any]]:
+    """The plan's flows, and then those of the jobs left to hashing, with one draw of the hash."""
+    from hocket.routing import router
+    from hocket.routing.plan_document import flow_documents
+
+    hashed = router.jobs_left_to_hashing(plan)
+    names = {job.name for job in hashed}
+    yield from (flow for flow in flow_documents(fabric, plan) if flow["job"] not in names)
+    if hashed:
+        drawn = router.route(fabric, hashed, replace(options, policy="ecmp", max_pairs=sys.maxsize))
+        yield from (flow | {"pinned": False} for flow in flow_documents(fabric, drawn))
 
 
 def _print_with_flows(heading: dict[str, Any], flows: Iterator[dict[str, Any]]) -> None:
@@ -65,6 +87,7 @@ def _print_with_flows(heading: dict[str, Any], flows: Iterator[dict[str, Any]]) 
 
 
 def _print_plan(scenario: "Scenario", plan: "Plan", unpinned: list["Flow"]) -> None:
+    from hocket.routing.router import jobs_left_to_hashing
     from hocket.routing.table import stream_routes
 
     if len(plan.routes) <= _FLOWS_LISTED:
@@ -82,7 +105,8 @@ def _print_plan(scenario: "Scenario", plan: "Plan", unpinned: list["Flow"]) -> N
     for flow, route in stream_routes(plan):
         pairs[flow.job] += 1
         paths[flow.job] += len(route)
-    hashed = Counter(flow.job for flow in unpinned)
+    hashed: dict[str, int | str] = dict(Counter(flow.job for flow in unpinned))
+    hashed |= {job.name: "all" for job in jobs_left_to_hashing(plan)}
     pacing = {
         job: f"every {format_seconds(slot.period_s)}, from {format_seconds(slot.offset_s)}"
         for job, slot in plan.pacing.items()
@@ -90,7 +114,7 @@ def _print_plan(scenario: "Scenario", plan: "Plan", unpinned: list["Flow"]) -> N
     print_table(
         ("job", "pairs", "paths", "left to hashing", "pacing"),
         [
-            (name, pairs[name], paths[name], hashed[name], pacing.get(name, "runs free"))
+            (name, pairs[name], paths[name], hashed.get(name, 0), pacing.get(name, "runs free"))
             for name in (job.name for job in scenario.jobs)
         ],
     )

@@ -10,13 +10,16 @@ from hocket.topology.paths import UNREACHABLE, Tables
 @inner
 def list_choices(tables: Tables, switch: int, edge: int, found: Ints) -> int:
     """Write `Paths.next_channels` to the start of `found`, and return their number."""
-    down = tables.descent[edge, switch] < UNREACHABLE
-    distance = tables.descent[edge] if down else tables.hops[edge]
-    side, nearer, count = 2 * switch + down, distance[switch] - 1, 0
+    if switch == edge:
+        return 0
+    row, column = tables.row[edge], tables.column[switch]
+    down = tables.descent[row, column] < UNREACHABLE
+    distance = tables.descent[row] if down else tables.hops[row]
+    side, nearer, count = 2 * switch + down, distance[column] - 1, 0
     for index in range(tables.first[side], tables.first[side + 1]):
         channel = tables.exits[index]
-        found[count] = channel
-        count += distance[tables.head[channel]] == nearer
+        found[count], ahead = channel, tables.head[channel]
+        count += distance[tables.column[ahead]] == nearer if nearer else ahead == edge
     return count
 
 
@@ -67,11 +70,12 @@ def drop_broken(
                 if hop >= ends.hops[pair]:
                     whole &= channel < 0
                 elif 0 <= channel < len(is_up) and is_up[channel] and tables.head[channel] >= 0:
-                    down = tables.descent[edge, switch] < UNREACHABLE
-                    distance = tables.descent[edge] if down else tables.hops[edge]
+                    row, left = tables.row[edge], ends.hops[pair] - hop - 1
+                    down = tables.descent[row, tables.column[switch]] < UNREACHABLE
+                    distance = tables.descent[row] if down else tables.hops[row]
                     whole &= tables.tail[channel] == switch
                     switch = as_int(tables.head[channel])
-                    whole &= distance[switch] == ends.hops[pair] - hop - 1
+                    whole &= distance[tables.column[switch]] == left if left else switch == edge
                 else:
                     whole = False
         for way in range(0 if whole else parts.shape[1]):

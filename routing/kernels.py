@@ -70,6 +70,11 @@ def uniform(rng: RngState) -> float:
     return (float(rng[0] >> np.uint64(24)) + 0.5) / 2.0**40
 
 
+def reverse_each(channels: Channels) -> Channels:
+    """`topology.fabric.reverse` for an array."""
+    return channels ^ np.int32(1)
+
+
 def offsets(counts: Any) -> Ints:
     """Where each of several stretches begins when they are laid end to end, and the total."""
     return np.concatenate(([0], np.cumsum(counts, dtype=np.int64)))

@@ -1,10 +1,12 @@
 """A job's traffic patterns: phases that load the same pairs in the same proportions are one."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from hocket.routing.demand import Demand
+from hocket.routing.demand import Demand, Step
 from hocket.routing.fluid.ideal import Schedule, ideal_schedule
 from hocket.routing.kernels import Floats, Ints, joined
 from hocket.topology.paths import Layout
@@ -31,16 +33,25 @@ class Patterns(NamedTuple):
     overlap: Floats
 
 
+def distinct_steps(demand: Demand) -> list[tuple[Step, float]]:
+    """Each step once, with the times that it runs in a mean iteration."""
+    steps = {id(step): step for step in demand.steps}
+    counts = Counter(map(id, demand.steps))
+    return [(step, counts[key] / step.every) for key, step in steps.items()]
+
+
 def patterns_of(layout: Layout, demand: Demand, schedule: Schedule) -> Patterns:
-    of_step = _classify(demand)
+    sending = [(step, times) for step, times in distinct_steps(demand) if len(step.pairs)]
+    pattern_of = _classify([step for step, _ in sending])
+    of_step = np.array([pattern_of.get(id(step), -1) for step in demand.steps], np.int64)
     pairs: list[Ints] = []
     rates: list[Floats] = []
     for pattern in range(of_step.max(initial=-1) + 1):
-        steps = [demand.steps[index] for index in np.flatnonzero(of_step == pattern)]
-        sizes = joined((step.size_bytes for step in steps), np.float64)
-        sent = np.bincount(joined(step.pairs for step in steps), sizes)
+        steps = [(step, times) for step, times in sending if pattern_of[id(step)] == pattern]
+        sizes = joined((step.size_bytes * times for step, times in steps), np.float64)
+        sent = np.bincount(joined(step.pairs for step, _ in steps), sizes)
         pairs.append(np.flatnonzero(sent))
-        rates.append(sent[pairs[-1]] / sum(step.seconds for step in steps))
+        rates.append(sent[pairs[-1]] / sum(step.seconds * times for step, times in steps))
     use_pair = joined(pairs)
     order = np.argsort(use_pair, kind="stable")
     sends, length_s = of_step >= 0, schedule.ended_s - schedule.began_s
@@ -57,22 +68,24 @@ def patterns_of(layout: Layout, demand: Demand, schedule: Schedule) -> Patterns:
     )
 
 
-def _classify(demand: Demand) -> Ints:
-    """Where a job has too many patterns to search over, neighbours in time are merged."""
+def _classify(steps: Sequence[Step]) -> dict[int, int]:
+    """The pattern of each step, by its `id`.
+
+    Where a job has too many patterns to search over, neighbours in time are merged.
+    """
     number: dict[tuple[bytes, bytes], int] = {}
-    of_step = np.full(len(demand.steps), -1)
-    for index, step in enumerate(demand.steps):
-        if len(step.pairs):
-            shape = np.round(step.size_bytes / step.size_bytes.max(), 1)
-            of_step[index] = number.setdefault((step.pairs.tobytes(), shape.tobytes()), len(number))
-    return np.asarray(of_step * _MOST_PATTERNS // max(len(number), _MOST_PATTERNS))
+    found = {}
+    for step in steps:
+        shape = np.round(step.size_bytes / step.size_bytes.max(), 1)
+        found[id(step)] = number.setdefault((step.pairs.tobytes(), shape.tobytes()), len(number))
+    return {key: n * _MOST_PATTERNS // max(len(number), _MOST_PATTERNS) for key, n in found.items()}
 
 
 def _sensitivity(
     layout: Layout, demand: Demand, schedule: Schedule, of_step: Ints, count: int
 ) -> Floats:
     sending = of_step >= 0
-    seconds = np.array([step.seconds for step in demand.steps])
+    seconds = np.array([step.seconds / step.every for step in demand.steps])
     busy_s = np.bincount(of_step[sending], seconds[sending], count).astype(np.float64)
     if not all(step.wait for step in demand.steps):
         slowed = [ideal_schedule(layout, demand, 1.0 + (of_step == p)) for p in range(count)]
@@ -83,12 +96,12 @@ def _sensitivity(
 
 
 def _overlap(schedule: Schedule, of_step: Ints, count: int) -> Floats:
-    moments = np.sort(np.concatenate(schedule))
-    middle, length = (moments[1:] + moments[:-1]) / 2, np.diff(moments)
-    runs = np.zeros((count, len(middle)))
-    for step in np.flatnonzero(of_step >= 0):
-        during = (schedule.began_s[step] <= middle) & (middle < schedule.ended_s[step])
-        runs[of_step[step], during] = 1
+    moments = np.unique(np.concatenate((schedule.began_s, schedule.ended_s)))
+    sends, length = of_step >= 0, np.diff(moments)
+    changes = np.zeros((count, len(moments)))
+    for times_s, change in ((schedule.began_s, 1), (schedule.ended_s, -1)):
+        np.add.at(changes, (of_step[sends], np.searchsorted(moments, times_s[sends])), change)
+    runs = np.minimum(changes.cumsum(axis=1), 1)[:, :-1]
     together = (runs * length) @ runs.T
     overlap: Floats = together / np.maximum(together.diagonal(), 1e-30)[:, None]
     np.fill_diagonal(overlap, 1)

@@ -70,6 +70,7 @@ class _FlowEntry(Schema):
     src: Name
     dst: Name
     paths: Annotated[list[_PathEntry], Field(min_length=1)]
+    pinned: bool = True
 
 
 class _SlotEntry(Schema):
@@ -83,10 +84,11 @@ class PlanFile(Schema):
     pacing: dict[Name, _SlotEntry] = Field(default_factory=dict)
     unreachable: Any = None
     unpinned: Any = None
+    notes: Any = None
 
 
 def plan_from_document(fabric: Fabric, document: Any) -> Plan:
-    """A flow is left out if the fabric has lost one of its links since the plan was written."""
+    """A flow is left out if it is not `pinned`, or if the fabric has since lost a link of it."""
     file = validate(PlanFile, document)
     routes = {}
     for index, flow in enumerate(file.flows):
@@ -101,6 +103,6 @@ def plan_from_document(fabric: Fabric, document: Any) -> Plan:
                 raise FieldError((*place, "ports"), "give one port for each node but the last")
             if channels := path.channels(fabric):
                 route.append(PathShare(channels, path.share))
-        if len(route) == len(flow.paths):
+        if flow.pinned and len(route) == len(flow.paths):
             routes[Flow(flow.job, flow.src, flow.dst)] = tuple(route)
     return Plan(routes, {job: Slot(slot.period, slot.offset) for job, slot in file.pacing.items()})

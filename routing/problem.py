@@ -11,11 +11,11 @@ from hocket.routing.demand import Demand, demand_of
 from hocket.routing.fluid.ideal import Schedule, ideal_schedule
 from hocket.routing.fluid.run import Workload
 from hocket.routing.fluid.sharing import Usage
-from hocket.routing.kernels import Channels, Flags, Floats, Ints, joined, offsets
-from hocket.routing.patterns import Patterns, patterns_of
+from hocket.routing.kernels import Channels, Flags, Floats, Ints, joined, offsets, reverse_each
+from hocket.routing.patterns import Patterns, distinct_steps, patterns_of
 from hocket.routing.plan import Flow, Slot
 from hocket.topology.fabric import Fabric
-from hocket.topology.paths import UNREACHABLE, Layout, Paths
+from hocket.topology.paths import Layout, Paths
 from hocket.traffic.job import Job
 
 
@@ -31,8 +31,8 @@ class JobModel:
     @cached_property
     def bytes_per_iteration(self) -> Floats:
         total = np.zeros(len(self.demand.src))
-        for step in self.demand.steps:
-            total[step.pairs] += step.size_bytes
+        for step, times in distinct_steps(self.demand):
+            total[step.pairs] += step.size_bytes * times
         return total
 
     @cached_property
@@ -41,7 +41,7 @@ class JobModel:
 
 
 class Ends(NamedTuple):
-    """Each pair's first and last switch, and the hops between them: -1 where it has no path."""
+    """The nodes that each pair's hosts hang off, and the hops between them, or -1 for no path."""
 
     src: Ints
     dst: Ints
@@ -110,13 +110,14 @@ class Problem:
         )
         self.first_pair = offsets([len(model.demand.src) for model in self.models])
         self.job_of_pair = np.repeat(np.arange(len(self.jobs)), np.diff(self.first_pair))
-        self.first_channel = layout.host_channel[joined(m.demand.src for m in self.models)]
-        self.last_channel = layout.host_channel[joined(m.demand.dst for m in self.models)] ^ 1
-        src = layout.head[self.first_channel].astype(np.int64)
-        dst = layout.tail[self.last_channel].astype(np.int64)
-        hops = self.paths.tables.hops[dst, src].astype(np.int64)
-        plugged = self.paths.is_up[self.first_channel] & self.paths.is_up[self.last_channel]
-        self.ends = Ends(src, dst, np.where(plugged & (hops < UNREACHABLE), hops, -1))
+        src, dst = (
+            joined(m.demand.src for m in self.models),
+            joined(m.demand.dst for m in self.models),
+        )
+        leaving, arriving = layout.host_channel[src], layout.host_channel[dst]
+        self.first_channel, self.last_channel = leaving, reverse_each(arriving)
+        start, goal = layout.head[leaving].astype(np.int64), layout.head[arriving].astype(np.int64)
+        self.ends = Ends(start, goal, self.paths.hops_between(src, dst))
 
     @property
     def pairs(self) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from hocket.routing.baselines.ecmp import route_by_hash
 from hocket.routing.baselines.greedy import route_by_intensity, route_least_loaded
 from hocket.routing.baselines.optimum import route_exhaustively
 from hocket.routing.candidates import drop_broken
-from hocket.routing.flows import job_flows
 from hocket.routing.granularity import queue_pairs, too_fine
 from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Flow, Plan
@@ -101,37 +101,44 @@ def _still_valid(problem: Problem, options: RoutingOptions, current: Plan) -> Ro
 
 
 def left_out(plan: Plan) -> tuple[list[Flow], list[Flow]]:
-    """The flows that a plan from `route` omits: those with no path, and those left to hashing."""
+    """The flows that a plan from `route` omits: those with no path, and those left to hashing.
+
+    The flows of a job that is too fine to pin are not listed. `plan_notes` names such jobs.
+    """
     table = _own_table(plan)
-    problem, fabric = table.problem, table.problem.paths.fabric
-    missing, cut_off = ~table.routing.placed, problem.ends.hops < 0
-    fine = [flow for job in table.too_fine for flow in job_flows(fabric, job)]
-    return problem.flows(cut_off), problem.flows(missing & ~cut_off) + fine
+    missing, cut_off = ~table.routing.placed, table.problem.ends.hops < 0
+    return table.problem.flows(cut_off), table.problem.flows(missing & ~cut_off)
+
+
+def jobs_left_to_hashing(plan: Plan) -> list[Job]:
+    """The jobs that a plan from `route` does not pin, although no rule budget stops it."""
+    table = _own_table(plan)
+    problem, options, routing = table.problem, table.options, table.routing
+    hashed = hashed_jobs(problem, options, routing)
+    if hashed.any():
+        _, budget = fit_budget(problem, options, routing)
+        hashed &= ~problem.jobs_with(budget.counted) | (budget.room.min() > 0)
+    return [*table.too_fine, *compress(problem.jobs, hashed)]
 
 
 def plan_notes(plan: Plan) -> dict[str, str]:
     """For each job that a plan from `route` leaves to hashing, wholly or in part, the reason."""
     table = _own_table(plan)
-    problem, options, routing = table.problem, table.options, table.routing
+    problem, options = table.problem, table.options
+    missing = problem.job_of_pair[~table.routing.placed & (problem.ends.hops > 0)]
     notes = {
-        job.name: f"job {job.name!r} is left to hashing: it sends between more than "
-        f"{options.max_pairs:,} pairs of hosts at once, which is too fine to pin"
-        for job in table.too_fine
+        job.name: f"job {job.name!r} has {count:,} of its pairs left to hashing, "
+        f"within a budget of {options.rule_budget or 0:,} rules a switch"
+        for job, count in zip(problem.jobs, np.bincount(missing).tolist(), strict=False)
+        if count
     }
-    missing = ~routing.placed & (problem.ends.hops > 0)
-    if not missing.any():
-        return notes
-    budget = fit_budget(problem, options, routing)[1]
-    may_be_short = problem.jobs_with(budget.counted) & (budget.room.min() <= 0)
-    by_choice = hashed_jobs(problem, options, routing) & ~may_be_short
-    for index in np.flatnonzero(problem.jobs_with(missing)).tolist():
-        job = problem.jobs[index]
-        notes[job.name] = (
-            f"job {job.name!r} is left to hashing: its {queue_pairs(job, options.max_paths)} "
-            "connections between two hosts are predicted to do better hashed than on one path"
-            if by_choice[index]
-            else f"job {job.name!r} has {missing[problem.pairs_of(index)].sum():,} of its pairs "
-            f"left to hashing, within a budget of {options.rule_budget:,} rules a switch"
+    for job in jobs_left_to_hashing(plan):
+        notes[job.name] = f"job {job.name!r} is left to hashing: " + (
+            f"its {queue_pairs(job, options.max_paths)} connections between two hosts are "
+            "predicted to do better hashed than on one path"
+            if job.name in notes
+            else f"it sends between more than {options.max_pairs:,} pairs of hosts at once, "
+            "which is too fine to pin"
         )
     return notes
 

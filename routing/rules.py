@@ -47,6 +47,7 @@ def fit_budget(
     """Leave to hashing the pairs that do not fit. The pairs in `first` are served first."""
     counted, tables = counted_pairs(problem, options), problem.paths.tables
     budget = Budget(counted, np.full(len(problem.layout.heights), options.rule_budget or 0))
+    budget.room[problem.layout.real_switches :] = problem.pairs + 1  # A NIC holds no rules.
     if not counted.any():
         return routing, budget
     order = by_priority(problem, np.flatnonzero(counted & routing.placed))

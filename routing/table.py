@@ -12,7 +12,7 @@ from math import lcm
 
 import numpy as np
 
-from hocket.routing.kernels import Channels, Ints
+from hocket.routing.kernels import Channels, Ints, reverse_each
 from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Flow, PathShare, Plan, Route
 from hocket.routing.problem import JobModel, Problem, Routing
@@ -41,9 +41,11 @@ class JobRoutes:
         between = self.paths[pairs][pair, way]
         hops = (between >= 0).sum(axis=1)
         whole = np.column_stack((layout.host_channel[src], between, hops))
-        whole[np.arange(len(pair)), hops + 1] = layout.host_channel[dst] ^ 1
+        whole[np.arange(len(pair)), hops + 1] = reverse_each(layout.host_channel[dst])
         rows = zip(*whole.T.tolist(), strict=True)
         paths = [row[:length] for row, length in zip(rows, (hops + 2).tolist(), strict=True)]
+        if len(layout.bond_ports):
+            paths = [tuple(hop for hop in path if hop < layout.real_channels) for path in paths]
         ways = tuple(map(PathShare, paths, (parts[pair, way] / parts.sum(axis=1)[pair]).tolist()))
         first = np.flatnonzero(np.diff(pair, prepend=-1))
         routes = [ways[begin:end] for begin, end in pairwise([*first.tolist(), len(ways)])]
@@ -119,12 +121,9 @@ def routing_of(problem: Problem, plan: Plan, max_paths: int) -> Routing:
     Whether the paths still work is not checked here.
     """
     table = table_of(plan)
-    if (
-        table is not None
-        and table.options.policy == "ecmp"
-        and max_paths == table.options.max_paths
-    ):
-        max_paths = table.routing.parts.shape[1]  # Hashing takes a path for each queue pair.
+    if table is not None and table.options.policy == "ecmp":
+        # Hashing takes a path for each queue pair, however many there are.
+        max_paths = max(max_paths, table.routing.parts.shape[1])
     routing = problem.unrouted(max_paths)
     for index, model in enumerate(problem.models):
         pairs = problem.pairs_of(index)
@@ -146,10 +145,14 @@ def _read_routes(
     names, (_, ways, width) = layout.host_names, paths.shape
     for pair, (src, dst) in enumerate(zip(demand.src.tolist(), demand.dst.tolist(), strict=True)):
         route = routes.get(Flow(model.job.name, names[src], names[dst]), ())
-        if len(route) <= ways and all(len(path) - 2 <= width for path, _ in route):
+        if not all(
+            path and 0 <= min(path) <= max(path) < layout.real_channels for path, _ in route
+        ):
+            continue
+        inner = [layout.inner_path(path) for path, _ in route]
+        if len(route) <= ways and all(len(path) <= width for path in inner):
             for way, count in enumerate(connections(tuple(share for _, share in route))):
-                between = route[way].path[1:-1]
-                paths[pair, way, : len(between)], parts[pair, way] = between, count
+                paths[pair, way, : len(inner[way])], parts[pair, way] = inner[way], count
 
 
 @lru_cache(maxsize=4096)

@@ -39,7 +39,7 @@ def plan_faults(
         found = list(_route_faults(paths, flow, route, counts, most))
         faults += [f"{_name(flow)} {fault}" for fault in found]
         if budgeted and not found:
-            switches, edge = fabric.nodes_of(route[0].path)[1:-2], fabric.edge_of(flow.dst)
+            switches, edge = fabric.nodes_of(route[0].path)[1:-1], paths.layout.node_of(flow.dst)
             rules.update(name for name in switches if len(paths.next_channels(name, edge)) > 1)
     for switch, count in rules.items():
         if count > (options.rule_budget or 0):
@@ -81,7 +81,7 @@ def _route_faults(
     ):
         yield "has shares that its connections and their steering cannot give"
     for path, _ in route:
-        if len(path) < 2 or not all(0 <= channel < len(paths.is_up) for channel in path):
+        if len(path) < 2 or not all(0 <= channel < len(paths.fabric.channels) for channel in path):
             yield f"takes the channels {path}, which are no candidate path"
             continue
         nodes = paths.fabric.nodes_of(path)

@@ -13,10 +13,10 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from hocket.routing.kernels import Floats, Ints, joined
+from hocket.routing.patterns import distinct_steps
 from hocket.routing.problem import Problem
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
-from hocket.traffic.profile import Compute
 
 
 def lower_bound(fabric: Fabric, jobs: Iterable[Job]) -> float:
@@ -66,9 +66,9 @@ def _cuts(problem: Problem) -> list[tuple[Ints, Floats]]:
 def _limits(problem: Problem, job: int, cuts: list[tuple[Ints, Floats]]) -> tuple[float, Floats]:
     """A job's least slowdown alone, and how much of each cut it would use at full speed."""
     demand, ideal_s = problem.models[job].demand, problem.ideal_s[job]
-    clock_s = end_s = 0.0
     busy_s = np.zeros(2 * sum(len(capacity) for _, capacity in cuts))
-    for step, phase in zip(demand.steps, demand.job.profile.phases, strict=True):
+    least_s = {}
+    for step, times in distinct_steps(demand):
         src, dst = demand.src[step.pairs], demand.dst[step.pairs]
         crossing_s = joined(
             (
@@ -79,8 +79,10 @@ def _limits(problem: Problem, job: int, cuts: list[tuple[Ints, Floats]]) -> tupl
             ),
             np.float64,
         )
-        busy_s += crossing_s
-        seconds = phase.seconds if isinstance(phase, Compute) else crossing_s.max()
-        end_s = max(end_s, clock_s + seconds)
-        clock_s += seconds * step.wait
+        busy_s += crossing_s * times
+        least_s[id(step)] = max(step.seconds, crossing_s.max()) / step.every
+    clock_s = end_s = 0.0
+    for step in demand.steps:
+        end_s = max(end_s, clock_s + least_s[id(step)])
+        clock_s = end_s if step.join else clock_s + least_s[id(step)] * step.wait
     return max(ideal_s, end_s, busy_s.max()) / ideal_s, busy_s / ideal_s

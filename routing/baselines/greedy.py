@@ -7,6 +7,7 @@ import numpy as np
 from hocket.routing.candidates import join_way, list_choices, room_for_choices
 from hocket.routing.kernels import Channels, Floats, Ints, as_int, inner, kernel
 from hocket.routing.options import RoutingOptions
+from hocket.routing.patterns import distinct_steps
 from hocket.routing.problem import Ends, Problem, Routing
 from hocket.routing.rules import parts_by_pair
 from hocket.topology.paths import Tables
@@ -46,8 +47,9 @@ def route_by_intensity(problem: Problem, options: RoutingOptions, kept: Routing)
     """Crux's order: the job with the most GPU time for each second of traffic chooses first."""
     intensity = np.zeros(len(problem.jobs))
     for job, model in enumerate(problem.models):
-        compute_s = sum(step.seconds for step in model.demand.steps if not len(step.pairs))
-        traffic_s = sum(step.seconds for step in model.demand.steps if len(step.pairs))
+        steps = distinct_steps(model.demand)
+        compute_s = sum(step.seconds * times for step, times in steps if not len(step.pairs))
+        traffic_s = sum(step.seconds * times for step, times in steps if len(step.pairs))
         intensity[job] = model.job.profile.ranks * compute_s / (traffic_s or np.inf)
     order = np.lexsort((-problem.mean_bytes_per_s, -intensity[problem.job_of_pair]))
     return _take_turns(problem, kept, order, np.ones(problem.pairs, np.int64))
@@ -104,7 +106,7 @@ def _find(
     while done < queued:
         switch = search.queue[done]
         done += 1
-        depth = ends.hops[pair] - tables.hops[edge, switch]
+        depth = ends.hops[pair] - tables.hops[tables.row[edge], tables.column[switch]]
         for index in range(list_choices(tables, switch, edge, search.found)):
             channel = search.found[index]
             ahead = as_int(tables.head[channel])

@@ -30,8 +30,9 @@ def route_exhaustively(problem: Problem, options: RoutingOptions, kept: Routing)
             routing.parts[routable, 0] = 1
             sharers: dict[int, list[int]] = {}
             for pair, path in zip(np.flatnonzero(routable).tolist(), paths, strict=True):
-                routing.paths[pair, 0, : len(path) - 2] = path[1:-1]
-                for channel in path[1:-1]:
+                inner = problem.layout.inner_path(path)
+                routing.paths[pair, 0, : len(inner)] = inner
+                for channel in inner:
                     sharers.setdefault(channel, []).append(pair)
             # Routings that share links of the same rates among the same pairs run alike.
             rates = problem.layout.bytes_per_s

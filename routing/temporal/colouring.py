@@ -15,6 +15,7 @@ import numpy as np
 from hocket.routing.candidates import drop_broken
 from hocket.routing.kernels import joined, offsets
 from hocket.routing.problem import Problem, Routing
+from hocket.topology.fabric import reverse
 
 
 def route_by_colouring(problem: Problem, max_paths: int) -> Routing:
@@ -38,7 +39,7 @@ def route_by_colouring(problem: Problem, max_paths: int) -> Routing:
             seen.update((out, back))
         for pair, colour in zip(climbing, colour_edges(edges), strict=True):
             up, down = uplinks[src[pair]][colour], uplinks[dst[pair]][colour]
-            routing.paths[pair, 0, [level, hops[pair] - 1 - level]] = up, down ^ 1
+            routing.paths[pair, 0, [level, hops[pair] - 1 - level]] = up, reverse(down)
             src[pair], dst[pair] = head[up], head[down]
     routing.parts[:, 0] = 1
     drop_broken(paths.tables, problem.ends, paths.is_up, routing.paths, routing.parts)

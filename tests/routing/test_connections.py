@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from hocket.routing.demand import demand_of
+from hocket.routing.evaluator import PlanEvaluator
 from hocket.routing.granularity import too_fine
 from hocket.routing.plan import Plan
 from hocket.routing.router import RoutingOptions, left_out, plan_notes, route
@@ -62,23 +63,23 @@ def test_a_pair_is_split_in_whole_connections(policy):
     assert "cannot give" in plan_faults(fabric, jobs, RoutingOptions(max_paths=2), halves)[0]
 
 
-@pytest.mark.parametrize("leaves", [2, 240], ids=["in the fluid model", "on the timelines"])
+@pytest.mark.parametrize("in_fluid_model", [True, False])
 @pytest.mark.parametrize(("steering", "max_paths"), [("address", 4), ("ports", 1)])
-def test_queue_pairs_are_pinned_together_only_where_that_beats_hashing(leaves, steering, max_paths):
+def test_queue_pairs_are_pinned_together_only_where_that_beats_hashing(
+    monkeypatch, in_fluid_model, steering, max_paths
+):
+    monkeypatch.setattr(PlanEvaluator, "is_cheap", in_fluid_model)
+    jobs = [across(5, 5, steering=steering, connections=16)]
+
     def routed(spines):
-        pairs = [
-            (leaf * 5 + i, (leaf + 1) % leaves * 5 + i) for leaf in range(leaves) for i in range(5)
-        ]
-        phases = Compute(0.2), sends(1, *pairs)
-        jobs = [job("a", range(5 * leaves), *phases, steering=steering, connections=16)]
-        fabric = leaf_spine(leaves, spines, 5)
+        fabric = leaf_spine(2, spines, 5)
         plan = checked_route(fabric, jobs, max_paths=max_paths)
         assert checked_route(fabric, jobs, as_stored(plan), max_paths=max_paths) == plan
         return plan
 
     # Five flows pinned to four links leave one link with two, which hashing seldom does.
     assert "better hashed than on one path" in plan_notes(routed(4))["a"]
-    assert len(left_out(routed(4))[1]) == 5 * leaves
+    assert len(left_out(routed(4))[1]) == 5
     assert plan_notes(routed(5)) == {}
 
 
