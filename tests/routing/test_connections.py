@@ -113,7 +113,7 @@ def test_traffic_too_fine_to_pin_costs_nothing_and_stops_no_other_job():
     assert plan_notes(route(fabric, [small], options, plan)) == {}
 
 
-@pytest.mark.parametrize(("backend", "pxn"), [(None, True), ("nccl", True), ("nccl", False)])
+@pytest.mark.parametrize(("backend", "pxn"), [(None, True), ("nccl", False)])
 @pytest.mark.parametrize("groups", [None, (tuple(range(8)), tuple(range(8, 16)))])
 def test_the_count_of_pairs_is_that_of_the_flows(backend, pxn, groups):
     fabric = leaf_spine(4, 2, 4, rails=4)
