@@ -3,24 +3,26 @@
 import logging
 import math
 import os
-import random
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import cycle
 from threading import Condition, Thread
 from typing import Any
 
 import grpc
 
-from hocket.agent.link import open_channel
 from hocket.agent.settings import read_settings
+from hocket.proto.leader import LeaderChannel, Replica
 from hocket.proto.v1.planner_pb2 import Grant, GrantRequest, ProgressReport
 from hocket.proto.v1.planner_pb2_grpc import PlannerStub
 
 REPORT_EVERY_S = 1.0
 _CALL_S = 10.0
 _RETRY_S = 0.5
+_STREAM_S = 10.0
+"""A stream is opened anew this often, which finds out a leader that answers only pings."""
+_JOB_IS_GONE = grpc.StatusCode.NOT_FOUND, grpc.StatusCode.PERMISSION_DENIED
+"""A job's token ends with the job, so the second says the same as the first."""
 
 log = logging.getLogger("hocket.agent")
 
@@ -36,17 +38,17 @@ class GrantWatcher:
         self, job: str | None = None, controller: str | None = None, token: str | None = None
     ) -> None:
         self.grant: Grant | None = None
-        """The latest, or None until the controller has answered."""
+        """The latest grant, or None until the controller has answered."""
         self._settings = settings = read_settings(
             os.environ, job=job, controller=controller, token=token
         )
-        self._metadata = [("authorization", f"Bearer {settings.token}")] if settings.token else []
+        self._leader = LeaderChannel(settings.controllers, settings.token, settings.ca_certificates)
         self._generation = int(os.environ.get("HOCKET_GENERATION") or 0)
         self._given_up = 0
         self._changed = Condition()
         self._closed = False
         self._stub: PlannerStub | None = None
-        self._stream: Any = None
+        self._complaints: set[grpc.StatusCode] = set()
         self._report: Any = None
         self._reported_at = -math.inf
         self._thread = Thread(target=self._run, name="hocket-grant", daemon=True)
@@ -82,33 +84,34 @@ class GrantWatcher:
         return grant
 
     def report(self, steps_done: float) -> None:
-        """Never waits, and sends at most once a second."""
+        """Report the job's progress. This never waits, and sends at most once a second."""
         if (stub := self._stub) and time.monotonic() - self._reported_at >= REPORT_EVERY_S:
             self._reported_at = time.monotonic()
             report = self._message(steps_done, released=False)
             with suppress(ValueError):  # The channel has just been closed.
-                self._report = stub.ReportProgress.future(report, _CALL_S, self._metadata)
+                self._report = stub.ReportProgress.future(report, _CALL_S, self._leader.metadata)
 
     def release(self, steps_done: float) -> bool:
         """Say that the job has saved and stopped, or is done. Returns whether that was heard."""
         self._given_up = self._generation
         give_up_at = time.monotonic() + _CALL_S
         while not self._has_ended() and (left_s := give_up_at - time.monotonic()) > 0:
-            if stub := self._stub:
-                with suppress(grpc.RpcError, ValueError):
-                    stub.ReportProgress(
-                        self._message(steps_done, released=True), left_s, self._metadata
-                    )
-                    return True
-            self._wait(self._has_ended, _RETRY_S)
+            try:
+                report = self._message(steps_done, released=True)
+                PlannerStub(self._leader).ReportProgress(report, left_s)
+            except grpc.RpcError:
+                self._wait(self._has_ended, _RETRY_S)
+            except ValueError:  # The watcher has been closed.
+                break
+            else:
+                return True
         return self._has_ended()
 
     def close(self) -> None:
         with self._changed:
             self._closed = True
-            if self._stream:
-                self._stream.cancel()
             self._changed.notify_all()
+        self._leader.close()
         self._thread.join()
 
     def _message(self, steps_done: float, released: bool) -> ProgressReport:
@@ -131,34 +134,34 @@ class GrantWatcher:
             self._changed.notify_all()
 
     def _run(self) -> None:
-        complaints, spread = set(), random.SystemRandom()
-        for controller in cycle(self._settings.controllers):
-            with open_channel(self._settings, controller) as channel:
-                try:
-                    self._watch(PlannerStub(channel))
-                except grpc.RpcError as error:
-                    code = error.code()
-                    if code not in complaints and not self._closed:
-                        log.warning("hocket: no grant from %s: %s", controller, error.details())
-                    complaints.add(code)
-                    # A job's token ends with the job.
-                    if self.grant and code in (
-                        grpc.StatusCode.NOT_FOUND,
-                        grpc.StatusCode.PERMISSION_DENIED,
-                    ):
-                        self._see(Grant(job=self._settings.job, state=Grant.STATE_ENDED))
-                self._stub = None
-            self._wait(self._has_ended, _RETRY_S * spread.uniform(0.5, 1.5))
-            if self._closed or self._has_ended():
-                return
+        with suppress(ValueError):  # The watcher has been closed.
+            self._leader.follow(self._watch, self._pause)
 
-    def _watch(self, stub: PlannerStub) -> None:
-        with self._changed:
-            if self._closed:
-                return
-            self._stream = stub.WatchGrant(
-                GrantRequest(job=self._settings.job), metadata=self._metadata
-            )
-        for grant in self._stream:
-            self._stub = stub
-            self._see(grant)
+    def _pause(self, seconds: float) -> bool:
+        self._wait(self._has_ended, seconds)
+        return not (self._closed or self._has_ended())
+
+    def _watch(self, replica: Replica) -> bool:
+        """Watch at one replica until it fails or the job ends. Returns whether it answered."""
+        stub, request = PlannerStub(replica.channel), GrantRequest(job=self._settings.job)
+        answered = False
+        while not self._has_ended():
+            heard = False
+            try:
+                for grant in stub.WatchGrant(request, _STREAM_S, self._leader.metadata):
+                    self._stub, heard, answered = stub, True, True
+                    self._see(grant)
+                break
+            except grpc.RpcError as error:
+                if not (heard and error.code() == grpc.StatusCode.DEADLINE_EXCEEDED):
+                    self._note_failure(replica.address, error)
+                    break
+        self._stub = None
+        return answered or self._has_ended()
+
+    def _note_failure(self, address: str, error: grpc.RpcError) -> None:
+        if error.code() not in self._complaints and not self._closed:
+            log.warning("hocket: no grant from %s: %s", address, error.details())
+        self._complaints.add(error.code())
+        if self.grant and error.code() in _JOB_IS_GONE:
+            self._see(Grant(job=self._settings.job, state=Grant.STATE_ENDED))

@@ -7,7 +7,7 @@ import random
 import time
 from collections import deque
 from collections.abc import Iterator
-from itertools import cycle
+from functools import partial
 from queue import SimpleQueue
 from threading import Event, Thread
 from typing import Any
@@ -19,26 +19,15 @@ from hocket.agent.pacing import STALE_S, ClockOffset, Slot
 from hocket.agent.ports import PortClass
 from hocket.agent.settings import Settings, own_address
 from hocket.agent.steps import MAX_STEPS, Step
+from hocket.proto.leader import LeaderChannel, Replica
 from hocket.proto.v1 import agent_pb2, agent_pb2_grpc
 
 REPORT_EVERY_S = 1.0
 SILENCE_S = 2 * STALE_S
-"""A controller that answers nothing for this long is given up for the next."""
+"""A controller that answers pings and nothing else for this long is given up for the next."""
 CLOSE_S = 1.0
 
-_FIRST_RETRY_S = 0.2
-_LAST_RETRY_S = 3.0
-# Without its own subchannels, a new channel inherits the back-off of the last one.
-_OPTIONS = (("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1))
-
 log = logging.getLogger("hocket.agent")
-
-
-def open_channel(settings: Settings, controller: str) -> grpc.Channel:
-    if settings.ca_certificates is None:
-        return grpc.insecure_channel(controller, _OPTIONS)
-    credentials = grpc.ssl_channel_credentials(settings.ca_certificates)
-    return grpc.secure_channel(controller, credentials, _OPTIONS)
 
 
 class Link:
@@ -49,9 +38,9 @@ class Link:
         self.ports: dict[str, tuple[PortClass, ...]] = {}
         self.ordered = Event()
         self._settings = settings
-        # Not the global generator, whose draws belong to the training script.
-        self._random = random.SystemRandom()
-        self._life = self._random.getrandbits(64)
+        self._leader = LeaderChannel(settings.controllers, settings.token, settings.ca_certificates)
+        # The global generator's draws belong to the training script.
+        self._life = random.SystemRandom().getrandbits(64)
         self._steps: deque[Step] = deque(maxlen=MAX_STEPS)
         self._acknowledged_step = 0
         self._sequence = 0
@@ -66,31 +55,24 @@ class Link:
         self._steps.append(step)
 
     def close(self) -> None:
-        """Sends what is left and says goodbye, if that takes less than `CLOSE_S`."""
+        """Send what is left and say goodbye, if that takes less than `CLOSE_S`."""
         self._closing = True
         self._wake.set()
         self._thread.join(CLOSE_S)
 
     def _run(self) -> None:
         address = self._settings.address or own_address(os.environ)
-        controllers = self._settings.controllers
-        retry_s = _FIRST_RETRY_S
-        for controller in cycle(controllers):
-            with open_channel(self._settings, controller) as channel:
-                self._attach(channel, controller, address)
-            if self._heard_at is not None:
-                retry_s = _FIRST_RETRY_S
-            elif controller != controllers[-1]:
-                continue
-            # Spread out, so that a restarted controller is not met by every rank at once.
-            self._wake.clear()
-            if self._closing:
-                return
-            self._wake.wait(retry_s * self._random.uniform(0.5, 1.0))
-            retry_s = min(2 * retry_s, _LAST_RETRY_S)
+        self._leader.follow(partial(self._attach, address), self._pause)
 
-    def _attach(self, channel: grpc.Channel, controller: str, address: str) -> None:
-        """Reports over one stream until it ends."""
+    def _pause(self, seconds: float) -> bool:
+        self._wake.clear()
+        if self._closing:
+            return False
+        self._wake.wait(seconds)
+        return True
+
+    def _attach(self, address: str, replica: Replica) -> bool:
+        """Report over one stream until it ends. Returns whether the replica answered."""
         settings = self._settings
         outbox: SimpleQueue[agent_pb2.AgentMessage | None] = SimpleQueue()
         in_flight: deque[tuple[int, int]] = deque()
@@ -105,9 +87,11 @@ class Link:
             can_pace=settings.pace,
         )
         outbox.put(self._message(hello=hello))
-        metadata = [("authorization", f"Bearer {settings.token}")] if settings.token else []
-        call = agent_pb2_grpc.AgentsStub(channel).Attach(iter(outbox.get, None), metadata=metadata)
-        reader = Thread(target=self._read, args=(call, controller, in_flight, ended), daemon=True)
+        stub = agent_pb2_grpc.AgentsStub(replica.channel)
+        call = stub.Attach(iter(outbox.get, None), metadata=self._leader.metadata)
+        reader = Thread(
+            target=self._read, args=(call, replica.address, in_flight, ended), daemon=True
+        )
         reader.start()
 
         opened_at = time.monotonic()
@@ -129,6 +113,7 @@ class Link:
         outbox.put(None)
         call.cancel()
         reader.join()
+        return self._heard_at is not None
 
     def _message(self, **body: Any) -> agent_pb2.AgentMessage:
         self._sequence += 1
@@ -168,7 +153,7 @@ class Link:
             self._wake.set()
 
     def _complain(self, controller: str, error: grpc.RpcError) -> None:
-        """Once for each kind of failure, until a report gets through."""
+        """Warn once for each kind of failure, until a report gets through."""
         if error.code() in self._complaints or self._closing:
             return
         self._complaints.add(error.code())

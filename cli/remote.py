@@ -39,17 +39,22 @@ def controller(address: str, token: str | None, ca_file: Path | None) -> Iterato
     import grpc
 
     from hocket.controller.api.client import connect
+    from hocket.proto.leader import Failure, failure_of
 
     try:
         with connect(address, token, ca_file) as stub:
             yield stub
     except grpc.RpcError as error:
-        if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
-            sys.exit(
-                f"hocket: no answer from a controller at {address}; is `hocket serve` running?\n"
-                f"{error.details()}"
-            )
-        raise InputError(error.details()) from None
+        if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
+            raise InputError(error.details()) from None
+        found = f"the controller at {address}"
+        complaints = {
+            Failure.ABSENT: f"no answer from a controller at {address}; is `hocket serve` running?",
+            Failure.SILENT: f"{found} does not respond: it is frozen, or its packets are dropped",
+            Failure.SLOW: f"{found} is running but did not answer in time; it may still do this",
+            Failure.REFUSED: f"{found} is running but refused the call",
+        }
+        sys.exit(f"hocket: {complaints[failure_of(error)]}\n{error.details()}")
 
 
 def as_document(message: "Message") -> dict[str, Any]:

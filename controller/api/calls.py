@@ -13,6 +13,7 @@ from hocket.controller.network.drains import PartitionError
 from hocket.controller.store.base import StoreError
 from hocket.formats.errors import InputError
 from hocket.planning.placement import NoRoomError
+from hocket.proto.leader import REFUSAL_KEY
 
 Context = grpc.aio.ServicerContext[Any, Any]
 Reply = TypeVar("Reply")
@@ -48,7 +49,7 @@ def rpc(handler: Handler[Reply]) -> Handler[Reply]:
             return await handler(service, request, context)
         except tuple(_CODES) as error:
             code = next(code for kind, code in _CODES.items() if isinstance(error, kind))
-            await context.abort(code, str(error)[:_LONGEST_DETAILS])
+            await context.abort(code, str(error)[:_LONGEST_DETAILS], ((REFUSAL_KEY, "1"),))
 
     return answer
 

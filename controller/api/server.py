@@ -16,6 +16,7 @@ from hocket.controller.core import Core
 from hocket.controller.telemetry.load import LoadWatch
 from hocket.formats.documents import read_bytes
 from hocket.formats.errors import InputError
+from hocket.proto.leader import SERVER_PING_OPTIONS
 from hocket.proto.v1 import (
     agent_pb2_grpc,
     controller_pb2_grpc,
@@ -41,6 +42,7 @@ SERVER_OPTIONS = (
     # A host that loses power closes nothing.
     ("grpc.keepalive_time_ms", 30_000),
     ("grpc.keepalive_timeout_ms", 20_000),
+    *SERVER_PING_OPTIONS,
 )
 
 
