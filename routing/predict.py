@@ -6,7 +6,8 @@ import numpy as np
 
 from hocket.routing.baselines.ecmp import hash_the_rest
 from hocket.routing.candidates import drop_broken
-from hocket.routing.fluid.sharing import Links
+from hocket.routing.fluid.ideal import baseline_s
+from hocket.routing.fluid.links import Links
 from hocket.routing.fluid.steady import ITERATIONS, steady_seconds
 from hocket.routing.kernels import Floats
 from hocket.routing.plan import Plan
@@ -27,6 +28,12 @@ _TRANSFERS_OF_ALL_RUNS = 30_000
 def ideal_seconds(fabric: Fabric, job: Job) -> float:
     """A placed job's iteration time when only its hosts' own links limit it."""
     return JobModel(layout_of(fabric), job).schedule.period_s
+
+
+def baseline_seconds(fabric: Fabric, job: Job) -> float:
+    """`ideal_seconds` with the job's jitter. Only time beyond this is the network's doing."""
+    model = JobModel(layout_of(fabric), job)
+    return baseline_s(model.layout, model.demand, model.schedule)
 
 
 def predict_seconds(fabric: Fabric, jobs: Iterable[Job], plan: Plan) -> dict[str, float]:

@@ -9,8 +9,8 @@ import numpy as np
 
 from hocket.routing.demand import Demand, demand_of
 from hocket.routing.fluid.ideal import Schedule, ideal_schedule
-from hocket.routing.fluid.run import Workload
-from hocket.routing.fluid.sharing import Usage
+from hocket.routing.fluid.links import Usage
+from hocket.routing.fluid.workload import Workload
 from hocket.routing.kernels import Channels, Flags, Floats, Ints, joined, offsets, reverse_each
 from hocket.routing.patterns import Patterns, distinct_steps, patterns_of
 from hocket.routing.plan import Flow, Slot

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from hocket.routing.baselines.spray import sprayed
-from hocket.routing.fluid.sharing import Links
+from hocket.routing.fluid.links import Links
 from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Plan, Slot
 from hocket.routing.predict import links_of

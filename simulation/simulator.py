@@ -6,7 +6,14 @@ import numpy as np
 
 from hocket.formats.errors import InputError
 from hocket.routing.fluid.run import Run
-from hocket.routing.fluid.steady import ITERATIONS, first_starts_s, steady_boundaries_s
+from hocket.routing.fluid.run import cut_off as stalled
+from hocket.routing.fluid.steady import (
+    ITERATIONS,
+    PERIOD_RATIO,
+    dilation_of,
+    first_starts_s,
+    steady_trace,
+)
 from hocket.routing.kernels import Floats
 from hocket.routing.options import RoutingOptions
 from hocket.routing.predict import runs_for
@@ -93,7 +100,11 @@ class _Steady:
     def run(self, seed: int) -> tuple[list[Floats], list[Forwarding]]:
         problem, pacing = self.forwarding.problem, self.forwarding.pacing
         links = self.forwarder.links(self.forwarding, seed)
-        times = steady_boundaries_s(problem.workload, links, problem.ideal_s, pacing, seed)
+        dilation = dilation_of(problem.ideal_s, PERIOD_RATIO)
+        trace = steady_trace(
+            problem.workload, links, problem.ideal_s, dilation, pacing, seed, ITERATIONS
+        )
+        times = [each[first:] / by for each, first, by in zip(*trace, dilation, strict=True)]
         return times, [self.forwarding]
 
 
@@ -130,8 +141,8 @@ class _Eventful:
         return max(1, min(runs_for(self.problem), int(MAX_TRANSFERS / 20 / self.transfers)))
 
     def run(self, seed: int) -> tuple[list[Floats], list[Forwarding]]:
-        ideal_s, program = self.problem.ideal_s, self.problem.workload.program
-        run, history = Run(self.problem.workload, seed), [self.forwarder.idle]
+        ideal_s, history = self.problem.ideal_s, [self.forwarder.idle]
+        run = Run(self.problem.workload, self.forwarder.links(history[0], seed), seed)
         delays_s = first_starts_s(ideal_s, seed)
         unfinished = np.array([bool(entry.iterations) for entry in self.entries]) & (ideal_s > 0)
         for job in np.flatnonzero(ideal_s).tolist():
@@ -141,11 +152,10 @@ class _Eventful:
         while True:
             if conditions != (conditions := self._conditions(run)):
                 history.append(self.forwarder.after(history[-1], conditions))
-                links = self.forwarder.links(history[-1], seed)
+                run.reroute(self.forwarder.links(history[-1], seed))
                 run.pace(history[-1].pacing)
             unfinished &= ~run.ended
-            cut_off = np.zeros(len(ideal_s), np.bool_)
-            cut_off[program.job[program.step[np.isinf(links.limit)]]] = True
+            cut_off = stalled(run.workload, run.links)
             until_s = next((time for time in self.moments_s if time > run.now_s), None)
             settled_s = self.moments_s[-1] + self.settling_s
             short = (ideal_s > 0) & ~cut_off & (unfinished | (run.iterations < 1))
@@ -154,7 +164,7 @@ class _Eventful:
             until_s = until_s or (
                 settled_s if run.now_s < settled_s else run.now_s + self.settling_s
             )
-            run.advance(links, until_s)
+            run.advance(until_s)
         stuck = cut_off & ~run.ended
         times = [each[: 1 if stuck[job] else None] for job, each in enumerate(run.boundaries_s())]
         return times, history

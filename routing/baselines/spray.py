@@ -7,7 +7,7 @@ import numpy as np
 
 from hocket.formats.errors import InputError
 from hocket.routing.candidates import list_choices, room_for_choices
-from hocket.routing.fluid.sharing import Usage
+from hocket.routing.fluid.links import Usage
 from hocket.routing.kernels import Floats, Ints, kernel
 from hocket.routing.problem import Ends, Problem
 from hocket.topology.paths import Tables

@@ -1,53 +1,70 @@
-"""The event loop: jobs step through their phases, and transfers drain at fair rates."""
+"""The event loop: jobs go through their stages, and transfers drain at fair rates."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from hocket.routing.fluid.sharing import Links, offer, reshare
+from hocket.routing.fluid.links import Links
+from hocket.routing.fluid.sharing import (
+    TOLERANCE,
+    Shares,
+    begin,
+    end,
+    finish_s,
+    first_to_finish,
+    reshare,
+)
 from hocket.routing.kernels import Flags, Floats, Ints, RngState, as_int, inner, kernel, uniform
 
-# Transfers this near their end, as a part of their size, give up their links together. Their
-# phases still end on time, and a large collective costs a few events and not thousands.
-_NEARLY_DONE = 1e-3
-_ANY_STEP = -1
+_ALL_STAGES = -1
+_LEAST_BYTES = 1e-30  # Only bytes left tell that a transfer is in flight when its route changes.
 
 
 class Program(NamedTuple):
-    """The steps of all jobs, end to end, and the transfers of all steps."""
+    """The stages of all jobs, end to end.
 
-    first_step: Ints
+    A stage sends its `batch`, or nothing if that is -1, with `size_bytes` in the largest transfer.
+    One that `joins` first waits for all that its job has in flight. A negative `jitter` mirrors the
+    draws of the positive one.
+    """
+
+    first_stage: Ints
     jitter: Floats
     job: Ints
-    compute_s: Floats
-    wait: Flags
-    first_transfer: Ints
-    step: Ints
+    batch: Ints
     size_bytes: Floats
+    compute_s: Floats
+    least_s: Floats
+    wait: Flags
+    joins: Flags
 
 
 class Progress(NamedTuple):
-    """Where a run stands. A job with `period_s` 0 runs free, and `wake_s` is inf while it waits."""
+    """Where a run stands. A job with `period_s` 0 runs free, and `wake_s` is inf while it waits.
 
-    next_step: Ints
+    All of a job's stages are `dilation` times as large as the program says. `busy_until_s` is the
+    latest end of its stages so far. Each job draws from its own `rng`, so that its jitter does not
+    depend on the routes.
+    """
+
+    next_stage: Ints
     awaited: Ints
     outstanding: Ints
     iterations_left: Ints
     wake_s: Floats
+    busy_until_s: Floats
+    dilation: Floats
     period_s: Floats
     offset_s: Floats
     slot: Floats
-    pending: Ints
+    rng: RngState
     began_s: Floats
     ended_s: Floats
-    left: Floats
-    rate: Floats
-    finish_s: Floats
-    active: Ints
+    stage_of_batch: Ints
+    pending: Ints
     logged_job: Ints
     logged_s: Floats
-    rng: RngState
 
 
 @inner
@@ -63,100 +80,123 @@ def _hold_s(state: Progress, job: int, now: float) -> float:
 
 
 @inner
-def _take_step(program: Program, state: Progress, job: int, now: float, active: int) -> int:
-    """Begin a job's next step. Its transfers join the active ones, whose count is returned."""
-    step = state.next_step[job]
-    state.next_step[job] += 1
-    first, end = program.first_transfer[step], program.first_transfer[step + 1]
-    noise = math.sqrt(-2 * math.log(uniform(state.rng))) * math.cos(
-        2 * math.pi * uniform(state.rng)
-    )
-    state.wake_s[job] = now + program.compute_s[step] * max(1 + program.jitter[job] * noise, 0.0)
-    state.began_s[step], state.ended_s[step] = now, state.wake_s[job]
-    state.pending[step] = end - first
-    state.outstanding[job] += end - first
-    if end > first and program.wait[step]:
-        state.awaited[job], state.wake_s[job] = step, math.inf
-    for transfer in range(first, end):
-        state.left[transfer] = program.size_bytes[transfer]
-        state.rate[transfer], state.finish_s[transfer] = 0.0, math.inf
-        state.active[active] = transfer
-        active += 1
-    return active
+def _jittered(seconds: float, jitter: float, rng: RngState) -> float:
+    """A log-normal draw, which keeps the mean however large the jitter is."""
+    if seconds == 0 or jitter == 0:
+        return seconds
+    variance = math.log1p(jitter * jitter)
+    noise = math.sqrt(-2 * variance * math.log(uniform(rng))) * math.cos(2 * math.pi * uniform(rng))
+    return seconds * math.exp((noise if jitter > 0 else -noise) - variance / 2)
 
 
 @inner
-def _retire(
-    program: Program, links: Links, state: Progress, now: float, active: int
-) -> tuple[int, int]:
-    """End the transfers that are done. Returns the counts of active ones and of links to share."""
-    kept = queued = as_int(0)
-    for index in range(active):
-        transfer = state.active[index]
-        left = (state.finish_s[transfer] - now) * state.rate[transfer]
-        if state.rate[transfer] == 0 or left > program.size_bytes[transfer] * _NEARLY_DONE:
-            state.active[kept] = transfer
-            kept += 1
+def _has_drained(state: Progress, job: int, now: float) -> bool:
+    """Whether the job has nothing in flight. If it has, it sleeps until then."""
+    if state.outstanding[job]:
+        state.awaited[job], state.wake_s[job] = _ALL_STAGES, math.inf
+    elif state.busy_until_s[job] > now:
+        state.wake_s[job] = state.busy_until_s[job]
+    return bool(state.wake_s[job] <= now)
+
+
+@inner
+def _take_stage(
+    program: Program,
+    links: Links,
+    shares: Shares,
+    state: Progress,
+    job: int,
+    now: float,
+    changed: int,
+) -> int:
+    stage, dilation = state.next_stage[job], state.dilation[job]
+    state.next_stage[job] += 1
+    compute_s = _jittered(program.compute_s[stage], program.jitter[job], state.rng[job : job + 1])
+    ended_s = now + dilation * (compute_s + program.least_s[stage])
+    state.began_s[stage], state.ended_s[stage] = now, ended_s
+    state.busy_until_s[job] = max(state.busy_until_s[job], ended_s)
+    batch = program.batch[stage]
+    if program.wait[stage]:
+        state.awaited[job], state.wake_s[job] = stage, ended_s if batch < 0 else math.inf
+    if batch >= 0:
+        first, last = links.first_transfer[batch], links.first_transfer[batch + 1]
+        state.stage_of_batch[batch], state.pending[batch] = stage, last - first
+        state.outstanding[job] += 1
+        for transfer in range(first, last):
+            size_bytes = dilation * program.size_bytes[stage] * links.size[transfer]
+            shares.left[transfer] = max(size_bytes, _LEAST_BYTES)
+            changed = begin(links, shares, transfer, now, changed)
+    return changed
+
+
+@inner
+def _retire(program: Program, links: Links, shares: Shares, state: Progress, now: float) -> int:
+    """End the transfers that are done, and return the number of links that await `reshare`.
+
+    Those that are nearly done give up their links too, so that a large collective costs a few
+    events and not thousands. Their stages still end on time.
+    """
+    changed = as_int(0)
+    while shares.soonest_s[1] < math.inf:
+        transfer = first_to_finish(shares)
+        batch, ended_s = links.batch[transfer], shares.soonest_s[1]
+        stage = state.stage_of_batch[batch]
+        if ended_s - now > TOLERANCE * (now - state.began_s[stage]):
+            break
+        changed = end(links, shares, transfer, changed)
+        state.ended_s[stage] = max(state.ended_s[stage], ended_s)
+        state.pending[batch] -= 1
+        if state.pending[batch]:
             continue
-        step = program.step[transfer]
-        job = program.job[step]
-        state.left[transfer] = 0.0
-        queued = offer(links, transfer, -1.0, queued)
-        state.ended_s[step] = max(state.ended_s[step], state.finish_s[transfer])
-        state.pending[step] -= 1
+        job = program.job[stage]
         state.outstanding[job] -= 1
-        released = step == state.awaited[job] and state.pending[step] == 0
-        if state.wake_s[job] == math.inf and (released or state.outstanding[job] == 0):
-            state.wake_s[job] = state.ended_s[step]
-    return kept, queued
+        state.busy_until_s[job] = max(state.busy_until_s[job], state.ended_s[stage])
+        if state.wake_s[job] == math.inf and (
+            state.awaited[job] == stage or not state.outstanding[job]
+        ):
+            state.wake_s[job] = state.ended_s[stage]
+    return changed
 
 
 @kernel
 def run_events(
-    program: Program, links: Links, state: Progress, now: float, until_s: float
+    program: Program, links: Links, shares: Shares, state: Progress, now: float, until_s: float
 ) -> tuple[float, int]:
     """Run until `until_s`, a job's end, a full log or a standstill.
 
     Each start of an iteration is logged, and a job's end. Returns the time and the log's length.
+    Transfers with bytes `left` and no rate yet, as after a change of routes, start first.
     """
-    jobs, logged, ended = len(state.wake_s), 0, False
-    active = offered = queued = as_int(0)
-    links.offered[:] = 0.0
-    for transfer in range(len(state.left)):
-        if state.left[transfer] > 0:
-            state.rate[transfer], state.finish_s[transfer] = 0.0, math.inf
-            state.active[active] = transfer
-            active += 1
+    jobs, logged, ended, changed = len(state.wake_s), 0, False, as_int(0)
+    for transfer in range(len(shares.left)):
+        if shares.left[transfer] > 0 and shares.rate[transfer] == 0:
+            changed = begin(links, shares, transfer, now, changed)
     while True:
-        soonest = until_s
+        next_s = until_s
         for job in range(jobs):
-            if state.wake_s[job] <= now and state.next_step[job] == program.first_step[job + 1]:
-                if state.outstanding[job]:
-                    state.awaited[job], state.wake_s[job] = _ANY_STEP, math.inf
-                    continue
+            last = program.first_stage[job + 1]
+            at_end = state.wake_s[job] <= now and state.next_stage[job] == last
+            if at_end and _has_drained(state, job, now):
                 done = state.iterations_left[job] == 0
                 state.wake_s[job] = math.inf if done else _hold_s(state, job, now)
                 if done or state.wake_s[job] <= now:
                     state.logged_job[logged], state.logged_s[logged] = job, now
                     state.iterations_left[job] -= 1
-                    state.next_step[job] = program.first_step[job]
+                    state.next_stage[job] = program.first_stage[job]
                     logged += 1
                 ended |= done
-            if state.wake_s[job] <= now:
-                active = _take_step(program, state, job, now, active)
-            soonest = min(soonest, state.wake_s[job])
-        for index in range(offered, active):
-            queued = offer(links, state.active[index], 1.0, queued)
-        reshare(links, queued, now, state.left, state.rate, state.finish_s)
-        for index in range(active):
-            soonest = min(soonest, state.finish_s[state.active[index]])
-        if ended or now >= until_s or soonest == math.inf or logged + jobs > len(state.logged_s):
+            while state.wake_s[job] <= now and state.next_stage[job] < last:
+                if not program.joins[state.next_stage[job]] or _has_drained(state, job, now):
+                    changed = _take_stage(program, links, shares, state, job, now, changed)
+            next_s = min(next_s, state.wake_s[job])
+        reshare(links, shares, changed, now)
+        next_s = min(next_s, shares.soonest_s[1])
+        if ended or now >= until_s or next_s == math.inf or logged + jobs > len(state.logged_s):
             break
-        now = max(now, soonest)
-        active, queued = _retire(program, links, state, now, active)
-        offered = active
-    for index in range(active):
-        transfer = state.active[index]
-        if state.rate[transfer] > 0:
-            state.left[transfer] = (state.finish_s[transfer] - now) * state.rate[transfer]
+        now = max(now, next_s)
+        changed = _retire(program, links, shares, state, now)
+    for transfer in range(len(shares.left)):
+        if shares.rate[transfer] > 0:
+            left = (finish_s(shares, transfer) - now) * shares.rate[transfer]
+            shares.left[transfer] = max(left, _LEAST_BYTES)
     return now, logged

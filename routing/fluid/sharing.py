@@ -1,129 +1,156 @@
-"""Max-min fair rates, recomputed only as far as a change reaches."""
+"""Max-min fair rates, recomputed only as far as a change reaches.
 
+Rates are max-min fair when every transfer has a bottleneck: a full link on which none is faster.
+After a change, the transfers that may have lost theirs are solved again while the rest keep their
+rates. That region grows until every transfer has a bottleneck again.
+"""
+
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from hocket.routing.kernels import Flags, Floats, Ints, as_int, inner, offsets, stretches
+from hocket.routing.fluid.links import Links
+from hocket.routing.kernels import Flags, Floats, Ints, as_int, bulky, inner
+
+TOLERANCE = 1e-3
+"""A rate may differ from the fair one by this part before it is corrected."""
 
 _ROUNDING = 1e-9
+_OUTSIDE, _UNSETTLED, _SETTLED = 0, 1, 2
 
 
-class Usage(NamedTuple):
-    """Pair `pair[i]` sends `share[i]` of its bytes over `channel[i]`. Sorted by pair."""
+class Shares(NamedTuple):
+    """Each transfer's rate and each link's load, and the working state of `reshare`.
 
-    pair: Ints
-    channel: Ints
-    share: Floats
-
-
-class Links(NamedTuple):
-    """Which transfer crosses which link, from both sides, and the working state of the rates.
-
-    `offered` is what a link would carry if each transfer ran at its `limit`, the rate that its
-    `tightest` link allows it alone. Only a link offered more than its capacity joins transfers.
+    `soonest_s` is a tournament tree whose second half holds the transfers' finishing times. `user`
+    lists the hops in use on each link, and `held` counts the transfers whose bottleneck it is.
     """
 
-    first_hop: Ints
-    hop_link: Ints
-    hop_share: Floats
-    first_user: Ints
+    rate: Floats
+    left: Floats
+    bottleneck: Ints
+    soonest_s: Floats
+    region: Ints
+    standing: Ints
     user: Ints
-    capacity: Floats
-    limit: Floats
-    tightest: Ints
-    offered: Floats
-    spare: Floats
+    place: Ints
+    users: Ints
+    held: Ints
+    load: Floats
+    changed: Ints
+    touched: Ints
+    marked: Flags
     wanted: Floats
-    queue: Ints
-    queued: Flags
+    headroom: Floats
+    heap: Ints
     level: Floats
-    unsettled: Flags
 
 
-def link_up(pair_of_transfer: Ints, pairs: int, usage: Usage, bytes_per_s: Floats) -> Links:
-    """A transfer whose pair is missing from `usage` has no path, and stalls."""
-    used = np.bincount(usage.channel, minlength=len(bytes_per_s)) > 0
-    link, capacity = (np.cumsum(used) - 1)[usage.channel], bytes_per_s[used]
-    hops = np.bincount(usage.pair, minlength=pairs)
-    alone = capacity[link] / usage.share
-    limit, tightest = np.full(pairs, np.inf), np.zeros(pairs, np.int64)
-    np.minimum.at(limit, usage.pair, alone)
-    binding = alone == limit[usage.pair]
-    tightest[usage.pair[binding]] = link[binding]
-
-    counts = hops[pair_of_transfer]
-    rows = stretches(offsets(hops)[pair_of_transfer], counts)
-    hop_link, count = link[rows], len(capacity)
-    by_link = np.argsort(hop_link.astype(np.min_scalar_type(count)), kind="stable")
-    return Links(
-        first_hop=offsets(counts),
-        hop_link=hop_link,
-        hop_share=usage.share[rows],
-        first_user=offsets(np.bincount(hop_link, minlength=count)),
-        user=np.repeat(np.arange(len(counts)), counts)[by_link],
-        capacity=capacity,
-        limit=limit[pair_of_transfer],
-        tightest=tightest[pair_of_transfer],
-        offered=np.zeros(count),
-        spare=np.zeros(count),
-        wanted=np.zeros(count),
-        queue=np.zeros(count, np.int64),
-        queued=np.zeros(count, np.bool_),
-        level=np.zeros(count),
-        unsettled=np.zeros(len(counts), np.bool_),
+def idle_shares(links: Links) -> Shares:
+    transfers, hops, count = len(links.batch), len(links.hop_link), len(links.capacity)
+    return Shares(
+        rate=np.zeros(transfers),
+        left=np.zeros(transfers),
+        bottleneck=np.zeros(transfers, np.int64),
+        soonest_s=np.full(2 * max(transfers, 1), math.inf),
+        region=np.empty(transfers, np.int64),
+        standing=np.zeros(transfers, np.int64),
+        user=np.empty(hops, np.int64),
+        place=np.empty(hops, np.int64),
+        users=np.zeros(count, np.int64),
+        held=np.zeros(count, np.int64),
+        load=np.zeros(count),
+        changed=np.empty(count, np.int64),
+        touched=np.empty(count, np.int64),
+        marked=np.zeros(count, np.bool_),
+        wanted=np.empty(count),
+        headroom=np.empty(count),
+        heap=np.empty(count, np.int64),
+        level=np.empty(count),
     )
 
 
 @inner
-def _contended(links: Links, link: int) -> bool:
-    return bool(links.offered[link] > links.capacity[link] * (1 + _ROUNDING))
+def finish_s(shares: Shares, transfer: int) -> float:
+    return float(shares.soonest_s[len(shares.rate) + transfer])
 
 
 @inner
-def _enqueue(links: Links, link: int, queued: int) -> int:
-    if links.queued[link]:
-        return queued
-    links.queued[link] = True
-    links.spare[link], links.wanted[link] = links.capacity[link], 0.0
-    links.queue[queued] = link
-    return queued + 1
+def _set_finish(shares: Shares, transfer: int, time_s: float) -> None:
+    tree, node = shares.soonest_s, len(shares.rate) + transfer
+    while node and tree[node] != time_s:
+        tree[node] = time_s
+        time_s = min(time_s, tree[node ^ 1])
+        node >>= 1
 
 
 @inner
-def offer(links: Links, transfer: int, sign: float, queued: int) -> int:
-    """Note that a transfer starts (+1) or ends (-1). Returns how many links await `reshare`."""
+def first_to_finish(shares: Shares) -> int:
+    node = 1
+    while node < len(shares.rate):
+        node = 2 * node + (shares.soonest_s[2 * node + 1] < shares.soonest_s[2 * node])
+    return node - len(shares.rate)
+
+
+@inner
+def _note_change(shares: Shares, link: int, changed: int) -> int:
+    if shares.marked[link]:
+        return changed
+    shares.marked[link], shares.changed[changed] = True, link
+    return changed + 1
+
+
+@bulky
+def begin(links: Links, shares: Shares, transfer: int, now: float, changed: int) -> int:
+    """Start a transfer at its limit. Returns the number of links that await `reshare`."""
+    rate = links.limit[transfer]
+    if rate == math.inf:
+        return changed
+    shares.rate[transfer], shares.bottleneck[transfer] = rate, links.tightest[transfer]
+    shares.held[links.tightest[transfer]] += 1
+    _set_finish(shares, transfer, now + shares.left[transfer] / rate)
     for hop in range(links.first_hop[transfer], links.first_hop[transfer + 1]):
         link = links.hop_link[hop]
-        was_contended = _contended(links, link)
-        links.offered[link] += sign * links.hop_share[hop] * links.limit[transfer]
-        if was_contended or (sign > 0 and link == links.tightest[transfer]):
-            queued = _enqueue(links, link, queued)
-    return queued
+        shares.place[hop] = links.first_user[link] + shares.users[link]
+        shares.user[shares.place[hop]] = hop
+        shares.users[link] += 1
+        shares.load[link] += links.hop_share[hop] * rate
+        if shares.load[link] > links.capacity[link] * (1 + _ROUNDING):
+            changed = _note_change(shares, link, changed)
+    return changed
 
 
 @inner
-def _gather(links: Links, left: Floats, queued: int) -> int:
-    """Extend the queue to every link that the change can reach."""
-    done = 0
-    while done < queued:
-        reached = links.queue[done]
-        done += 1
-        for index in range(links.first_user[reached], links.first_user[reached + 1]):
-            transfer = links.user[index]
-            if left[transfer] <= 0 or links.unsettled[transfer]:
-                continue
-            links.unsettled[transfer] = True
-            for hop in range(links.first_hop[transfer], links.first_hop[transfer + 1]):
-                link = links.hop_link[hop]
-                if (
-                    links.queued[link]
-                    or link == links.tightest[transfer]
-                    or _contended(links, link)
-                ):
-                    queued = _enqueue(links, link, queued)
-                    links.wanted[link] += links.hop_share[hop]
-    return queued
+def end(links: Links, shares: Shares, transfer: int, changed: int) -> int:
+    """Take a transfer off its links. Returns the number of links that await `reshare`."""
+    shares.held[shares.bottleneck[transfer]] -= 1
+    for hop in range(links.first_hop[transfer], links.first_hop[transfer + 1]):
+        link = links.hop_link[hop]
+        shares.users[link] -= 1
+        last = shares.user[links.first_user[link] + shares.users[link]]
+        shares.user[shares.place[hop]], shares.place[last] = last, shares.place[hop]
+        shares.load[link] -= links.hop_share[hop] * shares.rate[transfer]
+        if shares.held[link]:
+            changed = _note_change(shares, link, changed)
+    shares.rate[transfer] = shares.left[transfer] = 0.0
+    _set_finish(shares, transfer, math.inf)
+    return changed
+
+
+@inner
+def _draw_in(links: Links, shares: Shares, link: int, above: float, now: float, size: int) -> int:
+    """Add to the region the link's users that it holds back, and those faster than `above`."""
+    for at in range(links.first_user[link], links.first_user[link] + shares.users[link]):
+        transfer = links.hop_transfer[shares.user[at]]
+        if shares.standing[transfer] == _OUTSIDE and (
+            shares.rate[transfer] > above or shares.bottleneck[transfer] == link
+        ):
+            shares.left[transfer] = (finish_s(shares, transfer) - now) * shares.rate[transfer]
+            shares.standing[transfer], shares.region[size] = _SETTLED, transfer
+            shares.held[shares.bottleneck[transfer]] -= 1
+            size += 1
+    return size
 
 
 @inner
@@ -141,35 +168,99 @@ def _sift(heap: Ints, level: Floats, size: int, at: int) -> None:
 
 
 @inner
-def reshare(
-    links: Links, queued: int, now: float, left: Floats, rate: Floats, finish: Floats
-) -> None:
-    """Progressive filling. A link's fair level only rises, so the heap is corrected lazily."""
-    size = _gather(links, left, queued)
-    heap, level, spare, wanted = links.queue, links.level, links.spare, links.wanted
-    for at in range(size - 1, -1, -1):
-        links.queued[heap[at]] = False
-        level[at] = spare[heap[at]] / max(wanted[heap[at]], _ROUNDING)
+def _lift(links: Links, shares: Shares, size: int) -> int:
+    """Take the region's rates off its links, and return the number of those links."""
+    touched = 0
+    for at in range(size):
+        transfer = shares.region[at]
+        shares.standing[transfer] = _UNSETTLED
+        for hop in range(links.first_hop[transfer], links.first_hop[transfer + 1]):
+            link, share = links.hop_link[hop], links.hop_share[hop]
+            if not shares.marked[link]:
+                shares.marked[link], shares.touched[touched] = True, link
+                shares.wanted[link] = 0.0
+                shares.headroom[link] = links.capacity[link] - shares.load[link]
+                touched += 1
+            shares.load[link] -= share * shares.rate[transfer]
+            shares.wanted[link] += share
+            shares.headroom[link] -= share * (links.limit[transfer] - shares.rate[transfer])
+    return touched
+
+
+@inner
+def _fill(links: Links, shares: Shares, unsettled: int, touched: int) -> None:
+    """Progressive filling. A link's fair level only rises, so the heap is corrected lazily.
+
+    A link with `headroom` when all run at their limits cannot fill. For a link that does fill,
+    `headroom` ends as minus the rate of those that it holds back, and for others as 0.
+    """
+    heap, level, load, wanted = shares.heap, shares.level, shares.load, shares.wanted
+    size = 0
+    for at in range(touched):
+        link = shares.touched[at]
+        if shares.headroom[link] < links.capacity[link] * _ROUNDING:
+            heap[size], level[size] = link, (links.capacity[link] - load[link]) / wanted[link]
+            size += 1
+        shares.marked[link], shares.headroom[link] = False, 0.0
+    for at in range(size // 2 - 1, -1, -1):
         _sift(heap, level, size, at)
-    while size:
+    while unsettled and size:
         full = heap[0]
         if wanted[full] > _ROUNDING:
-            fair = spare[full] / wanted[full]
-            if fair > level[0] * (1 + _ROUNDING):
+            fair = (links.capacity[full] - load[full]) / wanted[full]
+            if fair > level[0] + abs(level[0]) * _ROUNDING:
                 level[0] = fair
                 _sift(heap, level, size, as_int(0))
                 continue
-            for index in range(links.first_user[full], links.first_user[full + 1]):
-                transfer = links.user[index]
-                if not links.unsettled[transfer]:
+            fair = max(fair, links.capacity[full] * _ROUNDING)
+            shares.headroom[full] = -fair
+            for at in range(links.first_user[full], links.first_user[full] + shares.users[full]):
+                transfer = links.hop_transfer[shares.user[at]]
+                if shares.standing[transfer] != _UNSETTLED:
                     continue
-                links.unsettled[transfer] = False
-                if rate[transfer] > 0:
-                    left[transfer] = (finish[transfer] - now) * rate[transfer]
-                rate[transfer], finish[transfer] = fair, now + left[transfer] / fair
+                shares.standing[transfer], shares.bottleneck[transfer] = _SETTLED, full
+                shares.rate[transfer] = fair
+                unsettled -= 1
                 for hop in range(links.first_hop[transfer], links.first_hop[transfer + 1]):
-                    spare[links.hop_link[hop]] -= fair * links.hop_share[hop]
+                    load[links.hop_link[hop]] += fair * links.hop_share[hop]
                     wanted[links.hop_link[hop]] -= links.hop_share[hop]
         size -= 1
         heap[0], level[0] = heap[size], level[size]
         _sift(heap, level, size, as_int(0))
+
+
+@inner
+def _is_unfair(links: Links, shares: Shares, link: int) -> bool:
+    """Whether the link is named as the bottleneck of a transfer that it should not hold back."""
+    slowest, fastest = math.inf, 0.0
+    for at in range(links.first_user[link], links.first_user[link] + shares.users[link]):
+        transfer = links.hop_transfer[shares.user[at]]
+        fastest = max(fastest, shares.rate[transfer])
+        if shares.bottleneck[transfer] == link:
+            slowest = min(slowest, shares.rate[transfer])
+    has_room = shares.load[link] < links.capacity[link] * (1 - TOLERANCE)
+    return bool(has_room or fastest > slowest * (1 + TOLERANCE))
+
+
+@bulky
+def reshare(links: Links, shares: Shares, changed: int, now: float) -> None:
+    size = solved = as_int(0)
+    for at in range(changed):
+        link = shares.changed[at]
+        shares.marked[link] = False
+        overloaded = shares.load[link] > links.capacity[link] * (1 + _ROUNDING)
+        if overloaded or shares.held[link]:
+            size = _draw_in(links, shares, link, 0.0 if overloaded else math.inf, now, size)
+    while size > solved:
+        touched, solved = _lift(links, shares, size), size
+        _fill(links, shares, size, touched)
+        for at in range(touched):
+            link = shares.touched[at]
+            fair = -shares.headroom[link]
+            if (fair > 0 or shares.held[link]) and _is_unfair(links, shares, link):
+                size = _draw_in(links, shares, link, fair if fair > 0 else math.inf, now, size)
+    for at in range(size):
+        transfer = shares.region[at]
+        shares.standing[transfer] = _OUTSIDE
+        shares.held[shares.bottleneck[transfer]] += 1
+        _set_finish(shares, transfer, now + shares.left[transfer] / shares.rate[transfer])

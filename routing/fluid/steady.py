@@ -1,25 +1,44 @@
-"""Mean iteration times of jobs that run side by side for long."""
+"""Runs of jobs that stay side by side for long."""
 
 import math
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from hocket.routing.fluid.run import Run, Workload
-from hocket.routing.fluid.sharing import Links
-from hocket.routing.kernels import Floats
+from hocket.routing.fluid.links import Links
+from hocket.routing.fluid.run import Run, cut_off
+from hocket.routing.fluid.workload import Workload
+from hocket.routing.kernels import Flags, Floats, Ints
 from hocket.routing.plan import Slot
 
 ITERATIONS = 24
 """A run's length, in ideal iterations of its slowest job. The first quarter is warm-up."""
 
+PERIOD_RATIO = 33.3
+"""The most by which the periods of two jobs differ in a run."""
+
 _FEWEST_ITERATIONS = 5
-_MOST_ITERATIONS = 20_000
 _OUTRUN = 20
 _LATTICE = 17
+_WIDEST_PACED_RATIO = 8
 
 
-def first_starts_s(ideal_s: Floats, seed: int) -> Floats:
+class Trace(NamedTuple):
+    """When each job's iterations began and its last one ended, and how many are warm-up."""
+
+    boundaries_s: list[Floats]
+    warm_up: Ints
+
+    def means_s(self) -> Floats:
+        """Each job's mean after the warm-up, and inf for one with no whole iteration."""
+        counted = (times[first:] for times, first in zip(*self, strict=True))
+        return np.array(
+            [(t[-1] - t[0]) / (len(t) - 1) if len(t) > 1 else math.inf for t in counted]
+        )
+
+
+def first_starts_s(period_s: Floats, seed: int) -> Floats:
     """Free-running jobs have no alignment to count on, so each run draws one.
 
     Consecutive seeds step through a randomly shifted lattice. Each run is still uniform, and
@@ -27,34 +46,64 @@ def first_starts_s(ideal_s: Floats, seed: int) -> Floats:
     """
     block, step = divmod(seed, _LATTICE - 1)
     rng = np.random.default_rng(block % 2**64)
-    strides = rng.permutation(max(len(ideal_s), _LATTICE))[: len(ideal_s)]
-    return (rng.random(len(ideal_s)) + step * strides / _LATTICE) % 1 * ideal_s
+    strides = rng.permutation(max(len(period_s), _LATTICE))[: len(period_s)]
+    return (rng.random(len(period_s)) + step * strides / _LATTICE) % 1 * period_s
 
 
-def steady_boundaries_s(
+def dilation_of(period_s: Floats, ratio: float, paced: Flags | None = None) -> Floats:
+    """How many times as large to make each job's phases, so that periods differ by at most `ratio`.
+
+    A job takes the same share of a link, and is slowed as much, whether it is 30 or a million times
+    as quick as its neighbour. The widest gaps between periods are narrowed first, so like periods
+    stay alike. Gaps between jobs that may share a cycle of slots are kept.
+    """
+    order = np.flatnonzero(period_s > 0)
+    order = order[np.argsort(-period_s[order], kind="stable")]
+    gaps = -np.diff(np.log(period_s[order]))
+    dilation = np.ones(len(period_s))
+    if gaps.sum() > math.log(ratio):
+        widths = np.sort(np.append(gaps, 0.0))
+        spans = np.cumsum(widths) + widths * np.arange(len(gaps), -1, -1)
+        excess = np.maximum(gaps - np.interp(math.log(ratio), spans, widths), 0)
+        if paced is not None:
+            slower = np.cumsum(paced[order])[:-1]
+            between = (slower > 0) & (slower < paced[order].sum())
+            excess[between & (gaps < math.log(_WIDEST_PACED_RATIO))] = 0
+        dilation[order[1:]] = np.exp(np.cumsum(excess))
+    return dilation
+
+
+def steady_trace(
     workload: Workload,
     links: Links,
-    ideal_s: Floats,
+    period_s: Floats,
+    dilation: Floats,
     pacing: Mapping[str, Slot],
     seed: int,
-    iterations: int = ITERATIONS,
-) -> list[Floats]:
-    """Each job's iteration boundaries after the warm-up; none where it is idle or cut off."""
-    cut_off = workload.program.job[workload.program.step[np.isinf(links.limit)]]
-    runs = ideal_s > 0
-    runs[cut_off] = False
-    run = Run(workload, seed)
+    iterations: int,
+) -> Trace:
+    """Each job starts within its undilated `period_s`. One that is idle or cut off never does."""
+    period_s = period_s * dilation
+    runs = (period_s > 0) & ~cut_off(workload, links)
+    run = Run(workload, links, seed, dilation)
     run.pace(pacing)
-    starts_s = first_starts_s(ideal_s, seed)
-    until_s = iterations * ideal_s[runs].max(initial=0)
+    starts_s, longest_s = first_starts_s(period_s, seed), period_s[runs].max(initial=0)
+    until_s = iterations * longest_s
     for job in np.flatnonzero(runs).tolist():
-        # One that far outruns the slowest stops early, which bounds the work.
-        most = min(_MOST_ITERATIONS, _OUTRUN * until_s / ideal_s[job])
-        run.start(job, starts_s[job], round(most))
-    while runs.any() and (run.now_s < until_s or run.iterations[runs].min() < _FEWEST_ITERATIONS):
-        until_s *= 1.25 if run.now_s >= until_s else 1
-        run.advance(links, until_s)
-    return [times[len(times) // 4 :] for times in run.boundaries_s()]
+        # One that far outruns a neighbour that crawls stops early, which bounds the work.
+        run.start(job, starts_s[job], round(_OUTRUN * until_s / period_s[job]))
+    run.advance(math.nextafter(starts_s[runs].max(initial=0), 0))
+    early = run.iterations + 1
+    fewest = np.maximum(early + 1, min(_FEWEST_ITERATIONS, iterations // 2))
+    while runs.any() and (run.now_s < until_s or (run.iterations < fewest)[runs].any()):
+        until_s *= 1.15 if run.now_s >= until_s else 1
+        run.advance(until_s)
+    warm_up = np.minimum(np.maximum(early, (run.iterations + 1) // 4), run.iterations - 1)
+    return Trace(run.boundaries_s(), np.maximum(warm_up, 0))
+
+
+def paced_jobs(workload: Workload, pacing: Mapping[str, Slot]) -> Flags:
+    return np.array([name in pacing for name in workload.names], np.bool_)
 
 
 def steady_seconds(
@@ -66,11 +115,9 @@ def steady_seconds(
     iterations: int = ITERATIONS,
 ) -> Floats:
     """Each job's mean in each seed's run: 0 with no phases, and inf where it is cut off."""
-    means = [
-        [
-            (times[-1] - times[0]) / (len(times) - 1) if len(times) else math.inf
-            for times in steady_boundaries_s(workload, links, ideal_s, pacing, seed, iterations)
-        ]
+    dilation = dilation_of(ideal_s, PERIOD_RATIO, paced_jobs(workload, pacing))
+    means_s = [
+        steady_trace(workload, links, ideal_s, dilation, pacing, seed, iterations).means_s()
         for seed in seeds
     ]
-    return np.where(ideal_s > 0, means, 0.0)
+    return np.where(ideal_s > 0, means_s / dilation, 0.0)

@@ -7,14 +7,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hocket.routing.fluid.links import Usage
 from hocket.routing.fluid.run import Run
-from hocket.routing.fluid.sharing import Usage
 from hocket.routing.plan import Flow, PathShare, Plan, Slot
 from hocket.routing.predict import ideal_seconds, predict_seconds
 from hocket.routing.problem import Problem
+from hocket.routing.router import RoutingOptions, route
 from hocket.topology.paths import Paths
-from hocket.traffic.profile import Collective, Compute
+from hocket.traffic.profile import Block, Collective, Compute, Join
 from support.routing import RATE_BPS, SECOND, fat_tree, job, leaf_spine, sender, sends
+
+
+def send(seconds, **options):
+    return Collective("send", seconds * SECOND, **options)
 
 
 @pytest.mark.parametrize(
@@ -30,10 +35,23 @@ from support.routing import RATE_BPS, SECOND, fat_tree, job, leaf_spine, sender,
         ((0, 4), [sends(1, wait=False), sends(1), Compute(1)], 3),
         ((0, 4), [sends(2, wait=False), sends(1, (1, 0)), Compute(0.5)], 2),
         ((0, 4), [], 0),
+        ((0, 4), [send(1, min_seconds=3), send(2, min_seconds=1)], 5),
+        ((0, 4), [send(1, min_seconds=3, wait=False), Compute(2)], 3),
+        ((0, 0), [send(9, min_seconds=3, wait=False), Compute(1), Join(), Compute(1)], 4),
+        ((0, 4), [sends(3, wait=False), Compute(1), Join(), Compute(1)], 4),
+        ((0, 4), [Block((sends(2, wait=False), Compute(1)), repeat=3)], 6),
+        ((0, 4), [Block((sends(2, wait=False), Compute(1), Join(), sends(1)), repeat=3)], 9),
+        ((0, 4), [Compute(1), Block((sends(500),), every=1000)], 1.5),
+        ((0, 4), [Block((sends(501, wait=False),), every=1000), Compute(1)], 1.5),
+        ((0, 4), [sends(2, wait=False), Block((Join(),), every=4), Compute(3)], 3.5),
+        ((0, 4), [*(Block((sends(2, wait=False),), every=n) for n in (2, 3)), Compute(1)], 2),
     ],
 )
 def test_ideal_time(hosts, phases, seconds):
-    assert ideal_seconds(fat_tree(4), job("a", hosts, *phases)) == pytest.approx(seconds)
+    fabric, alone = fat_tree(4), job("a", hosts, *phases, jitter=0)
+    assert ideal_seconds(fabric, alone) == pytest.approx(seconds)
+    plan = route(fabric, [alone], RoutingOptions("least-loaded"))
+    assert predict_seconds(fabric, [alone], plan)["a"] == pytest.approx(seconds, rel=2e-3)
 
 
 def test_traffic_within_a_server_takes_no_time():
@@ -78,11 +96,11 @@ def test_a_job_that_is_cut_off_never_ends_and_the_others_run():
     assert predict_seconds(fabric, jobs, Plan()) == pytest.approx(expected, rel=0.01)
 
 
-def test_jobs_of_very_different_speeds_end_in_bounded_time():
+def test_jobs_of_very_different_speeds_slow_each_other():
     jobs = [sender("quick", 0, 2, 1e-6, 1e-6), sender("slow", 1, 3, 1e4, 1e4)]
     seconds = predict_seconds(leaf_spine(2, 1, 2), jobs, Plan())
-    assert seconds["slow"] == pytest.approx(2e4, rel=0.02)
-    assert 1.9e-6 < seconds["quick"] < 3.1e-6
+    # Each sends for half of its time, and then meets the other half of the time.
+    assert seconds == pytest.approx({"slow": 2.5e4, "quick": 2.5e-6}, rel=0.02)
 
 
 @given(
@@ -99,16 +117,16 @@ def test_rates_stay_max_min_fair_as_transfers_come_and_go(shares, capacities, un
     workload = Problem(leaf_spine(2, 1, 1), jobs).workload
     rows = [(pair, link, share) for pair, of in enumerate(shares) for link, share in of.items()]
     usage, capacity = Usage(*map(np.array, zip(*rows, strict=True))), SECOND * np.array(capacities)
-    run = Run(workload, seed=0)
+    run = Run(workload, workload.links(usage, capacity), seed=0)
     for index in range(len(jobs)):
         run.start(index, 0.0)
-    run.advance(workload.links(usage, capacity), until_s)
+    run.advance(until_s)
 
-    rate = np.where(run.state.left > 0, run.state.rate, 0)
+    rate = run.shares.rate
     load = np.bincount(usage.channel, usage.share * rate[usage.pair], 6)
     assert (load <= capacity * (1 + 1e-6)).all()
     fastest = np.zeros(6)
     np.maximum.at(fastest, usage.channel, rate[usage.pair])
-    for pair in np.flatnonzero(run.state.left > 0):
-        full = [link for link in shares[pair] if load[link] > capacity[link] * (1 - 1e-6)]
-        assert any(rate[pair] > fastest[link] * (1 - 1e-6) for link in full)
+    for pair in np.flatnonzero(run.shares.left > 0):
+        full = [link for link in shares[pair] if load[link] > capacity[link] * (1 - 2e-3)]
+        assert any(rate[pair] > fastest[link] * (1 - 2e-3) for link in full)

@@ -1,0 +1,99 @@
+"""Several jobs' iterations as the arrays that the event loop runs."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from hocket.routing.demand import Demand, Step
+from hocket.routing.fluid.events import Program
+from hocket.routing.fluid.links import Links, Transfers, Usage, link_up
+from hocket.routing.fluid.stages import folded, sections_of
+from hocket.routing.kernels import Floats, joined, offsets
+
+_STAGE = np.dtype(
+    [
+        ("job", np.int64),
+        ("step", np.int64),
+        ("batch", np.int64),
+        ("size_bytes", np.float64),
+        ("compute_s", np.float64),
+        ("least_s", np.float64),
+        ("wait", np.bool_),
+        ("joins", np.bool_),
+    ]
+)
+
+
+class Workload:
+    """The jobs' pairs are numbered end to end. With `parts`, each iteration is `folded`.
+
+    A batch holds the transfers of one shape of step. Stages of that shape take turns with it, and
+    it has more copies only where they can be in flight together.
+    """
+
+    def __init__(self, demands: Sequence[Demand], parts: int | None = None) -> None:
+        self.names = [demand.job.name for demand in demands]
+        self.first_pair = offsets([len(demand.src) for demand in demands])
+        self._batches: list[tuple[int, Step]] = []
+        rows = [self._stages(job, demand.steps, parts) for job, demand in enumerate(demands)]
+        stages = np.array([row for each in rows for row in each], _STAGE)
+        self.step_of_stage = stages["step"]
+        self.program = Program(
+            first_stage=offsets([len(each) for each in rows]),
+            jitter=np.array([demand.job.profile.jitter for demand in demands], np.float64),
+            **{name: stages[name].copy() for name in Program._fields[2:]},
+        )
+        self.job_of_batch = np.array([job for job, _ in self._batches], np.int64)
+        counts = np.array([len(step.pairs) for _, step in self._batches], np.int64)
+        self.transfers = Transfers(
+            batch=np.repeat(np.arange(len(counts)), counts),
+            pair=joined(step.pairs + self.first_pair[job] for job, step in self._batches),
+            size=joined((_proportions(step) for _, step in self._batches), np.float64),
+        )
+        sent = np.append(counts, 0)[self.program.batch]
+        self.work: Floats = np.bincount(self.program.job, sent + 1.0, len(demands)).astype(float)
+        """The transfers and stages in one iteration of each job."""
+
+    def links(self, usage: Usage, bytes_per_s: Floats, lump: bool = False) -> Links:
+        """A run on lumped links is quicker where routes are symmetric, but cannot change them."""
+        return link_up(self.transfers, usage, bytes_per_s, lump)
+
+    def _stages(
+        self, job: int, steps: Sequence[Step], parts: int | None
+    ) -> list[tuple[object, ...]]:
+        distinct = {id(step): step for step in steps}
+        shapes: dict[tuple[bytes, bytes], int] = {}
+        shape_by_id = {
+            key: shapes.setdefault(
+                (step.pairs.tobytes(), _proportions(step).tobytes()), len(shapes)
+            )
+            for key, step in distinct.items()
+        }
+        largest = {key: step.size_bytes.max(initial=0) for key, step in distinct.items()}
+        shape_of_step = [shape_by_id[id(step)] for step in steps]
+        sections = sections_of(steps)
+        if parts:
+            sections = folded(steps, shape_of_step, sections, parts)
+        batches: dict[tuple[int, int], int] = {}
+        rows: list[tuple[object, ...]] = []
+        for section in sections:
+            in_flight: Counter[int] = Counter()
+            for at, (index, scale) in enumerate(section):
+                step, shape, batch = steps[index], shape_of_step[index], -1
+                if len(step.pairs):
+                    batch = batches.setdefault((shape, in_flight[shape]), len(self._batches))
+                    if batch == len(self._batches):
+                        self._batches.append((job, step))
+                    in_flight[shape] += not step.wait
+                computes = batch < 0 and not step.min_seconds
+                least_s = step.min_seconds if batch >= 0 else step.seconds * (not computes)
+                sizes = largest[id(step)] * scale, step.seconds * computes * scale, least_s * scale
+                rows.append((job, index, batch, *sizes, step.wait, step.join or at == 0))
+        return rows
+
+
+def _proportions(step: Step) -> Floats:
+    """In single precision, so that rounding does not tell two steps of one shape apart."""
+    largest = step.size_bytes.max(initial=0) or 1.0
+    return (step.size_bytes / largest).astype(np.float32).astype(np.float64)
