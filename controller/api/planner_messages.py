@@ -120,7 +120,7 @@ def grant_message(ledger: Ledger, name: str, fabric: Fabric) -> pb.Grant:
     grant = pb.Grant(
         job=name,
         state=pb.Grant.STATE_WAITING,
-        promised=name in ledger.scheduler.itineraries,
+        promised=name in ledger.scheduler.reservations,
         deadline=ledger.scheduler.jobs[name].request.deadline,
         steps=ledger.specs[name].steps,
         steps_done=ledger.steps_done.get(name, 0),

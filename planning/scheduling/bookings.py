@@ -16,16 +16,16 @@ class Booking(NamedTuple):
     size: Size
 
 
-Itinerary = tuple[Booking, ...]
+Reservation = tuple[Booking, ...]
 """One job's bookings, in order."""
 
 
-def size_at(itinerary: Itinerary, now: float) -> Size | None:
-    return next((size for start, end, size in itinerary if start <= now < end), None)
+def size_at(reservation: Reservation, now: float) -> Size | None:
+    return next((size for start, end, size in reservation if start <= now < end), None)
 
 
-def next_change(itineraries: Iterable[Itinerary], now: float) -> float:
-    edges = (start if start > now else end for each in itineraries for start, end, _ in each)
+def next_change(reservations: Iterable[Reservation], now: float) -> float:
+    edges = (start if start > now else end for each in reservations for start, end, _ in each)
     return min((edge for edge in edges if edge > now), default=math.inf)
 
 
@@ -36,7 +36,7 @@ class Calendar:
         self,
         capacity: Capacity,
         now: float,
-        itineraries: Iterable[Itinerary],
+        reservations: Iterable[Reservation],
         marks: Floats | Sequence[float] = (),
     ) -> None:
         """`marks` are further times at which an interval is to begin."""
@@ -44,8 +44,8 @@ class Calendar:
         self.row_of = {gpu_type: row for row, gpu_type in enumerate(capacity)}
         booked = [
             (max(start, now), end, self.row_of[size.gpu_type], size.gpus)
-            for itinerary in itineraries
-            for start, end, size in itinerary
+            for reservation in reservations
+            for start, end, size in reservation
             if end > now
         ]
         starts, ends, rows, gpus = np.array(booked, float).reshape(-1, 4).T
@@ -62,21 +62,21 @@ class Calendar:
         twin.__dict__.update(self.__dict__, free=self.free.copy())
         return twin
 
-    def book(self, itinerary: Itinerary) -> None:
-        self._add(itinerary, -1)
+    def book(self, reservation: Reservation) -> None:
+        self._add(reservation, -1)
 
-    def cancel(self, itinerary: Itinerary) -> None:
-        self._add(itinerary, 1)
+    def cancel(self, reservation: Reservation) -> None:
+        self._add(reservation, 1)
 
-    def has_room(self, itinerary: Itinerary) -> bool:
+    def has_room(self, reservation: Reservation) -> bool:
         return all(
             size.gpus <= self._stretch(start, end, size).min()
-            for start, end, size in itinerary
+            for start, end, size in reservation
             if end > self.now
         )
 
-    def _add(self, itinerary: Itinerary, sign: int) -> None:
-        for start, end, size in itinerary:
+    def _add(self, reservation: Reservation, sign: int) -> None:
+        for start, end, size in reservation:
             if end > self.now:
                 self._stretch(start, end, size)[:] += sign * size.gpus
 

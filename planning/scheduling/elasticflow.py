@@ -10,68 +10,68 @@ from dataclasses import replace
 
 import numpy as np
 
-from hocket.planning.scheduling.bookings import Booking, Calendar, Itinerary, next_change, size_at
+from hocket.planning.scheduling.backfill import Backfill
+from hocket.planning.scheduling.bookings import Booking, Calendar, Reservation, next_change, size_at
 from hocket.planning.scheduling.jobs import Capacity, Progress, Request, Size, fitting, unstarted
-from hocket.planning.scheduling.spare import Handout
 
 
 class ElasticFlow:
     def __init__(self, capacity: Capacity, rescale_s: float) -> None:
         self._capacity, self._rescale_s = capacity, rescale_s
         self._jobs: dict[str, Progress] = {}
-        self._itineraries: dict[str, Itinerary] = {}
+        self._reservations: dict[str, Reservation] = {}
         self._now = -math.inf
 
     def submit(self, request: Request, now: float, standby: bool = False) -> bool:
         self._advance(now)
         job, shares = unstarted(request, self._capacity), {}
         if request.deadline is not None:
-            promised = [self._jobs[name] for name in self._itineraries]
-            shares = self._shares([*promised, job], {}) or self._shares([job], self._itineraries)
-            self._itineraries = shares or self._itineraries
+            promised = [self._jobs[name] for name in self._reservations]
+            shares = self._shares([*promised, job], {}) or self._shares([job], self._reservations)
+            self._reservations = shares or self._reservations
         if shares or standby or request.deadline is None:
             self._jobs[request.name] = job
         return bool(shares)
 
     def finish(self, name: str, now: float) -> None:
         self._jobs.pop(name, None)
-        self._itineraries.pop(name, None)
+        self._reservations.pop(name, None)
 
     def next_change(self) -> float:
-        return next_change(self._itineraries.values(), self._now)
+        return next_change(self._reservations.values(), self._now)
 
     def allocate(self, now: float) -> dict[str, Size]:
         self._advance(now)
-        unpromised = [job for name, job in self._jobs.items() if name not in self._itineraries]
-        spare = self._handout()
-        spare.share_spare(unpromised)
-        if not any(job.request.name in spare.given for job in unpromised):
-            self._speed_up(self._calendar(self._itineraries))
-            spare = self._handout()
+        unpromised = [job for name, job in self._jobs.items() if name not in self._reservations]
+        backfill = self._backfill()
+        backfill.fill_idle(unpromised)
+        if not any(job.request.name in backfill.given for job in unpromised):
+            self._speed_up(self._calendar(self._reservations))
+            backfill = self._backfill()
         for name, job in self._jobs.items():
-            job.switch(spare.given.get(name), now, self._rescale_s)
-        return spare.given
+            job.switch(backfill.given.get(name), now, self._rescale_s)
+        return backfill.given
 
-    def _handout(self) -> Handout:
-        handout = Handout(self._capacity, self._now, self._rescale_s)
-        for name, itinerary in self._itineraries.items():
-            if size := size_at(itinerary, self._now):
-                handout.give(self._jobs[name], size)
-        return handout
+    def _backfill(self) -> Backfill:
+        backfill = Backfill(self._capacity, self._now, self._rescale_s)
+        for name, reservation in self._reservations.items():
+            if size := size_at(reservation, self._now):
+                backfill.give(self._jobs[name], size)
+        return backfill
 
     def _advance(self, now: float) -> None:
         self._now = now
         for job in self._jobs.values():
             job.advance(now)
 
-    def _calendar(self, itineraries: dict[str, Itinerary]) -> Calendar:
-        return Calendar(self._capacity, self._now, itineraries.values())
+    def _calendar(self, reservations: dict[str, Reservation]) -> Calendar:
+        return Calendar(self._capacity, self._now, reservations.values())
 
-    def _shares(self, jobs: list[Progress], kept: dict[str, Itinerary]) -> dict[str, Itinerary]:
-        """Empty unless every job has one."""
+    def _shares(self, jobs: list[Progress], kept: dict[str, Reservation]) -> dict[str, Reservation]:
+        """Each job's minimum satisfactory share, or nothing at all if some job has none."""
         calendar, shares = self._calendar(kept), dict(kept)
         for job in sorted(jobs, key=lambda job: job.due):
-            least: dict[str, Itinerary] = {}
+            least: dict[str, Reservation] = {}
             for cap in job.request.sizes:
                 if cap.gpu_type not in least and (filled := self._fill(job, cap, calendar)):
                     least[cap.gpu_type] = filled
@@ -81,8 +81,8 @@ class ElasticFlow:
             calendar.book(shares[job.request.name])
         return shares
 
-    def _fill(self, job: Progress, cap: Size, calendar: Calendar) -> Itinerary:
-        """As much as is free at each moment, up to `cap`. Empty if that misses the deadline."""
+    def _fill(self, job: Progress, cap: Size, calendar: Calendar) -> Reservation:
+        """Take all that is free at each moment, up to `cap`, or nothing if that is too late."""
         if self._now + job.steps_left / cap.steps_per_s > job.due:
             return ()
         sizes = [s for s in job.request.sizes if s.gpu_type == cap.gpu_type and s.gpus <= cap.gpus]
@@ -102,30 +102,30 @@ class ElasticFlow:
                     return tuple(bookings)
         return ()
 
-    def _gpu_seconds(self, itinerary: Itinerary) -> float:
+    def _gpu_seconds(self, reservation: Reservation) -> float:
         return sum(
-            size.gpus * max(end - max(start, self._now), 0) for start, end, size in itinerary
+            size.gpus * max(end - max(start, self._now), 0) for start, end, size in reservation
         )
 
     def _speed_up(self, calendar: Calendar) -> None:
         """A round offers each job its next size, and the least wasteful go first."""
-        growing = list(self._itineraries)
+        growing = list(self._reservations)
         while growing and calendar.free[:, 0].any():
             idle = dict(zip(self._capacity, calendar.free[:, 0].tolist(), strict=True))
             offers = sorted(offer for name in growing if (offer := self._next_size(name, idle)))
             growing = []
             for _, name, cap in offers:
-                old = self._itineraries[name]
+                old = self._reservations[name]
                 calendar.cancel(old)
                 if cap.gpus <= calendar.free[calendar.row_of[cap.gpu_type], 0]:
                     new = self._fill(self._jobs[name], cap, calendar)
                     if new and new[-1].end < old[-1].end:
-                        self._itineraries[name] = new
+                        self._reservations[name] = new
                         growing.append(name)
-                calendar.book(self._itineraries[name])
+                calendar.book(self._reservations[name])
 
     def _next_size(self, name: str, idle: dict[str, int]) -> tuple[float, str, Size] | None:
-        held = size_at(self._itineraries[name], self._now)
+        held = size_at(self._reservations[name], self._now)
         reach = idle | {held.gpu_type: idle[held.gpu_type] + held.gpus} if held else idle
         usual = held.gpus / held.steps_per_s if held else math.inf
         offers = [

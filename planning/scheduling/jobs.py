@@ -11,7 +11,7 @@ TOLERANCE_S = 1e-4
 """Times this close are the same: it covers rounding at the size of a Unix time."""
 
 Capacity = Mapping[str, int]
-"""GPUs by type."""
+"""How many GPUs there are of each type."""
 
 
 class Size(NamedTuple):
@@ -28,7 +28,7 @@ class Request:
     steps: float
     sizes: tuple[Size, ...]
     deadline: float | None = None
-    """None for a best-effort job."""
+    """A best-effort job has none."""
     first_start_pauses: bool = False
 
     @cached_property
@@ -56,7 +56,7 @@ def fitting(sizes: Iterable[Size], room: Capacity) -> list[Size]:
 
 @dataclass
 class Progress:
-    """Each start on a new size makes no steps for a while; by default, all but the first."""
+    """How far a job has come. A start on a new size pauses it, by default except the first."""
 
     request: Request
     steps_left: float
@@ -90,11 +90,11 @@ class Progress:
         return 0.0 if self.starts_free else rescale_s
 
     def finish_on(self, size: Size, now: float, rescale_s: float) -> float:
-        """For a job that has been advanced to `now`."""
+        """When the job would finish on `size`. It must have been advanced to `now`."""
         return now + self.pause_s(size, now, rescale_s) + self.steps_left / size.steps_per_s
 
 
 def unstarted(request: Request, capacity: Capacity) -> Progress:
-    """Sizes too large for the cluster are kept, since it may grow."""
+    """A job with all its steps to make. Sizes too large are kept, since the cluster may grow."""
     sizes = useful_sizes(size for size in request.sizes if size.gpu_type in capacity)
     return Progress(replace(request, sizes=sizes), request.steps)

@@ -7,8 +7,8 @@ that run. `greedy` is the usual elastic EDF, in which each job in turn takes its
 
 import math
 
+from hocket.planning.scheduling.backfill import Backfill
 from hocket.planning.scheduling.jobs import Capacity, Progress, Request, Size, unstarted
-from hocket.planning.scheduling.spare import Handout
 
 
 class InOrder:
@@ -33,13 +33,13 @@ class InOrder:
         jobs = list(self._jobs.values())
         for job in jobs:
             job.advance(now)
-        handout = Handout(self._capacity, now, self._rescale_s)
+        backfill = Backfill(self._capacity, now, self._rescale_s)
         queue = [job for job in jobs if job.due < math.inf]
         if self._by_deadline:
             queue.sort(key=lambda job: job.due)
-        (handout.start_fastest if self._greedy else handout.start_lean)(queue)
-        handout.start_small(job for job in jobs if job.due == math.inf)
-        handout.speed_up(jobs)
+        (backfill.start_fastest if self._greedy else backfill.start_lean)(queue)
+        backfill.start_small(job for job in jobs if job.due == math.inf)
+        backfill.speed_up(jobs)
         for job in jobs:
-            job.switch(handout.given.get(job.request.name), now, self._rescale_s)
-        return handout.given
+            job.switch(backfill.given.get(job.request.name), now, self._rescale_s)
+        return backfill.given

@@ -22,7 +22,7 @@ _BAND_RATIO = 1.5
 _LOOK_BACK = 2.0
 """A forecast for some time ahead rests on this many times as much of the past."""
 _FLOOR = 0.02
-"""Of a deadline, for a typical job on an idle cluster."""
+"""What a typical job pays on an idle cluster, as a fraction of one deadline."""
 _BALANCING_ROUNDS = 24
 
 
@@ -32,7 +32,7 @@ class Arrival(NamedTuple):
     name: str
     time: float
     needs: dict[str, tuple[int, float]]
-    """By type, the GPUs and the seconds of the leanest size that meets its deadline."""
+    """For each type, these are the GPUs and seconds of the leanest size that meets its deadline."""
 
 
 def arrival_of(request: Request, now: float, capacity: Capacity) -> Arrival:
@@ -51,14 +51,14 @@ class Prices:
 
     band_starts_s: Floats
     worth: Floats
-    """Decides admission."""
+    """This table decides admission."""
     steering: Floats
-    """`worth` over a small floor, so that an idle cluster is used early, and without waste."""
+    """This adds a small floor to `worth`, so an idle cluster is used early and without waste."""
     frugal: Floats
-    """Nearly flat: for packing as many promises as will fit."""
+    """This table is nearly flat, which packs as many promises as will fit."""
 
     def total_worth(self, calendar: Calendar, until: float) -> float:
-        """Of all that is free."""
+        """The worth of all the GPUs that are free from now to `until`."""
         times = calendar.times
         bands = (calendar.now + self.band_starts_s).searchsorted(times, "right") - 1
         lengths = np.diff(np.minimum(times, until), append=until)
@@ -117,7 +117,7 @@ def _balance(gpu_seconds: Floats, totals: Floats) -> tuple[Floats, Floats]:
 
 
 def _rates(ages_s: Floats, ahead_s: Floats) -> Floats:
-    """By [band, job], how many jobs like it are expected each second."""
+    """How many jobs like each past one are expected a second, indexed by [band, job]."""
     windows_s = _LOOK_BACK * ahead_s[:, None]
     lately = (ages_s <= windows_s) / windows_s
     always = 1 / np.maximum(ages_s.max(), windows_s)

@@ -6,8 +6,8 @@ from copy import copy
 from dataclasses import replace
 
 from hocket.formats.errors import InputError
-from hocket.planning.scheduling.bookings import Calendar, Itinerary, next_change, size_at
-from hocket.planning.scheduling.draft import MOST_MOVED, Draft
+from hocket.planning.scheduling.backfill import Backfill
+from hocket.planning.scheduling.bookings import Booking, Calendar, Reservation, next_change, size_at
 from hocket.planning.scheduling.jobs import (
     RESCALE_S,
     Capacity,
@@ -24,7 +24,7 @@ from hocket.planning.scheduling.prices import (
     arrival_of,
     prices_from,
 )
-from hocket.planning.scheduling.spare import Handout
+from hocket.planning.scheduling.tentative import MOST_MOVED, TentativeSchedule
 
 _OFFER_PRECISION = 0.01
 _LATEST_OFFER_S = 1e10
@@ -32,13 +32,14 @@ _OFFER_REPACKINGS = 2
 _MOST_RETRIED = 2
 _LATE_CALL_S = 1.0
 _PROMISE_WORTH = {False: 1.0, True: 0.25}
-"""In deadlines met, by whether the job would otherwise stand by, and then likely meet its own."""
+"""What a promise may cost, in deadlines. It is less for a job that would otherwise stand by,
+since that would probably meet its own deadline anyway."""
 
 
 class Scheduler:
     """Tell it what happened, then call `allocate`; call that again by `next_change`.
 
-    A job is promised its deadline for as long as it has an itinerary. One that is admitted loses
+    A job is promised its deadline for as long as it has a reservation. One that is admitted loses
     that only to lost GPUs or to running slower than its sizes say, and then stands by.
     """
 
@@ -47,8 +48,8 @@ class Scheduler:
         self.rescale_s = rescale_s
         self.now = -math.inf
         self.jobs: dict[str, Progress] = {}
-        self.itineraries: dict[str, Itinerary] = {}
-        """Those reviewed longest ago come first."""
+        self.reservations: dict[str, Reservation] = {}
+        """The promised jobs' reservations. Those reviewed longest ago come first."""
         self.arrivals: list[Arrival] = []
         self.review_due = False
         self._prices: Prices | None = None
@@ -62,30 +63,36 @@ class Scheduler:
         if request.name in self.jobs:
             raise InputError(f"another job is named {request.name!r}")
         self._advance(now)
-        job, draft = unstarted(request, self.capacity), None
+        job, schedule = unstarted(request, self.capacity), None
         if request.deadline is not None:
             self._remember(job.request)
-            if draft := self._draft().admit(job, self.jobs.values(), _PROMISE_WORTH[standby]):
-                self.itineraries = draft.itineraries
-        if draft or standby or request.deadline is None:
+            if schedule := self._tentative().admit(
+                job, self.jobs.values(), _PROMISE_WORTH[standby]
+            ):
+                self.reservations = schedule.reservations
+        if schedule or standby or request.deadline is None:
             self.jobs[request.name], self.review_due = job, True
-        return draft is not None
+        return schedule is not None
 
     def earliest_deadline(
         self, request: Request, now: float, standby: bool = False
     ) -> float | None:
-        """For a job just refused: a deadline that `submit` accepts now, the first that is found.
+        """The earliest deadline found that `submit` accepts now, for a job that it just refused.
 
-        None if there is none, as when no size of the job fits the cluster.
+        It is None if there is none, as when no size of the job fits the cluster.
         """
         self._advance(now)
-        request, now, draft = unstarted(request, self.capacity).request, self.now, self._draft()
+        request, now, schedule = (
+            unstarted(request, self.capacity).request,
+            self.now,
+            self._tentative(),
+        )
         if not (sizes := fitting(request.sizes, self.capacity)):
             return None
 
         def accepted(within_s: float, others: Collection[Progress] = ()) -> bool:
             job = Progress(replace(request, deadline=now + within_s), request.steps)
-            return draft.admit(job, others, _PROMISE_WORTH[standby]) is not None
+            return schedule.admit(job, others, _PROMISE_WORTH[standby]) is not None
 
         fastest_s = request.steps / max(size.steps_per_s for size in sizes)
         least_s = low_s = high_s = max(fastest_s, (request.deadline or now) - now, 1e-3)
@@ -105,7 +112,7 @@ class Scheduler:
 
     def finish(self, name: str, now: float) -> None:
         self._advance(now)
-        self.itineraries.pop(name, None)
+        self.reservations.pop(name, None)
         self.review_due |= self.jobs.pop(name, None) is not None
 
     def report(self, name: str, steps_done: float, now: float) -> None:
@@ -131,25 +138,39 @@ class Scheduler:
         now = self.now
         if self.review_due:
             self._review()
-        handout = Handout(self.capacity, now, self.rescale_s)
-        for name, itinerary in self.itineraries.items():
-            if size := size_at(itinerary, now):
-                handout.give(self.jobs[name], size)
-        handout.share_spare(self._unpromised())
+        backfill = Backfill(self.capacity, now, self.rescale_s)
+        for name, reservation in self.reservations.items():
+            if size := size_at(reservation, now):
+                backfill.give(self.jobs[name], size)
+        backfill.fill_idle(self._unpromised())
         for name, job in self.jobs.items():
-            job.switch(handout.given.get(name), now, self.rescale_s)
-        return handout.given
+            job.switch(backfill.given.get(name), now, self.rescale_s)
+        return backfill.given
+
+    def shift(self, seconds: float) -> None:
+        """Move every time that it holds, because the clock that it is told has been stepped."""
+        self.now += seconds
+        for job in self.jobs.values():
+            if job.request.deadline is not None:
+                job.request = replace(job.request, deadline=job.request.deadline + seconds)
+            if job.working_from is not None:
+                job.working_from += seconds
+        self.reservations = {
+            name: tuple(Booking(start + seconds, end + seconds, size) for start, end, size in old)
+            for name, old in self.reservations.items()
+        }
+        self.arrivals = [each._replace(time=each.time + seconds) for each in self.arrivals]
 
     def next_change(self) -> float:
-        return next_change(self.itineraries.values(), self.now)
+        return next_change(self.reservations.values(), self.now)
 
     def peak_use(self) -> dict[str, int]:
-        """By type, the most GPUs that are in use now or booked for any one time to come."""
+        """The most GPUs of each type that are in use now, or booked for any one time to come."""
         running = (job.size for job in self.jobs.values() if job.size)
         in_use = dict.fromkeys(self.capacity, 0)
         for size in running:
             in_use[size.gpu_type] += size.gpus
-        free = Calendar(self.capacity, self.now, self.itineraries.values()).free
+        free = Calendar(self.capacity, self.now, self.reservations.values()).free
         return {
             gpu_type: max(in_use[gpu_type], total - int(row.min()))
             for (gpu_type, total), row in zip(self.capacity.items(), free, strict=True)
@@ -158,11 +179,11 @@ class Scheduler:
     def copy(self) -> "Scheduler":
         twin = copy(self)
         twin.jobs = {name: copy(job) for name, job in self.jobs.items()}
-        twin.itineraries = dict(self.itineraries)
+        twin.reservations = dict(self.reservations)
         return twin
 
     def _unpromised(self) -> list[Progress]:
-        return [job for name, job in self.jobs.items() if name not in self.itineraries]
+        return [job for name, job in self.jobs.items() if name not in self.reservations]
 
     def _advance(self, now: float) -> None:
         if now <= self.now:
@@ -170,19 +191,19 @@ class Scheduler:
         before, self.now = self.now, now
         for job in self.jobs.values():
             job.advance(now)
-        # After an outage, some jobs have not been moved when their itineraries said.
-        if next_change(self.itineraries.values(), before) < now - _LATE_CALL_S:
+        # After an outage, some jobs have not been moved when their reservations said.
+        if next_change(self.reservations.values(), before) < now - _LATE_CALL_S:
             self._rebook(
                 {
                     name
-                    for name, itinerary in self.itineraries.items()
-                    if next_change([itinerary], before) < now - _LATE_CALL_S
+                    for name, reservation in self.reservations.items()
+                    if next_change([reservation], before) < now - _LATE_CALL_S
                 }
             )
-        self.itineraries = {
-            name: tuple(booking for booking in itinerary if booking.end > now)
-            for name, itinerary in self.itineraries.items()
-            if itinerary[-1].end > now
+        self.reservations = {
+            name: tuple(booking for booking in reservation if booking.end > now)
+            for name, reservation in self.reservations.items()
+            if reservation[-1].end > now
         }
 
     def _remember(self, request: Request) -> None:
@@ -191,38 +212,38 @@ class Scheduler:
             arrival = arrival_of(request, self.now, self.capacity)
             self.arrivals, self._prices = [*self.arrivals, arrival][-REMEMBERED_ARRIVALS:], None
 
-    def _draft(self) -> Draft:
+    def _tentative(self) -> TentativeSchedule:
         self._prices = self._prices or prices_from(self.arrivals, self.capacity, self.rescale_s)
         marks = self.now + self._prices.band_starts_s
-        calendar = Calendar(self.capacity, self.now, self.itineraries.values(), marks)
+        calendar = Calendar(self.capacity, self.now, self.reservations.values(), marks)
         prices = self._prices
-        if len(self.itineraries) < len(self.jobs):  # Some job can use what the others leave.
+        if len(self.reservations) < len(self.jobs):  # Some job can use what the others leave.
             prices = replace(prices, steering=prices.frugal)
-        return Draft(calendar, dict(self.itineraries), prices, self.rescale_s)
+        return TentativeSchedule(calendar, dict(self.reservations), prices, self.rescale_s)
 
     def _review(self) -> None:
         """Let a few jobs answer the new prices, and try for a few more promises."""
-        draft, handout = self._draft(), Handout(self.capacity, self.now, self.rescale_s)
-        for job in handout.nearest_first(self._unpromised())[:_MOST_RETRIED]:
-            draft = draft.admit(job, self.jobs.values(), _PROMISE_WORTH[True]) or draft
-        for name in list(draft.itineraries)[:MOST_MOVED]:
-            draft.improve(self.jobs[name])
-        self.itineraries, self.review_due = draft.itineraries, False
+        schedule, backfill = self._tentative(), Backfill(self.capacity, self.now, self.rescale_s)
+        for job in backfill.nearest_first(self._unpromised())[:_MOST_RETRIED]:
+            schedule = schedule.admit(job, self.jobs.values(), _PROMISE_WORTH[True]) or schedule
+        for name in list(schedule.reservations)[:MOST_MOVED]:
+            schedule.improve(self.jobs[name])
+        self.reservations, self.review_due = schedule.reservations, False
 
     def _rebook(self, stale: Collection[str]) -> None:
         """Plan afresh for these jobs, and for any that no longer have room."""
-        waiting = [self.jobs[name] for name in self.itineraries if name in stale]
-        self.itineraries = {
-            name: old for name, old in self.itineraries.items() if name not in stale
+        waiting = [self.jobs[name] for name in self.reservations if name in stale]
+        self.reservations = {
+            name: old for name, old in self.reservations.items() if name not in stale
         }
-        draft = self._draft()
-        if (draft.calendar.free < 0).any():
-            for job in sorted(map(self.jobs.__getitem__, self.itineraries), key=lambda j: -j.due):
-                old = draft.remove(job)
-                if draft.calendar.has_room(old):
-                    draft.add(job, old)
+        schedule = self._tentative()
+        if (schedule.calendar.free < 0).any():
+            for job in sorted(map(self.jobs.__getitem__, self.reservations), key=lambda j: -j.due):
+                old = schedule.remove(job)
+                if schedule.calendar.has_room(old):
+                    schedule.add(job, old)
                 else:
                     waiting.append(job)
         for job in sorted(waiting, key=lambda job: job.due):
-            draft = draft.admit(job, self.jobs.values(), math.inf) or draft
-        self.itineraries = draft.itineraries
+            schedule = schedule.admit(job, self.jobs.values(), math.inf) or schedule
+        self.reservations = schedule.reservations

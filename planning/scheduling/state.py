@@ -33,7 +33,8 @@ def scheduler_to_document(scheduler: Scheduler) -> dict[str, Any]:
             }
             for name, job in scheduler.jobs.items()
         ],
-        "itineraries": list(scheduler.itineraries.items()),
+        # The reservations keep the key that version 1 gave them.
+        "itineraries": list(scheduler.reservations.items()),
         "arrivals": list(scheduler.arrivals),
     }
 
@@ -53,7 +54,7 @@ def scheduler_from_document(document: Mapping[str, Any]) -> Scheduler:
             job["size"] and Size(*job["size"]),
             job["working_from"],
         )
-    scheduler.itineraries = {
+    scheduler.reservations = {
         name: tuple(Booking(start, end, Size(*size)) for start, end, size in bookings)
         for name, bookings in document["itineraries"]
     }

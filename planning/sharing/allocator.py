@@ -40,7 +40,7 @@ class ListPool:
 
 
 class Allocator:
-    """Holds a GPU for exactly as long as some grant is on it. `grants` is its whole state."""
+    """It keeps a GPU for exactly as long as some grant is on it. `grants` is its whole state."""
 
     def __init__(
         self,
@@ -101,7 +101,7 @@ class Allocator:
         return [self._grants[request.name] for request in requests]
 
     def renew(self, name: str, now: float) -> Grant | None:
-        """None if the lease has ended."""
+        """Extend a lease. Returns None if it has already ended."""
         if name not in self._grants or self._grants[name].expires_at <= now:
             return None
         return self._extend(name, now)

@@ -22,7 +22,7 @@ class Interference:
         self.workloads = frozenset(a for pairs in self._speeds.values() for a, _ in pairs)
 
     def speed(self, kind: str, workload: str | None, beside: str | None) -> float | None:
-        """None where nothing is known of the GPU type or of one of the workloads."""
+        """The relative speed, or None if the GPU type or one of the workloads is unknown."""
         return self._pairs(kind).get((workload or "", beside or ""))
 
     def knows(self, kind: str) -> bool:

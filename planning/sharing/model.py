@@ -7,7 +7,7 @@ from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import MAX_BYTES, MAX_SECONDS, check_name
 
 MIB = 2**20
-MAX_CLIENTS = 48  # Of one MPS server, on Volta and later.
+MAX_CLIENTS = 48  # One MPS server takes this many, on Volta and later.
 
 
 @dataclass(frozen=True, order=True)
@@ -59,7 +59,7 @@ class Grant:
     expires_at: float
 
     def environment(self) -> dict[str, str]:
-        """For the function's process, on a host that runs the MPS daemon."""
+        """The variables for the function's process, on a host that runs the MPS daemon."""
         return {
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
             "CUDA_VISIBLE_DEVICES": str(self.gpu.index),

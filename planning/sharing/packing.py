@@ -84,8 +84,8 @@ class Packer:
             if max(after) > self.max_slowdown:
                 continue
             harm = sum(after) - sum(slowdowns(self.interference, gpu, present))
-            spare_bytes = gpu.memory_bytes - sum(tenant.memory_bytes for tenant in together)
+            free_bytes = gpu.memory_bytes - sum(tenant.memory_bytes for tenant in together)
             # A new GPU comes from the fullest host, which leaves whole hosts for training jobs.
             closeness = gpu.host not in near_hosts, not present, gpu not in near
-            ranked.append((closeness, harm, spare_bytes, idle[gpu.host], gpu))
+            ranked.append((closeness, harm, free_bytes, idle[gpu.host], gpu))
         return min(ranked)[-1] if ranked else None

@@ -103,12 +103,12 @@ def replay(
 
 def _with_room(waiting: Sequence[Function], allocator: Allocator) -> list[Function]:
     """A quick sieve for a long queue: those whose share and memory some held GPU could take."""
-    most_bytes = [0.0] * 101  # By the percent asked for.
+    most_bytes = [0.0] * 101  # It is indexed by the percent asked for.
     for gpu in allocator.gpus:
         tenants = allocator.tenants(gpu)
-        spare_bytes = gpu.memory_bytes - sum(tenant.memory_bytes for tenant in tenants)
+        free_bytes = gpu.memory_bytes - sum(tenant.memory_bytes for tenant in tenants)
         for percent in range(101 - sum(tenant.percent for tenant in tenants)):
-            most_bytes[percent] = max(most_bytes[percent], spare_bytes + 1)
+            most_bytes[percent] = max(most_bytes[percent], free_bytes + 1)
     return [
         each for each in waiting if each.request.memory_bytes <= most_bytes[each.request.percent]
     ]

@@ -118,7 +118,7 @@ class Ledger:
             if holding.free_by is None or holding.free_by > now
         }
         waiting = [name for name in wanted if name not in self.holdings]
-        for name in sorted(waiting, key=lambda name: name not in self.scheduler.itineraries):
+        for name in sorted(waiting, key=lambda name: name not in self.scheduler.reservations):
             size = wanted[name]
             idle = self.idle(available).get(size.gpu_type, [])
             if len(idle) >= size.gpus:

@@ -217,7 +217,7 @@ class Planner:
 
 
 def _terms(ledger: Ledger, name: str) -> object:
-    return ledger.holdings.get(name), name in ledger.scheduler.itineraries
+    return ledger.holdings.get(name), name in ledger.scheduler.reservations
 
 
 def _generation(ledger: Ledger, name: str) -> int:

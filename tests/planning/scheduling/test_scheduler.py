@@ -167,11 +167,11 @@ def test_lost_gpus_break_only_the_promises_that_they_must():
     scheduler.allocate(0)
     scheduler.resize({"gpu": 1}, 10, interrupted=["tight", "slack"])
     assert len(scheduler.allocate(10)) == 1
-    assert len(scheduler.itineraries) == 2
-    assert "slack" in scheduler.itineraries
+    assert len(scheduler.reservations) == 2
+    assert "slack" in scheduler.reservations
     scheduler.resize({"gpu": 3}, 20)
     scheduler.allocate(20)
-    assert len(scheduler.itineraries) == 3
+    assert len(scheduler.reservations) == 3
 
 
 def test_a_job_that_falls_behind_is_given_more_gpus():

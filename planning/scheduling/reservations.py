@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from hocket.planning.scheduling.bookings import Booking, Calendar, Itinerary
+from hocket.planning.scheduling.bookings import Booking, Calendar, Reservation
 from hocket.planning.scheduling.jobs import TOLERANCE_S, Progress
 from hocket.routing.kernels import Floats, Ints, inner, kernel
 
@@ -15,14 +15,14 @@ _LEVELS = 16
 _FASTEST = _LEVELS + 1
 """A further state for each size keeps the most progress, so merging never loses feasibility."""
 _COST, _DONE, _PARENT = range(3)
-"""Of a state. One that has not been reached has a negative cost."""
+"""The fields of a state. One that has not been reached has a negative cost."""
 _SLACK_S = TOLERANCE_S / 10
 
 
-def cheapest_itinerary(
+def cheapest_reservation(
     job: Progress, calendar: Calendar, band_starts_s: Floats, table: Floats, rescale_s: float
-) -> Itinerary | None:
-    """`table` is one of those in `Prices`. None where the free GPUs cannot meet the deadline."""
+) -> Reservation | None:
+    """The cheapest bookings by `table`, one of those in `Prices`, or None if none is in time."""
     now, sizes = calendar.now, job.request.sizes
     if job.due <= now or not sizes or not job.steps_left:
         return None
@@ -56,11 +56,11 @@ def cheapest_itinerary(
 
 
 def cost_of(
-    itinerary: Itinerary, calendar: Calendar, band_starts_s: Floats, table: Floats
+    reservation: Reservation, calendar: Calendar, band_starts_s: Floats, table: Floats
 ) -> float:
-    """For an itinerary that has room, and is not booked."""
+    """The price of a reservation, which must have room and not be booked yet."""
     bands, total = calendar.now + band_starts_s, 0.0
-    for start, end, size in itinerary:
+    for start, end, size in reservation:
         row = calendar.row_of[size.gpu_type]
         total += _bill(calendar.times, calendar.free[row], bands, table[row], start, end, size.gpus)
     return total
@@ -117,8 +117,8 @@ def _price_slots(
                 changes = True
         if end == deadline:
             break
-        spare = _SLOTS - 2 - slot - (deadline - end) / even_s
-        if end - edges[slot] >= even_s or (changes and spare > 1):
+        slots_left = _SLOTS - 2 - slot - (deadline - end) / even_s
+        if end - edges[slot] >= even_s or (changes and slots_left > 1):
             slot += 1
             edges[slot] = end
     edges[slot + 1] = deadline

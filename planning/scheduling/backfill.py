@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from hocket.planning.scheduling.jobs import TOLERANCE_S, Capacity, Progress, Size, fitting
 
 
-class Handout:
+class Backfill:
+    """The GPUs given out at one moment: first those that are reserved, then those left idle."""
+
     def __init__(self, capacity: Capacity, now: float, rescale_s: float) -> None:
         self.given: dict[str, Size] = {}
         self._room = dict(capacity)
@@ -24,7 +26,7 @@ class Handout:
         return [size for size in job.request.sizes if self._seconds(job, size) <= within_s]
 
     def nearest_first(self, jobs: Iterable[Progress]) -> list[Progress]:
-        """Those that can still meet a deadline: the less GPU time and slack, the earlier."""
+        """The jobs that can still meet a deadline, led by those with least GPU time and slack."""
         ranked = [
             (min(self._gpu_seconds(job, size) for size in sizes) ** 2 * (job.due - self._now), job)
             for job in jobs
@@ -32,8 +34,8 @@ class Handout:
         ]
         return [job for _, job in sorted(ranked, key=lambda pair: pair[0])]
 
-    def share_spare(self, unpromised: Sequence[Progress]) -> None:
-        """First to the jobs that can meet a deadline, then to the rest in order of arrival."""
+    def fill_idle(self, unpromised: Sequence[Progress]) -> None:
+        """Give idle GPUs to the jobs that can meet a deadline, then to the rest as they came."""
         hopeful = self.nearest_first(unpromised)
         self.start_lean(hopeful)
         names = {job.request.name for job in hopeful}

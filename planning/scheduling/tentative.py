@@ -1,12 +1,12 @@
-"""A trial set of itineraries, changed one job at a time and adopted only if all of it fits."""
+"""A trial set of reservations, changed one job at a time and adopted only if all of it fits."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from hocket.planning.scheduling.bookings import Calendar, Itinerary
-from hocket.planning.scheduling.itineraries import cheapest_itinerary, cost_of
+from hocket.planning.scheduling.bookings import Calendar, Reservation
 from hocket.planning.scheduling.jobs import Progress
 from hocket.planning.scheduling.prices import Prices
+from hocket.planning.scheduling.reservations import cheapest_reservation, cost_of
 from hocket.routing.kernels import Floats
 
 MOST_MOVED = 8
@@ -15,25 +15,25 @@ _LEAST_SAVING = 0.03
 
 
 @dataclass(frozen=True)
-class Draft:
+class TentativeSchedule:
     calendar: Calendar
-    itineraries: dict[str, Itinerary]
+    reservations: dict[str, Reservation]
     prices: Prices
     rescale_s: float
 
-    def copy(self) -> "Draft":
-        return replace(self, calendar=self.calendar.copy(), itineraries=dict(self.itineraries))
+    def copy(self) -> "TentativeSchedule":
+        return replace(self, calendar=self.calendar.copy(), reservations=dict(self.reservations))
 
-    def remove(self, job: Progress) -> Itinerary:
-        itinerary = self.itineraries.pop(job.request.name, ())
-        self.calendar.cancel(itinerary)
-        return itinerary
+    def remove(self, job: Progress) -> Reservation:
+        reservation = self.reservations.pop(job.request.name, ())
+        self.calendar.cancel(reservation)
+        return reservation
 
-    def add(self, job: Progress, itinerary: Itinerary | None) -> bool:
-        if itinerary:
-            self.itineraries[job.request.name] = itinerary
-            self.calendar.book(itinerary)
-        return bool(itinerary)
+    def add(self, job: Progress, reservation: Reservation | None) -> bool:
+        if reservation:
+            self.reservations[job.request.name] = reservation
+            self.calendar.book(reservation)
+        return bool(reservation)
 
     def improve(self, job: Progress) -> None:
         """Move a job to its best response to the prices, if that saves enough or ends its wait."""
@@ -43,12 +43,14 @@ class Draft:
         saves = new and (starts_now or self._cost(new) < (1 - _LEAST_SAVING) * self._cost(old))
         self.add(job, new if saves else old)
 
-    def admit(self, job: Progress, others: Iterable[Progress], most: float) -> "Draft | None":
-        """A draft that holds this job too, and gives up GPUs worth `most` or less for it."""
+    def admit(
+        self, job: Progress, others: Iterable[Progress], most: float
+    ) -> "TentativeSchedule | None":
+        """A schedule that holds this job too, and gives up GPUs worth `most` or less for it."""
         if direct := self._affordable(job, most):
-            draft = self.copy()
-            draft.add(job, direct)
-            return draft
+            schedule = self.copy()
+            schedule.add(job, direct)
+            return schedule
         if not (moved := self._in_the_way(job, others)):
             return None
         cleared = self.copy()
@@ -65,21 +67,21 @@ class Draft:
                 return packed if given_up <= most else None
         return None
 
-    def _affordable(self, job: Progress, most: float) -> Itinerary | None:
+    def _affordable(self, job: Progress, most: float) -> Reservation | None:
         for table in (self.prices.steering, self.prices.worth):
-            itinerary = self._cheapest(job, table)
-            if not itinerary or self._cost(itinerary, self.prices.worth) <= most:
-                return itinerary
+            reservation = self._cheapest(job, table)
+            if not reservation or self._cost(reservation, self.prices.worth) <= most:
+                return reservation
         return None
 
-    def _packed(self, order: Sequence[Progress]) -> "Draft | None":
-        draft = self.copy()
+    def _packed(self, order: Sequence[Progress]) -> "TentativeSchedule | None":
+        schedule = self.copy()
         for job in order:
-            if not draft.add(job, draft._cheapest(job, self.prices.frugal)):
+            if not schedule.add(job, schedule._cheapest(job, self.prices.frugal)):
                 return None
         for job in order:
-            draft.improve(job)
-        return draft
+            schedule.improve(job)
+        return schedule
 
     def _in_the_way(self, job: Progress, others: Iterable[Progress]) -> list[Progress]:
         """The jobs that hold most GPU time before this one's deadline, beyond what they must."""
@@ -88,7 +90,7 @@ class Draft:
         yielding = []
         for other in others:
             request, held = other.request, 0.0
-            for start, end, size in self.itineraries.get(request.name, ()):
+            for start, end, size in self.reservations.get(request.name, ()):
                 if start < due and end > now and size.gpu_type in types:
                     held += size.gpus * (min(end, due) - max(start, now))
             if held:
@@ -97,10 +99,10 @@ class Draft:
         yielding.sort(key=lambda pair: -pair[0])
         return [other for _, other in yielding[:MOST_MOVED]]
 
-    def _cheapest(self, job: Progress, table: Floats) -> Itinerary | None:
+    def _cheapest(self, job: Progress, table: Floats) -> Reservation | None:
         bands = self.prices.band_starts_s
-        return cheapest_itinerary(job, self.calendar, bands, table, self.rescale_s)
+        return cheapest_reservation(job, self.calendar, bands, table, self.rescale_s)
 
-    def _cost(self, itinerary: Itinerary, table: Floats | None = None) -> float:
+    def _cost(self, reservation: Reservation, table: Floats | None = None) -> float:
         table = self.prices.steering if table is None else table
-        return cost_of(itinerary, self.calendar, self.prices.band_starts_s, table)
+        return cost_of(reservation, self.calendar, self.prices.band_starts_s, table)
