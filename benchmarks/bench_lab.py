@@ -21,7 +21,8 @@ FLUID_SHARE = 3 / 4
 
 
 def with_entries(lab, entries):
-    return replace(lab, scenario=replace(lab.scenario, entries=tuple(entries)))
+    scenario = replace(lab.scenario, entries=tuple(entries))
+    return replace(lab, asked=scenario, fit=replace(lab.fit, scenario=scenario))
 
 
 def settled_s(job):
@@ -38,14 +39,15 @@ def splitting():
     print("All-reduce bandwidth with one uplink of four cut, over that of a whole fabric")
     with open_lab(load_scenario(EXAMPLES / "splitting.yaml")) as lab:
 
-        def bandwidth(name, options, steering="ports"):
-            (entry,) = lab.scenario.entries
-            steered = replace(entry, job=replace(entry.job, steering=steering))
-            (job,) = with_entries(lab, [steered]).measure(options, TIMED, RUNS).jobs
+        def bandwidth(
+            name,
+            options,
+        ):
+            (job,) = lab.measure(options, TIMED, RUNS).jobs
             return show(name, [job.ideal_s / seconds for seconds in settled_s(job)])
 
         ecmp = bandwidth("ecmp, one connection a pair", RoutingOptions("ecmp"))
-        many = bandwidth("ecmp, 16 connections a pair", RoutingOptions("ecmp"), "port-ranges")
+        many = bandwidth("ecmp, 16 connections a pair", RoutingOptions("ecmp", max_paths=16))
         split = bandwidth("temporal, --max-paths 4", RoutingOptions(max_paths=4))
     print(f"  splitting: {split / ecmp - 1:+.0%} over ecmp (target +40%), ", end="")
     print(f"{split / many - 1:+.0%} over ecmp with 16, ", end="")

@@ -80,5 +80,7 @@ def emulate(
     print_table(("job", "iteration", "ideal", "slowdown", "predicted"), rows)
     print(
         f"\nMeasured under {options.policy}, with hosts at {format_rate(lab.rate_bps)} "
-        f"and times {lab.scale.time:.3g} times the scenario's."
+        f"and times {lab.fit.scale.time:.3g} times the scenario's."
     )
+    for doubt in result.doubts:
+        print(f"Do not trust this result: {doubt}.")

@@ -35,7 +35,13 @@ def experiment(
     """Run a scenario over policies and seeds, and write CSV and an HTML report."""
     from hocket.cli.loading import load_placed
     from hocket.emulation.experiments.report import report
-    from hocket.emulation.experiments.seeds import emulated, show, simulated, summarise
+    from hocket.emulation.experiments.seeds import (
+        emulated,
+        notes_on,
+        overview,
+        simulated,
+        summarise,
+    )
     from hocket.formats.spreadsheets import as_csv
     from hocket.routing.options import RoutingOptions
 
@@ -58,22 +64,21 @@ def experiment(
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
 
-    summaries = summarise(observations)
+    summaries, notes = summarise(observations), notes_on(observations)
     table, page = output / "results.csv", output / "report.html"
     save(table, as_csv([each._asdict() for each in observations]), [file])
-    save(page, report(file.name, method, scenario, summaries), [file])
+    save(page, report(file.name, method, scenario, summaries, notes), [file])
     if as_json:
         figures = {
             each.policy: {
                 "slowdown": each.slowdown and each.slowdown._asdict(),
                 "saving": each.saving and each.saving._asdict(),
+                "jobs": {job: own and own._asdict() for job, own in each.by_job.items()},
             }
             for each in summaries
         }
-        print_json({"method": method, "policies": figures, "csv": str(table), "report": str(page)})
+        files = {"csv": str(table), "report": str(page)}
+        print_json({"method": method, "policies": figures, "notes": notes} | files)
         return
-    print_table(
-        ("policy", "mean slowdown", f"time saved on {summaries[0].policy}"),
-        ((each.policy, show(each.slowdown), show(each.saving, ".1%")) for each in summaries),
-    )
-    print(f"\n{method} Wrote {table} and {page}.")
+    print_table(*overview(summaries))
+    print("", *notes, f"{method} Wrote {table} and {page}.", sep="\n")

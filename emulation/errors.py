@@ -2,4 +2,4 @@
 
 
 class LabError(RuntimeError):
-    """The message names the cause and, where there is one, the cure."""
+    """The lab has failed. The message names the cause and, where there is one, the cure."""

@@ -1,7 +1,8 @@
 """Any fabric as a Mininet topology."""
 
 import re
-from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from ipaddress import IPv4Address
 from itertools import combinations
 from typing import Any
 
@@ -13,6 +14,8 @@ from hocket.topology.fabric import Fabric
 _LONGEST_INTERFACE_NAME = 15
 # Mininet puts names into shell commands. The digit keeps them apart from `lo` and the like.
 _PLAIN_NAME = re.compile(r"(?!.*-eth)(?=.*\d)[A-Za-z][\w-]*", re.ASCII)
+# A NIC hashes by ports as well as addresses, and accepts a reply on either of its own ports.
+_HASHING = ("net.ipv4.fib_multipath_hash_policy=1", "net.ipv4.conf.all.rp_filter=0")
 
 
 def node_names(fabric: Fabric) -> dict[str, str]:
@@ -31,12 +34,61 @@ def interface_name(node: str, port: int) -> str:
     return f"{node}-eth{port}"
 
 
-class FabricHost(Host):  # type: ignore[misc]
-    """Reaches the other NICs of its server directly, and all else through its switch."""
+def routing_commands(
+    fabric: Fabric, host: str, interfaces: Mapping[int, str], metrics: str = ""
+) -> list[str]:
+    """The `ip` commands that send a host's traffic out of these interfaces, by their channels.
 
-    def config(self, siblings: dict[int, str] | None = None, **params: Any) -> Any:
+    A two-port NIC hashes each connection onto a port that reaches the peer, as a bond would.
+    """
+    address = fabric.hosts[host].address
+
+    def route(prefix: str, devices: Iterable[str]) -> str:
+        hops = " ".join(f"nexthop dev {device}" for device in devices)
+        return f"route replace {prefix} src {address} {metrics} {hops}"
+
+    commands = [f"route flush dev {device}" for device in interfaces.values()]
+    commands.append(route("default", interfaces.values()))
+    if len(fabric.outgoing[host]) == 1:
+        return commands
+    for peer in (
+        peer for peer in fabric.hosts.values() if peer.server != fabric.hosts[host].server
+    ):
+        reaching = [
+            device
+            for channel, device in interfaces.items()
+            if fabric.network_of_switch[fabric.channels[channel].dst]
+            in fabric.networks_of(peer.name)
+        ]
+        # An ARP reply could come back by the other port, where it would answer nothing.
+        entry = f"neighbour replace {peer.address} lladdr {_mac_of(peer.address)}"
+        commands += [f"{entry} dev {device}" for device in reaching]
+        if 0 < len(reaching) < len(interfaces):
+            commands.append(route(peer.address, reaching))
+    return commands
+
+
+def _mac_of(address: str) -> str:
+    return (b"\x02\x00" + IPv4Address(address).packed).hex(":")
+
+
+class FabricHost(Host):  # type: ignore[misc]
+    """A NIC, which reaches the other NICs of its server directly, and all else by its ports."""
+
+    def config(
+        self,
+        siblings: Mapping[int, str] | None = None,
+        ports: Sequence[int] = (0,),
+        routing: Sequence[str] = (),
+        **params: Any,
+    ) -> Any:
         result = super().config(**params)
-        self.setDefaultRoute(self.defaultIntf())
+        for port in ports:
+            self.intfs[port].setMAC(_mac_of(self.IP()))
+            self.cmd("sysctl --ignore", f"net.ipv4.conf.{self.intfs[port]}.rp_filter=0", *_HASHING)
+            self.cmd("ip address replace", params["ip"], "dev", self.intfs[port])
+        for command in routing:
+            self.cmd("ip", command)
         for port, address in (siblings or {}).items():
             self.cmd("ip route add", address, "dev", self.intfs[port], "src", self.IP())
         return result
@@ -50,17 +102,25 @@ class FabricTopo(Topo):  # type: ignore[misc]
 
     def build(self, fabric: Fabric) -> None:
         names = node_names(fabric)
-        servers = defaultdict(list)
         for host in fabric.hosts.values():
-            self.addHost(names[host.name], cls=FabricHost, ip=f"{host.address}/8", siblings={})
-            servers[host.server].append(host)
+            ports = {out: fabric.channels[out].src_port for out in fabric.outgoing[host.name]}
+            interfaces = {out: interface_name(names[host.name], ports[out]) for out in ports}
+            self.addHost(
+                names[host.name],
+                cls=FabricHost,
+                ip=f"{host.address}/8",
+                siblings={},
+                ports=list(ports.values()),
+                routing=routing_commands(fabric, host.name, interfaces),
+            )
         for switch in fabric.switches.values():
             self.addSwitch(names[switch.name], dpid=f"{switch.dpid:016x}", protocols="OpenFlow13")
         for link in fabric.links:
             ends = names[link.a], names[link.b], link.a_port, link.b_port
             self.addLink(*ends, bw=link.rate_bps / 1e6)
-        for hosts in servers.values():
-            for (a_place, a), (b_place, b) in combinations(enumerate(hosts, 1), 2):
-                self.addLink(names[a.name], names[b.name], b_place, a_place)
-                self.nodeInfo(names[a.name])["siblings"][b_place] = b.address
-                self.nodeInfo(names[b.name])["siblings"][a_place] = a.address
+        first_free_port = 1 + fabric.has_two_port_nics
+        for nics in fabric.nics_by_server.values():
+            for (a_place, a), (b_place, b) in combinations(enumerate(nics, first_free_port), 2):
+                self.addLink(names[a], names[b], b_place, a_place)
+                self.nodeInfo(names[a])["siblings"][b_place] = fabric.hosts[b].address
+                self.nodeInfo(names[b])["siblings"][a_place] = fabric.hosts[a].address

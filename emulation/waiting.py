@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def wait_for(probe: Callable[[], T | None], what: str, timeout_s: float = 30) -> T:
-    """The first true value of `probe()`."""
+    """Call `probe` until it gives a true value, and return that."""
     deadline = time.monotonic() + timeout_s
     while not (found := probe()):
         if time.monotonic() > deadline:

@@ -13,7 +13,7 @@ from hocket.emulation.network.emulated import Network
 from hocket.emulation.network.pins import pinned, reversed_path
 from hocket.emulation.network.shaping import MTU_BYTES
 from hocket.emulation.workloads.streams import Stream
-from hocket.topology.fabric import Fabric, Path
+from hocket.topology.fabric import Fabric, Path, reverse
 from hocket.topology.paths import Paths
 
 REQUIRED_SHARE = 0.9
@@ -29,7 +29,7 @@ _PATHS_TRIED = 64
 class Calibration:
     """The share of its due that the slowest free flow got, and that the colliding pair got.
 
-    Nothing under a half is told from a half.
+    The probes give up after twice their time, so any share under a half reads as a half.
     """
 
     free_flows: int
@@ -87,7 +87,7 @@ def calibrate(network: Network, fabric: Fabric, busy: Iterable[str]) -> Calibrat
 
 
 def probe_paths(fabric: Fabric, busy: Iterable[str]) -> tuple[list[Path], list[Path]]:
-    """Two paths into one host, where the fabric allows, and others that meet no path at all."""
+    """Two paths into one port of a host, where the fabric allows, and others that meet none."""
     paths = Paths(fabric)
     senders = list(dict.fromkeys(busy))
     hosts = list(dict.fromkeys([*senders, *fabric.hosts]))
@@ -97,13 +97,17 @@ def probe_paths(fabric: Fabric, busy: Iterable[str]) -> tuple[list[Path], list[P
         return [path for dst in apart for path in islice(paths.between(src, dst), _PATHS_TRIED)]
 
     target = hosts[0]
-    colliding = [found[0] for src in hosts[::-1] if (found := candidates(src, [target]))][:2]
+    port = reverse(fabric.outgoing[target][0])
+    into_port = ([p for p in candidates(src, [target]) if p[-1] == port] for src in hosts[::-1])
+    colliding = [found[0] for found in into_port if found][:2]
     if len(colliding) < 2:
         colliding = []
     used = {channel for path in colliding for channel in path}
     free = []
     for src in senders:
-        unused = [path for path in candidates(src, hosts) if used.isdisjoint(path)]
+        # A pair is pinned to one path, even where second ports would leave it another.
+        peers = [dst for dst in hosts if (src, dst) not in (_ends(fabric, p) for p in colliding)]
+        unused = [path for path in candidates(src, peers) if used.isdisjoint(path)]
         if unused:
             free.append(max(unused, key=len))
             used.update(free[-1])

@@ -14,7 +14,8 @@ from hocket.simulation.document import load_scenario
 SCENARIO = Path(__file__).with_name("demo.yaml")
 BASELINES = ("ecmp", "least-loaded")
 
-# In seconds, so that the demo takes no longer where calibration has stretched the iterations.
+# The length is a time and not a count, so that the demo takes no longer where calibration has
+# stretched the iterations.
 _TIMED_S = 9.3
 _QUICK_ITERATIONS = 1
 

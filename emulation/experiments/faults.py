@@ -9,7 +9,7 @@ from hocket.simulation.scenario import Fault, Scenario
 
 
 def rates_at(scenario: Scenario, now_s: float) -> dict[int, float]:
-    """The rate of each link that a fault names; 0 if it is cut. The worst fault wins."""
+    """The rate of each link that a fault names, which is 0 if it is cut. The worst fault wins."""
     links = scenario.fabric.links
     rates_bps = {link: links[link].rate_bps for fault in scenario.faults for link in fault.links}
     for fault in scenario.faults:
@@ -20,12 +20,12 @@ def rates_at(scenario: Scenario, now_s: float) -> dict[int, float]:
 
 
 def moments_of(faults: Sequence[Fault]) -> list[float]:
-    """When a fault begins or ends."""
+    """The times at which a fault begins or ends, in order."""
     return sorted({at for fault in faults for at in (fault.at_s, fault.until_s) if at is not None})
 
 
 class Faults:
-    """On leaving the block, every link is as the scenario declares it."""
+    """Plays a scenario's faults, and mends every link when the `with` block ends."""
 
     def __init__(self, network: Network, scenario: Scenario, say: Callable[[str], None]) -> None:
         self._network, self._scenario, self._say = network, scenario, say

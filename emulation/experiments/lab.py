@@ -4,21 +4,16 @@ import math
 import resource
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from hocket.emulation.errors import LabError
 from hocket.emulation.experiments.calibration import REQUIRED_SHARE, Calibration, calibrate
 from hocket.emulation.experiments.limits import check_scenario
 from hocket.emulation.experiments.measurement import JobMeasurement, Measurement
-from hocket.emulation.experiments.scaling import (
-    Scale,
-    choose_scale,
-    first_rate_bps,
-    host_rate_bps,
-    scaled,
-)
+from hocket.emulation.experiments.scaling import Fit, busy_hosts, first_rate_bps, fit, host_rate_bps
 from hocket.emulation.experiments.trial import Trial
 from hocket.emulation.network.daemon import Daemon
 from hocket.emulation.network.emulated import Network, open_network
@@ -41,6 +36,7 @@ _ITERATIONS_A_HASHED_RUN = 2
 _MOST_RUNS = 16
 # No whole multiple of it is near a whole number, so no two jobs start together in every run.
 _GOLDEN_CUT = 0.382
+_MERGING_TOLERANCE = 0.07
 
 
 def _silent(_: str) -> None:
@@ -59,23 +55,25 @@ def open_lab(
     fabric = scenario.fabric
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    first = scaled(scenario, choose_scale(scenario, first_rate_bps(scenario)))
+    first = fit(scenario, first_rate_bps(scenario)).scenario
     with open_network(first.fabric, terminal) as network:
         say(f"Built {len(fabric.hosts)} hosts and {len(fabric.switches)} Open vSwitch bridges")
         yield _calibrated(network, scenario, say, folder)
 
 
 def _calibrated(network: Network, scenario: Scenario, say: Say, folder: Path) -> "Lab":
-    busy = [host for job in scenario.jobs for host in job.hosts]
+    busy = busy_hosts(scenario)
     for step in _RATE_STEPS:
         rate_bps = first_rate_bps(scenario) * step
-        scale = choose_scale(scenario, rate_bps)
-        small = scaled(scenario, scale)
+        fitted = fit(scenario, rate_bps)
+        small = fitted.scenario
         network.set_rates({index: link.rate_bps for index, link in enumerate(small.fabric.links)})
         found = calibrate(network, small.fabric, busy)
         say(f"Calibration at {format_rate(rate_bps)}: {found}")
         if found.passed:
-            return Lab(network, small, scale, found, say, folder)
+            if fitted.merged:
+                say(f"Merged the repeated phases of {', '.join(fitted.merged)} into longer ones")
+            return Lab(network, scenario, fitted, found, say, folder)
     raise LabError(
         f"this machine cannot measure the scenario: even at {format_rate(rate_bps)}, flows fall "
         f"short of the {REQUIRED_SHARE:.0%} of their rate that calibration asks for. "
@@ -85,14 +83,25 @@ def _calibrated(network: Network, scenario: Scenario, say: Say, folder: Path) ->
 
 @dataclass(frozen=True)
 class Lab:
-    """`scenario` is the scaled one."""
+    """A calibrated network, the scenario that was `asked` for, and its fit to that network."""
 
     network: Network
-    scenario: Scenario
-    scale: Scale
+    asked: Scenario
+    fit: Fit
     calibration: Calibration
     say: Say
     folder: Path
+
+    @property
+    def scenario(self) -> Scenario:
+        """The scenario as the lab runs it."""
+        return self.fit.scenario
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether all jobs are stand-ins that run from the start and for ever, with no faults."""
+        entries = self.scenario.entries
+        return is_steady(self.scenario) and not any(entry.command for entry in entries)
 
     @property
     def rate_bps(self) -> float:
@@ -100,7 +109,7 @@ class Lab:
 
     @contextmanager
     def daemon(self, options: RoutingOptions, jobs: Sequence[Job] = ()) -> Iterator[Daemon]:
-        """A new controller that has planned `jobs` together, as `hocket route` would.
+        """Start a controller that has planned `jobs` together, as `hocket route` would.
 
         Planned one by one as they come, they would leave a greedy policy worse off. So they are
         handed in under ECMP, which plans nothing, and found in the store at a restart.
@@ -127,31 +136,35 @@ class Lab:
         runs: int | None = None,
         together: bool = False,
     ) -> Measurement:
-        """Each run has new connections and, unless jobs start `together`, another alignment.
+        """Run the scenario under a policy, several times.
 
-        A steady scenario shares its iterations among the runs. Any other is replayed in each.
+        Each run has new connections and, unless jobs start `together`, another alignment. A steady
+        scenario shares its iterations among the runs. Any other is replayed in each.
         """
-        entries = self.scenario.entries
-        steady = is_steady(self.scenario) and not any(entry.command for entry in entries)
-        if steady:
+        if self.is_steady:
             each = _ITERATIONS_A_HASHED_RUN if options.policy == "ecmp" else _ITERATIONS_A_RUN
             runs = runs or min(math.ceil(iterations / each), _MOST_RUNS)
             iterations = math.ceil(iterations / runs)
         runs = runs or 1
         self.say(f"{options.policy}: planning, and starting the controller")
-        predicted = self._predict(options)
+        predicted = _predict(self.asked, options)
+        doubts = list(self._doubts(options, predicted))
+        scenario = _with_hashed_connections(self.scenario, options)
         outcomes = []
-        first = [entry.job for entry in entries if not entry.start_s]
+        first = [entry.job for entry in scenario.entries if not entry.start_s]
         with ExitStack() as controller:
             for run in range(runs):
-                if not run or not steady:
+                if not run or not self.is_steady:
                     controller.close()
                     daemon = controller.enter_context(self.daemon(options, first))
                 self.say(f"{options.policy}: run {run + 1} of {runs}")
-                trial = Trial(self.network, daemon, self.scenario, self.say, self.folder, run)
+                trial = Trial(self.network, daemon, scenario, self.say, self.folder, run)
                 outcomes.append(
                     trial.run(iterations, {} if together else self._delays_s(run, runs))
                 )
+                doubts += (f"in run {run + 1}, {doubt}" for doubt in trial.load.doubts())
+        for doubt in doubts:
+            self.say(f"{options.policy}: do not trust this result: {doubt}")
         jobs = (
             JobMeasurement(
                 job.name,
@@ -161,10 +174,10 @@ class Lab:
             )
             for job in self.scenario.jobs
         )
-        return Measurement(options, tuple(jobs))
+        return Measurement(options, tuple(jobs), tuple(doubts))
 
     def shell(self, options: RoutingOptions) -> None:
-        """Mininet's prompt, with the paths of the scenario's jobs installed and no job running."""
+        """Open Mininet's prompt, with the jobs' paths installed and no job running."""
         with self.daemon(options, self.scenario.jobs) as daemon:
             for name, there in self.network.names.items():
                 if name != there:
@@ -175,15 +188,21 @@ class Lab:
     def to_document(self) -> dict[str, Any]:
         return {
             "host_rate_bps": self.rate_bps,
-            "scale": asdict(self.scale),
+            "scale": asdict(self.fit.scale),
+            "merged": self.fit.merged,
             "calibration": asdict(self.calibration),
         }
 
-    def _predict(self, options: RoutingOptions) -> dict[str, float]:
-        if not any(job.profile.phases for job in self.scenario.jobs):
-            return {}
-        jobs = simulate(self.scenario, options).jobs
-        return {job.name: job.slowdown for job in jobs if not job.cut_off}
+    def _doubts(self, options: RoutingOptions, predicted: dict[str, float]) -> Iterator[str]:
+        """The ways in which the lab is known, before it runs, to differ from the scenario."""
+        yield from self.fit.too_fine
+        if self.scenario.fabric.has_two_port_nics and options.policy != "ecmp":
+            yield "a two-port NIC hashes connections onto its ports, and the plan chooses them"
+        if self.fit.merged and predicted:
+            asked = fmean(predicted.values())
+            merged = fmean(_predict(self.scenario, options).values())
+            if abs(merged - asked) > _MERGING_TOLERANCE * asked:
+                yield f"merging phases moves the simulated slowdown, {asked:.2f}, to {merged:.2f}"
 
     def _delays_s(self, run: int, runs: int) -> dict[str, float]:
         """Over the runs, any two neighbouring jobs go evenly through all their alignments."""
@@ -192,3 +211,20 @@ class Lab:
             job.name: number * turn % 1 * ideal_seconds(self.scenario.fabric, job)
             for number, job in enumerate(self.scenario.jobs)
         }
+
+
+def _predict(scenario: Scenario, options: RoutingOptions) -> dict[str, float]:
+    if not any(job.profile.phases for job in scenario.jobs):
+        return {}
+    return {job.name: job.slowdown for job in simulate(scenario, options).jobs if not job.cut_off}
+
+
+def _with_hashed_connections(scenario: Scenario, options: RoutingOptions) -> Scenario:
+    """Under ECMP no directive tells a job to open `max_paths` connections, so it is told here."""
+    if options.policy != "ecmp" or options.max_paths == 1:
+        return scenario
+    entries = (
+        replace(each, job=replace(each.job, connections=each.job.connections or options.max_paths))
+        for each in scenario.entries
+    )
+    return replace(scenario, entries=tuple(entries))

@@ -1,43 +1,65 @@
 """The scenarios that the lab can run."""
 
-from hocket.emulation.experiments.scaling import choose_scale, first_rate_bps
+from hocket.emulation.experiments.scaling import LONGEST_PERIOD_S, first_rate_bps, fit
 from hocket.emulation.experiments.trial import last_moment_s
 from hocket.emulation.network.limits import check_fabric
-from hocket.emulation.workloads.worker import lanes_of
+from hocket.emulation.workloads.worker import cycle_of, fewest_connections
 from hocket.formats.errors import InputError
+from hocket.routing.flows import job_flows
 from hocket.routing.predict import ideal_seconds
 from hocket.simulation.scenario import Scenario
 from hocket.topology.paths import Paths
 
 MAX_RANKS = 256
-MAX_STREAMS = 450
+MAX_FLOWS = 450
 """Each costs two entries in the kernel's neighbour table, which all namespaces share."""
+MAX_CONNECTIONS = 2000
+"""One thread serves them all, and would otherwise take longer over a phase than the links do."""
 MAX_SECONDS = 7200
 
 _INSTEAD = "use `hocket simulate` for this one"
 
 
 def check_scenario(scenario: Scenario) -> None:
+    """Raise `InputError`, with the cause, for a scenario that the lab cannot measure."""
     fabric = scenario.fabric
     check_fabric(fabric)
-    ranks = sum(len(job.hosts) for job in scenario.jobs)
-    if ranks > MAX_RANKS:
-        raise InputError(f"{ranks:,} ranks, and the lab runs at most {MAX_RANKS}; {_INSTEAD}")
-    paths, streams, ends_s = Paths(fabric), 0, [last_moment_s(scenario)]
-    for entry in (entry for entry in scenario.entries if not entry.command):
-        job = entry.job
-        if not (period_s := ideal_seconds(fabric, job)):
+    _check_count(sum(len(job.hosts) for job in scenario.jobs), MAX_RANKS, "ranks")
+    paths, flows, connections = Paths(fabric), 0, 0
+    for job in (entry.job for entry in scenario.entries if not entry.command):
+        if not ideal_seconds(fabric, job):
             raise InputError(f"job {job.name!r} takes no time: give it compute, or traffic")
-        lanes = {lane for sizes in lanes_of(job).values() for lane in sizes}
-        for src, dst, _ in sorted(lanes):
-            apart = fabric.hosts[src].server != fabric.hosts[dst].server
-            if apart and not paths.connected(src, dst):
+        own = job_flows(fabric, job)
+        for _, src, dst in own:
+            if not paths.connected(src, dst):
                 raise InputError(f"job {job.name!r}: no path leads from {src!r} to {dst!r}")
-        streams += len(lanes)
-        ends_s.append(entry.start_s + (entry.iterations or 0) * period_s)
-    if streams > MAX_STREAMS:
-        raise InputError(f"{streams:,} flows, and the lab runs at most {MAX_STREAMS}; {_INSTEAD}")
-    seconds = max(ends_s) * choose_scale(scenario, first_rate_bps(scenario)).time
+        flows += len(own)
+        connections += len(own) * fewest_connections(job)
+    _check_count(flows, MAX_FLOWS, "flows")
+    _check_count(connections, MAX_CONNECTIONS, "connections")
+    fitted = fit(scenario, first_rate_bps(scenario))
+    if fitted.too_fine:
+        raise InputError(
+            f"{fitted.too_fine[0]}, since no job's may exceed {LONGEST_PERIOD_S:g} s and a "
+            "command's time is not scaled. Write phases that recur with `repeat`, so that they "
+            f"can be merged, use fewer NICs or jobs of more alike periods, or {_INSTEAD}"
+        )
+    _check_duration(fitted.scenario)
+
+
+def _check_count(count: int, limit: int, things: str) -> None:
+    if count > limit:
+        raise InputError(f"{count:,} {things}, and the lab runs at most {limit:,}; {_INSTEAD}")
+
+
+def _check_duration(scaled: Scenario) -> None:
+    ends_s = (
+        each.start_s
+        + (each.iterations or cycle_of(each.job)) * ideal_seconds(scaled.fabric, each.job)
+        for each in scaled.entries
+        if not each.command
+    )
+    seconds = max([last_moment_s(scaled), *ends_s])
     if seconds > MAX_SECONDS:
         raise InputError(
             f"its starts, iterations and faults would take {seconds / 3600:,.1f} hours in the lab, "

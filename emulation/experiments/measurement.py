@@ -10,6 +10,8 @@ from hocket.routing.options import RoutingOptions
 
 @dataclass(frozen=True)
 class JobMeasurement:
+    """One job over all the runs, beside the simulator's prediction for it."""
+
     name: str
     hosts: tuple[str, ...]
     runs: tuple[JobRun, ...]
@@ -44,10 +46,14 @@ class JobMeasurement:
 
 @dataclass(frozen=True)
 class Measurement:
-    """Means leave out a command that reported no iteration, and are None if all are such."""
+    """A scenario under one policy. `doubts` are the reasons, if any, not to trust its figures.
+
+    Means leave out a command that reported no iteration, and are None if all jobs are such.
+    """
 
     options: RoutingOptions
     jobs: tuple[JobMeasurement, ...]
+    doubts: tuple[str, ...] = ()
 
     @property
     def mean_slowdown(self) -> float | None:
@@ -68,6 +74,7 @@ class Measurement:
             "mean_slowdown": self.mean_slowdown,
             "predicted_slowdown": self.predicted_slowdown,
             "run_slowdowns": self.run_slowdowns,
+            "doubts": self.doubts,
             "jobs": [job.to_document() for job in self.jobs],
         }
 

@@ -6,7 +6,7 @@ from html import escape
 
 from matplotlib.figure import Figure
 
-from hocket.emulation.experiments.seeds import CONFIDENCE, Summary, show
+from hocket.emulation.experiments.seeds import CONFIDENCE, Summary, overview, show
 from hocket.formats.units import format_rate, format_seconds
 from hocket.simulation.scenario import Fault, Scenario
 
@@ -19,13 +19,11 @@ svg { max-width: 100%; height: auto }
 """
 
 
-def report(title: str, method: str, scenario: Scenario, summaries: Sequence[Summary]) -> str:
-    """`method` says where the figures come from."""
+def report(
+    title: str, method: str, scenario: Scenario, summaries: Sequence[Summary], notes: Sequence[str]
+) -> str:
+    """`method` says where the figures come from, and `notes` what they leave out."""
     fabric = scenario.fabric
-    overall = _table(
-        ("policy", "mean slowdown", f"time saved on {summaries[0].policy}"),
-        ((each.policy, show(each.slowdown), show(each.saving, ".1%")) for each in summaries),
-    )
     jobs = _table(
         ("job", *(each.policy for each in summaries)),
         ((job, *(show(each.by_job[job]) for each in summaries)) for job in summaries[0].by_job),
@@ -40,9 +38,9 @@ def report(title: str, method: str, scenario: Scenario, summaries: Sequence[Summ
 <p>{escape(method)} The scenario has {len(scenario.jobs)} jobs, {len(fabric.hosts)} hosts and
 {len(fabric.switches)} switches.</p>
 <p>Slowdown is a job's mean iteration time over its time when only its hosts' own links limit it.
-Intervals are {CONFIDENCE:.0%} confidence intervals of the mean over seeds, by Student's t.
-A job that was cut off is left out of that seed's mean.</p>
-{overall}
+Intervals are {CONFIDENCE:.0%} confidence intervals of the mean over seeds, by Student's t.</p>
+{_table(*overview(summaries))}
+{"".join(f"<p>{escape(note)}</p>" for note in notes)}
 {_chart(summaries)}
 <h2>Each job's slowdown</h2>
 {jobs}

@@ -1,7 +1,7 @@
 """One scenario over several policies and seeds, in the simulator or in the lab."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, stdev
@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from scipy.stats import t as student
 
+from hocket.routing.flows import job_flows
 from hocket.routing.options import RoutingOptions
 from hocket.simulation.comparison import label_of
-from hocket.simulation.scenario import Scenario
-from hocket.simulation.simulator import is_steady, simulate
+from hocket.simulation.scenario import Scenario, ScenarioJob
+from hocket.simulation.simulator import simulate
+from hocket.topology.paths import Paths
+from hocket.traffic.job import Job
 
 if TYPE_CHECKING:
     from hocket.emulation.experiments.lab import Lab
@@ -21,7 +24,10 @@ CONFIDENCE = 0.95
 
 
 class Observation(NamedTuple):
-    """One job in one run. The figures are None for a job that was cut off or reported nothing."""
+    """One job in one run. Where it has no slowdown, `note` gives the reason.
+
+    Beside a slowdown, a note says why that figure is in doubt.
+    """
 
     policy: str
     seed: int
@@ -29,6 +35,7 @@ class Observation(NamedTuple):
     iteration_seconds: float | None
     ideal_seconds: float | None
     slowdown: float | None
+    note: str = ""
 
 
 class Estimate(NamedTuple):
@@ -39,7 +46,7 @@ class Estimate(NamedTuple):
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Estimate | None":
-        """By Student's t, so it takes two values."""
+        """The interval is Student's, so there is none for fewer than two values."""
         if len(values) < 2:
             return None
         quantile = float(student.ppf((1 + CONFIDENCE) / 2, len(values) - 1))
@@ -48,42 +55,88 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Summary:
+    """One policy over all the seeds.
+
+    `by_seed` holds the mean slowdown over the jobs that have one, and `saving` is the share of time
+    saved on the first policy, seed by seed.
+    """
+
     policy: str
     by_seed: dict[int, float]
-    """The mean slowdown over the jobs."""
     slowdown: Estimate | None
     saving: Estimate | None
-    """The share of time saved on the first policy, seed by seed."""
     by_job: dict[str, Estimate | None]
+
+    @property
+    def worst_job(self) -> str:
+        """The slowest job's name and slowdown, as a table shows them."""
+        known = {job: estimate for job, estimate in self.by_job.items() if estimate}
+        worst = max(known, key=known.__getitem__, default=None)
+        return "-" if worst is None else f"{show(known[worst])} ({worst})"
 
 
 def simulated(
     scenario: Scenario, policies: Iterable[RoutingOptions], seeds: int, say: Callable[[str], None]
 ) -> Iterator[Observation]:
+    """Every job of the scenario has a row in each run, even one that cannot be simulated."""
     for options in policies:
-        say(f"{label_of(options)}: simulating {seeds} seeds")
+        label = label_of(options)
+        say(f"{label}: simulating {seeds} seeds")
         for seed in range(seeds):
-            for job in simulate(scenario, replace(options, seed=seed), runs=1).jobs:
-                iteration_s, slowdown = (
-                    (None, None) if job.cut_off else (job.iteration_s, job.slowdown)
-                )
-                yield Observation(
-                    label_of(options), seed, job.name, iteration_s, job.ideal_s, slowdown
-                )
+            run = simulate(scenario, replace(options, seed=seed), runs=1)
+            results = {job.name: job for job in run.jobs}
+            for entry in scenario.entries:
+                name = entry.job.name
+                if (job := results.get(name)) is None:
+                    yield Observation(label, seed, name, None, None, None, _unsimulated(entry))
+                elif job.cut_off:
+                    reason = _cut_off(scenario, entry.job)
+                    yield Observation(label, seed, name, None, job.ideal_s, None, reason)
+                else:
+                    yield Observation(label, seed, name, job.iteration_s, job.ideal_s, job.slowdown)
+
+
+def _unsimulated(entry: ScenarioJob) -> str:
+    if entry.command:
+        return "it is a command with no phases, which only the lab can run"
+    return "it has no phases that take time"
+
+
+def _cut_off(scenario: Scenario, job: Job) -> str:
+    lasting = (fault for fault in scenario.faults if not fault.until_s and not fault.rate_bps)
+    fabric = scenario.fabric
+    paths = Paths(fabric.with_down(link for fault in lasting for link in fault.links))
+    for _, src, dst in job_flows(fabric, job):
+        if not paths.connected(src, dst):
+            cause = "a lasting fault leaves" if Paths(fabric).connected(src, dst) else "there is"
+            return f"it is cut off, since {cause} no path from {src} to {dst}"
+    return "it is cut off"
 
 
 def emulated(
     lab: "Lab", policies: Iterable[RoutingOptions], seeds: int, iterations: int
 ) -> Iterator[Observation]:
-    """`iterations` is for each seed."""
-    # A steady scenario shares its iterations among the runs.
-    steady = is_steady(lab.scenario) and not any(entry.command for entry in lab.scenario.entries)
+    """Each seed is a run of the lab, in which `iterations` are timed."""
     for options in policies:
-        for job in lab.measure(options, iterations * (seeds if steady else 1), seeds).jobs:
+        result = lab.measure(options, iterations * (seeds if lab.is_steady else 1), seeds)
+        doubts = "; ".join(result.doubts)
+        for job in result.jobs:
             for seed, run in enumerate(job.runs):
+                note = doubts if run.slowdown else "its command reported no iterations"
                 yield Observation(
-                    label_of(options), seed, job.name, run.mean_s, run.ideal_s, run.slowdown
+                    label_of(options), seed, job.name, run.mean_s, run.ideal_s, run.slowdown, note
                 )
+
+
+def notes_on(observations: Sequence[Observation]) -> list[str]:
+    """A sentence for each job that the means leave out, and for each policy that is in doubt."""
+    runs = len({(each.policy, each.seed) for each in observations})
+    left_out = Counter((each.job, each.note) for each in observations if each.slowdown is None)
+    doubted = {each.policy: each.note for each in observations if each.slowdown and each.note}
+    return [
+        f"Job {job!r} is left out of the means{f' of {count} runs' * (count < runs)}: {reason}."
+        for (job, reason), count in left_out.items()
+    ] + [f"Do not trust the figures of {policy}: {doubt}." for policy, doubt in doubted.items()]
 
 
 def summarise(observations: Sequence[Observation]) -> list[Summary]:
@@ -108,3 +161,14 @@ def show(estimate: Estimate | None, form: str = ".3f") -> str:
     return (
         f"{estimate.mean:{form}} \N{PLUS-MINUS SIGN} {estimate.margin:{form}}" if estimate else "-"
     )
+
+
+def overview(summaries: Sequence[Summary]) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
+    """The headings and the rows of the table that leads every report."""
+    jobs = summaries[0].by_job
+    counted = sum(any(each.by_job[job] for each in summaries) for job in jobs)
+    mean = "mean slowdown" + f" of {counted} of {len(jobs)} jobs" * (counted < len(jobs))
+    return ("policy", mean, "worst job", f"time saved on {summaries[0].policy}"), [
+        (each.policy, show(each.slowdown), each.worst_job, show(each.saving, ".1%"))
+        for each in summaries
+    ]

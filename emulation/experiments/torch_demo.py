@@ -50,7 +50,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainedJob:
-    """Steps before `colliding_until` collided. Those in `apart` ran moved, beside the other job."""
+    """One job's steps. Those before `colliding_until` collided, and those in `apart` did not."""
 
     name: str
     steps: list[Step]
@@ -68,8 +68,11 @@ class TrainedJob:
 
 @dataclass(frozen=True)
 class Counters:
-    """Between switches, once the jobs were moved: the share of all bytes that took planned links,
-    and the bytes on the quietest planned link over those on the busiest link."""
+    """What the links between switches carried once the jobs were moved.
+
+    `planned_share` is the share of all bytes that took planned links, and `evenness` is the bytes
+    on the quietest planned link over those on the busiest link.
+    """
 
     planned_links: int
     planned_share: float

@@ -1,6 +1,7 @@
 """One run of a scenario: its jobs arrive, iterate and leave, while its faults play."""
 
 import asyncio
+import math
 import time
 from bisect import bisect
 from collections.abc import Callable, Mapping
@@ -12,11 +13,12 @@ from statistics import fmean
 
 from hocket.controller.tasks import running, sleep_until
 from hocket.emulation.experiments.faults import Faults, moments_of
+from hocket.emulation.experiments.machine_load import MachineLoad
 from hocket.emulation.network.daemon import Daemon
 from hocket.emulation.network.emulated import Network
 from hocket.emulation.workloads.command import CommandJob
 from hocket.emulation.workloads.streams import PATIENCE_S
-from hocket.emulation.workloads.worker import Worker
+from hocket.emulation.workloads.worker import Worker, cycle_of
 from hocket.routing.predict import ideal_seconds
 from hocket.simulation.scenario import Scenario, ScenarioJob
 
@@ -27,7 +29,7 @@ _PROGRESS_EVERY_S = 15
 
 @dataclass(frozen=True)
 class JobRun:
-    """A command's times are the controller's, and None where it has none."""
+    """One job in one run. A command's times are the controller's, and None where it has none."""
 
     mean_s: float | None
     ideal_s: float | None
@@ -41,8 +43,9 @@ class JobRun:
 
 
 class Trial:
-    """`daemon` already holds the jobs that start at once, and keeps the endless ones afterwards.
+    """One run, during which `load` is kept up to date.
 
+    `daemon` already holds the jobs that start at once, and keeps the endless ones afterwards.
     Commands run in `folder`. `seed` sets the jitter of compute phases.
     """
 
@@ -55,6 +58,7 @@ class Trial:
         folder: Path,
         seed: int,
     ) -> None:
+        self.load = MachineLoad()
         self._network, self._daemon, self._scenario = network, daemon, scenario
         self._say, self._folder = say, folder
         # TCP doubles its wait after each loss, so it can stay silent for twice an outage.
@@ -68,10 +72,10 @@ class Trial:
         self._runs: dict[str, JobRun] = {}
 
     def run(self, iterations: int, delays_s: Mapping[str, float]) -> dict[str, JobRun]:
-        """Each job begins `delays_s` after its start.
+        """Run the scenario, with each job beginning `delays_s` after its start.
 
         Jobs with no count of their own outlast the others. After the last arrival or fault, each
-        does `iterations` and one more, since its very first is warm-up.
+        does `iterations`, rounded up to whole cycles, and one more, since its first is warm-up.
         """
         entries = self._scenario.entries
         with Faults(self._network, self._scenario, self._say) as faults, ExitStack() as present:
@@ -92,13 +96,15 @@ class Trial:
         entries = self._scenario.entries
         settled = origin + last_moment_s(self._scenario)
         lives = [self._live(entry, origin, delays_s.get(entry.job.name, 0.0)) for entry in entries]
-        async with running(faults.play(origin), self._watch(origin), *lives) as tasks:
-            living = tasks[2:]
-            endless = [self._workers[entry.job.name] for entry in filter(_is_endless, entries)]
+        endless = [self._workers[entry.job.name] for entry in filter(_is_endless, entries)]
+        timed = {w: math.ceil(iterations / cycle_of(w.job)) * cycle_of(w.job) for w in endless}
+        load = self.load.watch(self._network.ovs.processor_time)
+        async with running(*lives, faults.play(origin), self._watch(origin), load) as tasks:
+            living = tasks[: len(lives)]
             finite = [task for task, e in zip(living, entries, strict=True) if not _is_endless(e)]
             while not (
                 all(task.done() for task in finite)
-                and all(len(w.marks) - bisect(w.marks, settled) > iterations + 1 for w in endless)
+                and all(len(w.marks) - bisect(w.marks, settled) > timed[w] + 1 for w in endless)
             ):
                 await asyncio.sleep(_POLL_S)
                 for task in tasks:
@@ -146,7 +152,10 @@ class Trial:
         paced = state.HasField("slot")
         if worker := self._workers.get(name):
             worker.close()
-            marks = worker.marks[1 if _is_endless(entry) else 0 :]
+            marks = worker.marks
+            if _is_endless(entry):
+                # Only over whole cycles do phases that recur have their true share of the time.
+                marks = marks[1 + (len(marks) - 2) % cycle_of(entry.job) :]
             seconds = tuple(later - earlier for earlier, later in pairwise(marks))
             ideal_s = ideal_seconds(self._scenario.fabric, entry.job)
             self._runs[name] = JobRun(fmean(seconds), ideal_s, seconds, paced)

@@ -31,7 +31,7 @@ _NOBODY = "127.0.0.1:1"
 
 
 class Daemon:
-    """`hocket serve` with `flags`. Its store outlives `kill`, so `start` again is a restart.
+    """Runs `hocket serve` with `flags`. Its store outlives `kill`, so a second `start` resumes.
 
     It listens on a unix socket, which is in reach of every host and of the lab's owner.
     """
@@ -61,7 +61,7 @@ class Daemon:
         self.kill()
 
     def start_and_connect(self) -> None:
-        """Point every switch here once the daemon listens.
+        """Start, and point every switch here once the daemon listens.
 
         Open vSwitch dials a new address at once, but one that has failed only every 8 s.
         """
@@ -72,7 +72,7 @@ class Daemon:
         self.await_installed()
 
     def start(self, wait: bool = True) -> None:
-        """The switches are left to find it by themselves."""
+        """Start the daemon, and leave the switches to find it by themselves."""
         command = [sys.executable, "-m", "hocket.cli", "serve", self.fabric_path]
         command += ["--listen", self.address, "--openflow", self._openflow]
         command += ["--store", self.store_path, "--http", "off"]
@@ -81,7 +81,7 @@ class Daemon:
             self.await_installed()
 
     def kill(self) -> None:
-        """As a crash would: with no chance to tidy up."""
+        """End the daemon as a crash would, with no chance to tidy up."""
         if self.process:
             self.process.kill()
             self.process.wait()
@@ -95,7 +95,7 @@ class Daemon:
         return connect(self.address)
 
     def submit(self, job: Job) -> None:
-        """Declares the job's phases, if it has any, and waits until its paths are installed."""
+        """Submit a job with its phases, if it has any, and wait until its paths are installed."""
         request = submit_request(job)
         request.wait_seconds = _INSTALL_WAIT_S
         self._call("SubmitJob", request)
@@ -128,7 +128,7 @@ class Daemon:
         wait_for(lambda: self._is_installed(1), "the rules to be installed", _START_TIMEOUT_S)
 
     def _is_installed(self, wait_s: float) -> bool | None:
-        """None where the daemon does not answer yet."""
+        """Whether all rules are confirmed, or None while the daemon does not answer."""
         self.check_alive()
         try:
             with self.client() as controller:

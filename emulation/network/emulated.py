@@ -12,8 +12,8 @@ from hocket.emulation.network.limits import check_fabric
 from hocket.emulation.network.machine import check_machine
 from hocket.emulation.network.ovs import OpenVSwitch
 from hocket.emulation.network.sandbox import Command, Process, Sandbox
-from hocket.emulation.topo import interface_name, node_names
-from hocket.topology.fabric import Fabric
+from hocket.emulation.topo import interface_name, node_names, routing_commands
+from hocket.topology.fabric import Fabric, link_of
 
 OPENFLOW_ADDRESS = "127.0.0.1:6653"
 # An Ethernet frame of the type set aside for experiments, which every host ignores.
@@ -30,7 +30,7 @@ def open_network(fabric: Fabric, terminal: bool = False) -> Iterator["Network"]:
 
 
 class Network:
-    """Nodes go by their names in the fabric, and links by their index in it."""
+    """A running fabric. Nodes go by their names in the fabric, and links by their index in it."""
 
     def __init__(self, fabric: Fabric, sandbox: Sandbox) -> None:
         self.fabric = fabric
@@ -38,6 +38,7 @@ class Network:
         self.folder = sandbox.folder
         self.names = node_names(fabric)
         self._rates_bps = {index: link.rate_bps for index, link in enumerate(fabric.links)}
+        self._cut: set[int] = set()
         self.ovs = OpenVSwitch(sandbox)
         pids = sandbox.ask_init(fabric)
         self._pids: dict[str | None, int] = {host: pids[self.names[host]] for host in fabric.hosts}
@@ -48,13 +49,13 @@ class Network:
         self.set_controllers([OPENFLOW_ADDRESS])
 
     def spawn(self, command: Command, host: str | None = None, **options: Any) -> Process:
-        """Start `command` on a host, or beside the switches. Options as for `Sandbox.spawn`."""
+        """Start `command` on a host or beside the switches, with `Sandbox.spawn`'s options."""
         return self.sandbox.spawn(command, self._pids[host], **options)
 
     def run(
         self, command: Command, host: str | None = None, **options: Any
     ) -> CompletedProcess[str]:
-        """Run `command` on a host, or beside the switches. Options as for `Sandbox.run`."""
+        """Run `command` on a host or beside the switches, with `Sandbox.run`'s options."""
         return self.sandbox.run(command, self._pids[host], **options)
 
     def ofctl(self, switch: str, action: str, *arguments: object, stdin: str = "") -> str:
@@ -82,10 +83,13 @@ class Network:
         self.ovs.vsctl(*arguments)
 
     def cut(self, *links: int) -> None:
+        """Take links down, as if their cables were pulled."""
+        self._cut.update(links)
         self._batch("ip", dict.fromkeys(links, "link set dev {} down\n"))
 
     def restore(self, *links: int) -> None:
         """Bring links back up. Their rates stay as last set."""
+        self._cut.difference_update(links)
         self._batch("ip", dict.fromkeys(links, "link set dev {} up\n"))
         for link in (self.fabric.links[index] for index in links):
             for host in {link.a, link.b} & self.fabric.hosts.keys():
@@ -112,10 +116,16 @@ class Network:
         return counts
 
     def _route(self, host: str) -> None:
-        self.run(["ip", "-batch", "-"], host, stdin=shaping.host_route(self.interface(host)))
+        interfaces = {
+            out: self.interface(host, self.fabric.channels[out].src_port)
+            for out in self.fabric.outgoing[host]
+            if link_of(out) not in self._cut
+        }
+        commands = routing_commands(self.fabric, host, interfaces, shaping.ROUTE_METRICS)
+        self.run(["ip", "-batch", "-"], host, stdin="\n".join([*commands, ""]))
 
     def _tune(self) -> None:
-        """Done once the switch has taken its ports, since that resets their queues."""
+        """Shape the links. The switch resets a port's queues when it takes it, so this follows."""
         rates_bps = self._rates_bps.items()
         self._batch("tc", {link: shaping.queues("{0}", rate) for link, rate in rates_bps})
         host = next(iter(self.fabric.hosts))

@@ -8,7 +8,7 @@ _LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 def enter_namespace(path: str) -> None:
-    """Other threads, and sockets made earlier, stay where they are."""
+    """Move this thread. Other threads, and sockets made earlier, stay where they are."""
     with Path(path).open("rb") as namespace:
         if _LIBC.setns(namespace.fileno(), 0):
             code = ctypes.get_errno()

@@ -5,6 +5,7 @@ import os
 import socket
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from hocket.emulation.network.sandbox import Process, Sandbox
 from hocket.emulation.waiting import wait_for
@@ -18,7 +19,16 @@ _NICENESS = "-15"
 _KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(256 << 20), "MALLOC_TOP_PAD_": str(16 << 20)}
 
 
+class ProcessorTime(NamedTuple):
+    """How long a thread has run, and how long it has been ready but without a processor."""
+
+    running_s: float
+    waiting_s: float
+
+
 class OpenVSwitch:
+    """One database and one switch daemon, which forwards for all of the lab's bridges."""
+
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         database = sandbox.folder / "conf.db"
@@ -41,6 +51,11 @@ class OpenVSwitch:
 
     def vsctl(self, *arguments: object) -> str:
         return self._sandbox.run(["ovs-vsctl", "--timeout=50", *arguments]).stdout
+
+    def processor_time(self) -> ProcessorTime:
+        """The daemon's main thread forwards every packet, so this is that thread's time."""
+        running_ns, waiting_ns, _ = Path(f"/proc/{self._daemon.pid}/schedstat").read_text().split()
+        return ProcessorTime(int(running_ns) / 1e9, int(waiting_ns) / 1e9)
 
     def restart(self) -> None:
         self._daemon.kill()

@@ -22,7 +22,7 @@ _LOG_LINES_SHOWN = 12
 
 
 class Sandbox:
-    """Nothing started here outlives `close`, or the process that made it.
+    """The namespaces of one lab. Nothing in them outlives `close`, or the process that made them.
 
     That process itself stays in its own namespaces. `folder` is for sockets and logs. With
     `terminal`, the namespace init shares that process's standard streams.
@@ -57,6 +57,7 @@ class Sandbox:
             raise
 
     def ask_init(self, request: object) -> Any:
+        """Send a request to the namespaces' init process, and wait for its answer."""
         self._connection.send(request)
         return self._answer()
 

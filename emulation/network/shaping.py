@@ -23,18 +23,12 @@ HOST_SYSCTLS = (
 )
 """Each holds for one network namespace only."""
 
-
-def host_route(interface: str) -> str:
-    """`ip` commands that send all a host's traffic out of `interface`, with the fixed window."""
-    return (
-        f"route flush dev {interface}\n"
-        f"route add default dev {interface} cwnd lock {_WINDOW_PACKETS} "
-        f"initcwnd {_WINDOW_PACKETS} rto_min 500ms\n"
-    )
+ROUTE_METRICS = f"cwnd lock {_WINDOW_PACKETS} initcwnd {_WINDOW_PACKETS} rto_min 500ms"
+"""A route with these gives its connections the fixed window."""
 
 
 def queues(interface: str, rate_bps: float) -> str:
-    """`tc` commands that set up the queues of `interface`, whatever it had."""
+    """The `tc` commands that set up the queues of `interface`, whatever it had."""
     return (
         f"qdisc replace dev {interface} root handle 9: pfifo\n"
         f"qdisc replace dev {interface} root handle 1: htb default 3\n"
@@ -45,7 +39,7 @@ def queues(interface: str, rate_bps: float) -> str:
 
 
 def rates(interface: str, rate_bps: float) -> str:
-    """`tc` commands that hold what leaves `interface` to `rate_bps`."""
+    """The `tc` commands that hold what leaves `interface` to `rate_bps`."""
     rate = f"{max(rate_bps, 1000):.0f}bit"
     limits = f"ceil {rate} burst {_BURST_BYTES} cburst {_BURST_BYTES} quantum {MTU_BYTES}"
     start = f"class replace dev {interface} parent"

@@ -14,7 +14,7 @@ _FIRST_RENDEZVOUS_PORT = 29500
 
 
 class CommandJob:
-    """Runs during the `with` block. Each rank gets torchrun's variables.
+    """A command that runs during the `with` block. Each rank gets torchrun's variables.
 
     With no `controller`, it runs without Hocket. `number` tells apart the jobs of one lab, which
     may share hosts.
@@ -48,7 +48,7 @@ class CommandJob:
             process.kill()
 
     def is_running(self) -> bool:
-        """Raises once any rank has failed, since its peers would wait for it."""
+        """Whether any rank runs. It raises once one has failed, since its peers would wait."""
         codes = [process.poll() for process in self._processes]
         for rank, code in enumerate(codes):
             if code:

@@ -25,7 +25,7 @@ _SILENCE_S = 60
 
 @dataclass(frozen=True)
 class Pattern:
-    """`burst` datagrams back to back, every `period_s`."""
+    """A sender sends `burst` datagrams back to back, every `period_s`."""
 
     burst: int = 1
     period_s: float = 0.005
@@ -35,7 +35,7 @@ class Pattern:
 
 @dataclass
 class Tally:
-    """Filled in when the traffic ends."""
+    """The counts of datagrams, which are filled in when the traffic ends."""
 
     sent: int = 0
     received: int = 0

@@ -24,7 +24,10 @@ class Stint:
 
 
 class ElasticWorker:
-    """`profile_for` gives the job's iteration on a number of GPUs. Every whole step is kept."""
+    """A worker that checkpoints when told to, and resumes on its next grant with no step lost.
+
+    `profile_for` gives the job's iteration on a number of GPUs.
+    """
 
     def __init__(
         self,
@@ -46,7 +49,7 @@ class ElasticWorker:
         return sum(stint.steps for stint in self.stints)
 
     def run(self) -> None:
-        """Until the job ends, or `close` is called."""
+        """Follow grants until the job ends, or `close` is called."""
         while grant := self._watcher.wait_for_hosts():
             hosts = tuple(grant.hosts)
             self.stints.append(Stint(hosts))

@@ -3,11 +3,11 @@
 import asyncio
 import socket
 import struct
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
-from hocket.controller.tasks import all_of, running
 from hocket.emulation.network.emulated import Network
 from hocket.emulation.network.namespaces import enter_namespace
 
@@ -16,12 +16,105 @@ PATIENCE_S = 30.0
 _BLOCK = memoryview(bytearray(1 << 16))
 
 Dial = Callable[[str, int], Sequence[socket.socket]]
-"""Opens the connections that one sender should have to an address and port."""
+"""A function that opens one sender's connections to an address and port."""
 
 
 def dial_plainly(address: str, port: int, connections: int = 1) -> list[socket.socket]:
+    """Connect from whichever source ports the kernel chooses."""
     peer = (address, port)
     return [socket.create_connection(peer, CONNECT_TIMEOUT_S) for _ in range(connections)]
+
+
+class Connection:
+    """Both ends of one connection. Transfers that overlap in time share it evenly.
+
+    Bytes have no identity, so each one that arrives is credited to all the open transfers alike.
+    The event loop calls back directly, since a task for each end would cost several times more.
+    """
+
+    def __init__(self, sender: socket.socket, receiver: socket.socket) -> None:
+        self.heard_at = 0.0
+        self._sender, self._receiver = sender, receiver
+        self._unsent_bytes = 0
+        self._left_bytes: dict[asyncio.Future[None], float] = {}
+        for end in (sender, receiver):
+            end.setblocking(False)
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            # Closing then drops what is unsent, which would otherwise load the next measurement.
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+    def start(self, size_bytes: int) -> asyncio.Future[None]:
+        """Begin a transfer. The future is done when it has arrived, or the connection is broken."""
+        loop = asyncio.get_running_loop()
+        if self._left_bytes:
+            self._attempt(self._receive)
+        if not self._left_bytes:
+            self.heard_at = time.monotonic()
+            loop.add_reader(self._receiver.fileno(), self._attempt, self._receive)
+        arrived = loop.create_future()
+        self._left_bytes[arrived] = size_bytes
+        self._unsent_bytes += size_bytes
+        self._wake_for_the_next_to_end()
+        self._attempt(self._send)
+        return arrived
+
+    def abandon(self) -> None:
+        """Stop sending and receiving, and cancel the open transfers."""
+        loop = asyncio.get_running_loop()
+        loop.remove_reader(self._receiver.fileno())
+        loop.remove_writer(self._sender.fileno())
+        while self._left_bytes:
+            self._left_bytes.popitem()[0].cancel()
+
+    def _attempt(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except OSError as error:
+            while self._left_bytes:
+                self._left_bytes.popitem()[0].set_exception(error)
+            self.abandon()
+
+    def _send(self) -> None:
+        with suppress(BlockingIOError):
+            while self._unsent_bytes:
+                self._unsent_bytes -= self._sender.send(_BLOCK[: self._unsent_bytes])
+        loop = asyncio.get_running_loop()
+        if self._unsent_bytes:
+            loop.add_writer(self._sender.fileno(), self._attempt, self._send)
+        else:
+            loop.remove_writer(self._sender.fileno())
+
+    def _receive(self) -> None:
+        with suppress(BlockingIOError):
+            while self._left_bytes:
+                if not (received := self._receiver.recv_into(_BLOCK)):
+                    raise ConnectionResetError("the connection was closed")
+                self.heard_at = time.monotonic()
+                self._credit(received)
+        if self._left_bytes:
+            self._wake_for_the_next_to_end()
+        else:
+            self.abandon()
+
+    def _credit(self, size_bytes: float) -> None:
+        left = self._left_bytes
+        while left and size_bytes > 0:
+            least = min(left.values())
+            share = min(least, size_bytes / len(left))
+            size_bytes = size_bytes - share * len(left) if share == least else 0
+            for arrived in list(left):
+                left[arrived] -= share
+                # Shares are fractions of bytes, and rounding must not leave a transfer waiting.
+                if left[arrived] < 0.5:
+                    del left[arrived]
+                    arrived.set_result(None)
+
+    def _wake_for_the_next_to_end(self) -> None:
+        """Waking for each packet would take processor time that the switch needs."""
+        due_bytes = int(min(self._left_bytes.values()) * len(self._left_bytes))
+        self._receiver.setsockopt(
+            socket.SOL_SOCKET, socket.SO_RCVLOWAT, min(due_bytes, len(_BLOCK))
+        )
 
 
 class Stream:
@@ -38,39 +131,29 @@ class Stream:
         with socket.create_server((address, 0)) as listener, ExitStack() as ends:
             listener.settimeout(CONNECT_TIMEOUT_S)
             enter_namespace(network.namespace(src))
-            self._senders = [ends.enter_context(end) for end in dial(*listener.getsockname())]
-            self._receivers = [ends.enter_context(listener.accept()[0]) for _ in self._senders]
+            senders = [ends.enter_context(end) for end in dial(*listener.getsockname())]
+            # Handshakes that take different paths can end in another order than they began.
+            accepted = (listener.accept() for _ in senders)
+            receivers = {peer: ends.enter_context(end) for end, peer in accepted}
+            self.connections = [Connection(end, receivers[end.getsockname()]) for end in senders]
             self._ends = ends.pop_all()
-        for end in (*self._senders, *self._receivers):
-            end.setblocking(False)
-            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            # Closing then drops what is unsent, which would otherwise load the next measurement.
-            end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
     async def carry(self, size_bytes: float, patience_s: float = PATIENCE_S) -> None:
-        """Returns when the last byte has arrived; times out if none does for `patience_s`."""
-        each = max(round(size_bytes / len(self._senders)), 1)
-        await all_of(
-            *(_send(end, each) for end in self._senders),
-            *(_receive(end, each, patience_s) for end in self._receivers),
-        )
+        """Return when the last byte has arrived, or time out if none does for `patience_s`."""
+        each = max(round(size_bytes / len(self.connections)), 1)
+        pending = {connection.start(each): connection for connection in self.connections}
+        try:
+            while pending:
+                silent_s = time.monotonic() - min(each.heard_at for each in pending.values())
+                if silent_s >= patience_s:
+                    raise TimeoutError(f"nothing arrived for {patience_s:.0f} s")
+                done, _ = await asyncio.wait(pending, timeout=patience_s - silent_s)
+                for arrived in done:
+                    del pending[arrived]
+                await asyncio.gather(*done)
+        finally:
+            for connection in pending.values():
+                connection.abandon()
 
     def close(self) -> None:
         self._ends.close()
-
-
-async def _send(end: socket.socket, size_bytes: int) -> None:
-    for sent in range(0, size_bytes, len(_BLOCK)):
-        await asyncio.get_running_loop().sock_sendall(end, _BLOCK[: size_bytes - sent])
-
-
-async def _receive(end: socket.socket, size_bytes: int, patience_s: float) -> None:
-    while size_bytes:
-        # Waking for each packet would take processor time that the switch needs.
-        end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, min(size_bytes, len(_BLOCK)))
-        receiving = asyncio.get_running_loop().sock_recv_into(end, _BLOCK[:size_bytes])
-        async with running(receiving) as tasks:
-            done, _ = await asyncio.wait(tasks, timeout=patience_s)
-        if not done or not (received := tasks[0].result()):
-            raise TimeoutError(f"nothing arrived for {patience_s:.0f} s")
-        size_bytes -= received

@@ -1,61 +1,52 @@
 """A stand-in for a training job: it sleeps for compute, and sends each collective's bytes."""
 
 import asyncio
+import math
 import random
+import socket
 import time
-from collections import defaultdict
 from collections.abc import Awaitable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import count
-from typing import NamedTuple
 
 from hocket.agent import Agent
-from hocket.controller.tasks import all_of, running
+from hocket.controller.tasks import all_of, running, sleep_until
 from hocket.emulation.errors import LabError
 from hocket.emulation.network.emulated import Network
-from hocket.emulation.workloads.streams import (
-    CONNECT_TIMEOUT_S,
-    PATIENCE_S,
-    Dial,
-    Stream,
-    dial_plainly,
-)
-from hocket.traffic.flows import flows_of
+from hocket.emulation.workloads.streams import CONNECT_TIMEOUT_S, PATIENCE_S, Stream, dial_plainly
+from hocket.routing.demand import Demand, Step, demand_of
+from hocket.topology.fabric import Fabric
+from hocket.topology.paths import layout_of
 from hocket.traffic.job import MAX_CONNECTIONS, Job
-from hocket.traffic.profile import Collective, Compute, Exchange
+from hocket.traffic.profile import Collective, Compute, Exchange, SimplePhase, occurrences, unrolled
 
-_FOREGROUND = -1
-_ORDERS_TIMEOUT_S = 30
-
-
-class Lane(NamedTuple):
-    """A background phase has connections of its own; all other phases share theirs."""
-
-    src: str
-    dst: str
-    phase: int
+_DIRECTIVES_TIMEOUT_S = 30
 
 
-def lanes_of(job: Job) -> dict[int, dict[Lane, float]]:
-    """The bytes that each phase with traffic, by its index, puts in each lane."""
-    lanes: dict[int, dict[Lane, float]] = {}
-    for index, phase in enumerate(job.profile.phases):
-        if not isinstance(phase, Compute):
-            lanes[index] = defaultdict(float)
-            for src, dst, size_bytes in zip(*flows_of(phase, job.profile), strict=True):
-                lane = Lane(job.hosts[src], job.hosts[dst], _FOREGROUND if phase.wait else index)
-                if lane.src != lane.dst:
-                    lanes[index][lane] += float(size_bytes)
-    return lanes
+def pairs_of(fabric: Fabric, demand: Demand) -> list[tuple[str, str]]:
+    """The names of the sending and the receiving NIC of each of a demand's pairs."""
+    names = layout_of(fabric).host_names
+    return [(names[src], names[dst]) for src, dst in zip(demand.src, demand.dst, strict=True)]
+
+
+def fewest_connections(job: Job) -> int:
+    """How many connections a worker opens between two NICs, unless it is directed to open more."""
+    return job.connections or (MAX_CONNECTIONS if job.steering == "port-ranges" else 1)
+
+
+def cycle_of(job: Job) -> int:
+    """The number of iterations in which every recurring phase has its turn."""
+    return math.lcm(*(each.every for each in occurrences(job.profile.phases)))
 
 
 class Worker:
-    """Runs all the ranks of `job`, each with its own agent, and with sockets on its own host.
+    """Runs all the ranks of `job`, each with its own agent, and with sockets on its own NIC.
 
-    Call `connect`, `run`, then `close`. With no `controller` it has no agents. `marks` holds when
-    each iteration began, on the monotonic clock, and then when the last one ended.
+    It sends the flows that the router and the simulator take the job to send. Call `connect`,
+    `run`, then `close`. With no `controller` it has no agents. `marks` holds when each iteration
+    began, on the monotonic clock, and then when the last one ended.
     """
 
     def __init__(
@@ -70,15 +61,20 @@ class Worker:
         self.marks: list[float] = []
         self._network, self._controller, self._patience_s = network, controller, patience_s
         self._random = random.Random(f"{job.name} {seed}")
-        self._lanes = lanes_of(job)
-        self._streams: dict[Lane, Stream] = {}
+        demand = demand_of(layout_of(network.fabric), job)
+        phases = (phase for phase, _ in unrolled(job.profile.phases))
+        self._steps = list(zip(phases, demand.steps, strict=True))
+        self._pairs = pairs_of(network.fabric, demand)
+        self._streams: dict[tuple[str, str], Stream] = {}
         self._agents: list[Agent] = []
+        self._agent_at: dict[str, Agent] = {}
+        self._iterations = count(1)
         self._thread = ThreadPoolExecutor(1)
 
     def connect(self) -> None:
         self._attach()
-        for lane in {lane for sizes in self._lanes.values() for lane in sizes}:
-            self._open(lane)
+        for pair in self._pairs:
+            self._open(*pair)
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -91,7 +87,7 @@ class Worker:
         """Iterate that many times, or until cancelled."""
         try:
             for _ in count() if iterations is None else range(iterations):
-                await self._iterate()
+                await self._iterate(next(self._iterations))
         except OSError as error:
             raise LabError(f"job {self.job.name!r} is cut off: {error}") from None
         self.marks.append(time.monotonic())
@@ -110,70 +106,93 @@ class Worker:
                 backend=job.profile.backend,
             )
             self._agents.append(agent)
-        if not all(agent.wait_for_orders(_ORDERS_TIMEOUT_S) for agent in self._agents):
+            self._agent_at.setdefault(host, agent)
+        if not all(agent.wait_for_orders(_DIRECTIVES_TIMEOUT_S) for agent in self._agents):
             raise LabError(f"the controller did not answer the agents of job {job.name!r}")
 
     def _address(self, host: str) -> str:
         return self._network.fabric.hosts[host].address
 
-    def _agent_at(self, host: str) -> Agent:
-        return self._agents[self.job.hosts.index(host)]
+    def _dial(self, src: str, address: str, port: int) -> list[socket.socket]:
+        """Directives reach only a NIC that holds a rank, so any other chooses its own ports."""
+        wanted = fewest_connections(self.job)
+        if self.job.steering == "port-ranges" or src not in self._agent_at:
+            return dial_plainly(address, port, wanted)
+        ends: list[socket.socket] = []
+        while len(ends) < wanted:
+            ends += self._agent_at[src].connect(address, port, CONNECT_TIMEOUT_S)
+        return ends
 
-    def _open(self, lane: Lane) -> None:
-        dial: Dial = dial_plainly
-        if self.job.steering == "port-ranges":
-            dial = partial(dial_plainly, connections=MAX_CONNECTIONS)
-        elif self._agents:
-            dial = partial(self._agent_at(lane.src).connect, timeout_s=CONNECT_TIMEOUT_S)
+    def _open(self, src: str, dst: str) -> None:
         try:
-            stream = Stream(self._network, lane.src, lane.dst, dial)
+            stream = Stream(self._network, src, dst, partial(self._dial, src))
         except OSError as error:
-            pair = f"{lane.src} cannot reach {lane.dst}"
-            raise LabError(f"job {self.job.name!r}: {pair}: {error}") from None
-        if lane in self._streams:
-            self._streams[lane].close()
-        self._streams[lane] = stream
+            raise LabError(f"job {self.job.name!r}: {src} cannot reach {dst}: {error}") from None
+        if (src, dst) in self._streams:
+            self._streams[src, dst].close()
+        self._streams[src, dst] = stream
 
     def _begin(self, iteration: ExitStack) -> None:
-        """Follow new orders while the job is quiet, and wait for its slot if it has one."""
+        """Follow new directives while the job is quiet, and wait for its slot if it has one."""
         with self._waiting():
             changed = [
-                lane
-                for lane in self._streams
-                if self._agent_at(lane.src).ports_changed(self._address(lane.dst))
+                (src, dst)
+                for src, dst in self._pairs
+                if src in self._agent_at and self._agent_at[src].ports_changed(self._address(dst))
             ]
             # Where this fails the old connections still work, and the next iteration tries again.
             with suppress(LabError):
-                for lane in changed:
-                    self._open(lane)
+                for pair in changed:
+                    self._open(*pair)
             for agent in self._agents:
                 iteration.enter_context(agent.iteration())
 
-    async def _iterate(self) -> None:
+    async def _iterate(self, number: int) -> None:
+        """`due` is when the next step would begin if the worker's own work took no time.
+
+        Sleeps end by it, so timers' and reports' delays do not add up over many short steps.
+        """
         with ExitStack() as iteration:
             if self._agents:
                 await asyncio.wrap_future(self._thread.submit(self._begin, iteration))
-            self.marks.append(time.monotonic())
-            nothing_yet: list[Awaitable[None]] = []
+            self.marks.append(due := time.monotonic())
+            nothing_yet: list[Awaitable[float]] = []
             async with running(*nothing_yet) as background:
-                for index, phase in enumerate(self.job.profile.phases):
-                    if isinstance(phase, Compute):
-                        stretch = self._random.gauss(1, self.job.profile.jitter)
-                        await asyncio.sleep(phase.seconds * stretch)
+                for phase, step in self._steps:
+                    if number % step.every:
                         continue
-                    with self._reporting(phase):
-                        if phase.wait:
-                            await self._send(index)
-                        else:
-                            background.append(asyncio.create_task(self._send(index)))
-                with self._waiting():
-                    await asyncio.gather(*background)
+                    if isinstance(phase, Compute):
+                        due += step.seconds * max(self._random.gauss(1, self.job.profile.jitter), 0)
+                        await sleep_until(due)
+                    elif step.join:
+                        due = await self._join(background, due)
+                    elif step.wait:
+                        with self._reporting(phase):
+                            due = await self._send(step, due)
+                    else:
+                        with self._reporting(phase):
+                            background.append(asyncio.create_task(self._send(step, due)))
+                await self._join(background, due)
 
-    async def _send(self, phase: int) -> None:
-        sizes = self._lanes[phase].items()
-        await all_of(*(self._streams[lane].carry(size, self._patience_s) for lane, size in sizes))
+    async def _send(self, step: Step, due: float) -> float:
+        """Returns when the step would have ended, had it begun when it was `due`."""
+        began = time.monotonic()
+        sizes = zip(step.pairs.tolist(), step.size_bytes.tolist(), strict=True)
+        streams = ((self._streams[self._pairs[pair]], size) for pair, size in sizes)
+        await all_of(*(stream.carry(size, self._patience_s) for stream, size in streams))
+        ended = due + max(time.monotonic() - began, step.min_seconds)
+        await sleep_until(ended)
+        return ended
 
-    def _reporting(self, phase: Collective | Exchange) -> ExitStack:
+    async def _join(self, background: list[asyncio.Task[float]], due: float) -> float:
+        with self._waiting():
+            ended = await asyncio.gather(*background)
+        background.clear()
+        return max([due, *ended])
+
+    def _reporting(self, phase: SimplePhase) -> ExitStack:
+        if not isinstance(phase, Collective | Exchange):
+            return self._waiting()
         stack = ExitStack()
         for kind, size_bytes, group in _calls(phase, len(self._agents)) if self._agents else ():
             for rank in group:

@@ -1,11 +1,12 @@
 import csv
+import html
 import re
 from statistics import fmean
 
 import pytest
 
 from hocket.emulation.experiments.seeds import Estimate
-from support.commands import hocket_json
+from support.commands import hocket, hocket_json
 
 SCENARIO = """\
 fabric: {kind: leaf-spine, leaves: 2, spines: 2, hosts_per_leaf: 2}
@@ -42,6 +43,28 @@ def test_policies_and_seeds_give_a_table_and_a_self_contained_report(tmp_path):
     assert "l0:3 - s0:1" in page
     assert "<script>" not in page
     assert not re.search(r"""(src|href)=["'][^#]""", page)
+
+
+def test_each_job_that_the_means_leave_out_is_named_with_the_reason(tmp_path):
+    (tmp_path / "cut.yaml").write_text(
+        """
+fabric: {kind: fat-tree, k: 4}
+jobs:
+  - {name: gpt, hosts: [h0, h4], phases: &loop [compute: 300ms, {collective: send, size: 2GB}]}
+  - {name: t5, hosts: [h2, h6], phases: *loop}
+  - {name: ddp, hosts: [h3, h7], command: python train.py}
+faults: [{at: 2s, switch: e0-0}]
+"""
+    )
+    result = hocket("experiment", "cut.yaml", "--seeds", 2, "--policies", "ecmp", cwd=tmp_path)
+    folder = tmp_path / "hocket-experiment"
+    cut_off, command = "a lasting fault leaves no path from h0 to h4", "only the lab can run"
+    for text in (result.stdout, html.unescape((folder / "report.html").read_text())):
+        assert "mean slowdown of 1 of 3 jobs" in text
+        assert re.search(f"'gpt' is left out .*{cut_off}", text)
+        assert re.search(f"'ddp' is left out .*{command}", text)
+    gpt, t5, ddp, *_ = csv.DictReader((folder / "results.csv").read_text().splitlines())
+    assert (cut_off in gpt["note"], t5["note"], command in ddp["note"]) == (True, "", True)
 
 
 @pytest.mark.lab

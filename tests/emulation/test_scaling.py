@@ -4,9 +4,8 @@ from hocket.emulation.experiments.calibration import probe_paths
 from hocket.emulation.experiments.faults import rates_at
 from hocket.emulation.experiments.scaling import (
     TOTAL_RATE_BPS,
-    choose_scale,
     first_rate_bps,
-    scaled,
+    fit,
 )
 from hocket.planning.placement import place_scenario
 from hocket.routing.options import RoutingOptions
@@ -17,7 +16,7 @@ from support.lab import EXAMPLES, fat_tree, leaf_spine
 
 
 def for_the_lab(scenario):
-    return scaled(scenario, choose_scale(scenario, first_rate_bps(scenario)))
+    return fit(scenario, first_rate_bps(scenario)).scenario
 
 
 @pytest.mark.parametrize("name", ["demo", "faults", "pacing", "rails", "splitting"])
@@ -42,7 +41,14 @@ def test_a_command_keeps_its_time_and_its_links_are_never_sped_up():
 
 
 @pytest.mark.parametrize(
-    "fabric", [fat_tree(), fat_tree(hosts_per_edge=4), fat_tree(rails=2), leaf_spine(spines=1)]
+    "fabric",
+    [
+        fat_tree(dual_tor=True),
+        fat_tree(),
+        fat_tree(hosts_per_edge=4),
+        fat_tree(rails=2),
+        leaf_spine(spines=1),
+    ],
 )
 def test_calibration_has_one_collision_and_flows_that_meet_nothing(fabric):
     (first, second), free = probe_paths(fabric, fabric.hosts)
