@@ -2,7 +2,14 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+_QUIET_S = 3.0
+_REDRAW_S = 0.25
+_BETWEEN_LINES_S = 10.0
+_ERASE_LINE = "\r\x1b[K"
 
 
 def print_json(document: object) -> None:
@@ -22,3 +29,33 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         table.add_row(*(Text(str(cell)) for cell in row))
     # Piped output is for grep, so its rows are not wrapped.
     Console(width=None if sys.stdout.isatty() else 400).print(table)
+
+
+@contextmanager
+def progress_on_stderr(quiet_s: float = _QUIET_S) -> Iterator[Callable[[str, float], None]]:
+    """Give a function that is told what is being done, and which part of that is finished.
+
+    Nothing shows for `quiet_s`. A terminal then gets one line that is redrawn, and a log a new line
+    now and then. A thread does the writing, so a long step that reports nothing still shows.
+    """
+    latest, finished, redraws = "loading", threading.Event(), sys.stderr.isatty()
+
+    def report(doing: str, part: float) -> None:
+        nonlocal latest
+        latest = f"{doing}, {part:.0%}" if part else doing
+
+    def write() -> None:
+        wait_s = quiet_s
+        while not finished.wait(wait_s):
+            line = f"{_ERASE_LINE}hocket: {latest}" if redraws else f"hocket: {latest}\n"
+            print(line, end="", file=sys.stderr, flush=True)
+            wait_s = _REDRAW_S if redraws else _BETWEEN_LINES_S
+        print(_ERASE_LINE * redraws, end="", file=sys.stderr, flush=True)
+
+    writer = threading.Thread(target=write)
+    writer.start()
+    try:
+        yield report
+    finally:
+        finished.set()
+        writer.join()

@@ -1,6 +1,6 @@
 """Iteration times that the fluid model predicts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -22,7 +22,7 @@ __all__ = ["ideal_seconds", "predict_seconds"]
 RUNS = 16
 """Jobs of one period keep their first alignment for long, so a mean needs many starts."""
 
-_TRANSFERS_OF_ALL_RUNS = 30_000
+_TRANSFERS_OF_ALL_RUNS = 700_000
 
 
 def ideal_seconds(fabric: Fabric, job: Job) -> float:
@@ -47,20 +47,27 @@ def predict_seconds(fabric: Fabric, jobs: Iterable[Job], plan: Plan) -> dict[str
     routing = routing_of(problem, plan, max(ways, 1))
     paths = problem.paths
     drop_broken(paths.tables, problem.ends, paths.is_up, routing.paths, routing.parts)
-    runs = runs_for(problem)
-    seconds = seconds_of(problem, routing, range(runs), ITERATIONS if runs > 1 else 8)
+    sampler, links = problem.sampler, links_by_seed(problem, routing)
+    runs = max(1, min(RUNS, int(_TRANSFERS_OF_ALL_RUNS / max(sampler.transfers_a_run, 1))))
+    samples = [sampler.steady(links(seed), routing.pacing, seed).seconds for seed in range(runs)]
+    seconds = np.mean(samples, axis=0)
     return {job.name: float(each) for job, each in zip(problem.jobs, seconds, strict=True)}
 
 
-def runs_for(problem: Problem) -> int:
-    """Fewer runs for larger problems, whose many jobs and links average out in one."""
-    return max(1, min(RUNS, int(_TRANSFERS_OF_ALL_RUNS / problem.transfers_a_round)))
-
-
-def links_of(problem: Problem, routing: Routing, seed: int) -> Links:
-    if _needs_hashing(problem, routing):
+def links_of(problem: Problem, routing: Routing, seed: int, lump: bool = True) -> Links:
+    """Each seed is another set of connections for the switches to hash."""
+    if hashed := _needs_hashing(problem, routing):
         routing = hash_the_rest(problem, routing, seed)
-    return problem.workload.links(problem.usage(routing), problem.layout.bytes_per_s)
+    usage = problem.usage(routing)
+    return problem.workload.links(usage, problem.layout.bytes_per_s, lump and not hashed)
+
+
+def links_by_seed(problem: Problem, routing: Routing, lump: bool = True) -> Callable[[int], Links]:
+    """`links_of`, built only once if no pair is hashed."""
+    if _needs_hashing(problem, routing):
+        return lambda seed: links_of(problem, routing, seed, lump)
+    links = links_of(problem, routing, 0, lump)
+    return lambda seed: links
 
 
 def _needs_hashing(problem: Problem, routing: Routing) -> bool:
@@ -76,16 +83,13 @@ def seconds_of(
 def seconds_by_run(
     problem: Problem, routing: Routing, seeds: Sequence[int], iterations: int
 ) -> Floats:
-    batches = [[seed] for seed in seeds] if _needs_hashing(problem, routing) else [seeds]
+    """Each job's mean in each run, which is shorter than `iterations` on a large problem."""
+    links, detail = links_by_seed(problem, routing), problem.sampler.detail
+    length = min(iterations, detail.iterations), detail.period_ratio
     means = [
         steady_seconds(
-            problem.workload,
-            links_of(problem, routing, batch[0]),
-            problem.ideal_s,
-            routing.pacing,
-            batch,
-            iterations,
+            problem.workload, links(seed), problem.ideal_s, routing.pacing, [seed], *length
         )
-        for batch in batches
+        for seed in seeds
     ]
     return np.concatenate(means)

@@ -10,6 +10,7 @@ import numpy as np
 from hocket.routing.demand import Demand, demand_of
 from hocket.routing.fluid.ideal import Schedule, ideal_schedule
 from hocket.routing.fluid.links import Usage
+from hocket.routing.fluid.sampler import Sampler
 from hocket.routing.fluid.workload import Workload
 from hocket.routing.kernels import Channels, Flags, Floats, Ints, joined, offsets, reverse_each
 from hocket.routing.patterns import Patterns, distinct_steps, patterns_of
@@ -145,9 +146,17 @@ class Problem:
         """The jobs that own any of these pairs."""
         return np.bincount(self.job_of_pair[pairs], minlength=len(self.jobs)) > 0
 
+    @property
+    def demands(self) -> list[Demand]:
+        return [model.demand for model in self.models]
+
     @cached_property
+    def sampler(self) -> Sampler:
+        return Sampler(self.layout, self.demands, [model.schedule for model in self.models])
+
+    @property
     def workload(self) -> Workload:
-        return Workload([model.demand for model in self.models])
+        return self.sampler.workload
 
     @cached_property
     def transfers_a_round(self) -> float:

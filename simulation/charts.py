@@ -28,22 +28,32 @@ def chart(
 def _policies(axes: Axes, results: Mapping[str, Result], chosen: str, bound: float | None) -> None:
     for row, (label, result) in enumerate(results.items()):
         if math.isfinite(mean := result.mean_slowdown):
-            axes.barh(row, mean - 1, left=1, color="#0072b2" if label == chosen else "#b8b8b8")
+            colour = "#0072b2" if label == chosen else "#b8b8b8"
+            axes.barh(row, mean - 1, left=1, xerr=result.mean_slowdown_margin, color=colour)
             slowdowns = [job.slowdown for job in result.jobs if not job.cut_off]
             axes.plot(slowdowns, [row] * len(slowdowns), ".", color="#222222", markersize=3)
-    labels = [f"{label}   {result.mean_slowdown:.3f}" for label, result in results.items()]
+    labels = [
+        f"{label}   {result.mean_slowdown:.3f}" if result.worst_job else f"{label}   all cut off"
+        for label, result in results.items()
+    ]
     axes.set_yticks(range(len(results)), labels)
     axes.invert_yaxis()
     if bound is not None:
         axes.axvline(bound, color="#d55e00", linestyle="dashed", linewidth=1, label="lower bound")
         axes.legend(frameon=False, loc="lower right")
-    axes.set(title="Simulated slowdown", xlabel="bars: the mean; dots: each job")
+    axes.set(
+        title="Simulated slowdown", xlabel="bars: the mean, with its 95% margin; dots: each job"
+    )
     axes.spines[["top", "right"]].set_visible(False)
 
 
 def _iterations(axes: Axes, result: Result, label: str, faults: Sequence[Fault]) -> None:
     lines = [
-        axes.plot(job.boundaries_s[1:], np.diff(job.boundaries_s) / job.ideal_s, linewidth=1)[0]
+        axes.plot(
+            job.boundaries_s[1:],
+            np.diff(job.boundaries_s) / job.dilation / job.ideal_s,
+            linewidth=1,
+        )[0]
         for job in result.jobs
     ]
     end_s = axes.get_xlim()[1]

@@ -9,28 +9,37 @@ from hocket.simulation.result import JobResult, Result
 
 
 def result_to_document(result: Result) -> dict[str, Any]:
-    """The figures of a job that is cut off are null."""
+    """The figures of a job that is cut off are null, and so are the margins of a single run."""
     return {
-        "mean_slowdown": _finite(result.mean_slowdown),
+        **_means(result),
         "worst_slowdown": _finite(result.worst_slowdown),
+        "worst_job": result.worst_job.name if result.worst_job else None,
         "runs": result.runs,
+        "simplified": result.simplified,
         "paths_per_pair": result.paths_per_pair,
         "moved_flows": result.moved_flows,
-        "jobs": [_job_to_document(job) for job in result.jobs],
+        "jobs": [_job_to_document(result, job) for job in result.jobs],
     }
 
 
 def results_to_csv(results: Mapping[str, Result]) -> str:
     """A row for each policy and job."""
     rows = [
-        {"policy": label} | _job_to_document(job)
+        {"policy": label} | _job_to_document(result, job) | _means(result)
         for label, result in results.items()
         for job in result.jobs
     ]
     return as_csv(rows)
 
 
-def _job_to_document(job: JobResult) -> dict[str, Any]:
+def _means(result: Result) -> dict[str, Any]:
+    return {
+        "mean_slowdown": _finite(result.mean_slowdown),
+        "mean_slowdown_margin": result.mean_slowdown_margin if result.worst_job else None,
+    }
+
+
+def _job_to_document(result: Result, job: JobResult) -> dict[str, Any]:
     return {
         "name": job.name,
         "ideal_seconds": job.ideal_s,
@@ -38,6 +47,10 @@ def _job_to_document(job: JobResult) -> dict[str, Any]:
         "slowdown": _finite(job.slowdown),
         "paced": job.paced,
         "cut_off": job.cut_off,
+        "slowdown_margin": job.slowdown_margin,
+        "started_seconds": job.started_s,
+        "finished_seconds": job.finished_s,
+        "note": job.cut_off_reason or result.notes.get(job.name),
     }
 
 

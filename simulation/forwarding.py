@@ -1,18 +1,22 @@
 """How a simulated fabric forwards as jobs and faults come and go."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from hocket.routing.baselines.spray import sprayed
 from hocket.routing.fluid.links import Links
 from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Plan, Slot
-from hocket.routing.predict import links_of
+from hocket.routing.predict import links_by_seed
 from hocket.routing.problem import Problem
 from hocket.routing.router import route
 from hocket.routing.table import routing_of
+from hocket.simulation.margins import Progress
 from hocket.topology.fabric import Fabric
+
+_KEPT_LINKS = 8
 
 
 class Conditions(NamedTuple):
@@ -39,10 +43,12 @@ class Forwarding:
 class Forwarder:
     """Plans with `options`, or sprays if there are none. Runs share the plans that they can."""
 
-    def __init__(self, fabric: Fabric, problem: Problem, options: RoutingOptions | None) -> None:
-        self.fabric, self.options = fabric, options
+    def __init__(
+        self, fabric: Fabric, problem: Problem, options: RoutingOptions | None, progress: Progress
+    ) -> None:
+        self.fabric, self.options, self._progress = fabric, options, progress
         self.idle = Forwarding(problem, Plan())
-        self._routed = options is not None and options.policy != "ecmp"
+        self._links_by_seed = lru_cache(maxsize=_KEPT_LINKS)(self._link_up)
 
     def after(self, before: Forwarding, conditions: Conditions) -> Forwarding:
         if conditions not in before.successors:
@@ -54,18 +60,25 @@ class Forwarder:
         fabric = self.fabric.with_rates(slowed) if slowed else self.fabric
         fabric = fabric.with_down(link for link, rate in conditions.faulty_bps if not rate)
         problem = Problem(fabric, before.problem.jobs, before.problem)
-        if not self.options or not self._routed:
+        # A run can change its routes, but not its transfers. Its baseline has no faults either.
+        problem.sampler = before.problem.sampler
+        if not self.options or self.options.policy == "ecmp":
             return Forwarding(problem, Plan())
+        if before is self.idle:
+            self._progress("routing", 0.0)
         running = [job for job in problem.jobs if job.name in conditions.running]
         plan = route(fabric, running, self.options, before.plan)
         moved = sum(plan.routes.get(flow, old) != old for flow, old in before.plan.routes.items())
         return Forwarding(problem, plan, before.moved_flows + moved)
 
-    def links(self, forwarding: Forwarding, seed: int) -> Links:
+    def links(self, forwarding: Forwarding, seed: int, lump: bool = False) -> Links:
         """Each seed is another set of connections for the switches to hash."""
-        problem, plan = forwarding.problem, forwarding.plan
-        if not self.options:
-            return problem.workload.links(sprayed(problem), problem.layout.bytes_per_s)
-        if not self._routed:
-            plan = route(problem.paths.fabric, problem.jobs, replace(self.options, seed=seed))
-        return links_of(problem, routing_of(problem, plan, self.options.max_paths), seed)
+        return self._links_by_seed(forwarding, lump)(seed)
+
+    def _link_up(self, forwarding: Forwarding, lump: bool) -> Callable[[int], Links]:
+        problem = forwarding.problem
+        if self.options:
+            routing = routing_of(problem, forwarding.plan, self.options.max_paths)
+            return links_by_seed(problem, routing, lump)
+        links = problem.workload.links(sprayed(problem), problem.layout.bytes_per_s, lump)
+        return lambda seed: links

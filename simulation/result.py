@@ -1,6 +1,7 @@
-"""What a simulation finds."""
+"""What a simulation finds. A margin is half of a 95% interval, and None after one run."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
 
@@ -9,14 +10,23 @@ from hocket.routing.kernels import Floats
 
 @dataclass(frozen=True)
 class JobResult:
-    """Means over all runs. `iteration_s` is inf for a job that a lasting fault cuts off."""
+    """Means over all runs. `ideal_s` is the job's mean on its host links alone, with its jitter.
+
+    For a job that is cut off, `iteration_s` is inf and `cut_off_reason` says why. Only a job with
+    a number of `iterations` has `started_s` and `finished_s`.
+    """
 
     name: str
     ideal_s: float
     iteration_s: float
     paced: bool
     boundaries_s: Floats = field(compare=False, repr=False)
-    """When its iterations began in the first run."""
+    """When its iterations began in the first run. Each stands for `dilation` real ones."""
+    dilation: float = 1.0
+    slowdown_margin: float | None = None
+    started_s: float | None = None
+    finished_s: float | None = None
+    cut_off_reason: str | None = None
 
     @property
     def slowdown(self) -> float:
@@ -29,12 +39,19 @@ class JobResult:
 
 @dataclass(frozen=True)
 class Result:
-    """Jobs without phases are left out. `moved_flows` counts what the first run's replans moved."""
+    """Jobs without phases are left out. `moved_flows` counts what the first run's replans moved.
+
+    `notes` says, by job, why the router left it to hashing. `simplified` says how the runs differ
+    from the scenario, where they do.
+    """
 
     jobs: tuple[JobResult, ...]
     runs: int
     paths_per_pair: float | None
     moved_flows: int
+    mean_slowdown_margin: float | None = None
+    notes: Mapping[str, str] = field(default_factory=dict, hash=False)
+    simplified: str | None = None
 
     @property
     def mean_slowdown(self) -> float:
@@ -42,5 +59,10 @@ class Result:
         return fmean([job.slowdown for job in self.jobs if not job.cut_off] or [math.inf])
 
     @property
+    def worst_job(self) -> JobResult | None:
+        running = (job for job in self.jobs if not job.cut_off)
+        return max(running, key=lambda job: job.slowdown, default=None)
+
+    @property
     def worst_slowdown(self) -> float:
-        return max((job.slowdown for job in self.jobs if not job.cut_off), default=math.inf)
+        return self.worst_job.slowdown if self.worst_job else math.inf

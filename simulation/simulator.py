@@ -5,41 +5,55 @@ import math
 import numpy as np
 
 from hocket.formats.errors import InputError
-from hocket.routing.fluid.run import Run
-from hocket.routing.fluid.run import cut_off as stalled
-from hocket.routing.fluid.steady import (
-    ITERATIONS,
-    PERIOD_RATIO,
-    dilation_of,
-    first_starts_s,
-    steady_trace,
-)
+from hocket.routing.fluid.detail import allowance
 from hocket.routing.kernels import Floats
 from hocket.routing.options import RoutingOptions
-from hocket.routing.predict import runs_for
 from hocket.routing.problem import Problem
+from hocket.routing.router import plan_notes
 from hocket.routing.table import table_of
-from hocket.simulation.forwarding import Conditions, Forwarder, Forwarding
+from hocket.simulation.courses import Eventful, Outcome, Steady
+from hocket.simulation.forwarding import Forwarder, Forwarding
+from hocket.simulation.margins import MARGIN, MOST_RUNS, Effort, Progress, margin_of
 from hocket.simulation.result import JobResult, Result
 from hocket.simulation.scenario import Scenario
 
 __all__ = ["simulate", "simulate_spraying"]
 
-MAX_TRANSFERS = 200_000_000
-"""The most transfers and phases in one run of a scenario with arrivals, endings or faults."""
+WORK_LIMIT = 500_000_000
+"""The most updates of a link's load in all runs of one policy on 1,024 GPUs."""
+
+_LEAST_ALLOWANCE = 0.25
+_UPDATES_TO_SET_UP_A_RUN = 60_000
+# Each seed has a block of runs to itself, so that two seeds give independent results.
+_RUNS_A_SEED = 1 << MOST_RUNS.bit_length()
 
 
-def simulate(scenario: Scenario, options: RoutingOptions, runs: int | None = None) -> Result:
-    """The mean of `runs` runs with different starts and jitter: by default 16, or fewer if large.
+def simulate(
+    scenario: Scenario,
+    options: RoutingOptions,
+    runs: int | None = None,
+    *,
+    margin: float = MARGIN,
+    progress: Progress | None = None,
+) -> Result:
+    """The mean of runs with different starts, jitter and hashes.
 
-    The router replans at once when a job arrives or ends, and when a fault begins or ends.
+    Without `runs`, they go on until the mean slowdown has this 95% `margin`, or the work limit is
+    reached. The router replans at once when a job arrives or ends, and when a fault begins or ends.
     """
-    return _simulate(scenario, options, options.seed, runs)
+    return Simulation(scenario, Effort(runs, margin), options.seed).under(options, progress)
 
 
-def simulate_spraying(scenario: Scenario, seed: int = 0, runs: int | None = None) -> Result:
+def simulate_spraying(
+    scenario: Scenario,
+    seed: int = 0,
+    runs: int | None = None,
+    *,
+    margin: float = MARGIN,
+    progress: Progress | None = None,
+) -> Result:
     """`simulate` on switches that spread every packet evenly over all paths."""
-    return _simulate(scenario, None, seed, runs)
+    return Simulation(scenario, Effort(runs, margin), seed).under(None, progress)
 
 
 def is_steady(scenario: Scenario) -> bool:
@@ -48,136 +62,104 @@ def is_steady(scenario: Scenario) -> bool:
     return not timed and not scenario.faults
 
 
-def _simulate(
-    scenario: Scenario, options: RoutingOptions | None, seed: int, runs: int | None
-) -> Result:
-    for job in scenario.jobs:
-        if not job.hosts:
-            raise InputError(f"job {job.name!r} has no hosts yet; place it first")
-    problem = Problem(scenario.fabric, scenario.jobs)
-    if not problem.ideal_s.any():
-        raise InputError("no job has `phases` that take time, so there is nothing to simulate")
-    forwarder = Forwarder(scenario.fabric, problem, options)
-    course = (_Steady if is_steady(scenario) else _Eventful)(scenario, forwarder)
-    runs = runs or course.affordable_runs()
-    outcomes = [course.run(seed + run) for run in range(runs)]
-    boundaries, history = outcomes[0]
-    means_s = np.mean([[_mean_gap(times) for times in each] for each, _ in outcomes], axis=0)
-    number = {job.name: index for index, job in enumerate(problem.jobs)}
-    jobs = tuple(
-        JobResult(
-            name=job.name,
-            ideal_s=float(problem.ideal_s[index]),
-            iteration_s=float(means_s[index]),
-            paced=any(job.name in forwarding.pacing for forwarding in history),
-            boundaries_s=boundaries[index],
+class Simulation:
+    """A scenario, ready to run under any policy. Each meets the same starts and jitter."""
+
+    def __init__(self, scenario: Scenario, effort: Effort, seed: int) -> None:
+        for job in scenario.jobs:
+            if not job.hosts:
+                raise InputError(f"job {job.name!r} has no hosts yet; place it first")
+        self.scenario, self.effort, self.seed = scenario, effort, seed
+        self.problem = Problem(scenario.fabric, scenario.jobs)
+        if not self.problem.ideal_s.any():
+            raise InputError("no job has `phases` that take time, so there is nothing to simulate")
+
+    def under(self, options: RoutingOptions | None, progress: Progress | None = None) -> Result:
+        """With no `options`, the switches spray."""
+        scenario, report = self.scenario, progress or (lambda doing, part: None)
+        forwarder = Forwarder(scenario.fabric, self.problem, options, report)
+        course = (Steady if is_steady(scenario) else Eventful)(scenario, forwarder)
+        limit = WORK_LIMIT * max(allowance(self.problem.demands), _LEAST_ALLOWANCE)
+        baseline_s = self.problem.sampler.baseline_s
+        first, seconds = None, []
+        means, total_s, updates, done = np.zeros(0), np.zeros(len(baseline_s)), 0.0, 0.0
+        while done < 1:
+            report("simulating", done)
+            expected_s = total_s / len(seconds) if seconds else None
+            outcome = course.run(self.seed * _RUNS_A_SEED + len(seconds), expected_s)
+            first = first or outcome
+            seconds.append(outcome.sample.seconds)
+            total_s += seconds[-1]
+            means = np.append(means, _mean_slowdowns(np.array(seconds[-1:]), baseline_s))
+            updates += outcome.sample.trace.updates + _UPDATES_TO_SET_UP_A_RUN
+            done = self.effort.part_done(means, updates / limit)
+        assert first is not None
+        return self._result(np.array(seconds), first)
+
+    def _result(self, seconds: Floats, first: Outcome) -> Result:
+        problem, history, trace = self.problem, first.history, first.sample.trace
+        baseline_s = problem.sampler.baseline_s
+        number = {job.name: index for index, job in enumerate(problem.jobs)}
+        jobs = []
+        for entry in self.scenario.entries:
+            name = entry.job.name
+            if not baseline_s[index := number[name]]:
+                continue
+            iteration_s = float(seconds[:, index].mean())
+            lasted_s = (entry.iterations or math.inf) * iteration_s
+            found = JobResult(
+                name=name,
+                ideal_s=float(baseline_s[index]),
+                iteration_s=iteration_s,
+                paced=any(name in forwarding.pacing for forwarding in history),
+                boundaries_s=trace.boundaries_s[index][trace.warm_up[index] :],
+                dilation=float(trace.dilation[index]),
+                slowdown_margin=margin_of(seconds[:, index] / baseline_s[index]),
+                started_s=entry.start_s if entry.iterations else None,
+                finished_s=entry.start_s + lasted_s if lasted_s < math.inf else None,
+                cut_off_reason=_missing_path(history[-1], index)
+                if iteration_s == math.inf
+                else None,
+            )
+            jobs.append(found)
+        planned = [each.plan for each in history if table_of(each.plan) is not None]
+        return Result(
+            jobs=tuple(jobs),
+            runs=len(seconds),
+            paths_per_pair=_paths_per_pair(history),
+            moved_flows=history[-1].moved_flows,
+            mean_slowdown_margin=margin_of(_mean_slowdowns(seconds, baseline_s)),
+            notes={job: note for plan in planned for job, note in plan_notes(plan).items()},
+            simplified=self._simplified(trace.dilation),
         )
-        for job in scenario.jobs
-        if problem.ideal_s[index := number[job.name]] > 0
+
+    def _simplified(self, dilation: Floats) -> str | None:
+        detail, ways = self.problem.sampler.detail, []
+        if detail.parts and len(self.problem.workload.step_of_stage) < sum(
+            len(demand.steps) for demand in self.problem.demands
+        ):
+            ways.append(f"each iteration's like phases were merged within {detail.parts} parts")
+        if dilation.max() > 1:
+            ways.append(f"one iteration of a job stood for up to {dilation.max():,.1f}")
+        return ", and ".join(ways) or None
+
+
+def _mean_slowdowns(seconds: Floats, baseline_s: Floats) -> Floats:
+    """Each run's mean over the jobs that are never cut off, or 0 if there are none."""
+    counted = (baseline_s > 0) & np.isfinite(seconds).all(axis=0)
+    return np.asarray(
+        (seconds[:, counted] / baseline_s[counted]).sum(axis=1) / (counted.sum() or 1)
     )
-    return Result(jobs, runs, _paths_per_pair(history), history[-1].moved_flows)
 
 
-def _mean_gap(times: Floats) -> float:
-    return float(times[-1] - times[0]) / (len(times) - 1) if len(times) > 1 else math.inf
+def _missing_path(last: Forwarding, job: int) -> str:
+    problem = last.problem
+    lost = problem.flows((problem.job_of_pair == job) & (problem.ends.hops < 0))
+    others = f", nor between {len(lost) - 1:,} other pairs of its hosts" * (len(lost) > 2)
+    return f"no path leads from {lost[0].src} to {lost[0].dst}{others}"
 
 
 def _paths_per_pair(history: list[Forwarding]) -> float | None:
     tables = [table for forwarding in history if (table := table_of(forwarding.plan))]
     paths = sum(int(np.count_nonzero(table.routing.parts)) for table in tables)
     return paths / sum(map(len, tables)) if tables else None
-
-
-class _Steady:
-    def __init__(self, scenario: Scenario, forwarder: Forwarder) -> None:
-        self.forwarder = forwarder
-        running = frozenset(job.name for job in scenario.jobs)
-        self.forwarding = forwarder.after(forwarder.idle, Conditions(running))
-
-    def affordable_runs(self) -> int:
-        return runs_for(self.forwarding.problem)
-
-    def run(self, seed: int) -> tuple[list[Floats], list[Forwarding]]:
-        problem, pacing = self.forwarding.problem, self.forwarding.pacing
-        links = self.forwarder.links(self.forwarding, seed)
-        dilation = dilation_of(problem.ideal_s, PERIOD_RATIO)
-        trace = steady_trace(
-            problem.workload, links, problem.ideal_s, dilation, pacing, seed, ITERATIONS
-        )
-        times = [each[first:] / by for each, first, by in zip(*trace, dilation, strict=True)]
-        return times, [self.forwarding]
-
-
-class _Eventful:
-    """Every iteration counts. Endless jobs stop once the others have, and things have settled."""
-
-    def __init__(self, scenario: Scenario, forwarder: Forwarder) -> None:
-        self.forwarder, self.faults = forwarder, scenario.faults
-        self.problem = problem = forwarder.idle.problem
-        self.entries = sorted(scenario.entries, key=lambda entry: entry.job.name)
-        moments = {entry.start_s for entry in self.entries} | {0.0}
-        moments |= {time for fault in self.faults for time in (fault.at_s, fault.until_s) if time}
-        self.moments_s = sorted(moments)
-        self.settling_s = ITERATIONS * float(problem.ideal_s.max())
-        self.transfers = self._count_transfers()
-        if self.transfers > MAX_TRANSFERS:
-            raise InputError(
-                f"one run needs about {self.transfers:.1e} transfers, and the limit is "
-                f"{MAX_TRANSFERS:.0e}; lower `iterations`, or bring starts and faults closer"
-            )
-
-    def _count_transfers(self) -> float:
-        jobs = list(zip(self.entries, self.problem.models, self.problem.ideal_s, strict=True))
-        ends_s = [entry.start_s + (entry.iterations or 0) * ideal for entry, _, ideal in jobs]
-        last_s = max(self.moments_s[-1] + self.settling_s, *ends_s)
-        return sum(
-            (entry.iterations or (last_s - entry.start_s) / ideal)
-            * sum(len(step.pairs) + 1 for step in model.demand.steps)
-            for entry, model, ideal in jobs
-            if ideal
-        )
-
-    def affordable_runs(self) -> int:
-        return max(1, min(runs_for(self.problem), int(MAX_TRANSFERS / 20 / self.transfers)))
-
-    def run(self, seed: int) -> tuple[list[Floats], list[Forwarding]]:
-        ideal_s, history = self.problem.ideal_s, [self.forwarder.idle]
-        run = Run(self.problem.workload, self.forwarder.links(history[0], seed), seed)
-        delays_s = first_starts_s(ideal_s, seed)
-        unfinished = np.array([bool(entry.iterations) for entry in self.entries]) & (ideal_s > 0)
-        for job in np.flatnonzero(ideal_s).tolist():
-            entry = self.entries[job]
-            run.start(job, entry.start_s + delays_s[job], entry.iterations)
-        conditions = None
-        while True:
-            if conditions != (conditions := self._conditions(run)):
-                history.append(self.forwarder.after(history[-1], conditions))
-                run.reroute(self.forwarder.links(history[-1], seed))
-                run.pace(history[-1].pacing)
-            unfinished &= ~run.ended
-            cut_off = stalled(run.workload, run.links)
-            until_s = next((time for time in self.moments_s if time > run.now_s), None)
-            settled_s = self.moments_s[-1] + self.settling_s
-            short = (ideal_s > 0) & ~cut_off & (unfinished | (run.iterations < 1))
-            if until_s is None and run.now_s >= settled_s and not short.any():
-                break
-            until_s = until_s or (
-                settled_s if run.now_s < settled_s else run.now_s + self.settling_s
-            )
-            run.advance(until_s)
-        stuck = cut_off & ~run.ended
-        times = [each[: 1 if stuck[job] else None] for job, each in enumerate(run.boundaries_s())]
-        return times, history
-
-    def _conditions(self, run: Run) -> Conditions:
-        running = frozenset(
-            entry.job.name
-            for entry, ended in zip(self.entries, run.ended, strict=True)
-            if entry.start_s <= run.now_s and not ended
-        )
-        rates: dict[int, float] = {}
-        for fault in self.faults:
-            if fault.at_s <= run.now_s < (fault.until_s or math.inf):
-                for link in fault.links:
-                    rates[link] = min(rates.get(link, math.inf), fault.rate_bps or 0.0)
-        return Conditions(running, frozenset(rates.items()))

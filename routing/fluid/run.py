@@ -59,10 +59,14 @@ class Run:
     def ended(self) -> Flags:
         return self.state.iterations_left < 0
 
+    @property
+    def updates(self) -> int:
+        return int(self.shares.updates[0])
+
     def reroute(self, links: Links) -> None:
         """Go on over other links. Neither these nor the old ones may be lumped."""
-        left = self.shares.left
-        self.links, self.shares = links, idle_shares(links)._replace(left=left)
+        kept = {"left": self.shares.left, "updates": self.shares.updates}
+        self.links, self.shares = links, idle_shares(links)._replace(**kept)
 
     def pace(self, pacing: Mapping[str, Slot]) -> None:
         state = self.state

@@ -25,6 +25,7 @@ class Shares(NamedTuple):
 
     `soonest_s` is a tournament tree whose second half holds the transfers' finishing times. `user`
     lists the hops in use on each link, and `held` counts the transfers whose bottleneck it is.
+    `updates` counts the changes to links' loads, as a measure of work that needs no clock.
     """
 
     rate: Floats
@@ -45,6 +46,7 @@ class Shares(NamedTuple):
     headroom: Floats
     heap: Ints
     level: Floats
+    updates: Ints
 
 
 def idle_shares(links: Links) -> Shares:
@@ -68,6 +70,7 @@ def idle_shares(links: Links) -> Shares:
         headroom=np.empty(count),
         heap=np.empty(count, np.int64),
         level=np.empty(count),
+        updates=np.zeros(1, np.int64),
     )
 
 
@@ -109,6 +112,7 @@ def begin(links: Links, shares: Shares, transfer: int, now: float, changed: int)
         return changed
     shares.rate[transfer], shares.bottleneck[transfer] = rate, links.tightest[transfer]
     shares.held[links.tightest[transfer]] += 1
+    shares.updates[0] += links.first_hop[transfer + 1] - links.first_hop[transfer]
     _set_finish(shares, transfer, now + shares.left[transfer] / rate)
     for hop in range(links.first_hop[transfer], links.first_hop[transfer + 1]):
         link = links.hop_link[hop]
@@ -174,6 +178,7 @@ def _lift(links: Links, shares: Shares, size: int) -> int:
     for at in range(size):
         transfer = shares.region[at]
         shares.standing[transfer] = _UNSETTLED
+        shares.updates[0] += links.first_hop[transfer + 1] - links.first_hop[transfer]
         for hop in range(links.first_hop[transfer], links.first_hop[transfer + 1]):
             link, share = links.hop_link[hop], links.hop_share[hop]
             if not shares.marked[link]:

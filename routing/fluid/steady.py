@@ -25,17 +25,23 @@ _WIDEST_PACED_RATIO = 8
 
 
 class Trace(NamedTuple):
-    """When each job's iterations began and its last one ended, and how many are warm-up."""
+    """When each job's iterations began and its last one ended, and how many are warm-up.
+
+    Each iteration stands for `dilation` real ones. `updates` of links' loads measure its work.
+    """
 
     boundaries_s: list[Floats]
     warm_up: Ints
+    dilation: Floats
+    updates: int
 
     def means_s(self) -> Floats:
         """Each job's mean after the warm-up, and inf for one with no whole iteration."""
-        counted = (times[first:] for times, first in zip(*self, strict=True))
-        return np.array(
-            [(t[-1] - t[0]) / (len(t) - 1) if len(t) > 1 else math.inf for t in counted]
+        counted = (
+            times[first:] for times, first in zip(self.boundaries_s, self.warm_up, strict=True)
         )
+        gaps_s = [(t[-1] - t[0]) / (len(t) - 1) if len(t) > 1 else math.inf for t in counted]
+        return np.asarray(gaps_s / self.dilation)
 
 
 def first_starts_s(period_s: Floats, seed: int) -> Floats:
@@ -99,7 +105,7 @@ def steady_trace(
         until_s *= 1.15 if run.now_s >= until_s else 1
         run.advance(until_s)
     warm_up = np.minimum(np.maximum(early, (run.iterations + 1) // 4), run.iterations - 1)
-    return Trace(run.boundaries_s(), np.maximum(warm_up, 0))
+    return Trace(run.boundaries_s(), np.maximum(warm_up, 0), dilation, run.updates)
 
 
 def paced_jobs(workload: Workload, pacing: Mapping[str, Slot]) -> Flags:
@@ -113,11 +119,12 @@ def steady_seconds(
     pacing: Mapping[str, Slot],
     seeds: Iterable[int],
     iterations: int = ITERATIONS,
+    period_ratio: float = PERIOD_RATIO,
 ) -> Floats:
     """Each job's mean in each seed's run: 0 with no phases, and inf where it is cut off."""
-    dilation = dilation_of(ideal_s, PERIOD_RATIO, paced_jobs(workload, pacing))
+    dilation = dilation_of(ideal_s, period_ratio, paced_jobs(workload, pacing))
     means_s = [
         steady_trace(workload, links, ideal_s, dilation, pacing, seed, iterations).means_s()
         for seed in seeds
     ]
-    return np.where(ideal_s > 0, means_s / dilation, 0.0)
+    return np.where(ideal_s > 0, means_s, 0.0)

@@ -1,7 +1,14 @@
 import json
+import re
+import time
 
 import pytest
 
+from hocket.cli.output import progress_on_stderr
+from hocket.cli.simulate import simulate
+from hocket.cli.simulation_report import print_comparison
+from hocket.simulation.comparison import Comparison
+from hocket.simulation.result import JobResult, Result
 from support.commands import hocket, hocket_json
 
 SCENARIO = """
@@ -20,7 +27,8 @@ def scenario(tmp_path):
 
 
 def test_json_compares_policies_on_request(scenario):
-    found = hocket_json("simulate", scenario, "--compare")
+    found = hocket_json("simulate", scenario, "--compare", "--margin", "0.02")
+    assert 0 < found["policies"]["ecmp"]["mean_slowdown_margin"] <= 0.02
     assert found["mean_slowdown"] == pytest.approx(found["lower_bound"], abs=0.005)
     assert found["policies"]["ecmp"]["mean_slowdown"] > 1.1
     assert [job["ideal_seconds"] for job in found["jobs"]] == pytest.approx([0.5, 0.57])
@@ -41,6 +49,66 @@ def test_a_job_that_is_cut_off_is_named_and_null(scenario):
     result = hocket("simulate", scenario, "--policy", "spray", "--json")
     assert "job 'b' is not in the mean" in result.stderr
     assert [job["slowdown"] is None for job in json.loads(result.stdout)["jobs"]] == [False, True]
+
+
+def test_no_figure_is_given_when_every_job_is_cut_off(scenario, tmp_path):
+    scenario.write_text(SCENARIO + "faults: [{at: 0s, switch: l0}]")
+    result = hocket("simulate", scenario, "--runs", 2, "--chart", tmp_path / "chart.svg")
+    assert "job 'b' is not in the mean: no path leads from h1 to h3" in result.stderr
+    assert "every job is cut off" in result.stdout
+    assert not re.search("inf|nan|gain", result.stdout)
+
+
+def test_a_gain_is_claimed_against_ecmp_with_as_many_queue_pairs(scenario):
+    scenario.write_text("""
+fabric: {kind: leaf-spine, leaves: 2, spines: 4, hosts_per_leaf: 4}
+jobs:
+  - name: ring
+    backend: nccl
+    hosts: [h0, h4, h1, h5, h2, h6, h3, h7]
+    phases: [compute: 100ms, {collective: all_reduce, size: 4GB}]
+""")
+    table = hocket("simulate", scenario, "--max-paths", 4, "--margin", 0.04).stdout
+    row = re.search(r"ecmp --max-paths 4 +(\S+) ± ", table)
+    assert float(row[1]) == pytest.approx(1.58, abs=0.06)
+    claim = re.search(r"4 saves (\S+)% ± \S+ of the time that ecmp --max-paths 4 takes", table)
+    assert float(claim[1]) == pytest.approx(100 - 100 / float(row[1]), abs=0.1)
+
+
+def test_it_says_when_the_work_limit_came_before_the_margin(scenario, monkeypatch, capsys):
+    monkeypatch.setattr("hocket.simulation.simulator.WORK_LIMIT", 10**6)
+    simulate(scenario, policy="ecmp", as_json=True)
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["mean_slowdown_margin"] > 0.005
+    assert "ecmp reached the work limit after 6 runs" in printed.err
+
+
+def test_a_difference_within_the_margin_is_not_called_a_gain(capsys):
+    def result(slowdown):
+        return Result((JobResult("a", 1, slowdown, False, None),), 9, None, 0, 0.02)
+
+    results = {"ecmp": result(1.21), "temporal": result(1.2)}
+    print_comparison(Comparison(results, baselines={"temporal": "ecmp"}), "temporal")
+    assert "differs from ecmp by 0.8% ± 2.3%, which is within the margin" in capsys.readouterr().out
+
+
+def test_progress_goes_to_stderr_in_lines_when_that_is_no_terminal(capsys):
+    printed = []
+    with progress_on_stderr(quiet_s=0.05) as report:
+        report("simulating", 0.4)
+        for _ in range(2000):
+            if any(printed := capsys.readouterr()):
+                break
+            time.sleep(0.01)
+    assert printed.out == ""
+    assert printed.err in ("hocket: simulating, 40%\n", "hocket: loading\n")
+
+
+@pytest.mark.parametrize("margin", ["0", "-1", "nan"])
+def test_a_margin_that_cannot_be_reached_is_refused(scenario, margin):
+    result = hocket("simulate", scenario, "--margin", margin)
+    assert result.returncode == 2
+    assert "margin must be a number above 0" in result.stderr
 
 
 @pytest.mark.parametrize(

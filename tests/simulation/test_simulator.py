@@ -6,11 +6,15 @@ import numpy as np
 import pytest
 
 from hocket.formats.errors import InputError
+from hocket.routing.plan import Plan
+from hocket.routing.predict import baseline_seconds, predict_seconds
 from hocket.routing.router import RoutingOptions
 from hocket.simulation.comparison import compare
 from hocket.simulation.export import results_to_csv
+from hocket.simulation.margins import Effort
 from hocket.simulation.scenario import Fault, Scenario, ScenarioJob
 from hocket.simulation.simulator import simulate, simulate_spraying
+from hocket.traffic.profile import Block, Compute
 from support.routing import RATE_BPS, job, leaf_spine, sender, sends
 
 TEMPORAL = RoutingOptions()
@@ -66,6 +70,8 @@ def test_a_job_waits_out_a_cut_and_is_cut_off_by_one_that_lasts():
     lost = simulate(Scenario(fabric, entries, (Fault(3, link),)), TEMPORAL)
     assert [each.iteration_s for each in lost.jobs] == pytest.approx([math.inf, 1])
     assert lost.mean_slowdown == pytest.approx(1)
+    assert lost.jobs[0].cut_off_reason == "no path leads from h0 to h2"
+    assert lost.jobs[0].finished_s is None
 
 
 def test_ecmp_is_a_mean_over_many_hashes():
@@ -77,7 +83,7 @@ def test_ecmp_is_a_mean_over_many_hashes():
 def test_flows_beyond_the_rule_budget_are_hashed():
     scenario = Scenario(leaf_spine(2, 2, 2), streams((), ()))
     assert simulate(scenario, RoutingOptions(rule_budget=2)).mean_slowdown == pytest.approx(1)
-    assert simulate(scenario, RoutingOptions(rule_budget=1)).mean_slowdown > 1.2
+    assert simulate(scenario, RoutingOptions(rule_budget=1), runs=50).mean_slowdown > 1.2
 
 
 def test_jitter_varies_iterations_and_a_seed_repeats_them():
@@ -87,9 +93,60 @@ def test_jitter_varies_iterations_and_a_seed_repeats_them():
     assert result == simulate(scenario, TEMPORAL) != simulate(scenario, RoutingOptions(seed=99))
 
 
-def test_a_run_that_would_never_end_is_refused():
-    with pytest.raises(InputError, match="lower `iterations`"):
-        simulate(Scenario(leaf_spine(2, 1, 2), streams((0, 10**9))), TEMPORAL)
+def test_a_billion_iterations_take_bounded_work():
+    scenario = Scenario(leaf_spine(2, 1, 2), streams((0, 10**9), (5e8, 10**8)))
+    first, second = simulate(scenario, TEMPORAL, runs=2).jobs
+    assert (first.slowdown, second.slowdown) == pytest.approx((1.1, 2), rel=0.002)
+    assert (first.started_s, second.started_s) == (0, 5e8)
+    assert (first.finished_s, second.finished_s) == pytest.approx((1.1e9, 7e8), rel=0.002)
+
+
+@pytest.mark.parametrize("iterations", [None, 100])
+def test_periods_that_differ_a_millionfold_slow_each_other(iterations):
+    quick, slow = job("quick", (0, 2), sends(1e-3)), sender("slow", 1, 3, 2000, 1000)
+    entries = ScenarioJob(quick, 0, iterations and 3 * 10**8), ScenarioJob(slow, 0, iterations)
+    result = simulate(Scenario(leaf_spine(2, 1, 2), entries), TEMPORAL, runs=8)
+    assert [each.slowdown for each in result.jobs] == pytest.approx([4 / 3] * 2, rel=0.02)
+    assert "stood for" in result.simplified
+
+
+def test_a_rare_checkpoint_counts_for_its_share_and_slows_a_neighbour():
+    saving = job("saving", (0, 2), Compute(1), Block((sends(1000),), every=1000))
+    result = simulate(steady(leaf_spine(2, 1, 2), saving, job("b", (1, 3), sends(0.01))), TEMPORAL)
+    assert [each.iteration_s for each in result.jobs] == pytest.approx([3, 0.015], rel=0.01)
+
+
+@pytest.mark.parametrize("phases", [(Compute(1), sends(0.01)), (sends(1, wait=False), Compute(1))])
+def test_jitter_is_not_the_networks_doing(phases):
+    fabric, jittery = leaf_spine(2, 1, 1), job("a", (0, 1), *phases, jitter=0.93)
+    (found,) = simulate(steady(fabric, jittery), TEMPORAL, runs=2).jobs
+    assert found.slowdown == pytest.approx(1, abs=1e-4)
+    # The later of 1 s and a log-normal time with a mean of 1 s is 1.307 s on average.
+    assert found.ideal_s == pytest.approx(1.01 if phases[0] == Compute(1) else 1.307, rel=0.015)
+    predicted_s = predict_seconds(fabric, [jittery], Plan())["a"]
+    assert predicted_s == pytest.approx(baseline_seconds(fabric, jittery), rel=1e-4)
+
+
+def test_runs_go_on_until_the_margin_and_it_covers_the_truth():
+    """Two flows share one of two spines half of the time, and then take a tenth longer."""
+    fabric = leaf_spine(2, 2, 2)
+    both = job("a", (0, 1, 2, 3), Compute(9), sends(1, (0, 2), (1, 3)))
+    results = [
+        simulate(steady(fabric, both), RoutingOptions("ecmp", seed=seed), margin=0.012)
+        for seed in range(30)
+    ]
+    assert all(0.011 < result.mean_slowdown_margin <= 0.012 for result in results)
+    misses = [abs(result.mean_slowdown - 1.05) > result.mean_slowdown_margin for result in results]
+    assert sum(misses) <= 4
+    assert np.std([result.mean_slowdown for result in results]) == pytest.approx(0.006, rel=0.4)
+
+
+def test_progress_is_reported_up_to_the_end():
+    told = []
+    scenario = steady(leaf_spine(2, 1, 1), sender("a", 0, 1))
+    simulate(scenario, TEMPORAL, runs=4, progress=lambda *report: told.append(report))
+    assert told[0] == ("routing", 0)
+    assert [part for doing, part in told if doing == "simulating"] == [0, 0.25, 0.5, 0.75]
 
 
 def test_jobs_without_phases_are_left_out():
@@ -103,7 +160,7 @@ def test_jobs_without_phases_are_left_out():
 
 def test_a_comparison_shows_that_only_pacing_helps_on_one_link():
     jobs = sender("=1+1", 0, 2, 0.6, 0.4), sender("b,c", 1, 3, 0.6, 0.4)
-    found = compare(steady(leaf_spine(2, 1, 2), *jobs), TEMPORAL)
+    found = compare(steady(leaf_spine(2, 1, 2), *jobs), TEMPORAL, Effort(runs=16))
     means = {label: result.mean_slowdown for label, result in found.results.items()}
     assert means["temporal"] == pytest.approx(means["ecmp"]) == means["spray"]
     assert found.bound <= means["temporal --max-paths 4 --pace"] < means["ecmp"] - 0.05

@@ -1,0 +1,63 @@
+"""How much detail a run of these jobs can afford."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from hocket.routing.demand import Demand
+from hocket.routing.fluid.steady import ITERATIONS, PERIOD_RATIO, dilation_of
+from hocket.routing.fluid.workload import Workload
+from hocket.routing.kernels import Floats
+
+TRANSFERS_A_RUN = 100_000
+"""What a run may take on a cluster of up to 1,024 GPUs. See `allowance` for larger ones."""
+
+_REFERENCE_GPUS = 1024
+_GROWTH = 0.65
+
+
+class Detail(NamedTuple):
+    """A run's length in iterations of the slowest job, and how far it is simplified.
+
+    Periods differ by at most `period_ratio`. With `parts`, iterations are folded into that many.
+    """
+
+    iterations: int = ITERATIONS
+    period_ratio: float = PERIOD_RATIO
+    parts: int | None = None
+
+
+# No ratio is a whole number, which would lock two jobs into one alignment.
+_LADDER = (
+    Detail(),
+    Detail(12, 8.6),
+    Detail(8, 8.6),
+    Detail(6, 5.4, 32),
+    Detail(4, 3.6, 16),
+    Detail(4, 2.6, 8),
+    Detail(3, 2.6, 4),
+    Detail(3, 1.6, 2),
+)
+
+
+def allowance(demands: Sequence[Demand]) -> float:
+    """How many times the work of 1,024 GPUs these jobs may take: about 6 for 16,384."""
+    return float((sum(len(demand.job.hosts) for demand in demands) / _REFERENCE_GPUS) ** _GROWTH)
+
+
+def affordable(demands: Sequence[Demand], ideal_s: Floats) -> tuple[Detail, Workload]:
+    """The finest detail that fits, or else the coarsest. It does not depend on the routes."""
+    workload_of = cache(lambda parts: Workload(demands, parts))
+    most = TRANSFERS_A_RUN * max(1.0, allowance(demands))
+    fitting = (d for d in _LADDER if transfers_of(d, workload_of(d.parts), ideal_s) <= most)
+    detail = next(fitting, _LADDER[-1])
+    return detail, workload_of(detail.parts)
+
+
+def transfers_of(detail: Detail, workload: Workload, ideal_s: Floats) -> float:
+    """The transfers and stages of one steady run."""
+    period_s = ideal_s * dilation_of(ideal_s, detail.period_ratio)
+    rounds = period_s.max(initial=0) / np.where(period_s > 0, period_s, np.inf)
+    return detail.iterations * float(workload.work @ rounds)

@@ -1,0 +1,115 @@
+"""One run of a scenario: steady, or with arrivals, endings and faults."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from hocket.routing.fluid.detail import TRANSFERS_A_RUN, allowance
+from hocket.routing.fluid.run import Run, cut_off
+from hocket.routing.fluid.sampler import Sample
+from hocket.routing.fluid.steady import Trace, dilation_of, first_starts_s
+from hocket.routing.kernels import Floats
+from hocket.simulation.forwarding import Conditions, Forwarder, Forwarding
+from hocket.simulation.scenario import Scenario
+
+# Events make a run long, and a long run averages more, so that fewer are needed.
+_LONGER = 4
+
+
+class Outcome(NamedTuple):
+    """A run's estimates, and how the fabric forwarded in it, in order."""
+
+    sample: Sample
+    history: list[Forwarding]
+
+
+class Steady:
+    """All jobs run side by side for ever, on one plan."""
+
+    def __init__(self, scenario: Scenario, forwarder: Forwarder) -> None:
+        self.forwarder = forwarder
+        running = frozenset(job.name for job in scenario.jobs)
+        self.forwarding = forwarder.after(forwarder.idle, Conditions(running))
+
+    def run(self, seed: int, expected_s: Floats | None) -> Outcome:
+        links = self.forwarder.links(self.forwarding, seed, lump=True)
+        sampler = self.forwarder.idle.problem.sampler
+        sample = sampler.steady(links, self.forwarding.pacing, seed, expected_s)
+        return Outcome(sample, [self.forwarding])
+
+
+class Eventful:
+    """Every iteration counts. Endless jobs stop once the others have, and things have settled."""
+
+    def __init__(self, scenario: Scenario, forwarder: Forwarder) -> None:
+        self.forwarder, self.faults = forwarder, scenario.faults
+        self.problem = problem = forwarder.idle.problem
+        self.entries = sorted(scenario.entries, key=lambda entry: entry.job.name)
+        moments = {entry.start_s for entry in self.entries} | {0.0}
+        moments |= {time for fault in self.faults for time in (fault.at_s, fault.until_s) if time}
+        self.moments_s = sorted(moments)
+        self.settling_s = problem.sampler.detail.iterations * float(problem.ideal_s.max())
+        self.dilation = self._affordable_dilation()
+
+    def _affordable_dilation(self) -> Floats:
+        """Where iterations are too many, one stands for several, in the quickest jobs first."""
+        problem, options = self.problem, self.forwarder.options
+        period_s = np.where(problem.ideal_s > 0, problem.ideal_s, np.inf)
+        starts_s = np.array([entry.start_s for entry in self.entries])
+        given = np.array([entry.iterations or 0 for entry in self.entries])
+        last_s = max(self.moments_s[-1] + self.settling_s, *(starts_s + given * problem.ideal_s))
+        iterations = np.where(given > 0, given, (last_s - starts_s) / period_s)
+        paced = np.array([job.can_pace and bool(options and options.paces) for job in problem.jobs])
+        wanted = dilation_of(problem.ideal_s, problem.sampler.detail.period_ratio, paced)
+        wanted /= wanted.max()
+        most = np.maximum(iterations / problem.sampler.detail.iterations, 1)
+        budget = _LONGER * TRANSFERS_A_RUN * max(1.0, allowance(problem.demands))
+        while True:
+            dilation = np.clip(wanted, 1, most)
+            if problem.workload.work @ (iterations / dilation) <= budget or (wanted >= most).all():
+                return np.asarray(dilation)
+            wanted *= 1.3
+
+    def run(self, seed: int, expected_s: Floats | None) -> Outcome:
+        problem, history = self.problem, [self.forwarder.after(self.forwarder.idle, self._at(0.0))]
+        runs = problem.ideal_s > 0
+        run = Run(problem.workload, self.forwarder.links(history[0], seed), seed, self.dilation)
+        run.pace(history[0].pacing)
+        delays_s = first_starts_s(problem.ideal_s * self.dilation, seed)
+        for job in np.flatnonzero(runs).tolist():
+            entry = self.entries[job]
+            iterations = entry.iterations and round(entry.iterations / self.dilation[job])
+            run.start(job, entry.start_s + delays_s[job], iterations)
+        ending = np.array([bool(entry.iterations) for entry in self.entries])
+        conditions, settled_s = self._at(0.0), self.moments_s[-1] + self.settling_s
+        while True:
+            if conditions != (conditions := self._at(run.now_s, run)):
+                history.append(self.forwarder.after(history[-1], conditions))
+                run.reroute(self.forwarder.links(history[-1], seed))
+                run.pace(history[-1].pacing)
+            stuck = cut_off(run.workload, run.links) & ~run.ended
+            short = runs & ~stuck & ~run.ended & (ending | (run.iterations < 1))
+            until_s = next(
+                (time for time in (*self.moments_s, settled_s) if time > run.now_s), None
+            )
+            if until_s is None and not short.any():
+                break
+            run.advance(until_s or run.now_s + self.settling_s * self.dilation[short].min())
+        times = [each[: 1 if stuck[job] else None] for job, each in enumerate(run.boundaries_s())]
+        trace = Trace(times, np.zeros(len(times), np.int64), self.dilation, run.updates)
+        paced = np.array([any(job.name in f.pacing for f in history) for job in problem.jobs])
+        return Outcome(problem.sampler.sample(trace, paced, seed), history)
+
+    def _at(self, now_s: float, run: Run | None = None) -> Conditions:
+        running = frozenset(
+            entry.job.name
+            for job, entry in enumerate(self.entries)
+            if entry.start_s <= now_s and not (run and run.ended[job])
+        )
+        rates: dict[int, float] = {}
+        for fault in self.faults:
+            if fault.at_s <= now_s < (fault.until_s or math.inf):
+                for link in fault.links:
+                    rates[link] = min(rates.get(link, math.inf), fault.rate_bps or 0.0)
+        return Conditions(running, frozenset(rates.items()))
