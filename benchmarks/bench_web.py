@@ -63,7 +63,7 @@ def main():
             daemon.submit(ring_request(f"job-{number}", " ".join(hosts[number::16])))
         wait_for(lambda: all(daemon.data("live")["percents"]), "readings", 300)
         wait_for(lambda: not daemon.data("live")["pending"], "the rules", 300)
-        asyncio.run_coroutine_threadsafe(daemon.core.meter.spend(10**6), daemon.loop)
+        asyncio.run_coroutine_threadsafe(daemon.pipeline.meter.spend(10**6), daemon.loop)
 
         with mock.patch("hocket.controller.tasks._SLICE_S", math.inf):
             baseline_s = longest_turn_s(daemon, lambda: daemon.call("GetLoad", GetLoadRequest()))

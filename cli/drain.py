@@ -16,7 +16,10 @@ _WAIT_S = 40
 def _command(method: Literal["Drain", "Undrain"], summary: str) -> Callable[..., None]:
     def change(
         target: Annotated[
-            list[str], typer.Argument(help="A host, a switch, or the two ends of a link.")
+            list[str],
+            typer.Argument(
+                help="A switch, the two ends of a link, or hosts, servers and ranges of them."
+            ),
         ],
         preview: Annotated[
             bool, typer.Option("--preview", help="Say what would happen, and change nothing.")
@@ -35,7 +38,10 @@ def _command(method: Literal["Drain", "Undrain"], summary: str) -> Callable[...,
             remote.print_message(reply)
             return
         outcome = "preview only" if preview else remote.describe(reply.receipt)
-        print(f"{method.lower()} {' - '.join(target)} ({reply.links} links): {outcome}")
+        count = f"{len(reply.hosts)} hosts" if reply.hosts else f"{reply.links} links"
+        print(
+            f"{method.lower()} {(' ' if reply.hosts else ' - ').join(target)} ({count}): {outcome}"
+        )
         if reply.effects:
             rows = (
                 (

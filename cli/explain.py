@@ -32,13 +32,18 @@ def explain(
     if as_json:
         remote.print_message(told)
         return
-    measured = f"{format_seconds(told.measured_seconds)} measured, " * bool(told.measured_seconds)
-    print(
-        f"An iteration of {job}: {measured}{format_seconds(told.predicted_seconds)} predicted, "
-        f"{format_seconds(told.ideal_seconds)} on a fabric that never congests.\n"
+    times = (
+        (told.measured_seconds, "measured"),
+        (told.predicted_seconds, "predicted"),
+        (told.ideal_seconds, "on a fabric that never congests"),
     )
+    known = ", ".join(f"{format_seconds(seconds)} {what}" for seconds, what in times if seconds)
+    print(f"An iteration of {job}: {known or 'its time is unknown'}.\n")
     if told.findings:
-        rows = ((f"+{format_seconds(f.cost_seconds)}", f.summary) for f in told.findings)
+        rows = (
+            (f"+{format_seconds(f.cost_seconds)}" if f.cost_seconds else "", f.summary)
+            for f in told.findings
+        )
         print_table(("costs", "cause"), rows)
     else:
         print("No link, neighbour or late rank was found to slow it down.")

@@ -35,12 +35,15 @@ def links(
                 f"{c.src}:{c.src_port}",
                 c.dst,
                 f"{format_rate(c.slow_bps)} (slow)" if c.slow_bps else format_rate(c.rate_bps),
-                *(
-                    f"{bps / c.rate_bps:.0%}"
-                    for bps in (c.measured_bps, c.predicted_bps, c.background_bps)
-                ),
+                "unknown" if c.unmeasured else f"{c.measured_bps / c.rate_bps:.0%}",
+                f"{c.predicted_bps / c.rate_bps:.0%}",
+                "unknown" if c.unmeasured else f"{c.background_bps / c.rate_bps:.0%}",
                 ", ".join(c.jobs),
             )
             for c in busiest[:top]
         ),
     )
+    if unread := load.unmeasured_channels:
+        print(
+            f"The load is unknown on {unread:,} directions of links, whose counters are not read."
+        )

@@ -46,7 +46,12 @@ def serve(
     pace_slack: Annotated[
         float | None, _option("Make slots this much longer than the model's. [default: 0.04]")
     ] = None,
-    rule_budget: Annotated[int | None, _option("The most engineered rules on a switch.")] = None,
+    rule_budget: Annotated[
+        int | None, _option("The most engineered rules on a switch. [default: 4000]")
+    ] = None,
+    planning_memory: Annotated[
+        str | None, _option("The memory that each planning process may take. [default: 1.5GB]")
+    ] = None,
     shadow: Annotated[bool | None, _option("Plan and report; install only the base layer.")] = None,
     detours: Annotated[
         bool | None, _option("Allow down-then-up turns after failures. These can deadlock PFC.")

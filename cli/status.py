@@ -10,7 +10,7 @@ from hocket.cli.output import print_table
 from hocket.formats.units import format_seconds
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Sequence
 
     from hocket.proto.v1.controller_pb2 import JobState, State
 
@@ -53,13 +53,20 @@ def status(
     _print_some(("job", "path", "share"), paths, limit)
 
 
-def print_jobs(jobs: "Iterable[JobState]") -> None:
+def print_jobs(jobs: "Sequence[JobState]") -> None:
     def seconds(value: float) -> str:
         return format_seconds(value) if value else "-"
 
     def source(job: "JobState") -> str:
         name = job.ProfileSource.Name(job.profile_source).removeprefix("PROFILE_SOURCE_")
         return name.lower() if job.profile_source else "none yet"
+
+    def paths(job: "JobState") -> str:
+        return ("hashed" if job.note else "installed") if job.installed else "accepted"
+
+    def iteration(job: "JobState") -> str:
+        stall = f"stalled for {job.stalled_seconds:.0f} s"
+        return stall if job.stalled_seconds else seconds(job.measured_seconds)
 
     print_table(
         ("job", "ranks", "agents", "profile", "paths", "iteration", "ideal", "slot"),
@@ -69,14 +76,17 @@ def print_jobs(jobs: "Iterable[JobState]") -> None:
                 len(job.hosts),
                 job.agents_connected,
                 source(job),
-                "installed" if job.installed else "accepted",
-                seconds(job.measured_seconds),
+                paths(job),
+                iteration(job),
                 seconds(job.ideal_seconds),
                 seconds(job.slot.period_seconds),
             )
             for job in jobs
         ),
     )
+    for job in jobs:
+        if job.note:
+            print(f"note: {job.note}")
 
 
 def _print_summary(state: "State") -> None:
@@ -86,6 +96,8 @@ def _print_summary(state: "State") -> None:
         f"{connected} of {len(state.switches)} switches connected, {len(state.jobs)} jobs"
     )
     print("all installed" if state.receipt.installed else f"pending: {state.receipt.pending}")
+    if state.links_unknown:
+        print(f"{state.links_unknown:,} links are unknown: their switches have never connected")
     for link in state.links_down:
         print(f"link {link.a}:{link.a_port} - {link.b}:{link.b_port}: {link.reason}")
     for alarm in state.alarms:

@@ -5,34 +5,38 @@ import gc
 import logging
 import resource
 import signal
+import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from threading import Thread
 
 from hocket.controller.api.server import serving_api
-from hocket.controller.core import Core
 from hocket.controller.forwarding.interface import StartForwarding
 from hocket.controller.forwarding.ways import open_forwarding
-from hocket.controller.network.replanner import warm_up
+from hocket.controller.pipeline import Pipeline
 from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Store, StoreError, Term
-from hocket.controller.store.location import EtcdLocation, locate
+from hocket.controller.store.location import locate
 from hocket.controller.store.opening import store_at
+from hocket.controller.store.records import StoredRecords
 from hocket.controller.tasks import run_together
 from hocket.controller.web.server import WebServer
+from hocket.controller.workers import start_fork_server
 from hocket.formats.errors import InputError
 
 _STORE_RETRY_S = 1.0
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
+_THREAD_SLICE_S = 0.001
 
 log = logging.getLogger(__name__)
 
 
 class Daemon:
+    """Runs one pipeline for each term as leader."""
+
     def __init__(self, read_configuration: Callable[[], Configuration]) -> None:
         self.config = read_configuration()
-        self.core: Core | None = None
-        """Present while this replica leads."""
+        self.pipeline: Pipeline | None = None
+        """The stages, while this replica leads."""
         self._read_configuration = read_configuration
         self._last_good: Configuration | None = None
         self._reloaded = asyncio.Event()
@@ -45,6 +49,8 @@ class Daemon:
         # By default the collector walks every stream and rule several times a second under load.
         gc.freeze()
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+        # The event loop waits this long for a busy thread, after each of its system calls.
+        sys.setswitchinterval(_THREAD_SLICE_S)
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, stop.set)
         loop.add_signal_handler(signal.SIGTERM, stop.set)
@@ -53,6 +59,7 @@ class Daemon:
         log.info("stopped; the switches forward as they were left")
 
     async def run(self) -> None:
+        start_fork_server()  # A follower too must be ready to plan at once when it takes over.
         try:
             await self._serve_each_configuration()
         finally:
@@ -85,12 +92,8 @@ class Daemon:
             self._reloaded.set()
 
     async def _serve(self, config: Configuration) -> None:
-        """One term. Each opens the store anew, so that no late write of one lands in the next."""
-        location = locate(config.settings)
-        if isinstance(location, EtcdLocation) and config.routing.policy != "ecmp":
-            # A follower must be ready to plan at once when it takes over.
-            Thread(target=warm_up, args=(config.fabric, config.routing)).start()
-        store = store_at(location)
+        """Serve one term. Each opens the store anew, so that no late write lands in the next."""
+        store = store_at(locate(config.settings))
         try:
             async with open_forwarding(config) as start, store.lead() as term:
                 await run_together(self._lead(config, store, term, start), term.lost.wait())
@@ -105,11 +108,11 @@ class Daemon:
         self, config: Configuration, store: Store, term: Term, start: StartForwarding
     ) -> None:
         settings = config.settings
-        core = Core(config, store, await store.load(), term, start)
-        load = core.load
+        pipeline = Pipeline(config, StoredRecords(store, await store.load()), term, start)
         async with AsyncExitStack() as serving:
-            await serving.enter_async_context(serving_api(core, load))
-            serving.enter_context(self._web.leading(core, load))
+            serving.callback(pipeline.stop_workers)
+            await serving.enter_async_context(serving_api(settings, pipeline.services()))
+            serving.enter_context(self._web.leading(pipeline.watch()))
             log.info(
                 "serving %d switches: OpenFlow on %s, gRPC on %s, policy %s",
                 len(config.fabric.switches),
@@ -117,8 +120,8 @@ class Daemon:
                 settings.listen,
                 settings.policy,
             )
-            self.core, self._last_good = core, config
+            self.pipeline, self._last_good = pipeline, config
             try:
-                await core.run()
+                await pipeline.run()
             finally:
-                self.core = None
+                self.pipeline = None

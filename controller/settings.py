@@ -14,12 +14,16 @@ from hocket.controller.jobs.grants.inventory import Inventory, load_inventory
 from hocket.controller.logs import LogFormat
 from hocket.formats.documents import load_document, read_bytes
 from hocket.formats.errors import FieldError, InputError
-from hocket.formats.schema import Schema, Seconds, Version, validate
+from hocket.formats.schema import Bytes, Schema, Seconds, Version, validate
 from hocket.routing.router import RoutingOptions
 from hocket.topology.document import load_fabric
 from hocket.topology.fabric import Fabric
 
 SHORTEST_TOKEN = 16
+DEFAULT_RULE_BUDGET = 4000
+"""The engineered rules that a switch gets at most, unless the operator knows better."""
+MOST_PAIRS_PINNED = 100_000
+"""A job that sends between more pairs of hosts at once is left to hashing."""
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -71,6 +75,7 @@ class Settings(Schema):
     pace: bool = False
     pace_slack: Annotated[float, Field(ge=0, le=1)] = 0.04
     rule_budget: Annotated[int, Field(ge=0)] | None = None
+    planning_memory: Annotated[Bytes, Field(ge=50e6)] = 1.5e9
     shadow: bool = False
     detours: bool = False
     expire_after: Annotated[Seconds, Field(ge=1)] = 120.0
@@ -84,7 +89,12 @@ class Settings(Schema):
 
     @property
     def routing(self) -> RoutingOptions:
-        return RoutingOptions(self.policy, self.max_paths, self.pace, self.rule_budget)
+        # A budget stops pairs being split, so there the router takes it up only when it binds.
+        budget = self.rule_budget
+        if budget is None and self.max_paths == 1:
+            budget = DEFAULT_RULE_BUDGET
+        options = self.policy, self.max_paths, self.pace, budget
+        return RoutingOptions(*options, max_pairs=MOST_PAIRS_PINNED)
 
 
 @dataclass(frozen=True)
@@ -101,7 +111,7 @@ class Configuration:
 
 
 def read_settings(file: Path | None, flags: Mapping[str, Any]) -> Settings:
-    """Flags that are None were not given."""
+    """Read the file, and let the flags override it. A flag that is None was not given."""
     written = load_document(file, lambda data: _from_file(data, file.parent)) if file else {}
     try:
         return validate(Settings, written | {k: v for k, v in flags.items() if v is not None})

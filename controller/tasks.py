@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
@@ -67,3 +67,10 @@ async def gently(items: Iterable[Item]) -> AsyncIterator[Item]:
         if time.monotonic() - rested_at > _SLICE_S:
             await asyncio.sleep(0)
             rested_at = time.monotonic()
+
+
+async def every(interval_s: float, work: Callable[[float], None]) -> None:
+    """Call `work` with the time on the monotonic clock, again and again."""
+    while True:
+        await asyncio.sleep(interval_s)
+        work(time.monotonic())

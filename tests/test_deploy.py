@@ -34,9 +34,15 @@ def labels_of(tmp_path_factory):
         counting_switches(daemon, {}, dead_links=[2]),
     ):
         daemon.submit(ring_request("gpt", "h0 h1"))
-        daemon.core.counted_periods_s["gpt"] = 1.0
-        daemon.in_loop(daemon.core.links.set_usable_rates, {3: 1e6})
-        wait_for(lambda: daemon.core.meter.latest and daemon.core.links.usable_bps, "counters")
+        daemon.measure(gpt=1.0)
+        daemon.in_loop(daemon.pipeline.links.set_usable_rates, {3: 1e6})
+        wait_for(
+            lambda: (
+                daemon.pipeline.load.measured_bps(0) is not None
+                and daemon.pipeline.links.usable_bps
+            ),
+            "counters",
+        )
         return {sample.name: set(sample.labels) for sample in daemon.samples()}
 
 

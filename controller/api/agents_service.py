@@ -3,8 +3,9 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass
 
 import grpc
 
@@ -13,75 +14,85 @@ from hocket.controller.api.calls import Context, rpc, token_of
 from hocket.controller.api.messages import host_named, steering_from
 from hocket.controller.api.reports import records_of
 from hocket.controller.api.state import slot_message
-from hocket.controller.core import Core
-from hocket.controller.jobs.sessions import Arrival, MismatchError
-from hocket.controller.network.directives import JobOrders
+from hocket.controller.jobs.learning import ProfileLearning
+from hocket.controller.jobs.lifecycle import JobLifecycle
+from hocket.controller.jobs.registry import JobRegistry
+from hocket.controller.jobs.sessions import AgentSessions, Hello, MismatchError
+from hocket.controller.network.directives import Directives
 from hocket.formats.errors import InputError
 from hocket.formats.schema import check_name
 from hocket.proto.v1 import agent_pb2 as pb
 from hocket.proto.v1.agent_pb2_grpc import AgentsServicer
+from hocket.topology.fabric import Fabric
 from hocket.traffic.document import MAX_RANKS
 
 MESSAGES_PER_SECOND = 50
 MESSAGE_BURST = 1000
 
 
+@dataclass(frozen=True)
 class AgentsService(AgentsServicer):
-    def __init__(self, core: Core, gate: Gate) -> None:
-        self._core = core
-        self._gate = gate
+    """Each rank holds one stream for as long as it runs."""
+
+    fabric: Fabric
+    gate: Gate
+    registry: JobRegistry
+    lifecycle: JobLifecycle
+    sessions: AgentSessions
+    learning: ProfileLearning
+    directives: Directives
 
     @rpc
     async def Attach(self, messages: AsyncIterator[pb.AgentMessage], context: Context) -> None:
         first = await context.read()
         if not isinstance(first, pb.AgentMessage) or not first.HasField("hello"):
             raise InputError("the first message must say hello")
-        arrival = self._arrival(first.hello, token_of(context))
-        attendance = self._core.attendance
-        stream = _Stream(self._core, arrival, context)
-        notify = stream.notify
-        roll = await attendance.arrive(arrival, notify)
+        hello = self._checked(first.hello, token_of(context))
         limit = RateLimit(MESSAGES_PER_SECOND, MESSAGE_BURST)
-        try:
-            await stream.answer(first)
-            while isinstance(message := await context.read(), pb.AgentMessage):
-                limit.take()
-                if attendance.rolls.get(arrival.job) is not roll:
-                    raise MismatchError(f"job {arrival.job!r} has finished")
-                if message.HasField("goodbye"):
-                    await attendance.say_goodbye(arrival.job, roll, arrival.rank)
+        with closing(_Stream(lambda: self._orders(hello), context)) as stream:
+            async with self.lifecycle.attached(hello, stream.notify) as session:
+                await stream.answer(first)
+                while isinstance(message := await context.read(), pb.AgentMessage):
+                    limit.take()
+                    if self.sessions.by_job.get(hello.job) is not session:
+                        raise MismatchError(f"job {hello.job!r} has finished")
+                    if message.HasField("goodbye"):
+                        await self.lifecycle.say_goodbye(hello, session)
+                        await stream.answer(message)
+                        return
+                    if not message.HasField("batch"):
+                        raise InputError("after its hello, an agent sends batches or a goodbye")
+                    if message.batch.steps:
+                        steps = records_of(message.batch, hello.ranks)
+                        session.report(hello.rank, steps, time.monotonic())
+                        self.learning.note_report(hello.job)
                     await stream.answer(message)
-                    return
-                if not message.HasField("batch"):
-                    raise InputError("after its hello, an agent sends batches or a goodbye")
-                if message.batch.steps:
-                    roll.learner.add(arrival.rank, records_of(message.batch, arrival.ranks))
-                    attendance.note_report(arrival.job)
-                await stream.answer(message)
-        finally:
-            attendance.leave(roll, arrival.rank, notify)
-            stream.close()
 
-    def _arrival(self, hello: pb.Hello, token: str) -> Arrival:
-        record = self._core.registry.records.get(hello.job)
-        self._gate.require_job(token, record)
+    def _orders(self, hello: Hello) -> pb.Orders:
+        orders = pb.Orders(slot=slot_message(self.directives.slots.get(hello.job)))
+        for dst, classes in self.directives.ports(hello.job, hello.host).items():
+            peer = orders.peers.add(address=self.fabric.hosts[dst].address)
+            for ports, connections in classes:
+                peer.classes.add(value=ports.value, mask=ports.mask, connections=connections)
+        return orders
+
+    def _checked(self, hello: pb.Hello, token: str) -> Hello:
+        record = self.registry.records.get(hello.job)
+        self.gate.require_job(token, record)
         if not hello.rank < hello.ranks <= MAX_RANKS:
             raise InputError(f"rank {hello.rank} of {hello.ranks}: at most {MAX_RANKS:,} ranks")
-        host = host_named(self._core.fabric, check_name(hello.address))
-        if record and not self._gate.is_operator(token) and host not in record.job.hosts:
+        host = host_named(self.fabric, check_name(hello.address))
+        if record and not self.gate.is_operator(token) and host not in record.job.hosts:
             raise ForbiddenError(f"{host!r} is not a host of job {hello.job!r}")
         steering = steering_from(hello.steering)
-        return Arrival(
-            check_name(hello.job), hello.rank, hello.ranks, host, steering, hello.can_pace
-        )
+        return Hello(check_name(hello.job), hello.rank, hello.ranks, host, steering, hello.can_pace)
 
 
 class _Stream:
-    """The directives to one rank."""
+    """Writes the directives to one rank, asked or unasked."""
 
-    def __init__(self, core: Core, arrival: Arrival, context: Context) -> None:
-        self._core = core
-        self._arrival = arrival
+    def __init__(self, orders: Callable[[], pb.Orders], context: Context) -> None:
+        self._orders = orders
         self._context = context
         self._writing = asyncio.Lock()
         self._orders_due = True
@@ -121,12 +132,7 @@ class _Stream:
         if not self._orders_due:
             return None
         self._orders_due = False
-        of_job = self._core.orders.get(self._arrival.job) or JobOrders()
-        orders = pb.Orders(slot=slot_message(of_job.slot))
-        for dst, classes in of_job.connections.get(self._arrival.host, {}).items():
-            peer = orders.peers.add(address=self._core.fabric.hosts[dst].address)
-            for ports, connections in classes:
-                peer.classes.add(value=ports.value, mask=ports.mask, connections=connections)
+        orders = self._orders()
         if orders == self._last_orders:
             return None
         self._last_orders = orders

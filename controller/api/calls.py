@@ -11,6 +11,7 @@ from hocket.controller.jobs.registry import JobExistsError, TooManyError, Unknow
 from hocket.controller.jobs.sessions import MismatchError
 from hocket.controller.network.drains import PartitionError
 from hocket.controller.store.base import StoreError
+from hocket.controller.workers import WorkerError
 from hocket.formats.errors import InputError
 from hocket.planning.placement import NoRoomError
 from hocket.proto.leader import REFUSAL_KEY
@@ -28,6 +29,7 @@ _CODES: dict[type[Exception], grpc.StatusCode] = {
     PartitionError: grpc.StatusCode.FAILED_PRECONDITION,
     TooManyError: grpc.StatusCode.RESOURCE_EXHAUSTED,
     NoRoomError: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    WorkerError: grpc.StatusCode.RESOURCE_EXHAUSTED,
     StoreError: grpc.StatusCode.UNAVAILABLE,
     InputError: grpc.StatusCode.INVALID_ARGUMENT,
 }

@@ -1,66 +1,75 @@
 """The service for looking into a running fabric, and maintaining it."""
 
-import asyncio
-import math
-from collections import Counter
+from dataclasses import dataclass
 
 from hocket.controller.api.access import Gate
 from hocket.controller.api.calls import Context, checked_wait_s, rpc, token_of
-from hocket.controller.api.explanations import explain
+from hocket.controller.api.explanations import explanation_message
 from hocket.controller.api.messages import host_named
 from hocket.controller.api.state import path_message, receipt
-from hocket.controller.core import Core
-from hocket.controller.network.drains import links_of
+from hocket.controller.forwarding.interface import Forwarding
+from hocket.controller.jobs.registry import JobRegistry
+from hocket.controller.network.drains import Drains, targets_named
+from hocket.controller.network.rollout import Rollout
+from hocket.controller.status.explainer import Explainer
+from hocket.controller.status.what_if import WhatIf
 from hocket.controller.tasks import gently
 from hocket.controller.telemetry.load import LoadWatch
 from hocket.formats.errors import InputError, suggest
 from hocket.proto.v1 import operations_pb2 as pb
 from hocket.proto.v1.operations_pb2_grpc import OperationsServicer
-from hocket.routing.plan import Plan
-from hocket.routing.predict import predict_seconds
-from hocket.routing.router import route
-from hocket.topology.fabric import Fabric
+from hocket.topology.fabric import Fabric, link_of
 
 _MOST_JOURNEYS = 256
 _TCP, _UDP = 6, 17
 
 
+@dataclass(frozen=True)
 class OperationsService(OperationsServicer):
-    def __init__(self, core: Core, load: LoadWatch, gate: Gate) -> None:
-        self._core = core
-        self._load = load
-        self._gate = gate
+    """Only the operator may call it, except that a job may ask to be explained."""
+
+    fabric: Fabric
+    gate: Gate
+    registry: JobRegistry
+    forwarding: Forwarding
+    load: LoadWatch
+    drains: Drains
+    rollout: Rollout
+    explainer: Explainer
+    what_if: WhatIf
 
     @rpc
     async def Explain(self, request: pb.ExplainRequest, context: Context) -> pb.Explanation:
-        self._gate.admit(token_of(context), self._core.registry.records.get(request.job))
-        self._core.registry.get(request.job)
-        return await explain(self._core, self._load, request)
+        self.gate.admit(token_of(context), self.registry.records.get(request.job))
+        self.registry.get(request.job)
+        ends = host_named(self.fabric, request.src), host_named(self.fabric, request.dst)
+        told = await self.explainer.explain(request.job, ends if any(ends) else None)
+        return explanation_message(self.fabric, told)
 
     @rpc
     async def Trace(self, request: pb.TraceRequest, context: Context) -> pb.TraceReply:
-        self._gate.admit(token_of(context))
-        core = self._core
-        src, dst = (host_named(core.fabric, host) for host in (request.src, request.dst))
+        self.gate.admit(token_of(context))
+        src, dst = (host_named(self.fabric, host) for host in (request.src, request.dst))
         for host in (src, dst):
-            if host not in core.fabric.hosts:
-                hint = suggest(host[:80], core.fabric.hosts)
+            if host not in self.fabric.hosts:
+                hint = suggest(host[:80], self.fabric.hosts)
                 raise InputError(f"the fabric has no host {host!r}{hint}")
         if request.source_port > 0xFFFF:
             raise InputError("source_port: must be at most 65535")
         protocol, reply = _UDP if request.udp else _TCP, pb.TraceReply()
-        for ending, path, rules in await core.forwarding.trace(
+        for ending, path, rules in await self.forwarding.trace(
             src, dst, protocol, request.source_port, _MOST_JOURNEYS
         ):
-            reply.journeys.add(ending=ending, path=path_message(core.fabric, path), rules=rules)
+            reply.journeys.add(ending=ending, path=path_message(self.fabric, path), rules=rules)
         return reply
 
     @rpc
     async def GetLoad(self, request: pb.GetLoadRequest, context: Context) -> pb.Load:
-        self._gate.admit(token_of(context))
-        load, usage, reply = self._load, await self._load.usage(), pb.Load()
-        async for index, channel in gently(enumerate(self._core.fabric.channels)):
+        self.gate.admit(token_of(context))
+        load, usage, reply = self.load, await self.load.usage(), pb.Load()
+        async for index, channel in gently(enumerate(self.fabric.channels)):
             measured_bps = load.measured_bps(index)
+            reply.unmeasured_channels += measured_bps is None
             if measured_bps or index in usage:
                 reply.channels.add(
                     src=channel.src,
@@ -68,9 +77,10 @@ class OperationsService(OperationsServicer):
                     dst=channel.dst,
                     rate_bps=channel.rate_bps,
                     measured_bps=measured_bps,
+                    unmeasured=measured_bps is None,
                     predicted_bps=load.predicted_bps(usage, index),
                     background_bps=load.background_bps.get(index),
-                    slow_bps=load.slow_bps.get(index // 2),
+                    slow_bps=load.slow_bps.get(link_of(index)),
                     jobs=sorted({burst.job for burst in usage.get(index, ())}),
                 )
         return reply
@@ -86,36 +96,18 @@ class OperationsService(OperationsServicer):
     async def _change_drain(
         self, request: pb.DrainRequest, context: Context, drained: bool
     ) -> pb.DrainReply:
-        self._gate.admit(token_of(context))
-        core, wait_s = self._core, checked_wait_s(request.wait_seconds)
-        target, busy = tuple(sorted(request.target)), core.registry.busy_hosts()
-        await core.drains.check(target, drained, busy)
-        links, before = set(links_of(core.fabric, target)), core.links.current_fabric()
-        freed = {link for link in links if core.links.down.get(link) == "drained"}
-        after = before.with_down(before.down | links if drained else before.down - freed)
-        effects = await asyncio.to_thread(self._effects, before, after)
-        if request.preview:
-            return pb.DrainReply(receipt=receipt("a preview"), links=len(links), effects=effects)
-        await core.drains.change(target, drained, busy)
-        pending = await core.wait_until_installed(wait_s)
-        return pb.DrainReply(receipt=receipt(pending), links=len(links), effects=effects)
-
-    def _effects(self, before: Fabric, after: Fabric) -> list[pb.DrainReply.Effect]:
-        outcome = self._core.replanner.outcome
-        jobs, old = list(outcome.jobs.values()), Plan(outcome.routes, outcome.plan.pacing)
-        if not old.routes:
-            return []
-        new = route(after, jobs, self._core.config.routing, old)
-        routes = dict(new.routes.items())
-        moved = Counter(flow.job for flow, way in old.routes.items() if routes.get(flow) != way)
-        was, will = predict_seconds(before, jobs, old), predict_seconds(after, jobs, new)
-        return [
-            pb.DrainReply.Effect(
-                job=job,
-                flows_moved=moved[job],
-                before_seconds=was[job] if math.isfinite(was[job]) else 0,
-                after_seconds=will[job] if math.isfinite(will[job]) else 0,
+        self.gate.admit(token_of(context))
+        wait_s, busy = checked_wait_s(request.wait_seconds), self.registry.busy_hosts()
+        targets = targets_named(self.fabric, request.target, self.drains.targets)
+        change = await self.drains.check(targets, drained, busy)
+        reply = pb.DrainReply(links=change.links, hosts=change.hosts)
+        for job, moved, before_s, after_s in await self.what_if.links_down(change.down):
+            reply.effects.add(
+                job=job, flows_moved=moved, before_seconds=before_s, after_seconds=after_s
             )
-            for job in was
-            if moved[job] or not math.isclose(was[job], will[job], rel_tol=0.01)
-        ]
+        pending: str | None = "a preview"
+        if not request.preview:
+            await self.drains.change(targets, drained, self.registry.busy_hosts())
+            pending = await self.rollout.wait(wait_s, jobs=())
+        reply.receipt.CopyFrom(receipt(pending))
+        return reply

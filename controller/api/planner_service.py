@@ -10,10 +10,11 @@ from hocket.controller.api import planner_messages as messages
 from hocket.controller.api.access import Gate
 from hocket.controller.api.calls import Context, rpc, token_of
 from hocket.controller.api.messages import steering_from
-from hocket.controller.core import Core
 from hocket.controller.jobs.grants import shares
-from hocket.controller.jobs.grants.planner import Report
-from hocket.controller.jobs.registry import JobRecord, UnknownJobError
+from hocket.controller.jobs.grants.planner import Planner, Report
+from hocket.controller.jobs.lifecycle import JobLifecycle
+from hocket.controller.jobs.registry import JobRecord, JobRegistry, UnknownJobError
+from hocket.controller.settings import Configuration
 from hocket.formats.errors import InputError
 from hocket.formats.schema import MAX_SECONDS, check_name
 from hocket.planning.placement import NoRoomError
@@ -29,9 +30,16 @@ _OFFER_MARGIN = 1.01
 
 
 class PlannerService(PlannerServicer):
-    def __init__(self, core: Core, gate: Gate) -> None:
-        self._core, self._gate, self._planner = core, gate, core.planner
-        self._inventory = core.config.cluster
+    def __init__(
+        self,
+        planner: Planner,
+        registry: JobRegistry,
+        lifecycle: JobLifecycle,
+        config: Configuration,
+        gate: Gate,
+    ) -> None:
+        self._planner, self._registry, self._lifecycle = planner, registry, lifecycle
+        self._config, self._inventory, self._gate = config, config.cluster, gate
         # One search at a time, so that they cannot take every thread from the router.
         self._searching = asyncio.Lock()
 
@@ -45,7 +53,7 @@ class PlannerService(PlannerServicer):
         digest = sha256(request.SerializeToString(deterministic=True)).hexdigest()
         if not self._planner.is_repeat(name, digest):
             earliest_s = await self._schedule(request, digest)
-        record = self._core.registry.records.get(name)
+        record = self._registry.records.get(name)
         if not record or record.submission != digest:
             return pb.ScheduleJobReply(earliest_deadline_seconds=earliest_s)
         return pb.ScheduleJobReply(
@@ -63,8 +71,8 @@ class PlannerService(PlannerServicer):
     @rpc
     async def WatchGrant(self, request: pb.GrantRequest, context: Context) -> None:
         name, nonce = request.job, self._job(request.job, context).nonce
-        with self._planner.watching(name) as changed:
-            while (record := self._core.registry.records.get(name)) and record.nonce == nonce:
+        with self._lifecycle.present(name), self._planner.watching(name) as changed:
+            while (record := self._registry.records.get(name)) and record.nonce == nonce:
                 changed.clear()
                 await context.write(self._grant(name))
                 await changed.wait()
@@ -73,6 +81,7 @@ class PlannerService(PlannerServicer):
     @rpc
     async def ReportProgress(self, request: pb.ProgressReport, context: Context) -> pb.Grant:
         self._job(request.job, context)
+        self._lifecycle.heard_from(request.job)
         done = messages.checked(request.steps_done, 0, messages.MAX_STEPS, "steps_done")
         await self._planner.report(request.job, Report(request.generation, done, request.released))
         return self._grant(request.job)
@@ -82,7 +91,7 @@ class PlannerService(PlannerServicer):
         self._gate.admit(token_of(context))
         ledger, pools = self._planner.ledger, self._pools()
         grants = await asyncio.to_thread(
-            lambda: [messages.grant_message(ledger, n, self._core.fabric) for n in ledger.specs]
+            lambda: [messages.grant_message(ledger, n, self._config.fabric) for n in ledger.specs]
         )
         return pb.GrantList(grants=grants, shares=_listed(ledger.shares).shares, pools=pools)
 
@@ -157,7 +166,7 @@ class PlannerService(PlannerServicer):
             steering_from(request.steering),
             request.can_pace,
         )
-        lease_s = self._core.config.settings.expire_after
+        lease_s = self._config.settings.expire_after
         async with self._searching if request.HasField("model") else nullcontext():
             spec = await asyncio.to_thread(messages.spec_from, request, self._inventory, lease_s)
         record = JobRecord(job, submission=digest, scheduled=True)
@@ -169,14 +178,14 @@ class PlannerService(PlannerServicer):
             raise InputError("this controller knows of no GPUs: start it with --cluster FILE")
 
     def _job(self, name: str, context: Context) -> JobRecord:
-        self._gate.admit(token_of(context), self._core.registry.records.get(name))
-        record = self._core.registry.get(name)
+        self._gate.admit(token_of(context), self._registry.records.get(name))
+        record = self._registry.get(name)
         if not record.scheduled:
             raise UnknownJobError(f"job {name!r} has no grant: it did not come by ScheduleJob")
         return record
 
     def _grant(self, name: str) -> pb.Grant:
-        return messages.grant_message(self._planner.ledger, name, self._core.fabric)
+        return messages.grant_message(self._planner.ledger, name, self._config.fabric)
 
     def _pools(self) -> list[pb.GrantList.Pool]:
         idle = self._planner.ledger.idle(self._planner.available())

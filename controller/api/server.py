@@ -2,18 +2,17 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import NamedTuple
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from hocket.controller.api.access import Gate
 from hocket.controller.api.agents_service import AgentsService
 from hocket.controller.api.controller_service import ControllerService
 from hocket.controller.api.operations_service import OperationsService
 from hocket.controller.api.planner_service import PlannerService
-from hocket.controller.core import Core
-from hocket.controller.telemetry.load import LoadWatch
+from hocket.controller.settings import Settings
 from hocket.formats.documents import read_bytes
 from hocket.formats.errors import InputError
 from hocket.proto.leader import SERVER_PING_OPTIONS
@@ -46,15 +45,20 @@ SERVER_OPTIONS = (
 )
 
 
+class Services(NamedTuple):
+    controller: ControllerService
+    agents: AgentsService
+    operations: OperationsService
+    planner: PlannerService
+
+
 @asynccontextmanager
-async def serving_api(core: Core, load: LoadWatch) -> AsyncIterator[None]:
-    settings, gate = core.config.settings, Gate(core.config.token)
+async def serving_api(settings: Settings, services: Services) -> AsyncIterator[None]:
     server = grpc.aio.server(options=SERVER_OPTIONS)
-    controller_pb2_grpc.add_ControllerServicer_to_server(ControllerService(core, gate), server)
-    agent_pb2_grpc.add_AgentsServicer_to_server(AgentsService(core, gate), server)
-    operations = OperationsService(core, load, gate)
-    operations_pb2_grpc.add_OperationsServicer_to_server(operations, server)
-    planner_pb2_grpc.add_PlannerServicer_to_server(PlannerService(core, gate), server)
+    controller_pb2_grpc.add_ControllerServicer_to_server(services.controller, server)
+    agent_pb2_grpc.add_AgentsServicer_to_server(services.agents, server)
+    operations_pb2_grpc.add_OperationsServicer_to_server(services.operations, server)
+    planner_pb2_grpc.add_PlannerServicer_to_server(services.planner, server)
     checks = health.aio.HealthServicer()
     for service in _SERVICES:
         await checks.set(service, health_pb2.HealthCheckResponse.SERVING)

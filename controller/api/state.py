@@ -1,9 +1,14 @@
 """The controller's state as API messages."""
 
+import asyncio
+from dataclasses import dataclass
+
 from hocket.controller.api.messages import profile_message
-from hocket.controller.core import Core
 from hocket.controller.jobs.registry import JobRecord
-from hocket.controller.status.alarms import alarms_of
+from hocket.controller.network.outcome import Outcome
+from hocket.controller.status.jobs import JobStatuses
+from hocket.controller.status.network import NetworkStatus
+from hocket.controller.tasks import gently
 from hocket.proto.v1 import agent_pb2
 from hocket.proto.v1 import controller_pb2 as pb
 from hocket.routing.plan import Slot
@@ -20,53 +25,74 @@ def slot_message(slot: Slot | None) -> agent_pb2.Slot | None:
     return agent_pb2.Slot(period_seconds=slot.period_s, offset_seconds=slot.offset_s)
 
 
-def state_of(core: Core, with_paths: bool) -> pb.State:
-    state = pb.State(
-        policy=core.config.settings.policy,
-        shadow=core.config.settings.shadow,
-        receipt=receipt(core.forwarding.pending(core.replanner.requested)),
-        jobs=[job_state(core, record, with_paths) for record in core.registry.records.values()],
-        alarms=alarms_of(core),
-        drained=[" ".join(target) for target in sorted(core.drains.targets)],
-    )
-    for name, switch in core.forwarding.switches().items():
-        state.switches.add(
-            name=name,
-            dpid=core.fabric.switches[name].dpid,
-            connected=switch.connected,
-            in_sync=switch.in_sync,
-            rules=switch.rules,
-            rules_written=switch.writes,
-        )
-    for index, reason in sorted(core.links.down.items()):
-        link = core.fabric.links[index]
-        state.links_down.add(
-            a=link.a, a_port=link.a_port, b=link.b, b_port=link.b_port, reason=reason
-        )
-    return state
+@dataclass(frozen=True)
+class StateMessages:
+    """Paths and profiles may be long, so a thread adds them, from objects that never change."""
 
+    network: NetworkStatus
+    jobs: JobStatuses
 
-def job_state(core: Core, record: JobRecord, with_paths: bool) -> pb.JobState:
-    job, outcome = record.job, core.replanner.outcome
-    roll = core.attendance.rolls.get(job.name)
-    routes, _ = outcome.job_plans.get(job.name, ({}, None))
-    seen = roll.hosts if roll else {}
-    source = "unspecified" if record.source == "none" else record.source
-    state = pb.JobState(
-        name=job.name,
-        hosts=job.hosts or [seen.get(rank, "") for rank in range(job.profile.ranks)],
-        agents_connected=len(roll.present) if roll else 0,
-        profile_source=f"PROFILE_SOURCE_{source.upper()}",
-        profile=profile_message(job.profile) if with_paths and job.profile.phases else None,
-        installed=core.is_installed(record),
-        measured_seconds=core.period_s(job.name),
-        ideal_seconds=outcome.ideal_s.get(job.name),
-        slot=slot_message(outcome.slots.get(job.name)),
-    )
-    for (_, src, dst), route in routes.items() if with_paths else ():
-        flow = state.flows.add(src=src, dst=dst)
-        flow.paths.extend(path_message(core.fabric, *part) for part in route)
-    return state
+    async def job(self, record: JobRecord) -> pb.JobState:
+        state = self._summary(record)
+        await asyncio.to_thread(self._add_paths, [state], [record], self.jobs.outcome())
+        return state
+
+    async def whole(self, with_paths: bool) -> pb.State:
+        network, fabric, records = self.network, self.network.fabric, self.jobs.records()
+        outcome = self.jobs.outcome()
+        state = pb.State(
+            policy=network.settings.policy,
+            shadow=network.settings.shadow,
+            receipt=receipt(network.pending()),
+            alarms=network.alarms(),
+            drained=[" ".join(target) for target in sorted(network.drains.targets)],
+            links_unknown=len(network.links.unknown()),
+        )
+        for name, switch in network.switches().items():
+            state.switches.add(
+                name=name,
+                dpid=fabric.switches[name].dpid,
+                connected=switch.connected,
+                in_sync=switch.in_sync,
+                rules=switch.rules,
+                rules_written=switch.writes,
+            )
+        for index, reason in sorted(network.links.down.items()):
+            link = fabric.links[index]
+            state.links_down.add(
+                a=link.a, a_port=link.a_port, b=link.b, b_port=link.b_port, reason=reason
+            )
+        async for record in gently(records):
+            state.jobs.append(self._summary(record))
+        if with_paths:
+            await asyncio.to_thread(self._add_paths, list(state.jobs), records, outcome)
+        return state
+
+    def _summary(self, record: JobRecord) -> pb.JobState:
+        status = self.jobs.of(record)
+        source = "unspecified" if status.profile == "none" else status.profile
+        return pb.JobState(
+            name=status.name,
+            hosts=self.jobs.hosts(record),
+            agents_connected=status.agents,
+            profile_source=f"PROFILE_SOURCE_{source.upper()}",
+            installed=status.installed,
+            measured_seconds=status.measured_s,
+            ideal_seconds=status.ideal_s,
+            stalled_seconds=status.stalled_s,
+            note=status.note,
+            slot=slot_message(self.jobs.outcome().slots.get(status.name)),
+        )
+
+    def _add_paths(
+        self, states: list[pb.JobState], records: list[JobRecord], outcome: Outcome
+    ) -> None:
+        for state, record in zip(states, records, strict=True):
+            if record.job.profile.phases:
+                state.profile.CopyFrom(profile_message(record.job.profile))
+            for (_, src, dst), route in outcome.routes_of(record.job.name).items():
+                flow = state.flows.add(src=src, dst=dst)
+                flow.paths.extend(path_message(self.network.fabric, *part) for part in route)
 
 
 def path_message(fabric: Fabric, path: Path, share: float = 1.0) -> pb.FlowState.Path:

@@ -2,17 +2,16 @@
 
 import asyncio
 import json
-import logging
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args
 
-from hocket.controller.store.base import Store
+from hocket.controller.store.records import StoredRecords
 from hocket.formats.errors import InputError, suggest
 from hocket.formats.schema import validate
 from hocket.traffic.document import ProfileEntry, profile_to_document
-from hocket.traffic.job import Job
+from hocket.traffic.job import Job, Steering
 from hocket.traffic.profile import Profile
 
 MAX_JOBS = 10_000
@@ -20,8 +19,6 @@ _PREFIX = "jobs/"
 
 ProfileSource = Literal["none", "declared", "learned", "counters"]
 T = TypeVar("T")
-
-log = logging.getLogger(__name__)
 
 
 class UnknownJobError(InputError):
@@ -33,36 +30,38 @@ class JobExistsError(InputError):
 
 
 class TooManyError(InputError):
-    """Past one of the stated limits."""
+    """A request goes past one of the stated limits."""
 
 
 @dataclass(frozen=True)
 class JobRecord:
+    """A job, and how it came to the controller."""
+
     job: Job
     source: ProfileSource = "none"
     submission: str | None = None
     """A digest of the request that submitted it; None for a job that its agents registered."""
     has_agents: bool = False
     nonce: str = field(default_factory=lambda: secrets.token_hex(8))
-    """Tells this job from an earlier one of the same name."""
+    """The nonce tells this job from an earlier one of the same name."""
     scheduled: bool = False
-    """Its hosts are the planner's to give and take."""
+    """Whether its hosts are the planner's to give and take."""
 
     def with_profile(self, profile: Profile, source: ProfileSource) -> "JobRecord":
         return replace(self, job=replace(self.job, profile=profile), source=source)
 
 
-Change = Callable[[JobRecord | None], Awaitable[JobRecord | None]]
+Change = Callable[[JobRecord | None], JobRecord | None]
+OnChange = Callable[[str, JobRecord | None, JobRecord | None], None]
+"""Is told a job's name, and its record before and after a change that has been stored."""
 
 
 class JobRegistry:
-    def __init__(self, store: Store, stored: Mapping[str, str], on_change: Callable[[str], None]):
-        self.records = {
-            key.removeprefix(_PREFIX): _decode(key.removeprefix(_PREFIX), value)
-            for key, value in stored.items()
-            if key.startswith(_PREFIX)
-        }
-        self._store = store
+    """The record of each job, by name. A record is replaced and never changed."""
+
+    def __init__(self, stored: StoredRecords, on_change: OnChange) -> None:
+        self.records = stored.read_all(_PREFIX, _decode)
+        self._stored = stored
         self._on_change = on_change
         self._lock = asyncio.Lock()
 
@@ -81,7 +80,7 @@ class JobRegistry:
 
         async def transact() -> JobRecord | None:
             before = self.records.get(name)
-            after = await change(before)
+            after = change(before)
             if after == before:
                 return before
             await self.commit({name: after}, {})
@@ -102,32 +101,27 @@ class JobRegistry:
     async def commit(
         self, records: Mapping[str, JobRecord | None], also: Mapping[str, str | None]
     ) -> None:
-        """Within `exclusively`: store these records, and `also` other keys, in one write."""
+        """Store these records, and `also` other keys, in one write. Call it in `exclusively`."""
         if len(self.records) + len(records.keys() - self.records.keys()) > MAX_JOBS:
             raise TooManyError(f"the controller holds its limit of {MAX_JOBS:,} jobs")
-        writes = {_PREFIX + name: _encode(new) if new else None for name, new in records.items()}
-        await self._store.write({**writes, **also})
+        # A profile may list a million flows, so it is encoded off the event loop.
+        writes = await asyncio.to_thread(
+            lambda: {_PREFIX + name: new and _encode(new) for name, new in records.items()}
+        )
+        await self._stored.write({**writes, **also})
         for name, record in records.items():
+            before = self.records.get(name)
             if record:
                 self.records[name] = record
             else:
-                del self.records[name]
-            self._on_change(name)
+                self.records.pop(name, None)
+            self._on_change(name, before, record)
 
     async def amend(self, record: JobRecord, amend: Callable[[JobRecord], JobRecord]) -> None:
         """Change a job, unless it has finished since `record` was read."""
-
-        async def change(current: JobRecord | None) -> JobRecord | None:
-            return amend(current) if current and current.nonce == record.nonce else current
-
-        await self.change(record.job.name, change)
-
-    async def finish(self, record: JobRecord, why: str) -> None:
-        async def change(current: JobRecord | None) -> JobRecord | None:
-            return None if current and current.nonce == record.nonce else current
-
-        await self.change(record.job.name, change)
-        log.info("job %r ended: %s", record.job.name, why, extra={"job": record.job.name})
+        await self.change(
+            record.job.name, lambda now: amend(now) if now and now.nonce == record.nonce else now
+        )
 
 
 def _encode(record: JobRecord) -> str:
@@ -140,6 +134,7 @@ def _encode(record: JobRecord) -> str:
             "weight": job.weight,
             "steering": job.steering,
             "can_pace": job.can_pace,
+            "connections": job.connections,
             "source": record.source,
             "submission": record.submission,
             "has_agents": record.has_agents,
@@ -152,8 +147,17 @@ def _encode(record: JobRecord) -> str:
 def _decode(name: str, text: str) -> JobRecord:
     kept = json.loads(text)
     profile = validate(ProfileEntry, kept["profile"]).profile(kept["ranks"])
-    job = Job(
-        name, tuple(kept["hosts"]), profile, kept["weight"], kept["steering"], kept["can_pace"]
-    )
+    options = kept["weight"], kept["steering"], kept["can_pace"], kept.get("connections")
+    job = Job(name, tuple(kept["hosts"]), profile, *options)
+    _check_fields(job, kept["source"])
     origin = kept["source"], kept["submission"], kept["has_agents"], kept["nonce"]
     return JobRecord(job, *origin, kept.get("scheduled", False))
+
+
+def _check_fields(job: Job, source: object) -> None:
+    """Damage can leave good JSON behind, which would only fail later, far from its cause."""
+    are_names = all(isinstance(host, str) for host in job.hosts)
+    are_numbers = isinstance(job.importance, int | float) and isinstance(job.connections or 1, int)
+    are_known = job.steering in get_args(Steering) and source in get_args(ProfileSource)
+    if not (are_names and are_numbers and are_known):
+        raise ValueError("a field has a value of the wrong kind")

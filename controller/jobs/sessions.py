@@ -1,27 +1,17 @@
-"""The agents of each job: where they are, what they report, and when they have gone."""
+"""Agent sessions: which ranks of each job are connected, from where, and what they report."""
 
-import asyncio
-import logging
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from hocket.controller.jobs.registry import JobRecord, JobRegistry
-from hocket.controller.store.base import StoreError
-from hocket.controller.tasks import run_together, wait_for_event
+from hocket.controller.jobs.registry import JobRecord
 from hocket.formats.errors import InputError
-from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job, Steering
 from hocket.traffic.learning import ProfileLearner
 from hocket.traffic.profile import Profile
+from hocket.traffic.steps import StepRecord
 
-_SWEEP_S = 0.5
-# Learning rests this many times as long as it worked, so that reports keep their share.
-_REST_OF_NEW_JOBS = 2
-_REST_OF_LEARNED_JOBS = 30
-_LONGEST_REST_S = 60.0
-
-log = logging.getLogger(__name__)
+Notify = Callable[[], None]
+"""Tells one connected rank that its directives may have changed."""
 
 
 class MismatchError(InputError):
@@ -29,180 +19,105 @@ class MismatchError(InputError):
 
 
 @dataclass(frozen=True)
-class Arrival:
+class Hello:
+    """What an agent says of itself when it connects."""
+
     job: str
     rank: int
     ranks: int
     host: str
-    """Its address, where the fabric has no such host."""
+    """The host's name, or its address where the fabric has no such host."""
     steering: Steering
     can_pace: bool
 
 
 @dataclass(eq=False)
-class Roll:
-    """What is known of one job's agents since this controller started."""
+class JobSession:
+    """What is known of one job's agents since this controller began to lead."""
 
     nonce: str
     ranks: int
     learner: ProfileLearner
-    emptied_at: float
     hosts: dict[int, str] = field(default_factory=dict)
-    present: dict[int, Callable[[], None]] = field(default_factory=dict)
-    """For each connected rank, how to tell it that its orders changed."""
+    connected: dict[int, Notify] = field(default_factory=dict)
     finished: set[int] = field(default_factory=set)
+    last_step_at: float | None = None
+    """When any rank last reported a step."""
     learned: Profile | None = None
+    """The learner's profile that was last stored."""
+
+    def locate(self, rank: int, host: str) -> tuple[str, ...] | None:
+        """Note a rank's host. Returns every rank's, if they are all known and this one is news."""
+        moved, self.hosts[rank] = self.hosts.get(rank) != host, host
+        if moved and len(self.hosts) == self.ranks:
+            return tuple(self.hosts[rank] for rank in range(self.ranks))
+        return None
+
+    def connect(self, rank: int, notify: Notify) -> None:
+        self.connected[rank] = notify
+        self.finished.discard(rank)
+
+    def disconnect(self, rank: int, notify: Notify) -> None:
+        """A rank may have reconnected before its old stream is seen to end."""
+        if self.connected.get(rank) is notify:
+            del self.connected[rank]
+
+    def report(self, rank: int, steps: Iterable[StepRecord], now: float) -> None:
+        self.learner.add(rank, steps)
+        self.last_step_at = now
+
+    def finish(self, rank: int) -> bool:
+        """Note a rank's goodbye. Returns whether every rank has now finished."""
+        self.finished.add(rank)
+        return len(self.finished) == self.ranks
 
 
-@dataclass
-class _Backlog:
-    """The jobs with reports that the learner has not looked at."""
+class AgentSessions:
+    """The session of each job that has agents."""
 
-    jobs: set[str] = field(default_factory=set)
-    news: asyncio.Event = field(default_factory=asyncio.Event)
+    def __init__(self) -> None:
+        self.by_job: dict[str, JobSession] = {}
 
-
-class Attendance:
-    def __init__(self, fabric: Fabric, registry: JobRegistry, expire_after_s: float) -> None:
-        self.rolls: dict[str, Roll] = {}
-        self._fabric = fabric
-        self._registry = registry
-        self._expire_after_s = expire_after_s
-        self._new_jobs, self._learned_jobs = _Backlog(), _Backlog()
-        for record in registry.records.values():
-            if record.has_agents:
-                self._roll_of(record)
-
-    async def run(self) -> None:
-        await run_together(
-            self._learn_forever(self._new_jobs, _REST_OF_NEW_JOBS),
-            self._learn_forever(self._learned_jobs, _REST_OF_LEARNED_JOBS),
-            self._expire_forever(),
-        )
-
-    async def arrive(self, arrival: Arrival, notify: Callable[[], None]) -> Roll:
-        async def admit(record: JobRecord | None) -> JobRecord:
-            return self._admit(record, arrival)
-
-        record = await self._registry.change(arrival.job, admit)
-        assert record
-        roll = self._roll_of(record)
-        moved = roll.hosts.get(arrival.rank) != arrival.host
-        roll.hosts[arrival.rank] = arrival.host
-        if moved and len(roll.hosts) == roll.ranks and not record.scheduled:
-            hosts = tuple(roll.hosts[rank] for rank in range(roll.ranks))
-            try:
-                await self._registry.amend(
-                    record, lambda now: replace(now, job=replace(now.job, hosts=hosts))
-                )
-            except BaseException:
-                roll.hosts.pop(arrival.rank, None)  # So that its next hello tries again.
-                raise
-        roll.present[arrival.rank] = notify
-        roll.finished.discard(arrival.rank)
-        return roll
-
-    def _admit(self, record: JobRecord | None, arrival: Arrival) -> JobRecord:
-        blank = Job(arrival.job, (), Profile(arrival.ranks, ()))
-        record = record or JobRecord(replace(blank, steering=arrival.steering))
-        job, roll = record.job, self.rolls.get(arrival.job)
-        if record.scheduled and len(job.hosts) != arrival.ranks:
+    def admit(self, record: JobRecord | None, hello: Hello) -> JobRecord:
+        """The job's record as it should be after this hello, which may register the job."""
+        blank = Job(hello.job, (), Profile(hello.ranks, ()))
+        record = record or JobRecord(replace(blank, steering=hello.steering))
+        job = record.job
+        if record.scheduled and len(job.hosts) != hello.ranks:
             raise MismatchError(
-                f"job {job.name!r} is granted {len(job.hosts)} GPUs, not {arrival.ranks}"
+                f"job {job.name!r} is granted {len(job.hosts)} GPUs, not {hello.ranks}"
             )
-        if job.profile.ranks != arrival.ranks:
-            if record.source == "declared" or (roll and roll.present):
+        if job.profile.ranks != hello.ranks:
+            if record.source == "declared" or self.connected(hello.job):
                 raise MismatchError(
-                    f"job {job.name!r} has {job.profile.ranks} ranks, not {arrival.ranks}"
+                    f"job {job.name!r} has {job.profile.ranks} ranks, not {hello.ranks}"
                 )
-            # An elastic restart, or several ranks on each host that it was given.
+            # This is an elastic restart, or several ranks run on each host that it was given.
             record = record.with_profile(blank.profile, "none")
         # An agent cannot see how many connections its backend opens; whoever submitted it may know.
-        known_ranges = (job.steering, arrival.steering) == ("port-ranges", "address")
-        steering = job.steering if known_ranges else arrival.steering
-        job = replace(record.job, steering=steering, can_pace=arrival.can_pace)
+        known_ranges = (job.steering, hello.steering) == ("port-ranges", "address")
+        steering = job.steering if known_ranges else hello.steering
+        job = replace(record.job, steering=steering, can_pace=hello.can_pace)
         return replace(record, job=job, has_agents=True)
 
-    def note_report(self, job: str) -> None:
-        backlog = self._learned_jobs if self.rolls[job].learned else self._new_jobs
-        backlog.jobs.add(job)
-        backlog.news.set()
+    def open(self, record: JobRecord) -> JobSession:
+        """The job's session, which is new if the job is, or if its number of ranks has changed."""
+        ranks, session = record.job.profile.ranks, self.by_job.get(record.job.name)
+        if session is None or (session.nonce, session.ranks) != (record.nonce, ranks):
+            session = JobSession(record.nonce, ranks, ProfileLearner(ranks))
+            self.by_job[record.job.name] = session
+        return session
 
-    def leave(self, roll: Roll, rank: int, notify: Callable[[], None]) -> None:
-        if roll.present.get(rank) is notify:
-            del roll.present[rank]
-            roll.emptied_at = time.monotonic()
-
-    async def say_goodbye(self, job: str, roll: Roll, rank: int) -> None:
-        roll.finished.add(rank)
-        record = self._registry.records.get(job)
-        ended = len(roll.finished) == roll.ranks and self.rolls.get(job) is roll
-        if record and ended and not record.submission:
-            await self._registry.finish(record, "its last rank finished")
+    def see_change(self, name: str, record: JobRecord | None) -> None:
+        """A session ends with its job, and when the planner gives the job other GPUs."""
+        if not (record and record.has_agents):
+            self.notify(name)
+            self.by_job.pop(name, None)
 
     def notify(self, job: str) -> None:
-        for notify in self.rolls[job].present.values() if job in self.rolls else ():
+        for notify in self.by_job[job].connected.values() if job in self.by_job else ():
             notify()
 
-    def forget(self, job: str) -> None:
-        self.notify(job)
-        self.rolls.pop(job, None)
-
-    def period_s(self, job: str) -> float | None:
-        return self.rolls[job].learner.period_s if job in self.rolls else None
-
-    def _roll_of(self, record: JobRecord) -> Roll:
-        ranks, roll = record.job.profile.ranks, self.rolls.get(record.job.name)
-        if roll is None or (roll.nonce, roll.ranks) != (record.nonce, ranks):
-            roll = Roll(record.nonce, ranks, ProfileLearner(ranks), time.monotonic())
-            self.rolls[record.job.name] = roll
-        return roll
-
-    async def _learn_forever(self, backlog: _Backlog, rest: float) -> None:
-        while True:
-            await wait_for_event(backlog.news)
-            started = time.monotonic()
-            reported, backlog.jobs = backlog.jobs, set()
-            for name in reported:
-                await self._learn(name)
-            await asyncio.sleep(min(rest * (time.monotonic() - started), _LONGEST_REST_S))
-
-    async def _learn(self, name: str) -> None:
-        record, roll = self._registry.records.get(name), self.rolls.get(name)
-        if not record or not roll or record.source == "declared":
-            return
-        try:
-            profile = await asyncio.to_thread(roll.learner.profile)
-        except Exception:
-            log.exception("could not learn job %r from its reports", name, extra={"job": name})
-            return
-        if profile is None or profile is roll.learned:
-            return
-
-        def adopt(now: JobRecord) -> JobRecord:
-            outdated = now.source == "declared" or now.job.profile.ranks != profile.ranks
-            return now if outdated else now.with_profile(profile, "learned")
-
-        try:
-            await self._registry.amend(record, adopt)
-        except StoreError:
-            return  # Its next report tries again.
-        roll.learned = profile
-        log.info(
-            "learned the profile of job %r: %d phases",
-            name,
-            len(profile.phases),
-            extra={"job": name},
-        )
-
-    async def _expire_forever(self) -> None:
-        while True:
-            await asyncio.sleep(_SWEEP_S)
-            for name, roll in list(self.rolls.items()):
-                record = self._registry.records.get(name)
-                absent_s = time.monotonic() - roll.emptied_at
-                if record and not roll.present and absent_s > self._expire_after_s:
-                    try:
-                        await self._registry.finish(record, f"no agent for {absent_s:.0f} s")
-                    except StoreError:
-                        break
+    def connected(self, job: str) -> int:
+        """How many of a job's ranks are connected."""
+        return len(self.by_job[job].connected) if job in self.by_job else 0

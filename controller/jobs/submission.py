@@ -1,30 +1,79 @@
 """Taking in a submitted job, and giving it hosts where it names none."""
 
 import asyncio
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from itertools import cycle, islice
 
-from hocket.controller.core import Core
-from hocket.controller.jobs.registry import JobExistsError, JobRecord
+from hocket.controller.jobs.registry import JobExistsError, JobRecord, JobRegistry
+from hocket.controller.workers import WorkerPool
 from hocket.planning.placement import Neighbours, place
+from hocket.routing.granularity import too_fine
+from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
 
 
-async def submit(core: Core, job: Job, digest: str) -> JobRecord:
-    """`digest` identifies the request, so that a retry gets the first answer."""
+class Submissions:
+    """A worker places a job with no lock held, and its hosts are checked again when stored."""
 
-    async def admit(existing: JobRecord | None) -> JobRecord:
-        if existing and existing.submission != digest:
-            raise JobExistsError(f"another job is named {job.name!r}; finish it first")
-        if existing:
-            return existing
-        fabric, running = core.routing_inputs()
-        neighbours = Neighbours(running, core.replanner.outcome.plan, core.config.routing)
-        busy = core.registry.busy_hosts() | core.planner.off_limits(job.hosts)
-        hosts = job.hosts or await asyncio.to_thread(place, fabric, job.profile, busy, neighbours)
-        return JobRecord(
-            replace(job, hosts=hosts), "declared" if job.profile.phases else "none", digest
+    def __init__(
+        self,
+        registry: JobRegistry,
+        neighbours: Callable[[], tuple[Fabric, Neighbours]],
+        off_limits: Callable[[Collection[str]], set[str]],
+        workers: WorkerPool,
+    ) -> None:
+        """`off_limits` gives the hosts that no job may be placed on, given those that one names."""
+        self._registry = registry
+        self._neighbours = neighbours
+        self._off_limits = off_limits
+        self._workers = workers
+        self._right_of_way = asyncio.Lock()
+
+    async def submit(self, job: Job, digest: str) -> JobRecord:
+        """`digest` identifies the request, so that a retry gets the first answer."""
+        if record := _earlier(self._registry.records.get(job.name), digest):
+            return record
+        if not job.hosts:
+            async with self._right_of_way:
+                pass
+        if record := await self._try(job, digest):
+            return record
+        # Another job took its hosts meanwhile. New placements now wait, lest that never end.
+        async with self._right_of_way:
+            while not (record := await self._try(job, digest)):
+                pass
+            return record
+
+    async def _try(self, job: Job, digest: str) -> JobRecord | None:
+        """Returns None where the hosts that were chosen are no longer free."""
+        hosts = job.hosts or await self._workers.call(
+            _place, *self._neighbours(), job, self._taken(job)
         )
 
-    record = await core.registry.change(job.name, admit)
-    assert record
-    return record
+        def admit(existing: JobRecord | None) -> JobRecord | None:
+            if _earlier(existing, digest):
+                return existing
+            if not self._taken(job).isdisjoint(hosts) and not job.hosts:
+                return None
+            source = "declared" if job.profile.phases else "none"
+            return JobRecord(replace(job, hosts=hosts), source, digest)
+
+        return await self._registry.change(job.name, admit)
+
+    def _taken(self, job: Job) -> set[str]:
+        return self._registry.busy_hosts() | self._off_limits(job.hosts)
+
+
+def _earlier(existing: JobRecord | None, digest: str) -> JobRecord | None:
+    if existing and existing.submission != digest:
+        raise JobExistsError(f"another job is named {existing.job.name!r}; finish it first")
+    return existing
+
+
+def _place(fabric: Fabric, neighbours: Neighbours, job: Job, taken: set[str]) -> tuple[str, ...]:
+    """A job whose traffic is too fine to model is only packed closely."""
+    anywhere = replace(job, hosts=tuple(islice(cycle(fabric.hosts), job.profile.ranks)))
+    is_fine = too_fine(fabric, anywhere, neighbours.options.max_pairs)
+    profile = replace(job.profile, phases=()) if is_fine else job.profile
+    return place(fabric, profile, taken, neighbours)

@@ -1,25 +1,49 @@
-"""What each job's agents are told."""
+"""What each job's agents are told. Nothing is told before the switches are ready for it."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
 
-from hocket.controller.forwarding.interface import Connections, Forwarding
-from hocket.routing.plan import Slot
-
-
-@dataclass
-class JobOrders:
-    slot: Slot | None = None
-    connections: dict[str, dict[str, Connections]] = field(default_factory=dict)
-    """By sending host, then by receiving host."""
+from hocket.controller.forwarding.interface import Connections
+from hocket.routing.plan import Flow, Slot
 
 
-def orders_from(
-    forwarding: Forwarding, jobs: Iterable[str], pacing: Mapping[str, Slot]
-) -> dict[str, JobOrders]:
-    orders = {job: JobOrders(slot) for job, slot in pacing.items()}
-    for job in jobs:
-        for (_, src, dst), connections in forwarding.connections(job).items():
-            by_sender = orders.setdefault(job, JobOrders()).connections
-            by_sender.setdefault(src, {})[dst] = connections
-    return orders
+class Directives:
+    """The slots and source ports that are in force."""
+
+    def __init__(
+        self,
+        confirmed_ports: Callable[[str], Mapping[Flow, Connections]],
+        is_installed: Callable[[str], bool],
+        notify: Callable[[str], None],
+    ) -> None:
+        """`notify` is given each job whose directives may have changed."""
+        self.slots: dict[str, Slot] = {}
+        self._confirmed_ports = confirmed_ports
+        self._is_installed = is_installed
+        self._notify = notify
+        self._awaiting_rules: dict[str, Slot] = {}
+        self._ports: dict[str, dict[str, dict[str, Connections]]] = {}
+
+    def ports(self, job: str, sender: str) -> Mapping[str, Connections]:
+        """The source ports that one host of a job should use, by receiving host."""
+        if job not in self._ports:
+            by_sender = self._ports[job] = {}
+            for (_, src, dst), connections in self._confirmed_ports(job).items():
+                by_sender.setdefault(src, {})[dst] = connections
+        return self._ports[job].get(sender, {})
+
+    def see_plan(self, slots: Mapping[str, Slot]) -> None:
+        """A slot is withdrawn at once, but a new one waits for its job's paths."""
+        for job in self.slots.keys() - slots.keys():
+            del self.slots[job]
+            self._notify(job)
+        self._awaiting_rules = {j: slot for j, slot in slots.items() if self.slots.get(j) != slot}
+        self.see_confirmed(())
+
+    def see_confirmed(self, jobs: Iterable[str]) -> None:
+        """The switches have answered, and these jobs' ports may have changed."""
+        ready = set(filter(self._is_installed, self._awaiting_rules))
+        for job in ready:
+            self.slots[job] = self._awaiting_rules.pop(job)
+        for job in ready.union(jobs):
+            self._ports.pop(job, None)
+            self._notify(job)

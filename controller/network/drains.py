@@ -1,15 +1,18 @@
-"""Taking links, switches and hosts out of use on an operator's word."""
+"""Taking links and switches out of use, and keeping new jobs off hosts, on an operator's word."""
 
 import asyncio
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from itertools import permutations
+from dataclasses import dataclass
+from itertools import permutations, product
 
 from hocket.controller.network.links import LinkHealth
-from hocket.controller.store.base import Store
-from hocket.formats.errors import InputError, suggest
-from hocket.topology.fabric import Fabric
+from hocket.controller.store.records import StoredRecords
+from hocket.controller.workers import WorkerPool
+from hocket.formats.errors import FieldError, InputError, suggest
+from hocket.topology.fabric import Fabric, link_of
+from hocket.topology.naming import resolve_nics
 from hocket.topology.paths import Paths
 
 _KEY = "drains"
@@ -19,61 +22,115 @@ Target = tuple[str, ...]
 
 
 class PartitionError(InputError):
-    pass
+    """A drain would part hosts that are in service."""
+
+
+@dataclass(frozen=True)
+class DrainChange:
+    """What a drain or its undoing would do."""
+
+    links: int
+    hosts: tuple[str, ...]
+    down: frozenset[int]
+    """All the links that would then be out of use."""
+
+
+def targets_named(fabric: Fabric, names: Sequence[str], drained: Collection[Target]) -> set[Target]:
+    """Read a switch, the two ends of a link, or any number of hosts, servers and ranges."""
+    whole = tuple(sorted(names))
+    if whole in drained:  # It may have left the fabric since.
+        return {whole}
+    if names and fabric.switches.keys().isdisjoint(names):
+        try:
+            return {(host,) for host in resolve_nics(fabric, list(names))}
+        except FieldError as error:
+            name = names[int(error.location[0])]
+            if "[" in name or "," in name:
+                raise InputError(error.cause) from None
+            hint = suggest(name, (*fabric.outgoing, *fabric.nics_by_server))
+            raise InputError(f"the fabric has no {name!r}{hint}") from None
+    links_of(fabric, whole)
+    return {whole}
 
 
 def links_of(fabric: Fabric, target: Target) -> list[int]:
+    """The links that a drain takes out of use. A host keeps its own, for the job that it runs."""
     for node in target:
         if node not in fabric.outgoing:
             raise InputError(f"the fabric has no {node!r}{suggest(node, fabric.outgoing)}")
     if len(target) == 1:
-        (node,) = target
-        leaving = fabric.outgoing[node]
-        return [out // 2 for out in leaving if fabric.channels[out].dst in fabric.switches]
+        leaving = fabric.outgoing[target[0]] if target[0] in fabric.switches else ()
+        return [link_of(out) for out in leaving if fabric.channels[out].dst in fabric.switches]
     if len(target) != 2 or not (links := fabric.links_between(*target)):
-        raise InputError("name a host, a switch, or the two ends of a link")
+        raise InputError("name a switch, the two ends of a link, or hosts and servers")
     return links
 
 
 class Drains:
+    """The drained targets, which are stored and outlast a restart."""
+
     def __init__(
-        self, fabric: Fabric, links: LinkHealth, store: Store, stored: Mapping[str, str]
+        self,
+        fabric: Fabric,
+        links: LinkHealth,
+        stored: StoredRecords,
+        workers: WorkerPool,
+        on_change: Callable[[], None],
     ) -> None:
-        self.targets: frozenset[Target] = frozenset(map(tuple, json.loads(stored.get(_KEY, "[]"))))
+        self.targets: frozenset[Target] = frozenset()
+        self.hosts: frozenset[str] = frozenset()
+        """The hosts that take no new job."""
         self._fabric = fabric
         self._health = links
-        self._store = store
+        self._stored = stored
+        self._workers = workers
         self._lock = asyncio.Lock()
-        self._health.set_drained(self._links(self.targets))
+        self._on_change = on_change
 
-    async def check(self, target: Target, drained: bool, busy_hosts: Collection[str]) -> None:
+    def restore(self) -> None:
+        self._adopt(self._stored.read(_KEY, _decode) or frozenset())
+
+    def is_in_service(self, host: str) -> bool:
+        """Whether new work may be put on a host."""
+        return host not in self.hosts and self._health.is_plugged(host)
+
+    async def check(
+        self, targets: set[Target], drained: bool, busy_hosts: Collection[str]
+    ) -> DrainChange:
         """Refuse to part two hosts that are in service, or that still run a job."""
-        links = set(links_of(self._fabric, target))
+        links, down = self._links(targets), frozenset(self._health.down)
+        hosts = tuple(sorted(self._hosts(targets)))
         if not drained:
-            if target not in self.targets:
-                raise InputError(f"{' - '.join(target)} is not drained")
-            return
-        now = self._fabric.with_down(self._health.down)
-        unused = links | self._health.drained
-        in_service = (
-            host
-            for host in self._fabric.hosts
-            if host in busy_hosts or self._fabric.outgoing[host][0] // 2 not in unused
-        )
-        edges = sorted(set(map(self._fabric.edge_of, in_service)))
-        if parted := await asyncio.to_thread(_parted, now, now.with_down(now.down | links), edges):
-            raise PartitionError(f"that would leave no path from {parted[0]} to {parted[1]}")
+            if targets.isdisjoint(self.targets):
+                raise InputError(f"{' - '.join(min(targets))} is not drained")
+            released = links - self._links(self.targets - targets)
+            freed = {link for link in released if self._health.down.get(link) == "drained"}
+            return DrainChange(len(links), hosts, down - freed)
+        if links:
+            idle = self.hosts.difference(busy_hosts)
+            arguments = self._fabric.with_down(down), links, set(busy_hosts), idle
+            if parting := await self._workers.call(_parting, *arguments):
+                raise PartitionError(f"that would leave {parting}")
+        return DrainChange(len(links), hosts, down | links)
 
-    async def change(self, target: Target, drained: bool, busy_hosts: Collection[str]) -> None:
+    async def change(self, targets: set[Target], drained: bool, busy: Collection[str]) -> None:
         async def transact() -> None:
             async with self._lock:
-                await self.check(target, drained, busy_hosts)
-                targets = self.targets | {target} if drained else self.targets - {target}
-                await self._store.write({_KEY: json.dumps(sorted(targets))})
-                self.targets = targets
-                self._health.set_drained(self._links(targets))
+                await self.check(targets, drained, busy)
+                after = self.targets | targets if drained else self.targets - targets
+                await self._stored.write({_KEY: json.dumps(sorted(after))})
+                self._adopt(after)
 
         await asyncio.shield(transact())
+
+    def _adopt(self, targets: frozenset[Target]) -> None:
+        self.targets, self.hosts = targets, self._hosts(targets)
+        self._health.set_drained(self._links(targets))
+        self._on_change()
+
+    def _hosts(self, targets: Iterable[Target]) -> frozenset[str]:
+        nodes = (target[0] for target in targets if len(target) == 1)
+        return frozenset(node for node in nodes if node in self._fabric.hosts)
 
     def _links(self, targets: Iterable[Target]) -> set[int]:
         links: set[int] = set()
@@ -83,9 +140,31 @@ class Drains:
         return links
 
 
-def _parted(before: Fabric, after: Fabric, edges: list[str]) -> tuple[str, str] | None:
+def _decode(text: str) -> frozenset[Target]:
+    targets = json.loads(text)
+    if not all(isinstance(t, list) and t and all(isinstance(n, str) for n in t) for t in targets):
+        raise ValueError("a drained target is not a list of names")
+    return frozenset(map(tuple, targets))
+
+
+def _parting(before: Fabric, links: set[int], busy: set[str], idle: Collection[str]) -> str | None:
+    """Say what losing these links would part. `idle` hosts are drained, and need no path."""
+    after = before.with_down(before.down | links)
+    for host in sorted(busy & before.hosts.keys()):
+        if before.is_plugged(host) and not after.is_plugged(host):
+            return f"no path to {host}, which runs a job"
+
+    def edges(fabric: Fabric, host: str) -> tuple[str, ...]:
+        ports = filter(fabric.is_up, fabric.outgoing[host])
+        return tuple(fabric.channels[out].dst for out in ports)
+
+    def joins(paths: Paths, sources: Iterable[str], destinations: Iterable[str]) -> bool:
+        return any(a == b or paths.next_channels(a, b) for a, b in product(sources, destinations))
+
+    in_service = (host for host in before.hosts if host not in idle and after.is_plugged(host))
+    groups = sorted({(edges(before, host), edges(after, host)) for host in in_service})
     was, will = Paths(before), Paths(after)
-    for pair in permutations(edges, 2):
-        if not will.next_channels(*pair) and was.next_channels(*pair):
-            return pair
+    for (src_was, src), (dst_was, dst) in permutations(groups, 2):
+        if not joins(will, src, dst) and joins(was, src_was, dst_was):
+            return f"no path from {src[0]} to {dst[0]}"
     return None

@@ -4,7 +4,8 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from hocket.topology.fabric import Fabric
+from hocket.formats.units import format_rate
+from hocket.topology.fabric import Fabric, link_of, reverse
 
 FLAP_WINDOW_S = 120.0
 LONGEST_HOLD_S = 60.0
@@ -20,7 +21,9 @@ class LinkHealth:
         """Each link that is out of use, and why."""
         self.drained: frozenset[int] = frozenset()
         self.usable_bps: dict[int, float] = {}
-        """Links of which jobs can count on less than the declared rate."""
+        """The rate that jobs can count on, for each link where that is less than declared."""
+        self.unseen = set(fabric.switches)
+        """The switches that have not yet reported their ports, so that their links are unknown."""
         self._fabric = fabric
         self._on_change = on_change
         self._transit = {
@@ -38,8 +41,30 @@ class LinkHealth:
         fabric = self._fabric.with_rates(self.usable_bps) if self.usable_bps else self._fabric
         return fabric.with_down(self.down)
 
+    def unknown(self) -> list[int]:
+        """The links that routes may use, though a switch at one end has never reported them."""
+        ends = {link_of(out) for switch in self.unseen for out in self._fabric.outgoing[switch]}
+        return sorted(ends - self.down.keys())
+
+    def is_plugged(self, host: str) -> bool:
+        return any(link_of(out) not in self.down for out in self._fabric.outgoing[host])
+
+    def cut_off_hosts(self) -> set[str]:
+        """The hosts that have no link in use."""
+        links, hosts = self._fabric.links, self._fabric.hosts
+        ends = (end for link in self.down for end in (links[link].a, links[link].b))
+        return {end for end in ends if end in hosts and not self.is_plugged(end)}
+
+    def alarms(self) -> list[str]:
+        return [
+            f"link {self._fabric.links[link]} has only {format_rate(rate_bps)} for jobs: "
+            "it runs slow, or carries other traffic"
+            for link, rate_bps in sorted(self.usable_bps.items())
+        ]
+
     def see_ports(self, switch: str, ports: Mapping[int, bool], now: float) -> None:
-        """A switch's whole list of ports; one that it lacks is down."""
+        """Take a switch's whole list of ports. One that it lacks is down."""
+        self.unseen.discard(switch)
         for out in self._fabric.outgoing[switch]:
             self._see_end(out, ports.get(self._fabric.channels[out].src_port, False), now)
         self._update()
@@ -54,11 +79,11 @@ class LinkHealth:
         """A probe sent into a channel came in at this port."""
         channel = self._fabric.channels[sent_into]
         if (channel.dst, channel.dst_port) == (switch, port):
-            if self._miswired.pop(sent_into // 2, None):
+            if self._miswired.pop(link_of(sent_into), None):
                 self._update()
         else:
             leads = f"{channel.src}:{channel.src_port} leads to {switch}:{port}"
-            self._miswired.setdefault(sent_into // 2, f"miswired: {leads}")
+            self._miswired.setdefault(link_of(sent_into), f"miswired: {leads}")
             self._update()
 
     def see_switch(self, switch: str, connected: bool) -> None:
@@ -83,7 +108,7 @@ class LinkHealth:
             self._update()
 
     def to_document(self) -> dict[str, Any]:
-        """What a restart must know, lest it undo a repair before the switches have reported."""
+        """Give what a restart must know, so that it undoes no repair before switches report."""
 
         def end(out: int) -> list[str | int]:
             return list(self._fabric.channels[out][:2])
@@ -95,25 +120,27 @@ class LinkHealth:
         }
 
     def restore(self, document: Mapping[str, Any]) -> None:
-        for node, port in document.get("unused", ()):
-            if (out := self._fabric.channel_at(node, port)) is not None:
-                self.down[out // 2] = "down"
-        for node, port in document.get("dead", ()):
-            if (out := self._fabric.channel_at(node, port)) is not None:
-                self._dead_ends.add(out)
-        for node, port, why in document.get("miswired", ()):
-            if (out := self._fabric.channel_at(node, port)) is not None:
-                self._miswired[out // 2] = why
+        """Take in what `to_document` gave. A damaged document raises, and changes nothing."""
+
+        def known(key: str) -> list[tuple[int, list[Any]]]:
+            entries = document.get(key, ())
+            found = ((self._fabric.channel_at(node, port), rest) for node, port, *rest in entries)
+            return [(out, rest) for out, rest in found if out is not None]
+
+        unused, dead = known("unused"), known("dead")
+        self._miswired = {link_of(out): str(why) for out, (why,) in known("miswired")}
+        self._dead_ends = {out for out, _ in dead}
+        self.down |= {link_of(out): "down" for out, _ in unused}
         self._update()
 
     def _see_end(self, out: int, up: bool, now: float) -> None:
-        link = out // 2
-        was_dead = bool({out, out ^ 1} & self._dead_ends)
+        link = link_of(out)
+        was_dead = bool({out, reverse(out)} & self._dead_ends)
         if up:
             self._dead_ends.discard(out)
         else:
             self._dead_ends.add(out)
-        is_dead = bool({out, out ^ 1} & self._dead_ends)
+        is_dead = bool({out, reverse(out)} & self._dead_ends)
         if is_dead and not was_dead:
             recent = [at for at in self._failures.get(link, ()) if now - at < FLAP_WINDOW_S]
             self._failures[link] = [*recent[-8:], now]
@@ -121,10 +148,10 @@ class LinkHealth:
             self._held_until[link] = now + min(2.0**repeats, LONGEST_HOLD_S)
 
     def _unprogrammed(self, down: Mapping[int, str]) -> str | None:
-        """A switch that a recovered link could lead traffic to, and that cannot be told of it."""
+        """Find a switch that a recovered link could lead traffic to, and that is away."""
         outgoing = self._fabric.outgoing
         in_use = (
-            name for name in self._away if any(out // 2 not in down for out in outgoing[name])
+            name for name in self._away if any(link_of(out) not in down for out in outgoing[name])
         )
         return min(in_use, default=None)
 
@@ -133,7 +160,7 @@ class LinkHealth:
             **dict.fromkeys(self._held_until, "flapping"),
             **dict.fromkeys(self.drained, "drained"),
             **self._miswired,
-            **{out // 2: "down" for out in self._dead_ends},
+            **{link_of(out): "down" for out in self._dead_ends},
         }
         if (recovered := self.down.keys() - down.keys()) and (away := self._unprogrammed(down)):
             hosts, links = self._fabric.hosts, self._fabric.links

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def slots_with_slack(fabric: Fabric, jobs: list[Job], plan: Plan, slack: float) -> dict[str, Slot]:
-    """The plan's slots, all stretched alike; none where that would use up their gain.
+    """Stretch all the plan's slots alike, or give none where that would use up their gain.
 
     Real iterations take a little longer than the model's, and a job that is always late is never
     held, so it drifts as if it had no slot.
@@ -36,6 +36,8 @@ def slots_with_slack(fabric: Fabric, jobs: list[Job], plan: Plan, slack: float) 
 
 
 class PacingGuard:
+    """Withdraws pacing, for the rest of its life, from a job that keeps missing its slots."""
+
     def __init__(self) -> None:
         self.withdrawn: set[str] = set()
         self._kept_at: dict[str, tuple[Slot, float]] = {}
@@ -46,11 +48,11 @@ class PacingGuard:
         slots: Mapping[str, Slot],
         measured_s: Callable[[str], float | None],
         now: float,
-    ) -> bool:
-        """Returns whether pacing was withdrawn from any job."""
+    ) -> list[str]:
+        """Returns the jobs from which pacing has now been withdrawn."""
         self.withdrawn.intersection_update(jobs)
         before, self._kept_at = self._kept_at, {}
-        withdrew = False
+        withdrew = []
         for job, slot in slots.items():
             period_s = measured_s(job) or 0.0
             last_slot, kept_at = before.get(job, (slot, now))
@@ -67,5 +69,9 @@ class PacingGuard:
                     extra={"job": job},
                 )
                 self.withdrawn.add(job)
-                withdrew = True
+                withdrew.append(job)
         return withdrew
+
+    def alarms(self) -> list[str]:
+        late = sorted(self.withdrawn)
+        return [f"job {name!r} missed its slots, and now runs unpaced" for name in late]

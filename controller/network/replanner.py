@@ -1,94 +1,161 @@
-"""Runs the router off the event loop whenever jobs or links change, and stores its plan."""
+"""Runs the router in a worker process whenever jobs or links change, and stores its plan."""
 
 import asyncio
+import logging
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from hocket.controller.network.pacing import slots_with_slack
-from hocket.controller.network.stored_routes import JobPlan, StoredRoutes, by_job
-from hocket.controller.status.background_errors import Troubles
-from hocket.routing.plan import Flow, Plan, Route, Slot
-from hocket.routing.predict import ideal_seconds
-from hocket.routing.router import RoutingOptions, route
+from hocket.controller.background_errors import BackgroundErrors
+from hocket.controller.network.outcome import JobChange, Outcome
+from hocket.controller.network.plan_queue import Attempt, PlanQueue
+from hocket.controller.network.routing_session import Reply, Request, RoutingSession, warm_up
+from hocket.controller.network.snapshots import Snapshot, Snapshots
+from hocket.controller.network.stored_routes import StoredRoutes, by_job
+from hocket.controller.tasks import running, wait_for_event
+from hocket.controller.workers import Worker
+from hocket.routing.options import POLICIES, RoutingOptions
+from hocket.routing.plan import Plan
 from hocket.topology.fabric import Fabric
-from hocket.traffic.job import Job
-from hocket.traffic.profile import Collective, Compute, Profile
+
+_REVIEW_S = 0.05
+_STORE_RETRY_S = 1.0
+_ALARMING_S = 120.0
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """A plan, with what it was made for and the views of it that the event loop needs."""
+class Replan:
+    """A run of the router that has ended. One that failed has changed nothing."""
 
-    plan: Plan
-    job_plans: Mapping[str, JobPlan]
-    routes: Mapping[Flow, Route]
-    jobs: Mapping[str, Job] = field(default_factory=dict)
-    ideal_s: Mapping[str, float] = field(default_factory=dict)
-    slots: Mapping[str, Slot] = field(default_factory=dict)
-    """As the agents are given them."""
+    snapshot: Snapshot
+    planning_s: float
+    changes: Mapping[str, JobChange] = field(default_factory=dict)
+    failed: bool = False
 
 
 class Replanner:
+    """Does the waiting and the I/O for `PlanQueue`, which makes the decisions."""
+
     def __init__(
         self,
+        fabric: Fabric,
         options: RoutingOptions,
         pace_slack: float,
+        snapshots: Snapshots,
         stored: StoredRoutes,
-        troubles: Troubles,
-        inputs: Callable[[], tuple[Fabric, list[Job]]],
-        on_plan: Callable[[], None],
+        worker: Worker,
+        errors: BackgroundErrors,
+        on_replan: Callable[[Replan], None],
     ) -> None:
         plan = Plan() if options.policy == "ecmp" else stored.plan()
-        self.outcome = Outcome(plan, by_job(plan.routes, plan.pacing), plan.routes)
+        self.outcome = Outcome(by_job(plan.routes, plan.pacing))
+        self.queue = PlanQueue()
         self.requested = 0
-        """Counts the changes: the controller's revision."""
-        self.planned = -1
+        """The controller's revision, which counts the changes to jobs and links."""
+        self._fabric = fabric
         self._options = options
         self._pace_slack = pace_slack
+        self._snapshots = snapshots
         self._stored = stored
-        self._troubles = troubles
-        self._inputs = inputs
-        self._on_plan = on_plan
+        self._worker = worker
+        self._errors = errors
+        self._on_replan = on_replan
         self._wake = asyncio.Event()
+        self._is_stored = True
+        self._session_has_jobs = False
+        self._busy_since: float | None = None
 
     def request(self) -> None:
         self.requested += 1
         self._wake.set()
 
+    def alarms(self) -> list[str]:
+        busy_s = time.monotonic() - self._busy_since if self._busy_since else 0.0
+        stuck = [f"the router has worked on one plan for {busy_s:.0f} s"] * (busy_s > _ALARMING_S)
+        return [*self.queue.alarms(), *stuck]
+
     async def run(self) -> None:
         while True:
             self._wake.clear()
-            revision, (fabric, jobs) = self.requested, self._inputs()
-            with self._troubles.survive("plan routes"):
-                self.outcome = await asyncio.to_thread(self._plan, fabric, jobs)
-            with self._troubles.survive("store the routes"):
-                await self._stored.save(self.outcome.job_plans)
-            first, self.planned = self.planned < 0, revision
-            self._on_plan()
-            if first and not jobs and self._options.policy != "ecmp":
-                with self._troubles.survive("plan routes"):
-                    await asyncio.to_thread(warm_up, fabric, self._options)
-            await self._wake.wait()
+            if self._needs_router():
+                await self._open_session()
+            snapshot, now = self._snapshots.take(), time.monotonic()
+            if attempt := self.queue.next_attempt(self.requested, snapshot.jobs, now):
+                self.requested = attempt.revision
+                await self._carry_out(attempt, snapshot)
+                continue
+            retry_at = self.queue.next_retry_at() if self._is_stored else now + _STORE_RETRY_S
+            await wait_for_event(self._wake, None if retry_at is None else max(0, retry_at - now))
+            if not self._is_stored:
+                await self._store(self.outcome)
 
-    def _plan(self, fabric: Fabric, jobs: list[Job]) -> Outcome:
-        last = self.outcome
-        # Under ECMP the switches' own hashing decides, so there is nothing to install.
-        hashed = self._options.policy == "ecmp"
-        plan = Plan() if hashed else route(fabric, jobs, self._options, last.plan)
-        routes = dict(plan.routes.items())
-        ideal_s = {
-            job.name: last.ideal_s[job.name]
-            if last.jobs.get(job.name) == job
-            else ideal_seconds(self._stored.fabric, job)
-            for job in jobs
-        }
-        jobs_by_name = {job.name: job for job in jobs}
-        slots = slots_with_slack(fabric, jobs, plan, self._pace_slack)
-        return Outcome(plan, by_job(routes, plan.pacing), routes, jobs_by_name, ideal_s, slots)
+    def _needs_router(self) -> bool:
+        """A controller with no jobs does not wait for its worker to start."""
+        return bool(self._snapshots.jobs or self.outcome.jobs or self.outcome.job_plans)
 
+    async def _open_session(self) -> None:
+        """This comes before the attempt, so that no job is blamed for the time that it takes."""
+        if self._worker.has_resident:
+            return
+        self._session_has_jobs = False
+        with self._errors.survive("start the router"):
+            if self._options.policy in POLICIES:
+                await self._worker.call(warm_up, self._options)
+            setup = self._fabric, self._options, self._pace_slack, self.outcome.job_plans
+            await self._worker.install(RoutingSession, *setup)
 
-def warm_up(fabric: Fabric, options: RoutingOptions) -> None:
-    """Have the router's kernels compiled or loaded before the first job waits for them."""
-    hosts = tuple(attached[0] for attached in fabric.hosts_at.values())[:4]
-    profile = Profile(len(hosts), (Compute(1.0), Collective("all_reduce", 1e9)))
-    route(fabric, [Job(name, hosts, profile) for name in "ab"], options)
+    async def _carry_out(self, attempt: Attempt, snapshot: Snapshot) -> None:
+        try:
+            reply = await self._route_unless_stopped(attempt, snapshot)
+        except Exception as error:
+            failure, now = str(error) or type(error).__name__, time.monotonic()
+            log.exception("could not plan routes")
+            self.queue.failed(attempt, failure, now)
+            self._on_replan(Replan(snapshot, now - attempt.began_at, failed=True))
+            return
+        if reply is None:
+            log.info("stopped planning job %r to take in later changes", attempt.newcomers[-1])
+            self.queue.stopped(attempt)
+            return
+        kept = {n: plan for n, plan in self.outcome.job_plans.items() if n not in reply.changes}
+        job_plans = {**kept, **reply.job_plans}
+        outcome = Outcome(job_plans, attempt.jobs, reply.ideal_s, reply.slots, reply.notes)
+        await self._store(outcome)
+        self.outcome, now = outcome, time.monotonic()
+        self.queue.succeeded(attempt, now)
+        self._on_replan(Replan(snapshot, now - attempt.began_at, reply.changes))
+
+    async def _route_unless_stopped(self, attempt: Attempt, snapshot: Snapshot) -> Reply | None:
+        if not self._needs_router():
+            return Reply({}, {}, {}, {}, {})
+        if not self._worker.has_resident:
+            raise RuntimeError("the router did not start")
+        known = self.outcome.jobs if self._session_has_jobs else {}
+        request = Request(
+            frozenset(snapshot.down),
+            snapshot.usable_bps,
+            {name: None if known.get(name) is job else job for name, job in attempt.jobs.items()},
+            snapshot.jobs.keys() - attempt.jobs.keys(),
+        )
+        self._busy_since = attempt.began_at
+        try:
+            async with running(self._worker.call_resident(RoutingSession.replan, request)) as work:
+                while not (await asyncio.wait(work, timeout=_REVIEW_S))[0]:
+                    jobs, now = self._snapshots.jobs, time.monotonic()
+                    if self.queue.should_stop(attempt, self.requested, jobs, now):
+                        self._worker.stop()  # It may have just answered, and moved on without us.
+                        return None
+                reply = work[0].result()
+        finally:
+            self._busy_since = None
+        self._session_has_jobs = True
+        return reply
+
+    async def _store(self, outcome: Outcome) -> None:
+        """Routes that cannot be stored are still used, since a restart can plan them again."""
+        self._is_stored = False
+        with self._errors.survive("store the routes"):
+            await self._stored.save(outcome.job_plans)
+            self._is_stored = True

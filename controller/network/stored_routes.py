@@ -1,10 +1,11 @@
 """The plan in the store, a job to a key, so that a restart moves no flow."""
 
+import asyncio
 import json
 from collections import defaultdict
 from collections.abc import Mapping
 
-from hocket.controller.store.base import Store
+from hocket.controller.store.records import StoredRecords
 from hocket.routing.plan import Flow, PathShare, Plan, Route, Slot
 from hocket.topology.fabric import Fabric, Path
 
@@ -23,12 +24,12 @@ def by_job(routes: Mapping[Flow, Route], pacing: Mapping[str, Slot]) -> dict[str
 class StoredRoutes:
     """A path is kept as its ports, which outlast a reordering of the fabric file."""
 
-    def __init__(self, fabric: Fabric, store: Store, stored: Mapping[str, str]) -> None:
+    def __init__(self, fabric: Fabric, stored: StoredRecords) -> None:
         self.fabric = fabric
-        self._store = store
+        self._store = stored
         self._saved = {
             key.removeprefix(_PREFIX): self._decode(key.removeprefix(_PREFIX), value)
-            for key, value in stored.items()
+            for key, value in stored.found.items()
             if key.startswith(_PREFIX)
         }
 
@@ -43,8 +44,9 @@ class StoredRoutes:
             await self._store.write({_PREFIX + job: None})
             del self._saved[job]
         for job, plan in plans.items():
-            if self._saved.get(job) != plan:
-                await self._store.write({_PREFIX + job: self._encode(plan)})
+            if self._saved.get(job) is not plan:
+                text = await asyncio.to_thread(self._encode, plan)
+                await self._store.write({_PREFIX + job: text})
                 self._saved[job] = plan
 
     def _encode(self, plan: JobPlan) -> str:

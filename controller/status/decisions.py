@@ -1,21 +1,21 @@
 """A bounded record of the replans: what caused each, and what it changed."""
 
 import logging
-import time
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from hocket.controller.jobs.registry import JobRecord
-from hocket.controller.network.stored_routes import JobPlan
+from hocket.controller.network.outcome import JobChange
+from hocket.controller.network.replanner import Replan
+from hocket.controller.network.snapshots import Snapshot
 from hocket.formats.units import format_rate
 from hocket.topology.fabric import Fabric
 
 DECISIONS_KEPT = 100
 NOTES_KEPT = 5
-"""Of a decision's causes, and of its changes. The rest are counted."""
+"""A decision keeps this many of its causes and of its changes, and counts the rest."""
 
 CauseKind = Literal[
     "start",
@@ -48,17 +48,9 @@ class Note(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Circumstances:
-    """What a replan starts from."""
-
-    jobs: Mapping[str, JobRecord] = field(default_factory=dict)
-    down: Mapping[int, str] = field(default_factory=dict)
-    usable_bps: Mapping[int, float] = field(default_factory=dict)
-    unpaced: frozenset[str] = frozenset()
-
-
-@dataclass(frozen=True)
 class Decision:
+    """One replan that had a cause or changed something."""
+
     at_unix_s: float
     planning_s: float
     causes: tuple[Note, ...]
@@ -70,36 +62,35 @@ class Decision:
 
 
 class Decisions:
-    def __init__(self, fabric: Fabric, plans: Mapping[str, JobPlan]) -> None:
+    """The latest decisions, and counts of all of them for the metrics."""
+
+    def __init__(self, fabric: Fabric) -> None:
         self.recent: deque[Decision] = deque(maxlen=DECISIONS_KEPT)
         self.cause_counts: Counter[CauseKind] = Counter()
         self.replans = 0
         self.planning_s = 0.0
         self._fabric = fabric
-        self._plans = plans
-        self._before: Circumstances | None = None
-        self._causes: list[tuple[CauseKind, Note]] = []
-        self._began_s = 0.0
+        self._before: Snapshot | None = None
 
-    def begin(self, now: Circumstances) -> None:
-        before, self._before, self._began_s = self._before, now, time.monotonic()
+    def record(self, replan: Replan, now_unix_s: float) -> None:
+        """Its causes are whatever has changed since the replan before it."""
+        before, now, self._before = self._before, replan.snapshot, replan.snapshot
+        found: list[tuple[CauseKind, Note]]
         if before is None:
-            text = f"The controller started, with {_count(len(now.jobs), 'stored job')}"
-            self._causes = [("start", Note(text))]
+            text = f"The controller started, with {_count(len(now.records), 'stored job')}"
+            found = [("start", Note(text))]
         else:
-            self._causes = [*_link_causes(before, now), *_job_causes(before, now)]
-
-    def end(self, plans: Mapping[str, JobPlan]) -> None:
-        """`plans` is the very object of the last call if the router failed."""
-        failed, planning_s = plans is self._plans, time.monotonic() - self._began_s
-        changes, self._plans = list(_changes(self._plans, plans)), plans
+            found = [*_link_causes(before, now), *_job_causes(before, now)]
+        changes = list(_changes(replan.changes))
         self.replans += 1
-        self.planning_s += planning_s
-        self.cause_counts.update(kind for kind, _ in self._causes)
-        if not self._causes and not changes:
+        self.planning_s += replan.planning_s
+        self.cause_counts.update(kind for kind, _ in found)
+        if not found and not changes:
             return
-        causes = [note for _, note in self._causes] or [Note("The plan was reviewed")]
-        decision = Decision(time.time(), planning_s, *_some(causes), *_some(changes), failed)
+        causes = [note for _, note in found] or [Note("The plan was reviewed")]
+        decision = Decision(
+            now_unix_s, replan.planning_s, *_some(causes), *_some(changes), replan.failed
+        )
         self.recent.append(decision)
         others = f" (and {_count(len(causes) - 1, 'other cause')})" if causes[1:] else ""
         because = self._sentence(causes[0]) + others
@@ -120,7 +111,7 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def _link_causes(before: Circumstances, now: Circumstances) -> Iterator[tuple[CauseKind, Note]]:
+def _link_causes(before: Snapshot, now: Snapshot) -> Iterator[tuple[CauseKind, Note]]:
     for link, why in sorted(now.down.items() - before.down.items()):
         kind: CauseKind = "link_drained" if why == "drained" else "link_down"
         yield kind, Note(f"is {why}", link=link)
@@ -132,12 +123,12 @@ def _link_causes(before: Circumstances, now: Circumstances) -> Iterator[tuple[Ca
         yield "link_back", Note("counts at its full rate again", link=link)
 
 
-def _job_causes(before: Circumstances, now: Circumstances) -> Iterator[tuple[CauseKind, Note]]:
-    for name, was in before.jobs.items():
-        if name not in now.jobs or now.jobs[name].nonce != was.nonce:
+def _job_causes(before: Snapshot, now: Snapshot) -> Iterator[tuple[CauseKind, Note]]:
+    for name, was in before.records.items():
+        if name not in now.records or now.records[name].nonce != was.nonce:
             yield "job_ended", Note("ended", name)
-    for name, record in now.jobs.items():
-        old, job = before.jobs.get(name), record.job
+    for name, record in now.records.items():
+        old, job = before.records.get(name), record.job
         if old is None or old.nonce != record.nonce:
             yield "job_arrived", Note(f"arrived with {_count(job.profile.ranks, 'rank')}", name)
         elif old is record:
@@ -154,20 +145,17 @@ def _job_causes(before: Circumstances, now: Circumstances) -> Iterator[tuple[Cau
         yield "pacing_withdrawn", Note("missed its slots, so its pacing was withdrawn", name)
 
 
-def _changes(before: Mapping[str, JobPlan], after: Mapping[str, JobPlan]) -> Iterator[Note]:
-    for job in sorted(before.keys() | after.keys()):
-        (old, old_slot), (new, slot) = before.get(job, ({}, None)), after.get(job, ({}, None))
-        parts = []
-        if old != new:
-            counts = {
-                "routed": len(new.keys() - old.keys()),
-                "moved": sum(old.get(flow, route) != route for flow, route in new.items()),
-                "no longer routed": len(old.keys() - new.keys()),
-            }
-            parts = [f"{_count(n, 'flow')} {what}" for what, n in counts.items() if n]
-        if slot and slot != old_slot:
+def _changes(changes: Mapping[str, JobChange]) -> Iterator[Note]:
+    for job, change in changes.items():
+        counts = {
+            "routed": change.routed,
+            "moved": change.moved,
+            "no longer routed": change.dropped,
+        }
+        parts = [f"{_count(n, 'flow')} {what}" for what, n in counts.items() if n]
+        if change.slot and change.slot != change.old_slot:
             parts.append("a new slot")
-        elif old_slot and not slot and new:
+        elif change.old_slot and not change.slot:
             parts.append("no slot any more")
         if parts:
             yield Note(f"has {', '.join(parts)}", job)

@@ -1,18 +1,19 @@
 """Where a job's time goes, and why its paths were chosen."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
 
-from hocket.controller.usage import Burst, Usage
+from hocket.controller.network.usage import Burst, Usage
+from hocket.formats.errors import InputError
 from hocket.formats.units import format_rate, format_seconds
 from hocket.routing.plan import Flow, PathShare, Plan, Route
-from hocket.routing.predict import predict_seconds
-from hocket.topology.fabric import Fabric, Path
+from hocket.routing.predict import baseline_seconds, predict_seconds
+from hocket.topology.fabric import Fabric, Path, link_of
 from hocket.topology.paths import Paths
 from hocket.traffic.job import Job
-from hocket.traffic.profile import Collective
 
 _WORTH_SAYING = 0.03
 _UNEXPLAINED = 0.15
@@ -20,9 +21,24 @@ _MOST_OF_A_KIND = 3
 _CANDIDATES_SEEN = 256
 
 
+Cause = Literal[
+    "stalled",
+    "cut_off",
+    "late_rank",
+    "jitter",
+    "slow_link",
+    "neighbour",
+    "own_traffic",
+    "hashing",
+    "unexplained",
+]
+
+
 @dataclass(frozen=True)
 class Finding:
-    cause: Literal["late_rank", "slow_link", "neighbour", "own_traffic", "unexplained"]
+    """One reason why a job is slow, with about how much it adds to an iteration."""
+
+    cause: Cause
     cost_s: float
     summary: str
     channel: int | None = None
@@ -33,8 +49,9 @@ class Finding:
 
 @dataclass(frozen=True)
 class Case:
-    """All that a diagnosis reads. `fabric` has the rates that the router counts on."""
+    """All that a diagnosis reads. `fabric` has the faults and rates that the router counts on."""
 
+    declared: Fabric
     fabric: Fabric
     job: Job
     jobs: Mapping[str, Job]
@@ -53,12 +70,16 @@ class Case:
         return 8 * burst.size_bytes / self.fabric.channels[channel].rate_bps
 
     def predict(self, others: set[str], changed: Mapping[Flow, Route]) -> dict[str, float]:
-        """Iteration times with only these other jobs running, and these routes changed."""
+        """Predict iteration times with only these other jobs running, and these routes changed.
+
+        A job that is cut off is left out.
+        """
         names = others | {self.job.name}
         routes = {flow: route for flow, route in self.plan.routes.items() if flow.job in names}
         pacing = {job: slot for job, slot in self.plan.pacing.items() if others and job in names}
         jobs = [self.jobs[name] for name in sorted(names)]
-        return predict_seconds(self.fabric, jobs, Plan(routes | dict(changed), pacing))
+        seconds = predict_seconds(self.fabric, jobs, Plan(routes | dict(changed), pacing))
+        return {job: each for job, each in seconds.items() if math.isfinite(each)}
 
     def jobs_on(self, channels: set[int]) -> set[str]:
         sharing = {burst.job for channel in channels for burst in self.usage.get(channel, ())}
@@ -68,19 +89,31 @@ class Case:
         return f"{self.fabric.channels[channel].src} > {self.fabric.channels[channel].dst}"
 
 
-def diagnose(case: Case) -> tuple[float, list[Finding]]:
-    """The predicted iteration time, and the findings, dearest first."""
+def diagnose(case: Case) -> tuple[float | None, list[Finding]]:
+    """Predict the iteration time, and list the findings, dearest first.
+
+    A job that is cut off has no iteration time, and nothing else is worth saying of it.
+    """
     name = case.job.name
-    alone_s = case.predict(set(), {})[name]
+    alone_s = case.predict(set(), {}).get(name)
+    if alone_s is None:
+        return None, [_cut_off(case)]
     neighbours = case.jobs_on({channel for channel, _ in case.own_bursts()})
     predicted_s = case.predict(neighbours, {})[name] if neighbours else alone_s
     floor_s = _WORTH_SAYING * case.ideal_s
+    # The declared fabric is meant here, so that a host's slow link does not pass for jitter.
+    baseline_s = baseline_seconds(case.declared, case.job)
 
     findings = list(islice(_late_ranks(case, floor_s), _MOST_OF_A_KIND))
     explained_s = predicted_s + max((finding.cost_s for finding in findings), default=0.0)
     findings += _slow_links(case)
-    if alone_s - case.ideal_s > floor_s:
-        findings += _own_traffic(case, alone_s - case.ideal_s)
+    if baseline_s - case.ideal_s > floor_s:
+        summary = (
+            "its compute times vary, and all wait for the slowest; the network is not at fault"
+        )
+        findings.append(Finding("jitter", baseline_s - case.ideal_s, summary))
+    if alone_s - baseline_s > floor_s:
+        findings += _own_traffic(case, alone_s - baseline_s)
     if predicted_s - alone_s > floor_s:
         findings += _collisions(case, predicted_s - alone_s)
     if (rest_s := (case.measured_s or 0) - explained_s) > _UNEXPLAINED * explained_s:
@@ -89,9 +122,16 @@ def diagnose(case: Case) -> tuple[float, list[Finding]]:
     return predicted_s, sorted(findings, key=lambda finding: -finding.cost_s)
 
 
-def _phase_name(job: Job, index: int) -> str:
-    phase = job.profile.phases[index]
-    return f"phase {index} ({phase.kind if isinstance(phase, Collective) else 'traffic'})"
+def _cut_off(case: Case) -> Finding:
+    for rank, host in enumerate(case.job.hosts):
+        if not case.fabric.is_plugged(host):
+            summary = f"rank {rank} is cut off: {host} has no link in use"
+            return Finding("cut_off", 0.0, summary, case.fabric.outgoing[host][0], rank=rank)
+    return Finding("cut_off", 0.0, "no path is left between some of its hosts")
+
+
+def _phase_name(burst: Burst) -> str:
+    return f"phase {burst.phase} ({burst.kind})"
 
 
 def _late_ranks(case: Case, floor_s: float) -> Iterator[Finding]:
@@ -109,14 +149,14 @@ def _overrun_s(case: Case, channel: int, burst: Burst) -> float:
 
 
 def _slow_links(case: Case) -> Iterator[Finding]:
-    edges = set(map(case.fabric.edge_of, case.job.hosts))
+    edges = {edge for host in case.job.hosts for edge in case.fabric.edges_of(host)}
     for link, rate_bps in case.slow_bps.items():
-        crossing = [(c, burst) for c, burst in case.own_bursts() if c // 2 == link]
+        crossing = [(c, burst) for c, burst in case.own_bursts() if link_of(c) == link]
         cable = case.fabric.links[link]
         summary = f"link {cable.a} - {cable.b} runs at only {format_rate(rate_bps)}"
         if crossing:
             channel, burst = max(crossing, key=lambda item: _overrun_s(case, *item))
-            summary += f", which holds up {_phase_name(case.job, burst.phase)}"
+            summary += f", which holds up {_phase_name(burst)}"
             cost_s = max(0.0, _overrun_s(case, channel, burst))
             yield Finding("slow_link", cost_s, summary, channel, phase=burst.phase)
         elif edges & {cable.a, cable.b} or not {cable.a, cable.b} & case.fabric.hosts_at.keys():
@@ -124,32 +164,39 @@ def _slow_links(case: Case) -> Iterator[Finding]:
 
 
 def _own_traffic(case: Case, cost_s: float) -> Iterator[Finding]:
-    channel, burst = max(case.own_bursts(), key=lambda item: _overrun_s(case, *item))
-    if channel // 2 not in case.slow_bps:
+    """A link is named only where the job's routes really give it more than it can carry."""
+    worst = max(case.own_bursts(), key=lambda item: _overrun_s(case, *item), default=None)
+    if worst is None or _overrun_s(case, *worst) <= 0:
+        summary = "flows that are left to the switches' hashing are predicted to collide"
+        yield Finding("hashing", cost_s, summary)
+        return
+    channel, burst = worst
+    if link_of(channel) not in case.slow_bps:
         summary = (
-            f"in {_phase_name(case.job, burst.phase)} its own flows need more than the "
+            f"in {_phase_name(burst)} its own flows need more than the "
             f"{format_rate(case.fabric.channels[channel].rate_bps)} of {case.hop(channel)}"
         )
         yield Finding("own_traffic", cost_s, summary, channel, phase=burst.phase)
 
 
 def _collisions(case: Case, cost_s: float) -> Iterator[Finding]:
-    """The worst meeting with each neighbour. They divide the cost by how long each overlaps."""
-    worst: dict[str, tuple[float, int, int, int]] = {}
+    """Name the worst meeting with each neighbour, and divide the cost by how long each lasts."""
+    worst: dict[str, tuple[float, int, Burst, Burst]] = {}
     for channel, own in case.own_bursts():
         for other in case.usage[channel]:
             if other.job != own.job:
                 overlap_s = case.busy_s(channel, own) * case.busy_s(channel, other) / other.period_s
-                meeting = (overlap_s, channel, own.phase, other.phase)
+                meeting = (overlap_s, channel, own, other)
                 worst[other.job] = max(worst.get(other.job, meeting), meeting)
     total_s = sum(meeting[0] for meeting in worst.values())
     for neighbour in sorted(worst, key=worst.__getitem__, reverse=True)[:_MOST_OF_A_KIND]:
-        overlap_s, channel, phase, theirs = worst[neighbour]
+        overlap_s, channel, own, theirs = worst[neighbour]
         summary = (
-            f"{_phase_name(case.job, phase)} shares {case.hop(channel)} with "
-            f"{_phase_name(case.jobs[neighbour], theirs)} of job {neighbour!r}"
+            f"{_phase_name(own)} shares {case.hop(channel)} with "
+            f"{_phase_name(theirs)} of job {neighbour!r}"
         )
-        yield Finding("neighbour", cost_s * overlap_s / total_s, summary, channel, neighbour, phase)
+        share_s = cost_s * overlap_s / total_s
+        yield Finding("neighbour", share_s, summary, channel, neighbour, own.phase)
 
 
 @dataclass(frozen=True)
@@ -161,7 +208,7 @@ class Option:
 
 
 def weigh_paths(case: Case, flow: Flow) -> tuple[int, list[Option]]:
-    """The number of candidate paths, then the flow's own route and its least used rivals."""
+    """Count a flow's candidate paths, and weigh its own route and its least used rivals."""
     route = case.plan.routes[flow]
     candidates = list(islice(Paths(case.fabric).between(flow.src, flow.dst), _CANDIDATES_SEEN))
 
@@ -176,3 +223,41 @@ def weigh_paths(case: Case, flow: Flow) -> tuple[int, list[Option]]:
     channels = {hop for option in routes for part in option for hop in part.path}
     others = case.jobs_on(channels | {channel for channel, _ in case.own_bursts()})
     return len(candidates), [Option(way, case.predict(others, {flow: way})) for way in routes]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """A job's iteration times, each None where it is unknown, and the reasons for them."""
+
+    measured_s: float | None = None
+    predicted_s: float | None = None
+    ideal_s: float | None = None
+    findings: tuple[Finding, ...] = ()
+    candidates: int = 0
+    options: tuple[Option, ...] = ()
+
+
+def explain(case: Case, ends: tuple[str, str] | None) -> Explanation:
+    """Diagnose a job, and weigh the paths of one flow: by default, one on the worst link."""
+    predicted_s, findings = diagnose(case)
+    flow = _flow_in_question(case, ends, findings) if predicted_s is not None else None
+    candidates, options = weigh_paths(case, flow) if flow else (0, [])
+    times_s = case.measured_s, predicted_s, case.ideal_s
+    return Explanation(*times_s, tuple(findings), candidates, tuple(options))
+
+
+def _flow_in_question(
+    case: Case, ends: tuple[str, str] | None, findings: list[Finding]
+) -> Flow | None:
+    routes = {flow: route for flow, route in case.plan.routes.items() if flow.job == case.job.name}
+    if ends:
+        flow = Flow(case.job.name, *ends)
+        if flow not in routes:
+            raise InputError(f"job {flow.job!r} has no path from {flow.src!r} to {flow.dst!r}")
+        return flow
+    worst = next((finding.channel for finding in findings if finding.channel is not None), None)
+    return max(
+        routes,
+        key=lambda flow: max((worst in path, len(path)) for path, _ in routes[flow]),
+        default=None,
+    )

@@ -4,20 +4,19 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager
 from itertools import islice
 from typing import Protocol
 
 from hocket.controller.jobs.registry import JobRecord
-from hocket.controller.tasks import run_together
+from hocket.controller.network.outcome import Outcome
+from hocket.controller.network.usage import Usage
+from hocket.controller.tasks import gently, run_together
 from hocket.controller.telemetry.bottlenecks import slow_links
 from hocket.controller.telemetry.ports import PortMeter
 from hocket.controller.telemetry.recording import Recording
-from hocket.controller.usage import Usage, usage_of
-from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Fabric, link_of
-from hocket.traffic.job import Job
 
 SLOW_FOR_S = 300.0
 """How long a link counts as slow before traffic may try it again."""
@@ -32,19 +31,6 @@ _SEARCH_EVERY_S = 30.0
 _PATHS_RECORDED = 8
 
 log = logging.getLogger(__name__)
-
-
-class Routed(Protocol):
-    """A plan's routes, the jobs that it was made for, and their ideal iteration times."""
-
-    @property
-    def jobs(self) -> Mapping[str, Job]: ...
-
-    @property
-    def routes(self) -> Mapping[Flow, Route]: ...
-
-    @property
-    def ideal_s(self) -> Mapping[str, float]: ...
 
 
 class LinkRates(Protocol):
@@ -64,7 +50,8 @@ class LoadWatch:
         meter: PortMeter,
         links: LinkRates,
         records: Mapping[str, JobRecord],
-        routed: Callable[[], Routed],
+        routed: Callable[[], Outcome],
+        usage: Callable[[], Awaitable[Usage]],
         period_s: Callable[[str], float | None],
         survive: Callable[[str], AbstractContextManager[None]],
         steering: bool,
@@ -85,17 +72,10 @@ class LoadWatch:
         self._slow_until: dict[int, float] = {}
         self._unexplained_reviews: Counter[int] = Counter()
         self._unrouted_since: dict[str, float] = {}
-        self._usage: tuple[Routed, asyncio.Future[Usage]] | None = None
+        self.usage = usage
 
     async def run(self) -> None:
         await run_together(self._review_forever(), self._search_forever())
-
-    async def usage(self) -> Usage:
-        outcome = self._routed()
-        if self._usage is None or self._usage[0] is not outcome:
-            arguments = self._fabric, outcome.jobs.values(), outcome.routes
-            self._usage = outcome, asyncio.ensure_future(asyncio.to_thread(usage_of, *arguments))
-        return await asyncio.shield(self._usage[1])
 
     def predicted_bps(self, usage: Usage, channel: int) -> float:
         """Predict from the jobs' bytes, at the pace at which they really run."""
@@ -179,12 +159,8 @@ class LoadWatch:
 
     async def _search(self, job: str, turn: int) -> None:
         """Believe only what two recordings in a row show."""
-        paths = [
-            p.path
-            for flow, route in self._routed().routes.items()
-            if flow.job == job
-            for p in route
-        ]
+        routes = self._routed().routes_of(job).values()
+        paths = [part.path async for route in gently(routes) for part in route]
         if not paths:
             return
         start = turn * _PATHS_RECORDED % len(paths)

@@ -14,12 +14,13 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector, gener
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
-from hocket.controller.core import Core
-from hocket.controller.status.alarms import alarms_of
+from hocket.controller.forwarding.interface import SwitchStatus
 from hocket.controller.status.decisions import CauseKind
+from hocket.controller.status.jobs import JobStatus
+from hocket.controller.tasks import gently
 from hocket.controller.telemetry.ports import Sample
-from hocket.controller.web.watch import JobStatus, Watch, fault_kind
-from hocket.topology.fabric import Fabric
+from hocket.controller.web.watch import Watch, fault_kind
+from hocket.topology.fabric import Fabric, link_of
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -34,11 +35,17 @@ async def scrape(watch: Watch | None) -> bytes:
     ]
     if watch is None:
         return _render(families)
-    core, installed = watch.core, watch.pending() is None
-    jobs = await watch.jobs(installed)
-    families += [*_of_controller(core, installed), *_of_switches(core)]
+    network, jobs = watch.network, await watch.jobs.of_all()
+    families += [*_of_controller(watch, len(jobs)), *_of_switches(network.switches())]
+    # The last reading of a switch that is away would pass for a link that carries nothing.
+    counters = {
+        channel: sample
+        async for channel, sample in gently(list(watch.meter.latest.items()))
+        if watch.load.measured_bps(channel) is not None
+    }
+    health = network.links
     links = _Links(
-        core.fabric, dict(core.meter.latest), dict(core.links.down), dict(core.links.usable_bps)
+        network.fabric, counters, dict(health.down), dict(health.usable_bps), health.unknown()
     )
     # Jobs and links are many, so their series are made off the loop, from copies.
     return await asyncio.to_thread(lambda: _render([*families, *_of_jobs(jobs), *links.families()]))
@@ -73,14 +80,14 @@ def _single(name: str, meaning: str, number: float) -> Metric:
     return _family(name, meaning, "", [(number,)])
 
 
-def _of_controller(core: Core, installed: bool) -> Iterator[Metric]:
-    decisions, mover = core.decisions, core.mover
+def _of_controller(watch: Watch, jobs: int) -> Iterator[Metric]:
+    decisions, mover, installed = watch.decisions, watch.moves, watch.network.pending() is None
     yield _single("installed", "1 while the switches have confirmed the whole plan.", installed)
-    yield _single("alarms", "Alarms that stand now.", len(alarms_of(core)))
-    yield _single("jobs", "Jobs that the controller holds.", len(core.registry.records))
+    yield _single("alarms", "Alarms that stand now.", len(watch.network.alarms()))
+    yield _single("jobs", "Jobs that the controller holds.", jobs)
     yield _single("flow_moves_total", "Routes applied after waiting for quiet.", mover.moves)
     yield _single("forced_flow_moves_total", "Those that found no quiet.", mover.forced_moves)
-    yield _single("counter_polls_total", "Requests for switches' counters.", core.meter.polls)
+    yield _single("counter_polls_total", "Requests for switches' counters.", watch.meter.polls)
     yield SummaryMetricFamily(
         "hocket_replan_seconds",
         "Time to make a plan and store it.",
@@ -91,9 +98,9 @@ def _of_controller(core: Core, installed: bool) -> Iterator[Metric]:
     yield _family("replan_causes_total", "Events that led to a replan.", "cause", causes)
 
 
-def _of_switches(core: Core) -> Iterator[Metric]:
-    present = {name: s for name, s in core.forwarding.switches().items() if s.connected}
-    connected = ((name, name in present) for name in core.fabric.switches)
+def _of_switches(switches: Mapping[str, SwitchStatus]) -> Iterator[Metric]:
+    present = {name: s for name, s in switches.items() if s.connected}
+    connected = ((name, name in present) for name in switches)
     yield _family("switch_connected", "1 while its OpenFlow connection is up.", "switch", connected)
     rules = ((name, switch.rules) for name, switch in present.items())
     yield _family("switch_rules", "Hocket's rules that it holds.", "switch", rules)
@@ -112,6 +119,8 @@ def _of_jobs(jobs: list[JobStatus]) -> Iterator[Metric]:
     ):
         rows = ((job.name, getattr(job, attribute)) for job in jobs)
         yield _family(name, meaning, "training_job", rows)
+    stalled = ((job.name, job.stalled_s is not None) for job in jobs)
+    yield _family("job_stalled", "1 while it makes no progress.", "training_job", stalled)
 
 
 @dataclass(frozen=True)
@@ -120,6 +129,7 @@ class _Links:
     counters: Mapping[int, Sample]
     down: Mapping[int, str]
     usable_bps: Mapping[int, float]
+    unknown: list[int]
 
     def families(self) -> Iterator[Metric]:
         links, channels = self.fabric.links, self.fabric.channels
@@ -127,7 +137,7 @@ class _Links:
             "link_sent_bytes_total",
             "Bytes that one end has sent, by the switch's counter.",
             "link sender",
-            ((links[c // 2], channels[c].src, s.total_bytes) for c, s in self.counters.items()),
+            ((links[link_of(c)], channels[c].src, s.total_bytes) for c, s in self.counters.items()),
         )
         yield _family(
             "link_rate_bytes_per_second",
@@ -140,6 +150,12 @@ class _Links:
             "What jobs can count on. Only for a link that is slow or carries other traffic.",
             "link",
             ((links[link], rate_bps / 8) for link, rate_bps in self.usable_bps.items()),
+        )
+        yield _family(
+            "link_unknown",
+            "1, and only for a link of a switch that has never connected.",
+            "link",
+            ((links[link], 1) for link in self.unknown),
         )
         yield _family(
             "link_out_of_use",

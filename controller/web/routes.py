@@ -21,10 +21,12 @@ _EXPLANATION_FRESH_S = 3.0
 
 
 class Site:
+    """The handlers, which answer 503 for the controller's data while this replica follows."""
+
     def __init__(self, config: Configuration) -> None:
         self.config = config
         self.watch: Watch | None = None
-        """Present while this replica leads."""
+        """What there is to show, while this replica leads."""
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[self._admit])
@@ -83,7 +85,7 @@ class Site:
     async def _fabric(self, _: web.Request) -> web.Response:
         return await self._json(
             "fabric",
-            lambda watch: asyncio.to_thread(views.fabric_view, watch.core.fabric, watch.term),
+            lambda watch: asyncio.to_thread(views.fabric_view, watch.network.fabric, watch.term),
             _FABRIC_FRESH_S,
         )
 
@@ -104,13 +106,13 @@ class Site:
 
     async def _link(self, request: web.Request) -> web.Response:
         link = int(request.match_info["link"])
-        if link >= len(self._leader().core.fabric.links):
+        if link >= len(self._leader().network.fabric.links):
             raise InputError(f"the fabric has no link {link}")
         return await self._json(("link", link), lambda watch: views.link_view(watch, link))
 
     def _job_named(self, request: web.Request) -> str:
         name = request.query.get("name", "")
-        if name not in self._leader().core.registry.records:
+        if name not in self._leader().jobs.registry.records:
             raise InputError("no job of that name is running")
         return name
 

@@ -7,9 +7,7 @@ from contextlib import contextmanager
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from hocket.controller.core import Core
 from hocket.controller.settings import Configuration, split_address
-from hocket.controller.telemetry.load import LoadWatch
 from hocket.controller.web.routes import Site
 from hocket.controller.web.watch import Watch
 from hocket.formats.errors import InputError
@@ -28,6 +26,8 @@ log.addFilter(_is_our_fault)
 
 
 class WebServer:
+    """Serves the page, the metrics and the health checks."""
+
     def __init__(self, config: Configuration) -> None:
         self._site = Site(config)
         self._runner: web.AppRunner | None = None
@@ -67,9 +67,9 @@ class WebServer:
             await runner.cleanup()
 
     @contextmanager
-    def leading(self, core: Core, load: LoadWatch) -> Iterator[None]:
-        """Be ready, and show this core, while the block lasts."""
-        self._site.watch = Watch(core, load)
+    def leading(self, watch: Watch) -> Iterator[None]:
+        """Be ready, and show this term, while the block lasts."""
+        self._site.watch = watch
         try:
             yield
         finally:

@@ -1,21 +1,17 @@
 """The documents that the page draws. Links and channels go by their numbers in the fabric."""
 
+import asyncio
 from collections import defaultdict
 from heapq import nlargest
 from itertools import islice
 from typing import Any
 
-from google.protobuf.json_format import MessageToDict
-
-from hocket.controller.api.explanations import explain
-from hocket.controller.status.alarms import alarms_of
+from hocket.controller.network.usage import Burst
 from hocket.controller.status.decisions import Decision
 from hocket.controller.tasks import gently
-from hocket.controller.usage import Burst
 from hocket.controller.web.watch import Watch, fault_kind
-from hocket.proto.v1.operations_pb2 import ExplainRequest
-from hocket.topology.fabric import Fabric
-from hocket.traffic.profile import Collective
+from hocket.routing.plan import Route
+from hocket.topology.fabric import Fabric, link_of
 
 Document = dict[str, Any]
 
@@ -37,12 +33,10 @@ def fabric_view(fabric: Fabric, term: str) -> Document:
 
 
 async def live_view(watch: Watch) -> Document:
-    core, pending = watch.core, watch.pending()
-    fabric, settings, alarms = core.fabric, core.config.settings, alarms_of(core)
-    jobs = await watch.jobs(all_installed=pending is None)
+    network, jobs = watch.network, await watch.jobs.of_all()
+    fabric, settings, alarms = network.fabric, network.settings, network.alarms()
     slowdowns = {j.name: j.measured_s / j.ideal_s for j in jobs if j.measured_s and j.ideal_s}
-    worst = sorted(jobs, key=lambda job: -slowdowns.get(job.name, 0))[:MOST_JOBS]
-    # A switch that is away leaves its last reading behind, which must not pass for live.
+    worst = sorted(jobs, key=lambda job: (not job.stalled_s, -slowdowns.get(job.name, 0)))
     percents = [
         round(100 * bps / channel.rate_bps)
         if (bps := watch.load.measured_bps(index)) is not None
@@ -53,19 +47,20 @@ async def live_view(watch: Watch) -> Document:
         "term": watch.term,
         "policy": settings.policy,
         "shadow": settings.shadow,
-        "pending": pending,
-        "away": [
-            name for name, switch in core.forwarding.switches().items() if not switch.connected
-        ],
+        "pending": network.pending(),
+        "away": [name for name, switch in network.switches().items() if not switch.connected],
+        "unseen": sorted(network.links.unseen),
+        "drained_hosts": sorted(network.drains.hosts),
         "percents": percents,
-        "faults": [[link, fault_kind(why), why] for link, why in core.links.down.items()],
-        "slow": list(core.links.usable_bps.items()),
+        "faults": [[link, fault_kind(why), why] for link, why in network.links.down.items()],
+        "slow": list(network.links.usable_bps.items()),
         "alarms": alarms[:MOST_ALARMS],
         "alarm_count": len(alarms),
-        "jobs": [vars(job) for job in worst],
+        "jobs": [vars(job) for job in worst[:MOST_JOBS]],
         "job_count": len(jobs),
+        "stalled_count": sum(job.stalled_s is not None for job in jobs),
         "mean_slowdown": sum(slowdowns.values()) / len(slowdowns) if slowdowns else None,
-        "decisions": list(map(_decision, islice(reversed(core.decisions.recent), MOST_DECISIONS))),
+        "decisions": list(map(_decision, islice(reversed(watch.decisions.recent), MOST_DECISIONS))),
     }
 
 
@@ -77,15 +72,16 @@ def _decision(decision: Decision) -> Document:
 
 
 async def job_view(watch: Watch, name: str) -> Document:
-    core = watch.core
-    record = core.registry.get(name)
-    routes, _ = core.replanner.outcome.job_plans.get(name, ({}, None))
+    record, routes = watch.jobs.registry.get(name), watch.jobs.outcome().routes_of(name)
     links = {
-        hop // 2 async for route in gently(routes.values()) for part in route for hop in part.path
+        link_of(hop)
+        async for route in gently(routes.values())
+        for part in route
+        for hop in part.path
     }
-    longest = nlargest(MOST_FLOWS, routes.values(), key=lambda route: len(route[0].path))
+    longest = await asyncio.to_thread(nlargest, MOST_FLOWS, routes.values(), _hops)
     return {
-        "status": vars(watch.job(record, all_installed=watch.pending() is None)),
+        "status": vars(watch.jobs.of(record)),
         "hosts": list(dict.fromkeys(record.job.hosts)),
         "links": sorted(links),
         "slot": _slot(watch, name),
@@ -96,11 +92,18 @@ async def job_view(watch: Watch, name: str) -> Document:
     }
 
 
+def _hops(route: Route) -> int:
+    return len(route[0].path)
+
+
 async def explanation_view(watch: Watch, name: str) -> Document:
-    async with watch.explaining:  # It takes a thread for a while, and the router needs one too.
-        message = await explain(watch.core, watch.load, ExplainRequest(job=name))
-    document = MessageToDict(message, preserving_proto_field_name=True)
-    return {key: document.get(key) for key in ("predicted_seconds", "findings")}
+    async with watch.explaining:  # The page takes one worker at most, and leaves one for the API.
+        told = await watch.explainer.explain(name)
+    findings = [
+        {"cause": each.cause, "cost_seconds": each.cost_s, "summary": each.summary}
+        for each in told.findings
+    ]
+    return {"predicted_seconds": told.predicted_s, "findings": findings or None}
 
 
 async def link_view(watch: Watch, link: int) -> Document:
@@ -126,25 +129,17 @@ def _mean_bytes_a_second(bursts: list[Burst]) -> float:
 
 
 def _slot(watch: Watch, job: str) -> Document | None:
-    """The one that the job's agents were given, so a shadow plan shows none."""
-    orders = watch.core.orders.get(job)
-    return vars(orders.slot) if orders and orders.slot else None
+    """Give the slot that the job's agents were told, so that a shadow plan shows none."""
+    slot = watch.jobs.directives.slots.get(job)
+    return vars(slot) if slot else None
 
 
 def _lane(watch: Watch, name: str, bursts: list[Burst]) -> Document:
-    job = watch.core.replanner.outcome.jobs.get(name)
-    phases = dict(enumerate(job.profile.phases)) if job else {}
-    largest = sorted(bursts, key=lambda burst: -burst.size_bytes)[:MOST_BURSTS]
+    largest = nlargest(MOST_BURSTS, bursts, key=lambda burst: burst.size_bytes)
     return {
         "job": name,
         "period_s": bursts[0].period_s,
         "slot": _slot(watch, name),
         "burst_count": len(bursts),
-        "bursts": [
-            burst._asdict() | {"kind": _kind(phases.get(burst.phase))} for burst in sorted(largest)
-        ],
+        "bursts": [burst._asdict() for burst in sorted(largest)],
     }
-
-
-def _kind(phase: object) -> str:
-    return phase.kind if isinstance(phase, Collective) else "traffic"

@@ -85,7 +85,7 @@ class GetStateRequest(_message.Message):
     def __init__(self, with_paths: bool = ...) -> None: ...
 
 class State(_message.Message):
-    __slots__ = ("policy", "receipt", "switches", "jobs", "links_down", "alarms", "shadow", "drained")
+    __slots__ = ("policy", "receipt", "switches", "jobs", "links_down", "alarms", "shadow", "drained", "links_unknown")
     POLICY_FIELD_NUMBER: _ClassVar[int]
     RECEIPT_FIELD_NUMBER: _ClassVar[int]
     SWITCHES_FIELD_NUMBER: _ClassVar[int]
@@ -94,6 +94,7 @@ class State(_message.Message):
     ALARMS_FIELD_NUMBER: _ClassVar[int]
     SHADOW_FIELD_NUMBER: _ClassVar[int]
     DRAINED_FIELD_NUMBER: _ClassVar[int]
+    LINKS_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
     policy: str
     receipt: Receipt
     switches: _containers.RepeatedCompositeFieldContainer[SwitchState]
@@ -102,7 +103,8 @@ class State(_message.Message):
     alarms: _containers.RepeatedScalarFieldContainer[str]
     shadow: bool
     drained: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, policy: _Optional[str] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., switches: _Optional[_Iterable[_Union[SwitchState, _Mapping]]] = ..., jobs: _Optional[_Iterable[_Union[JobState, _Mapping]]] = ..., links_down: _Optional[_Iterable[_Union[LinkState, _Mapping]]] = ..., alarms: _Optional[_Iterable[str]] = ..., shadow: bool = ..., drained: _Optional[_Iterable[str]] = ...) -> None: ...
+    links_unknown: int
+    def __init__(self, policy: _Optional[str] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., switches: _Optional[_Iterable[_Union[SwitchState, _Mapping]]] = ..., jobs: _Optional[_Iterable[_Union[JobState, _Mapping]]] = ..., links_down: _Optional[_Iterable[_Union[LinkState, _Mapping]]] = ..., alarms: _Optional[_Iterable[str]] = ..., shadow: bool = ..., drained: _Optional[_Iterable[str]] = ..., links_unknown: _Optional[int] = ...) -> None: ...
 
 class SwitchState(_message.Message):
     __slots__ = ("name", "dpid", "connected", "in_sync", "rules", "rules_written")
@@ -135,7 +137,7 @@ class LinkState(_message.Message):
     def __init__(self, a: _Optional[str] = ..., a_port: _Optional[int] = ..., b: _Optional[str] = ..., b_port: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class JobState(_message.Message):
-    __slots__ = ("name", "hosts", "agents_connected", "profile_source", "profile", "installed", "measured_seconds", "ideal_seconds", "flows", "slot")
+    __slots__ = ("name", "hosts", "agents_connected", "profile_source", "profile", "installed", "measured_seconds", "ideal_seconds", "flows", "slot", "stalled_seconds", "note")
     class ProfileSource(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         PROFILE_SOURCE_UNSPECIFIED: _ClassVar[JobState.ProfileSource]
@@ -156,6 +158,8 @@ class JobState(_message.Message):
     IDEAL_SECONDS_FIELD_NUMBER: _ClassVar[int]
     FLOWS_FIELD_NUMBER: _ClassVar[int]
     SLOT_FIELD_NUMBER: _ClassVar[int]
+    STALLED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
     name: str
     hosts: _containers.RepeatedScalarFieldContainer[str]
     agents_connected: int
@@ -166,7 +170,9 @@ class JobState(_message.Message):
     ideal_seconds: float
     flows: _containers.RepeatedCompositeFieldContainer[FlowState]
     slot: _agent_pb2.Slot
-    def __init__(self, name: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., agents_connected: _Optional[int] = ..., profile_source: _Optional[_Union[JobState.ProfileSource, str]] = ..., profile: _Optional[_Union[_profile_pb2.Profile, _Mapping]] = ..., installed: bool = ..., measured_seconds: _Optional[float] = ..., ideal_seconds: _Optional[float] = ..., flows: _Optional[_Iterable[_Union[FlowState, _Mapping]]] = ..., slot: _Optional[_Union[_agent_pb2.Slot, _Mapping]] = ...) -> None: ...
+    stalled_seconds: float
+    note: str
+    def __init__(self, name: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., agents_connected: _Optional[int] = ..., profile_source: _Optional[_Union[JobState.ProfileSource, str]] = ..., profile: _Optional[_Union[_profile_pb2.Profile, _Mapping]] = ..., installed: bool = ..., measured_seconds: _Optional[float] = ..., ideal_seconds: _Optional[float] = ..., flows: _Optional[_Iterable[_Union[FlowState, _Mapping]]] = ..., slot: _Optional[_Union[_agent_pb2.Slot, _Mapping]] = ..., stalled_seconds: _Optional[float] = ..., note: _Optional[str] = ...) -> None: ...
 
 class FlowState(_message.Message):
     __slots__ = ("src", "dst", "paths")

@@ -95,9 +95,9 @@ class GetLoadRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Load(_message.Message):
-    __slots__ = ("channels",)
+    __slots__ = ("channels", "unmeasured_channels")
     class Channel(_message.Message):
-        __slots__ = ("src", "src_port", "dst", "rate_bps", "measured_bps", "predicted_bps", "background_bps", "slow_bps", "jobs")
+        __slots__ = ("src", "src_port", "dst", "rate_bps", "measured_bps", "predicted_bps", "background_bps", "slow_bps", "jobs", "unmeasured")
         SRC_FIELD_NUMBER: _ClassVar[int]
         SRC_PORT_FIELD_NUMBER: _ClassVar[int]
         DST_FIELD_NUMBER: _ClassVar[int]
@@ -107,6 +107,7 @@ class Load(_message.Message):
         BACKGROUND_BPS_FIELD_NUMBER: _ClassVar[int]
         SLOW_BPS_FIELD_NUMBER: _ClassVar[int]
         JOBS_FIELD_NUMBER: _ClassVar[int]
+        UNMEASURED_FIELD_NUMBER: _ClassVar[int]
         src: str
         src_port: int
         dst: str
@@ -116,10 +117,13 @@ class Load(_message.Message):
         background_bps: float
         slow_bps: float
         jobs: _containers.RepeatedScalarFieldContainer[str]
-        def __init__(self, src: _Optional[str] = ..., src_port: _Optional[int] = ..., dst: _Optional[str] = ..., rate_bps: _Optional[float] = ..., measured_bps: _Optional[float] = ..., predicted_bps: _Optional[float] = ..., background_bps: _Optional[float] = ..., slow_bps: _Optional[float] = ..., jobs: _Optional[_Iterable[str]] = ...) -> None: ...
+        unmeasured: bool
+        def __init__(self, src: _Optional[str] = ..., src_port: _Optional[int] = ..., dst: _Optional[str] = ..., rate_bps: _Optional[float] = ..., measured_bps: _Optional[float] = ..., predicted_bps: _Optional[float] = ..., background_bps: _Optional[float] = ..., slow_bps: _Optional[float] = ..., jobs: _Optional[_Iterable[str]] = ..., unmeasured: bool = ...) -> None: ...
     CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    UNMEASURED_CHANNELS_FIELD_NUMBER: _ClassVar[int]
     channels: _containers.RepeatedCompositeFieldContainer[Load.Channel]
-    def __init__(self, channels: _Optional[_Iterable[_Union[Load.Channel, _Mapping]]] = ...) -> None: ...
+    unmeasured_channels: int
+    def __init__(self, channels: _Optional[_Iterable[_Union[Load.Channel, _Mapping]]] = ..., unmeasured_channels: _Optional[int] = ...) -> None: ...
 
 class DrainRequest(_message.Message):
     __slots__ = ("target", "preview", "wait_seconds")
@@ -132,7 +136,7 @@ class DrainRequest(_message.Message):
     def __init__(self, target: _Optional[_Iterable[str]] = ..., preview: bool = ..., wait_seconds: _Optional[float] = ...) -> None: ...
 
 class DrainReply(_message.Message):
-    __slots__ = ("receipt", "links", "effects")
+    __slots__ = ("receipt", "links", "effects", "hosts")
     class Effect(_message.Message):
         __slots__ = ("job", "flows_moved", "before_seconds", "after_seconds")
         JOB_FIELD_NUMBER: _ClassVar[int]
@@ -147,7 +151,9 @@ class DrainReply(_message.Message):
     RECEIPT_FIELD_NUMBER: _ClassVar[int]
     LINKS_FIELD_NUMBER: _ClassVar[int]
     EFFECTS_FIELD_NUMBER: _ClassVar[int]
+    HOSTS_FIELD_NUMBER: _ClassVar[int]
     receipt: _controller_pb2.Receipt
     links: int
     effects: _containers.RepeatedCompositeFieldContainer[DrainReply.Effect]
-    def __init__(self, receipt: _Optional[_Union[_controller_pb2.Receipt, _Mapping]] = ..., links: _Optional[int] = ..., effects: _Optional[_Iterable[_Union[DrainReply.Effect, _Mapping]]] = ...) -> None: ...
+    hosts: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, receipt: _Optional[_Union[_controller_pb2.Receipt, _Mapping]] = ..., links: _Optional[int] = ..., effects: _Optional[_Iterable[_Union[DrainReply.Effect, _Mapping]]] = ..., hosts: _Optional[_Iterable[str]] = ...) -> None: ...

@@ -17,11 +17,11 @@ def test_a_job_that_is_being_learned_is_not_taken_for_background(tmp_path, monke
     with LocalDaemon(tmp_path, fabric) as daemon:
 
         def crowded_leaves():
-            links = (fabric.links[link] for link in daemon.core.links.usable_bps)
+            links = (fabric.links[link] for link in daemon.pipeline.links.usable_bps)
             return {end for link in links for end in (link.a, link.b) if end in fabric.hosts_at}
 
         daemon.call("SubmitJob", submit_request(unlearned))
-        monkeypatch.setattr(daemon.core.meter, "rate_bps", lambda *_: 8e6)
+        monkeypatch.setattr(daemon.pipeline.meter, "rate_bps", lambda *_: 8e6)
         assert wait_for(crowded_leaves, "background traffic") == {fabric.edge_of("h2")}
 
         monkeypatch.setattr(load, "NEW_FOR_S", 0.0)

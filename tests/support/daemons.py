@@ -8,12 +8,16 @@ from contextlib import contextmanager, suppress
 
 import grpc
 
+from hocket.controller import workers
 from hocket.controller.api.client import connect
 from hocket.controller.daemon import Daemon
 from hocket.controller.settings import configure
 from hocket.emulation.waiting import wait_for
 from hocket.proto.v1.controller_pb2 import GetJobRequest, GetStateRequest
 from hocket.topology.document import fabric_to_document
+
+# Each worker runs the main script's imports again, unless the fork server has them already.
+workers.PRELOADED.append("pytest")
 
 
 def free_address():
@@ -38,8 +42,8 @@ class LocalDaemon:
         self.daemon = Daemon(lambda: configure(None, self.flags))
         self.thread = threading.Thread(target=asyncio.run, args=[self._run()])
         self.thread.start()
-        wait_for(lambda: self.core or not self.thread.is_alive(), "the daemon to start")
-        assert self.core
+        wait_for(lambda: self.pipeline or not self.thread.is_alive(), "the daemon to start")
+        assert self.pipeline
         return self
 
     def __exit__(self, *_):
@@ -52,8 +56,8 @@ class LocalDaemon:
             await self.daemon.run()
 
     @property
-    def core(self):
-        return self.daemon.core
+    def pipeline(self):
+        return self.daemon.pipeline
 
     def client(self, token=None):
         return connect(self.address, token)

@@ -59,7 +59,11 @@ class WebDaemon(LocalDaemon):
 
     def submit(self, request):
         self.call("SubmitJob", request)
-        wait_for(lambda: request.name in self.core.replanner.outcome.jobs, "a plan", 120)
+        wait_for(lambda: request.name in self.pipeline.replanner.outcome.jobs, "a plan", 120)
+
+    def measure(self, **periods_s):
+        """Have these jobs, and no others, seem to run with these iteration times."""
+        self.pipeline.progress.period_s = periods_s.get
 
     def in_loop(self, function, *arguments):
         self.loop.call_soon_threadsafe(function, *arguments)
@@ -68,7 +72,7 @@ class WebDaemon(LocalDaemon):
 @contextmanager
 def counting_switches(daemon, rates_bps, dead_links=()):
     """All the fabric's switches, scripted. `rates_bps` says what each channel seems to carry."""
-    fabric, totals = daemon.core.fabric, {}
+    fabric, totals = daemon.pipeline.fabric, {}
 
     def total_bytes(channel):
         now = time.monotonic()
@@ -98,6 +102,6 @@ def counting_switches(daemon, rates_bps, dead_links=()):
     with ExitStack() as stack:
         for name, switch in fabric.switches.items():
             stack.enter_context(ScriptedSwitch(daemon.openflow, switch.dpid, dumps(name)))
-        switches = daemon.core.forwarding.switches
+        switches = daemon.pipeline.forwarding.switches
         wait_for(lambda: all(s.connected for s in switches().values()), "the switches", 120)
         yield

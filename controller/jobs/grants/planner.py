@@ -7,24 +7,26 @@ plain submission nor a crash can come between a grant and the record that routes
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
+from hocket.controller.background_errors import BackgroundErrors
+from hocket.controller.jobs.grants.inventory import Inventory
 from hocket.controller.jobs.grants.ledger import Ledger
 from hocket.controller.jobs.grants.placing import Placer
 from hocket.controller.jobs.grants.specs import Spec
 from hocket.controller.jobs.grants.stored import ledger_from, writes_for
-from hocket.controller.jobs.registry import JobExistsError, JobRecord
+from hocket.controller.jobs.registry import JobExistsError, JobRecord, JobRegistry
+from hocket.controller.store.records import StoredRecords
 from hocket.controller.tasks import wait_for_event
+from hocket.controller.workers import WorkerPool
 from hocket.planning.placement import Neighbours, NoRoomError, place
 from hocket.planning.scheduling.jobs import Request, Size
 from hocket.planning.scheduling.scheduler import Scheduler
+from hocket.topology.fabric import Fabric
 from hocket.traffic.profile import Profile
-
-if TYPE_CHECKING:
-    from hocket.controller.core import Core
 
 _TICK_S = 0.5
 
@@ -43,13 +45,23 @@ class Report:
 
 
 class Planner:
-    def __init__(self, core: "Core", stored: Mapping[str, str]) -> None:
-        self.ledger = ledger_from(stored, core.config.cluster)
+    def __init__(
+        self,
+        inventory: Inventory,
+        fabric: Fabric,
+        registry: JobRegistry,
+        stored: StoredRecords,
+        is_in_service: Callable[[str], bool],
+        neighbours: Callable[[], tuple[Fabric, Neighbours]],
+        workers: WorkerPool,
+        errors: BackgroundErrors,
+    ) -> None:
+        self.ledger = ledger_from(stored.found, inventory)
         """Replaced, never changed."""
-        self._core = core
+        self._fabric, self._registry, self._errors = fabric, registry, errors
+        self._is_in_service, self._neighbours = is_in_service, neighbours
         self._woken = asyncio.Event()
         self._reports: dict[str, Report] = {}
-        self._heard_at: dict[str, float] = {}
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._settled_on: set[str] | None = None
 
@@ -59,9 +71,9 @@ class Planner:
 
     async def run(self) -> None:
         if self.ledger.inventory.hosts:
-            await self._core.registry.exclusively(lambda: asyncio.to_thread(self._warm_up))
+            await self._registry.exclusively(lambda: asyncio.to_thread(self._warm_up))
         while True:
-            with self._core.troubles.survive("plan the cluster"):
+            with self._errors.survive("plan the cluster"):
                 if self._is_due():
                     await self.change(lambda *_: None)
             until_s = self.ledger.next_change() - time.time()
@@ -83,20 +95,19 @@ class Planner:
                 else await self._change(admit, record)
             )
 
-        return await self._core.registry.exclusively(transact)
+        return await self._registry.exclusively(transact)
 
     def is_repeat(self, name: str, digest: str | None) -> bool:
-        existing = self._core.registry.records.get(name)
+        existing = self._registry.records.get(name)
         if existing and (existing.submission != digest or not existing.scheduled):
             raise JobExistsError(f"another job is named {name!r}; finish it first")
         return existing is not None
 
     async def change(self, step: Step[T]) -> T:
-        return await self._core.registry.exclusively(lambda: self._change(step))
+        return await self._registry.exclusively(lambda: self._change(step))
 
     async def report(self, name: str, report: Report) -> None:
         """Plain progress is only a measurement, so it waits to be stored with the next change."""
-        self._heard_at[name] = time.monotonic()
         holding = self.ledger.holdings.get(name)
         if holding and holding.generation == report.generation:
             if report.released or report.steps_done >= self.ledger.specs[name].steps:
@@ -113,7 +124,6 @@ class Planner:
         try:
             yield changed
         finally:
-            self._heard_at[name] = time.monotonic()
             self._watchers[name].remove(changed)
             if not self._watchers[name]:
                 del self._watchers[name]
@@ -129,53 +139,35 @@ class Planner:
 
     def available(self) -> set[str]:
         """The inventory's hosts that are up, and that no job runs on but the planner's own."""
-        core = self._core
-        up = {
-            host
-            for host in self.ledger.inventory.hosts
-            if core.fabric.outgoing[host][0] // 2 not in core.links.down
-        }
-        plain = (record for record in core.registry.records.values() if not record.scheduled)
+        up = set(filter(self._is_in_service, self.ledger.inventory.hosts))
+        plain = (record for record in self._registry.records.values() if not record.scheduled)
         return up and up.difference(*(record.job.hosts for record in plain))
 
     def _is_due(self) -> bool:
         ledger = self.ledger
-        scheduled = {
-            name for name, record in self._core.registry.records.items() if record.scheduled
-        }
+        scheduled = {name for name, record in self._registry.records.items() if record.scheduled}
         in_use = bool(ledger.inventory.hosts or ledger.specs or ledger.shares or scheduled)
         return in_use and bool(
             self._reports
             or ledger.next_change() <= time.time()
             or scheduled != ledger.specs.keys()
             or self._settled_on != self.available()
-            or self._expired()
         )
 
-    def _expired(self) -> set[str]:
-        now, rolls = time.monotonic(), self._core.attendance.rolls
-        present = {*self._watchers, *(name for name, roll in rolls.items() if roll.present)}
-        self._heard_at = {
-            name: now if name in present else self._heard_at.get(name, now)
-            for name in self.ledger.holdings
-        }
-        specs = self.ledger.specs
-        return {name for name, at in self._heard_at.items() if now - at > specs[name].lease_s}
+    def leases(self) -> dict[str, float]:
+        return {name: self.ledger.specs[name].lease_s for name in self.ledger.holdings}
 
     async def _change(self, step: Step[T], newcomer: JobRecord | None = None) -> T:
-        core, before, now = self._core, self.ledger, time.time()
+        before, now = self.ledger, time.time()
         records = {
-            name: record for name, record in core.registry.records.items() if record.scheduled
+            name: record for name, record in self._registry.records.items() if record.scheduled
         }
-        expired, reports, available = self._expired(), dict(self._reports), self.available()
-        fabric, running = core.routing_inputs()
-        placer = Placer(
-            fabric, Neighbours(running, core.replanner.outcome.plan, core.config.routing)
-        )
+        reports, available = dict(self._reports), self.available()
+        placer = Placer(*self._neighbours())
 
         def work() -> tuple[Ledger, T, dict[str, str | None]]:
             ledger = before.copy()
-            for name in sorted((before.specs.keys() - records.keys()) | expired):
+            for name in sorted(before.specs.keys() - records.keys()):
                 ledger.end(name, now)
             for name, report in reports.items():
                 ledger.report(name, report.generation, report.steps_done, False, now)
@@ -195,13 +187,9 @@ class Planner:
             or name not in after.specs
             or _generation(before, name) != _generation(after, name)
         }
-        await core.registry.commit(moved, writes)
+        await self._registry.commit(moved, writes)
         self.ledger, self._settled_on = after, available
         self._reports = {n: r for n, r in self._reports.items() if r is not reports.get(n)}
-        for name in expired:
-            log.warning("job %r ended: silent for all of its lease", name, extra={"job": name})
-        for name in moved:
-            core.attendance.forget(name)
         for name in changed | (self._watchers.keys() - after.specs.keys()) | moved.keys():
             for event in self._watchers.get(name, ()):
                 event.set()
@@ -213,7 +201,7 @@ class Planner:
         scheduler = Scheduler({"gpu": 1})
         scheduler.submit(Request("job", 1.0, (Size("gpu", 1, 1.0),), 2.0), 0.0)
         scheduler.allocate(0.0)
-        place(self._core.fabric, Profile(min(2, len(self._core.fabric.hosts)), ()))
+        place(self._fabric, Profile(min(2, len(self._fabric.hosts)), ()))
 
 
 def _terms(ledger: Ledger, name: str) -> object:

@@ -40,7 +40,7 @@ export async function detailOf(fabric, live, redraw) {
   if (kind === "job") {
     const detail = await get("job", { name: id });
     const explanation = explanationOf(id, live.decisions[0]?.at_unix_s, redraw);
-    const own = detail.hosts.flatMap((host) => fabric.nodes.get(host)?.links[0].index ?? []);
+    const own = detail.hosts.flatMap((host) => fabric.nodes.get(host)?.links.map((link) => link.index) ?? []);
     return [jobDetail(fabric, live, detail, explanation), new Set([...detail.links, ...own])];
   }
   if (kind === "link" && fabric.linksById.has(id)) {

@@ -29,19 +29,26 @@ export class Fabric {
 
   read(live) {
     this.away = new Set(live.away);
+    this.unseen = new Set(live.unseen);
+    this.drainedHosts = new Set(live.drained_hosts);
     for (const link of this.links) {
       link.percents = live.percents.slice(2 * link.index, 2 * link.index + 2);
       link.percent = link.percents.every((each) => each === null) ? null : Math.max(...link.percents);
       link.fault = link.why = link.usableBps = null;
     }
     for (const [index, fault, why] of live.faults) Object.assign(this.links[index], { fault, why });
+    for (const link of this.links) {
+      link.unknown = !link.fault && (this.unseen.has(link.a) || this.unseen.has(link.b));
+    }
     for (const [index, bps] of live.slow) this.links[index].usableBps = bps;
   }
 }
 
-export const levelOf = (percent) => `level-${[0, 25, 60, 85].filter((top) => percent > top).length}`;
+export const levelOf = (percent) =>
+  (percent === null ? "unknown" : `level-${[0, 25, 60, 85].filter((top) => percent > top).length}`);
 
 export function stateOf(link) {
   if (link.fault) return link.fault === "drained" ? "drained" : "down";
+  if (link.unknown) return "unknown";
   return link.usableBps ? "slow" : levelOf(link.percent);
 }

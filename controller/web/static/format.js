@@ -13,7 +13,7 @@ export const bytes = (size) => withPrefix(size, "B");
 export const times = (ratio) => `${ratio.toFixed(2)}×`;
 export const whole = (number) => number.toLocaleString("en");
 export const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
-export const percent = (value) => (value === null ? "–" : `${value}%`);
+export const percent = (value) => (value === null ? "unknown" : `${value}%`);
 export const clock = (unixS) => new Date(unixS * 1000).toLocaleTimeString([], { hour12: false });
 
 export function seconds(value) {

@@ -42,9 +42,10 @@ function findings(explanation) {
   return [
     explanation.findings
       ? html("ul", { class: "findings" }, explanation.findings.map((finding) =>
-        html("li", null, html("b", null, seconds(finding.cost_seconds ?? 0)), finding.summary)))
+        html("li", null, html("b", null, seconds(finding.cost_seconds || null)), finding.summary)))
       : html("p", null, "Nothing was found to hold it up."),
-    note(`The model predicts ${seconds(explanation.predicted_seconds)} an iteration.`),
+    explanation.predicted_seconds !== null &&
+      note(`The model predicts ${seconds(explanation.predicted_seconds)} an iteration.`),
   ];
 }
 
@@ -64,9 +65,11 @@ function path(fabric, { channels, share }) {
 
 function paths(fabric, live, detail) {
   if (!detail.flow_count) {
+    if (detail.status.note) return note(detail.status.note);
     return note(live.policy === "ecmp" ? "Under ECMP, the switches' hashing chooses them." : "None yet.");
   }
   return [
+    detail.status.note && note(detail.status.note),
     html("ul", { class: "paths scroll" }, detail.flows.flat().map((part) => path(fabric, part))),
     detail.flow_count > detail.flows.length &&
       note(`The longest ${detail.flows.length} of ${count(detail.flow_count, "flow")}. The map shows all.`),
@@ -80,7 +83,9 @@ export function jobDetail(fabric, live, detail, explanation) {
   return [
     html("h2", null, chip(job.name), "Job ", name(job.name)),
     facts([
-      ["Iteration", seconds(job.measured_s)],
+      ["Iteration", job.stalled_s
+        ? html("span", { class: "bad" }, `stalled for ${seconds(Math.round(job.stalled_s))}`)
+        : seconds(job.measured_s)],
       ["Ideal", seconds(job.ideal_s)],
       ["Slowdown", slowdown ? html("span", { class: toneOf(slowdown) }, times(slowdown)) : "–"],
       ["Agents", `${whole(job.agents)} of ${count(job.ranks, "rank")}`],

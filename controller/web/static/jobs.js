@@ -42,16 +42,19 @@ function bar(slowdown) {
 function row(job) {
   const slowdown = slowdownOf(job);
   const tag = (text) => html("span", { class: "tag" }, text);
+  const unmeasured = tag(job.ideal_s ? "not measured" : job.note && job.installed ? "hashed" : "not routed");
   return [
     [chip(job.name), toJob(job.name), job.paced && tag("paced")],
     seconds(job.measured_s),
     seconds(job.ideal_s),
-    slowdown ? [bar(slowdown), times(slowdown)] : tag(job.ideal_s ? "not measured" : "not routed"),
+    job.stalled_s
+      ? html("span", { class: "tag down" }, "stalled")
+      : slowdown ? [bar(slowdown), times(slowdown)] : unmeasured,
   ];
 }
 
 // In steps, lest rows change places with every small change of pace.
-const rank = (job) => ["bad", "warn", "good"].indexOf(toneOf(slowdownOf(job)));
+const rank = (job) => (job.stalled_s ? -1 : ["bad", "warn", "good"].indexOf(toneOf(slowdownOf(job))));
 
 export function jobTable(live) {
   const jobs = [...live.jobs].sort((a, b) =>

@@ -10,6 +10,7 @@ const FAULT_RANK = 1000;
 
 function load(link) {
   if (link.fault) return html("span", { class: `tag ${stateOf(link)}` }, link.fault);
+  if (link.percent === null) return html("span", { class: "tag" }, "unknown");
   return [
     link.usableBps && html("span", { class: "tag slow" }, "slow"),
     svg("svg", { class: `bar ${levelOf(link.percent)}`, "aria-hidden": true },
@@ -36,16 +37,20 @@ export function busiestLinks(fabric, held) {
     listed.length
       ? html("div", { class: "scroll" },
         table(["Link", "Load"], listed.map((link) => [toLink(link), load(link)])))
-      : note("No fault, and no traffic between switches."),
+      : note(fabric.links.some((link) => link.unknown || link.percent === null)
+        ? "No fault is known, but some links have not been read."
+        : "No fault, and no traffic between switches."),
   ];
 }
 
 export function nodeDetail(fabric, node) {
   const port = (link) => (link.a === node.name ? link.aPort : link.bPort);
-  const connection = fabric.away.has(node.name) ? "away; it forwards as it was left" : "connected";
+  const absence = fabric.unseen.has(node.name) ? "never connected" : "away; it forwards as it was left";
+  const connection = fabric.away.has(node.name) ? absence : "connected";
+  const service = fabric.drainedHosts.has(node.name) ? "drained, so it takes no new job" : "in service";
   return [
     html("h2", null, node.height ? "Switch " : "Host ", name(node.name)),
-    facts([node.height ? ["OpenFlow", connection] : ["Address", node.address]]),
+    facts(node.height ? [["OpenFlow", connection]] : [["Address", node.address], ["State", service]]),
     html("div", { class: "scroll" }, table(["Port", "Rate", "Load"], node.links.map((link) => [
       toLink(link, `${port(link)} to `, name(fabric.farEnd(link, node).name)),
       rate(link.rateBps),

@@ -6,7 +6,7 @@ import { CHARACTER_PX, layOut } from "./layout.js";
 import { hrefOf, linkId } from "./selection.js";
 
 const LAYERS = [
-  "level-0", "level-1", "level-2", "level-3", "level-4", "lit", "slow", "drained", "down",
+  "unknown", "level-0", "level-1", "level-2", "level-3", "level-4", "lit", "slow", "drained", "down",
 ];
 const FAULTS = new Set(["slow", "drained", "down"]);
 const FEW_LINKS = 200;

@@ -1,7 +1,7 @@
 // The state at a glance: the header's status, the tiles and the alarms.
 
 import { html } from "./dom.js";
-import { percent, times, whole } from "./format.js";
+import { count, percent, times, whole } from "./format.js";
 
 export const pill = (tone, text) => html("span", { class: `pill ${tone}` }, text);
 
@@ -9,6 +9,7 @@ export const status = (live) => [
   pill("plain", `${live.policy} routing`),
   live.shadow && pill("warn", "shadow: paths are planned, not installed"),
   live.pending ? pill("warn", live.pending) : pill("good", "installed"),
+  live.stalled_count > 0 && pill("bad", `${count(live.stalled_count, "job")} stalled`),
 ];
 
 const tile = (term, value, rest, tone) =>
@@ -21,13 +22,19 @@ export function tiles(fabric, live) {
     [whole(all - missing), `of ${whole(all)} ${word}`, missing ? tone : null];
   const peak = fabric.links.reduce((most, link) => Math.max(most, link.percent ?? -1), -1);
   const broken = live.faults.some(([, fault]) => fault !== "drained");
+  const unknown = fabric.links.filter((link) => link.unknown).length;
+  const inUse = unknown ? `in use, ${whole(unknown)} unknown` : "in use";
+  const stalled = live.stalled_count;
   const slowdown = live.mean_slowdown;
   return [
     tile("Switches", ...share(fabric.switches.length, live.away.length, "connected")),
-    tile("Links", ...share(fabric.links.length, live.faults.length, "in use", broken ? "bad" : null)),
-    tile("Jobs", whole(live.job_count), `in a fabric of ${whole(fabric.hosts.length)} hosts`),
+    tile("Links", ...share(fabric.links.length, live.faults.length + unknown, inUse,
+      broken ? "bad" : unknown ? "warn" : null)),
+    stalled
+      ? tile("Jobs", whole(stalled), `of ${whole(live.job_count)} stalled`, "bad")
+      : tile("Jobs", whole(live.job_count), `in a fabric of ${whole(fabric.hosts.length)} hosts`),
     tile("Mean slowdown", slowdown ? times(slowdown) : "–", "against ideal"),
-    tile("Busiest link", percent(peak < 0 ? null : peak), "of its rate"),
+    tile("Busiest link", ...(peak < 0 ? ["unknown", "until counters are read"] : [percent(peak), "of its rate"])),
   ];
 }
 

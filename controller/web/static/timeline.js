@@ -24,9 +24,10 @@ function laneChart(lane, spanS, rateBps) {
       svg("title", null, title));
   };
   const iteration = (startS) => [
-    lane.bursts.map(({ phase, kind, began_s: began, ended_s: ended, size_bytes: size }) =>
+    lane.bursts.map(({ phase, kind, every, began_s: began, ended_s: ended, size_bytes: size }) =>
       bar(startS + began, ended - began, size,
-        `phase ${phase} (${kind}): ${bytes(size)} in ${seconds(ended - began)}`)),
+        `phase ${phase} (${kind}): ${bytes(size)} in ${seconds(ended - began)}` +
+        (every > 1 ? `, as the mean of ${every} iterations` : ""))),
     svg("line", { class: "start", x1: x(startS), x2: x(startS), y2: LANE_PX }),
   ];
   const size = lane.bursts.reduce((sum, burst) => sum + burst.size_bytes, 0);
@@ -74,7 +75,8 @@ function direction(fabric, link, index, plan, spanS) {
 export function linkDetail(fabric, live, link, detail) {
   const lanes = detail.directions.flatMap((each) => each.lanes);
   const spanS = PERIODS_SHOWN * Math.max(...lanes.map(periodOf));
-  const state = link.why ?? (link.usableBps ? `only ${rate(link.usableBps)} for jobs` : "in use");
+  const usual = link.unknown ? "unknown, until its switches connect" : "in use";
+  const state = link.why ?? (link.usableBps ? `only ${rate(link.usableBps)} for jobs` : usual);
   return [
     html("h2", null, "Link ", toNode(link.a), " – ", toNode(link.b)),
     facts([["Rate", rate(link.rateBps)], ["Ports", `${link.aPort} and ${link.bPort}`], ["State", state]]),

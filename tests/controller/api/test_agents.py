@@ -95,7 +95,7 @@ def test_a_job_whose_agents_vanish_expires_even_across_a_restart(tmp_path):
             pass
     with LocalDaemon(tmp_path, FABRIC, expire_after=1) as daemon:
         wait_for(lambda: [job.name for job in daemon.state().jobs] == ["agentless"], "expiry")
-        assert daemon.core.registry.busy_hosts() == {"h1", "h3"}
+        assert daemon.pipeline.registry.busy_hosts() == {"h1", "h3"}
 
 
 def test_a_rank_that_chooses_its_ports_is_told_them_unasked(tmp_path):

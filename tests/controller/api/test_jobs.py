@@ -87,10 +87,13 @@ def test_jobs_and_their_paths_outlive_a_restart(tmp_path):
             daemon.call("SubmitJob", ring_request(name, hosts))
             planned(daemon, name)
         daemon.call("FinishJob", pb.FinishJobRequest(job="gone"))
-        wait_for(lambda: daemon.core.replanner.planned == daemon.core.replanner.requested, "a plan")
+        wait_for(
+            lambda: daemon.pipeline.replanner.queue.planned == daemon.pipeline.replanner.requested,
+            "a plan",
+        )
         before = {job.name: job for job in daemon.state().jobs}
     with LocalDaemon(tmp_path, FABRIC) as daemon:
-        wait_for(lambda: daemon.core.replanner.planned >= 0, "a plan")
+        wait_for(lambda: daemon.pipeline.replanner.queue.planned >= 0, "a plan")
         assert {job.name: job for job in daemon.state().jobs} == before
     assert set(before) == {"a", "b"}
 

@@ -8,24 +8,20 @@ from hocket.emulation.network.emulated import open_network
 from hocket.emulation.workloads.datagrams import Pattern, numbered_traffic
 from support.jobs import ring
 from support.lab import leaf_spine
+from support.plugins import PLUGINS
 
 pytestmark = [pytest.mark.lab, pytest.mark.alone, pytest.mark.slow]
 
 # The real daemon, with a router that moves one flow whenever a second job comes or goes.
 RESTLESS = """
+import sys
 from hocket.cli.main import main
-from hocket.controller import core
-from hocket.controller.network import replanner
-from hocket.routing.plan import Flow, PathShare, Plan
-from hocket.topology.paths import Paths
+from hocket.controller.pipeline import Pipeline
 
-def route(fabric, jobs, *_):
-    path = list(Paths(fabric).between("h0", "h2"))[len(jobs) % 2]
-    return Plan({Flow("gpt", "h0", "h2"): (PathShare(path, 1.0),)})
-
-replanner.route = route
-if HASTY:
-    core.Core._patience_s = lambda *_: 0
+sys.path.append({plugins!r})
+sys.argv += ["--policy", "restless"]
+if {hasty}:
+    Pipeline._patience_s = lambda *_: 0
 main()
 """
 BURSTS = Pattern(burst=80, period_s=0.17, size_bytes=1400)
@@ -39,7 +35,7 @@ def network():
 
 
 def move(network, monkeypatch, times, hasty):
-    spawn, script = network.spawn, RESTLESS.replace("HASTY", str(hasty))
+    spawn, script = network.spawn, RESTLESS.format(plugins=str(PLUGINS), hasty=hasty)
     daemon, rng = Daemon(network, name=f"hasty-{hasty}"), random.Random(0)
     with monkeypatch.context() as patch:
         patch.setattr(network, "spawn", lambda c, **k: spawn([c[0], "-c", script, *c[3:]], **k))

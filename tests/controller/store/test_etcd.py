@@ -181,9 +181,9 @@ def test_without_a_quorum_a_daemon_refuses_writes_steps_down_and_comes_back(etcd
         etcd.kill(*etcd.members[1:])
         with refused("UNAVAILABLE"):
             daemon.call("SubmitJob", ring_request("during", "h1 h2"))
-        wait_for(lambda: not daemon.core, "the daemon to step down")
+        wait_for(lambda: not daemon.pipeline, "the daemon to step down")
         etcd.heal()
-        wait_for(lambda: daemon.core, "the daemon to lead again")
+        wait_for(lambda: daemon.pipeline, "the daemon to lead again")
         daemon.call("SubmitJob", ring_request("after", "h1 h2"))
         in_memory = {job.name for job in daemon.state().jobs}
         stored = etcd.entries(daemon.flags["store"], "state/jobs/")
@@ -199,8 +199,8 @@ async def test_a_follower_outlives_a_reload_that_names_a_bad_store(etcd, opened,
         await asyncio.sleep(0.2)
         daemon.reload()
         await asyncio.to_thread(wait_for, lambda: "kept the old" in caplog.text, "a refusal")
-        assert not daemon.core
-    await asyncio.to_thread(wait_for, lambda: daemon.core, "the follower to take over")
+        assert not daemon.pipeline
+    await asyncio.to_thread(wait_for, lambda: daemon.pipeline, "the follower to take over")
     running.cancel()
     await asyncio.wait([running])
 

@@ -22,10 +22,10 @@ PATHS = {
 
 def check_opens_whole(folder, store):
     with LocalDaemon(folder, load_fabric(FOLDER / "fabric.json"), store=store) as daemon:
-        wait_for(lambda: daemon.core.replanner.planned >= 0, "the first plan", 120)
+        wait_for(lambda: daemon.pipeline.replanner.queue.planned >= 0, "the first plan", 120)
         state = daemon.state()
         declared, learned = daemon.job("declared"), daemon.job("learned")
-        assert daemon.core.registry.get("declared").job.weight == 2
+        assert daemon.pipeline.registry.get("declared").job.weight == 2
     assert {
         job.name: sorted(" ".join(path.nodes) for flow in job.flows for path in flow.paths)
         for job in state.jobs

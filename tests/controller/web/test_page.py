@@ -113,10 +113,10 @@ def test_a_click_on_a_job_shows_its_paths_and_findings_with_names_as_text(page, 
 
 
 def test_iteration_time_stands_against_the_ideal(page, daemon, expect):
-    daemon.core.counted_periods_s["t5"] = 1.5 * daemon.job("t5").ideal_seconds
+    daemon.measure(t5=1.5 * daemon.job("t5").ideal_seconds)
     expect(page.locator("#jobs tbody tr").first).to_have_text("t5480 ms320 ms1.50×")
     expect(page.locator("#jobs .bar.bad")).to_have_count(1)
-    del daemon.core.counted_periods_s["t5"]
+    daemon.measure()
 
 
 def test_a_links_timeline_says_that_free_jobs_drift_and_shows_slots(page, daemon, expect):
@@ -183,7 +183,7 @@ def test_a_token_opens_it_and_it_says_when_a_job_or_the_daemon_has_gone(browser,
             expect(page.locator("#detail")).to_contain_text("the switches' hashing chooses")
             expect(page.locator("#map .node.away")).to_have_count(4)
             daemon.call("FinishJob", FinishJobRequest(job="gpt"), token)
-            daemon.core.troubles.current["test"] = "<i>a line\u2028break</i>"
+            daemon.pipeline.errors.current["test"] = "<i>a line\u2028break</i>"
             expect(page.locator("#detail")).to_contain_text("no job of that name is running")
             assert page.locator("#alarms li").text_content() == "<i>a line\u2028break</i>"
             daemon.in_loop(daemon.task.cancel)

@@ -68,10 +68,10 @@ def test_a_replica_that_does_not_lead_is_healthy_and_not_ready(tmp_path, monkeyp
 
 def test_a_reload_keeps_connections_follows_a_new_address_and_survives_a_bad_one(tmp_path, caplog):
     def reload(**flags):
-        before = daemon.core
+        before = daemon.pipeline
         daemon.flags |= flags
         daemon.in_loop(daemon.daemon.reload)
-        wait_for(lambda: daemon.core not in (None, before), "the reload")
+        wait_for(lambda: daemon.pipeline not in (None, before), "the reload")
 
     def ask(connection):
         connection.request("GET", "/readyz")
@@ -103,7 +103,7 @@ async def test_a_busy_address_that_nobody_asked_for_is_only_a_warning(tmp_path, 
 
 
 async def test_viewers_share_one_answer_even_if_the_first_hangs_up():
-    watch, made, finish = Watch(None, None), [], asyncio.Event()
+    watch, made, finish = Watch(*[None] * 7), [], asyncio.Event()
 
     async def make():
         made.append(b"answer")

@@ -84,10 +84,10 @@ def test_under_concurrent_calls_failed_writes_and_restarts(tmp_path, monkeypatch
     daemon = LocalDaemon(tmp_path, leaf_spine(3, 2, 4), cluster=cluster, policy="ecmp")
     for life in range(LIVES):
         with daemon, ThreadPoolExecutor(CLIENTS) as pool:
-            inventory = daemon.core.config.cluster
+            inventory = daemon.pipeline.config.cluster
             draws = (random.Random(f"{seed} {life} {index}") for index in range(CLIENTS))
             list(pool.map(client, draws))
-            assert all("hiccuped" in each for each in daemon.core.troubles.current.values())
+            assert all("hiccuped" in each for each in daemon.pipeline.errors.current.values())
 
     ledgers = [check(stored, inventory) for stored in history]
     generations = [ledger.generation for ledger in ledgers]

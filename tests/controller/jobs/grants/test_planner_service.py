@@ -56,7 +56,7 @@ def test_a_job_gets_the_hosts_that_its_deadline_needs_and_how_to_launch_on_them(
     assert (reply.accepted, grant.promised, grant.state) == (True, True, RUNNING)
     first, second = dict.fromkeys(grant.hosts)
     assert list(grant.hosts) == [first, first, second, second] == list(daemon.job("gpt").hosts)
-    assert daemon.core.fabric.edge_of(first) == daemon.core.fabric.edge_of(second)
+    assert daemon.pipeline.fabric.edge_of(first) == daemon.pipeline.fabric.edge_of(second)
     assert grant.hostfile.split() == list(grant.hosts)
     assert [list(server.devices) for server in grant.servers] == [[0, 1], [0, 1]]
     assert {"--nnodes=2", "--node-rank=1"} < set(grant.servers[1].torchrun_arguments)
@@ -139,7 +139,7 @@ def test_plain_jobs_and_shares_get_only_hosts_that_no_promise_needs(daemon):
 
 def test_a_job_found_running_on_granted_hosts_has_them_vacated(daemon):
     host = schedule(daemon, "job", 1000, None, {2: 1}).grant.hosts[0]
-    address = daemon.core.fabric.hosts[host].address
+    address = daemon.pipeline.fabric.hosts[host].address
     with Agent(job="squatter", rank=0, ranks=1, address=address, controller=daemon.address):
         wait_for(lambda: grant_of(daemon, "job").state == CHECKPOINT, "the grant to be revoked")
 
@@ -162,7 +162,7 @@ def test_grants_outlive_a_restart_and_a_failed_write_grants_nothing(tmp_path):
         schedule(daemon, "job", 1000, 1200, {4: 1})
         shares(daemon, "share")
         before = listing(daemon)
-        broken = patch.object(daemon.core.store, "write", side_effect=StoreError("disk full"))
+        broken = patch.object(daemon.pipeline.stored, "write", side_effect=StoreError("disk full"))
         with broken, refused("UNAVAILABLE"):
             schedule(daemon, "lost", 1000, 1200, {2: 1})
         assert listing(daemon) == before

@@ -7,12 +7,15 @@ from contextlib import contextmanager
 log = logging.getLogger(__name__)
 
 
-class Troubles:
+class BackgroundErrors:
+    """The latest error of each kind of work, until that work next succeeds."""
+
     def __init__(self) -> None:
         self.current: dict[str, str] = {}
 
     @contextmanager
     def survive(self, work: str) -> Iterator[None]:
+        """Swallow an error in the block. `work` continues the words "could not"."""
         try:
             yield
         except Exception as error:
@@ -21,3 +24,6 @@ class Troubles:
             self.current[work] = f"could not {work}: {error}"
         else:
             self.current.pop(work, None)
+
+    def alarms(self) -> list[str]:
+        return list(self.current.values())

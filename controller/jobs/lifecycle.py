@@ -1,0 +1,98 @@
+"""The one owner of a job's life: who may join it, and when it ends."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
+
+from hocket.controller.background_errors import BackgroundErrors
+from hocket.controller.jobs.liveness import Liveness, silence_limits
+from hocket.controller.jobs.registry import JobRecord, JobRegistry
+from hocket.controller.jobs.sessions import AgentSessions, Hello, JobSession, Notify
+
+_SWEEP_S = 0.5
+
+log = logging.getLogger(__name__)
+
+
+class JobLifecycle:
+    """A job ends on request, with the last rank of those that registered it, or by its silence."""
+
+    def __init__(
+        self,
+        registry: JobRegistry,
+        sessions: AgentSessions,
+        leases_s: Callable[[], Mapping[str, float]],
+        expire_after_s: float,
+        errors: BackgroundErrors,
+    ) -> None:
+        self._registry = registry
+        self._sessions = sessions
+        self._leases_s = leases_s
+        self._expire_after_s = expire_after_s
+        self._errors = errors
+        self._liveness = Liveness()
+
+    async def run(self) -> None:
+        while True:
+            with self._errors.survive("end the silent jobs"):
+                await self.end_silent_jobs(time.monotonic())
+            await asyncio.sleep(_SWEEP_S)
+
+    async def end_silent_jobs(self, now: float) -> None:
+        records = dict(self._registry.records)
+        limits_s = silence_limits(records, self._leases_s(), self._expire_after_s)
+        for name, silent_s in self._liveness.expired(limits_s, now).items():
+            why = "silent for all of its lease" if records[name].scheduled else "no agent"
+            await self.finish(records[name], f"{why} ({silent_s:.0f} s)")
+
+    async def finish(self, record: JobRecord, why: str) -> None:
+        """End a job, but not a later one of the same name."""
+        name = record.job.name
+        await self._registry.change(
+            name, lambda now: None if now and now.nonce == record.nonce else now
+        )
+        log.info("job %r ended: %s", name, why, extra={"job": name})
+
+    def heard_from(self, job: str) -> None:
+        self._liveness.hear(job, time.monotonic())
+
+    @contextmanager
+    def present(self, job: str) -> Iterator[None]:
+        """The job counts as alive while the block lasts."""
+        self._liveness.open_stream(job)
+        try:
+            yield
+        finally:
+            self._liveness.close_stream(job, time.monotonic())
+
+    @asynccontextmanager
+    async def attached(self, hello: Hello, notify: Notify) -> AsyncIterator[JobSession]:
+        """Admit an agent, and count its rank as connected while the block lasts."""
+        record = await self._registry.change(
+            hello.job, lambda now: self._sessions.admit(now, hello)
+        )
+        assert record
+        session = self._sessions.open(record)
+        with self.present(hello.job):
+            if (hosts := session.locate(hello.rank, hello.host)) and not record.scheduled:
+                try:
+                    await self._registry.amend(
+                        record, lambda now: replace(now, job=replace(now.job, hosts=hosts))
+                    )
+                except BaseException:
+                    session.hosts.pop(hello.rank, None)  # Its next hello then tries again.
+                    raise
+            session.connect(hello.rank, notify)
+            try:
+                yield session
+            finally:
+                session.disconnect(hello.rank, notify)
+
+    async def say_goodbye(self, hello: Hello, session: JobSession) -> None:
+        record = self._registry.records.get(hello.job)
+        ended = session.finish(hello.rank) and self._sessions.by_job.get(hello.job) is session
+        if record and ended and not record.submission:
+            await self.finish(record, "its last rank finished")

@@ -1,0 +1,146 @@
+"""The router as it lives in its worker process, where it keeps its caches between replans."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from hocket.controller.network.outcome import NO_PLAN, JobChange, change_between, plan_of
+from hocket.controller.network.pacing import slots_with_slack
+from hocket.controller.network.stored_routes import JobPlan
+from hocket.controller.settings import DEFAULT_RULE_BUDGET
+from hocket.routing.granularity import too_fine
+from hocket.routing.plan import Flow, Plan, Route, Slot
+from hocket.routing.predict import ideal_seconds, predict_seconds
+from hocket.routing.router import RoutingOptions, plan_notes, route
+from hocket.routing.table import table_of
+from hocket.topology.fabric import Fabric
+from hocket.topology.generators import LeafSpine
+from hocket.traffic.job import MAX_CONNECTIONS, Job
+from hocket.traffic.profile import Collective, Compute, Profile
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to plan for, as a change from the session's last successful request."""
+
+    down: frozenset[int]
+    usable_bps: Mapping[int, float]
+    jobs: Mapping[str, Job | None]
+    """The jobs to route. None stands for a job that has not changed."""
+    deferred: Collection[str] = ()
+    """Jobs that are not routed this time, and keep whatever routes they have."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The plans that have changed, and the small facts about all the jobs."""
+
+    job_plans: Mapping[str, JobPlan]
+    changes: Mapping[str, JobChange]
+    ideal_s: Mapping[str, float]
+    slots: Mapping[str, Slot]
+    notes: Mapping[str, str]
+
+
+class RoutingSession:
+    """A request that fails changes nothing."""
+
+    def __init__(
+        self,
+        fabric: Fabric,
+        options: RoutingOptions,
+        pace_slack: float,
+        job_plans: Mapping[str, JobPlan],
+    ) -> None:
+        """`job_plans` are those in force, which the router keeps unless moving them pays."""
+        self._declared = self._rated = fabric
+        self._usable_bps: Mapping[int, float] = {}
+        self._options = options
+        self._pace_slack = pace_slack
+        self._job_plans = dict(job_plans)
+        self._jobs: Mapping[str, Job] = {}
+        self._ideal_s: Mapping[str, float] = {}
+        self._plan = Plan()
+        self._is_crowded = False
+        """Whether the default rule budget binds. It is tried without again when a job ends."""
+
+    def replan(self, request: Request) -> Reply:
+        fabric = self._fabric(request)
+        jobs = {name: job or self._jobs[name] for name, job in request.jobs.items()}
+        plan = self._route(fabric, jobs)
+        ideal_s = self._ideal_times(jobs)
+        slots = slots_with_slack(fabric, [jobs[name] for name in ideal_s], plan, self._pace_slack)
+        job_plans = {
+            name: self._job_plans[name] for name in self._job_plans.keys() & request.deferred
+        }
+        for name, routes in _routes_by_job(plan).items():
+            job_plans[name] = routes, plan.pacing.get(name)
+        changes = {
+            name: change_between(self._job_plans.get(name, NO_PLAN), job_plans.get(name, NO_PLAN))
+            for name in sorted(self._job_plans.keys() | job_plans.keys())
+            if self._job_plans.get(name) != job_plans.get(name)
+        }
+        notes = plan_notes(plan) if table_of(plan) is not None else {}
+        self._jobs, self._plan, self._job_plans, self._ideal_s = jobs, plan, job_plans, ideal_s
+        changed = {name: job_plans[name] for name in changes if name in job_plans}
+        return Reply(changed, changes, ideal_s, slots, notes)
+
+    def _fabric(self, request: Request) -> Fabric:
+        # The router's caches last for as long as it is given the same links.
+        if request.usable_bps != self._usable_bps:
+            self._usable_bps = request.usable_bps
+            self._rated = self._declared.with_rates(request.usable_bps)
+        return self._rated.with_down(request.down)
+
+    def _route(self, fabric: Fabric, jobs: Mapping[str, Job]) -> Plan:
+        # Under ECMP the switches' own hashing decides, so there is nothing to install.
+        if self._options.policy == "ecmp" or not jobs:
+            return Plan()
+        has_others = any(name in self._job_plans and name not in self._jobs for name in jobs)
+        current = plan_of(self._job_plans) if has_others else self._plan
+        budgeted = self._options.rule_budget is not None
+        if not budgeted and not (self._is_crowded and self._jobs.keys() <= jobs.keys()):
+            plan = route(fabric, jobs.values(), self._options, current)
+            self._is_crowded = self._most_rules(plan, jobs) > DEFAULT_RULE_BUDGET
+            if not self._is_crowded:
+                return plan
+        options = (
+            self._options if budgeted else replace(self._options, rule_budget=DEFAULT_RULE_BUDGET)
+        )
+        return route(fabric, jobs.values(), options, current)
+
+    def _most_rules(self, plan: Plan, jobs: Mapping[str, Job]) -> int:
+        """Bound the rules of the fullest switch. Jobs that choose their ports share theirs."""
+        rules: Counter[str] = Counter()
+        for name, routes in _routes_by_job(plan).items():
+            for ways in routes.values() if jobs[name].steering != "ports" else ():
+                hops = (hop for part in ways for hop in part.path[1:-1])
+                for switch in {self._declared.channels[hop].src for hop in hops}:
+                    rules[switch] += MAX_CONNECTIONS if ways[1:] else 1
+        return max(rules.values(), default=0)
+
+    def _ideal_times(self, jobs: Mapping[str, Job]) -> dict[str, float]:
+        ideal_s = {}
+        for name, job in jobs.items():
+            if self._jobs.get(name) is job:
+                if name in self._ideal_s:
+                    ideal_s[name] = self._ideal_s[name]
+            elif not too_fine(self._declared, job, self._options.max_pairs):
+                ideal_s[name] = ideal_seconds(self._declared, job)
+        return ideal_s
+
+
+def _routes_by_job(plan: Plan) -> dict[str, dict[Flow, Route]]:
+    """The routes of a job that has not changed are the very object of the last plan."""
+    table = table_of(plan)
+    by_job = table.by_job.items() if table is not None else ()
+    return {name: routes.spelled_out for name, routes in by_job if routes.spelled_out}
+
+
+def warm_up(options: RoutingOptions) -> None:
+    """Have the router's kernels compiled or loaded before the first job waits for them."""
+    fabric = LeafSpine(leaves=2, spines=2, hosts_per_leaf=2).build()
+    profile = Profile(2, (Compute(1.0), Collective("all_reduce", 1e9)))
+    hosts = tuple(fabric.hosts)
+    jobs = [Job(name, hosts[first::2], profile) for first, name in enumerate("ab")]
+    predict_seconds(fabric, jobs, route(fabric, jobs, options))

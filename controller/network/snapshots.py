@@ -1,0 +1,84 @@
+"""The jobs and links at one moment, as the router is given them."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+
+from hocket.controller.jobs.registry import JobRecord
+from hocket.controller.network.links import LinkHealth
+from hocket.routing.granularity import too_fine
+from hocket.topology.fabric import Fabric
+from hocket.traffic.job import Job
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """All that one replan starts from."""
+
+    records: Mapping[str, JobRecord] = field(default_factory=dict)
+    down: Mapping[int, str] = field(default_factory=dict)
+    usable_bps: Mapping[int, float] = field(default_factory=dict)
+    unpaced: frozenset[str] = frozenset()
+    jobs: Mapping[str, Job] = field(default_factory=dict)
+    """The jobs that can be routed. One that has not changed is the same object as before."""
+
+
+class Snapshots:
+    """Keeps the routable form of each job up to date, one change at a time."""
+
+    def __init__(
+        self,
+        fabric: Fabric,
+        records: Mapping[str, JobRecord],
+        links: LinkHealth,
+        unpaced: Collection[str],
+    ) -> None:
+        self.jobs: dict[str, Job] = {}
+        self._fabric = fabric
+        self._records = records
+        self._links = links
+        self._unpaced = unpaced
+        self._unknown_hosts: dict[str, str] = {}
+        for name in records:
+            self.see_change(name)
+
+    def take(self) -> Snapshot:
+        down, usable_bps = dict(self._links.down), dict(self._links.usable_bps)
+        unpaced = frozenset(self._unpaced)
+        return Snapshot(dict(self._records), down, usable_bps, unpaced, dict(self.jobs))
+
+    def see_change(self, name: str) -> None:
+        """A job's record has changed, or its pacing has been withdrawn."""
+        self._unknown_hosts.pop(name, None)
+        record = self._records.get(name)
+        job = self._routable(record) if record else None
+        if job is None:
+            self.jobs.pop(name, None)
+        elif job != self.jobs.get(name):
+            self.jobs[name] = job
+
+    def modelled_jobs(self, max_pairs: int) -> list[Job]:
+        """The routable jobs whose flows are few enough to be spelled out."""
+        return [job for job in self.jobs.values() if not too_fine(self._fabric, job, max_pairs)]
+
+    def alarms(self) -> list[str]:
+        alarms = [
+            f"job {name!r} is not routed: the fabric has no host {host!r}"
+            for name, host in self._unknown_hosts.items()
+        ]
+        if cut_off := self._links.cut_off_hosts():
+            alarms += (
+                f"job {name!r} is cut off: {min(hosts)!r} has no link in use"
+                for name, record in self._records.items()
+                if (hosts := cut_off.intersection(record.job.hosts))
+            )
+        return alarms
+
+    def _routable(self, record: JobRecord) -> Job | None:
+        job = record.job
+        if unknown := [host for host in job.hosts if host not in self._fabric.hosts]:
+            self._unknown_hosts[job.name] = min(unknown)
+        if unknown or not job.profile.phases or len(job.hosts) != job.profile.ranks:
+            return None
+        # Only an agent can hold an iteration for its slot.
+        can_pace = job.can_pace and record.has_agents and job.name not in self._unpaced
+        return replace(job, can_pace=can_pace)

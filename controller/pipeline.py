@@ -1,0 +1,293 @@
+"""The one place where the controller's stages are made and joined.
+
+    jobs, links -> snapshot -> plan -> moves -> forwarding -> confirmed -> directives
+                            (a worker)              ^
+    a link fails ---------------- repair -----------+
+
+Each stage is handed what it uses, and none knows this class. What flows between them goes through
+the `_on_...` methods at the end.
+"""
+
+import time
+from collections.abc import Collection
+
+from hocket.controller.api.access import Gate
+from hocket.controller.api.agents_service import AgentsService
+from hocket.controller.api.controller_service import ControllerService
+from hocket.controller.api.operations_service import OperationsService
+from hocket.controller.api.planner_service import PlannerService
+from hocket.controller.api.server import Services
+from hocket.controller.api.state import StateMessages
+from hocket.controller.background_errors import BackgroundErrors
+from hocket.controller.forwarding.interface import StartForwarding
+from hocket.controller.jobs.grants.planner import Planner
+from hocket.controller.jobs.learning import ProfileLearning
+from hocket.controller.jobs.lifecycle import JobLifecycle
+from hocket.controller.jobs.progress import JobProgress
+from hocket.controller.jobs.registry import JobRecord, JobRegistry
+from hocket.controller.jobs.sessions import AgentSessions
+from hocket.controller.jobs.submission import Submissions
+from hocket.controller.network.directives import Directives
+from hocket.controller.network.drains import Drains
+from hocket.controller.network.link_upkeep import LinkUpkeep
+from hocket.controller.network.links import LinkHealth
+from hocket.controller.network.moves import MoveQueue, Mover, patience_for
+from hocket.controller.network.pacing import PacingGuard
+from hocket.controller.network.replanner import Replan, Replanner
+from hocket.controller.network.rollout import Rollout
+from hocket.controller.network.snapshots import Snapshots
+from hocket.controller.network.stored_routes import StoredRoutes
+from hocket.controller.network.usage import PlanUsage
+from hocket.controller.settings import Configuration
+from hocket.controller.status.decisions import Decisions
+from hocket.controller.status.explainer import Explainer
+from hocket.controller.status.jobs import JobStatuses
+from hocket.controller.status.network import NetworkStatus
+from hocket.controller.status.what_if import WhatIf
+from hocket.controller.store.base import Term
+from hocket.controller.store.records import StoredRecords
+from hocket.controller.tasks import every, run_together
+from hocket.controller.telemetry.activity import is_sending
+from hocket.controller.telemetry.inference import Inference
+from hocket.controller.telemetry.load import LoadWatch
+from hocket.controller.telemetry.ports import PortMeter
+from hocket.controller.web.watch import Watch
+from hocket.controller.workers import Worker, WorkerPool
+from hocket.planning.placement import Neighbours
+from hocket.topology.fabric import Fabric
+
+_PACING_REVIEW_S = 0.5
+
+
+class Pipeline:
+    """The stages of one term as leader."""
+
+    def __init__(
+        self,
+        config: Configuration,
+        stored: StoredRecords,
+        term: Term,
+        start_forwarding: StartForwarding,
+    ) -> None:
+        self.config = config
+        self.fabric = config.fabric
+        self.stored = stored
+        self.errors = BackgroundErrors()
+        # They are apart so that neither a placement nor a question can keep the router waiting.
+        memory_bytes = config.settings.planning_memory
+        self._router = Worker(memory_bytes)
+        self._placers = WorkerPool(memory_bytes)
+        self._analysts = WorkerPool(memory_bytes)
+        self._choosing_ports: set[str] = set()
+
+        self._make_jobs()
+        self._make_network(term, start_forwarding)
+        self._make_telemetry()
+        self._make_status()
+
+        # Every stage now exists, so the stored state can flow through them.
+        self.drains.restore()
+        self.link_upkeep.restore()
+        self._see_steering(self.registry.records)
+        self.forwarding.apply(-1, dict(self.mover.queue.live))
+
+    async def run(self) -> None:
+        await run_together(
+            self.lifecycle.run(),
+            self.learning.run(),
+            self.progress.run(),
+            self.planner.run(),
+            self.link_upkeep.run(),
+            self.replanner.run(),
+            self.mover.run(),
+            self.forwarding.run(),
+            every(_PACING_REVIEW_S, self._review_pacing),
+            self.meter.sweep_forever(),
+            self.inference.run(),
+            self.load.run(),
+        )
+
+    def stop_workers(self) -> None:
+        for workers in (self._router, self._placers, self._analysts):
+            workers.stop()
+
+    def services(self) -> Services:
+        gate = Gate(self.config.token)
+        common = self.fabric, gate, self.registry
+        state = StateMessages(self.network_status, self.job_statuses)
+        return Services(
+            ControllerService(*common, self.submissions, self.lifecycle, self.rollout, state),
+            AgentsService(*common, self.lifecycle, self.sessions, self.learning, self.directives),
+            OperationsService(
+                *common,
+                self.forwarding,
+                self.load,
+                self.drains,
+                self.rollout,
+                self.explainer,
+                WhatIf(self._neighbours, self._analysts),
+            ),
+            PlannerService(self.planner, self.registry, self.lifecycle, self.config, gate),
+        )
+
+    def watch(self) -> Watch:
+        statuses = self.network_status, self.job_statuses, self.decisions, self.explainer
+        return Watch(*statuses, self.load, self.meter, self.mover.queue)
+
+    def _make_jobs(self) -> None:
+        config, errors = self.config, self.errors
+        self.registry = registry = JobRegistry(self.stored, self._on_job_change)
+        self.sessions = sessions = AgentSessions()
+        self.learning = ProfileLearning(registry, sessions)
+        self.planner = Planner(
+            config.cluster,
+            self.fabric,
+            registry,
+            self.stored,
+            lambda host: self.drains.is_in_service(host),
+            self._neighbours,
+            self._placers,
+            errors,
+        )
+        self.submissions = Submissions(registry, self._neighbours, self._off_limits, self._placers)
+        self.lifecycle = JobLifecycle(
+            registry, sessions, self.planner.leases, config.settings.expire_after, errors
+        )
+        self.progress = JobProgress(
+            registry,
+            sessions,
+            counted_s=lambda job: self.inference.period_s(job),
+            ideal_s=lambda job: self.replanner.outcome.ideal_s.get(job),
+            is_sending=lambda job: is_sending(self.fabric, self.meter, job),
+        )
+
+    def _make_network(self, term: Term, start_forwarding: StartForwarding) -> None:
+        fabric, settings, stored = self.fabric, self.config.settings, self.stored
+        self.links = links = LinkHealth(fabric, self._on_link_change)
+        self.link_upkeep = LinkUpkeep(links, stored, self.errors)
+        self.drains = Drains(fabric, links, stored, self._analysts, self.planner.wake)
+        self.forwarding = forwarding = start_forwarding(term, links, self._on_confirmed)
+        self.meter = PortMeter(fabric, forwarding.counters, settings.polls_per_second)
+        self.pacing = PacingGuard()
+        self.snapshots = Snapshots(fabric, self.registry.records, links, self.pacing.withdrawn)
+        self.replanner = Replanner(
+            fabric,
+            self.config.routing,
+            settings.pace_slack,
+            self.snapshots,
+            StoredRoutes(fabric, stored),
+            self._router,
+            self.errors,
+            self._on_replan,
+        )
+        routes = self.replanner.outcome.plan.routes if forwarding.capabilities.steers else {}
+        moves = MoveQueue(fabric, self.meter, lambda link: link in links.down, routes)
+        self.mover = Mover(fabric, self.meter, moves, self._patience_s, forwarding.apply)
+        self.rollout = Rollout(self.snapshots, self.replanner, self.mover, forwarding)
+        self.directives = Directives(
+            forwarding.connections, self.rollout.is_installed, self.sessions.notify
+        )
+        self.usage = PlanUsage(fabric, lambda: self.replanner.outcome, self._analysts)
+
+    def _make_telemetry(self) -> None:
+        steers, period_s = self.forwarding.capabilities.steers, self.progress.period_s
+        counters = self.forwarding.counters if steers else None
+        self.inference = Inference(
+            self.fabric, counters, self.meter, self.registry, period_s, self.errors.survive
+        )
+        self.load = LoadWatch(
+            self.fabric,
+            self.meter,
+            self.links,
+            self.registry.records,
+            lambda: self.replanner.outcome,
+            self.usage.current,
+            period_s,
+            self.errors.survive,
+            steers and self.config.routing.policy != "ecmp",
+        )
+
+    def _make_status(self) -> None:
+        alarms = (
+            self.errors.alarms,
+            self.stored.alarms,
+            self.replanner.alarms,
+            self.forwarding.alarms,
+            self.progress.alarms,
+            self.snapshots.alarms,
+            self.links.alarms,
+            self.learning.alarms,
+            self.pacing.alarms,
+        )
+        self.decisions = Decisions(self.fabric)
+        self.network_status = NetworkStatus(
+            self.fabric,
+            self.config.settings,
+            self.links,
+            self.drains,
+            self.forwarding,
+            self.rollout,
+            alarms,
+        )
+        jobs = self.sessions, self.progress
+        self.job_statuses = JobStatuses(
+            self.registry, *jobs, self.replanner, self.rollout, self.directives
+        )
+        self.explainer = Explainer(
+            self.fabric, self.links, self.usage, self.load, *jobs, self._analysts
+        )
+
+    def _neighbours(self) -> tuple[Fabric, Neighbours]:
+        """Give the live fabric and the jobs on it, for a placement or a question."""
+        fabric, options = self.links.current_fabric(), self.config.routing
+        jobs = self.snapshots.modelled_jobs(options.max_pairs)
+        return fabric, Neighbours(jobs, self.replanner.outcome.plan, options)
+
+    def _off_limits(self, named: Collection[str]) -> set[str]:
+        return self.planner.off_limits(named) | self.drains.hosts
+
+    def _patience_s(self, job: str) -> float:
+        if job in self._choosing_ports:
+            return 0.0  # Its senders move between iterations by themselves.
+        return patience_for(self.progress.period_s(job) or self.replanner.outcome.ideal_s.get(job))
+
+    def _see_steering(self, jobs: Collection[str]) -> None:
+        if self.forwarding.capabilities.steers_by_port:
+            records = self.registry.records
+            choosing = {j for j in jobs if j in records and records[j].job.steering == "ports"}
+            if choosing != self._choosing_ports.intersection(jobs):
+                self._choosing_ports = self._choosing_ports.difference(jobs) | choosing
+                self.forwarding.set_choosing_ports(self._choosing_ports)
+
+    def _review_pacing(self, now: float) -> None:
+        slots = self.directives.slots
+        for job in self.pacing.review(self.registry.records, slots, self.progress.period_s, now):
+            self.snapshots.see_change(job)
+            self.replanner.request()
+
+    def _on_job_change(self, name: str, before: JobRecord | None, after: JobRecord | None) -> None:
+        self.sessions.see_change(name, after)
+        self.progress.see_change(name, before, after)
+        self.snapshots.see_change(name)
+        self._see_steering([name])
+        self.replanner.request()
+        self.planner.wake()
+
+    def _on_link_change(self) -> None:
+        self.forwarding.repair()  # The repair does not wait for the new plan.
+        self.replanner.request()
+        self.link_upkeep.wake()
+        self.planner.wake()
+
+    def _on_replan(self, replan: Replan) -> None:
+        self.decisions.record(replan, time.time())
+        if not replan.failed:
+            steers = self.forwarding.capabilities.steers
+            changes = {job: change.routes for job, change in replan.changes.items() if steers}
+            self.mover.aim(self.replanner.queue.planned, changes)
+            self.directives.see_plan(self.replanner.outcome.slots if steers else {})
+        self.rollout.see_progress()
+
+    def _on_confirmed(self, jobs: set[str]) -> None:
+        self.rollout.see_progress()
+        self.directives.see_confirmed(jobs)

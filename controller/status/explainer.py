@@ -1,0 +1,62 @@
+"""Gathering the live facts of a job, and having a worker diagnose it."""
+
+import asyncio
+from dataclasses import dataclass, replace
+
+from hocket.controller.jobs.progress import JobProgress
+from hocket.controller.jobs.sessions import AgentSessions, MismatchError
+from hocket.controller.network.links import LinkHealth
+from hocket.controller.network.usage import PlanUsage
+from hocket.controller.status.diagnosis import Case, Explanation, Finding, explain
+from hocket.controller.telemetry.load import LoadWatch
+from hocket.controller.workers import WorkerPool
+from hocket.formats.units import format_seconds
+from hocket.routing.plan import Plan
+from hocket.topology.fabric import Fabric
+
+
+@dataclass(frozen=True)
+class Explainer:
+    """Answers `hocket explain` and the page."""
+
+    fabric: Fabric
+    links: LinkHealth
+    usage: PlanUsage
+    load: LoadWatch
+    sessions: AgentSessions
+    progress: JobProgress
+    workers: WorkerPool
+
+    async def explain(self, name: str, ends: tuple[str, str] | None = None) -> Explanation:
+        """`ends` are the hosts of the flow whose path to justify."""
+        outcome, usage = await self.usage.with_outcome()
+        measured_s, stalled_s = self.progress.period_s(name), self.progress.stalled_s(name)
+        if name in outcome.ideal_s:
+            session = self.sessions.by_job.get(name)
+            case = Case(
+                declared=self.fabric,
+                fabric=self.links.current_fabric(),
+                job=outcome.jobs[name],
+                jobs={job.name: job for job in outcome.modelled_jobs()},
+                plan=Plan(outcome.plan.routes, outcome.slots),
+                usage=usage,
+                ideal_s=outcome.ideal_s[name],
+                measured_s=measured_s,
+                lateness_s=await asyncio.to_thread(session.learner.lateness_s) if session else {},
+                slow_bps=dict(self.load.slow_bps),
+            )
+            told = await self.workers.call(explain, case, ends)
+        elif name in outcome.jobs:
+            summary = "its traffic is too fine to pin or to model, so it is left to hashing"
+            told = Explanation(measured_s, findings=(Finding("hashing", 0.0, summary),))
+        elif stalled_s:
+            told = Explanation()
+        else:
+            raise MismatchError(
+                f"job {name!r} is not routed yet: it has no profile, not all its hosts are known, "
+                "or it is still being planned"
+            )
+        if stalled_s:
+            summary = f"it has made no progress for {format_seconds(stalled_s)}"
+            told = replace(told, findings=(Finding("stalled", 0.0, summary), *told.findings))
+        return told

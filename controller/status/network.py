@@ -1,0 +1,37 @@
+"""The state of the fabric and of the controller's work on it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from hocket.controller.forwarding.interface import Forwarding, SwitchStatus
+from hocket.controller.network.drains import Drains
+from hocket.controller.network.links import LinkHealth
+from hocket.controller.network.rollout import Rollout
+from hocket.controller.settings import Settings
+from hocket.topology.fabric import Fabric
+
+AlarmSource = Callable[[], list[str]]
+
+
+@dataclass(frozen=True)
+class NetworkStatus:
+    """What the API, the page and the metrics all show beside the jobs."""
+
+    fabric: Fabric
+    settings: Settings
+    links: LinkHealth
+    drains: Drains
+    _forwarding: Forwarding
+    _rollout: Rollout
+    _alarm_sources: Sequence[AlarmSource]
+
+    def pending(self) -> str | None:
+        """What keeps all that has been accepted from being installed."""
+        return self._rollout.pending()
+
+    def switches(self) -> dict[str, SwitchStatus]:
+        return dict(self._forwarding.switches())
+
+    def alarms(self) -> list[str]:
+        """What needs an operator's attention now. Each stage speaks for itself."""
+        return [alarm for source in self._alarm_sources for alarm in source()]

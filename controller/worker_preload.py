@@ -1,0 +1,11 @@
+"""What the workers' fork server runs once, so that each worker starts with its kernels loaded."""
+
+import gc
+
+import hocket.controller.jobs.submission
+import hocket.controller.status.diagnosis  # noqa: F401
+from hocket.controller.network.routing_session import warm_up
+from hocket.routing.options import RoutingOptions
+
+warm_up(RoutingOptions())
+gc.freeze()  # A collection in a worker would otherwise copy every shared page.
