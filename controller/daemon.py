@@ -17,7 +17,7 @@ from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Store, StoreError, Term
 from hocket.controller.store.location import locate
 from hocket.controller.store.opening import store_at
-from hocket.controller.store.records import StoredRecords
+from hocket.controller.store.renames import open_records
 from hocket.controller.tasks import run_together
 from hocket.controller.web.server import WebServer
 from hocket.controller.workers import start_fork_server
@@ -108,7 +108,7 @@ class Daemon:
         self, config: Configuration, store: Store, term: Term, start: StartForwarding
     ) -> None:
         settings = config.settings
-        pipeline = Pipeline(config, StoredRecords(store, await store.load()), term, start)
+        pipeline = Pipeline(config, await open_records(store, config.fabric), term, start)
         async with AsyncExitStack() as serving:
             serving.callback(pipeline.stop_workers)
             await serving.enter_async_context(serving_api(settings, pipeline.services()))

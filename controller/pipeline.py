@@ -141,7 +141,6 @@ class Pipeline:
         self.learning = ProfileLearning(registry, sessions)
         self.planner = Planner(
             config.cluster,
-            self.fabric,
             registry,
             self.stored,
             lambda host: self.drains.is_in_service(host),
@@ -211,6 +210,7 @@ class Pipeline:
         alarms = (
             self.errors.alarms,
             self.stored.alarms,
+            self.planner.alarms,
             self.replanner.alarms,
             self.forwarding.alarms,
             self.progress.alarms,

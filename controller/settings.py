@@ -10,11 +10,11 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from hocket.controller.jobs.grants.inventory import Inventory, load_inventory
 from hocket.controller.logs import LogFormat
 from hocket.formats.documents import load_document, read_bytes
 from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import Bytes, Schema, Seconds, Version, validate
+from hocket.planning.cluster.inventory import Inventory, load_inventory
 from hocket.routing.router import RoutingOptions
 from hocket.topology.document import load_fabric
 from hocket.topology.fabric import Fabric

@@ -3,7 +3,8 @@
 import gc
 
 import hocket.controller.jobs.submission
-import hocket.controller.status.diagnosis  # noqa: F401
+import hocket.controller.status.diagnosis
+import hocket.planning.cluster.placing  # noqa: F401
 from hocket.controller.network.routing_session import warm_up
 from hocket.routing.options import RoutingOptions
 

@@ -13,6 +13,7 @@ from hocket.controller.network.drains import PartitionError
 from hocket.controller.store.base import StoreError
 from hocket.controller.workers import WorkerError
 from hocket.formats.errors import InputError
+from hocket.planning.cluster.shares import LeaseEndedError
 from hocket.planning.placement import NoRoomError
 from hocket.proto.leader import REFUSAL_KEY
 
@@ -24,6 +25,7 @@ _CODES: dict[type[Exception], grpc.StatusCode] = {
     UnauthenticatedError: grpc.StatusCode.UNAUTHENTICATED,
     ForbiddenError: grpc.StatusCode.PERMISSION_DENIED,
     UnknownJobError: grpc.StatusCode.NOT_FOUND,
+    LeaseEndedError: grpc.StatusCode.NOT_FOUND,
     JobExistsError: grpc.StatusCode.ALREADY_EXISTS,
     MismatchError: grpc.StatusCode.FAILED_PRECONDITION,
     PartitionError: grpc.StatusCode.FAILED_PRECONDITION,

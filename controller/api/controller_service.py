@@ -56,8 +56,12 @@ class ControllerService(ControllerServicer):
 
     @rpc
     async def FinishJob(self, request: pb.FinishJobRequest, context: Context) -> pb.Receipt:
-        record, wait_s = self._job(request.job, context), checked_wait_s(request.wait_seconds)
-        await self.lifecycle.finish(record, "finished on request")
+        wait_s = checked_wait_s(request.wait_seconds)
+        if request.job in self.registry.damaged():
+            self.gate.admit(token_of(context))
+            await self.registry.discard_damaged(request.job)
+        else:
+            await self.lifecycle.finish(self._job(request.job, context), "finished on request")
         return receipt(await self.rollout.wait(wait_s, [request.job]))
 
     @rpc

@@ -8,12 +8,12 @@ from typing import Any
 from google.protobuf.json_format import MessageToDict
 
 from hocket.controller.api.messages import profile_from
-from hocket.controller.jobs.grants.inventory import Inventory
-from hocket.controller.jobs.grants.ledger import Ledger
-from hocket.controller.jobs.grants.models import variants_of_model
-from hocket.controller.jobs.grants.specs import Spec, variants_of_table
 from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import MAX_SECONDS, validate
+from hocket.planning.cluster.inventory import Inventory
+from hocket.planning.cluster.ledger import Ledger
+from hocket.planning.cluster.models import configurations_of_model
+from hocket.planning.cluster.specs import Spec, configurations_of_table
 from hocket.planning.launch import launch_of
 from hocket.planning.scheduling.traces import MAX_SIZES
 from hocket.planning.sharing.model import Grant as Share
@@ -44,7 +44,9 @@ def spec_from(request: pb.ScheduleJobRequest, inventory: Inventory, lease_s: flo
         raise InputError("give either `sizes` or `model`")
     if not request.sizes:
         return Spec(
-            steps, lease_s, variants_of_model(workload_from(request.model, inventory), inventory)
+            steps,
+            lease_s,
+            configurations_of_model(workload_from(request.model, inventory), inventory),
         )
     if len(request.sizes) > MAX_SIZES:
         raise FieldError(("sizes",), f"at most {MAX_SIZES}")
@@ -58,7 +60,7 @@ def spec_from(request: pb.ScheduleJobRequest, inventory: Inventory, lease_s: flo
         except FieldError as error:
             raise error.within("sizes", index, "profile") from None
         table.append((size.gpu_type.strip(), size.steps_per_second, profile))
-    return Spec(steps, lease_s, variants_of_table(table, inventory))
+    return Spec(steps, lease_s, configurations_of_table(table, inventory))
 
 
 def workload_from(model: pb.Model, inventory: Inventory) -> Workload:
@@ -120,31 +122,33 @@ def grant_message(ledger: Ledger, name: str, fabric: Fabric) -> pb.Grant:
     grant = pb.Grant(
         job=name,
         state=pb.Grant.STATE_WAITING,
-        promised=name in ledger.scheduler.reservations,
+        promised=ledger.is_promised(name),
         deadline=ledger.scheduler.jobs[name].request.deadline,
         steps=ledger.specs[name].steps,
         steps_done=ledger.steps_done.get(name, 0),
     )
-    if not (holding := ledger.holdings.get(name)):
+    if not (allocation := ledger.allocations.get(name)):
         return grant
-    variant = ledger.specs[name].variant_of(holding.size)
-    grant.state = pb.Grant.STATE_RUNNING if holding.free_by is None else pb.Grant.STATE_CHECKPOINT
-    grant.generation, grant.gpu_type, grant.plan = (
-        holding.generation,
-        variant.pool.gpu_type,
-        variant.plan,
+    configuration = ledger.specs[name].configuration_of(allocation.size)
+    grant.state = (
+        pb.Grant.STATE_RUNNING if allocation.free_by is None else pb.Grant.STATE_CHECKPOINT
     )
-    grant.hosts.extend(holding.hosts)
-    if not ledger.inventory.hosts.keys() >= set(holding.hosts):
+    grant.generation, grant.gpu_type, grant.plan = (
+        allocation.generation,
+        configuration.pool.gpu_type,
+        configuration.plan,
+    )
+    grant.hosts.extend(allocation.hosts)
+    if not ledger.inventory.node_of.keys() >= set(allocation.hosts):
         return grant  # They have just been taken out of the cluster file.
-    launch = launch_of(fabric, holding.hosts)
-    grant.addresses.extend(fabric.hosts[host].address for host in holding.hosts)
+    launch = launch_of(fabric, allocation.hosts)
+    grant.addresses.extend(fabric.hosts[host].address for host in allocation.hosts)
     grant.hostfile, grant.slurm_node_list = launch.hostfile, launch.node_list
-    unused = {host: iter(ledger.inventory.hosts[host].devices) for host in holding.hosts}
+    unused = {host: ledger.inventory.devices_at(host) for host in allocation.hosts}
     servers = {
         name: grant.servers.add(name=name, torchrun_arguments=run)
         for name, run in launch.torchrun()
     }
-    for host, server in zip(holding.hosts, launch.servers, strict=True):
+    for host, server in zip(allocation.hosts, launch.servers, strict=True):
         servers[server].devices.extend(islice(unused[host], 1))
     return grant

@@ -3,20 +3,27 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from hashlib import sha256
 
 from hocket.controller.api import planner_messages as messages
 from hocket.controller.api.access import Gate
 from hocket.controller.api.calls import Context, rpc, token_of
 from hocket.controller.api.messages import steering_from
-from hocket.controller.jobs.grants import shares
-from hocket.controller.jobs.grants.planner import Planner, Report
+from hocket.controller.jobs.grants.planner import Planner
 from hocket.controller.jobs.lifecycle import JobLifecycle
 from hocket.controller.jobs.registry import JobRecord, JobRegistry, UnknownJobError
 from hocket.controller.settings import Configuration
+from hocket.controller.store.base import StoreError
 from hocket.formats.errors import InputError
 from hocket.formats.schema import MAX_SECONDS, check_name
+from hocket.planning.cluster.events import (
+    Reported,
+    SharesAsked,
+    SharesReleased,
+    SharesRenewed,
+    Submitted,
+)
 from hocket.planning.placement import NoRoomError
 from hocket.planning.sharing.model import Grant as Share
 from hocket.planning.sizing.search import Goal, search
@@ -27,6 +34,8 @@ from hocket.traffic.profile import Profile
 
 _OFFER_MARGIN = 1.01
 """An offer is taken up a moment later, when the bookings have moved on a little."""
+_RELEASE_WAIT_S = 2.0
+"""The reply to a release waits this long for the job's next hosts, so that it can name them."""
 
 
 class PlannerService(PlannerServicer):
@@ -39,8 +48,9 @@ class PlannerService(PlannerServicer):
         gate: Gate,
     ) -> None:
         self._planner, self._registry, self._lifecycle = planner, registry, lifecycle
-        self._config, self._inventory, self._gate = config, config.cluster, gate
-        # One search at a time, so that they cannot take every thread from the router.
+        self._inventory, self._fabric, self._gate = config.cluster, config.fabric, gate
+        self._usual_lease_s = config.settings.expire_after
+        # Searches run one at a time, so that they cannot take every thread from other work.
         self._searching = asyncio.Lock()
 
     @rpc
@@ -53,6 +63,7 @@ class PlannerService(PlannerServicer):
         digest = sha256(request.SerializeToString(deterministic=True)).hexdigest()
         if not self._planner.is_repeat(name, digest):
             earliest_s = await self._schedule(request, digest)
+        await self._planner.wait_until_placed(name)
         record = self._registry.records.get(name)
         if not record or record.submission != digest:
             return pb.ScheduleJobReply(earliest_deadline_seconds=earliest_s)
@@ -81,9 +92,16 @@ class PlannerService(PlannerServicer):
     @rpc
     async def ReportProgress(self, request: pb.ProgressReport, context: Context) -> pb.Grant:
         self._job(request.job, context)
-        self._lifecycle.heard_from(request.job)
         done = messages.checked(request.steps_done, 0, messages.MAX_STEPS, "steps_done")
-        await self._planner.report(request.job, Report(request.generation, done, request.released))
+        self._lifecycle.heard_from(request.job)
+        await self._planner.report(
+            Reported(request.job, request.generation, done, request.released)
+        )
+        if request.released:
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(
+                    self._planner.wait_until_placed(request.job), _RELEASE_WAIT_S
+                )
         return self._grant(request.job)
 
     @rpc
@@ -91,9 +109,11 @@ class PlannerService(PlannerServicer):
         self._gate.admit(token_of(context))
         ledger, pools = self._planner.ledger, self._pools()
         grants = await asyncio.to_thread(
-            lambda: [messages.grant_message(ledger, n, self._config.fabric) for n in ledger.specs]
+            lambda: [messages.grant_message(ledger, n, self._fabric) for n in ledger.specs]
         )
-        return pb.GrantList(grants=grants, shares=_listed(ledger.shares).shares, pools=pools)
+        return pb.GrantList(
+            grants=grants, shares=_listed(ledger.shares.values()).shares, pools=pools
+        )
 
     @rpc
     async def EstimatePlan(
@@ -132,25 +152,17 @@ class PlannerService(PlannerServicer):
         self._gate.admit(token_of(context))
         self._require_cluster()
         needs = [messages.need_from(need, index) for index, need in enumerate(request.needs)]
-        return _listed(
-            await self._planner.change(
-                lambda ledger, hosts, now: shares.acquire(ledger, needs, hosts, now)
-            )
-        )
+        return _listed((await self._planner.tell(SharesAsked(tuple(needs)))).shares)
 
     @rpc
     async def RenewShares(self, request: pb.ShareNames, context: Context) -> pb.ShareList:
         self._gate.admit(token_of(context))
-        names = list(request.names)
-        return _listed(
-            await self._planner.change(lambda ledger, _, now: shares.renew(ledger, names, now))
-        )
+        return _listed((await self._planner.tell(SharesRenewed(tuple(request.names)))).shares)
 
     @rpc
     async def ReleaseShares(self, request: pb.ShareNames, context: Context) -> pb.ShareList:
         self._gate.admit(token_of(context))
-        names = set(request.names)
-        return _listed(await self._planner.change(lambda ledger, *_: shares.release(ledger, names)))
+        return _listed((await self._planner.tell(SharesReleased(frozenset(request.names)))).shares)
 
     async def _schedule(self, request: pb.ScheduleJobRequest, digest: str) -> float | None:
         within_s = None
@@ -166,15 +178,18 @@ class PlannerService(PlannerServicer):
             steering_from(request.steering),
             request.can_pace,
         )
-        lease_s = self._config.settings.expire_after
         async with self._searching if request.HasField("model") else nullcontext():
-            spec = await asyncio.to_thread(messages.spec_from, request, self._inventory, lease_s)
+            spec = await asyncio.to_thread(
+                messages.spec_from, request, self._inventory, self._usual_lease_s
+            )
         record = JobRecord(job, submission=digest, scheduled=True)
-        earliest_s = await self._planner.schedule(record, spec, within_s, request.standby)
+        earliest_s = await self._planner.schedule(
+            record, Submitted(job.name, spec, within_s, request.standby)
+        )
         return earliest_s and earliest_s * _OFFER_MARGIN
 
     def _require_cluster(self) -> None:
-        if not self._inventory.hosts:
+        if not self._inventory.nodes:
             raise InputError("this controller knows of no GPUs: start it with --cluster FILE")
 
     def _job(self, name: str, context: Context) -> JobRecord:
@@ -185,14 +200,16 @@ class PlannerService(PlannerServicer):
         return record
 
     def _grant(self, name: str) -> pb.Grant:
-        return messages.grant_message(self._planner.ledger, name, self._config.fabric)
+        if name in self._planner.stranded:  # Its watchers then carry on as in an outage.
+            raise StoreError(f"the stored grant of job {name!r} is damaged; it keeps its hosts")
+        return messages.grant_message(self._planner.ledger, name, self._fabric)
 
     def _pools(self) -> list[pb.GrantList.Pool]:
-        idle = self._planner.ledger.idle(self._planner.available())
+        idle = self._planner.ledger.idle(self._planner.usable_nodes())
         return [
             pb.GrantList.Pool(
                 gpu_type=pool.gpu_type,
-                gpus_per_host=pool.gpus_per_host,
+                gpus_per_host=pool.gpus_per_node,
                 hosts=hosts,
                 idle_hosts=len(idle.get(pool.name, ())),
             )

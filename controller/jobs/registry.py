@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,8 @@ from hocket.traffic.job import Job, Steering
 from hocket.traffic.profile import Profile
 
 MAX_JOBS = 10_000
-_PREFIX = "jobs/"
+JOB_PREFIX = "jobs/"
+_QUOTED = re.compile(r'"([^",\s]+)(?=")')
 
 ProfileSource = Literal["none", "declared", "learned", "counters"]
 T = TypeVar("T")
@@ -60,8 +62,13 @@ class JobRegistry:
     """The record of each job, by name. A record is replaced and never changed."""
 
     def __init__(self, stored: StoredRecords, on_change: OnChange) -> None:
-        self.records = stored.read_all(_PREFIX, _decode)
+        self.records = stored.read_all(JOB_PREFIX, _decode)
         self._stored = stored
+        self._salvaged = {
+            name: _QUOTED.findall(stored.found[JOB_PREFIX + name])
+            + _QUOTED.findall(stored.found.get(f"routes/{name}", ""))
+            for name in self.damaged()
+        }
         self._on_change = on_change
         self._lock = asyncio.Lock()
 
@@ -73,7 +80,16 @@ class JobRegistry:
         return self.records[name]
 
     def busy_hosts(self) -> set[str]:
-        return {host for record in self.records.values() for host in record.job.hosts}
+        hosts = {host for record in self.records.values() for host in record.job.hosts}
+        return hosts | self.hosts_of_damaged()
+
+    def damaged(self) -> list[str]:
+        """The names of the jobs whose stored records cannot be read."""
+        return self._stored.damaged_under(JOB_PREFIX)
+
+    def hosts_of_damaged(self) -> set[str]:
+        """Every name in what is left of those jobs and their routes, since they may still run."""
+        return set().union(*(self._salvaged[name] for name in self.damaged()))
 
     async def change(self, name: str, change: Change) -> JobRecord | None:
         """Replace a record by what `change` makes of it. Changes run one at a time."""
@@ -106,7 +122,7 @@ class JobRegistry:
             raise TooManyError(f"the controller holds its limit of {MAX_JOBS:,} jobs")
         # A profile may list a million flows, so it is encoded off the event loop.
         writes = await asyncio.to_thread(
-            lambda: {_PREFIX + name: new and _encode(new) for name, new in records.items()}
+            lambda: {JOB_PREFIX + name: new and _encode(new) for name, new in records.items()}
         )
         await self._stored.write({**writes, **also})
         for name, record in records.items():
@@ -116,6 +132,12 @@ class JobRegistry:
             else:
                 self.records.pop(name, None)
             self._on_change(name, before, record)
+
+    async def discard_damaged(self, name: str) -> None:
+        """End a job whose record cannot be read, unless another has taken its name meanwhile."""
+        await self.exclusively(
+            lambda: self.commit({name: None} if name in self.damaged() else {}, {})
+        )
 
     async def amend(self, record: JobRecord, amend: Callable[[JobRecord], JobRecord]) -> None:
         """Change a job, unless it has finished since `record` was read."""

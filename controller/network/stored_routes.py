@@ -5,6 +5,7 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping
 
+from hocket.controller.jobs.registry import JOB_PREFIX
 from hocket.controller.store.records import StoredRecords
 from hocket.routing.plan import Flow, PathShare, Plan, Route, Slot
 from hocket.topology.fabric import Fabric, Path
@@ -12,6 +13,9 @@ from hocket.topology.fabric import Fabric, Path
 _PREFIX = "routes/"
 
 JobPlan = tuple[dict[Flow, Route], Slot | None]
+
+_UNREADABLE: JobPlan = ({}, Slot(0.0, 0.0))
+"""It equals no plan that the router makes."""
 
 
 def by_job(routes: Mapping[Flow, Route], pacing: Mapping[str, Slot]) -> dict[str, JobPlan]:
@@ -26,28 +30,34 @@ class StoredRoutes:
 
     def __init__(self, fabric: Fabric, stored: StoredRecords) -> None:
         self.fabric = fabric
-        self._store = stored
-        self._saved = {
-            key.removeprefix(_PREFIX): self._decode(key.removeprefix(_PREFIX), value)
-            for key, value in stored.found.items()
-            if key.startswith(_PREFIX)
-        }
+        self._stored = stored
+        self._saved = stored.read_all(_PREFIX, self._decode)
+        # Damaged routes are simply planned again, so they count as none and get replaced.
+        self._saved |= dict.fromkeys(stored.damaged_under(_PREFIX), _UNREADABLE)
+        # A damaged job's routes are left in the store, where they still say which hosts it has.
+        for job in stored.damaged_under(JOB_PREFIX):
+            self._saved.pop(job, None)
 
     def plan(self) -> Plan:
         return Plan(
             {flow: route for routes, _ in self._saved.values() for flow, route in routes.items()},
-            {job: slot for job, (_, slot) in self._saved.items() if slot},
+            {job: slot for job, (_, slot) in self._saved.items() if slot and slot.period_s},
         )
 
     async def save(self, plans: Mapping[str, JobPlan]) -> None:
-        for job in self._saved.keys() - plans.keys():
-            await self._store.write({_PREFIX + job: None})
-            del self._saved[job]
-        for job, plan in plans.items():
-            if self._saved.get(job) is not plan:
-                text = await asyncio.to_thread(self._encode, plan)
-                await self._store.write({_PREFIX + job: text})
-                self._saved[job] = plan
+        """Store the plans that differ from those stored, and delete those of other jobs."""
+        if gone := self._saved.keys() - plans.keys():
+            await self._stored.write({_PREFIX + job: None for job in gone})
+            self._saved = {job: plan for job, plan in self._saved.items() if job not in gone}
+        for job, plan in list(plans.items()):
+            if (saved := self._saved.get(job)) is plan:
+                continue
+            if text := await asyncio.to_thread(self._encode_if_new, plan, saved):
+                await self._stored.write({_PREFIX + job: text})
+            self._saved[job] = plan
+
+    def _encode_if_new(self, plan: JobPlan, saved: JobPlan | None) -> str | None:
+        return None if plan == saved else self._encode(plan)
 
     def _encode(self, plan: JobPlan) -> str:
         routes, slot = plan
@@ -62,13 +72,15 @@ class StoredRoutes:
         kept = json.loads(text)
         routes = {}
         for src, dst, parts in kept["flows"]:
-            route = tuple(PathShare(self._follow(src, dst, ports), share) for ports, share in parts)
+            route = tuple(
+                PathShare(self._follow(src, dst, ports), float(share)) for ports, share in parts
+            )
             if all(part.path for part in route):
                 routes[Flow(job, src, dst)] = route
-        return routes, kept["slot"] and Slot(*kept["slot"])
+        return routes, Slot(*map(float, kept["slot"])) if kept["slot"] else None
 
     def _follow(self, src: str, dst: str, ports: list[int]) -> Path:
-        """Empty where the fabric has changed and the ports no longer lead there."""
+        """The path by these ports. It is empty where a changed fabric no longer leads there."""
         node, path = src, []
         for port in ports:
             channel = self.fabric.channel_at(node, port)

@@ -46,7 +46,7 @@ class Parts:
     def values(self) -> dict[str, str]:
         latest = {key: writes.get(self._latest(key)) for key, writes in self._keys.items()}
         return {
-            key: b"".join(parts.values()).decode()
+            key: b"".join(parts.values()).decode(errors="backslashreplace")
             for key, parts in latest.items()
             if parts and _DELETED not in parts
         }

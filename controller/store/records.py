@@ -1,11 +1,13 @@
 """Reading the stored records one at a time, so that a damaged one stops nothing else."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from hashlib import sha256
 from typing import TypeVar
 
-from hocket.controller.store.base import LaterVersionError, Store
+from hocket.controller.store.base import LaterVersionError, Store, StoreError
 
 SET_ASIDE_PREFIX = "damaged/"
 _LONGEST_CAUSE = 200
@@ -23,10 +25,14 @@ class StoredRecords:
     """
 
     def __init__(self, store: Store, found: Mapping[str, str]) -> None:
-        self.found = found
+        self.found = dict(found)
         self.damaged: dict[str, str] = {}
         """The key of each record that could not be read, with the cause."""
         self._store = store
+        self._unwritten: dict[str, str | None] = {}
+        # A second write must not carry a migration again, and so undo part of the first.
+        self._migrating = asyncio.Lock()
+        self._write_error: StoreError | None = None
 
     def read(self, key: str, decode: Callable[[str], T]) -> T | None:
         """The decoded record, or None if it is absent or damaged."""
@@ -54,20 +60,45 @@ class StoredRecords:
         """The rest of each damaged record's key, for those that begin with `prefix`."""
         return [key.removeprefix(prefix) for key in self.damaged if key.startswith(prefix)]
 
+    def add_to_next_write(self, changes: Mapping[str, str | None]) -> None:
+        """Migrate records at start-up. They are read in their new form even before it is stored."""
+        self._unwritten |= changes
+        for key, text in changes.items():
+            if key in self.damaged:
+                continue
+            if text is None:
+                self.found.pop(key, None)
+            else:
+                self.found[key] = text
+
     async def write(self, changes: Mapping[str, str | None]) -> None:
         """Store all of the changes or none, as `Store.write` does."""
-        replaced = self.damaged.keys() & changes.keys()
-        kept = {self._aside(key): self.found[key] for key in replaced}
-        await self._store.write({**changes, **kept})
+        if not changes:
+            return
+        async with self._migrating if self._unwritten else nullcontext():
+            changes = {**self._unwritten, **changes}
+            replaced = self.damaged.keys() & changes.keys()
+            kept = {self._aside(key): self.found[key] for key in replaced}
+            try:
+                await self._store.write(changes | kept)
+            except StoreError as error:
+                if not self._write_error:
+                    log.warning("the store takes no writes, so changes are refused: %s", error)
+                self._write_error = error
+                raise
+            self._unwritten, self._write_error = {}, None
         for key in replaced:
             self.damaged.pop(key, None)
             log.warning("the damaged record %r is now kept as %r", key, self._aside(key))
 
     def alarms(self) -> list[str]:
-        return [
+        alarms = [
             f"the stored record {key!r} is damaged, so it is kept as it is and not used: {cause}"
             for key, cause in sorted(self.damaged.items())
         ]
+        if self._write_error:
+            alarms.append(f"the store refused the last write: {self._write_error}")
+        return alarms
 
     def _aside(self, key: str) -> str:
         """The digest keeps a second damage of one key from replacing the first."""

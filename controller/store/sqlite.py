@@ -32,6 +32,8 @@ class SqliteStore:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._database = sqlite3.connect(path, check_same_thread=False)
+            # One record with damaged bytes must not keep the others from loading.
+            self._database.text_factory = lambda raw: raw.decode(errors="backslashreplace")
             self._prepare()
         except (sqlite3.Error, OSError) as error:
             raise InputError(f"{path}: cannot be used as a store: {error}") from None
@@ -77,8 +79,9 @@ class SqliteStore:
             raise InputError(f"{path}: {error.strerror}") from None
 
     async def load(self) -> dict[str, str]:
+        query = "SELECT CAST(key AS TEXT), CAST(value AS TEXT) FROM state"
         try:
-            return await self._call(lambda: dict(self._database.execute("SELECT * FROM state")))
+            return await self._call(lambda: dict(self._database.execute(query)))
         except StoreError as error:  # A damaged file does not mend by waiting.
             raise InputError(str(error)) from None
 

@@ -1,7 +1,6 @@
 """Leases on shares of GPUs. The caller tells the time, and owns the pool of whole GPUs."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Protocol
 
 from hocket.formats.errors import InputError
@@ -37,6 +36,20 @@ class ListPool:
 
     def give_back(self, gpu: Gpu) -> None:
         self._is_free[gpu] = True
+
+
+def check_batch(requests: Sequence[Request], grants: Mapping[str, Grant]) -> None:
+    """Refuse too many requests, a repeated name, or other needs for a name that has a grant."""
+    if len(requests) > MAX_BATCH:
+        raise InputError(f"{len(requests)} requests at once; the limit is {MAX_BATCH}")
+    seen = set()
+    for request in requests:
+        if request.name in seen:
+            raise InputError(f"{request.name!r} is requested twice")
+        seen.add(request.name)
+        held = grants.get(request.name)
+        if held and held.request != request:
+            raise InputError(f"{request.name!r} holds a grant with other needs: release it")
 
 
 class Allocator:
@@ -85,7 +98,7 @@ class Allocator:
 
         They go close to each other, to their workflows' other grants, and to the GPUs in `near`.
         """
-        self._check(requests)
+        check_batch(requests, self._grants)
         new = [request for request in requests if request.name not in self._grants]
         workflows = {request.workflow for request in requests} - {None}
         kin = {grant.gpu for grant in self._grants.values() if grant.request.workflow in workflows}
@@ -122,18 +135,6 @@ class Allocator:
     def evict(self, host: str) -> list[Grant]:
         return self._end([grant for grant in self._grants.values() if grant.gpu.host == host])
 
-    def _check(self, requests: Sequence[Request]) -> None:
-        if len(requests) > MAX_BATCH:
-            raise InputError(f"{len(requests)} requests at once; the limit is {MAX_BATCH}")
-        seen = set()
-        for request in requests:
-            if request.name in seen:
-                raise InputError(f"{request.name!r} is requested twice")
-            seen.add(request.name)
-            held = self._grants.get(request.name)
-            if held and held.request != request:
-                raise InputError(f"{request.name!r} holds a grant with other needs: release it")
-
     def _add(self, grant: Grant) -> None:
         if grant.gpu not in self._tenants:
             self._pool.take(grant.gpu)
@@ -141,9 +142,7 @@ class Allocator:
         self._grants[grant.request.name] = grant
 
     def _extend(self, name: str, now: float) -> Grant:
-        grant = self._grants[name]
-        expires_at = max(grant.expires_at, now + grant.request.lease_s)
-        self._grants[name] = replace(grant, expires_at=expires_at)
+        self._grants[name] = self._grants[name].renewed(now)
         return self._grants[name]
 
     def _end(self, grants: list[Grant]) -> list[Grant]:

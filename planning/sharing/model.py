@@ -1,7 +1,7 @@
 """What a function asks of a GPU, and what it is granted."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import MAX_BYTES, MAX_SECONDS, check_name
@@ -57,6 +57,9 @@ class Grant:
     request: Request
     gpu: Gpu
     expires_at: float
+
+    def renewed(self, now: float) -> "Grant":
+        return replace(self, expires_at=max(self.expires_at, now + self.request.lease_s))
 
     def environment(self) -> dict[str, str]:
         """The variables for the function's process, on a host that runs the MPS daemon."""

@@ -1,28 +1,46 @@
-"""The live planner. Each change is worked out off the event loop, stored, and only then shown.
+"""The shell around the cluster planner: it tells the time, stores each step, and then shows it.
 
-Changes take the job registry's lock, and are written together with the jobs' records. So neither a
-plain submission nor a crash can come between a grant and the record that routes it.
+A step is worked out with the job registry's lock free. It takes the lock only to be written, in one
+write with the jobs' records, so neither a plain submission nor a crash can come between a grant
+and the record that routes it.
 """
 
 import asyncio
 import logging
-import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from hocket.controller.background_errors import BackgroundErrors
-from hocket.controller.jobs.grants.inventory import Inventory
-from hocket.controller.jobs.grants.ledger import Ledger
-from hocket.controller.jobs.grants.placing import Placer
-from hocket.controller.jobs.grants.specs import Spec
-from hocket.controller.jobs.grants.stored import ledger_from, writes_for
+from hocket.controller.jobs.grants.clock import WallClock
+from hocket.controller.jobs.grants.placer import Placer
+from hocket.controller.jobs.grants.stored import (
+    SPEC_PREFIX,
+    damaged_shares,
+    load_ledger,
+    writes_for,
+)
 from hocket.controller.jobs.registry import JobExistsError, JobRecord, JobRegistry
 from hocket.controller.store.records import StoredRecords
-from hocket.controller.tasks import wait_for_event
+from hocket.controller.tasks import run_together, wait_for_event
 from hocket.controller.workers import WorkerPool
-from hocket.planning.placement import Neighbours, NoRoomError, place
+from hocket.planning.cluster.events import (
+    Changes,
+    ClockStepped,
+    Event,
+    Finished,
+    Network,
+    Placed,
+    Reported,
+    SharesReleased,
+    Submitted,
+)
+from hocket.planning.cluster.inventory import Inventory
+from hocket.planning.cluster.ledger import Ledger
+from hocket.planning.cluster.placing import Placement, choose_hosts
+from hocket.planning.cluster.shares import only_renewed
+from hocket.planning.cluster.step import step, usable_nodes
+from hocket.planning.placement import Neighbours, NoRoomError
 from hocket.planning.scheduling.jobs import Request, Size
 from hocket.planning.scheduling.scheduler import Scheduler
 from hocket.topology.fabric import Fabric
@@ -30,25 +48,24 @@ from hocket.traffic.profile import Profile
 
 _TICK_S = 0.5
 
-T = TypeVar("T")
-Step = Callable[[Ledger, Collection[str], float], T]
-"""Changes a copy of the ledger, given the available hosts and the time."""
-
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Report:
-    generation: int
-    steps_done: float
-    released: bool
+class _Decision:
+    """A step that has been worked out, and not yet stored."""
+
+    events: tuple[Event, ...]
+    network: Network
+    ledger: Ledger
+    changes: Changes
+    writes: dict[str, str | None]
 
 
 class Planner:
     def __init__(
         self,
         inventory: Inventory,
-        fabric: Fabric,
         registry: JobRegistry,
         stored: StoredRecords,
         is_in_service: Callable[[str], bool],
@@ -56,65 +73,62 @@ class Planner:
         workers: WorkerPool,
         errors: BackgroundErrors,
     ) -> None:
-        self.ledger = ledger_from(stored.found, inventory)
-        """Replaced, never changed."""
-        self._fabric, self._registry, self._errors = fabric, registry, errors
-        self._is_in_service, self._neighbours = is_in_service, neighbours
+        self.ledger = load_ledger(stored, inventory)
+        """The ledger as it is stored. It is replaced, and never changed."""
+        self.stranded = {
+            name
+            for name, record in registry.records.items()
+            if record.scheduled and name not in self.ledger.specs
+        }
+        """The scheduled jobs whose grants were lost to damage. They keep their hosts."""
+        self._registry = registry
+        self._stored = stored
+        self._is_in_service = is_in_service
+        self._neighbours = neighbours
+        self._workers = workers
+        self._errors = errors
+        self._clock = WallClock(self.ledger.scheduler.now)
+        self._placer = Placer(self._place, errors)
+        self._turn = asyncio.Lock()
         self._woken = asyncio.Event()
-        self._reports: dict[str, Report] = {}
+        self._reports: dict[str, Reported] = {}
         self._watchers: dict[str, set[asyncio.Event]] = {}
-        self._settled_on: set[str] | None = None
+        self._settled_on: Network | None = None
 
     def wake(self) -> None:
         """A job or a link has changed."""
         self._woken.set()
 
     async def run(self) -> None:
-        if self.ledger.inventory.hosts:
-            await self._registry.exclusively(lambda: asyncio.to_thread(self._warm_up))
-        while True:
-            with self._errors.survive("plan the cluster"):
-                if self._is_due():
-                    await self.change(lambda *_: None)
-            until_s = self.ledger.next_change() - time.time()
-            await wait_for_event(self._woken, until_s if 0 < until_s < _TICK_S else _TICK_S)
+        await run_together(self._keep_up(), self._placer.run())
 
-    async def schedule(
-        self, record: JobRecord, spec: Spec, within_s: float | None, standby: bool
-    ) -> float | None:
-        """As `Ledger.admit`. A job that is accepted is in the registry when this returns."""
-        name = record.job.name
+    async def schedule(self, record: JobRecord, request: Submitted) -> float | None:
+        """Admit a job or refuse it. With no promise, this returns the `within_s` that gets one."""
+        return (await self._change(request, record)).offer_s
 
-        def admit(ledger: Ledger, _: Collection[str], now: float) -> float | None:
-            return ledger.admit(name, spec, within_s, standby, now)
+    async def tell(self, event: Event) -> Changes:
+        """Take one step, and return once it is stored."""
+        return await self._change(event, None)
 
-        async def transact() -> float | None:
-            return (
-                None
-                if self.is_repeat(name, record.submission)
-                else await self._change(admit, record)
-            )
+    async def report(self, report: Reported) -> None:
+        """Plain progress is only a measurement, so it waits to be stored with the next step."""
+        held = self.ledger.allocations.get(report.job)
+        if held and held.generation == report.generation:
+            if report.released or report.steps_done >= self.ledger.specs[report.job].steps:
+                await self.tell(report)
+            else:
+                self._reports[report.job] = report
 
-        return await self._registry.exclusively(transact)
+    async def wait_until_placed(self, name: str) -> None:
+        """Wait while hosts are being chosen for a job."""
+        await self._placer.wait_for(name)
 
     def is_repeat(self, name: str, digest: str | None) -> bool:
+        """Whether this very request has been accepted before."""
         existing = self._registry.records.get(name)
         if existing and (existing.submission != digest or not existing.scheduled):
             raise JobExistsError(f"another job is named {name!r}; finish it first")
         return existing is not None
-
-    async def change(self, step: Step[T]) -> T:
-        return await self._registry.exclusively(lambda: self._change(step))
-
-    async def report(self, name: str, report: Report) -> None:
-        """Plain progress is only a measurement, so it waits to be stored with the next change."""
-        holding = self.ledger.holdings.get(name)
-        if holding and holding.generation == report.generation:
-            if report.released or report.steps_done >= self.ledger.specs[name].steps:
-                facts = report.generation, report.steps_done, report.released
-                await self.change(lambda ledger, _, now: ledger.report(name, *facts, now))
-            else:
-                self._reports[name] = report
 
     @contextmanager
     def watching(self, name: str) -> Iterator[asyncio.Event]:
@@ -128,98 +142,204 @@ class Planner:
             if not self._watchers[name]:
                 del self._watchers[name]
 
+    def leases(self) -> Mapping[str, float]:
+        """How long each job that holds GPUs may be silent, in seconds."""
+        return {name: self.ledger.specs[name].lease_s for name in self.ledger.allocations}
+
+    def usable_nodes(self) -> set[str]:
+        return usable_nodes(self.ledger.inventory, self._network())
+
     def off_limits(self, wanted: Collection[str]) -> set[str]:
-        """Hosts that a plain job may not have. It is refused if it names one in `wanted`."""
-        ledger, available = self.ledger, self.available()
-        granted = {host for holding in ledger.holdings.values() for host in holding.hosts}
-        kept = {*ledger.inventory.hosts, *granted} - {*ledger.lendable(available, set(wanted))}
+        """The hosts that a plain job may not have. It is refused if it names one in `wanted`."""
+        ledger, inventory = self.ledger, self.ledger.inventory
+        lendable = ledger.lendable(self.usable_nodes(), ledger.nodes_under(wanted))
+        granted = {host for held in ledger.allocations.values() for host in held.hosts}
+        kept = {*inventory.node_of, *granted}.difference(
+            *(inventory.nodes[node].hosts for node in lendable)
+        )
         if taken := [host for host in wanted if host in kept]:
             raise NoRoomError(f"the GPUs of {taken[0]!r} are in use, promised or out of reach")
         return kept
 
-    def available(self) -> set[str]:
-        """The inventory's hosts that are up, and that no job runs on but the planner's own."""
-        up = set(filter(self._is_in_service, self.ledger.inventory.hosts))
-        plain = (record for record in self._registry.records.values() if not record.scheduled)
-        return up and up.difference(*(record.job.hosts for record in plain))
+    def alarms(self) -> list[str]:
+        alarms = [
+            f"job {name!r} is no longer promised its deadline: it has lost GPUs or time"
+            for name in sorted(self.ledger.broken_promises)
+        ]
+        alarms += (
+            f"job {name!r} has no readable grant, so it keeps the hosts that it has and gets no "
+            "others; finish it, and schedule it again"
+            for name in sorted(self.stranded)
+        )
+        if left_out := self.ledger.inventory.left_out:
+            alarms.append(
+                f"the cluster file lists {len(left_out)} hosts that have no GPUs on the back end "
+                f"and are never granted, such as {left_out[0]!r}"
+            )
+        return alarms
+
+    async def _keep_up(self) -> None:
+        if self.ledger.inventory.nodes:
+            await asyncio.to_thread(_warm_up)
+        while True:
+            with self._errors.survive("plan the cluster"):
+                if self._is_due():
+                    await self._change(None, None)
+            until_s = self.ledger.next_change() - self._clock.read()[0]
+            await wait_for_event(self._woken, until_s if 0 < until_s < _TICK_S else _TICK_S)
 
     def _is_due(self) -> bool:
-        ledger = self.ledger
-        scheduled = {name for name, record in self._registry.records.items() if record.scheduled}
-        in_use = bool(ledger.inventory.hosts or ledger.specs or ledger.shares or scheduled)
-        return in_use and bool(
-            self._reports
-            or ledger.next_change() <= time.time()
-            or scheduled != ledger.specs.keys()
-            or self._settled_on != self.available()
+        now, step_s = self._clock.read()
+        return bool(
+            step_s
+            or self._reports
+            or self.ledger.next_change() <= now
+            or self._finished()
+            or self._settled_on != self._network()
         )
 
-    def leases(self) -> dict[str, float]:
-        return {name: self.ledger.specs[name].lease_s for name in self.ledger.holdings}
+    def _network(self) -> Network:
+        inventory = self.ledger.inventory
+        if not inventory.nodes:
+            return Network(frozenset())
+        taken = [
+            record.job.hosts
+            for record in self._registry.records.values()
+            if not record.scheduled or record.job.name in self.stranded
+        ]
+        shared = {
+            node for node, _ in damaged_shares(self._stored).values()
+        } & inventory.nodes.keys()
+        in_service = frozenset(filter(self._is_in_service, inventory.node_of))
+        return Network(
+            in_service.difference(
+                *taken,
+                self._registry.hosts_of_damaged() - self._granted_to_damaged(),
+                *(inventory.nodes[node].hosts for node in shared),
+            )
+        )
 
-    async def _change(self, step: Step[T], newcomer: JobRecord | None = None) -> T:
-        before, now = self.ledger, time.time()
-        records = {
-            name: record for name, record in self._registry.records.items() if record.scheduled
+    def _granted_to_damaged(self) -> set[str]:
+        held = (self.ledger.allocations.get(name) for name in self._registry.damaged())
+        return {host for each in held if each for host in each.hosts}
+
+    def _finished(self) -> list[str]:
+        """The planner's jobs that the registry has ended."""
+        records, damaged = self._registry.records, self._registry.damaged()
+        return [
+            name
+            for name in (*self.ledger.specs, *self.stranded)
+            if name not in damaged and not (name in records and records[name].scheduled)
+        ]
+
+    async def _place(self, placement: Placement) -> None:
+        hosts = await self._workers.call(choose_hosts, placement, *self._neighbours())
+        await self.tell(Placed(placement, hosts))
+
+    async def _change(self, event: Event | None, newcomer: JobRecord | None) -> Changes:
+        def is_repeat() -> bool:
+            return bool(newcomer and self.is_repeat(newcomer.job.name, newcomer.submission))
+
+        async def commit(decision: _Decision) -> Changes:
+            if is_repeat():
+                return Changes()
+            if decision.network != self._network():  # A plain job or a failure came between.
+                decision = await self._decide(event)
+            await self._registry.commit(self._records_after(decision, newcomer), decision.writes)
+            return self._adopt(decision)
+
+        async def take_turn() -> Changes:
+            async with self._turn:
+                now, step_s = self._clock.read()
+                if event and not step_s and only_renewed(self.ledger, event, now) is not None:
+                    return await self._renew(event, now)
+                if is_repeat():
+                    return Changes()
+                decision = await self._decide(event)
+                return await self._registry.exclusively(lambda: commit(decision))
+
+        # A caller that hangs up midway must not leave the store and the memory apart.
+        return await asyncio.shield(take_turn())
+
+    async def _renew(self, event: Event, now: float) -> Changes:
+        """A renewal takes no new GPU and changes no job, so it needs nothing of the registry."""
+        ledger, changes = step(self.ledger, event, Network(frozenset()), now)
+        await self._stored.write(writes_for(self.ledger, ledger))
+        self.ledger = ledger
+        return changes
+
+    async def _decide(self, event: Event | None) -> _Decision:
+        before, network, (now, step_s) = self.ledger, self._network(), self._clock.read()
+        finished = self._finished()
+        events = (
+            *([ClockStepped(step_s)] if step_s else []),
+            *map(Finished, finished),
+            *self._reports.values(),
+            *([event] if event else []),
+        )
+        released = event.names if isinstance(event, SharesReleased) else ()
+        dropped = [
+            key for key, (_, name) in damaged_shares(self._stored).items() if name in released
+        ]
+        dropped += (SPEC_PREFIX + name for name in self.stranded.intersection(finished))
+
+        def work() -> _Decision:
+            after, changes = step(before, events, network, now)
+            writes = dict.fromkeys(dropped) | writes_for(before, after)
+            return _Decision(events, network, after, changes, writes)
+
+        return await asyncio.to_thread(work)
+
+    def _records_after(
+        self, decision: _Decision, newcomer: JobRecord | None
+    ) -> dict[str, JobRecord | None]:
+        records = [self._registry.records.get(name) for name in decision.changes.moved]
+        if newcomer and newcomer.job.name in decision.ledger.specs:
+            records.append(newcomer)
+        return {
+            record.job.name: _as_granted(record, decision.ledger)
+            for record in records
+            if record and record.scheduled
         }
-        reports, available = dict(self._reports), self.available()
-        placer = Placer(*self._neighbours())
 
-        def work() -> tuple[Ledger, T, dict[str, str | None]]:
-            ledger = before.copy()
-            for name in sorted(before.specs.keys() - records.keys()):
-                ledger.end(name, now)
-            for name, report in reports.items():
-                ledger.report(name, report.generation, report.steps_done, False, now)
-            ledger.take_stock(available, now)
-            result = step(ledger, available, now)
-            ledger.settle(available, placer, now)
-            return ledger, result, writes_for(before, ledger)
-
-        after, result, writes = await asyncio.to_thread(work)
-        if newcomer and newcomer.job.name in after.specs:
-            records[newcomer.job.name] = newcomer
-        changed = {name for name in records if _terms(before, name) != _terms(after, name)}
-        moved = {
-            name: _as_granted(record, after)
-            for name, record in records.items()
-            if record is newcomer
-            or name not in after.specs
-            or _generation(before, name) != _generation(after, name)
-        }
-        await self._registry.commit(moved, writes)
-        self.ledger, self._settled_on = after, available
-        self._reports = {n: r for n, r in self._reports.items() if r is not reports.get(n)}
-        for name in changed | (self._watchers.keys() - after.specs.keys()) | moved.keys():
-            for event in self._watchers.get(name, ()):
-                event.set()
+    def _adopt(self, decision: _Decision) -> Changes:
+        changes, broken_before = decision.changes, self.ledger.broken_promises
+        self.ledger, self._settled_on = decision.ledger, decision.network
+        for event in decision.events:
+            if isinstance(event, ClockStepped):
+                self._clock.accept(event.seconds)
+                log.warning("the clock was stepped by %+.1f s; deadlines follow it", event.seconds)
+            elif isinstance(event, Finished):
+                self.stranded.discard(event.job)
+            elif isinstance(event, Reported) and self._reports.get(event.job) is event:
+                del self._reports[event.job]
+        for name in self.ledger.broken_promises - broken_before:
+            log.warning("job %r is no longer promised its deadline", name, extra={"job": name})
+        for name in changes.regranted | (self._watchers.keys() - self.ledger.specs.keys()):
+            for changed in self._watchers.get(name, ()):
+                changed.set()
+        if changes.placements is not None:
+            self._placer.aim(changes.placements)
         self.wake()
-        return result
-
-    def _warm_up(self) -> None:
-        """Compile now, so that the first job's time is not spent on it."""
-        scheduler = Scheduler({"gpu": 1})
-        scheduler.submit(Request("job", 1.0, (Size("gpu", 1, 1.0),), 2.0), 0.0)
-        scheduler.allocate(0.0)
-        place(self._fabric, Profile(min(2, len(self._fabric.hosts)), ()))
+        return changes
 
 
-def _terms(ledger: Ledger, name: str) -> object:
-    return ledger.holdings.get(name), name in ledger.scheduler.reservations
-
-
-def _generation(ledger: Ledger, name: str) -> int:
-    return ledger.holdings[name].generation if name in ledger.holdings else 0
+def _warm_up() -> None:
+    """Load the scheduler's kernels now, so that the first job's time is not spent on it."""
+    scheduler = Scheduler({"gpu": 1})
+    scheduler.submit(Request("job", 1.0, (Size("gpu", 1, 1.0),), 2.0), 0.0)
+    scheduler.allocate(0.0)
 
 
 def _as_granted(record: JobRecord, ledger: Ledger) -> JobRecord | None:
+    """A job's record on the hosts that it now holds, or None if it has made all its steps."""
     name = record.job.name
     if name not in ledger.specs:
         return None
     hosts: tuple[str, ...] = ()
     profile = Profile(1, ())
-    if holding := ledger.holdings.get(name):
-        hosts, profile = holding.hosts, ledger.specs[name].variant_of(holding.size).profile_by_gpu()
+    if held := ledger.allocations.get(name):
+        hosts, profile = held.hosts, ledger.specs[name].configuration_of(held.size).profile_by_gpu()
     job = replace(record.job, hosts=hosts, profile=profile)
     return replace(
         record, job=job, source="declared" if profile.phases else "none", has_agents=False

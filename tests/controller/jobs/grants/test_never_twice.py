@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from hocket.controller.jobs.grants.stored import ledger_from
+from hocket.controller.jobs.grants.stored import load_ledger
 from hocket.controller.jobs.registry import JobRegistry
 from hocket.controller.store.base import StoreError
+from hocket.controller.store.records import StoredRecords
 from hocket.controller.store.sqlite import SqliteStore
 from hocket.proto.v1 import planner_pb2 as pb
 from hocket.proto.v1.controller_pb2 import FinishJobRequest, SubmitJobRequest
@@ -45,16 +46,18 @@ def random_call(draw, grants):
 
 
 def check(stored, inventory):
-    ledger, records = ledger_from(stored, inventory), JobRegistry(None, stored, None).records
-    holders = Counter(host for held in ledger.holdings.values() for host in set(held.hosts))
-    holders.update({share.gpu.host for share in ledger.shares})
+    stored = StoredRecords(None, stored)
+    ledger, records = load_ledger(stored, inventory), JobRegistry(stored, None).records
+    assert not stored.damaged
+    holders = Counter(host for held in ledger.allocations.values() for host in set(held.hosts))
+    holders.update({share.gpu.host for share in ledger.shares.values()})
     holders.update({host for r in records.values() if not r.scheduled for host in r.job.hosts})
     assert max(holders.values(), default=0) <= 1, holders
-    gpus = Counter((share.gpu.host, share.gpu.index) for share in ledger.shares)
+    gpus = Counter((share.gpu.host, share.gpu.index) for share in ledger.shares.values())
     assert max(gpus.values(), default=0) <= 1  # Each takes over half of one.
     for name, record in records.items():
         if record.scheduled:
-            held = ledger.holdings.get(name)
+            held = ledger.allocations.get(name)
             assert record.job.hosts == (held.hosts if held else ())
             assert all(n <= 2 for n in Counter(record.job.hosts).values())
     return ledger

@@ -5,6 +5,7 @@ import pytest
 
 from hocket.agent import Agent, GrantWatcher
 from hocket.controller.store.base import StoreError
+from hocket.controller.store.sqlite import SqliteStore
 from hocket.emulation.waiting import wait_for
 from hocket.proto.v1 import planner_pb2 as pb
 from hocket.proto.v1.controller_pb2 import FinishJobRequest, SubmitJobRequest
@@ -162,7 +163,7 @@ def test_grants_outlive_a_restart_and_a_failed_write_grants_nothing(tmp_path):
         schedule(daemon, "job", 1000, 1200, {4: 1})
         shares(daemon, "share")
         before = listing(daemon)
-        broken = patch.object(daemon.pipeline.stored, "write", side_effect=StoreError("disk full"))
+        broken = patch.object(SqliteStore, "write", side_effect=StoreError("disk full"))
         with broken, refused("UNAVAILABLE"):
             schedule(daemon, "lost", 1000, 1200, {2: 1})
         assert listing(daemon) == before

@@ -1,0 +1,165 @@
+"""The cluster file: which GPUs the planner may grant, and in what units.
+
+The unit is a *node*, which is whatever the file names: a whole server, or one host (a NIC) with the
+GPUs behind it.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from hocket.formats.documents import load_document
+from hocket.formats.errors import FieldError, InputError
+from hocket.formats.hostlists import expand
+from hocket.formats.schema import FORMAT_VERSION, Bytes, Name, Schema, Seconds, Version, validate
+from hocket.planning.scheduling.jobs import RESCALE_S
+from hocket.planning.sharing.gavel import load_interference
+from hocket.planning.sharing.interference import Interference
+from hocket.planning.sizing.hardware import GPU_TYPES
+from hocket.topology.fabric import Fabric
+from hocket.topology.naming import resolve_nics
+
+MAX_POOLS = 16
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Nodes that are alike. A job runs on whole nodes of one pool."""
+
+    gpu_type: str
+    gpus_per_node: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.gpus_per_node} {self.gpu_type.upper()}"
+
+
+@dataclass(frozen=True)
+class Node:
+    """Its GPU i is device `devices[i]` of its server, and sends from `rank_hosts[i]`."""
+
+    pool: Pool
+    devices: range
+    rank_hosts: tuple[str, ...]
+    hosts: frozenset[str]
+    """All its NICs on the back end. It is granted only while every one is usable."""
+    memory_bytes: float | None
+
+
+@dataclass(frozen=True)
+class Inventory:
+    nodes: Mapping[str, Node] = field(default_factory=dict)
+    rescale_s: float = RESCALE_S
+    checkpoint_s: float = RESCALE_S / 2
+    profiles: Path | None = None
+    interference: Interference | None = None
+    left_out: tuple[str, ...] = ()
+    """The storage and front-end hosts that the file lists, which are never granted."""
+
+    @cached_property
+    def pools(self) -> Counter[Pool]:
+        """How many nodes each pool has."""
+        return Counter(node.pool for node in self.nodes.values())
+
+    @cached_property
+    def node_of(self) -> Mapping[str, str]:
+        """The node that each host belongs to."""
+        return {host: name for name, node in self.nodes.items() for host in node.hosts}
+
+    def devices_at(self, host: str) -> Iterator[int]:
+        """The device numbers of the GPUs that send from a host."""
+        node = self.nodes[self.node_of[host]]
+        return (gpu for gpu, nic in zip(node.devices, node.rank_hosts, strict=True) if nic == host)
+
+
+class GroupEntry(Schema):
+    hosts: Annotated[
+        tuple[str, ...], BeforeValidator(lambda hosts: [hosts] if isinstance(hosts, str) else hosts)
+    ]
+    type: Name | None = None
+    count: Annotated[int, Field(ge=1, le=128)] | None = None
+    memory: Annotated[Bytes, Field(gt=0)] | None = None
+
+
+class ClusterEntry(Schema):
+    version: Version = FORMAT_VERSION
+    gpus: Annotated[tuple[GroupEntry, ...], Field(min_length=1)]
+    rescale: Annotated[Seconds, Field(le=86_400)] = RESCALE_S
+    checkpoint: Seconds | None = None
+    profiles: Path | None = None
+    interference: Path | None = None
+
+
+def load_inventory(path: Path, fabric: Fabric) -> Inventory:
+    return load_document(path, lambda data: _inventory(data, fabric, path.parent))
+
+
+def _inventory(data: Any, fabric: Fabric, folder: Path) -> Inventory:
+    entry = validate(ClusterEntry, data)
+    checkpoint_s = entry.rescale / 2 if entry.checkpoint is None else entry.checkpoint
+    if checkpoint_s > entry.rescale:
+        raise FieldError(("checkpoint",), "is a part of `rescale`, so it cannot be longer")
+    profiles = entry.profiles and folder / entry.profiles.expanduser()
+    if profiles and not profiles.is_dir():
+        raise FieldError(("profiles",), f"{profiles} is not a folder")
+    table = entry.interference
+    pairs = load_interference(folder / table.expanduser()) if table else None
+    groups = _groups_by_name(entry, fabric)
+    nodes = _nodes(entry, groups, fabric)
+    left_out = tuple(name for name in groups if name not in nodes)
+    inventory = Inventory(nodes, entry.rescale, checkpoint_s, profiles, pairs, left_out)
+    if len(inventory.pools) > MAX_POOLS:
+        raise FieldError(("gpus",), f"at most {MAX_POOLS} pairs of type and count")
+    return inventory
+
+
+def _groups_by_name(entry: ClusterEntry, fabric: Fabric) -> dict[str, int]:
+    """The index of the group that lists each host or server."""
+    groups: dict[str, int] = {}
+    listed: set[str] = set()
+    for index, group in enumerate(entry.gpus):
+        try:
+            for name in (name for pattern in group.hosts for name in expand(pattern)):
+                nics = resolve_nics(fabric, name)
+                if twice := listed.intersection(nics):
+                    raise InputError(f"{min(twice)!r} is listed twice")
+                listed.update(nics)
+                is_server = name in fabric.nics_by_server and name not in fabric.hosts
+                groups[name if is_server else nics[0]] = index
+        except InputError as error:
+            raise FieldError(("gpus", index, "hosts"), str(error)) from None
+    return groups
+
+
+def _nodes(entry: ClusterEntry, groups: Mapping[str, int], fabric: Fabric) -> dict[str, Node]:
+    spelling = {name.upper(): name for name in GPU_TYPES}
+    nodes = {}
+    for server in fabric.servers.values():
+        is_whole = server.name in groups and server.name not in fabric.hosts
+        first_device = 0
+        for name in [server.name] if is_whole else filter(groups.__contains__, server.nics):
+            place, group = ("gpus", groups[name]), entry.gpus[groups[name]]
+            if not (gpu_type := group.type or server.gpu_type):
+                raise FieldError((*place, "type"), f"required: the fabric gives none for {name!r}")
+            if is_whole:
+                rank_hosts = replace(server, gpus=group.count or server.gpus).rank_hosts
+            else:
+                rank_hosts = (name,) * (group.count or server.rank_hosts.count(name))
+            devices = range(first_device, first_device + len(rank_hosts))
+            declared = fabric.hardware.get(server.name)
+            if declared and declared.gpus is not None and devices.stop > declared.gpus:
+                cause = f"the fabric gives {server.name!r} only {declared.gpus} GPUs"
+                raise FieldError((*place, "count"), cause)
+            gpu_type = spelling.setdefault(gpu_type.upper(), gpu_type)
+            usual_bytes = GPU_TYPES[gpu_type].memory_bytes if gpu_type in GPU_TYPES else None
+            hosts = frozenset(server.nics if is_whole else [name])
+            if devices:
+                pool = Pool(gpu_type, len(devices))
+                nodes[name] = Node(pool, devices, rank_hosts, hosts, group.memory or usual_bytes)
+            first_device = devices.stop
+    return nodes

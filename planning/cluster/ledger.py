@@ -1,0 +1,103 @@
+"""The planner's state: who holds each node, and what has been promised.
+
+A node changes hands in two steps. Its allocation is revoked, and stays on the books until the job
+says that it has stopped or its time to checkpoint is up. Only then is the node granted again.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from hocket.planning.cluster.inventory import Inventory
+from hocket.planning.cluster.specs import Spec
+from hocket.planning.scheduling.jobs import Size
+from hocket.planning.scheduling.scheduler import Scheduler
+from hocket.planning.sharing.model import Grant as Share
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """The GPUs that a job holds. `hosts` has the host of each, in rank order."""
+
+    size: Size
+    hosts: tuple[str, ...]
+    generation: int
+    free_by: float | None = None
+    """When the job must have left, once the allocation is revoked."""
+
+
+@dataclass
+class Ledger:
+    """Only `step` changes a ledger, and only its own copy of one.
+
+    In the methods, `usable` is the nodes that are in service and that no outside job runs on.
+    """
+
+    inventory: Inventory
+    scheduler: Scheduler
+    specs: dict[str, Spec] = field(default_factory=dict)
+    steps_done: dict[str, float] = field(default_factory=dict)
+    allocations: dict[str, Allocation] = field(default_factory=dict)
+    shares: Mapping[str, Share] = field(default_factory=dict)
+    generation: int = 0
+    broken_promises: frozenset[str] = frozenset()
+    """The jobs that were promised their deadlines, and no longer are."""
+
+    @classmethod
+    def empty(cls, inventory: Inventory) -> "Ledger":
+        return cls(inventory, Scheduler({}, inventory.rescale_s))
+
+    def copy(self) -> "Ledger":
+        return replace(
+            self,
+            scheduler=self.scheduler.copy(),
+            specs=dict(self.specs),
+            steps_done=dict(self.steps_done),
+            allocations=dict(self.allocations),
+        )
+
+    def end(self, name: str, now: float) -> None:
+        self.scheduler.finish(name, now)
+        for entries in (self.specs, self.steps_done, self.allocations):
+            entries.pop(name, None)
+        self.broken_promises -= {name}
+
+    def is_promised(self, name: str) -> bool:
+        return name in self.scheduler.reservations
+
+    def nodes_under(self, hosts: Collection[str]) -> set[str]:
+        """The nodes that these hosts belong to. Hosts outside the inventory belong to none."""
+        node_of = self.inventory.node_of
+        return {node_of[host] for host in hosts if host in node_of}
+
+    def schedulable(self, usable: Collection[str]) -> dict[str, str]:
+        """The usable nodes that hold no share, each with the name of its pool."""
+        shared = {share.gpu.host for share in self.shares.values()}
+        return {
+            name: node.pool.name
+            for name, node in self.inventory.nodes.items()
+            if name in usable and name not in shared
+        }
+
+    def idle(self, usable: Collection[str]) -> dict[str, list[str]]:
+        """The schedulable nodes that no job holds, by the name of their pool."""
+        held = self.nodes_under([h for each in self.allocations.values() for h in each.hosts])
+        idle: dict[str, list[str]] = {}
+        for node, pool in self.schedulable(usable).items():
+            if node not in held:
+                idle.setdefault(pool, []).append(node)
+        return idle
+
+    def lendable(self, usable: Collection[str], wanted: Collection[str] = ()) -> Iterator[str]:
+        """Idle nodes that could all be taken for good and break no promise, `wanted` first."""
+        nodes, needed = Counter(self.schedulable(usable).values()), self.scheduler.peak_use()
+        for pool, idle in self.idle(usable).items():
+            idle.sort(key=lambda node: node not in wanted)
+            yield from idle[: max(nodes[pool] - needed.get(pool, 0), 0)]
+
+    def next_change(self) -> float:
+        """When `step` must next be called, even if nothing happens."""
+        handovers = (each.free_by or math.inf for each in self.allocations.values())
+        expiries = (share.expires_at for share in self.shares.values())
+        return min(self.scheduler.next_change(), *handovers, *expiries, math.inf)

@@ -1,0 +1,83 @@
+"""Shares of GPUs, on nodes that the scheduler lends until their last share ends."""
+
+from collections.abc import Collection, Sequence
+
+from hocket.formats.errors import InputError
+from hocket.planning.cluster.events import Event, SharesAsked, SharesRenewed
+from hocket.planning.cluster.ledger import Ledger
+from hocket.planning.placement import NoRoomError
+from hocket.planning.sharing.allocator import Allocator, ListPool, check_batch
+from hocket.planning.sharing.model import Gpu, Grant, Request
+
+MAX_SHARES = 10_000
+
+
+class LeaseEndedError(InputError):
+    """A share cannot be renewed, because it is no longer held."""
+
+
+def acquire(
+    ledger: Ledger, requests: Sequence[Request], usable: Collection[str], now: float
+) -> tuple[Grant, ...]:
+    if len(ledger.shares.keys() | {request.name for request in requests}) > MAX_SHARES:
+        raise NoRoomError(f"the controller holds its limit of {MAX_SHARES:,} shares")
+    for more_nodes in ((), list(ledger.lendable(usable))):
+        allocator = _allocator(ledger, more_nodes)
+        if (grants := allocator.acquire(requests, now)) is not None:
+            ledger.shares = allocator.grants
+            return tuple(grants)
+    raise NoRoomError("no room for these shares now, on GPUs whose memory the cluster file gives")
+
+
+def only_renewed(ledger: Ledger, event: Event, now: float) -> Sequence[str] | None:
+    """The shares that an event renews, if that is all it does. Asking again also renews."""
+    if isinstance(event, SharesAsked):
+        check_batch(event.needs, {})
+        held = [_live(ledger, need.name, now) for need in event.needs]
+        is_repeat = [share and share.request for share in held] == list(event.needs)
+        return [need.name for need in event.needs] if is_repeat else None
+    return event.names if isinstance(event, SharesRenewed) else None
+
+
+def renew(ledger: Ledger, names: Sequence[str], now: float) -> tuple[Grant, ...]:
+    renewed = {}
+    for name in names:
+        if not (share := _live(ledger, name, now)):
+            raise LeaseEndedError(f"no share is named {name[:80]!r}: its lease may have ended")
+        renewed[name] = share.renewed(now)
+    ledger.shares = {**ledger.shares, **renewed}
+    return tuple(renewed[name] for name in names)
+
+
+def release(ledger: Ledger, names: Collection[str]) -> tuple[Grant, ...]:
+    released = tuple(share for name, share in ledger.shares.items() if name in names)
+    ledger.shares = {name: share for name, share in ledger.shares.items() if name not in names}
+    return released
+
+
+def end_lapsed(ledger: Ledger, usable: Collection[str], now: float) -> None:
+    """End the shares whose leases have run out, or whose GPUs are gone."""
+    nodes = ledger.inventory.nodes
+    ledger.shares = {
+        name: share
+        for name, share in ledger.shares.items()
+        if share.expires_at > now
+        and share.gpu.host in usable
+        and share.gpu.index in nodes[share.gpu.host].devices
+    }
+
+
+def _live(ledger: Ledger, name: str, now: float) -> Grant | None:
+    share = ledger.shares.get(name)
+    return share if share and share.expires_at > now else None
+
+
+def _allocator(ledger: Ledger, more_nodes: Collection[str]) -> Allocator:
+    held, gpus = ledger.shares.values(), {}
+    for name in {*more_nodes, *(share.gpu.host for share in held)}:
+        node = ledger.inventory.nodes[name]
+        for index in node.devices:
+            gpus[name, index] = Gpu(name, index, node.pool.gpu_type, node.memory_bytes or 0.0)
+    # A GPU in use stays as it was granted, even if the cluster file has changed since.
+    gpus |= {(share.gpu.host, share.gpu.index): share.gpu for share in held}
+    return Allocator(ListPool(gpus.values()), ledger.inventory.interference, grants=held)
