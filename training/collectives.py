@@ -73,7 +73,7 @@ class Network:
         else:
             self._peer_bytes_per_s = min(gpu.peer_bps for gpu in job.gpu_types) / 8
 
-        tp, ep, replicas = parallel.tp, parallel.ep, parallel.cp * parallel.dp
+        tp, ep, replicas = parallel.tp, parallel.ep, parallel.replicas
         self.tensor = Groups("tensor", 1, tp)
         self.context = Groups("context", tp, parallel.cp)
         self.data = Groups("data", tp, replicas)

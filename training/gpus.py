@@ -85,5 +85,9 @@ def gpu_named(name: str, known: Mapping[str, GpuType] = GPU_TYPES) -> str:
     raise InputError(f"unknown GPU type {name!r} (gpus.yaml can add one){hint}")
 
 
+def name_of(gpu: GpuType, known: Mapping[str, GpuType] = GPU_TYPES) -> str:
+    return next(name for name, each in known.items() if each is gpu)
+
+
 def _letters(name: str) -> str:
     return _NOISE.sub("", name.lower())

@@ -34,7 +34,12 @@ class Parallel:
 
     @property
     def gpus(self) -> int:
-        return self.tp * self.pp * self.dp * self.cp
+        return self.tp * self.pp * self.replicas
+
+    @property
+    def replicas(self) -> int:
+        """How many GPUs hold each weight outside the experts."""
+        return self.dp * self.cp
 
 
 @dataclass(frozen=True)
@@ -109,6 +114,18 @@ class TrainingJob:
         """Whole bf16 gradients are kept in fp32, as Megatron does; sharded ones are not."""
         whole = self.training.precision == "bf16" and self.parallel.zero <= 1
         return 4 if whole else self.training.value_bytes
+
+    @property
+    def fsdp(self) -> bool:
+        return self.parallel.zero == 3 and self.parallel.replicas > 1
+
+    @property
+    def dollars_per_hour(self) -> float | None:
+        """None where a GPU type has no price."""
+        prices = [gpu.dollars_per_hour for gpu in self.gpu_types]
+        if None in prices:
+            return None
+        return self.gpus * sum(filter(None, prices)) / len(prices)
 
     def gpu_of(self, stage: int) -> GpuType:
         return self.gpu_types[stage % len(self.gpu_types)]

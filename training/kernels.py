@@ -24,8 +24,9 @@ LATER_FLASH = {"flash2": (0.55, 0.32), "flash3": (0.55, 0.55)}
 # and the dropout. What is kept of it is the softmax, the dropout's mask and the dropout's output.
 SCORE_PASSES = (6.5, 9.5)
 SCORES_KEPT = 2.5
-# Each logit is read or written this often for the loss and its gradient, and kept twice.
-LOGIT_PASSES = (3, 3)
+# The loss works in fp32. In each direction it moves this many bytes for a logit, and it keeps the
+# logits and their gradients.
+LOGIT_BYTES = 20
 LOGITS_KEPT = 2
 
 
@@ -54,7 +55,10 @@ def attention_kernel(model: Transformer, training: Training) -> AttentionKernel:
 
 
 class Kernels:
-    """Prices layers on one type of GPU, at one tensor, context and expert degree."""
+    """Prices layers on one type of GPU, at one tensor, context and expert degree.
+
+    With `fsdp`, the job is taken to run on PyTorch's own sharding and checkpointing.
+    """
 
     def __init__(
         self,
@@ -62,9 +66,10 @@ class Kernels:
         gpu: GpuType,
         training: Training,
         degrees: tuple[int, int, int],
+        fsdp: bool,
         constants: Constants,
     ) -> None:
-        self._model, self._training = model, training
+        self._model, self._training, self._fsdp = model, training, fsdp
         self._tp, cp, self._ep = degrees
         self._tokens = training.microbatch * training.sequence / cp
         # Norms and residuals are repeated on every GPU unless the sequence is divided too.
@@ -78,13 +83,15 @@ class Kernels:
         self._values_per_s = gpu.memory_bps / 8 / training.value_bytes
         self._elementwise_per_s = self._values_per_s * constants.elementwise
         self._streamed_per_s = self._values_per_s * constants.streaming
+        self._tile_overhead = constants.tile_overhead
 
         self.layers = tuple(map(self._layer, model.kinds))
         self.head = self._head()
 
     def _product_s(self, rows: float, inner: float, columns: float, copies: float) -> float:
         """`copies` products of one shape run as one grouped kernel."""
-        flops = 2 * (copies * rows * columns * inner + IDLE_OUTPUTS * min(inner, LONGEST_TAIL))
+        depth = inner + self._tile_overhead
+        flops = 2 * (copies * rows * columns * depth + IDLE_OUTPUTS * min(inner, LONGEST_TAIL))
         values = copies * (rows * inner + inner * columns + rows * columns)
         # Arithmetic and memory traffic overlap, but not perfectly where they are about equal.
         arithmetic_s, memory_s = flops / self._gemm_flops, values / self._streamed_per_s
@@ -151,6 +158,9 @@ class Kernels:
         scratch = (kept + scores) / 2
         if self._training.recompute == "full":
             backward, core = backward + forward, Passes(core.forward, sum(core))
+            if self._fsdp and layer.dense and not layer.routed:
+                # PyTorch stops recomputing once it has the inputs of the layer's last product.
+                backward -= self._linear(layer.dense.matrices(hidden, tp)[-1:], tokens).forward
             kept, scratch = self._residual, scratch + kept + scores
         elif self._training.recompute == "selective" and scores:
             backward, scratch = backward + core.forward, scratch + scores
@@ -164,11 +174,12 @@ class Kernels:
         model = self._model
         logits = model.vocabulary / self._tp
         product = self._linear([Matrix(model.embedding_width, logits)], self._tokens)
-        pass_s = self._tokens * logits / self._elementwise_per_s
-        seconds = (s + passes * pass_s for s, passes in zip(product, LOGIT_PASSES, strict=True))
+        passes = LOGIT_BYTES / self._training.value_bytes
+        loss_s = passes * self._tokens * logits / self._streamed_per_s
+        seconds = Passes(product.forward + loss_s, product.backward + loss_s)
         size = self._tokens * self._training.value_bytes
         scratch = size * (LOGITS_KEPT * logits + 2 * self._residual)
-        return LayerCost(Passes(*seconds), Passes(0, 0), 0.0, scratch)
+        return LayerCost(seconds, Passes(0, 0), 0.0, scratch)
 
 
 kernels_of = lru_cache(maxsize=4096)(Kernels)

@@ -9,6 +9,8 @@ from hocket.training.stages import Stage
 RUNTIME_BYTES = 2e9
 ADAM_BYTES = 8
 MASTER_WEIGHT_BYTES = 4
+# A parameter's weight, gradient and optimiser state take this much in any precision.
+LEAST_STATE_BYTES = 16
 
 
 class Memory(NamedTuple):
@@ -25,7 +27,7 @@ def sharded_parameters(job: TrainingJob, stage: Stage) -> float:
     """A GPU's share of its stage's parameters, where ZeRO divides them among their replicas."""
     parallel = job.parallel
     held = stage.dense_parameters + stage.routed_parameters * parallel.ep
-    return held / (parallel.dp * parallel.cp)
+    return held / parallel.replicas
 
 
 def microbatches_in_flight(job: TrainingJob, stage: int) -> float:
@@ -36,21 +38,24 @@ def microbatches_in_flight(job: TrainingJob, stage: int) -> float:
     return min(job.microbatches, (2 * (pp - stage - 1) + (chunks - 1) * pp + 1) / chunks)
 
 
-def memory_of(job: TrainingJob, stage: Stage) -> Memory:
+def state_bytes(job: TrainingJob, stage: Stage) -> tuple[float, float, float]:
+    """The bytes of weights, of gradients and of optimiser state on one of a stage's GPUs."""
     zero, value_bytes = job.parallel.zero, job.training.value_bytes
-    whole = stage.dense_parameters + stage.routed_parameters
-    shard = sharded_parameters(job, stage)
-    state_bytes = ADAM_BYTES + MASTER_WEIGHT_BYTES * (value_bytes < MASTER_WEIGHT_BYTES)
-    # A layer's gradient is whole until it is scattered. ZeRO 3 also gathers it and the next layer.
-    whole_layers = (0, 0, 1, 3)[zero] if shard < whole else 0
-    return Memory(
-        weights=value_bytes * (shard if zero >= 3 else whole),
-        gradients=job.gradient_bytes * (shard if zero >= 2 else whole),
-        optimizer=state_bytes * (shard if zero >= 1 else whole),
-        activations=microbatches_in_flight(job, stage.index) * stage.kept_bytes
-        + stage.scratch_bytes,
-        working=RUNTIME_BYTES + whole_layers * value_bytes * stage.largest_layer_parameters,
+    whole, shard = stage.parameters, sharded_parameters(job, stage)
+    adam_bytes = ADAM_BYTES + MASTER_WEIGHT_BYTES * (value_bytes < MASTER_WEIGHT_BYTES)
+    return (
+        value_bytes * (shard if zero >= 3 else whole),
+        job.gradient_bytes * (shard if zero >= 2 else whole),
+        adam_bytes * (shard if zero >= 1 else whole),
     )
+
+
+def memory_of(job: TrainingJob, stage: Stage) -> Memory:
+    activations = microbatches_in_flight(job, stage.index) * stage.kept_bytes + stage.scratch_bytes
+    # A layer's gradient is whole until it is scattered. ZeRO 3 also gathers it and the next layer.
+    whole_layers = (0, 0, 1, 3)[job.parallel.zero] * (job.parallel.replicas > 1)
+    unsharded = whole_layers * job.training.value_bytes * stage.largest_layer_parameters
+    return Memory(*state_bytes(job, stage), activations, RUNTIME_BYTES + unsharded)
 
 
 def fullest(job: TrainingJob, stages: list[Stage]) -> tuple[Memory, float]:

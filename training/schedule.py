@@ -9,15 +9,19 @@ from typing import NamedTuple
 from hocket.traffic.profile import CollectiveKind
 from hocket.training.collectives import Network, Traffic
 from hocket.training.constants import Constants
-from hocket.training.job import TrainingJob
+from hocket.training.job import ServerShape, TrainingJob
 from hocket.training.memory import sharded_parameters
-from hocket.training.stages import Stage
+from hocket.training.stages import Stage, layers_by_stage
 
 # Adam reads and writes the master weight and both moments. The gradient is read for its norm, read
 # for the update and cleared, and the weight's 16-bit copy is written.
 UPDATE_BYTES = 38
 # ZeRO 0 to 2 send a bucket at a time, and ZeRO 3 a layer at a time.
 BUCKET_BYTES = 200e6
+# NCCL's kernels hold up to 32 SMs, which the compute beside them does without.
+OVERLAP_COST = 0.25
+# The standard deviation of a server's time, relative to that time, as fitted on Sailor's runs.
+STRAGGLER_SPREAD = 0.015
 
 
 class Step(NamedTuple):
@@ -66,28 +70,36 @@ class _Overlap(NamedTuple):
     exposed_share: float
 
 
-def straggling(job: TrainingJob, constants: Constants) -> float:
+def straggling(gpus: int, server: ServerShape) -> float:
     """The expected time of the slowest of a job's servers, over the mean."""
-    servers = math.ceil(job.gpus / job.server.gpus)
-    return 1 + constants.straggler_spread * math.sqrt(2 * math.log(servers))
+    servers = math.ceil(gpus / server.gpus)
+    return 1 + STRAGGLER_SPREAD * math.sqrt(2 * math.log(servers))
+
+
+def effective_chunks(job: TrainingJob) -> float:
+    """The factor by which interleaving shortens the bubble, which the largest chunk sets.
+
+    The schedule takes microbatches in rounds of one for each stage, and gains nothing otherwise.
+    """
+    parallel = job.parallel
+    if parallel.interleave == 1 or job.microbatches % parallel.pp:
+        return 1.0
+    layers = max(layers_by_stage(job))
+    return layers / math.ceil(layers / parallel.interleave)
 
 
 def schedule_of(job: TrainingJob, stages: list[Stage], constants: Constants) -> list[Stretch]:
-    parallel, microbatches = job.parallel, job.microbatches
-    pp, chunks = parallel.pp, parallel.interleave
-    steps = _Steps(job, stages, constants)
+    pp, microbatches, chunks = job.parallel.pp, job.microbatches, effective_chunks(job)
+    steps = Steps(job, stages, constants)
     passes = [(steps.of(stage, False), steps.of(stage, True)) for stage in stages]
     seconds = [forward.seconds + backward.seconds for forward, backward in passes]
     slowest_s = max(seconds)
     slowest = seconds.index(slowest_s)
     forward, backward = passes[slowest]
 
-    # The pipeline fills and drains a chunk at a time, but no faster than a microbatch crosses it.
+    # The pipeline fills and drains a chunk at a time.
     crossing_s = sum(stage.copies * each for stage, each in zip(stages, seconds, strict=True))
-    bubble_s = max(
-        (crossing_s - slowest_s) / chunks,
-        crossing_s + slowest_s * ((microbatches - 1) / chunks - microbatches),
-    )
+    bubble_s = (crossing_s - slowest_s) / chunks
     fill_s = bubble_s * forward.seconds / slowest_s
 
     # Weights arrive during the first forward passes, and gradients leave during the last backward.
@@ -106,41 +118,66 @@ def schedule_of(job: TrainingJob, stages: list[Stage], constants: Constants) -> 
     return [stretch for stretch in stretches if stretch.count and stretch.steps[0].compute_s > 0]
 
 
-class _Steps:
+class Steps:
     """Builds the steps of one job."""
 
     def __init__(self, job: TrainingJob, stages: list[Stage], constants: Constants) -> None:
         self._job, self._stages, self._constants = job, stages, constants
         self._network = Network(job)
-        self._straggling = straggling(job, constants)
+        self._straggling = straggling(job.gpus, job.server)
         self._state_bytes = job.tokens * job.model.hidden * job.training.value_bytes
 
     def of(self, stage: Stage, backward: bool, once_share: float = 0.0) -> Step:
         """One pass of a microbatch, with `once_share` of the traffic made once an iteration."""
-        job = self._job
-        # A backward pass that recomputes repeats the forward pass's traffic as well.
-        forwards = int(not backward or job.training.recompute == "full")
         parts = [
-            *self._tensor(stage, forwards, backward),
-            self._context(stage, forwards, backward),
-            self._experts(stage, forwards + backward),
+            *self._within_layers(stage, backward),
             self._pipeline(backward),
             *self._data(stage, backward, once_share),
         ]
         hidden = [t.scaled(1 - share) for traffic, share in parts if share < 1 for t in traffic]
         exposed = [t.scaled(share) for traffic, share in parts if share > 0 for t in traffic]
-        compute_s = stage.seconds[backward] * self._straggling
+        compute_s = (stage.seconds[backward] + self.copy_s(stage, backward)) * self._straggling
         overlapped_s = min(compute_s, sum(each.seconds for each in hidden))
-        compute_s += self._constants.overlap_cost * overlapped_s
+        compute_s += OVERLAP_COST * overlapped_s
         return Step("compute", compute_s, tuple(hidden), tuple(exposed))
+
+    def least_traffic_s(self, stage: Stage) -> float:
+        """What tensor, context and expert traffic add to a microbatch's two passes, at least."""
+        total_s = 0.0
+        for backward in (False, True):
+            parts = self._within_layers(stage, backward)
+            timed = [(each.seconds, share) for traffic, share in parts for each in traffic]
+            exposed_s = sum(seconds * share for seconds, share in timed)
+            hidden_s = sum(seconds for seconds, _ in timed) - exposed_s
+            total_s += exposed_s + OVERLAP_COST * min(hidden_s, stage.seconds[backward] / 2)
+        return total_s
+
+    def _within_layers(self, stage: Stage, backward: bool) -> list[_Overlap]:
+        # A backward pass that recomputes repeats the forward pass's traffic as well.
+        forwards = int(not backward or self._job.training.recompute == "full")
+        return [
+            *self._tensor(stage, forwards, backward),
+            self._context(stage, forwards, backward),
+            self._experts(stage, forwards + backward),
+        ]
+
+    def copy_s(self, stage: Stage, backward: bool) -> float:
+        """Gradients are added to their buffer, and ZeRO 3 casts and copies what it sends."""
+        job = self._job
+        moved = 2 * job.gradient_bytes * backward
+        if job.fsdp:
+            moved += self._constants.fsdp_passes * job.training.value_bytes
+        return self._streaming_s(stage, moved * stage.parameters)
+
+    def _streaming_s(self, stage: Stage, size_bytes: float) -> float:
+        return size_bytes / (self._constants.streaming * stage.gpu.memory_bps / 8)
 
     def update(self) -> Step:
         job = self._job
 
         def seconds(stage: Stage) -> float:
-            whole = stage.dense_parameters + stage.routed_parameters
-            updated = sharded_parameters(job, stage) if job.parallel.zero else whole
-            return UPDATE_BYTES * updated / (self._constants.streaming * stage.gpu.memory_bps / 8)
+            updated = sharded_parameters(job, stage) if job.parallel.zero else stage.parameters
+            return self._streaming_s(stage, UPDATE_BYTES * updated)
 
         return Step("optimizer", max(map(seconds, self._stages)))
 

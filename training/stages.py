@@ -33,7 +33,12 @@ class Stage(NamedTuple):
     def layers(self) -> int:
         return sum(self.counts)
 
+    @property
+    def parameters(self) -> float:
+        return self.dense_parameters + self.routed_parameters
 
+
+@lru_cache(maxsize=4096)
 def spread(total: int, parts: int) -> tuple[int, ...]:
     """Even shares. The last part, which has the head, and then the first are the ones cut short."""
     each, extra = divmod(total, parts)
@@ -81,12 +86,17 @@ def stages_of(job: TrainingJob, constants: Constants) -> list[Stage]:
     ]
 
 
+def first_stage(job: TrainingJob, constants: Constants) -> Stage:
+    held = _kinds_by_stage(job.model.order, layers_by_stage(job), job.parallel.interleave)
+    return _stage(job, 0, 1, held[0], constants)
+
+
 def _stage(
     job: TrainingJob, index: int, copies: int, counts: tuple[int, ...], constants: Constants
 ) -> Stage:
     model, parallel, gpu = job.model, job.parallel, job.gpu_of(index)
     degrees = parallel.tp, parallel.cp, parallel.ep
-    kernels = kernels_of(model, gpu, job.training, degrees, constants)
+    kernels = kernels_of(model, gpu, job.training, degrees, job.fsdp, constants)
     parameters = _parameters(model, parallel.tp, parallel.ep)
     table = model.table_parameters / parallel.tp
     parts = [part for part in zip(counts, kernels.layers, parameters, strict=True) if part[0]]

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from hocket.formats.errors import InputError
-from hocket.formats.units import format_seconds
 from hocket.planning.sizing.estimate import Estimate, estimate
-from hocket.planning.sizing.goal import Goal
+from hocket.planning.sizing.goal import Goal, NoPlanError
 from hocket.planning.sizing.model import MAX_BATCH, MAX_GPUS, Plan, Workload
+from hocket.planning.sizing.parallelism import JobChoice, search_job
 from hocket.planning.sizing.space import Pool, Stock, families, is_small
 from hocket.planning.sizing.sweep import Beam, Sweep
 from hocket.planning.sizing.tables import Tables
 
-__all__ = ["Choice", "Goal", "NoPlanError", "search", "throughput_table"]
+__all__ = ["Choice", "Goal", "JobChoice", "NoPlanError", "search", "search_job", "throughput_table"]
 
 MAX_POOLS = 16
 EVERY = sys.maxsize
@@ -31,10 +31,6 @@ ROUNDS = (
 # On a cluster this small, a last round keeps as many drafts as memory allows: usually all.
 THOROUGH_GPUS = 32
 MOST_DRAFTS = 1_000_000
-
-
-class NoPlanError(InputError):
-    """No plan fits in memory, or none meets the goal's limits."""
 
 
 @dataclass(frozen=True)
@@ -62,9 +58,8 @@ def stock_of(workload: Workload, gpus: Mapping[str, int], goal: Goal) -> Stock:
         raise InputError(f"a search takes 1 to {MAX_GPUS:,} GPUs, not {stock.total():,}")
     if len(stock) > MAX_POOLS:
         raise InputError(f"a search takes up to {MAX_POOLS} pairs of GPU type and zone")
-    for pool in stock if goal.needs_prices else ():
-        if hardware.gpus[pool.gpu].dollars_per_hour is None:
-            raise InputError(f"{pool.gpu} has no price: give its dollars_per_hour in gpus.yaml")
+    for pool in stock:
+        goal.check_price(pool.gpu, hardware.gpus[pool.gpu].dollars_per_hour)
     return dict(sorted(stock.items()))
 
 
@@ -110,23 +105,12 @@ def _search(workload: Workload, stock: Stock, goal: Goal, effort: int) -> Choice
 
 
 def _why_not(workload: Workload, stock: Stock, goal: Goal) -> str:
-    limited = goal.floor_per_s or goal.budget_dollars
-    fastest = _search(workload, stock, Goal(uniform=goal.uniform), 1) if limited else None
-    if fastest is None:
-        return f"no plan for {workload.name} fits in the memory of these GPUs at a profiled degree"
-    seconds = fastest.estimate.iteration_s
-    if goal.floor_per_s and seconds * goal.floor_per_s > 1:
-        return (
-            f"no plan reaches {goal.floor_per_s:g} iterations a second: the fastest does "
-            f"{1 / seconds:.4g}, at {format_seconds(seconds)} each"
-        )
-    cheapest = (
-        _search(workload, stock, Goal("cost", None, goal.floor_per_s, goal.uniform), 1) or fastest
-    )
-    at_floor = " that reaches the floor" if goal.floor_per_s else ""
-    return (
-        f"no plan is within ${goal.budget_dollars:g} an iteration: the cheapest{at_floor} costs "
-        f"${cheapest.estimate.dollars:.4g}"
+    def figures(goal: Goal) -> tuple[float, float] | None:
+        choice = _search(workload, stock, goal, 1)
+        return choice and (choice.estimate.iteration_s, choice.estimate.dollars or 0.0)
+
+    return goal.why_missed(figures) or (
+        f"no plan for {workload.name} fits in the memory of these GPUs at a profiled degree"
     )
 
 

@@ -1,0 +1,156 @@
+"""The ways to divide a model's training among some GPUs."""
+
+import heapq
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+from hocket.training.constants import FITTED
+from hocket.training.gpus import GpuType
+from hocket.training.job import (
+    Parallel,
+    Recompute,
+    ServerShape,
+    Training,
+    TrainingJob,
+    tensor_degree_fault,
+)
+from hocket.training.memory import memory_of
+from hocket.training.stages import layers_by_stage, stages_of
+from hocket.training.transformer import Transformer
+
+MAX_MICROBATCH = 128
+MAX_CONTEXT_DEGREE = 128
+# Past this many ways to share the stages among GPU types, each type gives all it can or none.
+MAX_MIXES = 64
+
+
+class Grid(NamedTuple):
+    """Each pipeline stage has `tp` by `cp` by `dp` GPUs, and `mix` counts each type's stages."""
+
+    tp: int
+    cp: int
+    dp: int
+    mix: tuple[tuple[GpuType, int], ...]
+
+    @property
+    def width(self) -> int:
+        return self.tp * self.cp * self.dp
+
+    @property
+    def pp(self) -> int:
+        return sum(stages for _, stages in self.mix)
+
+    def job(self, model: Transformer, training: Training, ep: int, server: ServerShape) -> TrainingJob:
+        types = tuple(gpu for gpu, n in self.mix for _ in range(n if len(self.mix) > 1 else 1))
+        parallel = Parallel(self.tp, self.pp, self.dp, self.cp, ep)
+        return TrainingJob(model, types, parallel, training, server)
+
+
+@lru_cache(maxsize=1024)
+def divisors(number: int) -> tuple[int, ...]:
+    small = [each for each in range(1, math.isqrt(number) + 1) if number % each == 0]
+    return tuple(sorted({*small, *(number // each for each in small)}))
+
+
+def grids(model: Transformer, training: Training, stock: Mapping[GpuType, int]) -> Iterator[Grid]:
+    """Every grid that the GPUs can fill, whether or not it uses all of them."""
+    # Early stages hold the most microbatches, so they get the GPUs with the most memory.
+    types = sorted(stock, key=lambda gpu: -gpu.memory_bytes)
+    heads = model.kinds[0].attention.heads
+    tensor = [tp for tp in divisors(heads) if not tensor_degree_fault(model, tp)]
+    # A causal mask is balanced by giving each GPU two pieces of the sequence.
+    halves = divisors(training.sequence // 2) if training.sequence % 2 == 0 else (1,)
+    context = [cp for cp in halves if cp <= MAX_CONTEXT_DEGREE]
+    for tp, cp, dp in product(tensor, context, divisors(training.global_batch)):
+        most = [min(stock[gpu] // (tp * cp * dp), model.layers) for gpu in types]
+        for mix in _mixes(tuple(most), model.layers):
+            yield Grid(tp, cp, dp, tuple((g, n) for g, n in zip(types, mix, strict=True) if n))
+
+
+@lru_cache(maxsize=1024)
+def _mixes(most: tuple[int, ...], layers: int) -> list[tuple[int, ...]]:
+    """Counts of stages for each type, up to `most`."""
+    places = range(len(most))
+    if math.prod(count + 1 for count in most) <= MAX_MIXES:
+        mixes = list(product(*(range(count + 1) for count in most)))
+    else:
+        mixes = [tuple(n * (i == j) for j in places) for i in places for n in range(most[i] + 1)]
+        # Runs of types that are neighbours by memory keep the count of mixes quadratic.
+        mixes += [tuple(most[j] * (i <= j <= k) for j in places) for i in places for k in places]
+    return [mix for mix in dict.fromkeys(mixes) if 0 < sum(mix) <= layers]
+
+
+def expert_degrees(model: Transformer, dp: int) -> tuple[int, ...]:
+    return divisors(math.gcd(model.experts, dp))
+
+
+@lru_cache(maxsize=256)
+def settings(training: Training, dp: int) -> list[list[Training]]:
+    """For each way to recompute, the microbatches in rising order."""
+    # Flash attention leaves nothing to recompute selectively.
+    recomputes: tuple[Recompute, ...] = ("none", "full")
+    if not training.flash_attention:
+        recomputes = ("none", "selective", "full")
+    sizes = [size for size in divisors(training.global_batch // dp) if size <= MAX_MICROBATCH]
+    return [[replace(training, microbatch=size, recompute=way) for size in sizes] for way in recomputes]
+
+
+def zero_stages(job: TrainingJob) -> tuple[int, ...]:
+    """ZeRO has nothing to divide where no weight has a replica."""
+    return (0, 1, 2, 3) if job.parallel.replicas > 1 else (0,)
+
+
+def interleavings(job: TrainingJob) -> list[int]:
+    """For each size of a stage's largest chunk, the fewest chunks that give it."""
+    pp = job.parallel.pp
+    if pp == 1 or job.microbatches % pp or len(job.gpu_types) > 1:
+        return [1]
+    layers = max(layers_by_stage(job))
+    counts = {math.ceil(layers / size) for size in range(1, layers + 1)}
+    return sorted(count for count in counts if pp * count <= job.model.layers + 2)
+
+
+def with_zero(job: TrainingJob, zero: int, interleave: int = 1) -> TrainingJob:
+    old = job.parallel
+    parallel = Parallel(old.tp, old.pp, old.dp, old.cp, old.ep, interleave, zero)
+    return TrainingJob(job.model, job.gpu_types, parallel, job.training, job.server)
+
+
+def balanced(job: TrainingJob) -> TrainingJob:
+    """On mixed GPUs, the job with its layers divided to suit them."""
+    if len(job.gpu_types) == 1:
+        return job
+    return replace(job, parallel=replace(job.parallel, layers=_layers_by_stage(job)))
+
+
+def _layers_by_stage(job: TrainingJob) -> tuple[int, ...]:
+    """Each layer goes to the stage that would finish it soonest, of those that have room."""
+    layer_s, room = [], []
+    stages = stages_of(job, FITTED)
+    for index, gpu in enumerate(job.gpu_types):
+        alike = [each for each in stages if each.gpu is gpu and each.index <= index]
+        stage = alike[-1]._replace(index=index)
+        memory = memory_of(job, stage)
+        fixed = memory.working + stage.scratch_bytes
+        layer_s.append(sum(stage.seconds) / stage.layers)
+        room.append((gpu.memory_bytes - fixed) / (sum(memory) - fixed) * stage.layers)
+    return _deal(job.model.layers, layer_s, room)
+
+
+def _deal(layers: int, layer_s: Sequence[float], room: Sequence[float]) -> tuple[int, ...]:
+    counts = [1] * len(room)
+
+    def offer(stage: int) -> tuple[float, float, int]:
+        count = counts[stage] + 1
+        return max(1.0, count / max(room[stage], 1e-9)), count * layer_s[stage], stage
+
+    offers = sorted(map(offer, range(len(counts))))
+    for _ in range(layers - len(counts)):
+        stage = offers[0][-1]
+        counts[stage] += 1
+        heapq.heapreplace(offers, offer(stage))
+    return tuple(counts)

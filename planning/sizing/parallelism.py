@@ -1,0 +1,146 @@
+"""The best degrees, ZeRO stage, recomputation and microbatch for a model on the GPUs at hand.
+
+The search is best-first. It refines a candidate only while a lower bound on its time could still
+beat the best plan found, so it returns what trying every candidate would.
+"""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import count
+
+from hocket.formats.errors import InputError
+from hocket.planning.sizing import degrees
+from hocket.planning.sizing.bounds import Bounds, least_seconds
+from hocket.planning.sizing.degrees import Grid
+from hocket.planning.sizing.goal import Goal, NoPlanError
+from hocket.planning.sizing.shortfall import shortfall
+from hocket.training.constants import FITTED
+from hocket.training.estimate import Estimate, estimate
+from hocket.training.gpus import GPU_TYPES, GpuType, gpu_named
+from hocket.training.job import MAX_GPUS, ServerShape, Training, TrainingJob, usual_server
+from hocket.training.memory import LEAST_STATE_BYTES, fullest
+from hocket.training.stages import stages_of
+from hocket.training.transformer import Transformer
+
+
+@dataclass(frozen=True)
+class JobChoice:
+    """`proven` means that no candidate is better, which is not known for mixed GPUs."""
+
+    job: TrainingJob
+    estimate: Estimate
+    proven: bool
+
+
+def search_job(
+    model: Transformer,
+    gpus: Mapping[str, int],
+    training: Training,
+    goal: Goal | None = None,
+    server: ServerShape | None = None,
+    gpu_types: Mapping[str, GpuType] = GPU_TYPES,
+) -> JobChoice:
+    """The search chooses the microbatch and recomputation of `training`, and keeps the rest.
+
+    The job may leave GPUs unused. Without `server`, GPUs are in the servers that they come in.
+    """
+    goal = goal or Goal()
+    stock = _stock(gpus, gpu_types, goal)
+    if cause := shortfall(model, training, stock, gpu_types):
+        raise NoPlanError(cause)
+
+    def best(goal: Goal) -> TrainingJob | None:
+        return _Search(model, training, goal, server).run(stock)
+
+    def figures(goal: Goal) -> tuple[float, float] | None:
+        job = best(goal)
+        seconds = estimate(job).iteration_s if job else 0.0
+        return job and (seconds, seconds * (job.dollars_per_hour or 0.0) / 3600)
+
+    if job := best(goal):
+        return JobChoice(job, estimate(job), len(stock) == 1)
+    raise NoPlanError(goal.why_missed(figures) or "no plan fits in the memory of these GPUs")
+
+
+def _stock(
+    gpus: Mapping[str, int], gpu_types: Mapping[str, GpuType], goal: Goal
+) -> Mapping[GpuType, int]:
+    stock: Counter[GpuType] = Counter()
+    for name, number in gpus.items():
+        own = gpu_named(name, gpu_types)
+        if number < 0:
+            raise InputError(f"{name}: a count of GPUs cannot be negative")
+        if number:
+            goal.check_price(own, gpu_types[own].dollars_per_hour)
+            stock[gpu_types[own]] += number
+    if not 0 < stock.total() <= MAX_GPUS:
+        raise InputError(f"a search takes 1 to {MAX_GPUS:,} GPUs, not {stock.total():,}")
+    return stock
+
+
+class _Search:
+    """A queue of ever more definite candidates, each under a lower bound on its value."""
+
+    def __init__(
+        self, model: Transformer, training: Training, goal: Goal, server: ServerShape | None
+    ) -> None:
+        self._model, self._training, self._goal, self._server = model, training, goal, server
+        self._bounds = cache(partial(Bounds, model, training))
+
+    def run(self, stock: Mapping[GpuType, int]) -> TrainingJob | None:
+        queue: list[tuple[float, int, float, _Refinement]] = []
+        ticket = count()
+
+        def push(seconds: float, price: float, rest: _Refinement) -> None:
+            if self._goal.allows(seconds, seconds * price):
+                value = seconds * price if self._goal.objective == "cost" else seconds
+                heapq.heappush(queue, (value, next(ticket), price, rest))
+
+        for grid in degrees.grids(self._model, self._training, stock):
+            memory = grid.width * sum(stages * gpu.memory_bytes for gpu, stages in grid.mix)
+            if memory > LEAST_STATE_BYTES * self._model.parameters:
+                hourly = sum(stages * (gpu.dollars_per_hour or 0) for gpu, stages in grid.mix)
+                bounds = self._bounds(self._server or usual_server(gpu for gpu, _ in grid.mix))
+                price = grid.width * hourly / 3600
+                push(bounds.of_grid(grid), price, self._expert_degrees(grid, bounds))
+        while queue:
+            _, _, price, rest = heapq.heappop(queue)
+            if isinstance(rest, TrainingJob):
+                return rest
+            for seconds, refinement in rest:
+                push(seconds, price, refinement)
+        return None
+
+    def _expert_degrees(self, grid: Grid, bounds: Bounds) -> "_Refinements":
+        for ep in degrees.expert_degrees(self._model, grid.dp):
+            yield bounds.of_grid(grid, ep), self._settings(grid, ep, bounds)
+
+    def _settings(self, grid: Grid, ep: int, bounds: Bounds) -> "_Refinements":
+        for seconds, training, zero in bounds.of_settings(grid, ep):
+            yield seconds, self._in_memory(grid, ep, training, zero, bounds.server)
+
+    def _in_memory(
+        self, grid: Grid, ep: int, training: Training, zero: int, server: ServerShape
+    ) -> "_Refinements":
+        """Interleaving only adds to memory, and saves at most the bubble and part of the edges."""
+        plain = grid.job(self._model, training, ep, server)
+        job = degrees.balanced(degrees.with_zero(plain, zero))
+        stages = stages_of(job, FITTED)
+        memory, capacity = fullest(job, stages)
+        if sum(memory) > capacity:
+            return
+        for interleave, seconds in least_seconds(job, stages, degrees.interleavings(job)):
+            yield seconds, self._exact(job, interleave)
+
+    def _exact(self, job: TrainingJob, interleave: int) -> "_Refinements":
+        if interleave > 1:
+            job = degrees.with_zero(job, job.parallel.zero, interleave)
+        if (result := estimate(job)).fits:
+            yield result.iteration_s, job
+
+
+_Refinements = Iterator[tuple[float, "_Refinement"]]
+_Refinement = TrainingJob | _Refinements
