@@ -1,4 +1,4 @@
-"""`hocket plan estimate`, and the report that `hocket plan search` prints too."""
+"""`hocket plan estimate`, and the report on a staged plan that `hocket plan search` shares."""
 
 from collections import Counter
 from pathlib import Path
@@ -8,33 +8,51 @@ import typer
 
 from hocket.cli.options import Json
 from hocket.cli.output import print_json, print_table
+from hocket.formats.errors import InputError
 from hocket.formats.units import format_bytes, format_seconds
 
 if TYPE_CHECKING:
     from hocket.planning.sizing.model import Plan, Workload
 
-Model = Annotated[
-    str, typer.Option(help="A model that the profiles name, or a file of its dimensions.")
-]
 Profiles = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Measured layer profiles, links and prices.")
 ]
 AsJob = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="Print only the plan's traffic, as a job for a scenario."),
+    typer.Option(metavar="NAME", help="Print only the plan, as a job for a scenario."),
+]
+Launch = Annotated[
+    str | None,
+    typer.Option(metavar="FRAMEWORK", help="Print the settings for megatron or torchtitan."),
 ]
 
 
 def estimate(
-    file: Annotated[Path, typer.Argument(metavar="PLAN", help="A parallel plan, in JSON or YAML.")],
-    model: Model,
+    file: Annotated[
+        Path, typer.Argument(metavar="JOB", help="A job given by its model, or a staged plan.")
+    ],
+    model: Annotated[
+        str | None,
+        typer.Option(help="For a staged plan: a model that the profiles name, or its file."),
+    ] = None,
     profiles: Profiles = None,
     job: AsJob = None,
     as_json: Json = False,
+    launch: Launch = None,
 ) -> None:
-    """Predict a parallel plan's iteration time, memory and cost."""
-    from hocket.planning.sizing.loading import load_plan, load_workload
+    """Predict a job's iteration time, memory and cost."""
+    from hocket.cli.plan_job import print_job
+    from hocket.planning.sizing.job_file import load_job
+    from hocket.planning.sizing.loading import load_hardware, load_plan, load_workload
+    from hocket.training.frameworks import framework_named
 
+    if model is None:
+        framework = None if launch is None else framework_named(launch)
+        gpu_types = load_hardware(profiles).gpus
+        print_job(load_job(file, gpu_types), gpu_types, job, framework, as_json, {})
+        return
+    if launch is not None:
+        raise InputError("--launch takes a job given by its model, and not a staged plan")
     workload = load_workload(model, profiles)
     print_plan(workload, load_plan(file, workload), job, as_json, {})
 
@@ -86,16 +104,11 @@ def _summary(plan: "Plan", report: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _print_job(workload: "Workload", plan: "Plan", name: str, as_json: bool) -> None:
-    import yaml
-
+    from hocket.cli.plan_job import print_entry
     from hocket.formats.schema import check_name
     from hocket.planning.sizing.traffic import profile_of
     from hocket.traffic.document import profile_to_document
 
     profile = profile_of(workload, plan)
     phases = profile_to_document(profile)["phases"]
-    job = {"name": check_name(name), "ranks": profile.ranks, "phases": phases}
-    if as_json:
-        print_json(job)
-    else:
-        print(yaml.safe_dump([job], sort_keys=False, default_flow_style=None, width=100), end="")
+    print_entry({"name": check_name(name), "ranks": profile.ranks, "phases": phases}, as_json)

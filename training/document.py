@@ -1,6 +1,7 @@
 """A job given by its model, alone in a file or as part of a scenario's job."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -9,7 +10,7 @@ from pydantic import BeforeValidator, Field
 from hocket.formats.documents import path_from
 from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import Name, Rate, Schema, one_of
-from hocket.training.gpus import GPU_TYPES, GpuType, gpu_named
+from hocket.training.gpus import GPU_TYPES, GpuType, gpu_named, name_of
 from hocket.training.huggingface import MAX_LAYERS, load_transformer, transformer_from_config
 from hocket.training.job import (
     MAX_GPUS,
@@ -139,3 +140,23 @@ class TrainingEntry(Schema):
             raise error.within("model") from None
         except InputError as error:
             raise FieldError(("model",), str(error)) from None
+
+
+def job_to_document(
+    job: TrainingJob, model: object, gpu_types: Mapping[str, GpuType] = GPU_TYPES
+) -> dict[str, Any]:
+    """The keys of a `TrainingEntry`. `model` is the path or the keys of the job's config."""
+    names = [name_of(gpu, gpu_types) for gpu in job.gpu_types]
+    server = {"gpus": job.server.gpus, "network_rate": job.server.network_bps}
+    if job.server.interconnect_bps:
+        server["interconnect_rate"] = job.server.interconnect_bps
+    parallel = asdict(job.parallel) | {"layers": list(job.parallel.layers)}
+    return {
+        "model": model,
+        "gpu": names if len(names) > 1 else names[0],
+        "parallel": {key: value for key, value in parallel.items() if value != []},
+        "training": {
+            key: value for key, value in asdict(job.training).items() if value is not None
+        },
+        "server": server,
+    }

@@ -26,10 +26,21 @@ _ALIBI = Family(gated=False, tied=True, rotary=False)
 _GEMMA = _TIED.having(head_dim=256)
 
 FAMILIES: Mapping[str, Family] = {
-    **dict.fromkeys(("gpt2", "gpt_neo", "opt", "biogpt"), GPT2),
+    **dict.fromkeys(("gpt2", "gpt_sw3", "gpt_neo", "opt", "biogpt"), GPT2),
     **dict.fromkeys(("bloom", "mpt", "xglm"), _ALIBI),
     **dict.fromkeys(
-        ("gpt_neox", "gptj", "codegen", "phi", "nemotron", "persimmon", "arcee", "apertus"), _NEOX
+        (
+            "gpt_neox",
+            "gptj",
+            "codegen",
+            "phi",
+            "nemotron",
+            "persimmon",
+            "arcee",
+            "apertus",
+            "jais2",
+        ),
+        _NEOX,
     ),
     **dict.fromkeys(
         (
@@ -39,7 +50,7 @@ FAMILIES: Mapping[str, Family] = {
             *("granite", "granitemoe", "granitemoeshared", "glm", "glm4", "glm4_moe", "chatglm"),
             *("deepseek", "deepseek_v2", "deepseek_v3", "kimi_k2", "dots1", "gpt_oss", "dbrx"),
             *("internlm", "internlm2", "internlm3", "baichuan", "exaone", "exaone4"),
-            *("hunyuan_v1_dense", "minimax_m2"),
+            *("hunyuan_v1_dense", "minimax_m2", "glm4_moe_lite", "solar_open", "bitnet", "cwm"),
         ),
         LLAMA,
     ),
@@ -50,6 +61,7 @@ FAMILIES: Mapping[str, Family] = {
     "falcon": Family(gated=False, tied=True).having(multi_query=True),
     "starcoder2": Family(gated=False, tied=True),
     "gemma": _GEMMA,
+    "vaultgemma": _GEMMA,
     "gemma2": _GEMMA.having(sliding_window_pattern=2),
     "gemma3": _GEMMA.having(
         sliding_window_pattern=6, vocab_size=262_208, num_attention_heads=8, num_key_value_heads=4
@@ -66,14 +78,21 @@ NESTED_DEFAULTS: Mapping[str, Mapping[str, object]] = {
         "num_attention_heads": 32,
         "vocab_size": 32000,
     },
-    "mistral": {"hidden_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 32},
+    "mistral": {
+        "hidden_size": 4096,
+        "intermediate_size": 14336,
+        "num_hidden_layers": 32,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+        "vocab_size": 32000,
+    },
 }
 
 _UNMODELLED = {
     "a state-space or recurrent model": "mamba mamba2 falcon_mamba rwkv rwkv5 rwkv6 rwkv7 xlstm",
     "a hybrid of attention and other layers": (
-        "jamba bamba zamba zamba2 nemotron_h falcon_h1 granitemoehybrid qwen3_next "
-        "recurrent_gemma lfm2 minimax minimax_text_01 kimi_linear"
+        "jamba bamba zamba zamba2 nemotron_h falcon_h1 granitemoehybrid qwen3_next qwen3_5 "
+        "recurrent_gemma lfm2 minimax minimax_text_01 kimi_linear qwen3_5_moe"
     ),
     "an encoder-decoder model": "t5 mt5 umt5 t5gemma bart mbart whisper marian switch_transformers",
     "an encoder": "bert roberta xlm_roberta distilbert deberta deberta_v2 modernbert electra vit",

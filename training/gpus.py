@@ -3,11 +3,11 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
 
 from hocket.formats.errors import InputError, suggest
 
-Generation = Literal["volta", "ampere", "hopper"]
+# The types whose runs the kernel efficiencies were fitted on.
+MEASURED = ("A100-80", "H100-80")
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class GpuType:
     `half_flops` is the dense peak for 16-bit matrices, and `peer_bps` is what a collective reaches
     inside a server. `network_bps` is the rate of a whole cloud node, which staged plans assume.
     `nic_bps` is each GPU's rate in a training cluster, which jobs given by a model assume.
-    A GPU takes the kernel efficiencies of its `generation`, the nearest one that was measured.
+    A GPU takes the kernel efficiencies of the H100 if it is `like_hopper`, and else the A100's.
     """
 
     memory_bytes: float
@@ -29,16 +29,16 @@ class GpuType:
     dollars_per_hour: float | None = None
     half_flops: float | None = None
     nic_bps: float | None = None
-    generation: Generation = "ampere"
+    like_hopper: bool = False
 
     def peak_flops(self, value_bytes: int) -> float:
         return self.flops if value_bytes > 2 else self.half_flops or 2 * self.flops
 
 
-def _volta(gb: int, tflops: float, half: float, *rates_bps: float, price: float = 0) -> GpuType:
+def _older(gb: int, tflops: float, half: float, *rates_bps: float, price: float = 0) -> GpuType:
     memory, peer, network = rates_bps
     sheet = gb * 1e9, tflops * 1e12, memory, peer, network
-    return GpuType(*sheet, 8, price or None, half * 1e12, generation="volta")
+    return GpuType(*sheet, 8, price or None, half * 1e12)
 
 
 def _a100(gb: int, memory_bps: float, price: float | None = None) -> GpuType:
@@ -47,21 +47,21 @@ def _a100(gb: int, memory_bps: float, price: float | None = None) -> GpuType:
 
 def _hgx(gb: int, tflops: float, half: float, memory_bps: float, peer_bps: float) -> GpuType:
     sheet = gb * 1e9, tflops * 1e12, memory_bps, peer_bps
-    return GpuType(*sheet, 400e9, 8, None, half * 1e12, 400e9, "hopper")
+    return GpuType(*sheet, 400e9, 8, None, half * 1e12, 400e9, like_hopper=True)
 
 
 GPU_TYPES: Mapping[str, GpuType] = {
-    "V100-16": _volta(16, 15.7, 125, 7.2e12, 550e9, 100e9, price=2.86),
-    "V100-32": _volta(32, 15.7, 125, 7.2e12, 950e9, 800e9),
+    "V100-16": _older(16, 15.7, 125, 7.2e12, 550e9, 100e9, price=2.86),
+    "V100-32": _older(32, 15.7, 125, 7.2e12, 950e9, 800e9),
     "A100-40": _a100(40, 12.4e12, price=3.67),
     "A100-80": _a100(80, 16.3e12),
     "H100-80": _hgx(80, 495, 989, 26.8e12, 2900e9),
     "H800-80": _hgx(80, 495, 989, 26.8e12, 1300e9),
     "H200-141": _hgx(141, 495, 989, 38.4e12, 2900e9),
     "B200-180": _hgx(180, 1125, 2250, 61.6e12, 5800e9),
-    "GH-96": GpuType(96e9, 495e12, 32e12, 2000e9, 200e9, 4, 11.06, 989e12, 200e9, "hopper"),
-    "Titan-RTX": _volta(24, 16.3, 130, 5.4e12, 90e9, 25e9),
-    "RTX-2080": _volta(11, 13.4, 54, 4.9e12, 90e9, 25e9),
+    "GH-96": GpuType(96e9, 495e12, 32e12, 2000e9, 200e9, 4, 11.06, 989e12, 200e9, like_hopper=True),
+    "Titan-RTX": _older(24, 16.3, 130, 5.4e12, 90e9, 25e9),
+    "RTX-2080": _older(11, 13.4, 54, 4.9e12, 90e9, 25e9),
     "RTX-3090": GpuType(24e9, 35.6e12, 7.5e12, 60e9, 25e9, half_flops=71e12),
 }
 

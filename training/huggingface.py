@@ -35,7 +35,7 @@ _UNDERSTOOD = frozenset(
         *(*_LAYERS, *_HIDDEN, *_HEADS, *_KV_HEADS, *_HEAD_WIDTH, *_MLP_WIDTH, *_VOCABULARY),
         *(*_CONTEXT, *_EXPERTS, *_ACTIVE, "moe_intermediate_size", "n_shared_experts"),
         *("tie_word_embeddings", "sliding_window", "hidden_act", "model", "name", "version"),
-        *("sequence_length", "global_batch_size"),
+        *("architectures", "sequence_length", "global_batch_size"),
     )
 )
 _HARMLESS = re.compile(
@@ -105,7 +105,15 @@ def transformer_from_config(data: Any) -> Transformer:
 
 
 def _type_of(keys: Mapping[str, Any]) -> str:
-    return plain_key(keys.get("model_type") or "").removesuffix("_text")
+    """Without a `model_type`, a class such as LlamaForCausalLM may still name a known one."""
+    if name := keys.get("model_type"):
+        return plain_key(name).removesuffix("_text")
+    for architecture in _Config(keys, {}).get(list[str], "architectures") or ():
+        stem = re.split("For|LMHead|Model", architecture)[0].lower()
+        for name in (*FAMILIES, *UNMODELLED):
+            if name.replace("_", "") == stem:
+                return name
+    return ""
 
 
 def _refusal(place: Location, name: str, what: str) -> FieldError:

@@ -112,8 +112,8 @@ class TrainingJob:
     @property
     def gradient_bytes(self) -> int:
         """Whole bf16 gradients are kept in fp32, as Megatron does; sharded ones are not."""
-        whole = self.training.precision == "bf16" and self.parallel.zero <= 1
-        return 4 if whole else self.training.value_bytes
+        whole = self.parallel.zero <= 1 or self.parallel.replicas == 1
+        return 4 if whole and self.training.precision == "bf16" else self.training.value_bytes
 
     @property
     def fsdp(self) -> bool:

@@ -54,6 +54,11 @@ def attention_kernel(model: Transformer, training: Training) -> AttentionKernel:
     return training.attention_kernel or ("flash2" if model.rotary else "flash1")
 
 
+def streaming_s(gpu: GpuType, size_bytes: float, constants: Constants) -> float:
+    """The time to read or write so many bytes of whole tensors."""
+    return 8 * size_bytes / (constants.streaming * gpu.memory_bps)
+
+
 class Kernels:
     """Prices layers on one type of GPU, at one tensor, context and expert degree.
 
@@ -75,14 +80,13 @@ class Kernels:
         # Norms and residuals are repeated on every GPU unless the sequence is divided too.
         self._residual = model.hidden / (self._tp if training.sequence_parallel else 1)
 
-        hopper = gpu.generation == "hopper"
+        hopper = gpu.like_hopper
         peak = gpu.peak_flops(training.value_bytes)
         first = (constants.flash_ampere, constants.flash_hopper)
         self._flash_flops = peak * LATER_FLASH.get(attention_kernel(model, training), first)[hopper]
         self._gemm_flops = peak * (constants.gemm_hopper if hopper else constants.gemm_ampere)
-        self._values_per_s = gpu.memory_bps / 8 / training.value_bytes
-        self._elementwise_per_s = self._values_per_s * constants.elementwise
-        self._streamed_per_s = self._values_per_s * constants.streaming
+        self._elementwise_per_s = constants.elementwise * gpu.memory_bps / 8 / training.value_bytes
+        self._streamed_per_s = 1 / streaming_s(gpu, training.value_bytes, constants)
         self._tile_overhead = constants.tile_overhead
 
         self.layers = tuple(map(self._layer, model.kinds))

@@ -10,6 +10,7 @@ from hocket.traffic.profile import CollectiveKind
 from hocket.training.collectives import Network, Traffic
 from hocket.training.constants import Constants
 from hocket.training.job import ServerShape, TrainingJob
+from hocket.training.kernels import streaming_s
 from hocket.training.memory import sharded_parameters
 from hocket.training.stages import Stage, layers_by_stage
 
@@ -136,7 +137,7 @@ class Steps:
         ]
         hidden = [t.scaled(1 - share) for traffic, share in parts if share < 1 for t in traffic]
         exposed = [t.scaled(share) for traffic, share in parts if share > 0 for t in traffic]
-        compute_s = (stage.seconds[backward] + self.copy_s(stage, backward)) * self._straggling
+        compute_s = (stage.seconds[backward] + self._copy_s(stage, backward)) * self._straggling
         overlapped_s = min(compute_s, sum(each.seconds for each in hidden))
         compute_s += OVERLAP_COST * overlapped_s
         return Step("compute", compute_s, tuple(hidden), tuple(exposed))
@@ -161,23 +162,20 @@ class Steps:
             self._experts(stage, forwards + backward),
         ]
 
-    def copy_s(self, stage: Stage, backward: bool) -> float:
+    def _copy_s(self, stage: Stage, backward: bool) -> float:
         """Gradients are added to their buffer, and ZeRO 3 casts and copies what it sends."""
         job = self._job
-        moved = 2 * job.gradient_bytes * backward
+        moved = 2.0 * job.gradient_bytes * backward
         if job.fsdp:
             moved += self._constants.fsdp_passes * job.training.value_bytes
-        return self._streaming_s(stage, moved * stage.parameters)
-
-    def _streaming_s(self, stage: Stage, size_bytes: float) -> float:
-        return size_bytes / (self._constants.streaming * stage.gpu.memory_bps / 8)
+        return streaming_s(stage.gpu, moved * stage.parameters, self._constants)
 
     def update(self) -> Step:
         job = self._job
 
         def seconds(stage: Stage) -> float:
             updated = sharded_parameters(job, stage) if job.parallel.zero else stage.parameters
-            return self._streaming_s(stage, UPDATE_BYTES * updated)
+            return streaming_s(stage.gpu, UPDATE_BYTES * updated, self._constants)
 
         return Step("optimizer", max(map(seconds, self._stages)))
 

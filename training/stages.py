@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import lru_cache
+from itertools import cycle, islice
 from typing import NamedTuple
 
 from hocket.training.constants import Constants
@@ -50,18 +51,27 @@ def layers_by_stage(job: TrainingJob) -> tuple[int, ...]:
     return job.parallel.layers or spread(job.model.layers, job.parallel.pp)
 
 
+def layers_by_chunk(job: TrainingJob) -> list[int]:
+    """The model's chunks in order. They are dealt out to the stages in turn."""
+    return _chunks(layers_by_stage(job), job.parallel.interleave)
+
+
+def _chunks(layers: tuple[int, ...], interleave: int) -> list[int]:
+    # Short chunks come first, beside the embedding, but in the last stage beside the head.
+    chunks = [sorted(spread(count, interleave)) for count in layers]
+    chunks[-1].reverse()
+    return [sizes[turn] for turn in range(interleave) for sizes in chunks]
+
+
 @lru_cache(maxsize=4096)
 def _kinds_by_stage(
     order: tuple[int, ...], layers: tuple[int, ...], interleave: int
 ) -> tuple[tuple[int, ...], ...]:
-    """Interleaving deals the model out to the stages, a chunk at a time."""
     held = [[0] * (max(order) + 1) for _ in layers]
-    chunks = [spread(count, interleave) for count in layers]
     kinds = iter(order)
-    for turn in range(interleave):
-        for counts, sizes in zip(held, chunks, strict=True):
-            for _ in range(sizes[turn]):
-                counts[next(kinds)] += 1
+    for counts, size in zip(cycle(held), _chunks(layers, interleave)):
+        for kind in islice(kinds, size):
+            counts[kind] += 1
     return tuple(map(tuple, held))
 
 

@@ -25,8 +25,8 @@ class Attention:
 
     heads: int
     kv_heads: int
-    key_width: int
-    value_width: int
+    key_width: float
+    value_width: float
     window: int | None = None
     kv_rank: int = 0
     query_rank: int = 0
@@ -99,9 +99,10 @@ class Layer:
     def routed_parameters(self, hidden: int, tp: int = 1) -> float:
         return self.routed.experts * self.routed.expert_parameters(hidden, tp) if self.routed else 0
 
-    def active_parameters(self, hidden: int) -> float:
+    def active_weights(self, hidden: int) -> float:
+        """The entries of the matrices that multiply each token."""
         routed = self.routed.active * self.routed.expert_parameters(hidden) if self.routed else 0
-        return self.dense_parameters(hidden) + routed
+        return sum(matrix.size for matrix in self.dense_matrices(hidden)) + routed
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,10 @@ class Transformer:
         return len(self.order)
 
     @property
+    def heads(self) -> int:
+        return self.kinds[0].attention.heads
+
+    @property
     def experts(self) -> int:
         return max(kind.routed.experts if kind.routed else 1 for kind in self.kinds)
 
@@ -150,10 +155,17 @@ class Transformer:
     @cached_property
     def active_parameters(self) -> int:
         """The parameters that multiply each token, which those of the input embedding do not."""
-        each = [kind.active_parameters(self.hidden) for kind in self.kinds]
+        each = [kind.active_weights(self.hidden) for kind in self.kinds]
         return round(self.table_parameters + sum(each[kind] for kind in self.order))
 
     def flops_per_token(self, sequence: int) -> float:
         """Model FLOPs as MFU counts them: no recomputation, and no discount for the causal mask."""
         each = [kind.attention.score_flops(kind.attention.reach(sequence)) for kind in self.kinds]
         return 6 * self.active_parameters + 3 * sum(each[kind] for kind in self.order)
+
+
+def gpt(layers: int, hidden: int, heads: int, sequence: int, vocabulary: int) -> Transformer:
+    """The classic transformer, which five dimensions describe."""
+    layer = Layer(Attention(heads, heads, hidden / heads, hidden / heads), Mlp(4 * hidden, False))
+    shapes = "gpt2", hidden, vocabulary, hidden, (layer,), (0,) * layers
+    return Transformer(*shapes, tied=True, rotary=False, positions=sequence, context=sequence)

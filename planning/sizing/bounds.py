@@ -13,7 +13,7 @@ from hocket.training.collectives import Network
 from hocket.training.constants import FITTED
 from hocket.training.gpus import GpuType
 from hocket.training.job import Parallel, ServerShape, Training, TrainingJob
-from hocket.training.kernels import kernels_of
+from hocket.training.kernels import kernels_of, streaming_s
 from hocket.training.memory import RUNTIME_BYTES, state_bytes
 from hocket.training.schedule import Steps, straggling
 from hocket.training.stages import Stage, first_stage
@@ -63,7 +63,10 @@ class Bounds:
             for zero in degrees.zero_stages(plain)
         }
         network, value_bytes = Network(plain), self._training.value_bytes
-        held = (network.data, whole.dense_parameters), (network.expert_data, whole.routed_parameters)
+        held = (
+            (network.data, whole.dense_parameters),
+            (network.expert_data, whole.routed_parameters),
+        )
         gather_s = sum(
             traffic.seconds
             for groups, parameters in held
@@ -73,7 +76,9 @@ class Bounds:
             for training in same_recompute:
                 works = [self._work(gpu, training, tp, cp, ep) for gpu, _ in mix]
                 microbatches = training.global_batch // (dp * training.microbatch)
-                in_flight = min(pp, microbatches) * first.layers if len(mix) == 1 else self._model.layers
+                in_flight = (
+                    min(pp, microbatches) * first.layers if len(mix) == 1 else self._model.layers
+                )
                 zeros = [z for z, room in spare.items() if in_flight * works[0].layer_bytes <= room]
                 if not zeros:
                     break
@@ -81,7 +86,9 @@ class Bounds:
                     data_s = (0, 0, 1, 3)[zero] * gather_s
                     yield self._pipeline_s(grid, works, microbatches, data_s), training, zero
 
-    def _pipeline_s(self, grid: Grid, works: list[_Work], microbatches: int, data_s: float) -> float:
+    def _pipeline_s(
+        self, grid: Grid, works: list[_Work], microbatches: int, data_s: float
+    ) -> float:
         """`data_s` is the mean stage's traffic with its replicas, for each microbatch."""
         pp, layers = grid.pp, self._model.layers
         slowdown = straggling(grid.width * pp, self.server)
@@ -99,15 +106,17 @@ class Bounds:
         return microbatches * stage_s + bubble_s
 
     def _measure(self, gpu: GpuType, training: Training, tp: int, cp: int, ep: int) -> _Work:
-        # ZeRO 3 recomputes least, and ZeRO 2 has the smallest gradients to add up.
-        job = TrainingJob(self._model, (gpu,), Parallel(tp, 1, ep, cp, ep, 1, 2), training, self.server)
-        kernels = kernels_of(self._model, gpu, training, (tp, cp, ep), True, FITTED)
-        compute_s = sum(n * sum(kernels.layers[kind].seconds) for kind, n in self._kinds.items())
+        model = self._model
+        job = TrainingJob(model, (gpu,), Parallel(tp, 1, ep, cp, ep), training, self.server)
         whole = first_stage(job, FITTED)
-        steps = Steps(job, [whole], FITTED)
-        layers_only = whole._replace(dense_parameters=whole.dense_parameters - 2 * self._model.table_parameters / tp)
-        compute_s += steps.copy_s(layers_only, backward=True)
-        traffic_s = steps.least_traffic_s(whole)
+        # Of all ZeRO stages, the third recomputes least and has the smallest gradients to add up.
+        kernels = kernels_of(model, gpu, training, (tp, cp, ep), True, FITTED)
+        compute_s = sum(n * sum(kernels.layers[kind].seconds) for kind, n in self._kinds.items())
+        in_layers = max(
+            0.0, whole.parameters - 2 * model.table_parameters / tp - model.positions * model.hidden
+        )
+        compute_s += streaming_s(gpu, 2 * training.value_bytes * in_layers, FITTED)
+        traffic_s = Steps(job, [whole], FITTED).least_traffic_s(whole)
         layer_bytes = min(cost.kept_bytes for cost in kernels.layers)
         return _Work(whole, compute_s, traffic_s, sum(kernels.head.seconds), layer_bytes)
 

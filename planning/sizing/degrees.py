@@ -44,7 +44,9 @@ class Grid(NamedTuple):
     def pp(self) -> int:
         return sum(stages for _, stages in self.mix)
 
-    def job(self, model: Transformer, training: Training, ep: int, server: ServerShape) -> TrainingJob:
+    def job(
+        self, model: Transformer, training: Training, ep: int, server: ServerShape
+    ) -> TrainingJob:
         types = tuple(gpu for gpu, n in self.mix for _ in range(n if len(self.mix) > 1 else 1))
         parallel = Parallel(self.tp, self.pp, self.dp, self.cp, ep)
         return TrainingJob(model, types, parallel, training, server)
@@ -60,8 +62,7 @@ def grids(model: Transformer, training: Training, stock: Mapping[GpuType, int]) 
     """Every grid that the GPUs can fill, whether or not it uses all of them."""
     # Early stages hold the most microbatches, so they get the GPUs with the most memory.
     types = sorted(stock, key=lambda gpu: -gpu.memory_bytes)
-    heads = model.kinds[0].attention.heads
-    tensor = [tp for tp in divisors(heads) if not tensor_degree_fault(model, tp)]
+    tensor = [tp for tp in divisors(model.heads) if not tensor_degree_fault(model, tp)]
     # A causal mask is balanced by giving each GPU two pieces of the sequence.
     halves = divisors(training.sequence // 2) if training.sequence % 2 == 0 else (1,)
     context = [cp for cp in halves if cp <= MAX_CONTEXT_DEGREE]
@@ -96,7 +97,9 @@ def settings(training: Training, dp: int) -> list[list[Training]]:
     if not training.flash_attention:
         recomputes = ("none", "selective", "full")
     sizes = [size for size in divisors(training.global_batch // dp) if size <= MAX_MICROBATCH]
-    return [[replace(training, microbatch=size, recompute=way) for size in sizes] for way in recomputes]
+    return [
+        [replace(training, microbatch=size, recompute=way) for size in sizes] for way in recomputes
+    ]
 
 
 def zero_stages(job: TrainingJob) -> tuple[int, ...]:

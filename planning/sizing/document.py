@@ -9,7 +9,8 @@ from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import FORMAT_VERSION, Name, Version, validate
 from hocket.planning.sizing.foreign import Excerpt
 from hocket.planning.sizing.hardware import Hardware, Node
-from hocket.planning.sizing.model import MAX_BATCH, MAX_GPUS, MAX_LAYERS, Plan, Stage
+from hocket.planning.sizing.model import MAX_BATCH, MAX_LAYERS, Plan, Stage
+from hocket.training.job import MAX_GPUS
 
 Batch = Annotated[int, Field(ge=1, le=MAX_BATCH)]
 Count = Annotated[int, Field(ge=1, le=MAX_GPUS)]

@@ -1,4 +1,4 @@
-"""GPU types, and the links between the nodes that hold them."""
+"""The nodes of a staged plan, and the links between them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hocket.formats.errors import InputError, suggest
+from hocket.training.gpus import GPU_TYPES, GpuType, gpu_named
 
 Floats = NDArray[np.float64]
 
@@ -16,31 +17,6 @@ UNMEASURED_BETWEEN_ZONES_BPS = 5e9
 # A fitted curve says nothing of messages outside the sizes that such curves are measured on.
 CURVE_RANGE_MB = (0.25, 1024.0)
 SLOWEST_SHARE_OF_PEAK = 0.02
-
-
-@dataclass(frozen=True)
-class GpuType:
-    """`flops` is the peak for fp32 matrices, with TF32 where the GPU has it."""
-
-    memory_bytes: float
-    flops: float
-    memory_bps: float
-    peer_bps: float
-    network_bps: float = 100e9
-    per_node: int = 8
-    dollars_per_hour: float | None = None
-
-
-GPU_TYPES: Mapping[str, GpuType] = {
-    "V100-16": GpuType(16e9, 15.7e12, 7.2e12, 550e9, dollars_per_hour=2.86),
-    "A100-40": GpuType(40e9, 156e12, 12.4e12, 1950e9, dollars_per_hour=3.67),
-    "A100-80": GpuType(80e9, 156e12, 16.3e12, 1950e9),
-    "H100-80": GpuType(80e9, 495e12, 26.8e12, 2900e9, network_bps=400e9),
-    "GH-96": GpuType(96e9, 495e12, 32e12, 2000e9, 200e9, per_node=4, dollars_per_hour=11.06),
-    "Titan-RTX": GpuType(24e9, 16.3e12, 5.4e12, 90e9, network_bps=25e9),
-    "RTX-2080": GpuType(11e9, 13.4e12, 4.9e12, 90e9, network_bps=25e9),
-    "RTX-3090": GpuType(24e9, 35.6e12, 7.5e12, 60e9, network_bps=25e9),
-}
 
 
 class Node(NamedTuple):
@@ -84,11 +60,7 @@ class Hardware:
 
     def gpu_named(self, name: str) -> str:
         """A type's own spelling."""
-        for known in self.gpus:
-            if known.lower() == name.lower():
-                return known
-        hint = suggest(name, self.gpus) or f"; the types are {', '.join(self.gpus)}"
-        raise InputError(f"unknown GPU type {name!r} (gpus.yaml can add one){hint}")
+        return gpu_named(name, self.gpus)
 
     def check_zone(self, zone: str) -> None:
         if self.zones and zone not in self.zones:

@@ -56,5 +56,6 @@ def settings_to_try(workload: Workload, gpu: str) -> set[tuple[int, int]]:
     if model is None:
         raise InputError(f"{workload.name} has no profile on {gpu}, nor dimensions")
     most = workload.hardware.gpus[gpu].per_node
-    degrees = [degree for degree in ROUGH_DEGREES if degree <= most and model.heads % degree == 0]
+    heads = model.transformer.heads
+    degrees = [degree for degree in ROUGH_DEGREES if degree <= most and heads % degree == 0]
     return {(degree, microbatch) for degree in degrees for microbatch in ROUGH_MICROBATCHES}

@@ -1,7 +1,7 @@
 """Reading a workload from a folder of profiles in Sailor's layout, or from its dimensions."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -9,13 +9,13 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 from pydantic import Field
 
-from hocket.formats.documents import load_document, plain_key
+from hocket.formats.documents import keys_of, load_document, plain_key
 from hocket.formats.errors import FieldError, InputError, suggest
 from hocket.formats.schema import FORMAT_VERSION, Bytes, Name, Rate, Schema, Version, validate
 from hocket.planning.sizing.document import Batch, Count, plan_from_document
 from hocket.planning.sizing.estimate import estimate
 from hocket.planning.sizing.foreign import Amount, Excerpt, Positive, typed
-from hocket.planning.sizing.hardware import GPU_TYPES, Curve, Floats, GpuType, Hardware, Node
+from hocket.planning.sizing.hardware import Curve, Floats, Hardware, Node
 from hocket.planning.sizing.layers import layer_sizes
 from hocket.planning.sizing.model import (
     MAX_LAYERS,
@@ -25,6 +25,10 @@ from hocket.planning.sizing.model import (
     Plan,
     Workload,
 )
+from hocket.training.gpus import GPU_TYPES, GpuType
+from hocket.training.huggingface import transformer_from_config
+from hocket.training.job import usual_sequence
+from hocket.training.transformer import gpt
 
 TIMES_FILE = "profiles_tmp.json"
 SIZES_FILE = "llm_info.json"
@@ -54,7 +58,7 @@ class ModelEntry(Excerpt):
 
     @classmethod
     def expand(cls, data: Any) -> Any:
-        """Hugging Face's config.json has other names for three of these."""
+        """Three of these may go by their Hugging Face names."""
         if isinstance(data, dict):
             synonyms = {
                 "num_hidden_layers": "num_layers",
@@ -67,14 +71,56 @@ class ModelEntry(Excerpt):
         return super().expand(data)
 
     def dimensions(self) -> Dimensions:
-        return Dimensions(
-            self.num_layers, self.hidden_size, self.heads, self.sequence_length, self.vocab_size
-        )
+        sizes = self.num_layers, self.hidden_size, self.heads, self.sequence_length, self.vocab_size
+        return Dimensions(gpt(*sizes), self.sequence_length)
+
+
+class _ModelExtras(Excerpt):
+    """What a user may have added to a Hugging Face config."""
+
+    model: Name | None = None
+    global_batch_size: Batch | None = None
+    sequence_length: Size | None = None
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """`is_config` tells a Hugging Face config from a file of five dimensions.
+
+    `keys` describe the model as a job's `model` does.
+    """
+
+    name: str
+    dimensions: Dimensions
+    global_batch: int | None
+    is_config: bool
+    keys: dict[str, Any]
+
+
+def load_model_file(path: Path) -> ModelFile:
+    def build(data: Any) -> ModelFile:
+        keys, extras = keys_of(data), validate(_ModelExtras, data)
+        name, batch = extras.model or path.stem, extras.global_batch_size
+        if "model_type" not in keys and keys.keys() & {"num_layers", "heads", "sequence_length"}:
+            entry = validate(ModelEntry, data)
+            config = {"model_type": "gpt2", "n_positions": entry.sequence_length}
+            config |= entry.model_dump(include={"num_layers", "hidden_size", "heads", "vocab_size"})
+            return ModelFile(name, entry.dimensions(), batch, False, config)
+        model = transformer_from_config(data)
+        sequence = extras.sequence_length or usual_sequence(model)
+        return ModelFile(name, Dimensions(model, sequence), batch, True, data)
+
+    return load_document(path, build)
+
+
+def is_model_file(model: str) -> bool:
+    return Path(model).suffix.lower() in (".json", ".yaml", ".yml")
 
 
 class GpuEntry(Schema):
     memory: Annotated[Bytes, Field(gt=0)] | None = None
     tflops: Positive | None = None
+    half_tflops: Positive | None = None
     memory_rate: Rate | None = None
     peer_rate: Rate | None = None
     network_rate: Rate | None = None
@@ -88,6 +134,7 @@ class GpuEntry(Schema):
         values: dict[str, Any] = {
             "memory_bytes": self.memory,
             "flops": self.tflops and self.tflops * 1e12,
+            "half_flops": self.half_tflops and self.half_tflops * 1e12,
             "memory_bps": self.memory_rate,
             "peer_bps": self.peer_rate,
             "network_bps": self.network_rate,
@@ -95,6 +142,8 @@ class GpuEntry(Schema):
             "dollars_per_hour": self.dollars_per_hour,
         }
         given = {key: value for key, value in values.items() if value is not None}
+        if self.network_rate:
+            given["nic_bps"] = None
         return replace(GPU_TYPES[name], **given) if name in GPU_TYPES else GpuType(**given)
 
 
@@ -104,18 +153,23 @@ class GpusEntry(Schema):
 
 
 def rough_workload(dimensions: Dimensions, global_batch: int | None) -> Workload:
-    return Workload("the model", dimensions.layers + 2, global_batch, dimensions=dimensions)
+    return Workload(
+        "the model", dimensions.transformer.layers + 2, global_batch, dimensions=dimensions
+    )
 
 
-def load_workload(model: str, profiles: Path | None, global_batch: int | None = None) -> Workload:
-    """`model` is a name that the profiles know, or a file of dimensions."""
-    if profiles is not None and not profiles.is_dir():
-        raise InputError(f"{profiles}: not a folder")
-    hardware = _load_hardware(profiles) if profiles else Hardware()
-    if Path(model).suffix.lower() in (".json", ".yaml", ".yml"):
-        given = load_document(Path(model), partial(validate, ModelEntry))
-        workload = rough_workload(given.dimensions(), global_batch or given.global_batch_size)
-        return replace(workload, name=given.model or Path(model).stem, hardware=hardware)
+def load_workload(
+    model: str, profiles: Path | None, global_batch: int | None = None, sequence: int | None = None
+) -> Workload:
+    """`model` is a name that the profiles know, or a file, whose `sequence` can be changed."""
+    hardware = load_hardware(profiles)
+    if is_model_file(model):
+        given = load_model_file(Path(model))
+        if given.dimensions.transformer.layers > MAX_LAYERS - 2:
+            raise InputError(f"{model}: a staged plan takes up to {MAX_LAYERS - 2} layers")
+        dimensions = replace(given.dimensions, sequence=sequence or given.dimensions.sequence)
+        workload = rough_workload(dimensions, global_batch or given.global_batch)
+        return replace(workload, name=given.name, hardware=hardware)
     if profiles is None:
         raise InputError(f"{model!r} is not a .json or .yaml file of dimensions: give --profiles")
 
@@ -207,7 +261,11 @@ def _update_by_layer(update: Floats, parameters: Floats) -> Floats:
     return update
 
 
-def _load_hardware(folder: Path) -> Hardware:
+def load_hardware(folder: Path | None) -> Hardware:
+    if folder is None:
+        return Hardware()
+    if not folder.is_dir():
+        raise InputError(f"{folder}: not a folder")
     curves = _optional(folder / LINKS_FILE, _curves) or {}
     shape = dict[str, dict[str, Amount]]
     by_zone = _optional(folder / TRAFFIC_PRICES_FILE, lambda data: typed(shape, data)) or {}

@@ -1,24 +1,21 @@
-"""A model to train, and a plan for training it."""
+"""A model to train, and a staged plan for training it, in Sailor's terms."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from hocket.planning.sizing.hardware import Floats, Hardware, Node
+from hocket.training.transformer import Transformer
 
 MAX_LAYERS = 256
-MAX_GPUS = 131_072
 MAX_BATCH = 65_536
 
 
 @dataclass(frozen=True)
 class Dimensions:
-    """A decoder-only transformer. With its embedding and its head it has `layers` + 2 layers."""
+    """A transformer and the length of its sequences, for layers that nobody has profiled."""
 
-    layers: int
-    hidden: int
-    heads: int
+    transformer: Transformer
     sequence: int
-    vocabulary: int
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from hocket.planning.sizing.goal import Goal, NoPlanError
 from hocket.planning.sizing.shortfall import shortfall
 from hocket.training.constants import FITTED
 from hocket.training.estimate import Estimate, estimate
+from hocket.training.frameworks import Framework
 from hocket.training.gpus import GPU_TYPES, GpuType, gpu_named
 from hocket.training.job import MAX_GPUS, ServerShape, Training, TrainingJob, usual_server
 from hocket.training.memory import LEAST_STATE_BYTES, fullest
@@ -42,18 +43,20 @@ def search_job(
     goal: Goal | None = None,
     server: ServerShape | None = None,
     gpu_types: Mapping[str, GpuType] = GPU_TYPES,
+    framework: Framework | None = None,
 ) -> JobChoice:
     """The search chooses the microbatch and recomputation of `training`, and keeps the rest.
 
     The job may leave GPUs unused. Without `server`, GPUs are in the servers that they come in.
+    With a `framework`, only the plans that it can run are tried.
     """
     goal = goal or Goal()
-    stock = _stock(gpus, gpu_types, goal)
+    stock = gpu_stock(gpus, gpu_types, goal)
     if cause := shortfall(model, training, stock, gpu_types):
         raise NoPlanError(cause)
 
     def best(goal: Goal) -> TrainingJob | None:
-        return _Search(model, training, goal, server).run(stock)
+        return _Search(model, training, goal, server, framework).run(stock)
 
     def figures(goal: Goal) -> tuple[float, float] | None:
         job = best(goal)
@@ -62,10 +65,11 @@ def search_job(
 
     if job := best(goal):
         return JobChoice(job, estimate(job), len(stock) == 1)
-    raise NoPlanError(goal.why_missed(figures) or "no plan fits in the memory of these GPUs")
+    runnable = f" that {framework.name} can run" if framework else ""
+    raise NoPlanError(goal.why_missed(figures) or f"no plan{runnable} fits on these GPUs")
 
 
-def _stock(
+def gpu_stock(
     gpus: Mapping[str, int], gpu_types: Mapping[str, GpuType], goal: Goal
 ) -> Mapping[GpuType, int]:
     stock: Counter[GpuType] = Counter()
@@ -85,9 +89,15 @@ class _Search:
     """A queue of ever more definite candidates, each under a lower bound on its value."""
 
     def __init__(
-        self, model: Transformer, training: Training, goal: Goal, server: ServerShape | None
+        self,
+        model: Transformer,
+        training: Training,
+        goal: Goal,
+        server: ServerShape | None,
+        framework: Framework | None,
     ) -> None:
         self._model, self._training, self._goal, self._server = model, training, goal, server
+        self._framework = framework
         self._bounds = cache(partial(Bounds, model, training))
 
     def run(self, stock: Mapping[GpuType, int]) -> TrainingJob | None:
@@ -125,9 +135,11 @@ class _Search:
     def _in_memory(
         self, grid: Grid, ep: int, training: Training, zero: int, server: ServerShape
     ) -> "_Refinements":
-        """Interleaving only adds to memory, and saves at most the bubble and part of the edges."""
+        """Interleaving only adds to memory, so a job that does not fit without it is dropped."""
         plain = grid.job(self._model, training, ep, server)
         job = degrees.balanced(degrees.with_zero(plain, zero))
+        if self._framework and self._framework.fault(job):
+            return
         stages = stages_of(job, FITTED)
         memory, capacity = fullest(job, stages)
         if sum(memory) > capacity:

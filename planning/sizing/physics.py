@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from hocket.planning.sizing.hardware import Floats, Node
 from hocket.planning.sizing.layers import launch_seconds, layer_sizes, layer_times
 from hocket.planning.sizing.model import Workload
+from hocket.training.schedule import STRAGGLER_SPREAD
 
 Index = int | NDArray[np.intp]
 
@@ -29,7 +30,7 @@ class Constants:
     # A profiler waits for the GPU after each layer; in training, this much launching runs ahead.
     hidden_launch_share: float = 0.1
     # The standard deviation of a node's time, relative to that time.
-    straggler_spread: float = 0.015
+    straggler_spread: float = STRAGGLER_SPREAD
     # How much of a buffered exchange with the next stage still holds a stage up.
     buffered_share: float = 0.15
     # The CUDA context, NCCL's buffers and workspaces: above the best fit, to err on the safe side.

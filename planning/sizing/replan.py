@@ -13,6 +13,9 @@ from hocket.planning.sizing.model import Plan, Stage, Workload
 from hocket.planning.sizing.physics import Physics
 from hocket.planning.sizing.search import NoPlanError, search, stock_of
 from hocket.planning.sizing.space import Pool, Stock, pool_of
+from hocket.training.estimate import estimate as estimate_job
+from hocket.training.gpus import GpuType
+from hocket.training.job import TrainingJob
 
 DEFAULT_RESTART_S = 30.0
 CHECKPOINT_COPIES = 3  # Weights and Adam's two moments.
@@ -50,8 +53,7 @@ def replan(
 
     It is the current one, the search's best, or the current stages with other replica counts.
     """
-    if iterations < 1 or not 0 <= restart_s < math.inf:
-        raise InputError("replanning needs at least 1 iteration, and a finite restart time")
+    _check_horizon(iterations, restart_s)
     goal = goal or Goal()
     workload = replace(workload, global_batch=current.global_batch)
     stock = stock_of(workload, gpus, goal)
@@ -81,6 +83,42 @@ def replan(
         return float(goal.value(seconds, dollars))
 
     return min(options, key=total)
+
+
+def _check_horizon(iterations: int, restart_s: float) -> None:
+    if iterations < 1 or not 0 <= restart_s < math.inf:
+        raise InputError("replanning needs at least 1 iteration, and a finite restart time")
+
+
+def replan_job(
+    current: TrainingJob,
+    best: TrainingJob,
+    stock: Mapping[GpuType, int],
+    iterations: int,
+    goal: Goal,
+    restart_s: float = DEFAULT_RESTART_S,
+) -> tuple[Change | None, bool]:
+    """The change from `current` to `best` if it pays, and whether the current GPUs are gone.
+
+    Each of the new job's GPUs reads the weights and the optimiser state that it will hold.
+    """
+    _check_horizon(iterations, restart_s)
+    width = current.gpus // current.parallel.pp
+    stages = Counter(map(current.gpu_of, range(current.parallel.pp)))
+    forced = any(width * count > stock.get(gpu, 0) for gpu, count in stages.items())
+    old, new = estimate_job(current), estimate_job(best)
+    each_bytes = new.memory.weights + new.memory.optimizer
+    seconds = restart_s + 8 * each_bytes * best.server.gpus / best.server.network_bps
+
+    def dollars(job: TrainingJob, seconds: float) -> float:
+        return seconds * (job.dollars_per_hour or 0.0) / 3600
+
+    stay_s, move_s = iterations * old.iteration_s, seconds + iterations * new.iteration_s
+    pays = goal.value(move_s, dollars(best, move_s)) < goal.value(stay_s, dollars(current, stay_s))
+    sound = old.fits and goal.allows(old.iteration_s, dollars(current, old.iteration_s))
+    if sound and not forced and not pays:
+        return None, False
+    return Change(seconds, each_bytes * best.gpus, dollars(best, seconds) or None), forced
 
 
 def _gpus_of(nodes: list[Node]) -> Counter[Pool]:

@@ -1,11 +1,17 @@
-"""Layer profiles from a transformer's dimensions and a GPU's data sheet, for fp32 with Adam."""
+"""Stand-ins for missing layer profiles, of the unfused fp32 layers that Sailor profiles."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from hocket.planning.sizing.hardware import Floats, GpuType
+from hocket.planning.sizing.hardware import Floats
 from hocket.planning.sizing.model import Dimensions, LayerSizes, LayerTimes
+from hocket.training.gpus import GpuType
+from hocket.training.transformer import Layer, Transformer
 
 FLOAT_BYTES = 4
+# The biases of a layer's products and norms, in multiples of the hidden size.
+BIASES = 11
 # Unfused softmax, dropout and norms read and write each stored activation this often.
 ACTIVATION_PASSES = 28
 # Adam reads weights, gradients and two moments, and writes three of them back.
@@ -14,27 +20,51 @@ ALL_REDUCES_PER_BLOCK = 4
 LAUNCH_SECONDS_PER_BLOCK = 3e-3
 
 
-def _by_layer(model: Dimensions, embedding: float, block: float, head: float) -> Floats:
-    return np.array([embedding, *[block] * model.layers, head], np.float64)
+def _by_layer(
+    model: Transformer, embedding: float, block: float | Sequence[float], head: float
+) -> Floats:
+    """`block` is one value for every layer, or one for each kind of layer."""
+    blocks = np.broadcast_to(block, len(model.kinds))[list(model.order)]
+    return np.array([embedding, *blocks, head], np.float64)
 
 
-def rough_sizes(model: Dimensions, degree: int) -> LayerSizes:
-    hidden, tokens = model.hidden, model.sequence
+def _stored_values(layer: Layer, hidden: int, tokens: int, degree: int) -> float:
+    """What a layer keeps of one token for its backward pass, attention's scores included."""
+    attention = layer.attention
+    divided = attention.heads * tokens + attention.query_values() + attention.kv_values()
+    divided += attention.output_values()
+    for mlp in filter(None, (layer.dense, layer.routed)):
+        divided += mlp.active * (1 + mlp.gated) * mlp.width
+    return 3 * hidden + divided / degree
+
+
+def rough_sizes(dimensions: Dimensions, degree: int) -> LayerSizes:
+    model, tokens = dimensions.transformer, dimensions.sequence
+    hidden = model.hidden
     state = tokens * hidden
-    table = model.vocabulary * hidden / degree
-    scores = model.heads * tokens**2 / degree
+    table = model.table_parameters / degree
     logits = tokens * model.vocabulary / degree
-    parameters = _by_layer(model, table + state, 12 * hidden**2 / degree + 13 * hidden, table)
-    activations = _by_layer(model, state, scores + (3 + 8 / degree) * state, 2 * logits + state)
+    weights = [
+        kind.dense_parameters(hidden, degree)
+        + kind.routed_parameters(hidden, degree)
+        + BIASES * hidden
+        for kind in model.kinds
+    ]
+    stored = [tokens * _stored_values(kind, hidden, tokens, degree) for kind in model.kinds]
+    parameters = _by_layer(model, table + model.positions * hidden, weights, table)
+    activations = _by_layer(model, state, stored, 2 * logits + state)
     outputs = _by_layer(model, state, state, logits)
     return LayerSizes(*(FLOAT_BYTES * floats for floats in (parameters, activations, outputs)))
 
 
-def rough_times(model: Dimensions, gpu: GpuType, degree: int, microbatch: int) -> LayerTimes:
-    hidden, tokens = model.hidden, model.sequence
-    sizes = rough_sizes(model, degree)
-    block = 24 * tokens * hidden**2 + 4 * tokens**2 * hidden
-    forward_flops = _by_layer(model, 0, block, 2 * tokens * hidden * model.vocabulary) / degree
+def rough_times(dimensions: Dimensions, gpu: GpuType, degree: int, microbatch: int) -> LayerTimes:
+    model, tokens = dimensions.transformer, dimensions.sequence
+    hidden = model.hidden
+    sizes = rough_sizes(dimensions, degree)
+    blocks = [
+        2 * kind.active_weights(hidden) + kind.attention.score_flops(tokens) for kind in model.kinds
+    ]
+    forward_flops = tokens * _by_layer(model, 0, blocks, 2 * model.table_parameters) / degree
     ring_bits = 8 * FLOAT_BYTES * tokens * hidden * 2 * (degree - 1) / degree
     sample_s = (
         3 * forward_flops / gpu.flops

@@ -11,11 +11,12 @@ import numpy as np
 from hocket.formats.errors import InputError
 from hocket.planning.sizing.estimate import Estimate, estimate
 from hocket.planning.sizing.goal import Goal, NoPlanError
-from hocket.planning.sizing.model import MAX_BATCH, MAX_GPUS, Plan, Workload
+from hocket.planning.sizing.model import MAX_BATCH, Plan, Workload
 from hocket.planning.sizing.parallelism import JobChoice, search_job
 from hocket.planning.sizing.space import Pool, Stock, families, is_small
 from hocket.planning.sizing.sweep import Beam, Sweep
 from hocket.planning.sizing.tables import Tables
+from hocket.training.job import MAX_GPUS
 
 __all__ = ["Choice", "Goal", "JobChoice", "NoPlanError", "search", "search_job", "throughput_table"]
 

@@ -96,7 +96,7 @@ def test_search_replans_from_its_own_output(tmp_path):
     [
         ("[7, 8,", "[8,", r"plan.yaml, line 8: .*layers_per_stage\[1\]: expected layers 7"),
         (", 25]", "]", "line 6: .*the plan has 25 layers, and small-gpt has 26"),
-        ("V100-16", "V100", "line 10: .*did you mean 'V100-16'"),
+        ("V100-16", "V100-61", "line 10: .*did you mean 'V100-16'"),
         ("4, east]], 4", "2, east]], 4", "degree 4 needs 4 GPUs"),
         ("        - [[[A100-40, 2, west]], 2]\n", "", "1 replicas, and the stage before has 2"),
         ("gbs: 512", "gbs: 1", "line 3: gbs: too small"),

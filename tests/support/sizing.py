@@ -6,8 +6,9 @@ from itertools import combinations, pairwise, product
 import numpy as np
 
 from hocket.planning.sizing.estimate import estimate
-from hocket.planning.sizing.hardware import Curve, GpuType, Hardware, Node
+from hocket.planning.sizing.hardware import Curve, Hardware, Node
 from hocket.planning.sizing.model import LayerSizes, LayerTimes, Plan, Stage, Workload
+from hocket.training.gpus import GpuType
 
 
 def plan_of(cuts, stages, microbatch=1, global_batch=8):

@@ -9,6 +9,7 @@ from hocket.planning.sizing.loading import load_workload, rough_workload
 from hocket.planning.sizing.model import Dimensions
 from hocket.planning.sizing.replan import replan
 from hocket.planning.sizing.search import Goal, NoPlanError, search, throughput_table
+from hocket.training.transformer import gpt
 from support.sizing import even_workload, every_estimate, plan_of, random_workload
 
 FAST = Node("fast", "a", 1)
@@ -74,7 +75,7 @@ def test_replicas_span_nearby_zones_and_leave_a_distant_one_out(shared):
 
 
 def test_a_model_that_fills_the_cluster_is_still_placed():
-    workload = rough_workload(Dimensions(80, 8192, 64, 2048, 32000), 64)
+    workload = rough_workload(Dimensions(gpt(80, 8192, 64, 2048, 32000), 2048), 64)
     assert search(workload, {"A100-80": 32}).estimate.fits
     with pytest.raises(NoPlanError, match="fits in the memory"):
         search(workload, {"A100-80": 8})
@@ -100,7 +101,7 @@ def test_a_limit_that_cannot_be_met_is_told_what_can(goal, cause):
 
 
 def test_cost_needs_a_price():
-    workload = rough_workload(Dimensions(2, 64, 2, 16, 100), 8)
+    workload = rough_workload(Dimensions(gpt(2, 64, 2, 16, 100), 16), 8)
     with pytest.raises(InputError, match="RTX-3090 has no price"):
         search(workload, {"RTX-3090": 2}, Goal("cost"))
 

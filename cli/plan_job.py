@@ -1,0 +1,95 @@
+"""The report on a job given by its model, for `hocket plan estimate` and `hocket plan search`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hocket.cli.output import print_json
+from hocket.formats.schema import check_name
+from hocket.formats.units import format_bytes, format_seconds
+from hocket.planning.sizing.job_file import LoadedJob, job_report
+from hocket.training.document import job_to_document
+from hocket.training.frameworks import Framework
+from hocket.training.gpus import GpuType
+
+_PARTS = {
+    "tensor": "tensor traffic",
+    "context": "context traffic",
+    "expert": "expert traffic",
+    "pipeline": "pipeline traffic",
+    "data": "data traffic",
+    "optimizer": "optimiser",
+}
+# Smaller parts of an iteration are left to --json.
+_LEAST_SHARE = 0.002
+
+
+def print_job(
+    loaded: LoadedJob,
+    gpu_types: Mapping[str, GpuType],
+    name: str | None,
+    framework: Framework | None,
+    as_json: bool,
+    extra: dict[str, Any],
+) -> None:
+    """With a `name`, only a scenario's entry is printed, and with a `framework` its settings."""
+    entry = job_to_document(loaded.job, loaded.model, gpu_types)
+    if name is not None:
+        print_entry({"name": check_name(name)} | entry, as_json)
+        return
+    report = job_report(loaded.job, loaded.notes) | {"job": entry}
+    if framework:
+        report["launch"] = framework.settings(loaded.job)
+    if as_json:
+        print_json(report | extra)
+    elif framework:
+        print(framework.text_of(report["launch"]))
+    else:
+        for label, text in _lines(report):
+            print(f"{label:<10} {text}")
+
+
+def print_entry(entry: dict[str, Any], as_json: bool) -> None:
+    import yaml
+
+    if as_json:
+        print_json(entry)
+    else:
+        print(yaml.safe_dump([entry], sort_keys=False, default_flow_style=None, width=100), end="")
+
+
+def _lines(report: dict[str, Any]) -> list[tuple[str, str]]:
+    entry, seconds = report["job"], report["iteration_seconds"]
+    training = entry["training"]
+    degrees = (
+        f"{key} {value}" for key, value in entry["parallel"].items() if value != 1 or key == "zero"
+    )
+    types = (
+        entry["gpu"] if isinstance(entry["gpu"], str) else f"({', '.join(entry['gpu'])} by stage)"
+    )
+    times = (
+        f"{_PARTS.get(part, part)} {part_s / seconds:.1%}"
+        for part, part_s in report["breakdown_seconds"].items()
+        if part_s > _LEAST_SHARE * seconds
+    )
+    sizes = (
+        f"{_PARTS.get(p, p)} {format_bytes(size)}" for p, size in report["memory_bytes"].items()
+    )
+    peak, capacity = (format_bytes(report[key]) for key in ("peak_memory_bytes", "capacity_bytes"))
+    cost = f"{report['gpu_hours']:.3g} GPU hours an iteration"
+    lines = [
+        ("model", f"{report['parameters'] / 1e9:.3g} B parameters"),
+        ("GPUs", f"{report['gpus']:,} {types}: {', '.join(degrees)}"),
+        (
+            "batch",
+            f"{training['global_batch']:,} sequences of {training['sequence']:,} tokens, in "
+            f"microbatches of {training['microbatch']}, {training['precision']}, "
+            f"recompute {training['recompute']}",
+        ),
+        ("iteration", f"{format_seconds(seconds)}: {', '.join(times)}"),
+        ("speed", f"{report['tokens_per_second']:,.0f} tokens a second, MFU {report['mfu']:.1%}"),
+        ("memory", f"{peak} of {capacity}: {', '.join(sizes)}"),
+        ("cost", cost if report["dollars"] is None else f"${report['dollars']:.3g}: {cost}"),
+    ]
+    if not report["fits"]:
+        lines.append(("warning", "this plan is likely to run out of memory"))
+    return lines + [("note", note) for note in report["assumptions"]]

@@ -1,0 +1,126 @@
+"""The file of one job given by its model, and the report on such a job."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from hocket.formats.documents import keys_of, load_document
+from hocket.formats.errors import FieldError
+from hocket.formats.schema import FORMAT_VERSION, Name, Version, validate
+from hocket.planning.sizing.hardware import Hardware, Node
+from hocket.planning.sizing.model import Plan, Stage
+from hocket.training.document import TrainingEntry
+from hocket.training.estimate import estimate
+from hocket.training.gpus import GPU_TYPES, MEASURED, GpuType, name_of
+from hocket.training.job import TrainingJob
+from hocket.training.kernels import attention_kernel
+from hocket.training.stages import layers_by_stage
+
+# These say where and when a scenario's job runs, which its estimate does not depend on.
+_SCENARIO_KEYS = frozenset(
+    ("servers", "hosts", "weight", "steering", "pace", "start", "iterations", "jitter", "command")
+)
+
+
+class JobFile(TrainingEntry):
+    version: Version = FORMAT_VERSION
+    name: Name | None = None
+    servers: Name | tuple[Name, ...] | None = None
+    connections: Annotated[int, Field(ge=1)] | None = None
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        """The whole output of `hocket plan search`, with --json or --job, will do as a job."""
+        if isinstance(data, list) and len(data) == 1:
+            data = data[0]
+        keys = keys_of(data)
+        if "model" not in keys:
+            keys = keys_of(keys.get("job")) or keys
+            if keys.keys() & {"pipeline_list", "plan"}:
+                raise FieldError((), "this is a staged plan, which needs --model")
+        return {key: value for key, value in keys.items() if key not in _SCENARIO_KEYS} or data
+
+
+@dataclass(frozen=True)
+class LoadedJob:
+    """`model` is the config's keys, or its path from the working folder."""
+
+    job: TrainingJob
+    model: object
+    notes: tuple[str, ...]
+
+
+def load_job(path: Path, gpu_types: Mapping[str, GpuType]) -> LoadedJob:
+    def build(data: Any) -> LoadedJob:
+        entry = validate(JobFile, data)
+        job = entry.training_job(path.parent, gpu_types=gpu_types)
+        if job is None:
+            raise FieldError(("model",), "this is required")
+        sequence = entry.training and entry.training.sequence
+        network = entry.server and entry.server.network_rate
+        model = str(path.parent / entry.model) if isinstance(entry.model, str) else entry.model
+        return LoadedJob(job, model, assumptions(job, bool(sequence), bool(network)))
+
+    return load_document(path, build)
+
+
+def assumptions(job: TrainingJob, sequence_given: bool, network_given: bool) -> tuple[str, ...]:
+    """What the estimate had to take for granted."""
+    model, training, server = job.model, job.training, job.server
+    notes = list(model.notes)
+    if not sequence_given:
+        notes.append(f"no sequence was given, so it is taken as {training.sequence:,} tokens")
+    if not network_given and job.gpus > server.gpus:
+        rate = f"{server.network_bps / 1e9:g} Gbps"
+        notes.append(f"a server is taken to have {server.gpus} GPUs and {rate} of network")
+    if training.flash_attention and not training.attention_kernel:
+        notes.append(f"attention is priced as {attention_kernel(model, training)}")
+    if model.experts > 1:
+        notes.append("tokens are taken to spread evenly over the experts")
+    if job.parallel.interleave > 1 and job.microbatches % job.parallel.pp:
+        notes.append(
+            "interleaving gains nothing, as `pp` does not divide the count of microbatches"
+        )
+    if {gpu.half_flops for gpu in job.gpu_types} - {
+        GPU_TYPES[name].half_flops for name in MEASURED
+    }:
+        notes.append(
+            "kernel efficiencies were measured on A100 and H100 GPUs, and not on this type"
+        )
+    return tuple(notes)
+
+
+def job_report(job: TrainingJob, notes: tuple[str, ...]) -> dict[str, Any]:
+    result = estimate(job)
+    hours, hourly = result.iteration_s / 3600, job.dollars_per_hour
+    return {
+        "iteration_seconds": result.iteration_s,
+        "peak_memory_bytes": round(result.peak_memory_bytes),
+        "parameters": result.parameters,
+        "mfu": result.mfu,
+        "fits": result.fits,
+        "active_parameters": job.model.active_parameters,
+        "tokens_per_second": job.training.global_batch * job.training.sequence / result.iteration_s,
+        "breakdown_seconds": dict(result.breakdown_s),
+        "memory_bytes": {part: round(size) for part, size in result.memory._asdict().items()},
+        "capacity_bytes": round(result.capacity_bytes),
+        "gpus": job.gpus,
+        "gpu_hours": job.gpus * hours,
+        "dollars": None if hourly is None else hourly * hours,
+        "assumptions": list(notes),
+    }
+
+
+def staged_plan(job: TrainingJob, hardware: Hardware) -> Plan:
+    """The job's stages, replicas and tensor degree, which is all that a staged plan can say."""
+    parallel, stages, start = job.parallel, [], 0
+    for index, layers in enumerate(layers_by_stage(job)):
+        # The embedding and the head are layers of their own in a staged plan.
+        stop = start + layers + (index == 0) + (index == parallel.pp - 1)
+        node = Node(name_of(job.gpu_of(index), hardware.gpus), hardware.default_zone, parallel.tp)
+        stages.append(Stage(range(start, stop), (node,) * parallel.dp))
+        start = stop
+    return Plan(tuple(stages), job.training.microbatch, job.training.global_batch)

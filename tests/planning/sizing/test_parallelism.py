@@ -1,0 +1,104 @@
+from dataclasses import replace
+from itertools import product
+
+import pytest
+
+from hocket.formats.errors import FieldError
+from hocket.planning.sizing.search import Goal, NoPlanError, search_job
+from hocket.training.estimate import estimate
+from hocket.training.frameworks import FRAMEWORKS
+from hocket.training.gpus import GPU_TYPES
+from hocket.training.huggingface import load_transformer, transformer_from_config
+from hocket.training.job import Parallel, ServerShape, Training, TrainingJob, check
+from support.models import DENSE, EXPERTS, MODELS
+
+SLOW, FAST = ServerShape(2, 20e9), ServerShape(4, 1600e9)
+UNLIKE = EXPERTS | {"first_k_dense_replace": 2, "num_hidden_layers": 6, "num_local_experts": 4}
+WIDE = DENSE | {"hidden_size": 5120, "intermediate_size": 13824, "num_hidden_layers": 7}
+
+
+def every_job(model, gpu, count, training, server):
+    """Whatever `check` accepts, which shares no code with the search's own candidates."""
+    span = range(1, count + 1)
+    for tp, pp, dp, cp in product(span, repeat=4):
+        if tp * pp * dp * cp > count:
+            continue
+        sizes = [size for size in span if training.global_batch % (size * dp) == 0]
+        experts = range(1, min(dp, model.experts) + 1)
+        chunks = range(1, model.layers // pp + 1 if pp > 1 else 2)
+        for ep, interleave, zero, size, way in product(
+            experts, chunks, range(4), sizes, ("none", "selective", "full")
+        ):
+            settings = replace(training, microbatch=size, recompute=way)
+            parallel = Parallel(tp, pp, dp, cp, ep, interleave, zero)
+            job = TrainingJob(model, (gpu,), parallel, settings, server)
+            try:
+                check(job)
+            except FieldError:
+                continue
+            yield job
+
+
+@pytest.mark.parametrize(
+    ("config", "gpu", "count", "training", "server"),
+    [
+        (DENSE, "A100-40", 8, Training(2048, 8), SLOW),
+        (DENSE, "V100-16", 6, Training(4096, 6, precision="fp16", flash_attention=False), FAST),
+        (WIDE, "V100-16", 8, Training(8192, 4, precision="fp16"), FAST),
+        (UNLIKE, "V100-16", 8, Training(2048, 8), SLOW),
+    ],
+)
+def test_the_search_equals_exhaustive_search(config, gpu, count, training, server):
+    model = transformer_from_config(config)
+    jobs = every_job(model, GPU_TYPES[gpu], count, training, server)
+    fitting = [(result.iteration_s, job.gpus) for job in jobs if (result := estimate(job)).fits]
+    for goal, value in ((Goal(), lambda s, n: s), (Goal("cost"), lambda s, n: s * n)):
+        found = search_job(model, {gpu: count}, training, goal, server)
+        best = min(value(*each) for each in fitting)
+        assert value(found.estimate.iteration_s, found.job.gpus) == pytest.approx(best)
+        assert found.proven
+
+
+def test_70_billion_parameters_on_1024_gpus_run_at_a_published_utilisation():
+    model = load_transformer(MODELS / "dense-70b.json")
+    found = search_job(model, {"H100": 1024}, Training(8192, 1024))
+    assert found.job.gpus == 1024
+    assert found.estimate.fits
+    assert 0.35 < found.estimate.mfu < 0.5
+
+
+def test_mixed_gpus_beat_either_type_alone():
+    model, training = load_transformer(MODELS / "dense-8b.json"), Training(4096, 256)
+    mixed = search_job(model, {"H100": 8, "A100-40": 8}, training)
+    alone = search_job(model, {"H100": 8}, training)
+    check(mixed.job)
+    assert mixed.estimate.iteration_s < 0.9 * alone.estimate.iteration_s
+    assert not mixed.proven
+
+
+@pytest.mark.parametrize("name", FRAMEWORKS)
+def test_a_framework_gets_only_plans_that_it_can_run(name):
+    arguments = load_transformer(MODELS / "dense-70b.json"), {"H100": 256}, Training(8192, 256)
+    framework = FRAMEWORKS[name]
+    assert framework.fault(search_job(*arguments).job)
+    assert framework.settings(search_job(*arguments, framework=framework).job)
+
+
+def test_what_is_said_to_help_does_help():
+    model, training = load_transformer(MODELS / "dense-70b.json"), Training(131072, 16)
+    with pytest.raises(NoPlanError) as refusal:
+        search_job(model, {"H100": 16}, training)
+    assert "the leanest needs" in str(refusal.value)
+    assert "on 32 H100-80" in str(refusal.value)
+    assert "a sequence of 32,768 tokens" in str(refusal.value)
+    assert search_job(model, {"H100": 32}, training).estimate.fits
+    assert search_job(model, {"H100": 16}, Training(32768, 16)).estimate.fits
+
+
+@pytest.mark.parametrize(
+    ("goal", "message"),
+    [(Goal(floor_per_s=1000), "the fastest does"), (Goal(budget_dollars=1e-9), "the cheapest")],
+)
+def test_a_limit_out_of_reach_gets_the_nearest_figure(goal, message):
+    with pytest.raises(NoPlanError, match=message):
+        search_job(transformer_from_config(DENSE), {"A100-40": 4}, Training(2048, 8), goal)
