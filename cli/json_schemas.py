@@ -12,6 +12,7 @@ from hocket.controller.settings import Settings
 from hocket.formats.schema import FORMAT_VERSION, Schema
 from hocket.planning.sharing.functions import SharingEntry
 from hocket.planning.sizing.document import PlanEntry
+from hocket.planning.sizing.job_file import JobFile
 from hocket.planning.sizing.loading import GpusEntry, ModelEntry
 from hocket.routing.plan_document import PlanFile
 from hocket.simulation.document import ScenarioFile
@@ -29,6 +30,7 @@ _MODELS: dict[str, tuple[type[Schema], ...]] = {
     "config": (Settings,),
     "functions": (SharingEntry,),
     "gpus": (GpusEntry,),
+    "job": (JobFile,),
     "model": (ModelEntry,),
     "parallel-plan": (PlanEntry,),
 }

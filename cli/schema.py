@@ -9,7 +9,7 @@ from hocket.formats.errors import InputError, suggest
 
 FORMATS = (
     *("fabric", "scenario", "profile", "plan", "config"),
-    *("functions", "gpus", "model", "parallel-plan"),
+    *("functions", "gpus", "job", "model", "parallel-plan"),
 )
 
 

@@ -20,9 +20,9 @@ from hocket.formats.schema import FORMAT_VERSION, Bytes, Name, Schema, Seconds, 
 from hocket.planning.scheduling.jobs import RESCALE_S
 from hocket.planning.sharing.gavel import load_interference
 from hocket.planning.sharing.interference import Interference
-from hocket.planning.sizing.hardware import GPU_TYPES
 from hocket.topology.fabric import Fabric
 from hocket.topology.naming import resolve_nics
+from hocket.training.gpus import GPU_TYPES
 
 MAX_POOLS = 16
 
