@@ -1,15 +1,17 @@
 """A job's traffic between hosts, as arrays."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from hocket.routing.flows import JobTraffic
 from hocket.routing.kernels import Floats, Ints, joined
 from hocket.topology.paths import Layout
-from hocket.traffic.flows import flows_of
+from hocket.traffic.flows import Flows
 from hocket.traffic.job import Job
-from hocket.traffic.profile import Collective, Compute, Exchange, Join, SimplePhase, unrolled
+from hocket.traffic.profile import Collective, Compute, Join, SimplePhase, Transfer, occurrences, unrolled
 
 
 class Step(NamedTuple):
@@ -41,42 +43,35 @@ class Demand:
 
 
 def demand_of(layout: Layout, job: Job) -> Demand:
-    hosts = len(layout.host_names)
-    host_of_rank = np.array([layout.host_number[host] for host in job.hosts], np.int64)
-    order = list(unrolled(job.profile.phases))
-    sent = {
-        phase: _between_hosts(layout, host_of_rank, phase, job)
-        for phase, _ in dict.fromkeys(order)
-        if isinstance(phase, Collective | Exchange)
-    }
-    keys = np.unique(joined(keys for keys, _ in sent.values()))
+    hosts, traffic = len(layout.host_names), JobTraffic(layout, job)
+    # Hashing a phase reads all of its groups, so each written phase is hashed only once.
+    written = {id(each.phase): each.phase for each in occurrences(job.profile.phases)}
+    distinct: dict[SimplePhase, int] = {}
+    number_of = {key: distinct.setdefault(phase, len(distinct)) for key, phase in written.items()}
+    sent = {n: traffic.of(phase) for phase, n in distinct.items() if isinstance(phase, Transfer)}
+    keys = np.unique(joined(flows.src * hosts + flows.dst for flows, _ in sent.values()))
+    phases = list(distinct)
 
-    def step_of(phase: SimplePhase, every: int) -> Step:
-        if not isinstance(phase, Collective | Exchange):
+    @cache
+    def step_of(number: int, every: int) -> Step:
+        phase = phases[number]
+        if isinstance(phase, Compute | Join):
             seconds = phase.seconds if isinstance(phase, Compute) else 0.0
             return Step(keys[:0], np.zeros(0), seconds, True, 0.0, every, isinstance(phase, Join))
-        own, sizes = sent[phase]
-        least_s = phase.min_seconds if isinstance(phase, Collective) else 0.0
-        seconds = max(least_s, _drain_s(layout, own, sizes))
-        return Step(np.searchsorted(keys, own), sizes, seconds, phase.wait, least_s, every)
+        flows, inside_s = sent[number]
+        least_s = max(inside_s, phase.min_seconds if isinstance(phase, Collective) else 0.0)
+        pairs = np.searchsorted(keys, flows.src * hosts + flows.dst)
+        seconds = max(least_s, _drain_s(layout, flows))
+        return Step(pairs, flows.size_bytes, seconds, phase.wait, least_s, every)
 
-    distinct = {entry: step_of(*entry) for entry in dict.fromkeys(order)}
-    steps = tuple(distinct[entry] for entry in order)
-    return Demand(job, keys // hosts, keys % hosts, steps)
-
-
-def _between_hosts(
-    layout: Layout, host_of_rank: Ints, phase: Collective | Exchange, job: Job
-) -> tuple[Ints, Floats]:
-    """Each pair as one number, in order, and its bytes."""
-    flows = flows_of(phase, job.profile)
-    src, dst = host_of_rank[flows.src], host_of_rank[flows.dst]
-    apart = layout.server[src] != layout.server[dst]
-    keys, which = np.unique((src * len(layout.host_names) + dst)[apart], return_inverse=True)
-    return keys, np.bincount(which, flows.size_bytes[apart]).astype(np.float64)
+    steps = (step_of(number_of[id(phase)], every) for phase, every in unrolled(job.profile.phases))
+    return Demand(job, keys // hosts, keys % hosts, tuple(steps))
 
 
-def _drain_s(layout: Layout, keys: Ints, size_bytes: Floats) -> float:
-    ends = np.divmod(keys, len(layout.host_names))
-    loads = (np.bincount(e, size_bytes / layout.bytes_per_s[layout.host_channel[e]]) for e in ends)
+def _drain_s(layout: Layout, flows: Flows) -> float:
+    """How long the busiest of the hosts' own links takes."""
+    loads = (
+        np.bincount(end, flows.size_bytes / layout.bytes_per_s[layout.host_channel[end]])
+        for end in (flows.src, flows.dst)
+    )
     return max(float(load.max(initial=0)) for load in loads)

@@ -1,30 +1,61 @@
 """Profiles as scenarios, the API and the store spell them."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from hocket.formats.errors import FieldError
-from hocket.formats.schema import Bytes, Schema, Seconds, one_of
-from hocket.traffic.flows import count_flows
+from hocket.formats.hostlists import expand
+from hocket.formats.schema import Bytes, Name, Schema, Seconds, one_of
+from hocket.traffic.flows import RING_KINDS, count_flows
 from hocket.traffic.profile import (
     DEFAULT_JITTER,
+    Algorithm,
     Backend,
+    Block,
+    Checkpoint,
     Collective,
     CollectiveKind,
     Compute,
     Exchange,
+    Join,
     Phase,
     Profile,
+    occurrences,
 )
 
 MAX_RANKS = 131_072
 MAX_PHASES = 4096
+MAX_UNROLLED_PHASES = 100_000
 MAX_FLOWS = 20_000_000
+MAX_EVERY = 1_000_000
 
 Rank = Annotated[int, Field(ge=0)]
 RankCount = Annotated[int, Field(ge=1, le=MAX_RANKS)]
+Device = Annotated[int, Field(ge=0, lt=1024)]
+Names = Annotated[
+    tuple[Name, ...],
+    Field(max_length=MAX_RANKS),
+    BeforeValidator(
+        lambda value: [value] if isinstance(value, str) else value,
+        json_schema_input_type=str | list[str],
+    ),
+]
+"""A list of names and ranges, or one of them alone."""
+
+_KEYS_OF_KIND = {
+    "compute": set(),
+    "collective": {"size", "groups", "wait", "min_time", "algorithm", "nics"},
+    "flows": {"wait"},
+    "checkpoint": {"storage", "wait"},
+    "join": set(),
+    "phases": set(),
+}
+
+
+def _expanded(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(each for name in names for each in expand(name)))
 
 
 class PhaseEntry(Schema):
@@ -32,23 +63,85 @@ class PhaseEntry(Schema):
     collective: Annotated[CollectiveKind, one_of(*get_args(CollectiveKind))] | None = None
     size: Bytes | None = None
     groups: tuple[Annotated[tuple[Rank, ...], Field(min_length=1)], ...] | None = None
+    min_time: Seconds = 0.0
+    algorithm: Annotated[Algorithm, one_of(*get_args(Algorithm))] = "ring"
+    nics: tuple[tuple[tuple[Device, Device], ...], ...] | None = None
     flows: tuple[tuple[Rank, Rank, Bytes], ...] | None = None
+    checkpoint: Bytes | None = None
+    storage: Annotated[Names, AfterValidator(_expanded)] = ()
     wait: bool = True
+    join: Literal[True] | None = None
+    phases: Annotated[tuple["PhaseEntry", ...], Field(max_length=MAX_PHASES)] | None = None
+    repeat: Annotated[int, Field(ge=1, le=MAX_UNROLLED_PHASES)] = 1
+    every: Annotated[int, Field(ge=1, le=MAX_EVERY)] = 1
 
-    def build(self, ranks: int) -> Phase:
-        given = self.model_fields_set
-        if self.compute is not None and given == {"compute"}:
+    def build(self, ranks: int, backend: Backend | None) -> Phase:
+        self._check_keys()
+        if self.phases is not None:
+            return Block(_build_each(self.phases, ranks, backend), self.repeat, self.every)
+        phase = self._simple(ranks, backend)
+        once = self.repeat == self.every == 1
+        return phase if once else Block((phase,), self.repeat, self.every)
+
+    def _check_keys(self) -> None:
+        given = self.model_fields_set - {"repeat", "every"}
+        kinds = given & _KEYS_OF_KIND.keys()
+        if len(kinds) != 1:
+            raise FieldError(
+                (),
+                "a phase is one of: `compute` alone, `collective` with `size`, `flows`, "
+                "`checkpoint`, `join`, or a block of `phases`",
+            )
+        (kind,) = kinds
+        if stray := sorted(given - kinds - _KEYS_OF_KIND[kind]):
+            raise FieldError((stray[0],), f"does not go with `{kind}`")
+
+    def _simple(self, ranks: int, backend: Backend | None) -> Phase:
+        if self.compute is not None:
             return Compute(self.compute)
-        if self.flows is not None and given <= {"flows", "wait"}:
+        if self.flows is not None:
             _check_ranks("flows", [flow[:2] for flow in self.flows], ranks)
             return Exchange(self.flows, self.wait)
-        if self.collective is None or given & {"compute", "flows"}:
-            cause = "a phase is one of: `compute` alone, `collective` with `size`, or `flows`"
-            raise FieldError((), cause)
+        if self.checkpoint is not None:
+            return Checkpoint(self.checkpoint, self.storage, self.wait)
+        if self.collective is None:
+            return Join()
         if self.size is None:
             raise FieldError(("size",), "a collective needs a size")
         _check_ranks("groups", self.groups or (), ranks)
-        return Collective(self.collective, self.size, self.groups or None, self.wait)
+        if self.algorithm == "tree" and (self.collective, backend) != ("all_reduce", "nccl"):
+            raise FieldError(("algorithm",), "only an all_reduce with `backend: nccl` has a tree")
+        if self.nics:
+            self._check_nics(self.nics, ranks, backend)
+        return Collective(
+            self.collective,
+            self.size,
+            self.groups or None,
+            self.wait,
+            self.min_time,
+            self.algorithm,
+            self.nics or None,
+        )
+
+    def _check_nics(
+        self, nics: Sequence[Sequence[object]], ranks: int, backend: Backend | None
+    ) -> None:
+        if backend != "nccl" or self.collective not in RING_KINDS or self.algorithm != "ring":
+            raise FieldError(("nics",), "only a ring with `backend: nccl` names its NICs")
+        if list(map(len, nics)) != list(map(len, self.groups or [range(ranks)])):
+            raise FieldError(("nics",), "needs a pair of NICs for each rank of each group")
+
+
+def _build_each(
+    entries: Sequence[PhaseEntry], ranks: int, backend: Backend | None
+) -> tuple[Phase, ...]:
+    phases = []
+    for index, entry in enumerate(entries):
+        try:
+            phases.append(entry.build(ranks, backend))
+        except FieldError as error:
+            raise error.within("phases", index) from None
+    return tuple(phases)
 
 
 def _check_ranks(key: str, groups: Sequence[Sequence[int]], ranks: int) -> None:
@@ -59,39 +152,61 @@ def _check_ranks(key: str, groups: Sequence[Sequence[int]], ranks: int) -> None:
             raise FieldError((key, index), "a rank is listed twice")
 
 
+def check_limits(phases: Sequence[Phase], ranks: int) -> None:
+    written = list(occurrences(phases))
+    for count, what, limit in (
+        (len(written), "phases", MAX_PHASES),
+        (sum(each.repeat for each in written), "phases with the repeats", MAX_UNROLLED_PHASES),
+        (max((each.every for each in written), default=1), "iterations in `every`", MAX_EVERY),
+        (count_flows(phases, ranks), "flows an iteration", MAX_FLOWS),
+    ):
+        if count > limit:
+            raise FieldError(("phases",), f"{count:,} {what}; the limit is {limit:,}")
+
+
 class ProfileEntry(Schema):
     phases: Annotated[tuple[PhaseEntry, ...], Field(max_length=MAX_PHASES)] = ()
     backend: Annotated[Backend, one_of(*get_args(Backend))] | None = None
     jitter: Annotated[float, Field(ge=0, le=1)] = DEFAULT_JITTER
+    pxn: bool = True
 
     def profile(self, ranks: int) -> Profile:
-        phases = []
-        for index, entry in enumerate(self.phases):
-            try:
-                phases.append(entry.build(ranks))
-            except FieldError as error:
-                raise error.within("phases", index) from None
-        flows = sum(count_flows(phase, ranks) for phase in phases if not isinstance(phase, Compute))
-        if flows > MAX_FLOWS:
-            raise FieldError(
-                ("phases",), f"{flows:,} flows an iteration; the limit is {MAX_FLOWS:,}"
-            )
-        return Profile(ranks, tuple(phases), self.backend, self.jitter)
+        phases = _build_each(self.phases, ranks, self.backend)
+        check_limits(phases, ranks)
+        return Profile(ranks, phases, self.backend, self.jitter, self.pxn)
 
 
 def profile_to_document(profile: Profile) -> dict[str, Any]:
     phases = [_phase_to_document(phase) for phase in profile.phases]
-    return {"phases": phases, "backend": profile.backend, "jitter": profile.jitter}
+    document = {"phases": phases, "backend": profile.backend, "jitter": profile.jitter}
+    return document if profile.pxn else document | {"pxn": False}
 
 
 def _phase_to_document(phase: Phase) -> dict[str, Any]:
-    if isinstance(phase, Compute):
-        return {"compute": phase.seconds}
+    """Keys that hold their default are left out."""
     entry: dict[str, Any]
-    if isinstance(phase, Exchange):
-        entry = {"flows": [list(flow) for flow in phase.flows]}
-    else:
-        entry = {"collective": phase.kind, "size": phase.size_bytes}
-        if phase.groups:
-            entry["groups"] = [list(group) for group in phase.groups]
-    return entry if phase.wait else entry | {"wait": False}
+    match phase:
+        case Compute():
+            entry = {"compute": phase.seconds}
+        case Join():
+            entry = {"join": True}
+        case Block():
+            inner = [_phase_to_document(each) for each in phase.phases]
+            entry = {"repeat": phase.repeat, "every": phase.every, "phases": inner}
+        case Exchange():
+            entry = {"flows": [list(flow) for flow in phase.flows], "wait": phase.wait}
+        case Checkpoint():
+            entry = {"checkpoint": phase.size_bytes, "wait": phase.wait}
+            entry |= {"storage": list(phase.storage)} if phase.storage else {}
+        case Collective():
+            entry = {
+                "collective": phase.kind,
+                "size": phase.size_bytes,
+                "groups": phase.groups and [list(group) for group in phase.groups],
+                "nics": phase.nics and [[list(hop) for hop in ring] for ring in phase.nics],
+                "algorithm": phase.algorithm,
+                "min_time": phase.min_seconds,
+                "wait": phase.wait,
+            }
+    fields = PhaseEntry.model_fields
+    return {key: value for key, value in entry.items() if value != fields[key].default}

@@ -118,8 +118,7 @@ class ProfileLearner:
         if self._timeline and _alike(self._timeline, timeline, self._tolerance_s(jitter)):
             return
         phases = timeline.phases(self._ranks)
-        flows = sum(count_flows(p, self._ranks) for p in phases if not isinstance(p, Compute))
-        self.obstacle = _past_limits(len(phases), flows)
+        self.obstacle = _past_limits(len(phases), count_flows(phases, self._ranks))
         backend = next((step.backend for step in steps.values() if step.backend), None)
         self._timeline = timeline
         profile = Profile(self._ranks, phases, backend, round(jitter, 4))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from hocket.traffic.flows import flows_of
+from hocket.traffic.flows import flows_per_iteration
 from hocket.traffic.profile import Collective, Compute, Exchange, Phase, Profile
 from hocket.traffic.rhythm import Rhythm
 
@@ -37,10 +37,8 @@ def profile_from_counters(ranks: int, rhythm: Rhythm, iteration: PairBytes) -> P
 
 def pair_bytes(profile: Profile) -> PairBytes:
     total: defaultdict[tuple[int, int], float] = defaultdict(float)
-    for phase in profile.phases:
-        if not isinstance(phase, Compute):
-            for src, dst, size in zip(*map(list, flows_of(phase, profile)), strict=True):
-                total[int(src), int(dst)] += size
+    for src, dst, size in zip(*(each.tolist() for each in flows_per_iteration(profile)), strict=True):
+        total[src, dst] += size
     return total
 
 

@@ -27,6 +27,9 @@ class Collective:
     With `wait` false it runs behind the phases that follow, until a `Join` or the iteration's end.
     It lasts at least `min_seconds` however fast the fabric is, which stands for its latency and
     its traffic inside servers. Only NCCL's all-reduce has a choice of `algorithm`.
+
+    With `nics`, each group is the ring of one of NCCL's channels. The hop from its i-th rank leaves
+    by the server's NIC number `nics[group][i][0]`, and arrives by number `nics[group][i][1]`.
     """
 
     kind: CollectiveKind
@@ -35,6 +38,7 @@ class Collective:
     wait: bool = True
     min_seconds: float = 0.0
     algorithm: Algorithm = "ring"
+    nics: tuple[tuple[tuple[int, int], ...], ...] | None = None
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from hocket.traffic.traces.iteration import Iteration
 
 Group = tuple[int, ...]
 
+_EVEN = 0.9
+
 
 def phases_of(by_rank: Mapping[int, Iteration], ranks: int, notes: list[str]) -> tuple[Phase, ...]:
     iterations = list(by_rank.values())
@@ -32,6 +34,12 @@ def _in_lockstep(iterations: list[Iteration], ranks: int, notes: list[str]) -> t
     sizes = np.max([each.size_bytes for each in iterations], axis=0)
     phases: list[Phase] = []
     for index, (kind, _) in enumerate(slowest.pattern):
+        least = min(each.size_bytes[index] for each in iterations)
+        if kind == "all_to_all" and least < _EVEN * sizes[index]:
+            notes.append(
+                f"An all-to-all is uneven: its ranks send from {least:,.0f} to {sizes[index]:,.0f} "
+                "bytes. It counts as if all sent the most, in equal parts."
+            )
         groups = _completed({each.pattern[index][1] for each in iterations}, ranks, notes)
         phases.append(Compute(round(float(slowest.compute_s[index]), 6)))
         phases.append(Collective(kind, float(sizes[index]), groups, bool(slowest.waits[index])))
