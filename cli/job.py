@@ -44,7 +44,7 @@ def submit(
     from hocket.controller.api.messages import submit_request
     from hocket.formats.hostlists import expand
     from hocket.formats.schema import validate
-    from hocket.simulation.document import JobEntry
+    from hocket.simulation.job_document import JobEntry
     from hocket.traffic.job import Job
     from hocket.traffic.profile import Profile
     from hocket.traffic.traces.document import load_profile
@@ -56,10 +56,10 @@ def submit(
         raise InputError("give --hosts, --ranks or --profile")
     fields = {"name": name, "hosts": names, "weight": weight, "steering": steering}
     entry = validate(JobEntry, fields | {"ranks": ranks or (declared and declared.ranks)})
-    known = declared or Profile(entry.rank_count(), ())
+    known = declared or Profile(entry.ranks or 0, ())
     job = Job(name, entry.hosts, known, weight, entry.steering or "address", can_pace=False)
     request = submit_request(job)
-    request.ranks, request.wait_seconds = entry.rank_count(), wait
+    request.wait_seconds = wait
     with remote.controller(address, token, ca_file) as stub:
         reply = stub.SubmitJob(request, timeout=wait + remote.TIMEOUT_S)
     if as_json:

@@ -11,7 +11,15 @@ from hocket.routing.kernels import Floats, Ints, joined
 from hocket.topology.paths import Layout
 from hocket.traffic.flows import Flows
 from hocket.traffic.job import Job
-from hocket.traffic.profile import Collective, Compute, Join, SimplePhase, Transfer, occurrences, unrolled
+from hocket.traffic.profile import (
+    Collective,
+    Compute,
+    Join,
+    SimplePhase,
+    Transfer,
+    occurrences,
+    unrolled,
+)
 
 
 class Step(NamedTuple):

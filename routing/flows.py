@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -77,7 +78,8 @@ def _nic_towards(layout: Layout, host: str, target: str, rank: int) -> str:
     """The rank's own NIC, unless only others of its server are on the target's network."""
     server = layout.servers.get(layout.hosts[host].server)
     nics = (*server.other_nics, *server.nics) if server else ()
-    able = [nic for nic in nics if layout.networks[nic] & layout.networks[target]]
+    numbers = np.array([layout.host_number[nic] for nic in (target, *nics)])
+    able = list(compress(nics, layout.reaches(numbers[1:], numbers[:1])))
     return host if host in able or not able else able[rank % len(able)]
 
 
@@ -106,4 +108,6 @@ def _rank_map(layout: Layout, hosts: Sequence[str]) -> RankMap:
 
 def _padded(rows: Sequence[Sequence[int]]) -> Ints:
     width = max(map(len, rows), default=1)
-    return np.array([[*row, *[-1] * (width - len(row))] for row in rows], np.int64).reshape(-1, width)
+    return np.array([[*row, *[-1] * (width - len(row))] for row in rows], np.int64).reshape(
+        -1, width
+    )

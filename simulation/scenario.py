@@ -8,12 +8,16 @@ from hocket.traffic.job import Job
 
 @dataclass(frozen=True)
 class ScenarioJob:
-    """A job and its lifetime. In the lab, each rank runs `command` where one is given."""
+    """A job and its lifetime. In the lab, each rank runs `command` where one is given.
+
+    `notes` are what the user should know of it, such as that it would not fit in memory.
+    """
 
     job: Job
     start_s: float = 0.0
     iterations: int | None = None
     command: tuple[str, ...] | None = None
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,9 @@ Steering = Literal["ports", "port-ranges", "address"]
 MAX_CONNECTIONS = 16
 """A pair's traffic is split in whole connections, and over no more than this many."""
 
+MAX_QUEUE_PAIRS = 128
+"""The most that NCCL_IB_QPS_PER_CONNECTION allows."""
+
 
 @dataclass(frozen=True)
 class Job:

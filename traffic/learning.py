@@ -9,7 +9,7 @@ from threading import Lock
 
 from hocket.traffic.document import MAX_FLOWS, MAX_PHASES
 from hocket.traffic.flows import count_flows
-from hocket.traffic.profile import Compute, Profile
+from hocket.traffic.profile import Profile
 from hocket.traffic.steps import Operation, StepRecord, TypicalStep, typical_step
 from hocket.traffic.timeline import NEGLIGIBLE_S, Timeline, join
 

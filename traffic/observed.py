@@ -37,7 +37,9 @@ def profile_from_counters(ranks: int, rhythm: Rhythm, iteration: PairBytes) -> P
 
 def pair_bytes(profile: Profile) -> PairBytes:
     total: defaultdict[tuple[int, int], float] = defaultdict(float)
-    for src, dst, size in zip(*(each.tolist() for each in flows_per_iteration(profile)), strict=True):
+    for src, dst, size in zip(
+        *(each.tolist() for each in flows_per_iteration(profile)), strict=True
+    ):
         total[src, dst] += size
     return total
 

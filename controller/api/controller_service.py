@@ -6,7 +6,8 @@ from hashlib import sha256
 
 from hocket.controller.api.access import Gate
 from hocket.controller.api.calls import Context, checked_wait_s, rpc, token_of
-from hocket.controller.api.messages import job_from, profile_from
+from hocket.controller.api.messages import job_from
+from hocket.controller.api.profile_messages import profile_from
 from hocket.controller.api.state import StateMessages, receipt
 from hocket.controller.jobs.lifecycle import JobLifecycle
 from hocket.controller.jobs.registry import JobRecord, JobRegistry

@@ -7,7 +7,7 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
-from hocket.controller.api.messages import profile_from
+from hocket.controller.api.profile_messages import profile_from
 from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import MAX_SECONDS, validate
 from hocket.planning.cluster.inventory import Inventory

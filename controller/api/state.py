@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
-from hocket.controller.api.messages import profile_message
+from hocket.controller.api.profile_messages import profile_message
 from hocket.controller.jobs.registry import JobRecord
 from hocket.controller.network.outcome import Outcome
 from hocket.controller.status.jobs import JobStatuses

@@ -17,7 +17,7 @@ class Receipt(_message.Message):
     def __init__(self, installed: bool = ..., pending: _Optional[str] = ...) -> None: ...
 
 class SubmitJobRequest(_message.Message):
-    __slots__ = ("name", "hosts", "ranks", "profile", "weight", "steering", "can_pace", "wait_seconds")
+    __slots__ = ("name", "hosts", "ranks", "profile", "weight", "steering", "can_pace", "wait_seconds", "connections")
     NAME_FIELD_NUMBER: _ClassVar[int]
     HOSTS_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
@@ -26,6 +26,7 @@ class SubmitJobRequest(_message.Message):
     STEERING_FIELD_NUMBER: _ClassVar[int]
     CAN_PACE_FIELD_NUMBER: _ClassVar[int]
     WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CONNECTIONS_FIELD_NUMBER: _ClassVar[int]
     name: str
     hosts: _containers.RepeatedScalarFieldContainer[str]
     ranks: int
@@ -34,7 +35,8 @@ class SubmitJobRequest(_message.Message):
     steering: _profile_pb2.Steering
     can_pace: bool
     wait_seconds: float
-    def __init__(self, name: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., ranks: _Optional[int] = ..., profile: _Optional[_Union[_profile_pb2.Profile, _Mapping]] = ..., weight: _Optional[float] = ..., steering: _Optional[_Union[_profile_pb2.Steering, str]] = ..., can_pace: bool = ..., wait_seconds: _Optional[float] = ...) -> None: ...
+    connections: int
+    def __init__(self, name: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., ranks: _Optional[int] = ..., profile: _Optional[_Union[_profile_pb2.Profile, _Mapping]] = ..., weight: _Optional[float] = ..., steering: _Optional[_Union[_profile_pb2.Steering, str]] = ..., can_pace: bool = ..., wait_seconds: _Optional[float] = ..., connections: _Optional[int] = ...) -> None: ...
 
 class SubmitJobReply(_message.Message):
     __slots__ = ("receipt", "hosts", "addresses", "token")

@@ -14,29 +14,39 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dhocket/proto/v1/profile.proto\x12\thocket.v1\"p\n\x07Profile\x12 \n\x06phases\x18\x01 \x03(\x0b\x32\x10.hocket.v1.Phase\x12#\n\x07\x62\x61\x63kend\x18\x02 \x01(\x0e\x32\x12.hocket.v1.Backend\x12\x13\n\x06jitter\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\t\n\x07_jitter\"\x94\x01\n\x05Phase\x12\x19\n\x0f\x63ompute_seconds\x18\x01 \x01(\x01H\x00\x12+\n\ncollective\x18\x02 \x01(\x0b\x32\x15.hocket.v1.CollectiveH\x00\x12\'\n\x08\x65xchange\x18\x03 \x01(\x0b\x32\x13.hocket.v1.ExchangeH\x00\x12\x12\n\nbackground\x18\x04 \x01(\x08\x42\x06\n\x04kind\"k\n\nCollective\x12\'\n\x04kind\x18\x01 \x01(\x0e\x32\x19.hocket.v1.CollectiveKind\x12\x12\n\nsize_bytes\x18\x02 \x01(\x01\x12 \n\x06groups\x18\x03 \x03(\x0b\x32\x10.hocket.v1.Group\"\x16\n\x05Group\x12\r\n\x05ranks\x18\x01 \x03(\r\"s\n\x08\x45xchange\x12\'\n\x05\x66lows\x18\x01 \x03(\x0b\x32\x18.hocket.v1.Exchange.Flow\x1a>\n\x04\x46low\x12\x10\n\x08src_rank\x18\x01 \x01(\r\x12\x10\n\x08\x64st_rank\x18\x02 \x01(\r\x12\x12\n\nsize_bytes\x18\x03 \x01(\x01*\xee\x01\n\x0e\x43ollectiveKind\x12\x1f\n\x1b\x43OLLECTIVE_KIND_UNSPECIFIED\x10\x00\x12\x1e\n\x1a\x43OLLECTIVE_KIND_ALL_REDUCE\x10\x01\x12\x1e\n\x1a\x43OLLECTIVE_KIND_ALL_GATHER\x10\x02\x12\"\n\x1e\x43OLLECTIVE_KIND_REDUCE_SCATTER\x10\x03\x12\x1e\n\x1a\x43OLLECTIVE_KIND_ALL_TO_ALL\x10\x04\x12\x18\n\x14\x43OLLECTIVE_KIND_SEND\x10\x05\x12\x1d\n\x19\x43OLLECTIVE_KIND_BROADCAST\x10\x06*F\n\x07\x42\x61\x63kend\x12\x17\n\x13\x42\x41\x43KEND_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x42\x41\x43KEND_NCCL\x10\x01\x12\x10\n\x0c\x42\x41\x43KEND_GLOO\x10\x02*h\n\x08Steering\x12\x18\n\x14STEERING_UNSPECIFIED\x10\x00\x12\x14\n\x10STEERING_ADDRESS\x10\x01\x12\x18\n\x14STEERING_PORT_RANGES\x10\x02\x12\x12\n\x0eSTEERING_PORTS\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dhocket/proto/v1/profile.proto\x12\thocket.v1\"\x86\x01\n\x07Profile\x12 \n\x06phases\x18\x01 \x03(\x0b\x32\x10.hocket.v1.Phase\x12#\n\x07\x62\x61\x63kend\x18\x02 \x01(\x0e\x32\x12.hocket.v1.Backend\x12\x13\n\x06jitter\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0cpxn_disabled\x18\x04 \x01(\x08\x42\t\n\x07_jitter\"\x85\x02\n\x05Phase\x12\x19\n\x0f\x63ompute_seconds\x18\x01 \x01(\x01H\x00\x12+\n\ncollective\x18\x02 \x01(\x0b\x32\x15.hocket.v1.CollectiveH\x00\x12\'\n\x08\x65xchange\x18\x03 \x01(\x0b\x32\x13.hocket.v1.ExchangeH\x00\x12+\n\ncheckpoint\x18\x05 \x01(\x0b\x32\x15.hocket.v1.CheckpointH\x00\x12\x1f\n\x04join\x18\x06 \x01(\x0b\x32\x0f.hocket.v1.JoinH\x00\x12!\n\x05\x62lock\x18\x07 \x01(\x0b\x32\x10.hocket.v1.BlockH\x00\x12\x12\n\nbackground\x18\x04 \x01(\x08\x42\x06\n\x04kind\"\xa9\x01\n\nCollective\x12\'\n\x04kind\x18\x01 \x01(\x0e\x32\x19.hocket.v1.CollectiveKind\x12\x12\n\nsize_bytes\x18\x02 \x01(\x01\x12 \n\x06groups\x18\x03 \x03(\x0b\x32\x10.hocket.v1.Group\x12\x13\n\x0bmin_seconds\x18\x04 \x01(\x01\x12\'\n\talgorithm\x18\x05 \x01(\x0e\x32\x14.hocket.v1.Algorithm\"c\n\x05Group\x12\r\n\x05ranks\x18\x01 \x03(\r\x12\"\n\x04nics\x18\x02 \x03(\x0b\x32\x14.hocket.v1.Group.Hop\x1a\'\n\x03Hop\x12\x0f\n\x07src_nic\x18\x01 \x01(\r\x12\x0f\n\x07\x64st_nic\x18\x02 \x01(\r\"1\n\nCheckpoint\x12\x12\n\nsize_bytes\x18\x01 \x01(\x01\x12\x0f\n\x07storage\x18\x02 \x03(\t\"\x06\n\x04Join\"H\n\x05\x42lock\x12 \n\x06phases\x18\x01 \x03(\x0b\x32\x10.hocket.v1.Phase\x12\x0e\n\x06repeat\x18\x02 \x01(\r\x12\r\n\x05\x65very\x18\x03 \x01(\r\"s\n\x08\x45xchange\x12\'\n\x05\x66lows\x18\x01 \x03(\x0b\x32\x18.hocket.v1.Exchange.Flow\x1a>\n\x04\x46low\x12\x10\n\x08src_rank\x18\x01 \x01(\r\x12\x10\n\x08\x64st_rank\x18\x02 \x01(\r\x12\x12\n\nsize_bytes\x18\x03 \x01(\x01*N\n\tAlgorithm\x12\x19\n\x15\x41LGORITHM_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x41LGORITHM_RING\x10\x01\x12\x12\n\x0e\x41LGORITHM_TREE\x10\x02*\xee\x01\n\x0e\x43ollectiveKind\x12\x1f\n\x1b\x43OLLECTIVE_KIND_UNSPECIFIED\x10\x00\x12\x1e\n\x1a\x43OLLECTIVE_KIND_ALL_REDUCE\x10\x01\x12\x1e\n\x1a\x43OLLECTIVE_KIND_ALL_GATHER\x10\x02\x12\"\n\x1e\x43OLLECTIVE_KIND_REDUCE_SCATTER\x10\x03\x12\x1e\n\x1a\x43OLLECTIVE_KIND_ALL_TO_ALL\x10\x04\x12\x18\n\x14\x43OLLECTIVE_KIND_SEND\x10\x05\x12\x1d\n\x19\x43OLLECTIVE_KIND_BROADCAST\x10\x06*F\n\x07\x42\x61\x63kend\x12\x17\n\x13\x42\x41\x43KEND_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x42\x41\x43KEND_NCCL\x10\x01\x12\x10\n\x0c\x42\x41\x43KEND_GLOO\x10\x02*h\n\x08Steering\x12\x18\n\x14STEERING_UNSPECIFIED\x10\x00\x12\x14\n\x10STEERING_ADDRESS\x10\x01\x12\x18\n\x14STEERING_PORT_RANGES\x10\x02\x12\x12\n\x0eSTEERING_PORTS\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hocket.proto.v1.profile_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_COLLECTIVEKIND']._serialized_start=560
-  _globals['_COLLECTIVEKIND']._serialized_end=798
-  _globals['_BACKEND']._serialized_start=800
-  _globals['_BACKEND']._serialized_end=870
-  _globals['_STEERING']._serialized_start=872
-  _globals['_STEERING']._serialized_end=976
-  _globals['_PROFILE']._serialized_start=44
-  _globals['_PROFILE']._serialized_end=156
-  _globals['_PHASE']._serialized_start=159
-  _globals['_PHASE']._serialized_end=307
-  _globals['_COLLECTIVE']._serialized_start=309
-  _globals['_COLLECTIVE']._serialized_end=416
-  _globals['_GROUP']._serialized_start=418
-  _globals['_GROUP']._serialized_end=440
-  _globals['_EXCHANGE']._serialized_start=442
-  _globals['_EXCHANGE']._serialized_end=557
-  _globals['_EXCHANGE_FLOW']._serialized_start=495
-  _globals['_EXCHANGE_FLOW']._serialized_end=557
+  _globals['_ALGORITHM']._serialized_start=968
+  _globals['_ALGORITHM']._serialized_end=1046
+  _globals['_COLLECTIVEKIND']._serialized_start=1049
+  _globals['_COLLECTIVEKIND']._serialized_end=1287
+  _globals['_BACKEND']._serialized_start=1289
+  _globals['_BACKEND']._serialized_end=1359
+  _globals['_STEERING']._serialized_start=1361
+  _globals['_STEERING']._serialized_end=1465
+  _globals['_PROFILE']._serialized_start=45
+  _globals['_PROFILE']._serialized_end=179
+  _globals['_PHASE']._serialized_start=182
+  _globals['_PHASE']._serialized_end=443
+  _globals['_COLLECTIVE']._serialized_start=446
+  _globals['_COLLECTIVE']._serialized_end=615
+  _globals['_GROUP']._serialized_start=617
+  _globals['_GROUP']._serialized_end=716
+  _globals['_GROUP_HOP']._serialized_start=677
+  _globals['_GROUP_HOP']._serialized_end=716
+  _globals['_CHECKPOINT']._serialized_start=718
+  _globals['_CHECKPOINT']._serialized_end=767
+  _globals['_JOIN']._serialized_start=769
+  _globals['_JOIN']._serialized_end=775
+  _globals['_BLOCK']._serialized_start=777
+  _globals['_BLOCK']._serialized_end=849
+  _globals['_EXCHANGE']._serialized_start=851
+  _globals['_EXCHANGE']._serialized_end=966
+  _globals['_EXCHANGE_FLOW']._serialized_start=904
+  _globals['_EXCHANGE_FLOW']._serialized_end=966
 # @@protoc_insertion_point(module_scope)

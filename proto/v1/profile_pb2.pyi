@@ -6,6 +6,12 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class Algorithm(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    ALGORITHM_UNSPECIFIED: _ClassVar[Algorithm]
+    ALGORITHM_RING: _ClassVar[Algorithm]
+    ALGORITHM_TREE: _ClassVar[Algorithm]
+
 class CollectiveKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     COLLECTIVE_KIND_UNSPECIFIED: _ClassVar[CollectiveKind]
@@ -28,6 +34,9 @@ class Steering(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STEERING_ADDRESS: _ClassVar[Steering]
     STEERING_PORT_RANGES: _ClassVar[Steering]
     STEERING_PORTS: _ClassVar[Steering]
+ALGORITHM_UNSPECIFIED: Algorithm
+ALGORITHM_RING: Algorithm
+ALGORITHM_TREE: Algorithm
 COLLECTIVE_KIND_UNSPECIFIED: CollectiveKind
 COLLECTIVE_KIND_ALL_REDUCE: CollectiveKind
 COLLECTIVE_KIND_ALL_GATHER: CollectiveKind
@@ -44,42 +53,85 @@ STEERING_PORT_RANGES: Steering
 STEERING_PORTS: Steering
 
 class Profile(_message.Message):
-    __slots__ = ("phases", "backend", "jitter")
+    __slots__ = ("phases", "backend", "jitter", "pxn_disabled")
     PHASES_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     JITTER_FIELD_NUMBER: _ClassVar[int]
+    PXN_DISABLED_FIELD_NUMBER: _ClassVar[int]
     phases: _containers.RepeatedCompositeFieldContainer[Phase]
     backend: Backend
     jitter: float
-    def __init__(self, phases: _Optional[_Iterable[_Union[Phase, _Mapping]]] = ..., backend: _Optional[_Union[Backend, str]] = ..., jitter: _Optional[float] = ...) -> None: ...
+    pxn_disabled: bool
+    def __init__(self, phases: _Optional[_Iterable[_Union[Phase, _Mapping]]] = ..., backend: _Optional[_Union[Backend, str]] = ..., jitter: _Optional[float] = ..., pxn_disabled: bool = ...) -> None: ...
 
 class Phase(_message.Message):
-    __slots__ = ("compute_seconds", "collective", "exchange", "background")
+    __slots__ = ("compute_seconds", "collective", "exchange", "checkpoint", "join", "block", "background")
     COMPUTE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     COLLECTIVE_FIELD_NUMBER: _ClassVar[int]
     EXCHANGE_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    JOIN_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_FIELD_NUMBER: _ClassVar[int]
     BACKGROUND_FIELD_NUMBER: _ClassVar[int]
     compute_seconds: float
     collective: Collective
     exchange: Exchange
+    checkpoint: Checkpoint
+    join: Join
+    block: Block
     background: bool
-    def __init__(self, compute_seconds: _Optional[float] = ..., collective: _Optional[_Union[Collective, _Mapping]] = ..., exchange: _Optional[_Union[Exchange, _Mapping]] = ..., background: bool = ...) -> None: ...
+    def __init__(self, compute_seconds: _Optional[float] = ..., collective: _Optional[_Union[Collective, _Mapping]] = ..., exchange: _Optional[_Union[Exchange, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., background: bool = ...) -> None: ...
 
 class Collective(_message.Message):
-    __slots__ = ("kind", "size_bytes", "groups")
+    __slots__ = ("kind", "size_bytes", "groups", "min_seconds", "algorithm")
     KIND_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     GROUPS_FIELD_NUMBER: _ClassVar[int]
+    MIN_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ALGORITHM_FIELD_NUMBER: _ClassVar[int]
     kind: CollectiveKind
     size_bytes: float
     groups: _containers.RepeatedCompositeFieldContainer[Group]
-    def __init__(self, kind: _Optional[_Union[CollectiveKind, str]] = ..., size_bytes: _Optional[float] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ...) -> None: ...
+    min_seconds: float
+    algorithm: Algorithm
+    def __init__(self, kind: _Optional[_Union[CollectiveKind, str]] = ..., size_bytes: _Optional[float] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., min_seconds: _Optional[float] = ..., algorithm: _Optional[_Union[Algorithm, str]] = ...) -> None: ...
 
 class Group(_message.Message):
-    __slots__ = ("ranks",)
+    __slots__ = ("ranks", "nics")
+    class Hop(_message.Message):
+        __slots__ = ("src_nic", "dst_nic")
+        SRC_NIC_FIELD_NUMBER: _ClassVar[int]
+        DST_NIC_FIELD_NUMBER: _ClassVar[int]
+        src_nic: int
+        dst_nic: int
+        def __init__(self, src_nic: _Optional[int] = ..., dst_nic: _Optional[int] = ...) -> None: ...
     RANKS_FIELD_NUMBER: _ClassVar[int]
+    NICS_FIELD_NUMBER: _ClassVar[int]
     ranks: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, ranks: _Optional[_Iterable[int]] = ...) -> None: ...
+    nics: _containers.RepeatedCompositeFieldContainer[Group.Hop]
+    def __init__(self, ranks: _Optional[_Iterable[int]] = ..., nics: _Optional[_Iterable[_Union[Group.Hop, _Mapping]]] = ...) -> None: ...
+
+class Checkpoint(_message.Message):
+    __slots__ = ("size_bytes", "storage")
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    STORAGE_FIELD_NUMBER: _ClassVar[int]
+    size_bytes: float
+    storage: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, size_bytes: _Optional[float] = ..., storage: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Join(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Block(_message.Message):
+    __slots__ = ("phases", "repeat", "every")
+    PHASES_FIELD_NUMBER: _ClassVar[int]
+    REPEAT_FIELD_NUMBER: _ClassVar[int]
+    EVERY_FIELD_NUMBER: _ClassVar[int]
+    phases: _containers.RepeatedCompositeFieldContainer[Phase]
+    repeat: int
+    every: int
+    def __init__(self, phases: _Optional[_Iterable[_Union[Phase, _Mapping]]] = ..., repeat: _Optional[int] = ..., every: _Optional[int] = ...) -> None: ...
 
 class Exchange(_message.Message):
     __slots__ = ("flows",)

@@ -4,14 +4,17 @@ import os
 import subprocess
 import sys
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from hocket.controller.api.messages import job_from, submit_request
 from hocket.formats.errors import InputError
+from hocket.routing.flows import job_flows
 from hocket.simulation.document import load_scenario
 from hocket.traffic.flows import flows_of
+from hocket.traffic.job import Job
 from hocket.traffic.profile import Collective, Compute
 from hocket.traffic.traces.profiling import profile_traces
 from hocket.traffic.traces.rings import Ring, read_rings
@@ -161,7 +164,28 @@ def test_connections_give_a_ring_whose_listing_is_cut_short(tmp_path):
             f"{said} Channel 00/0 : {b}[0] -> {a}[1] via P2P/IPC",
         ]
     (tmp_path / "log").write_text("\r\n".join(lines))
-    assert read_rings([tmp_path / "log"]) == {24: [Ring(tuple(ring))]}
+    assert read_rings([tmp_path / "log"]) == {24: [Ring(tuple(ring), ((0, 0),) * 24)]}
+
+
+def test_a_log_names_the_nics_of_each_channel(tmp_path):
+    lines = [
+        "a:1:9 [0] NCCL INFO Channel 00/02 : 0 1 2 3",
+        "a:1:9 [0] NCCL INFO Channel 01/02 : 0 3 2 1",
+        "a:2:9 [1] NCCL INFO Channel 00/0 : 1[1] -> 2[0] [send] via NET/IB/0(0)/GDRDMA",
+        "a:1:9 [0] NCCL INFO Channel 01/0 : 0[0] -> 3[1] [send] via NET/IB/1(1)/GDRDMA",
+        "b:4:9 [1] NCCL INFO Channel 01/0 : 0[0] -> 3[1] [receive] via NET/IB/0/GDRDMA",
+    ]
+    (tmp_path / "log").write_text("\n".join(lines))
+    profile = profile_traces([EXAMPLES / "rank0.json"], nccl_logs=[tmp_path / "log"]).profile
+    fabric = load_scenario(EXAMPLES.parent / "rails.yaml").fabric
+    a, b = (server.nics[:2] for server in list(fabric.servers.values())[:2])
+    flows = job_flows(fabric, Job("j", a + b, replace(profile, phases=profile.phases[1:2])))
+    assert {flow[1:]: size for flow, size in flows.items()} == {
+        (a[0], b[0]): 75e6,
+        (a[1], b[0]): 75e6,
+        (b[0], a[0]): 75e6,
+        (b[1], a[1]): 75e6,
+    }
 
 
 def test_a_scenario_and_the_controller_take_the_output(tmp_path):

@@ -17,6 +17,14 @@ class ProfileFile(ProfileEntry):
     ranks: RankCount | None = None
     period: Seconds | None = None
 
+    def sized(self, ranks: int | None) -> Profile:
+        """The profile for a job of this many ranks, or of as many as the file says."""
+        if not (count := ranks or self.ranks):
+            raise FieldError(("ranks",), "say how many ranks the job has")
+        if self.ranks not in (None, count):
+            raise FieldError(("ranks",), f"this profile is of {self.ranks} ranks, not of {count}")
+        return self.profile(count)
+
 
 def traced_to_document(profile: Profile, period_s: float) -> dict[str, Any]:
     written = profile_to_document(profile)
@@ -31,16 +39,20 @@ def traced_to_document(profile: Profile, period_s: float) -> dict[str, Any]:
 
 def load_profile(path: Path, ranks: int | None = None) -> Profile:
     """`ranks` is the job's size, where the caller knows it."""
+    return load_document(path, lambda data: validate(ProfileFile, data).sized(ranks))
 
-    def build(data: Any) -> Profile:
+
+def profile_keys(path: Path, ranks: object = None) -> dict[str, Any]:
+    """A profile's keys, for a job to take. It is checked here if the job's size is known by now."""
+    size = validate(ProfileFile, {"ranks": ranks}).ranks
+
+    def check(data: Any) -> dict[str, Any]:
         file = validate(ProfileFile, data)
-        if not (count := ranks or file.ranks):
-            raise FieldError(("ranks",), "say how many ranks the job has")
-        if file.ranks not in (None, count):
-            raise FieldError(("ranks",), f"this profile is of {file.ranks} ranks, not of {count}")
-        return file.profile(count)
+        if size or file.ranks:
+            file.sized(size)
+        return dict(keys_of(data))
 
-    return load_document(path, build)
+    return load_document(path, check)
 
 
 def with_profile_files(scenario: Any, folder: Path) -> Any:
@@ -51,21 +63,18 @@ def with_profile_files(scenario: Any, folder: Path) -> Any:
     filled = []
     for index, job in enumerate(jobs):
         try:
-            filled.append(_with_profile_file(job, folder))
+            filled.append(with_profile_file(job, folder))
         except FieldError as error:
             raise error.within("jobs", index) from None
     return {key: filled if plain_key(key) == "jobs" else own for key, own in scenario.items()}
 
 
-def _with_profile_file(job: Any, folder: Path) -> Any:
+def with_profile_file(job: Any, folder: Path) -> Any:
     own = keys_of(job)
     if "profile" not in own:
         return job
     if not isinstance(own["profile"], str) or "phases" in own:
         raise FieldError(("profile",), "takes the path of a profile, in place of `phases`")
-    ranks = len(own["hosts"]) if isinstance(own.get("hosts"), list) else own.get("ranks")
-    size = validate(ProfileFile, {"ranks": ranks or None}).ranks
-    profile = load_profile(path_from(folder, own["profile"]), size)
-    from_file = profile_to_document(profile) | {"ranks": profile.ranks}
+    from_file = profile_keys(path_from(folder, own["profile"]), own.get("ranks"))
     given = {key: value for key, value in job.items() if plain_key(key) != "profile"}
     return {key: value for key, value in from_file.items() if key not in own} | given

@@ -9,7 +9,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from hocket.controller.api.messages import profile_from, profile_message
+from hocket.controller.api.profile_messages import profile_from, profile_message
 from hocket.controller.api.server import MAX_MESSAGE_BYTES
 from hocket.controller.jobs import registry as jobs
 from hocket.emulation.waiting import wait_for

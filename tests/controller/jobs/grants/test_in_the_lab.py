@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from hocket.controller.api.messages import profile_message
+from hocket.controller.api.profile_messages import profile_message
 from hocket.emulation.network.daemon import Daemon
 from hocket.emulation.network.emulated import open_network
 from hocket.emulation.waiting import wait_for

@@ -1,0 +1,136 @@
+"""A job as a scenario, a job file and the API spell it: by its phases, or by its model."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import mode
+from typing import Annotated, get_args
+
+from pydantic import BeforeValidator, Field
+
+from hocket.formats.errors import FieldError, suggest
+from hocket.formats.schema import Name, Seconds, one_of
+from hocket.simulation.scenario import ScenarioJob
+from hocket.topology.fabric import Fabric
+from hocket.topology.naming import resolve_hosts
+from hocket.topology.servers import Server
+from hocket.traffic.document import Names, PhaseEntry
+from hocket.traffic.job import MAX_QUEUE_PAIRS, Job, Steering
+from hocket.traffic.profile import Profile
+from hocket.traffic.traces.document import ProfileFile
+from hocket.training.document import TrainingEntry
+from hocket.training.estimate import estimate
+from hocket.training.job import ServerShape, TrainingJob
+from hocket.training.phases import profile_of
+
+Command = Annotated[
+    tuple[str, ...],
+    Field(min_length=1),
+    BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value),
+]
+
+
+class JobEntry(TrainingEntry, ProfileFile):
+    name: Name
+    hosts: Names = ()
+    servers: Names = ()
+    connections: Annotated[int, Field(ge=1, le=MAX_QUEUE_PAIRS)] | None = None
+    weight: Annotated[float, Field(gt=0, le=1e9)] | None = None
+    steering: Annotated[Steering, one_of(*get_args(Steering))] | None = None
+    pace: bool = True
+    start: Seconds = 0.0
+    iterations: Annotated[int, Field(ge=1, le=10**9)] | None = None
+    command: Command | None = None
+
+    def build(self, fabric: Fabric, folder: Path = Path()) -> ScenarioJob:
+        """`folder` is where the path of a model starts from."""
+        hosts = self.hosts_in(fabric)
+        training = self._training_on(fabric, hosts, folder)
+        ranks = self._rank_count(fabric, hosts, training)
+        profile = self._modelled(training) if training else self.profile(ranks)
+        _check_storage(fabric, self.phases)
+        # A stock backend opens its connections from ports that nobody chooses.
+        is_stock = (profile.backend or self.command) and (self.connections or 1) == 1
+        steering = self.steering or ("address" if is_stock else "ports")
+        job = Job(
+            self.name, hosts[:ranks], profile, self.weight, steering, self.pace, self.connections
+        )
+        notes = _memory_notes(self.name, training) if training else ()
+        return ScenarioJob(job, self.start, self.iterations, self.command, notes)
+
+    def hosts_in(self, fabric: Fabric) -> tuple[str, ...]:
+        if self.hosts and self.servers:
+            raise FieldError(("servers",), "give `hosts` or `servers`, not both")
+        try:
+            return resolve_hosts(fabric, self.hosts or self.servers)
+        except FieldError as error:
+            raise error.within("hosts" if self.hosts else "servers") from None
+
+    def _rank_count(
+        self, fabric: Fabric, hosts: Sequence[str], training: TrainingJob | None
+    ) -> int:
+        ranks = training.gpus if training else self.ranks or len(hosts)
+        if not ranks:
+            raise FieldError((), "give its `hosts`, or `ranks` to have the planner choose them")
+        if self.ranks not in (None, ranks):
+            raise FieldError(("ranks",), f"{self.ranks} ranks, but `parallel` makes {ranks}")
+        # A job may leave some GPUs of its last server unused.
+        spare = {fabric.hosts[host].server for host in hosts[ranks - 1 :]}
+        if self.servers and (ranks > len(hosts) or len(spare) > 1):
+            cause = f"these have {len(hosts):,} GPUs, but the job has {ranks:,} ranks"
+            raise FieldError(("servers",), cause)
+        if self.hosts and ranks != len(hosts):
+            key = "hosts" if training else "ranks"
+            raise FieldError((key,), f"{ranks} ranks, but {len(hosts)} hosts")
+        return ranks
+
+    def _training_on(
+        self, fabric: Fabric, hosts: Sequence[str], folder: Path
+    ) -> TrainingJob | None:
+        """The job is sized for the commonest kind of its servers, or of the fabric's."""
+        if self.model is None:
+            return self.training_job()
+        names = [fabric.hosts[host].server for host in hosts] or fabric.servers
+        servers = [fabric.servers[name] for name in dict.fromkeys(names) if name in fabric.servers]
+        if not servers:
+            raise FieldError(("model",), "none of the hosts is in a server with GPUs")
+        shape, gpu_type = mode((_shape_of(fabric, each), each.gpu_type) for each in servers)
+        entry = self if self.gpu or not gpu_type else self.model_copy(update={"gpu": (gpu_type,)})
+        return entry.training_job(folder, shape)
+
+    def _modelled(self, training: TrainingJob) -> Profile:
+        """The model's own phases, and then those that the entry adds, such as a checkpoint."""
+        if self.backend == "gloo":
+            raise FieldError(("backend",), "a job given by its `model` runs on NCCL")
+        if not all(phase.every > 1 for phase in self.phases):
+            cause = "beside a `model`, only phases that recur with `every` can be added"
+            raise FieldError(("phases",), cause)
+        added = self.model_copy(update={"backend": "nccl"}).profile(training.gpus)
+        return replace(added, phases=profile_of(training).phases + added.phases)
+
+
+def _shape_of(fabric: Fabric, server: Server) -> ServerShape:
+    return ServerShape(server.gpus, sum(map(fabric.rate_of, server.nics)), server.interconnect_bps)
+
+
+def _memory_notes(name: str, training: TrainingJob) -> tuple[str, ...]:
+    sized = estimate(training)
+    need = f"{sized.peak_memory_bytes / 1e9:,.0f} GB"
+    return () if sized.fits else (f"Job {name!r} would not fit in memory: a GPU needs {need}.",)
+
+
+def _check_storage(fabric: Fabric, entries: Sequence[PhaseEntry]) -> None:
+    for index, entry in enumerate(entries):
+        if entry.checkpoint is not None and not (entry.storage or fabric.storage):
+            cause = "the fabric has no storage host; declare some there, or name hosts here"
+            raise FieldError(("phases", index, "storage"), cause)
+        for name in entry.storage:
+            if name not in fabric.hosts and name not in fabric.nics_by_server:
+                hint = suggest(name, (*fabric.hosts, *fabric.nics_by_server))
+                cause = f"the fabric has no host or server {name!r}{hint}"
+                raise FieldError(("phases", index, "storage"), cause)
+        try:
+            _check_storage(fabric, entry.phases or ())
+        except FieldError as error:
+            raise error.within("phases", index) from None
