@@ -76,7 +76,9 @@ class Daemon:
         command = [sys.executable, "-m", "hocket.cli", "serve", self.fabric_path]
         command += ["--listen", self.address, "--openflow", self._openflow]
         command += ["--store", self.store_path, "--http", "off"]
-        self.process = self._network.spawn([*command, *self.flags], log=self._name)
+        # What a killed daemon leaves in its temporary folder then goes with the lab.
+        env = {"TMPDIR": str(self._network.folder)}
+        self.process = self._network.spawn([*command, *self.flags], log=self._name, env=env)
         if wait:
             self.await_installed()
 

@@ -66,6 +66,7 @@ def test_mistakes_are_named(arguments, code, cause):
 
 
 @pytest.mark.install
+@pytest.mark.slow
 def test_the_base_install_works_on_the_lowest_versions(pytestconfig, tmp_path, listener):
     if sys.version_info >= (3, 12):
         pytest.skip("the lowest grpcio has no wheel for this Python")

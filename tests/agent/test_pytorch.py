@@ -102,6 +102,7 @@ def test_a_compiled_model_and_optimizer(listener):
     assert (phase.kind, phase.size_bytes) == ("all_reduce", 4 * 64 * 64)
 
 
+@pytest.mark.slow
 def test_every_collective_of_a_script_without_an_optimizer(listener):
     phases = traffic(learn(listener, "collectives", ranks=3))
     assert [(phase.kind, phase.size_bytes, phase.groups) for phase in phases] == [
@@ -134,6 +135,7 @@ def test_losses_are_the_same_alone_watched_and_with_no_controller(listener, nobo
     assert listener.profile()
 
 
+@pytest.mark.slow
 def test_a_paced_script_keeps_the_period_and_its_holds_are_not_compute(listener):
     listener.orders = agent_pb2.Orders(slot=agent_pb2.Slot(period_seconds=0.2))
     profile = learn(listener, "paced", flags=["--pace"])

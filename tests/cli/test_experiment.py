@@ -69,6 +69,7 @@ faults: [{at: 2s, switch: e0-0}]
 
 @pytest.mark.lab
 @pytest.mark.alone
+@pytest.mark.slow
 def test_the_same_in_the_lab(tmp_path):
     flags = "--lab", "--seeds", 2, "--iterations", 2, "--policies", "temporal"
     policies, rows, page = run(tmp_path, SCENARIO, *flags)

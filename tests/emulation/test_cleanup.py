@@ -54,7 +54,7 @@ def until_running(lab):
     ("moment", "ending", "status"),
     [
         (until_building, signal.SIGKILL, -signal.SIGKILL),
-        (until_running, signal.SIGKILL, -signal.SIGKILL),
+        pytest.param(until_running, signal.SIGKILL, -signal.SIGKILL, marks=pytest.mark.slow),
         (until_running, signal.SIGINT, 130),
     ],
 )

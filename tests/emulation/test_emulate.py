@@ -68,6 +68,7 @@ def test_a_command_that_fails_is_quoted(tmp_path):
     assert "rank 1 of job 'mine' exited with status 3:\n  out of memory" in result.stderr
 
 
+@pytest.mark.slow
 def test_the_shell_is_mininets_with_the_controller_in_reach():
     typed = "pingall\nsh hocket status\nexit\n"
     result = hocket("emulate", EXAMPLES / "pacing.yaml", "--shell", "--policy", "ecmp", input=typed)

@@ -52,6 +52,7 @@ def test_traffic_gets_round_a_failure_and_loses_nothing_on_its_repair(network, d
     assert tally.lost == 0
 
 
+@pytest.mark.slow
 def test_a_flapping_link_is_left_out_while_it_is_up(network, daemon):
     ends = path_of(daemon, "gpt", "h0")[4:6]
     link = link_between(network, *ends)
@@ -97,6 +98,7 @@ while data := (end := select.select(ends, [], [], 60)[0][0]).recv(65536):
 """
 
 
+@pytest.mark.slow
 def test_a_switch_that_stops_reading_holds_up_no_repair_elsewhere(network, daemon):
     relay = network.spawn([sys.executable, "-c", RELAY], stdout=subprocess.PIPE)
     try:
@@ -118,6 +120,7 @@ def test_a_switch_that_stops_reading_holds_up_no_repair_elsewhere(network, daemo
     daemon.await_installed()
 
 
+@pytest.mark.slow
 def test_a_full_table_midway_leaves_the_ingress_and_the_base_route_as_they_were(network, daemon):
     middles = ("a1-0", "a1-1")
     ingress = rules_on(network, "e1-0")
@@ -139,6 +142,7 @@ def test_a_full_table_midway_leaves_the_ingress_and_the_base_route_as_they_were(
             network.ovs.vsctl("clear", "Bridge", network.names[switch], "flow_tables")
 
 
+@pytest.mark.slow
 def test_a_full_disk_refuses_new_jobs_and_still_repairs_links(network):
     disk = network.folder / "small-disk"
     disk.mkdir()
@@ -170,6 +174,7 @@ def test_a_full_disk_refuses_new_jobs_and_still_repairs_links(network):
         network.restore(*range(len(network.fabric.links)))
 
 
+@pytest.mark.slow
 def test_where_no_path_goes_up_then_down_that_is_reported_and_a_detour_needs_allowing():
     with open_network(leaf_spine(3, 2, 1)) as network:
         network.cut(link_between(network, "l0", "s0"), link_between(network, "l1", "s1"))

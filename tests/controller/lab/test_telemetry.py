@@ -94,6 +94,7 @@ def agents_of(stack, daemon, job, **options):
     ]
 
 
+@pytest.mark.slow
 def test_the_edges_that_the_switches_see_replace_nccls_assumed_ring(network, daemon):
     real = ring("gpt", "h0 h2 h1 h3")
     with ExitStack() as stack, training(network, real):

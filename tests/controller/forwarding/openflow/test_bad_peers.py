@@ -87,6 +87,7 @@ def test_an_undeclared_switch_is_named_and_left_alone(daemon):
         assert stranger.writes == 0
 
 
+@pytest.mark.slow
 def test_echoes_are_answered_and_no_link_is_called_down_during_a_long_plan(tmp_path, monkeypatch):
     planning, enough = threading.Event(), threading.Event()
 
