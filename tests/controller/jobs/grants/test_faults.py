@@ -194,7 +194,7 @@ def test_a_watched_job_outlives_its_agent(tmp_path):
             hosts[name] = daemon.call("ScheduleJob", request).grant.hosts[0]
             if name == "watched":
                 watcher = GrantWatcher(name, daemon.address)
-                with Agent(name, rank=0, ranks=1, address=hosts[name], controller=daemon.address):
+                with Agent(job=name, address=hosts[name], controller=daemon.address):
                     wait_for(lambda: daemon.job("watched").agents_connected, "the agent")
         with watcher:
             wait_for(lambda: len(daemon.state().jobs) < 2, "the silent job's lease to end")
