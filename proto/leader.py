@@ -2,7 +2,8 @@
 
 Only the leader listens, so following it means trying the replicas in turn. A frozen leader closes
 nothing and answers nothing. It is found out by HTTP/2 pings, which gRPC's own threads answer even
-while the daemon is busy, so a daemon that is merely slow is waited for.
+while the daemon is busy, so a daemon that is merely slow is waited for. With only one address there
+is nowhere else to go, so no pings are sent.
 """
 
 import math
@@ -53,11 +54,14 @@ def failure_of(error: grpc.RpcError) -> Failure:
     if error.code() != grpc.StatusCode.UNAVAILABLE or REFUSAL_KEY in trailing:
         return Failure.REFUSED
     details = error.details() or ""
-    if "too many pings" in details.lower():  # An older daemon hangs up on a long call.
-        return Failure.SLOW
     if _TIMED_OUT.search(details):
         return Failure.SILENT
     return Failure.ABSENT if _NOT_REACHED.search(details) else Failure.REFUSED
+
+
+def _minds_pings(error: grpc.RpcError) -> bool:
+    """Whether the server hung up because of our pings, as a daemon of release 0.1.0 does."""
+    return "too many pings" in (error.details() or "").lower().replace("_", " ")
 
 
 @dataclass(eq=False)
@@ -78,6 +82,7 @@ class LeaderChannel:
         self.metadata = (("authorization", f"Bearer {token.strip()}"),) if token else ()
         self._addresses = addresses
         self._ca_certificates = ca_certificates
+        self._pings = len(addresses) > 1
         self._turn = 0
         self._current: Replica | None = None
         self._open: set[Replica] = set()
@@ -135,8 +140,10 @@ class LeaderChannel:
                             self.leave(replica)  # It may be stuck, and answer only pings.
                         if error.code() != grpc.StatusCode.UNAVAILABLE:
                             raise
-                        errors = [max([error, *errors], key=failure_of)]
                         self.leave(replica)
+                        if self.spare_pings(error):
+                            return self.ask_leader(attempt, deadline, patient)
+                        errors = [max([error, *errors], key=failure_of)]
             now = time.monotonic()
             if not patient:
                 takeover_s = TAKEOVER_S if len(self._addresses) > 1 else 0
@@ -185,6 +192,12 @@ class LeaderChannel:
             if unused:
                 replica.channel.close()
 
+    def spare_pings(self, error: grpc.RpcError) -> bool:
+        """Stop pinging if that is why a call failed. Returns whether it was."""
+        if was_the_cause := self._pings and _minds_pings(error):
+            self._pings = False
+        return was_the_cause
+
     def leave(self, replica: Replica) -> None:
         """Go on to the next address, unless another call already has."""
         with self._lock:
@@ -194,19 +207,22 @@ class LeaderChannel:
     def _dial(self) -> Replica:
         address = self._addresses[self._turn % len(self._addresses)]
         patience_ms = _PATIENCE_MS if len(self._addresses) > 1 else _PATIENCE_WITH_ONE_ADDRESS_MS
-        options = (
+        options = [
             ("grpc.max_receive_message_length", -1),
             ("grpc.enable_http_proxy", 0),
             # A shared connection could date from before a freeze, or carry an old back-off.
             ("grpc.use_local_subchannel_pool", 1),
             # Despite its name, this is how long connecting may take.
             ("grpc.min_reconnect_backoff_ms", patience_ms),
-            ("grpc.keepalive_time_ms", _PING_EVERY_MS),
-            ("grpc.http2.max_pings_without_data", 0),
-            # Older releases of gRPC read the first of these two, and newer ones the second.
-            ("grpc.keepalive_timeout_ms", patience_ms),
-            ("grpc.http2.ping_timeout_ms", patience_ms),
-        )
+        ]
+        if self._pings:
+            options += [
+                ("grpc.keepalive_time_ms", _PING_EVERY_MS),
+                ("grpc.http2.max_pings_without_data", 0),
+                # Older releases of gRPC read the first of these two, and newer ones the second.
+                ("grpc.keepalive_timeout_ms", patience_ms),
+                ("grpc.http2.ping_timeout_ms", patience_ms),
+            ]
         if self._ca_certificates is None:
             channel = grpc.insecure_channel(address, options)
         else:

@@ -12,6 +12,7 @@ import pytest
 
 from hocket.agent import Agent, GrantWatcher, grants, link
 from hocket.cli import remote
+from hocket.controller.api import server
 from hocket.controller.api.client import connect
 from hocket.controller.store.base import StoreError
 from hocket.controller.store.sqlite import SqliteStore
@@ -82,7 +83,7 @@ def test_every_client_leaves_a_frozen_leader(tmp_path, monkeypatch):
 
 def test_a_slow_or_refusing_daemon_is_not_called_absent(tmp_path, monkeypatch):
     monkeypatch.setattr(leader, "_PING_EVERY_MS", 100)
-    monkeypatch.setattr(leader, "_PATIENCE_WITH_ONE_ADDRESS_MS", 1000)
+    monkeypatch.setattr(leader, "_PATIENCE_MS", 1000)
     submit = "SubmitJob", SubmitJobRequest(name="job", hosts=["h4", "h5"])
     assert "is `hocket serve` running?" in complaint_about(free_address(), *submit)
     with local(tmp_path) as daemon:
@@ -91,8 +92,16 @@ def test_a_slow_or_refusing_daemon_is_not_called_absent(tmp_path, monkeypatch):
         assert "is running but refused the call\netcd: failed to connect" in said
 
         daemon.loop.call_soon_threadsafe(time.sleep, 3)
-        said = complaint_about(daemon.address, *submit, timeout_s=2)
+        said = complaint_about(f"{daemon.address},{free_address()}", *submit, timeout_s=2)
         assert "is running but did not answer in time" in said
+
+
+def test_a_long_call_outlasts_an_older_daemon_s_dislike_of_pings(tmp_path, monkeypatch):
+    monkeypatch.setattr(leader, "_PING_EVERY_MS", 100)
+    monkeypatch.setattr(server, "SERVER_OPTIONS", ())
+    with local(tmp_path) as daemon, connect(f"{daemon.address},{free_address()}") as client:
+        request = SubmitJobRequest(name="job", hosts=["h4", "h5"], wait_seconds=1.5)
+        assert client.SubmitJob(request, timeout=30).hosts == ["h4", "h5"]
 
 
 def test_a_watcher_leaves_a_leader_that_answers_only_pings(tmp_path, monkeypatch):
