@@ -20,9 +20,12 @@ Wait = Annotated[
 
 @app.command()
 def submit(
-    name: Annotated[str, typer.Argument(help="The job's name, which its agents must use too.")],
+    name: Annotated[
+        str, typer.Argument(help="The job's name, which its agents must use too; or a job file.")
+    ],
+    file: Annotated[Path | None, typer.Option(help="A job file, to submit under NAME.")] = None,
     hosts: Annotated[
-        str, typer.Option(help="A host for each rank, in order, such as h0,h4 or gpu[01-16].")
+        str, typer.Option(help="Hosts or servers in rank order, such as h0,h4 or gpu[01-16].")
     ] = "",
     ranks: Annotated[
         int | None, typer.Option(min=1, help="Have the planner choose this many hosts.")
@@ -32,42 +35,54 @@ def submit(
     ] = None,
     weight: Annotated[float | None, typer.Option(help="By default, its ranks.")] = None,
     steering: Annotated[
-        str, typer.Option(help="How finely it can be split: address, port-ranges or ports.")
-    ] = "address",
+        str | None,
+        typer.Option(help="How finely it can be split: address (default), port-ranges or ports."),
+    ] = None,
+    connections: Annotated[
+        int | None, typer.Option(min=1, help="The queue pairs between two of its NICs.")
+    ] = None,
     wait: Wait = 5.0,
     address: remote.Address = remote.DEFAULT_ADDRESS,
     token: remote.Token = None,
     ca_file: remote.CaFile = None,
     as_json: Json = False,
 ) -> None:
-    """Register a job on its hosts, or have it placed."""
-    from hocket.controller.api.messages import submit_request
-    from hocket.formats.hostlists import expand
-    from hocket.formats.schema import validate
-    from hocket.simulation.job_document import JobEntry
-    from hocket.traffic.job import Job
-    from hocket.traffic.profile import Profile
-    from hocket.traffic.traces.document import load_profile
+    """Register a job on its hosts, or have it placed.
 
-    # Ranks may share a host, and a host list would drop the repeats.
-    names = expand(hosts) if "[" in hosts else hosts.replace(",", " ").split()
-    declared = load_profile(profile, len(names) or ranks) if profile else None
-    if not (names or ranks or declared):
-        raise InputError("give --hosts, --ranks or --profile")
-    fields = {"name": name, "hosts": names, "weight": weight, "steering": steering}
-    entry = validate(JobEntry, fields | {"ranks": ranks or (declared and declared.ranks)})
-    known = declared or Profile(entry.ranks or 0, ())
-    job = Job(name, entry.hosts, known, weight, entry.steering or "address", can_pace=False)
-    request = submit_request(job)
+    A job file holds one job of a scenario, given by its model or its phases. Flags override it.
+    """
+    from hocket.controller.api.messages import entry_request
+    from hocket.formats.documents import keys_of, load_document
+    from hocket.formats.schema import validate
+    from hocket.proto.v1.controller_pb2 import SubmitJobRequest
+    from hocket.simulation.job_document import JobEntry
+    from hocket.traffic.traces.document import with_profile_file
+
+    # The daemon reads ranges, and takes an address only as an item of its own.
+    names = hosts if "[" in hosts else hosts.replace(",", " ").split()
+    flags = {"name": name, "hosts": names, "ranks": ranks, "weight": weight, "steering": steering}
+    flags |= {"connections": connections, "profile": profile and str(profile.absolute())}
+    given = {key: value for key, value in flags.items() if value not in (None, [])}
+    if not (file or hosts or ranks or profile):
+        if not Path(name).is_file():
+            raise InputError("give a job file, or a name with --hosts, --ranks or --profile")
+        file = Path(given.pop("name"))
+    folder = file.parent if file else Path()
+
+    def request_of(data: object) -> SubmitJobRequest:
+        keys: dict[str, object] = {"name": file.stem} if file else {}
+        keys |= keys_of(data) | ({"servers": None} if hosts else {}) | given
+        return entry_request(validate(JobEntry, with_profile_file(keys, folder)), folder)
+
+    request = load_document(file, request_of) if file else request_of({})
     request.wait_seconds = wait
     with remote.controller(address, token, ca_file) as stub:
         reply = stub.SubmitJob(request, timeout=wait + remote.TIMEOUT_S)
     if as_json:
         remote.print_message(reply)
         return
-    print(
-        f"{name}: {remote.describe(reply.receipt)}\nhosts, in rank order: {' '.join(reply.hosts)}"
-    )
+    print(f"{request.name}: {remote.describe(reply.receipt)}", *reply.notes, sep="\n")
+    print(f"hosts, in rank order: {' '.join(reply.hosts)}")
     if reply.token:
         print(f"for its agents: HOCKET_TOKEN={reply.token}")
 

@@ -15,7 +15,7 @@ from hocket.simulation.scenario import ScenarioJob
 from hocket.topology.fabric import Fabric
 from hocket.topology.naming import resolve_hosts
 from hocket.topology.servers import Server
-from hocket.traffic.document import Names, PhaseEntry
+from hocket.traffic.document import MAX_RANKS, Names, PhaseEntry, build_phases
 from hocket.traffic.job import MAX_QUEUE_PAIRS, Job, Steering
 from hocket.traffic.profile import Profile
 from hocket.traffic.traces.document import ProfileFile
@@ -45,7 +45,7 @@ class JobEntry(TrainingEntry, ProfileFile):
 
     def build(self, fabric: Fabric, folder: Path = Path()) -> ScenarioJob:
         """`folder` is where the path of a model starts from."""
-        hosts = self.hosts_in(fabric)
+        hosts = self._hosts_in(fabric)
         training = self._training_on(fabric, hosts, folder)
         ranks = self._rank_count(fabric, hosts, training)
         profile = self._modelled(training) if training else self.profile(ranks)
@@ -59,7 +59,13 @@ class JobEntry(TrainingEntry, ProfileFile):
         notes = _memory_notes(self.name, training) if training else ()
         return ScenarioJob(job, self.start, self.iterations, self.command, notes)
 
-    def hosts_in(self, fabric: Fabric) -> tuple[str, ...]:
+    def unsized_profile(self) -> Profile:
+        """For a client that has no fabric. Where the entry has no `ranks`, the profile has 0."""
+        backend = self.backend or ("nccl" if self.model else None)
+        phases = build_phases(self.phases, self.ranks or MAX_RANKS, backend)
+        return Profile(self.ranks or 0, phases, backend, self.jitter, self.pxn)
+
+    def _hosts_in(self, fabric: Fabric) -> tuple[str, ...]:
         if self.hosts and self.servers:
             raise FieldError(("servers",), "give `hosts` or `servers`, not both")
         try:

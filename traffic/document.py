@@ -1,13 +1,13 @@
 """Profiles as scenarios, the API and the store spell them."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from hocket.formats.errors import FieldError
 from hocket.formats.hostlists import expand
-from hocket.formats.schema import Bytes, Name, Schema, Seconds, one_of
+from hocket.formats.schema import Bytes, Schema, Seconds, one_of
 from hocket.traffic.flows import RING_KINDS, count_flows
 from hocket.traffic.profile import (
     DEFAULT_JITTER,
@@ -35,7 +35,7 @@ Rank = Annotated[int, Field(ge=0)]
 RankCount = Annotated[int, Field(ge=1, le=MAX_RANKS)]
 Device = Annotated[int, Field(ge=0, lt=1024)]
 Names = Annotated[
-    tuple[Name, ...],
+    tuple[str, ...],
     Field(max_length=MAX_RANKS),
     BeforeValidator(
         lambda value: [value] if isinstance(value, str) else value,
@@ -70,7 +70,7 @@ class PhaseEntry(Schema):
     checkpoint: Bytes | None = None
     storage: Annotated[Names, AfterValidator(_expanded)] = ()
     wait: bool = True
-    join: Literal[True] | None = None
+    join: bool = False
     phases: Annotated[tuple["PhaseEntry", ...], Field(max_length=MAX_PHASES)] | None = None
     repeat: Annotated[int, Field(ge=1, le=MAX_UNROLLED_PHASES)] = 1
     every: Annotated[int, Field(ge=1, le=MAX_EVERY)] = 1
@@ -78,19 +78,19 @@ class PhaseEntry(Schema):
     def build(self, ranks: int, backend: Backend | None) -> Phase:
         self._check_keys()
         if self.phases is not None:
-            return Block(_build_each(self.phases, ranks, backend), self.repeat, self.every)
+            return Block(build_phases(self.phases, ranks, backend), self.repeat, self.every)
         phase = self._simple(ranks, backend)
         once = self.repeat == self.every == 1
         return phase if once else Block((phase,), self.repeat, self.every)
 
     def _check_keys(self) -> None:
-        given = self.model_fields_set - {"repeat", "every"}
+        given = self.model_fields_set - {"repeat", "every", *(() if self.join else ("join",))}
         kinds = given & _KEYS_OF_KIND.keys()
         if len(kinds) != 1:
             raise FieldError(
                 (),
                 "a phase is one of: `compute` alone, `collective` with `size`, `flows`, "
-                "`checkpoint`, `join`, or a block of `phases`",
+                "`checkpoint`, `join: true`, or a block of `phases`",
             )
         (kind,) = kinds
         if stray := sorted(given - kinds - _KEYS_OF_KIND[kind]):
@@ -132,7 +132,7 @@ class PhaseEntry(Schema):
             raise FieldError(("nics",), "needs a pair of NICs for each rank of each group")
 
 
-def _build_each(
+def build_phases(
     entries: Sequence[PhaseEntry], ranks: int, backend: Backend | None
 ) -> tuple[Phase, ...]:
     phases = []
@@ -152,7 +152,7 @@ def _check_ranks(key: str, groups: Sequence[Sequence[int]], ranks: int) -> None:
             raise FieldError((key, index), "a rank is listed twice")
 
 
-def check_limits(phases: Sequence[Phase], ranks: int) -> None:
+def _check_limits(phases: Sequence[Phase], ranks: int) -> None:
     written = list(occurrences(phases))
     for count, what, limit in (
         (len(written), "phases", MAX_PHASES),
@@ -171,8 +171,8 @@ class ProfileEntry(Schema):
     pxn: bool = True
 
     def profile(self, ranks: int) -> Profile:
-        phases = _build_each(self.phases, ranks, self.backend)
-        check_limits(phases, ranks)
+        phases = build_phases(self.phases, ranks, self.backend)
+        _check_limits(phases, ranks)
         return Profile(ranks, phases, self.backend, self.jitter, self.pxn)
 
 

@@ -35,7 +35,8 @@ class ControllerService(ControllerServicer):
         self.gate.admit(token_of(context))
         wait_s = checked_wait_s(request.wait_seconds)
         request.ClearField("wait_seconds")
-        job = await asyncio.to_thread(job_from, request, self.fabric)
+        entry = await asyncio.to_thread(job_from, request, self.fabric)
+        job = entry.job
         digest = sha256(request.SerializeToString(deterministic=True)).hexdigest()
         record = await self.submissions.submit(job, digest)
         hosts = self.fabric.hosts
@@ -44,6 +45,7 @@ class ControllerService(ControllerServicer):
             hosts=record.job.hosts,
             addresses=[hosts[name].address if name in hosts else "" for name in record.job.hosts],
             token=self.gate.job_token(record),
+            notes=entry.notes,
         )
 
     @rpc

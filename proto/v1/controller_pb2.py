@@ -16,7 +16,7 @@ from hocket.proto.v1 import agent_pb2 as hocket_dot_proto_dot_v1_dot_agent__pb2
 from hocket.proto.v1 import profile_pb2 as hocket_dot_proto_dot_v1_dot_profile__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n hocket/proto/v1/controller.proto\x12\thocket.v1\x1a\x1bhocket/proto/v1/agent.proto\x1a\x1dhocket/proto/v1/profile.proto\"-\n\x07Receipt\x12\x11\n\tinstalled\x18\x01 \x01(\x08\x12\x0f\n\x07pending\x18\x02 \x01(\t\"\xfc\x01\n\x10SubmitJobRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05hosts\x18\x02 \x03(\t\x12\r\n\x05ranks\x18\x03 \x01(\r\x12#\n\x07profile\x18\x04 \x01(\x0b\x32\x12.hocket.v1.Profile\x12\x13\n\x06weight\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12%\n\x08steering\x18\x06 \x01(\x0e\x32\x13.hocket.v1.Steering\x12\x10\n\x08\x63\x61n_pace\x18\x07 \x01(\x08\x12\x14\n\x0cwait_seconds\x18\x08 \x01(\x01\x12\x18\n\x0b\x63onnections\x18\t \x01(\rH\x01\x88\x01\x01\x42\t\n\x07_weightB\x0e\n\x0c_connections\"f\n\x0eSubmitJobReply\x12#\n\x07receipt\x18\x01 \x01(\x0b\x32\x12.hocket.v1.Receipt\x12\r\n\x05hosts\x18\x02 \x03(\t\x12\x11\n\taddresses\x18\x03 \x03(\t\x12\r\n\x05token\x18\x04 \x01(\t\"_\n\x15\x44\x65\x63lareProfileRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12#\n\x07profile\x18\x02 \x01(\x0b\x32\x12.hocket.v1.Profile\x12\x14\n\x0cwait_seconds\x18\x03 \x01(\x01\"5\n\x10\x46inishJobRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x14\n\x0cwait_seconds\x18\x02 \x01(\x01\"-\n\x15\x41waitInstalledRequest\x12\x14\n\x0cwait_seconds\x18\x01 \x01(\x01\"\x1c\n\rGetJobRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"%\n\x0fGetStateRequest\x12\x12\n\nwith_paths\x18\x01 \x01(\x08\"\xfb\x01\n\x05State\x12\x0e\n\x06policy\x18\x01 \x01(\t\x12#\n\x07receipt\x18\x02 \x01(\x0b\x32\x12.hocket.v1.Receipt\x12(\n\x08switches\x18\x03 \x03(\x0b\x32\x16.hocket.v1.SwitchState\x12!\n\x04jobs\x18\x04 \x03(\x0b\x32\x13.hocket.v1.JobState\x12(\n\nlinks_down\x18\x05 \x03(\x0b\x32\x14.hocket.v1.LinkState\x12\x0e\n\x06\x61larms\x18\x06 \x03(\t\x12\x0e\n\x06shadow\x18\x07 \x01(\x08\x12\x0f\n\x07\x64rained\x18\x08 \x03(\t\x12\x15\n\rlinks_unknown\x18\t \x01(\r\"s\n\x0bSwitchState\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64pid\x18\x02 \x01(\x04\x12\x11\n\tconnected\x18\x03 \x01(\x08\x12\x0f\n\x07in_sync\x18\x04 \x01(\x08\x12\r\n\x05rules\x18\x05 \x01(\r\x12\x15\n\rrules_written\x18\x06 \x01(\x04\"Q\n\tLinkState\x12\t\n\x01\x61\x18\x01 \x01(\t\x12\x0e\n\x06\x61_port\x18\x02 \x01(\r\x12\t\n\x01\x62\x18\x03 \x01(\t\x12\x0e\n\x06\x62_port\x18\x04 \x01(\r\x12\x0e\n\x06reason\x18\x05 \x01(\t\"\xd8\x03\n\x08JobState\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05hosts\x18\x02 \x03(\t\x12\x18\n\x10\x61gents_connected\x18\x03 \x01(\r\x12\x39\n\x0eprofile_source\x18\x04 \x01(\x0e\x32!.hocket.v1.JobState.ProfileSource\x12#\n\x07profile\x18\x05 \x01(\x0b\x32\x12.hocket.v1.Profile\x12\x11\n\tinstalled\x18\x06 \x01(\x08\x12\x18\n\x10measured_seconds\x18\x07 \x01(\x01\x12\x15\n\rideal_seconds\x18\x08 \x01(\x01\x12#\n\x05\x66lows\x18\t \x03(\x0b\x32\x14.hocket.v1.FlowState\x12\x1d\n\x04slot\x18\n \x01(\x0b\x32\x0f.hocket.v1.Slot\x12\x17\n\x0fstalled_seconds\x18\x0b \x01(\x01\x12\x0c\n\x04note\x18\x0c \x01(\t\"\x85\x01\n\rProfileSource\x12\x1e\n\x1aPROFILE_SOURCE_UNSPECIFIED\x10\x00\x12\x1b\n\x17PROFILE_SOURCE_DECLARED\x10\x01\x12\x1a\n\x16PROFILE_SOURCE_LEARNED\x10\x02\x12\x1b\n\x17PROFILE_SOURCE_COUNTERS\x10\x03\"\x84\x01\n\tFlowState\x12\x0b\n\x03src\x18\x01 \x01(\t\x12\x0b\n\x03\x64st\x18\x02 \x01(\t\x12(\n\x05paths\x18\x03 \x03(\x0b\x32\x19.hocket.v1.FlowState.Path\x1a\x33\n\x04Path\x12\r\n\x05nodes\x18\x01 \x03(\t\x12\r\n\x05ports\x18\x02 \x03(\r\x12\r\n\x05share\x18\x03 \x01(\x01\x32\x92\x03\n\nController\x12\x43\n\tSubmitJob\x12\x1b.hocket.v1.SubmitJobRequest\x1a\x19.hocket.v1.SubmitJobReply\x12\x46\n\x0e\x44\x65\x63lareProfile\x12 .hocket.v1.DeclareProfileRequest\x1a\x12.hocket.v1.Receipt\x12<\n\tFinishJob\x12\x1b.hocket.v1.FinishJobRequest\x1a\x12.hocket.v1.Receipt\x12\x46\n\x0e\x41waitInstalled\x12 .hocket.v1.AwaitInstalledRequest\x1a\x12.hocket.v1.Receipt\x12\x37\n\x06GetJob\x12\x18.hocket.v1.GetJobRequest\x1a\x13.hocket.v1.JobState\x12\x38\n\x08GetState\x12\x1a.hocket.v1.GetStateRequest\x1a\x10.hocket.v1.Stateb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n hocket/proto/v1/controller.proto\x12\thocket.v1\x1a\x1bhocket/proto/v1/agent.proto\x1a\x1dhocket/proto/v1/profile.proto\"-\n\x07Receipt\x12\x11\n\tinstalled\x18\x01 \x01(\x08\x12\x0f\n\x07pending\x18\x02 \x01(\t\"\xb4\x02\n\x10SubmitJobRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05hosts\x18\x02 \x03(\t\x12\r\n\x05ranks\x18\x03 \x01(\r\x12#\n\x07profile\x18\x04 \x01(\x0b\x32\x12.hocket.v1.Profile\x12\x13\n\x06weight\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12%\n\x08steering\x18\x06 \x01(\x0e\x32\x13.hocket.v1.Steering\x12\x10\n\x08\x63\x61n_pace\x18\x07 \x01(\x08\x12\x14\n\x0cwait_seconds\x18\x08 \x01(\x01\x12\x18\n\x0b\x63onnections\x18\t \x01(\rH\x01\x88\x01\x01\x12%\n\x05model\x18\n \x01(\x0b\x32\x16.hocket.v1.TrainingJob\x12\x0f\n\x07servers\x18\x0b \x03(\tB\t\n\x07_weightB\x0e\n\x0c_connections\"u\n\x0eSubmitJobReply\x12#\n\x07receipt\x18\x01 \x01(\x0b\x32\x12.hocket.v1.Receipt\x12\r\n\x05hosts\x18\x02 \x03(\t\x12\x11\n\taddresses\x18\x03 \x03(\t\x12\r\n\x05token\x18\x04 \x01(\t\x12\r\n\x05notes\x18\x05 \x03(\t\"_\n\x15\x44\x65\x63lareProfileRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12#\n\x07profile\x18\x02 \x01(\x0b\x32\x12.hocket.v1.Profile\x12\x14\n\x0cwait_seconds\x18\x03 \x01(\x01\"5\n\x10\x46inishJobRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x14\n\x0cwait_seconds\x18\x02 \x01(\x01\"-\n\x15\x41waitInstalledRequest\x12\x14\n\x0cwait_seconds\x18\x01 \x01(\x01\"\x1c\n\rGetJobRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"%\n\x0fGetStateRequest\x12\x12\n\nwith_paths\x18\x01 \x01(\x08\"\xfb\x01\n\x05State\x12\x0e\n\x06policy\x18\x01 \x01(\t\x12#\n\x07receipt\x18\x02 \x01(\x0b\x32\x12.hocket.v1.Receipt\x12(\n\x08switches\x18\x03 \x03(\x0b\x32\x16.hocket.v1.SwitchState\x12!\n\x04jobs\x18\x04 \x03(\x0b\x32\x13.hocket.v1.JobState\x12(\n\nlinks_down\x18\x05 \x03(\x0b\x32\x14.hocket.v1.LinkState\x12\x0e\n\x06\x61larms\x18\x06 \x03(\t\x12\x0e\n\x06shadow\x18\x07 \x01(\x08\x12\x0f\n\x07\x64rained\x18\x08 \x03(\t\x12\x15\n\rlinks_unknown\x18\t \x01(\r\"s\n\x0bSwitchState\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64pid\x18\x02 \x01(\x04\x12\x11\n\tconnected\x18\x03 \x01(\x08\x12\x0f\n\x07in_sync\x18\x04 \x01(\x08\x12\r\n\x05rules\x18\x05 \x01(\r\x12\x15\n\rrules_written\x18\x06 \x01(\x04\"Q\n\tLinkState\x12\t\n\x01\x61\x18\x01 \x01(\t\x12\x0e\n\x06\x61_port\x18\x02 \x01(\r\x12\t\n\x01\x62\x18\x03 \x01(\t\x12\x0e\n\x06\x62_port\x18\x04 \x01(\r\x12\x0e\n\x06reason\x18\x05 \x01(\t\"\xd8\x03\n\x08JobState\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05hosts\x18\x02 \x03(\t\x12\x18\n\x10\x61gents_connected\x18\x03 \x01(\r\x12\x39\n\x0eprofile_source\x18\x04 \x01(\x0e\x32!.hocket.v1.JobState.ProfileSource\x12#\n\x07profile\x18\x05 \x01(\x0b\x32\x12.hocket.v1.Profile\x12\x11\n\tinstalled\x18\x06 \x01(\x08\x12\x18\n\x10measured_seconds\x18\x07 \x01(\x01\x12\x15\n\rideal_seconds\x18\x08 \x01(\x01\x12#\n\x05\x66lows\x18\t \x03(\x0b\x32\x14.hocket.v1.FlowState\x12\x1d\n\x04slot\x18\n \x01(\x0b\x32\x0f.hocket.v1.Slot\x12\x17\n\x0fstalled_seconds\x18\x0b \x01(\x01\x12\x0c\n\x04note\x18\x0c \x01(\t\"\x85\x01\n\rProfileSource\x12\x1e\n\x1aPROFILE_SOURCE_UNSPECIFIED\x10\x00\x12\x1b\n\x17PROFILE_SOURCE_DECLARED\x10\x01\x12\x1a\n\x16PROFILE_SOURCE_LEARNED\x10\x02\x12\x1b\n\x17PROFILE_SOURCE_COUNTERS\x10\x03\"\x84\x01\n\tFlowState\x12\x0b\n\x03src\x18\x01 \x01(\t\x12\x0b\n\x03\x64st\x18\x02 \x01(\t\x12(\n\x05paths\x18\x03 \x03(\x0b\x32\x19.hocket.v1.FlowState.Path\x1a\x33\n\x04Path\x12\r\n\x05nodes\x18\x01 \x03(\t\x12\r\n\x05ports\x18\x02 \x03(\r\x12\r\n\x05share\x18\x03 \x01(\x01\x32\x92\x03\n\nController\x12\x43\n\tSubmitJob\x12\x1b.hocket.v1.SubmitJobRequest\x1a\x19.hocket.v1.SubmitJobReply\x12\x46\n\x0e\x44\x65\x63lareProfile\x12 .hocket.v1.DeclareProfileRequest\x1a\x12.hocket.v1.Receipt\x12<\n\tFinishJob\x12\x1b.hocket.v1.FinishJobRequest\x1a\x12.hocket.v1.Receipt\x12\x46\n\x0e\x41waitInstalled\x12 .hocket.v1.AwaitInstalledRequest\x1a\x12.hocket.v1.Receipt\x12\x37\n\x06GetJob\x12\x18.hocket.v1.GetJobRequest\x1a\x13.hocket.v1.JobState\x12\x38\n\x08GetState\x12\x1a.hocket.v1.GetStateRequest\x1a\x10.hocket.v1.Stateb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,33 +26,33 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_RECEIPT']._serialized_start=107
   _globals['_RECEIPT']._serialized_end=152
   _globals['_SUBMITJOBREQUEST']._serialized_start=155
-  _globals['_SUBMITJOBREQUEST']._serialized_end=407
-  _globals['_SUBMITJOBREPLY']._serialized_start=409
-  _globals['_SUBMITJOBREPLY']._serialized_end=511
-  _globals['_DECLAREPROFILEREQUEST']._serialized_start=513
-  _globals['_DECLAREPROFILEREQUEST']._serialized_end=608
-  _globals['_FINISHJOBREQUEST']._serialized_start=610
-  _globals['_FINISHJOBREQUEST']._serialized_end=663
-  _globals['_AWAITINSTALLEDREQUEST']._serialized_start=665
-  _globals['_AWAITINSTALLEDREQUEST']._serialized_end=710
-  _globals['_GETJOBREQUEST']._serialized_start=712
-  _globals['_GETJOBREQUEST']._serialized_end=740
-  _globals['_GETSTATEREQUEST']._serialized_start=742
-  _globals['_GETSTATEREQUEST']._serialized_end=779
-  _globals['_STATE']._serialized_start=782
-  _globals['_STATE']._serialized_end=1033
-  _globals['_SWITCHSTATE']._serialized_start=1035
-  _globals['_SWITCHSTATE']._serialized_end=1150
-  _globals['_LINKSTATE']._serialized_start=1152
-  _globals['_LINKSTATE']._serialized_end=1233
-  _globals['_JOBSTATE']._serialized_start=1236
-  _globals['_JOBSTATE']._serialized_end=1708
-  _globals['_JOBSTATE_PROFILESOURCE']._serialized_start=1575
-  _globals['_JOBSTATE_PROFILESOURCE']._serialized_end=1708
-  _globals['_FLOWSTATE']._serialized_start=1711
-  _globals['_FLOWSTATE']._serialized_end=1843
-  _globals['_FLOWSTATE_PATH']._serialized_start=1792
-  _globals['_FLOWSTATE_PATH']._serialized_end=1843
-  _globals['_CONTROLLER']._serialized_start=1846
-  _globals['_CONTROLLER']._serialized_end=2248
+  _globals['_SUBMITJOBREQUEST']._serialized_end=463
+  _globals['_SUBMITJOBREPLY']._serialized_start=465
+  _globals['_SUBMITJOBREPLY']._serialized_end=582
+  _globals['_DECLAREPROFILEREQUEST']._serialized_start=584
+  _globals['_DECLAREPROFILEREQUEST']._serialized_end=679
+  _globals['_FINISHJOBREQUEST']._serialized_start=681
+  _globals['_FINISHJOBREQUEST']._serialized_end=734
+  _globals['_AWAITINSTALLEDREQUEST']._serialized_start=736
+  _globals['_AWAITINSTALLEDREQUEST']._serialized_end=781
+  _globals['_GETJOBREQUEST']._serialized_start=783
+  _globals['_GETJOBREQUEST']._serialized_end=811
+  _globals['_GETSTATEREQUEST']._serialized_start=813
+  _globals['_GETSTATEREQUEST']._serialized_end=850
+  _globals['_STATE']._serialized_start=853
+  _globals['_STATE']._serialized_end=1104
+  _globals['_SWITCHSTATE']._serialized_start=1106
+  _globals['_SWITCHSTATE']._serialized_end=1221
+  _globals['_LINKSTATE']._serialized_start=1223
+  _globals['_LINKSTATE']._serialized_end=1304
+  _globals['_JOBSTATE']._serialized_start=1307
+  _globals['_JOBSTATE']._serialized_end=1779
+  _globals['_JOBSTATE_PROFILESOURCE']._serialized_start=1646
+  _globals['_JOBSTATE_PROFILESOURCE']._serialized_end=1779
+  _globals['_FLOWSTATE']._serialized_start=1782
+  _globals['_FLOWSTATE']._serialized_end=1914
+  _globals['_FLOWSTATE_PATH']._serialized_start=1863
+  _globals['_FLOWSTATE_PATH']._serialized_end=1914
+  _globals['_CONTROLLER']._serialized_start=1917
+  _globals['_CONTROLLER']._serialized_end=2319
 # @@protoc_insertion_point(module_scope)

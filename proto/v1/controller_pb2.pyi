@@ -17,7 +17,7 @@ class Receipt(_message.Message):
     def __init__(self, installed: bool = ..., pending: _Optional[str] = ...) -> None: ...
 
 class SubmitJobRequest(_message.Message):
-    __slots__ = ("name", "hosts", "ranks", "profile", "weight", "steering", "can_pace", "wait_seconds", "connections")
+    __slots__ = ("name", "hosts", "ranks", "profile", "weight", "steering", "can_pace", "wait_seconds", "connections", "model", "servers")
     NAME_FIELD_NUMBER: _ClassVar[int]
     HOSTS_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
@@ -27,6 +27,8 @@ class SubmitJobRequest(_message.Message):
     CAN_PACE_FIELD_NUMBER: _ClassVar[int]
     WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     CONNECTIONS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    SERVERS_FIELD_NUMBER: _ClassVar[int]
     name: str
     hosts: _containers.RepeatedScalarFieldContainer[str]
     ranks: int
@@ -36,19 +38,23 @@ class SubmitJobRequest(_message.Message):
     can_pace: bool
     wait_seconds: float
     connections: int
-    def __init__(self, name: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., ranks: _Optional[int] = ..., profile: _Optional[_Union[_profile_pb2.Profile, _Mapping]] = ..., weight: _Optional[float] = ..., steering: _Optional[_Union[_profile_pb2.Steering, str]] = ..., can_pace: bool = ..., wait_seconds: _Optional[float] = ..., connections: _Optional[int] = ...) -> None: ...
+    model: _profile_pb2.TrainingJob
+    servers: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., ranks: _Optional[int] = ..., profile: _Optional[_Union[_profile_pb2.Profile, _Mapping]] = ..., weight: _Optional[float] = ..., steering: _Optional[_Union[_profile_pb2.Steering, str]] = ..., can_pace: bool = ..., wait_seconds: _Optional[float] = ..., connections: _Optional[int] = ..., model: _Optional[_Union[_profile_pb2.TrainingJob, _Mapping]] = ..., servers: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SubmitJobReply(_message.Message):
-    __slots__ = ("receipt", "hosts", "addresses", "token")
+    __slots__ = ("receipt", "hosts", "addresses", "token", "notes")
     RECEIPT_FIELD_NUMBER: _ClassVar[int]
     HOSTS_FIELD_NUMBER: _ClassVar[int]
     ADDRESSES_FIELD_NUMBER: _ClassVar[int]
     TOKEN_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
     receipt: Receipt
     hosts: _containers.RepeatedScalarFieldContainer[str]
     addresses: _containers.RepeatedScalarFieldContainer[str]
     token: str
-    def __init__(self, receipt: _Optional[_Union[Receipt, _Mapping]] = ..., hosts: _Optional[_Iterable[str]] = ..., addresses: _Optional[_Iterable[str]] = ..., token: _Optional[str] = ...) -> None: ...
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, receipt: _Optional[_Union[Receipt, _Mapping]] = ..., hosts: _Optional[_Iterable[str]] = ..., addresses: _Optional[_Iterable[str]] = ..., token: _Optional[str] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class DeclareProfileRequest(_message.Message):
     __slots__ = ("job", "profile", "wait_seconds")

@@ -147,3 +147,53 @@ class Exchange(_message.Message):
     FLOWS_FIELD_NUMBER: _ClassVar[int]
     flows: _containers.RepeatedCompositeFieldContainer[Exchange.Flow]
     def __init__(self, flows: _Optional[_Iterable[_Union[Exchange.Flow, _Mapping]]] = ...) -> None: ...
+
+class TrainingJob(_message.Message):
+    __slots__ = ("config_json", "gpu", "parallel", "training")
+    class Parallel(_message.Message):
+        __slots__ = ("tp", "pp", "dp", "cp", "ep", "interleave", "zero", "layers")
+        TP_FIELD_NUMBER: _ClassVar[int]
+        PP_FIELD_NUMBER: _ClassVar[int]
+        DP_FIELD_NUMBER: _ClassVar[int]
+        CP_FIELD_NUMBER: _ClassVar[int]
+        EP_FIELD_NUMBER: _ClassVar[int]
+        INTERLEAVE_FIELD_NUMBER: _ClassVar[int]
+        ZERO_FIELD_NUMBER: _ClassVar[int]
+        LAYERS_FIELD_NUMBER: _ClassVar[int]
+        tp: int
+        pp: int
+        dp: int
+        cp: int
+        ep: int
+        interleave: int
+        zero: int
+        layers: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, tp: _Optional[int] = ..., pp: _Optional[int] = ..., dp: _Optional[int] = ..., cp: _Optional[int] = ..., ep: _Optional[int] = ..., interleave: _Optional[int] = ..., zero: _Optional[int] = ..., layers: _Optional[_Iterable[int]] = ...) -> None: ...
+    class Training(_message.Message):
+        __slots__ = ("sequence", "global_batch", "microbatch", "precision", "recompute", "flash_attention", "sequence_parallel", "attention_kernel")
+        SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+        GLOBAL_BATCH_FIELD_NUMBER: _ClassVar[int]
+        MICROBATCH_FIELD_NUMBER: _ClassVar[int]
+        PRECISION_FIELD_NUMBER: _ClassVar[int]
+        RECOMPUTE_FIELD_NUMBER: _ClassVar[int]
+        FLASH_ATTENTION_FIELD_NUMBER: _ClassVar[int]
+        SEQUENCE_PARALLEL_FIELD_NUMBER: _ClassVar[int]
+        ATTENTION_KERNEL_FIELD_NUMBER: _ClassVar[int]
+        sequence: int
+        global_batch: int
+        microbatch: int
+        precision: str
+        recompute: str
+        flash_attention: bool
+        sequence_parallel: bool
+        attention_kernel: str
+        def __init__(self, sequence: _Optional[int] = ..., global_batch: _Optional[int] = ..., microbatch: _Optional[int] = ..., precision: _Optional[str] = ..., recompute: _Optional[str] = ..., flash_attention: bool = ..., sequence_parallel: bool = ..., attention_kernel: _Optional[str] = ...) -> None: ...
+    CONFIG_JSON_FIELD_NUMBER: _ClassVar[int]
+    GPU_FIELD_NUMBER: _ClassVar[int]
+    PARALLEL_FIELD_NUMBER: _ClassVar[int]
+    TRAINING_FIELD_NUMBER: _ClassVar[int]
+    config_json: str
+    gpu: _containers.RepeatedScalarFieldContainer[str]
+    parallel: TrainingJob.Parallel
+    training: TrainingJob.Training
+    def __init__(self, config_json: _Optional[str] = ..., gpu: _Optional[_Iterable[str]] = ..., parallel: _Optional[_Union[TrainingJob.Parallel, _Mapping]] = ..., training: _Optional[_Union[TrainingJob.Training, _Mapping]] = ...) -> None: ...

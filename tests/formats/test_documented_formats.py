@@ -14,7 +14,8 @@ from hocket.topology.document import load_fabric
 
 ROOT = Path(__file__).parents[2]
 PAGES = "".join(
-    (ROOT / f"docs/{name}.md").read_text() for name in ("fabrics", "formats", "placement")
+    (ROOT / f"docs/{name}.md").read_text()
+    for name in ("fabrics", "formats", "placement", "traffic")
 )
 
 

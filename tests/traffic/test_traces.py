@@ -145,6 +145,16 @@ def test_a_trace_that_cannot_give_a_profile_says_why(profiled, traces, message):
         profiled(*traces)
 
 
+def test_an_uneven_all_to_all_gets_a_note(profiled):
+    def trace(rank, floats):
+        return trace_of(
+            [step(0, 100), compute(0, 60), *old_call("all_to_all", 60, 90, floats)], rank
+        )
+
+    assert "from 40 to 4,000 bytes" in " ".join(profiled(trace(0, 1000), trace(1, 10)).notes)
+    assert "uneven" not in " ".join(profiled(trace(0, 1000), trace(1, 1000)).notes)
+
+
 def test_logged_rings_share_a_collectives_bytes():
     profile = profile_traces([EXAMPLES / "rank0.json"], nccl_logs=[EXAMPLES / "nccl.txt"]).profile
     flows = flows_of(profile.phases[1], profile)
@@ -197,7 +207,7 @@ def test_a_scenario_and_the_controller_take_the_output(tmp_path):
     scenario = load_scenario(path)
     by_file, pasted = scenario.jobs
     assert by_file.profile == pasted.profile == profile_traces([EXAMPLES / "rank0.json"]).profile
-    assert job_from(submit_request(pasted), scenario.fabric).profile == pasted.profile
+    assert job_from(submit_request(pasted), scenario.fabric).job.profile == pasted.profile
 
 
 TRAINING = """
