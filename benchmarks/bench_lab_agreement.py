@@ -19,6 +19,7 @@ TEMPORAL, SPLIT = RoutingOptions(), RoutingOptions(max_paths=4)
 CASES = {
     "faults": [TEMPORAL],
     "rails": [TEMPORAL],
+    "llm-lab": [ECMP, TEMPORAL],
     "splitting": [SPLIT],
     "pacing": [TEMPORAL, RoutingOptions(pace=True)],
     "random-1": [ECMP, GREEDY, SPLIT],

@@ -37,6 +37,8 @@ _MOST_RUNS = 16
 # No whole multiple of it is near a whole number, so no two jobs start together in every run.
 _GOLDEN_CUT = 0.382
 _MERGING_TOLERANCE = 0.07
+# The lab's own runs differ by far more, so a finer prediction would only take longer.
+_PREDICTION_MARGIN = 0.015
 
 
 def _silent(_: str) -> None:
@@ -216,7 +218,8 @@ class Lab:
 def _predict(scenario: Scenario, options: RoutingOptions) -> dict[str, float]:
     if not any(job.profile.phases for job in scenario.jobs):
         return {}
-    return {job.name: job.slowdown for job in simulate(scenario, options).jobs if not job.cut_off}
+    jobs = simulate(scenario, options, margin=_PREDICTION_MARGIN).jobs
+    return {job.name: job.slowdown for job in jobs if not job.cut_off}
 
 
 def _with_hashed_connections(scenario: Scenario, options: RoutingOptions) -> Scenario:

@@ -9,13 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from scipy.stats import t as student
 
-from hocket.routing.flows import job_flows
 from hocket.routing.options import RoutingOptions
 from hocket.simulation.comparison import label_of
 from hocket.simulation.scenario import Scenario, ScenarioJob
 from hocket.simulation.simulator import simulate
-from hocket.topology.paths import Paths
-from hocket.traffic.job import Job
 
 if TYPE_CHECKING:
     from hocket.emulation.experiments.lab import Lab
@@ -90,7 +87,7 @@ def simulated(
                 if (job := results.get(name)) is None:
                     yield Observation(label, seed, name, None, None, None, _unsimulated(entry))
                 elif job.cut_off:
-                    reason = _cut_off(scenario, entry.job)
+                    reason = f"it is cut off, since {job.cut_off_reason}"
                     yield Observation(label, seed, name, None, job.ideal_s, None, reason)
                 else:
                     yield Observation(label, seed, name, job.iteration_s, job.ideal_s, job.slowdown)
@@ -100,17 +97,6 @@ def _unsimulated(entry: ScenarioJob) -> str:
     if entry.command:
         return "it is a command with no phases, which only the lab can run"
     return "it has no phases that take time"
-
-
-def _cut_off(scenario: Scenario, job: Job) -> str:
-    lasting = (fault for fault in scenario.faults if not fault.until_s and not fault.rate_bps)
-    fabric = scenario.fabric
-    paths = Paths(fabric.with_down(link for fault in lasting for link in fault.links))
-    for _, src, dst in job_flows(fabric, job):
-        if not paths.connected(src, dst):
-            cause = "a lasting fault leaves" if Paths(fabric).connected(src, dst) else "there is"
-            return f"it is cut off, since {cause} no path from {src} to {dst}"
-    return "it is cut off"
 
 
 def emulated(

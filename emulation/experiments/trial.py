@@ -19,7 +19,7 @@ from hocket.emulation.network.emulated import Network
 from hocket.emulation.workloads.command import CommandJob
 from hocket.emulation.workloads.streams import PATIENCE_S
 from hocket.emulation.workloads.worker import Worker, cycle_of
-from hocket.routing.predict import ideal_seconds
+from hocket.routing.predict import baseline_seconds
 from hocket.simulation.scenario import Scenario, ScenarioJob
 
 _POLL_S = 0.05
@@ -157,7 +157,7 @@ class Trial:
                 # Only over whole cycles do phases that recur have their true share of the time.
                 marks = marks[1 + (len(marks) - 2) % cycle_of(entry.job) :]
             seconds = tuple(later - earlier for earlier, later in pairwise(marks))
-            ideal_s = ideal_seconds(self._scenario.fabric, entry.job)
+            ideal_s = baseline_seconds(self._scenario.fabric, entry.job)
             self._runs[name] = JobRun(fmean(seconds), ideal_s, seconds, paced)
         else:
             times_s = state.measured_seconds or None, state.ideal_seconds or None

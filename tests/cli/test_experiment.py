@@ -58,7 +58,7 @@ faults: [{at: 2s, switch: e0-0}]
     )
     result = hocket("experiment", "cut.yaml", "--seeds", 2, "--policies", "ecmp", cwd=tmp_path)
     folder = tmp_path / "hocket-experiment"
-    cut_off, command = "a lasting fault leaves no path from h0 to h4", "only the lab can run"
+    cut_off, command = "no path leads from h0 to h4", "only the lab can run"
     for text in (result.stdout, html.unescape((folder / "report.html").read_text())):
         assert "mean slowdown of 1 of 3 jobs" in text
         assert re.search(f"'gpt' is left out .*{cut_off}", text)

@@ -27,6 +27,12 @@ EVERYONE = {
         (SMALL, {"hosts": ["h0", "h1"] * 200}, "400 ranks"),
         (SMALL, {"iterations": 10**6}, "hours in the lab"),
         (SMALL, {"phases": [{"compute": 0}]}, "takes no time"),
+        (SMALL, {"phases": RING * 600}, "sends in 600 phases.*with `repeat`"),
+        (
+            SMALL,
+            EVERYONE | {"hosts": EVERYONE["hosts"][:16], "connections": 16},
+            "3,840 connections",
+        ),
         (ISLANDS, {}, "no path leads from 'h0' to 'h1'"),
         (JOINED | {"switches": [{"name": "a", "dpid": 0}]}, {}, "datapath id 0"),
     ],
