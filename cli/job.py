@@ -60,13 +60,20 @@ def submit(
 
     # The daemon reads ranges, and takes an address only as an item of its own.
     names = hosts if "[" in hosts else hosts.replace(",", " ").split()
-    flags = {"name": name, "hosts": names, "ranks": ranks, "weight": weight, "steering": steering}
+    flags: dict[str, object] = {
+        "hosts": names,
+        "ranks": ranks,
+        "weight": weight,
+        "steering": steering,
+    }
     flags |= {"connections": connections, "profile": profile and str(profile.absolute())}
     given = {key: value for key, value in flags.items() if value not in (None, [])}
     if not (file or hosts or ranks or profile):
         if not Path(name).is_file():
             raise InputError("give a job file, or a name with --hosts, --ranks or --profile")
-        file = Path(given.pop("name"))
+        file = Path(name)
+    else:
+        given["name"] = name
     folder = file.parent if file else Path()
 
     def request_of(data: object) -> SubmitJobRequest:

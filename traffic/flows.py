@@ -40,6 +40,12 @@ class Members(NamedTuple):
     group: Ints
     group_size: Ints
 
+    def along_ring(self, hops: int) -> Ints:
+        """For each member, the one that many hops further round its group's ring."""
+        first = first_of(self.group_size)[self.group]
+        position = np.arange(len(self.rank)) - first + hops
+        return np.asarray(first + position % self.group_size[self.group], np.int64)
+
 
 def members_of(phase: Collective, ranks: int) -> Members:
     groups = phase.groups or (range(ranks),)
@@ -114,15 +120,15 @@ def _count(phase: Phase, ranks: int) -> int:
 
 
 def _in_groups(phase: Collective, profile: Profile) -> Flows:
-    rank, group, group_size = members_of(phase, profile.ranks)
+    rank, group, group_size = members = members_of(phase, profile.ranks)
     n, first = group_size[group], first_of(group_size)[group]
     if phase.kind == "all_to_all":
         member, peer = spread(n)
         return Flows(rank[member], rank[first[member] + peer], phase.size_bytes * (1 / n[member]))
-    position = np.arange(len(rank)) - first
     if profile.backend == "gloo" and phase.kind in ("all_reduce", "reduce_scatter"):
         # Gloo reduces round the ring backwards, and its reduce-scatter is a whole all-reduce.
         whole = bytes_per_hop(Collective("all_reduce", phase.size_bytes), n)
-        return Flows(rank, rank[first + (position - 1) % n], whole)
-    ring = Flows(rank, rank[first + (position + 1) % n], bytes_per_hop(phase, n))
-    return ring if phase.kind in RING_KINDS else ring.where(position < n - 1)
+        return Flows(rank, rank[members.along_ring(-1)], whole)
+    following = members.along_ring(1)
+    ring = Flows(rank, rank[following], bytes_per_hop(phase, n))
+    return ring if phase.kind in RING_KINDS else ring.where(following != first)

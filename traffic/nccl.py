@@ -152,15 +152,14 @@ def _point_to_point(flows: Flows, ranks: RankMap, pxn: bool) -> NicFlows:
 def _logged_rings(phase: Collective, members: Members, ranks: RankMap) -> NicFlows:
     """Each group is one channel's ring, whose hops take the NICs that NCCL logged."""
     rank, group, group_size = members
-    n, first = group_size[group], first_of(group_size)[group]
     src = ranks.server[rank]
-    dst = src[first + (np.arange(len(rank)) - first + 1) % n]
+    dst = src[members.along_ring(1)]
     logged = np.array(list(chain.from_iterable(phase.nics or ())), np.int64)
     rails = (ranks.nics >= 0).sum(axis=1)
     flows = Flows(
         ranks.nics[src, logged[:, 0] % rails[src]],
         ranks.nics[dst, logged[:, 1] % rails[dst]],
-        bytes_per_hop(phase, n),
+        bytes_per_hop(phase, group_size[group]),
     )
     inside_s = ranks.seconds_inside(rank[src == dst], flows.size_bytes[src == dst])
     return NicFlows(flows.where((src != dst) & (flows.size_bytes > 0)), inside_s)
