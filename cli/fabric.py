@@ -30,7 +30,7 @@ _PICTURES = ("svg", "png", "pdf")
 def show(given: "Supplement", file: FabricPath, as_json: Json = False) -> None:
     """Count a fabric's hosts, switches and links, and say what its file lacks."""
     from hocket.topology.document import read_fabric
-    from hocket.topology.inspection import tiers_of
+    from hocket.topology.inspection import summary_of, tiers_of
 
     reading = read_fabric(file, given)
     fabric = reading.fabric
@@ -40,11 +40,19 @@ def show(given: "Supplement", file: FabricPath, as_json: Json = False) -> None:
         "links": len(fabric.links),
     }
     if as_json:
-        servers = len({host.server for host in fabric.hosts.values()})
+        inside = {
+            "servers": len(fabric.nics_by_server),
+            "gpus": sum(server.gpus for server in fabric.servers.values()),
+            "storage_hosts": len(fabric.storage),
+            "networks": len(set(fabric.network_of_switch.values())),
+            "tiers": max(fabric.tiers.values()),
+            "routed": fabric.is_routed,
+        }
         how = {"format": reading.format, "lacks": list(reading.lacks), "notes": reading.notes}
-        print_json(counts | {"servers": servers} | how)
+        print_json(counts | inside | how)
         return
-    print(", ".join(f"{count} {name}" for name, count in counts.items()), end="\n\n")
+    print(", ".join(f"{count} {name}" for name, count in counts.items()))
+    print(*summary_of(fabric), sep="\n", end="\n\n")
     rows = []
     for tier in tiers_of(fabric):
         links = ", ".join(
@@ -63,9 +71,9 @@ def show(given: "Supplement", file: FabricPath, as_json: Json = False) -> None:
 @app.command()
 @with_fabric_flags
 def check(given: "Supplement", file: FabricPath, as_json: Json = False) -> None:
-    """Check that a fabric can be routed. Exits 1 if some hosts have no path between them."""
+    """Check that a fabric can be routed. Exits 1 if some servers have no path between them."""
     from hocket.topology.document import read_fabric
-    from hocket.topology.inspection import faults_of, warnings_of
+    from hocket.topology.inspection import back_end_networks, faults_of, warnings_of
 
     reading = read_fabric(file, given)
     fabric = reading.complete()
@@ -75,8 +83,14 @@ def check(given: "Supplement", file: FabricPath, as_json: Json = False) -> None:
     else:
         for kind, lines in (("note", reading.notes), ("warning", warnings), ("fault", faults)):
             sys.stdout.writelines(f"{kind}: {line}\n" for line in lines)
-        if not faults:
-            print(f"good: all {len(fabric.hosts)} hosts can reach one another")
+        nics = sum(len(server.nics) for server in fabric.servers.values())
+        if not faults and (networks := len(back_end_networks(fabric))) > 1:
+            print(
+                f"good: all {len(fabric.servers)} servers are joined, by {networks} planes or rails"
+            )
+        elif not faults:
+            which = "hosts" if nics == len(fabric.hosts) else "back-end hosts"
+            print(f"good: all {nics} {which} can reach one another")
     raise typer.Exit(1 if faults else 0)
 
 

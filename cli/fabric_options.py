@@ -28,6 +28,13 @@ _FLAGS = {
     "hosts": ("LIST", "Which nodes are hosts, such as 'gpu[01-64]'."),
     "ignore": ("LIST", "Nodes to leave out, with their links."),
     "levels": ("A,B", "Tables: the switches' columns, lowest first."),
+    "slurm_topology": ("NAME", "Which topology of a topology.yaml to read."),
+    "gpus_per_server": ("N", "The GPUs of a server, where the file does not say."),
+    "gpu": ("TYPE", "Their type, such as H100-80."),
+    "interconnect_rate": ("RATE", "A GPU's speed inside its server."),
+    "ports_per_nic": ("N", "2 if a node's links pair up as the ports of one NIC."),
+    "storage": ("LIST", "Which nodes are storage hosts."),
+    "front_end": ("LIST", "Edge switches or nodes that training does not use."),
 }
 
 

@@ -27,7 +27,7 @@ def _option(text: str, **more: Any) -> Any:
 def place(
     given: "Supplement",
     file: FabricPath,
-    ranks: Annotated[int | None, _option("How many hosts the job needs.", min=1)] = None,
+    ranks: Annotated[int | None, _option("How many GPUs the job needs.", min=1)] = None,
     profile: Annotated[Path | None, _option("Its traffic, as `hocket profile` writes it.")] = None,
     job: Annotated[str | None, _option("Or: the scenario's job to place.")] = None,
     busy: Annotated[
@@ -40,9 +40,7 @@ def place(
     as_json: Json = False,
 ) -> None:
     """Choose a job's hosts and rank order, beside the jobs that a scenario has placed."""
-    from hocket.formats.hostlists import expand
-    from hocket.planning.launch import launch_of
-    from hocket.planning.placement.request import answer, new_job
+    from hocket.planning.placement.request import answer, launch_for, new_job
     from hocket.routing.options import RoutingOptions
 
     if job and (ranks or profile):
@@ -50,8 +48,8 @@ def place(
     reading, jobs = _load_site(file, given)
     wanted = new_job(file, jobs, job, ranks, profile)
     options = RoutingOptions(max_paths=max_paths, seed=seed)
-    placed = answer(reading, jobs, wanted, expand(busy), options)
-    launch = launch_of(reading.fabric, placed.hosts)
+    placed = answer(reading, jobs, wanted, busy, options)
+    launch = launch_for(reading, placed.hosts)
     if reading.lacks:
         unknown = " and ".join(f"--{key.replace('_', '-')}" for key in reading.lacks)
         print(f"hocket: placed by shape alone; to weigh traffic, give {unknown}", file=sys.stderr)
@@ -61,6 +59,7 @@ def place(
         print_json(
             {
                 "hosts": placed.hosts,
+                "gpus": launch.gpus or None,
                 "hostfile": launch.hostfile,
                 "nodelist": launch.node_list,
                 "torchrun": [each._asdict() for each in launch.torchrun(port)],
@@ -97,5 +96,8 @@ def _print(placed: "Placed", launch: "Launch", port: int) -> None:
     rows = []
     for each in launch.torchrun(port):
         first, count = launch.servers.index(each.server), launch.servers.count(each.server)
-        rows.append((f"{first}-{first + count - 1}" if count > 1 else first, each.server, each))
+        gpus, command = launch.gpus[first : first + count], str(each)
+        if gpus != tuple(range(len(gpus))):
+            command = f"CUDA_VISIBLE_DEVICES={','.join(map(str, gpus))} {command}"
+        rows.append((f"{first}-{first + count - 1}" if count > 1 else first, each.server, command))
     print_table(("ranks", "server", "run there"), rows)

@@ -1,6 +1,8 @@
 """A placement as the settings of the launchers that start its processes."""
 
+import re
 import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -11,6 +13,18 @@ from hocket.formats.hostlists import fold
 from hocket.topology.fabric import Fabric
 
 DEFAULT_PORT = 29500
+
+_HOST_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+
+
+def check_server_name(name: str) -> str:
+    """Slurm, Open MPI and shells give a meaning to other characters, such as `,`, `#` and `$`."""
+    if not _HOST_NAME.fullmatch(name):
+        raise InputError(
+            f"a launcher would misread the server name {name!r}; a name needs a letter or digit "
+            "first, and then only letters, digits, `.`, `-` and `_`"
+        )
+    return name
 
 
 class Torchrun(NamedTuple):
@@ -25,23 +39,26 @@ class Torchrun(NamedTuple):
 
 @dataclass(frozen=True)
 class Launch:
-    """Rank i runs on `servers[i]`."""
+    """Rank i runs on `servers[i]`, and on its GPU number `gpus[i]` where that is known."""
 
     servers: tuple[str, ...]
+    gpus: tuple[int, ...] = ()
 
     @property
     def hostfile(self) -> str:
         """A line for each rank, for SLURM_HOSTFILE and for mpirun's sequential mapper."""
-        return "".join(f"{server}\n" for server in self.servers)
+        return "".join(f"{check_server_name(server)}\n" for server in self.servers)
 
     @property
     def node_list(self) -> str:
         """For Slurm's --nodelist, which ignores order: the hostfile carries that."""
-        return fold(self.servers)
+        return fold(map(check_server_name, self.servers))
 
     def torchrun(self, port: int = DEFAULT_PORT) -> list[Torchrun]:
         """The static rendezvous, since the elastic one numbers servers by its own rule."""
-        runs = [(server, len(list(ranks))) for server, ranks in groupby(self.servers)]
+        runs = [
+            (check_server_name(server), len(list(ranks))) for server, ranks in groupby(self.servers)
+        ]
         if len(runs) > len(set(self.servers)):
             raise InputError("torchrun needs the ranks of each server to be consecutive")
         meeting = f"--master-addr={self.servers[0]}", f"--master-port={port}"
@@ -55,4 +72,11 @@ class Launch:
 
 
 def launch_of(fabric: Fabric, hosts: Sequence[str]) -> Launch:
-    return Launch(tuple(fabric.hosts[host].server for host in hosts))
+    """GPUs are numbered in rail order, and known where each rank has one of its own."""
+    servers = tuple(fabric.hosts[host].server for host in hosts)
+    gpus_at: defaultdict[str, list[int]] = defaultdict(list)
+    for name in fabric.servers.keys() & servers:
+        for gpu, nic in enumerate(fabric.servers[name].rank_hosts):
+            gpus_at[nic].append(gpu)
+    gpus = tuple(gpus_at[host].pop(0) for host in hosts if gpus_at[host])
+    return Launch(servers, gpus if len(gpus) == len(hosts) else ())

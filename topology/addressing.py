@@ -3,8 +3,17 @@
 from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv4Interface
 
-from hocket.formats.errors import FieldError, Location
+from hocket.formats.errors import FieldError, InputError, Location
 from hocket.topology.fabric import Fabric
+
+
+def parse_address(text: str) -> str:
+    """An address in its usual spelling, with its prefix length if it has one."""
+    try:
+        return str(IPv4Interface(text) if "/" in text else IPv4Address(text))
+    except ValueError:
+        cause = f"{text[:50]!r} is not an IPv4 address, such as 10.0.1.7 or 10.0.1.7/24"
+        raise InputError(cause) from None
 
 
 def check_addresses(fabric: Fabric, listed_switches: Sequence[str] = ()) -> None:

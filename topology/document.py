@@ -49,6 +49,10 @@ def read_fabric(path: Path, given: Supplement | None = None, depth: int = 0) -> 
 
     def build(data: Any) -> Reading:
         keys = keys_of(data)
+        if isinstance(data, list) and data and "topology" in keys_of(data[0]):
+            from hocket.topology.readers.slurm_yaml import survey_slurm_yaml
+
+            return assemble(survey_slurm_yaml(path, data, given.slurm_topology), given)
         if "topology" in keys:
             return assemble(survey_containerlab(path, data), given)
         if "fabric" in keys:

@@ -1,7 +1,7 @@
 """A fabric with every host and link spelled out, and the way back from a fabric to that form."""
 
 import re
-from ipaddress import IPv4Address, IPv4Interface
+from ipaddress import IPv4Address
 from typing import Annotated, Any, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -9,13 +9,14 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from hocket.formats.errors import FieldError, InputError, suggest
 from hocket.formats.hostlists import expand
 from hocket.formats.schema import FORMAT_VERSION, Name, Rate, Schema, Version, one_of
-from hocket.topology.addressing import check_addresses
+from hocket.topology.addressing import check_addresses, parse_address
 from hocket.topology.fabric import Fabric, Host, Link, Role, Switch
 from hocket.topology.servers import Hardware
 from hocket.topology.wiring import (
     MAX_GPUS_PER_SERVER,
     MAX_HOSTS,
     MAX_LINKS,
+    MAX_TIER,
     Cable,
     Endpoint,
     SwitchFacts,
@@ -35,16 +36,7 @@ def _parse_dpid(value: object) -> int:
 Port = Annotated[int, Field(ge=0, lt=0xFFFFFF00)]
 
 
-def _check_address(text: str) -> str:
-    try:
-        return str(IPv4Interface(text) if "/" in text else IPv4Address(text))
-    except ValueError:
-        raise InputError(
-            f"{text[:50]!r} is not an IPv4 address, such as 10.0.1.7 or 10.0.1.7/24"
-        ) from None
-
-
-Address = Annotated[str, AfterValidator(_check_address)]
+Address = Annotated[str, AfterValidator(parse_address)]
 Addresses = Annotated[tuple[Address, ...], Field(max_length=256)]
 
 
@@ -80,7 +72,7 @@ class ServerEntry(Schema):
 class SwitchEntry(Schema):
     name: Name
     dpid: Annotated[int, Field(lt=2**64), BeforeValidator(_parse_dpid)] | None = None
-    tier: Annotated[int, Field(ge=1, le=16)] | None = None
+    tier: Annotated[int, Field(ge=1, le=MAX_TIER)] | None = None
     loopback: Address | None = None
     addresses: Addresses = ()
 

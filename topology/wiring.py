@@ -13,6 +13,7 @@ from hocket.topology.servers import Hardware
 MAX_HOSTS = 131_072
 MAX_LINKS = 500_000
 MAX_PORTS = 2
+MAX_TIER = 16
 MAX_GPUS_PER_SERVER = 1024
 _FIRST_ADDRESS = int(IPv4Address("10.0.0.0"))
 

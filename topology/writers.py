@@ -8,8 +8,9 @@ from typing import Any
 from hocket.formats.documents import as_yaml
 from hocket.formats.errors import InputError
 from hocket.formats.hostlists import fold
-from hocket.topology.document import fabric_to_document
 from hocket.topology.readers.survey import Reading
+from hocket.topology.servers import Hardware
+from hocket.topology.spelled_out import fabric_to_document
 
 
 def _exact_rate(rate_bps: float) -> str | float:
@@ -23,6 +24,9 @@ def _document(reading: Reading) -> dict[str, Any]:
     document = fabric_to_document(reading.complete())
     for link in document["links"]:
         link["rate"] = _exact_rate(link["rate"])
+    for server in document.get("servers", ()):
+        if "interconnect_rate" in server:
+            server["interconnect_rate"] = _exact_rate(server["interconnect_rate"])
     return document
 
 
@@ -33,39 +37,66 @@ def _as_json(reading: Reading) -> str:
 def _as_dot(reading: Reading) -> str:
     fabric = reading.complete()
 
-    def quoted(name: str) -> str:
-        if "\\" in name:
-            raise InputError(f"DOT cannot hold the name {name!r}")
-        return '"' + name.replace('"', '\\"') + '"'
-
     def end(node: str, port: int) -> str:
-        return quoted(node) + (f':"swp{port}"' if port else ':"eth1"')
+        return _quoted(node) + (f':"eth{port + 1}"' if node in fabric.hosts else f':"swp{port}"')
 
-    lines = [
-        f'{quoted(name)} [function="host" server={quoted(host.server)}]'
-        for name, host in fabric.hosts.items()
-    ]
-    lines += [
-        f"{end(link.a, link.a_port)} -- {end(link.b, link.b_port)} "
-        f'[speed="{_exact_rate(link.rate_bps)}"]'
-        for link in fabric.links
-    ]
+    lines = []
+    for name, host in fabric.hosts.items():
+        inside = fabric.hardware.get(host.server, Hardware())
+        attributes = _attributes(
+            function="host",
+            server=host.server,
+            network=host.role,
+            address=host.interface,
+            gateway=host.gateway,
+            addresses=",".join(host.other_addresses),
+            ports_per_nic=2 if len(fabric.edges_of(name)) > 1 else None,
+            gpus=inside.gpus,
+            gpu=inside.gpu_type,
+            interconnect_rate=inside.interconnect_bps and _exact_rate(inside.interconnect_bps),
+        )
+        lines.append(f"{_quoted(name)} [{attributes}]")
+    for name, switch in fabric.switches.items():
+        addresses = ",".join(switch.addresses)
+        if said := _attributes(
+            hocket_tier=switch.tier, loopback=switch.loopback, addresses=addresses
+        ):
+            lines.append(f"{_quoted(name)} [{said}]")
+    for link in fabric.links:
+        attributes = _attributes(
+            speed=_exact_rate(link.rate_bps), tailaddress=link.a_address, headaddress=link.b_address
+        )
+        lines.append(f"{end(link.a, link.a_port)} -- {end(link.b, link.b_port)} [{attributes}]")
     return "graph fabric {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
 
 
+def _quoted(text: str) -> str:
+    if "\\" in text:
+        raise InputError(f"DOT cannot hold the name {text!r}")
+    return '"' + text.replace('"', '\\"') + '"'
+
+
+def _attributes(**values: object) -> str:
+    said = ((key, value) for key, value in values.items() if value not in (None, ""))
+    return " ".join(f"{key}={_quoted(str(value))}" for key, value in said)
+
+
 def _as_slurm(reading: Reading) -> str:
-    """Slurm needs only the shape, and knows servers and not their NICs."""
+    """Slurm needs only the back end's shape, and knows servers and not their NICs."""
     fabric, lines = reading.fabric, []
-    for name in (*fabric.switches, *(host.server for host in fabric.hosts.values())):
+    back_end = {nic: name for name, server in fabric.servers.items() for nic in server.nics}
+    for name in (*fabric.switches, *fabric.servers):
         if re.search(r"""[\s,=#"\\\[\]]""", name):
             raise InputError(f"Slurm cannot hold the name {name!r}")
+    written: set[str] = set()
     for switch in sorted(fabric.switches, key=fabric.tiers.__getitem__):
-        peers = (fabric.channels[out].dst for out in fabric.outgoing[switch])
-        below = [peer for peer in peers if fabric.tiers[peer] < fabric.tiers[switch]]
-        if switch in fabric.hosts_at:
-            lines.append(f"SwitchName={switch} Nodes={fold(fabric.hosts[h].server for h in below)}")
-        elif below:
-            lines.append(f"SwitchName={switch} Switches={fold(below)}")
+        peers = [fabric.channels[out].dst for out in fabric.outgoing[switch]]
+        below = [p for p in peers if p in written and fabric.tiers[p] < fabric.tiers[switch]]
+        nodes = [back_end[peer] for peer in peers if peer in back_end]
+        if below or nodes:
+            written.add(switch)
+            listed = f"Switches={fold(below)}" if below else f"Nodes={fold(nodes)}"
+            lines.append(f"SwitchName={switch} {listed}")
     return "\n".join(lines) + "\n"
 
 

@@ -5,15 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hocket.planning.placement.packing import (
-    best_fits,
-    free_slots,
-    rank_orders,
-    with_traffic,
-)
+from hocket.planning.placement.packing import is_connected, model_at, starting_places
+from hocket.planning.placement.pools import free_slots
 from hocket.planning.placement.search import Found, Search
 from hocket.planning.placement.subtrees import Subtrees
-from hocket.routing.kernels import Ints
 from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Plan
 from hocket.routing.predict import seconds_of
@@ -24,14 +19,13 @@ from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
 from hocket.traffic.profile import Profile
 
-_NEW_JOB = ""  # No real job has this name.
 _HOST_SETS = 3
 _FINALISTS = 3
 _RUNS = range(3)
 _ITERATIONS = 12
 
 # Past this many transfers an iteration, asking the router would keep a submission waiting.
-_MOST_TRANSFERS_JUDGED = 8000
+_MOST_TRANSFERS_ROUTED = 8000
 
 
 @dataclass(frozen=True)
@@ -52,36 +46,35 @@ def place(
 ) -> tuple[str, ...]:
     """A host for each rank, where the job and its neighbours are predicted to lose least.
 
-    Hosts that are `busy`, or whose link is down, are never used. Each other host takes one rank;
-    or, given `room`, as many as that says. The ranks on one server are consecutive.
+    Each rank gets a GPU of its own on the back end, and its host is that GPU's nearest NIC. Given
+    `room`, each host takes as many ranks as that says. Hosts that are `busy`, or whose links are
+    down, are never used. The ranks reach each other, and those on one server are consecutive.
     """
     neighbours = neighbours or Neighbours()
     table = table_of(neighbours.plan)
     running = Problem(fabric, neighbours.jobs, table.problem if table is not None else None)
     free = free_slots(running.paths, profile.ranks, busy, room)
-    subtrees, profile = Subtrees(running.paths), with_traffic(profile)
-
-    def model_at(hosts: Ints) -> JobModel:
-        names = tuple(running.layout.host_names[host] for host in hosts)
-        return JobModel(running.layout, Job(_NEW_JOB, names, profile))
-
-    search = Search(subtrees, free, running.models, profile.ranks)
-    starts = {
-        hosts.tobytes(): hosts
-        for slots in best_fits(free, subtrees.of_server, profile.ranks)[:_HOST_SETS]
-        for hosts in rank_orders(profile, slots, subtrees.of_server)
-    }
+    subtrees = Subtrees(running.paths)
+    pool, starts = starting_places(subtrees, free, profile, _HOST_SETS)
+    search = Search(subtrees, pool, running.models, profile.ranks)
     found = [
-        search.improve(model_at(hosts), seed, effort=_HOST_SETS / max(len(starts), _HOST_SETS))
-        for seed, hosts in enumerate(starts.values(), neighbours.options.seed)
+        search.improve(start, seed, effort=_HOST_SETS / max(len(starts), _HOST_SETS))
+        for seed, start in enumerate(starts, neighbours.options.seed)
     ]
     distinct = {each.hosts.tobytes(): each for each in found}.values()
-    finalists = sorted(distinct, key=lambda each: round(each.cost, 9))[:_FINALISTS]
-    models = [model_at(each.hosts) for each in finalists]
-    return models[_judge(fabric, neighbours, running, search, finalists, models)].job.hosts
+    finalists, models = [], []
+    for each in sorted(distinct, key=lambda each: round(each.cost, 9))[:_FINALISTS]:
+        model = model_at(running.layout, starts[0].job.profile, each.hosts)
+        if is_connected(running.paths, model):
+            finalists.append(each)
+            models.append(model)
+    if not models:
+        return starts[0].job.hosts
+    best = _best_once_routed(fabric, neighbours, running, search, finalists, models)
+    return models[best].job.hosts
 
 
-def _judge(
+def _best_once_routed(
     fabric: Fabric,
     neighbours: Neighbours,
     running: Problem,
@@ -97,7 +90,7 @@ def _judge(
     contested = np.any(fills, axis=0)
     near = [each for each in running.models if contested[search.cuts_of[each.job.name]].any()]
     steps = (step for each in (models[0], *near) for step in each.demand.steps)
-    if sum(len(step.pairs) for step in steps) > _MOST_TRANSFERS_JUDGED:
+    if sum(len(step.pairs) for step in steps) > _MOST_TRANSFERS_ROUTED:
         return 0
     jobs = [each.job for each in near]
     plan = route(fabric, jobs, neighbours.options, neighbours.plan)

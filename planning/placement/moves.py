@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hocket.routing.kernels import Flags, Floats, Ints, RngState, inner, kernel, uniform
 
 
-class Sending(NamedTuple):
+class BlockTraffic(NamedTuple):
     """A job's flows between its endpoints. Block b holds `first_end[b]` to `first_end[b + 1]`.
 
     The flows that touch it are `touching[first_flow[b]:first_flow[b + 1]]`. A pattern costs the
@@ -25,7 +25,7 @@ class Sending(NamedTuple):
     duty: Floats
 
 
-class Floor(NamedTuple):
+class FreeServers(NamedTuple):
     """The free servers, in tree order, and the subtrees above them.
 
     Endpoint i of a block on server s is under `parts[first_host[s] + i]`, one part a level. The
@@ -47,7 +47,7 @@ class Floor(NamedTuple):
     spread_price: float
 
 
-class Board(NamedTuple):
+class SearchState(NamedTuple):
     """Where each block is, and the share of each cut's capacity that each pattern asks for."""
 
     kind: Ints
@@ -71,108 +71,119 @@ def _delay(load: float) -> float:
 
 
 @inner
-def _cost(sending: Sending, floor: Floor, pattern: int, cut: int, load: float) -> float:
-    own, others = sending.sensitivity[pattern], floor.others[cut]
+def _cost(traffic: BlockTraffic, vacant: FreeServers, pattern: int, cut: int, load: float) -> float:
+    own, others = traffic.sensitivity[pattern], vacant.others[cut]
     alone = _delay(load)
-    met = own * floor.others_duty[cut] + sending.duty[pattern] * floor.others_sensitivity[cut]
+    met = own * vacant.others_duty[cut] + traffic.duty[pattern] * vacant.others_sensitivity[cut]
     shared = _delay(load + others) - max(alone, _delay(others))
     return float(own * (alone + HEADROOM_PRICE * load) + met * shared)
 
 
 @inner
-def _send(sending: Sending, floor: Floor, board: Board, flow: int, sign: float) -> float:
-    a, b = sending.src[flow], sending.dst[flow]
-    from_block, to_block = sending.block_of_end[a], sending.block_of_end[b]
-    a += floor.first_host[board.server_of[from_block]] - sending.first_end[from_block]
-    b += floor.first_host[board.server_of[to_block]] - sending.first_end[to_block]
-    pattern, change = sending.pattern[flow], 0.0
-    for level in range(floor.parts.shape[1]):
-        if floor.parts[a, level] == floor.parts[b, level]:
+def _send(
+    traffic: BlockTraffic, vacant: FreeServers, state: SearchState, flow: int, sign: float
+) -> float:
+    a, b = traffic.src[flow], traffic.dst[flow]
+    from_block, to_block = traffic.block_of_end[a], traffic.block_of_end[b]
+    a += vacant.first_host[state.server_of[from_block]] - traffic.first_end[from_block]
+    b += vacant.first_host[state.server_of[to_block]] - traffic.first_end[to_block]
+    pattern, change = traffic.pattern[flow], 0.0
+    for level in range(vacant.parts.shape[1]):
+        if vacant.parts[a, level] == vacant.parts[b, level]:
             break
-        for cut in (2 * floor.parts[a, level], 2 * floor.parts[b, level] + 1):
-            before = board.load[cut, pattern]
-            after = before + sign * sending.bytes_per_s[flow] / floor.capacity[cut]
-            board.load[cut, pattern] = after
-            change += _cost(sending, floor, pattern, cut, after)
-            change -= _cost(sending, floor, pattern, cut, before)
+        for cut in (2 * vacant.parts[a, level], 2 * vacant.parts[b, level] + 1):
+            before = state.load[cut, pattern]
+            after = before + sign * traffic.bytes_per_s[flow] / vacant.capacity[cut]
+            state.load[cut, pattern] = after
+            change += _cost(traffic, vacant, pattern, cut, after)
+            change -= _cost(traffic, vacant, pattern, cut, before)
     return change
 
 
 @inner
-def _occupy(sending: Sending, floor: Floor, board: Board, block: int, sign: float) -> float:
-    change, host = 0.0, floor.first_host[board.server_of[block]] - sending.first_end[block]
-    for end in range(sending.first_end[block], sending.first_end[block + 1]):
-        for level in range(floor.parts.shape[1]):
-            part = floor.parts[host + end, level]
-            before = board.taken[part]
-            after = board.taken[part] = before + sign * board.ranks_of_end[end]
-            free = floor.free[part]
-            change += floor.worth[part] * ((free - before) ** 2 - (free - after) ** 2)
-            change += floor.spread_price * (min(after, 1.0) - min(before, 1.0))
+def _occupy(
+    traffic: BlockTraffic, vacant: FreeServers, state: SearchState, block: int, sign: float
+) -> float:
+    change, host = 0.0, vacant.first_host[state.server_of[block]] - traffic.first_end[block]
+    for end in range(traffic.first_end[block], traffic.first_end[block + 1]):
+        for level in range(vacant.parts.shape[1]):
+            part = vacant.parts[host + end, level]
+            before = state.taken[part]
+            after = state.taken[part] = before + sign * state.ranks_of_end[end]
+            free = vacant.free[part]
+            change += vacant.worth[part] * ((free - before) ** 2 - (free - after) ** 2)
+            change += vacant.spread_price * (min(after, 1.0) - min(before, 1.0))
     return change
 
 
 @inner
-def _swap(sending: Sending, floor: Floor, board: Board, block: int, server: int) -> float:
+def _swap(
+    traffic: BlockTraffic, vacant: FreeServers, state: SearchState, block: int, server: int
+) -> float:
     """Put `block` on `server`, and what was there in its place. Returns the change in cost."""
-    other, home, change = board.block_at[server], board.server_of[block], 0.0
+    other, home, change = state.block_at[server], state.server_of[block], 0.0
     for turn in range(2):
         sign = 2.0 * turn - 1
         for nth in range(1 + (other >= 0)):
             moved = other if nth else block
-            change += _occupy(sending, floor, board, moved, sign)
-            for index in range(sending.first_flow[moved], sending.first_flow[moved + 1]):
-                flow = sending.touching[index]
-                a, b = sending.src[flow], sending.dst[flow]
-                if not nth or (sending.block_of_end[a] != block != sending.block_of_end[b]):
-                    change += _send(sending, floor, board, flow, sign)
-        board.server_of[block], board.block_at[server], board.block_at[home] = server, block, other
+            change += _occupy(traffic, vacant, state, moved, sign)
+            for index in range(traffic.first_flow[moved], traffic.first_flow[moved + 1]):
+                flow = traffic.touching[index]
+                a, b = traffic.src[flow], traffic.dst[flow]
+                if not nth or (traffic.block_of_end[a] != block != traffic.block_of_end[b]):
+                    change += _send(traffic, vacant, state, flow, sign)
+        state.server_of[block], state.block_at[server], state.block_at[home] = server, block, other
         if other >= 0:
-            board.server_of[other] = home
+            state.server_of[other] = home
     return change
 
 
 @inner
-def _draw_server(sending: Sending, floor: Floor, board: Board, block: int) -> int:
+def _draw_server(traffic: BlockTraffic, vacant: FreeServers, state: SearchState, block: int) -> int:
     """Mostly one close to a block that this one talks to."""
-    servers, flows = len(board.block_at), sending.first_flow[block + 1] - sending.first_flow[block]
-    how = uniform(board.rng)
+    servers, flows = len(state.block_at), traffic.first_flow[block + 1] - traffic.first_flow[block]
+    how = uniform(state.rng)
     if how < 0.1 or not flows:
-        return int(uniform(board.rng) * servers)
+        return int(uniform(state.rng) * servers)
     if how < 0.25:
-        return int(board.server_of[int(uniform(board.rng) * len(board.server_of))])
-    flow = sending.touching[sending.first_flow[block] + int(uniform(board.rng) * flows)]
-    peer = sending.block_of_end[sending.src[flow]] + sending.block_of_end[sending.dst[flow]] - block
-    return int(board.server_of[peer] + math.floor(uniform(board.rng) * 13) - 6) % servers
+        return int(state.server_of[int(uniform(state.rng) * len(state.server_of))])
+    flow = traffic.touching[traffic.first_flow[block] + int(uniform(state.rng) * flows)]
+    peer = traffic.block_of_end[traffic.src[flow]] + traffic.block_of_end[traffic.dst[flow]] - block
+    return int(state.server_of[peer] + math.floor(uniform(state.rng) * 13) - 6) % servers
 
 
 @kernel
 def anneal(
-    sending: Sending, floor: Floor, board: Board, moves: int, heat: float, best: Ints
+    traffic: BlockTraffic,
+    vacant: FreeServers,
+    state: SearchState,
+    moves: int,
+    temperature: float,
+    best: Ints,
 ) -> float:
-    """Lay the job out as the board has it, and improve on that. Returns the cost of `best`."""
-    cost, blocks = 0.0, len(board.server_of)
+    """Lay the job out as `state` has it, and improve on that. Returns the cost of `best`."""
+    cost, blocks = 0.0, len(state.server_of)
     for block in range(blocks):
-        cost += _occupy(sending, floor, board, block, 1.0)
-    for flow in range(len(sending.src)):
-        cost += _send(sending, floor, board, flow, 1.0)
+        cost += _occupy(traffic, vacant, state, block, 1.0)
+    for flow in range(len(traffic.src)):
+        cost += _send(traffic, vacant, state, flow, 1.0)
     least = cost
     for move in range(moves):
-        block = int(uniform(board.rng) * blocks)
-        home, server = board.server_of[block], _draw_server(sending, floor, board, block)
-        other = board.block_at[server]
-        if server == home or not floor.fits[board.kind[block], server]:
+        block = int(uniform(state.rng) * blocks)
+        home, server = state.server_of[block], _draw_server(traffic, vacant, state, block)
+        other = state.block_at[server]
+        if server == home or not vacant.fits[state.kind[block], server]:
             continue
-        if other >= 0 and not floor.fits[board.kind[other], home]:
+        if other >= 0 and not vacant.fits[state.kind[other], home]:
             continue
-        allowed = -heat * 0.02 ** (move / moves) * math.log(uniform(board.rng))
+        allowed = -temperature * 0.02 ** (move / moves) * math.log(uniform(state.rng))
         for undoing in range(2):
-            change = _swap(sending, floor, board, block, home if undoing else server)
+            change = _swap(traffic, vacant, state, block, home if undoing else server)
             cost += change
             if change <= allowed:
                 break
         if cost < least - 1e-9:
             least = cost
             for each in range(blocks):
-                best[each] = board.server_of[each]
+                best[each] = state.server_of[each]
     return least

@@ -5,23 +5,24 @@ It needs only the fabric's shape, and is where the search for a quieter place st
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
-from hocket.formats.errors import InputError
+from hocket.planning.placement.pools import free_slots, pools_of, unreachable
 from hocket.planning.placement.subtrees import Subtrees
 from hocket.routing.kernels import Ints
+from hocket.routing.problem import JobModel
 from hocket.topology.fabric import Fabric
-from hocket.topology.paths import Paths
-from hocket.traffic.flows import flows_of
-from hocket.traffic.profile import Collective, Compute, Profile
+from hocket.topology.paths import Layout, Paths
+from hocket.traffic.flows import flows_per_iteration
+from hocket.traffic.job import Job
+from hocket.traffic.profile import Collective, Compute, Exchange, Profile, occurrences
 
+_NEW_JOB = ""  # No real job has this name.
+_MOST_POOLS = 32
 _NEXT_LEVEL_WEIGHT = 1e-3
-
-
-class NoRoomError(InputError):
-    """The fabric has too few free hosts."""
 
 
 def pack(
@@ -32,33 +33,46 @@ def pack(
 ) -> tuple[str, ...]:
     """A host for each rank, by the fabric's shape alone. The arguments are those of `place`."""
     paths = Paths(fabric)
-    levels = Subtrees(paths).of_server
-    slots = best_fits(free_slots(paths, profile.ranks, busy, room), levels, profile.ranks)[0]
-    ordered = rank_orders(with_traffic(profile), slots, levels)[0]
-    return tuple(paths.layout.host_names[host] for host in ordered)
+    free = free_slots(paths, profile.ranks, busy, room)
+    _, models = starting_places(Subtrees(paths), free, profile, host_sets=1)
+    return models[0].job.hosts
+
+
+def starting_places(
+    subtrees: Subtrees, free: Ints, profile: Profile, host_sets: int
+) -> tuple[Ints, list[JobModel]]:
+    """The first pool in which the job's ranks reach each other, and its best fits there."""
+    levels, sending = subtrees.of_server, with_traffic(profile)
+    for pool in islice(pools_of(subtrees, free, profile), _MOST_POOLS):
+        starts = {
+            hosts.tobytes(): hosts
+            for slots in best_fits(pool, levels, profile.ranks)[:host_sets]
+            for hosts in rank_orders(sending, slots, levels)
+        }
+        models = [model_at(subtrees.layout, sending, hosts) for hosts in starts.values()]
+        if models := [model for model in models if is_connected(subtrees.paths, model)]:
+            return pool, models
+    raise unreachable(subtrees, free, sending)
+
+
+def model_at(layout: Layout, profile: Profile, hosts: Ints) -> JobModel:
+    return JobModel(layout, Job(_NEW_JOB, tuple(layout.host_names[h] for h in hosts), profile))
+
+
+def is_connected(paths: Paths, model: JobModel) -> bool:
+    """Whether every flow between the job's servers has a path."""
+    layout, src, dst = paths.layout, model.demand.src, model.demand.dst
+    own = layout.server[[layout.host_number[host] for host in model.job.hosts]]
+    between_ranks = np.isin(layout.server[dst], own)
+    return bool((paths.hops_between(src[between_ranks], dst[between_ranks]) >= 0).all())
 
 
 def with_traffic(profile: Profile) -> Profile:
     """A job that has not said what it sends is taken to be one ring, for a quarter of its time."""
-    if all(isinstance(phase, Compute) for phase in profile.phases):
-        return replace(profile, phases=(Compute(0.3), Collective("all_reduce", 1e9)))
-    return profile
-
-
-def free_slots(
-    paths: Paths, ranks: int, busy: Collection[str], room: Mapping[str, int] | None
-) -> Ints:
-    """Host numbers, each as often as the host can take a rank."""
-    layout, taken = paths.layout, set(busy)
-    counts = [
-        0 if name in taken else 1 if room is None else min(room.get(name, 0), ranks)
-        for name in layout.host_names
-    ]
-    slots = np.repeat(np.arange(len(counts)), counts * paths.is_up[layout.host_channel])
-    if len(slots) < ranks:
-        what = "hosts" if room is None else "GPUs"
-        raise NoRoomError(f"needs {ranks} {what}, and {len(slots)} are free")
-    return slots
+    if any(isinstance(each.phase, Collective | Exchange) for each in occurrences(profile.phases)):
+        return profile
+    ring = Compute(0.3), Collective("all_reduce", 1e9)
+    return replace(profile, phases=ring, backend=profile.backend or "nccl")
 
 
 def best_fits(free: Ints, levels: Ints, count: int) -> list[Ints]:
@@ -115,8 +129,7 @@ def rank_orders(profile: Profile, slots: Ints, levels: Ints) -> list[Ints]:
 
 def _traffic_between(block_of_rank: Ints, profile: Profile) -> csr_array:
     """Bytes between blocks of ranks, in both directions."""
-    flows = [flows_of(p, profile) for p in profile.phases if not isinstance(p, Compute)]
-    src, dst, size_bytes = map(np.concatenate, zip(*flows, strict=True))
+    src, dst, size_bytes = flows_per_iteration(profile)
     shape = (block_of_rank[-1] + 1,) * 2
     sent = coo_array((size_bytes, (block_of_rank[src], block_of_rank[dst])), shape=shape)
     return csr_array(sent + sent.T)

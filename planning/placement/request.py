@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from hocket.formats.errors import InputError, suggest
+from hocket.formats.errors import FieldError, InputError, suggest
+from hocket.planning.launch import Launch, check_server_name, launch_of
 from hocket.planning.placement.choosing import Neighbours, place
 from hocket.planning.placement.packing import pack
 from hocket.routing.options import RoutingOptions
@@ -13,6 +14,7 @@ from hocket.routing.plan import Plan
 from hocket.routing.predict import ideal_seconds, predict_seconds
 from hocket.routing.router import route
 from hocket.topology.fabric import Fabric
+from hocket.topology.naming import resolve_nics
 from hocket.topology.readers.survey import Reading
 from hocket.traffic.job import Job
 from hocket.traffic.profile import Profile
@@ -47,7 +49,7 @@ def new_job(
 
 
 def answer(
-    reading: Reading, jobs: Sequence[Job], job: Job, avoid: Sequence[str], options: RoutingOptions
+    reading: Reading, jobs: Sequence[Job], job: Job, avoid: str, options: RoutingOptions
 ) -> Placed:
     fabric = reading.fabric
     running = [each for each in jobs if each.hosts and each.name != job.name]
@@ -65,15 +67,24 @@ def answer(
     return Placed(job.hosts, after.get(job.name), changes)
 
 
-def _hosts_named(fabric: Fabric, names: Sequence[str]) -> set[str]:
-    """A server's name stands for all of its hosts."""
-    hosts_of = {name: [name] for name in fabric.hosts}
-    for name, host in fabric.hosts.items():
-        hosts_of.setdefault(host.server, []).append(name)
-    for name in names:
-        if name not in hosts_of:
-            raise InputError(f"--busy: the fabric has no host {name!r}{suggest(name, hosts_of)}")
-    return {host for name in names for host in hosts_of[name]}
+def _hosts_named(fabric: Fabric, names: str) -> set[str]:
+    try:
+        return set(resolve_nics(fabric, names)) if names.strip() else set()
+    except FieldError as error:
+        raise InputError(f"--busy: {error.cause}") from None
+
+
+def launch_for(reading: Reading, hosts: Sequence[str]) -> Launch:
+    """As `launch_of`, but a name that a launcher would misread is traced to its row."""
+    launch = launch_of(reading.fabric, hosts)
+    for server in dict.fromkeys(launch.servers):
+        try:
+            check_server_name(server)
+        except InputError as error:
+            if server not in reading.places:
+                raise
+            raise InputError(f"{reading.path}, {reading.places[server]}: {error}") from None
+    return launch
 
 
 def _slowdowns(fabric: Fabric, jobs: Sequence[Job], plan: Plan) -> dict[str, float]:

@@ -1,12 +1,13 @@
 """Placing a scenario's jobs. The simulator sits above the planner, so this names only shapes."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import Field, replace
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from hocket.formats.errors import FieldError
 from hocket.planning.placement.choosing import Neighbours, place
-from hocket.planning.placement.packing import NoRoomError
+from hocket.planning.placement.pools import NoRoomError
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
 
@@ -29,6 +30,7 @@ class _Scenario(_Dataclass, Protocol):
 
 
 S = TypeVar("S", bound=_Scenario)
+_log = logging.getLogger(__name__)
 
 
 def place_scenario(scenario: S) -> S:
@@ -38,9 +40,24 @@ def place_scenario(scenario: S) -> S:
         if not entry.job.hosts:
             placed = [each.job for each in entries if each.job.hosts]
             busy = {host for job in placed for host in job.hosts}
+            room = _room_by_ports(scenario.fabric, entry.job)
             try:
-                hosts = place(scenario.fabric, entry.job.profile, busy, Neighbours(placed))
+                hosts = place(scenario.fabric, entry.job.profile, busy, Neighbours(placed), room)
             except NoRoomError as error:
                 raise FieldError(("jobs", index, "ranks"), str(error)) from None
             entries[index] = replace(entry, job=replace(entry.job, hosts=hosts))
     return replace(scenario, entries=tuple(entries))
+
+
+def _room_by_ports(fabric: Fabric, job: Job) -> dict[str, int] | None:
+    """Files of format 1 may count a rank for each port. A job that must mean that still runs."""
+    servers, ranks = fabric.servers.values(), job.profile.ranks
+    gpus = sum(server.gpus for server in servers)
+    if ranks <= gpus or job.profile.backend:
+        return None
+    ports = {nic: len(fabric.edges_of(nic)) for server in servers for nic in server.nics}
+    if ranks > sum(ports.values()):
+        return None
+    said = "Job %r has %d ranks, but the fabric has %d GPUs, so it gets a rank for each NIC port."
+    _log.warning(said, job.name, ranks, gpus)
+    return ports

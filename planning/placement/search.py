@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hocket.planning.placement.moves import Board, Floor, Sending, anneal
+from hocket.planning.placement.moves import BlockTraffic, FreeServers, SearchState, anneal
 from hocket.planning.placement.subtrees import Subtrees
 from hocket.routing.kernels import Floats, Ints, joined, new_rng, offsets
 from hocket.routing.problem import JobModel
@@ -21,7 +21,7 @@ SPREAD_PRICE = 0.015
 
 _MOVES_A_BLOCK = 1000
 _MOST_FLOWS_MOVED = 400_000
-_HEAT = 0.03
+_FIRST_TEMPERATURE = 0.03
 
 
 class Found(NamedTuple):
@@ -82,30 +82,30 @@ class Search:
         first_rank = np.flatnonzero(np.diff(start, prepend=-1))
         ends, ranks_of_end = start[first_rank], np.diff(first_rank, append=len(start))
         block_of_end = np.cumsum(np.diff(layout.server[ends], prepend=-1) != 0) - 1
-        sending = _sending(model, ends, block_of_end)
-        needs = [tuple(own) for own in np.split(ranks_of_end, sending.first_end[1:-1])]
+        traffic = _block_traffic(model, ends, block_of_end)
+        needs = [tuple(own) for own in np.split(ranks_of_end, traffic.first_end[1:-1])]
         kinds = {need: kind for kind, need in enumerate(dict.fromkeys(needs))}
 
         server_number = np.zeros(len(layout.server), np.int64)
         server_number[layout.server[self.hosts[self.first_host]]] = range(len(self.first_host))
-        best = server_number[layout.server[ends[sending.first_end[:-1]]]]
+        best = server_number[layout.server[ends[traffic.first_end[:-1]]]]
         block_at = np.full(len(self.first_host), -1)
         block_at[best] = range(len(best))
-        board = Board(
+        state = SearchState(
             kind=np.array([kinds[need] for need in needs]),
             ranks_of_end=ranks_of_end.astype(np.float64),
             server_of=best.copy(),
             block_at=block_at,
             taken=np.zeros(len(self.free)),
-            load=np.zeros((len(self.capacity), len(sending.duty))),
+            load=np.zeros((len(self.capacity), len(traffic.duty))),
             rng=new_rng(seed),
         )
-        flows_a_block = 1 + len(sending.touching) / len(best)
+        flows_a_block = 1 + len(traffic.touching) / len(best)
         moves = effort * min(_MOVES_A_BLOCK * len(best), _MOST_FLOWS_MOVED / flows_a_block)
-        heat = _HEAT * float(sending.sensitivity.max(initial=0))
-        cost = anneal(sending, self._floor(kinds), board, int(moves), heat, best)
+        temperature = _FIRST_TEMPERATURE * float(traffic.sensitivity.max(initial=0))
+        cost = anneal(traffic, self._free_servers(kinds), state, int(moves), temperature, best)
         best = self._tidied(best)
-        within = np.arange(len(ends)) - sending.first_end[block_of_end]
+        within = np.arange(len(ends)) - traffic.first_end[block_of_end]
         hosts = np.repeat(self.hosts[self.first_host[best[block_of_end]] + within], ranks_of_end)
         taken = np.bincount(self.subtrees.of_host[:, hosts].ravel(), minlength=len(self.free))
         broken = self.worth @ (self.free**2 - (self.free - taken) ** 2)
@@ -125,7 +125,7 @@ class Search:
             alike[kind[server]].append(server)
         return np.array([alike[kind[server]].pop() for server in servers.tolist()])
 
-    def _floor(self, kinds: Iterable[tuple[int, ...]]) -> Floor:
+    def _free_servers(self, kinds: Iterable[tuple[int, ...]]) -> FreeServers:
         width = np.diff(self.first_host, append=len(self.hosts))
         fits = [
             (width >= len(need))
@@ -134,7 +134,7 @@ class Search:
             ).all(1)
             for need in kinds
         ]
-        return Floor(
+        return FreeServers(
             first_host=self.first_host,
             parts=np.ascontiguousarray(self.subtrees.of_host[:, self.hosts].T),
             fits=np.array(fits),
@@ -160,20 +160,23 @@ def _duty(model: JobModel) -> Floats:
     return np.asarray(busy_s / (model.schedule.period_s or 1.0))
 
 
-def _sending(model: JobModel, ends: Ints, block_of_end: Ints) -> Sending:
-    end_of_host = np.zeros(len(model.layout.server), np.int64)
+def _block_traffic(model: JobModel, ends: Ints, block_of_end: Ints) -> BlockTraffic:
+    """Flows to storage and over a GPU's further NICs have no rank at one end, and are left out."""
+    end_of_host = np.full(len(model.layout.server), -1)
     end_of_host[ends] = range(len(ends))
     src, dst = (end_of_host[hosts] for hosts in _ends(model))
+    kept = (src >= 0) & (dst >= 0)
+    src, dst = src[kept], dst[kept]
     touched = block_of_end[joined((src, dst))]
-    return Sending(
+    return BlockTraffic(
         first_end=offsets(np.bincount(block_of_end)),
         block_of_end=block_of_end,
         first_flow=offsets(np.bincount(touched, minlength=block_of_end[-1] + 1)),
         touching=np.argsort(touched, kind="stable") % max(len(src), 1),
         src=src,
         dst=dst,
-        pattern=model.patterns.use_pattern,
-        bytes_per_s=model.patterns.use_bytes_per_s,
+        pattern=model.patterns.use_pattern[kept],
+        bytes_per_s=model.patterns.use_bytes_per_s[kept],
         sensitivity=model.patterns.sensitivity,
         duty=_duty(model),
     )

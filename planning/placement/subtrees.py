@@ -16,34 +16,47 @@ class Subtrees:
     Parts are numbered through all levels. Host h is in part `of_host[level, h]`, which has
     `uplink_bytes_per_s[part]` to the rest, each way. `of_server` is alike, except that it joins
     the rails of a server into one part, and that its first level is the servers themselves.
+    `network` is the part that a host is in with all the live links.
     """
 
     def __init__(self, paths: Paths) -> None:
+        self.paths = paths
         self.layout = layout = paths.layout
         inner = np.flatnonzero(paths.is_up & (layout.tail >= 0) & (layout.head >= 0))
         tail, head = layout.tail[inner], layout.head[inner]
         top = np.maximum(layout.heights[tail], layout.heights[head])
         edge = layout.head[layout.host_channel]
+        first_rail = _first_rail(layout)
         of_host: list[Ints] = []
         of_server, uplinks = [layout.server], [np.zeros(0)]
         for ceiling in _ceilings(layout):
             low = top <= ceiling
             part = _components(len(layout.heights), tail[low], head[low])
-            rails = _components(len(part), part[edge], part[edge[layout.server]])
+            rails = _components(len(part), part[edge], part[edge[first_rail]])
             of_server.append(rails[part[edge]])
             parts, own = np.unique(part[edge], return_inverse=True)
             if len(parts) > 1 or not of_host:
                 of_host.append(own + sum(map(len, uplinks)))
                 rates = layout.bytes_per_s[inner[~low]]
                 uplinks.append(np.bincount(part[tail[~low]], rates, len(part))[parts])
+        self.network: Ints = part[edge]
         self.of_host: Ints = np.array(of_host, np.int64)
         self.of_server: Ints = np.array(of_server, np.int64)
         self.uplink_bytes_per_s: Floats = np.concatenate(uplinks)
 
 
+def _first_rail(layout: Layout) -> Ints:
+    """For each back-end NIC, its server's first. Any other host stands alone."""
+    first = np.arange(len(layout.host_names))
+    for server in layout.servers.values():
+        hosts = [layout.host_number[nic] for nic in server.nics]
+        first[hosts] = hosts[0]
+    return first
+
+
 def _ceilings(layout: Layout) -> list[int]:
     """A ring of switches has as many heights as switches; the lowest few and the top will do."""
-    heights = np.unique(layout.heights).tolist()
+    heights = np.unique(layout.heights[: layout.real_switches]).tolist()
     return [*heights[:-1][:_MOST_LEVELS], heights[-1]]
 
 

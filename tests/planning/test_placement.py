@@ -124,9 +124,9 @@ def test_any_placement_fits_its_room_and_can_be_launched(seed):
 
 
 def test_launchers_get_the_rank_order():
-    launch = Launch(("gpu10", "gpu10", "gpu09", "a b"))
-    assert launch.hostfile == "gpu10\ngpu10\ngpu09\na b\n"
-    assert launch.node_list == "gpu[09-10],a b"
+    launch = Launch(("gpu10", "gpu10", "gpu09", "login"))
+    assert launch.hostfile == "gpu10\ngpu10\ngpu09\nlogin\n"
+    assert launch.node_list == "gpu[09-10],login"
     assert str(launch.torchrun(1234)[0]) == (
         "torchrun --nnodes=3 --nproc-per-node=2 --node-rank=0 "
         "--master-addr=gpu10 --master-port=1234"

@@ -188,7 +188,8 @@ def test_a_fabric_converts_to_slurm_without_rates():
         ("SwitchName=a Nodes=n[1-4", {}, "line 1: 'n[1-4' has a bracket with no partner"),
         ("SwitchName=a Nodes=n[1-999999999]", {}, "more than 131,072 hosts"),
         ("SwitchName=a Nodes=@group[1]", {}, "is not a host list"),
-        ("BlockName=b1 Nodes=n[1-4]", {}, "a block topology names no switches"),
+        ("BlockName=b1 Nodes=n[1-4]\nBlockSizes=4,12", {}, "a power of two, and 12 is not"),
+        ("host,ip,rack\nn[1-2],10.0.0.1,r", {}, "line 2, column host: 'n[1-2]' is 2 hosts"),
         (
             "3 1 2\n0\n0 1 1Gbps 1ms 0",
             {},

@@ -3,10 +3,14 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 
-from hocket.formats.errors import FieldError, InputError, suggest
+from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import check_name
+from hocket.topology.addressing import check_addresses
 from hocket.topology.fabric import Fabric
+from hocket.topology.readers.nics import hardware_of, note_on_other_nics, split_into_nics
+from hocket.topology.readers.roles import placeholders
 from hocket.topology.readers.survey import Reading, Supplement, Survey, Wire, some_of
 from hocket.topology.wiring import MAX_HOSTS, MAX_LINKS, Cable, Endpoint, wire
 
@@ -18,43 +22,41 @@ def assemble(survey: Survey, given: Supplement) -> Reading:
     lacks: dict[str, str] = {}
     _leave_out_management(survey, given)
     if given.hosts:
-        survey.hosts = {name: name for name in _named(survey, "hosts", given.hosts)}
+        survey.hosts = {name: name for name in survey.named("hosts", given.hosts)}
     elif not survey.hosts:
         degree = Counter(end for each in survey.wires for end in each[:2])
         survey.hosts = {name: name for name, links in degree.items() if links == 1}
         lacks["hosts"] = "to know which nodes are hosts"
         survey.notes.append("The file marks no hosts, so the nodes with one link stand in for now.")
-    hosts = survey.hosts
+    for name in survey.named("storage", given.storage):
+        survey.hosts.setdefault(name, name)
+    _leave_out_placeholders(survey)
     _leave_out(survey, "that join no two switches and no host to one", _is_no_fabric(survey))
-    if len(hosts) > MAX_HOSTS or len(survey.wires) > MAX_LINKS:
+    if len(survey.hosts) > MAX_HOSTS or len(survey.wires) > MAX_LINKS:
         raise survey.error("", f"larger than {MAX_HOSTS:,} hosts or {MAX_LINKS:,} links")
-    endpoints = _split_into_nics(survey)
+    endpoints = split_into_nics(survey, given)
     if not endpoints:
         raise survey.error("", "found no host with a link to a switch; name them with `hosts`")
     fabric = _wire(survey, endpoints, _cables(survey, given, lacks))
-    if survey.is_outline and len(fabric.links) > len(endpoints) and not given.uplinks:
+    host_links = [each for each in survey.wires if each.a in survey.hosts]
+    if survey.is_outline and len(fabric.links) > len(host_links) and not given.uplinks:
         lacks["uplinks"] = "the number of links from a switch to each one above it"
     elif given.uplinks:
         fabric = _with_uplinks(survey, fabric, endpoints, given.uplinks)
+    fabric = replace(fabric, hardware=hardware_of(survey, given, endpoints))
     derived = ["datapath ids"]
-    derived += ["addresses"] * (len(survey.addresses) < len(endpoints))
+    derived += ["addresses"] * (not all(each.address for each in endpoints))
     derived += ["port numbers"] * (not any(each.b_port for each in survey.wires))
-    survey.notes.append(
+    if survey.unused:
+        survey.notes.append(f"Values not used: {len(survey.unused)}. First, {survey.unused[0]}.")
+    notes = (
+        *survey.notes,
+        *note_on_other_nics(fabric),
         f"Numbered by Hocket: {', '.join(derived)}. For real switches, put the true ones in what "
-        "`hocket fabric convert` writes."
+        "`hocket fabric convert` writes.",
     )
-    return Reading(fabric, survey.path, survey.format, lacks, tuple(survey.notes))
-
-
-def _named(survey: Survey, key: str, host_list: str) -> list[str]:
-    from hocket.formats.hostlists import expand
-
-    nodes = {end for each in survey.wires for end in each[:2]}
-    names = expand(host_list)
-    for name in names:
-        if name not in nodes:
-            raise survey.error("", f"`{key}` has {name!r}, which is not here{suggest(name, nodes)}")
-    return names
+    places = {survey.hosts[each.a]: each.place for each in reversed(host_links)}
+    return Reading(fabric, survey.path, survey.format, lacks, notes, places=places)
 
 
 def _leave_out(survey: Survey, why: str, unwanted: Callable[[Wire], bool]) -> None:
@@ -65,7 +67,7 @@ def _leave_out(survey: Survey, why: str, unwanted: Callable[[Wire], bool]) -> No
 
 
 def _leave_out_management(survey: Survey, given: Supplement) -> None:
-    ignored = set(_named(survey, "ignore", given.ignore)) if given.ignore else set()
+    ignored = set(survey.named("ignore", given.ignore))
     _leave_out(survey, "of ignored nodes", lambda each: not ignored.isdisjoint(each[:2]))
 
     def is_management(each: Wire) -> bool:
@@ -77,45 +79,25 @@ def _leave_out_management(survey: Survey, given: Supplement) -> None:
     survey.hosts = {name: server for name, server in survey.hosts.items() if name not in gone}
 
 
+def _leave_out_placeholders(survey: Survey) -> None:
+    """Taken for a switch, such a node would offer paths that do not exist."""
+    nodes = placeholders(survey)
+    _leave_out(survey, "of nodes that are no switch or host", lambda w: not nodes.isdisjoint(w[:2]))
+
+
 def _is_no_fabric(survey: Survey) -> Callable[[Wire], bool]:
     return lambda each: each.a == each.b or (each.a in survey.hosts and each.b in survey.hosts)
-
-
-def _split_into_nics(survey: Survey) -> list[Endpoint]:
-    """A node with several links is a server, with a host for each: `node:port` or `node:switch`."""
-    links_of: dict[str, list[int]] = {name: [] for name in survey.hosts}
-    for index, each in enumerate(survey.wires):
-        if each.b in links_of:
-            each = survey.wires[index] = Wire(
-                each.b, each.a, each.place, each.rate_bps, each.b_port, each.a_port
-            )
-        if each.a in links_of:
-            links_of[each.a].append(index)
-    if loose := [name for name, links in links_of.items() if not links]:
-        survey.notes.append(f"Left out {len(loose)} hosts with no link: {some_of(loose)}.")
-    endpoints = []
-    for node, links in links_of.items():
-        labels = [survey.wires[index].a_port or survey.wires[index].b for index in links]
-        if len(set(labels)) < len(labels) and not survey.wires[links[0]].a_port:
-            labels = [str(number) for number in range(len(links))]
-        for index, label in zip(links, labels, strict=True):
-            name = f"{node}:{label}" if len(links) > 1 else node
-            survey.wires[index] = survey.wires[index]._replace(a=name, a_port="")
-            address = survey.addresses.get(node) if index == links[0] else None
-            endpoints.append(Endpoint(name, address, survey.hosts[node]))
-    survey.hosts = {each.name: each.server or each.name for each in endpoints}
-    return endpoints
 
 
 def _cables(survey: Survey, given: Supplement, lacks: dict[str, str]) -> list[Cable]:
     """A rate in the file stands; those given are for the links that have none."""
     numbers, cables = _port_numbers(survey), []
-    for a, b, _, rate_bps, a_port, b_port in survey.wires:
+    for a, b, _, rate_bps, a_port, b_port, a_address, b_address, _ in survey.wires:
         rate_bps = rate_bps or (None if a in survey.hosts else given.uplink_rate) or given.link_rate
         if not rate_bps:
             lacks["link_rate"] = "the links' speed"
         ports = numbers.get((a, a_port)), numbers.get((b, b_port))
-        cables.append(Cable(a, b, rate_bps or _UNKNOWN_RATE_BPS, *ports))
+        cables.append(Cable(a, b, rate_bps or _UNKNOWN_RATE_BPS, *ports, a_address, b_address))
     if (given.link_rate or given.uplink_rate) and (own := sum(bool(w[3]) for w in survey.wires)):
         survey.notes.append(f"{own} links keep the rate that the file gives them.")
     return cables
@@ -149,11 +131,19 @@ def _wire(survey: Survey, endpoints: list[Endpoint], cables: list[Cable]) -> Fab
         except InputError as error:
             raise survey.error(each.place, error) from None
     try:
-        return wire(endpoints, cables)
+        cabled = {end for cable in cables for end in cable[:2]} - survey.hosts.keys()
+        switches = {name: facts for name, facts in survey.switches.items() if name in cabled}
+        fabric = wire(endpoints, cables, switches)
+        check_addresses(fabric, list(switches))
     except FieldError as error:
-        key, index = error.location
-        place = survey.wires[int(index)].place if key == "links" else ""
+        key, index, *_ = error.location
+        if key == "hosts":
+            name = endpoints[int(index)].name
+            place = next(each.place for each in survey.wires if each.a == name)
+        else:
+            place = survey.wires[int(index)].place if key == "links" else ""
         raise survey.error(place, error.cause) from None
+    return fabric
 
 
 def _with_uplinks(

@@ -12,7 +12,7 @@ from hocket.topology.readers.survey import Supplement, Survey
 _HEAD_BYTES = 65_536
 _SLURM = re.compile(r"^[ \t]*(switch|block)name[ \t]*=", re.IGNORECASE | re.MULTILINE)
 _DOT = re.compile(r"^[ \t]*(strict\s+)?(di)?graph\b[^{:\n]*(\n[ \t]*)?\{", re.I | re.MULTILINE)
-_OWN = re.compile(r"^[ \t{\"]*(fabric|kind|hosts|links|file|topology)\"?[ \t]*:", re.I | re.M)
+_OWN = re.compile(r"^[ \t{\[\"-]*(fabric|kind|hosts|links|file|topology)\"?[ \t]*:", re.I | re.M)
 
 
 def survey_text(path: Path, content: bytes, given: Supplement) -> Survey | None:

@@ -10,7 +10,14 @@ import pydot
 from pydot.dot_parser import GraphParser
 from pyparsing import ParseBaseException
 
-from hocket.topology.readers.roles import find_management, is_host, rate_among
+from hocket.topology.readers.roles import (
+    cumulus_switches,
+    find_management,
+    is_host,
+    is_storage,
+    rate_among,
+    read_attributes,
+)
 from hocket.topology.readers.survey import Survey, Wire
 
 MAX_CHARACTERS = 3_000_000
@@ -30,14 +37,19 @@ def survey_dot(path: Path, text: str) -> Survey:
         place = f"the link {a} -- {b}"
         rate_bps = survey.rate_at(place, rate_among(attributes))
         a_port, b_port = attributes.get("tailport", a_port), attributes.get("headport", b_port)
-        survey.wires.append(Wire(a, b, place, rate_bps, a_port, b_port))
-    roles = {
+        a_address, b_address = (
+            survey.address_at(place, attributes.get(key)) for key in ("tailaddress", "headaddress")
+        )
+        survey.wires.append(Wire(a, b, place, rate_bps, a_port, b_port, a_address, b_address))
+    survey.roles = {
         name: own.get("function") or own.get("role") or own.get("type", "")
         for name, own in nodes.items()
     }
-    _find_hosts(survey, roles)
+    _find_hosts(survey)
     survey.hosts = {name: nodes.get(name, {}).get("server", name) for name in survey.hosts}
-    find_management(survey, roles)
+    for name, own in nodes.items():
+        read_attributes(survey, name, own)
+    find_management(survey)
     return survey
 
 
@@ -99,12 +111,12 @@ def _unquoted(text: str) -> str:
     return (text[1:-1].replace('\\"', '"') if quoted else text).strip()
 
 
-def _find_hosts(survey: Survey, roles: dict[str, str]) -> None:
+def _find_hosts(survey: Survey) -> None:
     """By their `function`; or, failing that, by having no port named as a Cumulus switch's are."""
-    ends = [end for each in survey.wires for end in ((each.a, each.a_port), (each.b, each.b_port))]
-    cumulus = {node for node, port in ends if port.lower().startswith("swp")}
-    nodes = dict.fromkeys((*roles, *(node for node, _ in ends)))
+    roles, cumulus = survey.roles, cumulus_switches(survey)
+    nodes = dict.fromkeys((*roles, *(node for each in survey.wires for node in each[:2])))
     marked = [node for node in nodes if is_host(roles.get(node, ""))]
+    marked = [node for node in marked if node not in cumulus or not is_storage(roles[node])]
     unmarked = [node for node in nodes if not roles.get(node) and node not in cumulus]
     if cumulus and unmarked:
         survey.notes.append("Nodes with no `function` and no swp port are taken as hosts.")

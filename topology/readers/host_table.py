@@ -3,16 +3,21 @@
 import re
 from collections import Counter
 from contextlib import suppress
-from ipaddress import IPv4Address
 from itertools import chain, pairwise
 from pathlib import Path
 from unicodedata import normalize
 
+from hocket.formats.errors import InputError
+from hocket.formats.hostlists import expand
 from hocket.formats.tables import Row, read_table
+from hocket.topology.addressing import parse_address
 from hocket.topology.readers.survey import Survey, Wire
+from hocket.topology.servers import Hardware
+from hocket.topology.wiring import MAX_GPUS_PER_SERVER, MAX_HOSTS
 
 _HOST_HEADINGS = ("host", "hostname", "node", "nodename", "server", "name", "ip", "address")
 _ADDRESS_HEADINGS = ("ip", "address", "ipaddress")
+_DETAILS = (*_ADDRESS_HEADINGS, "gateway", "gpus")
 _LEVELS = (
     ("asw", "leaf", "tor", "edge", "switch", "rack"),
     ("psw", "agg", "aggregation", "pod"),
@@ -38,7 +43,7 @@ def survey_host_table(path: Path, text: str, levels: tuple[str, ...] | None) -> 
     host = host_heading(text)
     if host is None:
         raise survey.error("", f"found no column of hosts: {', '.join(_HOST_HEADINGS)}")
-    optional = (*_ADDRESS_HEADINGS, *(() if levels else chain.from_iterable(_LEVELS)))
+    optional = (*_DETAILS, *(() if levels else chain.from_iterable(_LEVELS)))
     required = dict.fromkeys((host, *(levels or ())), ())
     rows = read_table(path, required, dict.fromkeys(optional, ()))
     if not rows:
@@ -50,26 +55,53 @@ def survey_host_table(path: Path, text: str, levels: tuple[str, ...] | None) -> 
     names = _switch_names(survey, ladders)
     seen: dict[tuple[str, str], int] = {}
     for row, ladder in zip(rows, ladders, strict=True):
-        name = row.text(host)
-        nodes = [name, *(names[ladder[level:]] for level in range(len(ladder)))]
-        if (name, nodes[1]) in seen:
-            raise row.error(host, f"{name!r} is also on line {seen[name, nodes[1]]}")
-        for pair in pairwise(nodes):
+        switches = [names[ladder[level:]] for level in range(len(ladder))]
+        _add_hosts(survey, row, host, switches[0], seen)
+        for pair in pairwise(switches):
             if seen.setdefault(pair, row.line) == row.line:
                 survey.wires.append(Wire(*pair, f"line {row.line}"))
-        survey.hosts[name] = name
-        for heading in _ADDRESS_HEADINGS:
-            with suppress(ValueError):  # Published tables have hashes in this column.
-                survey.addresses.setdefault(name, str(IPv4Address(row.cells.get(heading, ""))))
     if both := survey.hosts.keys() & names.values():
         raise survey.error("", f"{min(both)!r} is both a host and a switch")
     return survey
 
 
+def _add_hosts(
+    survey: Survey, row: Row, column: str, edge: str, seen: dict[tuple[str, str], int]
+) -> None:
+    """A row's host, or each of a range such as gpu[01-08]."""
+    cell, place = row.text(column), f"line {row.line}"
+    try:
+        names = expand(cell) if "[" in cell else [cell]
+    except InputError as error:
+        raise row.error(column, str(error)) from None
+    if len(survey.hosts) + len(names) > MAX_HOSTS:
+        raise row.error(column, f"the rows so far have more than {MAX_HOSTS:,} hosts")
+    address = None
+    for heading in _ADDRESS_HEADINGS:
+        with suppress(InputError):  # Published tables have hashes in this column.
+            address = address or parse_address(row.cells.get(heading, ""))
+    if address and len(names) > 1:
+        raise row.error(column, f"{cell!r} is {len(names)} hosts, but the row has one address")
+    gpus = survey.count_at(place, "gpus", row.cells.get("gpus"), MAX_GPUS_PER_SERVER)
+    gateway = survey.address_at(place, row.cells.get("gateway"))
+    for name in names:
+        if (name, edge) in seen:
+            raise row.error(column, f"{name!r} is also on line {seen[name, edge]}")
+        seen[name, edge] = row.line
+        # A server with a row for each NIC may repeat its one address in all of them.
+        own = (
+            address if address and seen.setdefault((name, address), row.line) == row.line else None
+        )
+        survey.wires.append(Wire(name, edge, place, a_address=own, gateway=gateway))
+        survey.hosts[name] = name
+        if gpus is not None:
+            survey.hardware[name] = Hardware(gpus)
+
+
 def _levels_of(survey: Survey, row: Row, host: str) -> tuple[str, ...]:
     present = [[heading for heading in level if heading in row.cells] for level in _LEVELS]
     levels = tuple(headings[0] for headings in present if headings)
-    others = [each for each in row.cells if each not in (host, *_ADDRESS_HEADINGS, *levels)]
+    others = [each for each in row.cells if each not in (host, *_DETAILS, *levels)]
     if not levels:
         raise survey.error(
             "", f"name the switches' columns with `levels`, lowest first, from: {', '.join(others)}"

@@ -6,9 +6,11 @@ one end, the other, rate, delay, error rate
 """
 
 import re
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from hocket.topology.readers.survey import Survey, Wire
+from hocket.topology.servers import Hardware
 from hocket.topology.wiring import MAX_LINKS
 
 _NUMBER = re.compile(r"\d{1,9}", re.ASCII)
@@ -47,32 +49,60 @@ def survey_link_list(path: Path, text: str) -> Survey:
         name: f"server{index // per_server}" if per_server > 1 else name
         for index, name in enumerate(gpus)
     }
-    found = _read_links(survey, lines[first + 2 :], names, inside, links)
-    if found != links:
-        raise survey.error(place, f"the header promises {links} links, but the file has {found}")
+    wires = _read_links(survey, lines[first + 2 :][:links], names)
+    if len(wires) < links:
+        cause = f"the header promises {links} links, but the file has {len(wires)}"
+        raise survey.error(place, cause)
+    if unread := sum(
+        bool(_LINK.fullmatch(" ".join(words))) for _, words in lines[first + 2 + links :]
+    ):
+        survey.notes.append(
+            f"Left out {unread} links past the header's count of {links}, as the simulator does."
+        )
+    inside_bps = _take_wires(survey, wires, {names[node] for node in inside})
     if inside:
-        within = found - len(survey.wires)
-        survey.notes.append(f"Left out {len(inside)} NVSwitches and their {within} links.")
+        within = links - len(survey.wires)
+        survey.notes.append(f"{len(inside)} NVSwitches and {within} links are inside the servers.")
+    _describe_servers(survey, inside_bps, header[5] if header[5:] else None)
     return survey
 
 
 def _read_links(
-    survey: Survey,
-    lines: list[tuple[str, list[str]]],
-    names: dict[int, str],
-    nvswitches: set[int],
-    promised: int,
-) -> int:
-    found = 0
+    survey: Survey, lines: list[tuple[str, list[str]]], names: dict[int, str]
+) -> list[Wire]:
+    wires = []
     for place, words in lines:
         match = _LINK.fullmatch(" ".join(words))
-        if not match and found >= promised:
-            break  # The simulator stops at its count, and files end in prose.
         if not match:
             raise survey.error(place, "expected a link, such as: 0 16 100Gbps 0.001ms 0")
-        a, b, found = int(match[1]), int(match[2]), found + 1
+        a, b = int(match[1]), int(match[2])
         if max(a, b) not in names:
             raise survey.error(place, f"no node {max(a, b)}: the header says {len(names)} nodes")
-        if not nvswitches & {a, b}:
-            survey.wires.append(Wire(names[a], names[b], place, survey.rate_at(place, match[3])))
-    return found
+        wires.append(Wire(names[a], names[b], place, survey.rate_at(place, match[3])))
+    return wires
+
+
+def _take_wires(survey: Survey, wires: list[Wire], nvswitches: set[str]) -> dict[str, float]:
+    """Keep the fabric's links, and return each GPU's rate over the others."""
+    inside_bps: defaultdict[str, float] = defaultdict(float)
+    for each in wires:
+        a, b = survey.hosts.get(each.a), survey.hosts.get(each.b)
+        if nvswitches.isdisjoint(each[:2]) and not (a and a == b and each.a != each.b):
+            survey.wires.append(each)
+        else:
+            for end in each[:2]:
+                inside_bps[end] += each.rate_bps or 0
+    return inside_bps
+
+
+def _describe_servers(survey: Survey, inside_bps: dict[str, float], gpu_type: str | None) -> None:
+    """A node that is no switch is one GPU, and two links are the ports of its one NIC."""
+    links = Counter(end for each in survey.wires for end in each[:2])
+    survey.two_port = {gpu for gpu in survey.hosts if links[gpu] == 2}
+    gpus_of: defaultdict[str, list[str]] = defaultdict(list)
+    for gpu, server in survey.hosts.items():
+        gpus_of[server].append(gpu)
+    for server, gpus in gpus_of.items():
+        if survey.format == "simai" or links[gpus[0]] > 2:
+            rate_bps = min(inside_bps.get(gpu, 0) for gpu in gpus)
+            survey.hardware[server] = Hardware(len(gpus), rate_bps or None, gpu_type)

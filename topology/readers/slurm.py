@@ -1,7 +1,8 @@
 """Slurm's topology.conf, and what `scontrol show topology` prints."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,20 +12,29 @@ from hocket.topology.readers.survey import Survey, Wire, some_of
 from hocket.topology.wiring import MAX_LINKS
 
 _KEYS = ("SwitchName", "Switches", "Nodes", "LinkSpeed", "Level")
+_BLOCK_KEYS = ("BlockName", "BlockSizes", "BlockIndex", "BlockSize", "AggregatedBlock")
 _SETTING = re.compile(r"\b(\w+)\s*=")
-_MOST_NAMES = 2 * MAX_LINKS
+MOST_NAMES = 2 * MAX_LINKS
 
 
-class _Switch(NamedTuple):
+class SlurmSwitch(NamedTuple):
+    """A switch of a tree, or a block, which has only nodes."""
+
     place: str
     nodes: list[str]
     children: list[str]
-    level: int
+    level: int = 0
 
 
 def survey_slurm(path: Path, text: str) -> Survey:
     survey = Survey(path, "slurm", is_outline=True)
-    switches = _switches(survey, text)
+    switches, blocks, sizes = _definitions(survey, text)
+    if switches and blocks:
+        raise survey.error("", "has both switches and blocks; a topology is one or the other")
+    return add_tree(survey, switches or tree_of_blocks(survey, blocks, sizes))
+
+
+def add_tree(survey: Survey, switches: dict[str, SlurmSwitch]) -> Survey:
     for name, switch in switches.items():
         # Above the leaves, scontrol lists all the nodes below as well.
         is_leaf = not switch.children and not switch.level
@@ -44,7 +54,32 @@ def survey_slurm(path: Path, text: str) -> Survey:
     return survey
 
 
-def _held_by(parent: _Switch, switches: dict[str, _Switch]) -> list[str]:
+def tree_of_blocks(
+    survey: Survey, blocks: dict[str, SlurmSwitch], sizes: Sequence[int]
+) -> dict[str, SlurmSwitch]:
+    """A leaf for each block, a switch over each run that makes a larger size, and a top."""
+    if not blocks:
+        return {}
+    tree, row = dict(blocks), list(blocks)
+    for smaller, size in pairwise(sizes):
+        together = size // smaller if smaller else 0
+        if together < 2 or size % smaller or together & (together - 1):
+            cause = f"each block size is the one before times a power of two, and {size} is not"
+            raise survey.error("", cause)
+        runs = [row[first : first + together] for first in range(0, len(row), together)]
+        if len(runs) > 1:
+            row = [f"blocks-of-{size}/{number}" for number in range(len(runs))]
+            tree |= {name: SlurmSwitch("", [], run) for name, run in zip(row, runs, strict=True)}
+    if len(row) > 1:
+        tree["blocks/all"] = SlurmSwitch("", [], row)
+    survey.notes.append(
+        "A block topology names no switches. Each block and each larger group of blocks stands in "
+        "for one, which serves for placing jobs but is not the network's wiring."
+    )
+    return tree
+
+
+def _held_by(parent: SlurmSwitch, switches: dict[str, SlurmSwitch]) -> list[str]:
     """The children of a switch for which scontrol gave only a level and nodes."""
     below = set(parent.nodes)
     return [
@@ -54,31 +89,49 @@ def _held_by(parent: _Switch, switches: dict[str, _Switch]) -> list[str]:
     ]
 
 
-def _switches(survey: Survey, text: str) -> dict[str, _Switch]:
-    switches: dict[str, _Switch] = {}
+def _definitions(
+    survey: Survey, text: str
+) -> tuple[dict[str, SlurmSwitch], dict[str, SlurmSwitch], list[int]]:
+    """The switches, the blocks, and the sizes of the groups of blocks."""
+    switches: dict[str, SlurmSwitch] = {}
+    blocks: dict[str, SlurmSwitch] = {}
+    sizes: set[int] = set()
     names, has_speeds = 0, False
     for place, line in _lines(text):
         try:
             settings = _settings(line)
-            if not settings and not switches:
+            sizes.update(block_sizes(settings.get("BlockSizes", settings.get("BlockSize", ""))))
+            if not settings and not switches and not blocks:
                 continue  # A title, or the prompt at which scontrol was run.
-            if len(settings.get("SwitchName", "").split()) != 1:
-                raise InputError("expected SwitchName=NAME, with Nodes= or Switches=")
-            if settings["SwitchName"] in switches:
-                raise InputError(f"the switch {settings['SwitchName']!r} is defined twice")
+            if "AggregatedBlock" in settings or settings.keys() == {"BlockSizes"}:
+                continue
+            key, defined = (
+                ("BlockName", blocks) if "BlockName" in settings else ("SwitchName", switches)
+            )
+            if len(settings.get(key, "").split()) != 1:
+                raise InputError(f"expected {key}=NAME, with Nodes= or Switches=")
+            if settings[key] in defined:
+                raise InputError(f"{settings[key]!r} is defined twice")
             if not re.fullmatch(r"[0-9]{1,2}", level := settings.get("Level", "0")):
                 raise InputError(f"Level={level} is not a small number")
-            nodes, children = (expand(settings.get(key, "")) for key in ("Nodes", "Switches"))
+            nodes, children = (expand(settings.get(each, "")) for each in ("Nodes", "Switches"))
             names += len(nodes) + len(children)
-            if names > _MOST_NAMES:
-                raise InputError(f"the lists so far have more than {_MOST_NAMES:,} names")
+            if names > MOST_NAMES:
+                raise InputError(f"the lists so far have more than {MOST_NAMES:,} names")
         except InputError as error:
             raise survey.error(place, error) from None
-        switches[settings["SwitchName"]] = _Switch(place, nodes, children, int(level))
+        defined[settings[key]] = SlurmSwitch(place, nodes, children, int(level))
         has_speeds |= settings.get("LinkSpeed", "1") != "1"
     if has_speeds:
         survey.notes.append("LinkSpeed has no unit in Slurm, so it is not used.")
-    return switches
+    return switches, blocks, sorted(sizes)
+
+
+def block_sizes(text: str) -> list[int]:
+    sizes = text.replace(",", " ").split()
+    if not all(re.fullmatch(r"[1-9][0-9]{0,6}", size) for size in sizes):
+        raise InputError(f"{text[:40]!r} is not a list of block sizes, such as 18,72")
+    return list(map(int, sizes))
 
 
 def _lines(text: str) -> Iterator[tuple[str, str]]:
@@ -97,13 +150,11 @@ def _lines(text: str) -> Iterator[tuple[str, str]]:
 def _settings(line: str) -> dict[str, str]:
     if line.lower().startswith("include "):
         raise InputError("Include is not followed; give the output of `scontrol show topology`")
-    known, settings = {key.lower(): key for key in _KEYS}, {}
+    known, settings = {key.lower(): key for key in (*_KEYS, *_BLOCK_KEYS)}, {}
     _, *parts = _SETTING.split(line)
     for key, value in zip(parts[::2], parts[1::2], strict=True):
-        if key.lower().startswith("block"):
-            raise InputError("a block topology names no switches; Hocket reads topology/tree")
         if key.lower() not in known:
-            raise InputError(f"unknown key {key[:40]!r}{suggest(key, _KEYS)}")
+            raise InputError(f"unknown key {key[:40]!r}{suggest(key, known.values())}")
         if known[key.lower()] in settings:
             raise InputError(f"{key} is given twice")
         settings[known[key.lower()]] = value.strip().strip('"').replace("(null)", "")

@@ -1,16 +1,20 @@
 """What a foreign file says of a fabric, and what its user adds."""
 
 import logging
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from hocket.formats.errors import InputError
+from hocket.formats.errors import InputError, suggest
 from hocket.formats.schema import Name, Rate, Schema, Version
 from hocket.formats.units import parse_rate
+from hocket.topology.addressing import parse_address
 from hocket.topology.fabric import Fabric
+from hocket.topology.servers import Hardware
+from hocket.topology.wiring import MAX_GPUS_PER_SERVER, MAX_PORTS, Endpoint, SwitchFacts
 
 _NAMES_SHOWN = 4
 _log = logging.getLogger(__name__)
@@ -51,6 +55,13 @@ class Supplement(Schema):
     hosts: HostList | None = None
     ignore: HostList | None = None
     levels: Headings | None = None
+    slurm_topology: Name | None = None
+    gpus_per_server: Annotated[int, Field(ge=1, le=MAX_GPUS_PER_SERVER)] | None = None
+    gpu: Name | None = None
+    interconnect_rate: Rate | None = None
+    ports_per_nic: Annotated[int, Field(ge=1, le=MAX_PORTS)] | None = None
+    storage: HostList | None = None
+    front_end: HostList | None = None
 
 
 class ForeignFile(Supplement):
@@ -69,6 +80,14 @@ class Wire(NamedTuple):
     rate_bps: float | None = None
     a_port: str = ""
     b_port: str = ""
+    a_address: str | None = None
+    b_address: str | None = None
+    gateway: str | None = None
+    """The gateway of the host at one end, where the file does not call it the switch's address."""
+
+    def reversed(self) -> "Wire":
+        a, b, place, rate_bps, a_port, b_port, a_address, b_address, gateway = self
+        return Wire(b, a, place, rate_bps, b_port, a_port, b_address, a_address, gateway)
 
 
 @dataclass
@@ -80,14 +99,52 @@ class Survey:
     wires: list[Wire] = field(default_factory=list)
     hosts: dict[str, str] = field(default_factory=dict)
     """Each host's server."""
-    addresses: dict[str, str] = field(default_factory=dict)
+    said: dict[str, Endpoint] = field(default_factory=dict)
+    """The role and the addresses that the file gives a host."""
+    two_port: set[str] = field(default_factory=set)
+    """The hosts whose links come in pairs, as the ports of one NIC."""
+    hardware: dict[str, Hardware] = field(default_factory=dict)
+    switches: dict[str, SwitchFacts] = field(default_factory=dict)
+    roles: dict[str, str] = field(default_factory=dict)
+    """The word that the file has for a node, such as `spine`."""
     management: set[str] = field(default_factory=set)
     is_outline: bool = False
     """The file says which switch is above which, but not by how many links."""
     notes: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)
+    """Attributes and cells that did not parse. They are free text, which may be another tool's."""
 
     def error(self, place: str, cause: object) -> InputError:
         return InputError(f"{self.path}{', ' if place else ''}{place}: {cause}")
+
+    def address_at(self, place: str, value: object) -> str | None:
+        try:
+            return parse_address(str(value).strip()) if value else None
+        except InputError as error:
+            self.unused.append(f"{place}: {error}")
+            return None
+
+    def count_at(self, place: str, key: str, value: object, most: int) -> int | None:
+        if re.fullmatch(r"[0-9]{1,6}", text := str(value).strip()) and int(text) <= most:
+            return int(text)
+        if value:
+            self.unused.append(f"{place}: `{key}` is {text[:40]!r}, not a number up to {most}")
+        return None
+
+    def named(self, key: str, host_list: str | None) -> list[str]:
+        """The nodes of a list that the user gave."""
+        if not host_list:
+            return []
+        from hocket.formats.hostlists import expand
+
+        nodes = {end for each in self.wires for end in each[:2]}
+        names = expand(host_list)
+        for name in names:
+            if name not in nodes:
+                raise self.error(
+                    "", f"`{key}` has {name!r}, which is not here{suggest(name, nodes)}"
+                )
+        return names
 
     def rate_at(self, place: str, value: object) -> float | None:
         """Files write bare speeds in Mbit/s or Gbit/s, so a small number needs its unit."""
@@ -106,7 +163,8 @@ class Survey:
 class Reading:
     """A fabric with how it was read. While it `lacks` anything, only its shape is true.
 
-    `lacks` maps a key of `Supplement` to what is unknown.
+    `lacks` maps a key of `Supplement` to what is unknown, and `places` says where the file first
+    has each server.
     """
 
     fabric: Fabric
@@ -115,6 +173,7 @@ class Reading:
     lacks: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     has_jobs: bool = False
+    places: dict[str, str] = field(default_factory=dict)
 
     def complete(self) -> Fabric:
         if self.lacks:

@@ -1,0 +1,144 @@
+"""The free GPUs that a job may take, as pools to try in turn.
+
+A *slot* is the host number of one free GPU, so a NIC that GPUs share appears once for each.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+
+import numpy as np
+
+from hocket.formats.errors import InputError
+from hocket.planning.placement.subtrees import Subtrees
+from hocket.routing.kernels import Ints
+from hocket.topology.paths import Layout, Paths
+from hocket.traffic.flows import RING_KINDS, members_of, times_per_iteration
+from hocket.traffic.profile import Collective, Exchange, Profile
+
+
+class NoRoomError(InputError):
+    """The fabric has too few free GPUs that reach each other."""
+
+
+def free_slots(
+    paths: Paths, ranks: int, busy: Collection[str], room: Mapping[str, int] | None
+) -> Ints:
+    """A GPU is free if all its NICs are. `room` says instead how many ranks each NIC takes."""
+    layout = paths.layout
+    unplugged = np.flatnonzero(~paths.is_up[layout.host_channel])
+    taken = {*busy, *(layout.host_names[host] for host in unplugged)}
+    counts: Counter[str] = Counter()
+    for server in layout.servers.values():
+        if room is not None:
+            counts.update({n: min(room.get(n, 0), ranks) for n in server.nics if n not in taken})
+        elif taken.isdisjoint(server.nics):
+            counts.update(server.rank_hosts)
+        else:
+            own = map(server.nics_of, range(server.gpus))
+            counts.update(nics[0] for nics in own if taken.isdisjoint(nics))
+    slots = np.repeat(np.arange(len(layout.host_names)), [counts[n] for n in layout.host_names])
+    if len(slots) < ranks:
+        what = "GPUs" if room is not None or _widest(layout) > 1 else "hosts"
+        raise NoRoomError(f"needs {ranks} {what}, and {len(slots)} are free")
+    return slots
+
+
+def pools_of(subtrees: Subtrees, free: Ints, profile: Profile) -> Iterator[Ints]:
+    """Sets of slots that could hold the job, the most fitting first.
+
+    Each lies on one live network, or on rails that its servers share. One of a single GPU type
+    comes before a mixed one, and whole servers come before parts of servers. Whether the job's own
+    flows all have paths is left to the caller.
+    """
+    layout, ranks = subtrees.layout, profile.ranks
+    width = max(_widest(layout), int(np.bincount(layout.server[free]).max()))
+    together = ranks_kept_together(profile, width)
+    is_nccl = profile.backend == "nccl"
+    stocks = [_whole_servers(layout, free)] if is_nccl and ranks >= width > 1 else []
+    stocks = [_in_multiples(layout, slots, together) for slots in (*stocks, free)]
+    if not is_nccl:
+        stocks.append(free)
+    if len(stocks[-1]) < ranks:
+        raise NoRoomError(
+            f"needs {ranks} GPUs in groups of {together} on one server, and {len(stocks[-1])} "
+            f"of the {len(free)} free ones are"
+        )
+    joined, kind = subtrees.of_server[-1], _gpu_types(layout)
+    seen = set()
+    for key in (joined * (kind.max() + 1) + kind, joined, subtrees.network):
+        for slots in stocks:
+            parts, sizes = np.unique(key[slots], return_counts=True)
+            for _, part in sorted(zip(sizes[sizes >= ranks], parts[sizes >= ranks], strict=True)):
+                pool = slots[key[slots] == part]
+                if is_nccl:
+                    pool = _in_multiples(layout, pool, together)
+                if len(pool) >= ranks and pool.tobytes() not in seen:
+                    seen.add(pool.tobytes())
+                    yield pool
+
+
+def unreachable(subtrees: Subtrees, free: Ints, profile: Profile) -> NoRoomError:
+    """The error for when no pool gave a place."""
+    most = np.bincount(subtrees.of_server[-1, free]).max()
+    if most < profile.ranks:
+        cause = f"of the {len(free)} that are free, at most {most} do"
+    elif profile.backend == "nccl":
+        cause = f"the {len(free)} that are free lie on rails or networks that no switch joins"
+    else:
+        cause = "its flows would cross rails that no switch joins; `backend: nccl` keeps to them"
+    return NoRoomError(f"needs {profile.ranks} GPUs that reach each other, and {cause}")
+
+
+def ranks_kept_together(profile: Profile, width: int) -> int:
+    """How many consecutive ranks belong on one server of `width` GPUs: a tensor-parallel group.
+
+    Such groups show as a collective over runs of consecutive ranks. A profile may also leave their
+    traffic out, as one made from a model does, and then all its other groups stride over them.
+    """
+    if width == 1 or not profile.phases:
+        return 1
+    stride, longest_run = profile.ranks, 1
+    for phase in times_per_iteration(profile.phases):
+        if isinstance(phase, Collective):
+            rank, group, sizes = members_of(phase, profile.ranks)
+            stride = math.gcd(stride, int(np.gcd.reduce(np.diff(rank)[np.diff(group) == 0])))
+            size = int(sizes[0])
+            tiles = (sizes == size).all() and np.array_equal(rank, np.arange(profile.ranks))
+            if phase.groups and phase.kind in RING_KINDS and tiles and size <= width:
+                longest_run = max(longest_run, size)
+        elif isinstance(phase, Exchange):
+            stride = 1
+    if profile.backend != "nccl":
+        return longest_run
+    return max(longest_run, stride if stride <= width else math.gcd(stride, width))
+
+
+def _widest(layout: Layout) -> int:
+    return max((server.gpus for server in layout.servers.values()), default=1)
+
+
+def _whole_servers(layout: Layout, slots: Ints) -> Ints:
+    gpus = np.zeros(len(layout.server), np.int64)
+    for server in layout.servers.values():
+        gpus[layout.server[layout.host_number[server.nics[0]]]] = server.gpus
+    is_whole = np.bincount(layout.server[slots], minlength=len(gpus)) >= gpus
+    return np.asarray(slots[is_whole[layout.server[slots]]])
+
+
+def _in_multiples(layout: Layout, slots: Ints, size: int) -> Ints:
+    """Each server's first slots, as many as make whole groups of `size`."""
+    slots = slots[np.argsort(layout.server[slots], kind="stable")]
+    server = layout.server[slots]
+    position = np.arange(len(slots)) - np.searchsorted(server, server)
+    return np.sort(slots[position < np.bincount(server)[server] // size * size])
+
+
+def _gpu_types(layout: Layout) -> Ints:
+    """A number for the type of the GPUs at each host."""
+    kinds = np.zeros(len(layout.server), np.int64)
+    numbers: dict[str | None, int] = {}
+    for server in layout.servers.values():
+        hosts = [layout.host_number[nic] for nic in server.nics]
+        kinds[hosts] = numbers.setdefault(server.gpu_type, len(numbers))
+    return kinds
