@@ -43,7 +43,9 @@ def starting_places(
 ) -> tuple[Ints, list[JobModel]]:
     """The first pool in which the job's ranks reach each other, and its best fits there."""
     levels, sending = subtrees.of_server, with_traffic(profile)
-    for pool in islice(pools_of(subtrees, free, profile), _MOST_POOLS):
+    # An NCCL job that only computes has all its traffic inside a server, which its pools must know.
+    pools = pools_of(subtrees, free, profile if profile.backend else sending)
+    for pool in islice(pools, _MOST_POOLS):
         starts = {
             hosts.tobytes(): hosts
             for slots in best_fits(pool, levels, profile.ranks)[:host_sets]

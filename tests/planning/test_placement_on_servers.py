@@ -47,7 +47,8 @@ def test_each_gpu_takes_one_rank_on_the_back_end(choose, name, ranks):
     fabric = case(name)
     hosts = choose(fabric, Profile(sum(ranks), ()))
     assert ranks_by_server(fabric, hosts) == ranks
-    assert len(set(hosts)) == len(hosts) and not any("eth3" in host for host in hosts)
+    assert len(set(hosts)) == len(hosts)
+    assert not any("eth3" in host for host in hosts)
     with pytest.raises(NoRoomError, match=f"and {sum(ranks)} are free"):
         choose(fabric, Profile(sum(ranks) + 1, ()))
 

@@ -92,7 +92,8 @@ def test_a_fast_front_end_is_told_from_unjoined_rails():
     )
     assert list(fabric.servers) == ["a", "b"]
     assert (fabric.servers["a"].gpus, fabric.servers["a"].other_nics) == (3, ("ax",))
-    assert fabric.reaches("ar1", "br1") and not fabric.reaches("ar1", "br2")
+    assert fabric.reaches("ar1", "br1")
+    assert not fabric.reaches("ar1", "br2")
     assert not faults_of(fabric)
     assert fabric.with_rates({0: 1e9, 4: 1e9}).servers == fabric.servers
 
@@ -187,12 +188,14 @@ def test_a_user_says_what_a_lab_file_does_not_of_its_servers(read):
     server = fabric.servers["gpu1"]
     assert (server.gpus, server.nics, server.other_nics) == (8, ("gpu1:eth1",), ("gpu1:eth3",))
     assert fabric.edges_of("gpu1:eth1") == ("rail1", "rail2")
-    assert list(fabric.servers) == ["gpu1"] and fabric.storage
+    assert list(fabric.servers) == ["gpu1"]
+    assert fabric.storage
 
 
 def test_a_routed_fabric_knows_whose_each_address_is():
     fabric = fabric_from_document(ROUTED)
-    assert fabric.is_routed and read_fabric(CASES / "slash31.yaml").fabric.is_routed
+    assert fabric.is_routed
+    assert read_fabric(CASES / "slash31.yaml").fabric.is_routed
     assert not rails().is_routed
     assert fabric.host_by_address["10.9.0.1"].name == "a"
     assert fabric.switch_by_address == {
@@ -240,7 +243,8 @@ def test_servers_ports_and_addresses_survive_conversion(read, kind):
 
 def test_slurm_is_given_only_the_back_end():
     written = WRITERS["slurm"](read_fabric(CASES / "frontend-nic.clab.yml"))
-    assert "rail1 Nodes=gpu[1-2]" in written and "front" not in written
+    assert "rail1 Nodes=gpu[1-2]" in written
+    assert "front" not in written
 
 
 TOPOLOGIES = """

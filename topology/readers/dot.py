@@ -31,7 +31,7 @@ def survey_dot(path: Path, text: str) -> Survey:
     nodes: dict[str, Attributes] = {}
     for kind, names, attributes in _statements(_parse(survey, text), {}, {}):
         if kind == "node":
-            nodes.setdefault(_end(names[0])[0], {}).update(attributes)
+            nodes.setdefault(_node_and_port(names[0])[0], {}).update(attributes)
             continue
         (a, a_port), (b, b_port) = map(_end, names)
         place = f"the link {a} -- {b}"
@@ -97,10 +97,14 @@ def _members(end: Any) -> list[str]:
     return [end] if isinstance(end, str) else list(end["nodes"])
 
 
-def _end(text: str) -> tuple[str, str]:
+def _node_and_port(text: str) -> tuple[str, str]:
     match = _END.fullmatch(text)
     assert match
-    node, port = _unquoted(match[1]), _unquoted(match[2] or "")
+    return _unquoted(match[1]), _unquoted(match[2] or "")
+
+
+def _end(text: str) -> tuple[str, str]:
+    node, port = _node_and_port(text)
     if not port:  # Some write "leaf1:swp1" within one pair of quotes.
         node, _, port = node.partition(":")
     return node, port
