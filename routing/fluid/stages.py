@@ -6,12 +6,14 @@ seldom, or for many equal ones.
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from math import ceil, lcm
 from typing import NamedTuple
 
 from hocket.routing.demand import Step
 
 _MOST_KINDS_OF_ITERATION = 16
+_BACKGROUND_STEPS_A_PART = 16
 
 
 class Stage(NamedTuple):
@@ -91,18 +93,19 @@ def folded(
         return list(found.values())
 
     def thinned(section: Section) -> Section:
-        """Its first and last background steps stay, since they decide how much compute hides."""
-        last = max(at for at, stage in enumerate(section) if not steps[stage.step].wait)
+        """Background steps that pile up each take a share of a link, so few are merged.
+
+        The first and the last always stay, since they decide how much compute hides.
+        """
+        behind = [at for at, stage in enumerate(section) if not steps[stage.step].wait]
+        most = _BACKGROUND_STEPS_A_PART * parts
+        stride = ceil(len(section) / most) if len(behind) > most else length
+        fixed = behind if len(behind) <= most else [behind[0], behind[-1]]
+        cuts = sorted({*fixed, *(at + 1 for at in fixed), *range(0, len(section), stride)})
         kept: Section = []
-        for run in (
-            section[:1],
-            section[1:last],
-            section[max(last, 1) : last + 1],
-            section[last + 1 :],
-        ):
-            for at in range(0, len(run), length):
-                part = [stage for (stage,) in merged([stage] for stage in run[at : at + length])]
-                kept += sorted(part, key=lambda stage: steps[stage.step].wait)
+        for first, end in pairwise([*cuts, len(section)]):
+            part = [stage for (stage,) in merged([stage] for stage in section[first:end])]
+            kept += sorted(part, key=lambda stage: steps[stage.step].wait)
         return kept
 
     result: list[Section] = []
