@@ -21,7 +21,7 @@ def warn(names: list[str], found: Comparison, chosen: str, effort: Effort) -> No
             lines.append(f"job {name!r} is left out: it has no phases to run")
         elif reason := simulated[name].cut_off_reason:
             lines.append(f"job {name!r} is not in the mean: {reason}")
-        elif name in result.notes:
+        if name in result.notes:
             lines.append(f"job {name!r}: {result.notes[name]}")
     for label, each in found.results.items():
         if not effort.runs and (margin := each.mean_slowdown_margin or 0) > effort.margin:

@@ -14,7 +14,7 @@ from hocket.simulation.forwarding import Conditions, Forwarder, Forwarding
 from hocket.simulation.scenario import Scenario
 
 # Events make a run long, and a long run averages more, so that fewer are needed.
-_LONGER = 4
+_LONGER = 2
 
 
 class Outcome(NamedTuple):

@@ -14,6 +14,7 @@ MARGIN = 0.005
 
 MOST_RUNS = 20_000
 _FEWEST_RUNS = 6
+_FEWEST_RUNS_AT_THE_LIMIT = 3
 # A spread estimated from few runs can miss a rare collision, so cheap runs are made regardless.
 _ENOUGH_RUNS = 64
 _CHEAP = 0.1
@@ -41,8 +42,8 @@ class Effort:
         margin = margin_of(means)
         sure = 0.0 if margin is None else (self.margin / max(margin, 1e-12)) ** 2
         enough = max(count / _ENOUGH_RUNS, part_of_work / _CHEAP)
-        done = max(min(sure, enough), part_of_work, count / MOST_RUNS)
-        return min(done, count / _FEWEST_RUNS)
+        spent = min(max(part_of_work, count / MOST_RUNS), count / _FEWEST_RUNS_AT_THE_LIMIT)
+        return max(min(sure, enough, count / _FEWEST_RUNS), spent)
 
 
 def margin_of(values: Floats) -> float | None:

@@ -41,8 +41,8 @@ class JobResult:
 class Result:
     """Jobs without phases are left out. `moved_flows` counts what the first run's replans moved.
 
-    `notes` says, by job, why the router left it to hashing. `simplified` says how the runs differ
-    from the scenario, where they do.
+    `notes` says, by job, what else its owner should know, such as that the router left it to
+    hashing. `simplified` says how the runs differ from the scenario, where they do.
     """
 
     jobs: tuple[JobResult, ...]

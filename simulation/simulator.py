@@ -6,21 +6,24 @@ import numpy as np
 
 from hocket.formats.errors import InputError
 from hocket.routing.fluid.detail import allowance
+from hocket.routing.granularity import too_fine
 from hocket.routing.kernels import Floats
 from hocket.routing.options import RoutingOptions
 from hocket.routing.problem import Problem
-from hocket.routing.router import plan_notes
 from hocket.routing.table import table_of
 from hocket.simulation.courses import Eventful, Outcome, Steady
 from hocket.simulation.forwarding import Forwarder, Forwarding
 from hocket.simulation.margins import MARGIN, MOST_RUNS, Effort, Progress, margin_of
+from hocket.simulation.notes import notes_of
 from hocket.simulation.result import JobResult, Result
 from hocket.simulation.scenario import Scenario
 
 __all__ = ["simulate", "simulate_spraying"]
 
-WORK_LIMIT = 500_000_000
+WORK_LIMIT = 400_000_000
 """The most updates of a link's load in all runs of one policy on 1,024 GPUs."""
+
+MAX_PAIRS = 2_000_000
 
 _LEAST_ALLOWANCE = 0.25
 _UPDATES_TO_SET_UP_A_RUN = 60_000
@@ -69,6 +72,11 @@ class Simulation:
         for job in scenario.jobs:
             if not job.hosts:
                 raise InputError(f"job {job.name!r} has no hosts yet; place it first")
+            if too_fine(scenario.fabric, job, MAX_PAIRS):
+                raise InputError(
+                    f"job {job.name!r} has a phase between more than {MAX_PAIRS:,} pairs of hosts, "
+                    "which is too many to simulate; give its collective smaller `groups`"
+                )
         self.scenario, self.effort, self.seed = scenario, effort, seed
         self.problem = Problem(scenario.fabric, scenario.jobs)
         if not self.problem.ideal_s.any():
@@ -122,14 +130,13 @@ class Simulation:
                 else None,
             )
             jobs.append(found)
-        planned = [each.plan for each in history if table_of(each.plan) is not None]
         return Result(
             jobs=tuple(jobs),
             runs=len(seconds),
             paths_per_pair=_paths_per_pair(history),
             moved_flows=history[-1].moved_flows,
             mean_slowdown_margin=margin_of(_mean_slowdowns(seconds, baseline_s)),
-            notes={job: note for plan in planned for job, note in plan_notes(plan).items()},
+            notes=notes_of(self.scenario, [each.plan for each in history], jobs),
             simplified=self._simplified(trace.dilation),
         )
 

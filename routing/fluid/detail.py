@@ -1,5 +1,6 @@
 """How much detail a run of these jobs can afford."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
@@ -11,11 +12,10 @@ from hocket.routing.fluid.steady import ITERATIONS, PERIOD_RATIO, dilation_of
 from hocket.routing.fluid.workload import Workload
 from hocket.routing.kernels import Floats
 
-TRANSFERS_A_RUN = 100_000
+TRANSFERS_A_RUN = 250_000
 """What a run may take on a cluster of up to 1,024 GPUs. See `allowance` for larger ones."""
 
 _REFERENCE_GPUS = 1024
-_GROWTH = 0.65
 
 
 class Detail(NamedTuple):
@@ -43,8 +43,8 @@ _LADDER = (
 
 
 def allowance(demands: Sequence[Demand]) -> float:
-    """How many times the work of 1,024 GPUs these jobs may take: about 6 for 16,384."""
-    return float((sum(len(demand.job.hosts) for demand in demands) / _REFERENCE_GPUS) ** _GROWTH)
+    """How many times the work of 1,024 GPUs these jobs may take: 4 for 16,384."""
+    return math.sqrt(sum(len(demand.job.hosts) for demand in demands) / _REFERENCE_GPUS)
 
 
 def affordable(demands: Sequence[Demand], ideal_s: Floats) -> tuple[Detail, Workload]:

@@ -2,7 +2,8 @@
 
 Rates are max-min fair when every transfer has a bottleneck: a full link on which none is faster.
 After a change, the transfers that may have lost theirs are solved again while the rest keep their
-rates. That region grows until every transfer has a bottleneck again.
+rates. That region grows until every transfer has a bottleneck again. On a large fabric, ever
+fainter ripples would reach everywhere, so a large region grows only once. No link is overloaded.
 """
 
 import math
@@ -17,6 +18,7 @@ TOLERANCE = 1e-3
 """A rate may differ from the fair one by this part before it is corrected."""
 
 _ROUNDING = 1e-9
+_LARGE_REGION = 64
 _OUTSIDE, _UNSETTLED, _SETTLED = 0, 1, 2
 
 
@@ -249,16 +251,19 @@ def _is_unfair(links: Links, shares: Shares, link: int) -> bool:
 
 @bulky
 def reshare(links: Links, shares: Shares, changed: int, now: float) -> None:
-    size = solved = as_int(0)
+    size = solved = rounds = as_int(0)
     for at in range(changed):
         link = shares.changed[at]
         shares.marked[link] = False
         overloaded = shares.load[link] > links.capacity[link] * (1 + _ROUNDING)
-        if overloaded or shares.held[link]:
+        if overloaded or (shares.held[link] and _is_unfair(links, shares, link)):
             size = _draw_in(links, shares, link, 0.0 if overloaded else math.inf, now, size)
     while size > solved:
         touched, solved = _lift(links, shares, size), size
         _fill(links, shares, size, touched)
+        rounds += 1
+        if rounds > 1 and size > _LARGE_REGION:
+            break
         for at in range(touched):
             link = shares.touched[at]
             fair = -shares.headroom[link]

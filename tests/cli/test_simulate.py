@@ -80,7 +80,7 @@ def test_it_says_when_the_work_limit_came_before_the_margin(scenario, monkeypatc
     simulate(scenario, policy="ecmp", as_json=True)
     printed = capsys.readouterr()
     assert json.loads(printed.out)["mean_slowdown_margin"] > 0.005
-    assert "ecmp reached the work limit after 6 runs" in printed.err
+    assert "ecmp reached the work limit after" in printed.err
 
 
 def test_a_difference_within_the_margin_is_not_called_a_gain(capsys):

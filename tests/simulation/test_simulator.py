@@ -14,7 +14,7 @@ from hocket.simulation.export import results_to_csv
 from hocket.simulation.margins import Effort
 from hocket.simulation.scenario import Fault, Scenario, ScenarioJob
 from hocket.simulation.simulator import simulate, simulate_spraying
-from hocket.traffic.profile import Block, Compute
+from hocket.traffic.profile import Block, Collective, Compute
 from support.routing import RATE_BPS, job, leaf_spine, sender, sends
 
 TEMPORAL = RoutingOptions()
@@ -167,3 +167,18 @@ def test_a_comparison_shows_that_only_pacing_helps_on_one_link():
     rows = list(csv.DictReader(io.StringIO(results_to_csv(found.results))))
     assert [row["name"] for row in rows] == ["'=1+1", "b,c"] * len(means)
     assert float(rows[0]["slowdown"]) == found.results["ecmp"].jobs[0].slowdown
+
+
+@pytest.mark.parametrize(("start_s", "noted"), [(2, True), (20, False)])
+def test_a_job_that_starts_on_hosts_still_in_use_is_noted(start_s, noted):
+    first = ScenarioJob(sender("a", 0, 1), 0, 5, notes=("it would not fit",))
+    second = ScenarioJob(sender("b", 1, 2), start_s, 5)
+    notes = simulate(Scenario(leaf_spine(2, 1, 2), (first, second)), TEMPORAL, runs=1).notes
+    overlap = {"b": "it starts while job 'a' still holds h1"} if noted else {}
+    assert notes == {"a": "it would not fit"} | overlap
+
+
+def test_a_job_with_too_many_pairs_is_refused():
+    everyone = job("all", range(1500), Collective("all_to_all", 1e9))
+    with pytest.raises(InputError, match="too many to simulate"):
+        simulate(steady(leaf_spine(50, 1, 30), everyone), TEMPORAL)

@@ -1,0 +1,40 @@
+"""What a job's figures do not show."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from hocket.routing.plan import Plan
+from hocket.routing.router import plan_notes
+from hocket.routing.table import table_of
+from hocket.simulation.result import JobResult
+from hocket.simulation.scenario import Scenario
+
+
+def notes_of(
+    scenario: Scenario, plans: Iterable[Plan], jobs: Sequence[JobResult]
+) -> dict[str, str]:
+    """Each job's notes from the scenario, from the plans of a run and from the run itself."""
+    notes = [(entry.job.name, note) for entry in scenario.entries for note in entry.notes]
+    routed = (plan for plan in plans if table_of(plan) is not None)
+    notes += [item for plan in routed for item in plan_notes(plan).items()]
+    notes += _shared_hosts(scenario, jobs)
+    by_job = defaultdict(list)
+    for job, note in dict.fromkeys(notes):
+        by_job[job].append(note)
+    return {job: "; ".join(each) for job, each in by_job.items()}
+
+
+def _shared_hosts(scenario: Scenario, jobs: Sequence[JobResult]) -> Iterator[tuple[str, str]]:
+    """A note for each job that starts on hosts which an earlier job still holds."""
+    finished_s = {job.name: job.finished_s or math.inf for job in jobs}
+    holders: dict[str, tuple[float, str]] = {}
+    for entry in sorted(scenario.entries, key=lambda entry: entry.start_s):
+        name, hosts = entry.job.name, dict.fromkeys(entry.job.hosts)
+        held = [host for host in hosts if host in holders and holders[host][0] > entry.start_s]
+        if held:
+            holder = holders[held[0]][1]
+            others = f", and shares {len(held)} of its hosts in all" * (len(held) > 1)
+            yield name, f"it starts while job {holder!r} still holds {held[0]}{others}"
+        claim = finished_s.get(name, math.inf), name
+        holders |= {host: max(claim, holders.get(host, claim)) for host in hosts}
