@@ -10,7 +10,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from hocket.cli.options import Json, MaxPaths, Pace, Policy, RuleBudget, ScenarioPath, Seed
-from hocket.cli.output import print_table
+from hocket.cli.output import print_table, progress_on_stderr
 from hocket.formats.units import format_seconds
 
 if TYPE_CHECKING:
@@ -38,8 +38,10 @@ def route(
     from hocket.routing.plan_document import plan_heading
 
     options = router.RoutingOptions(policy, max_paths, pace, rule_budget, seed)
-    scenario = load_placed(file)
-    plan = router.route(scenario.fabric, scenario.jobs, options)
+    with progress_on_stderr() as report:
+        scenario = load_placed(file)
+        report(f"routing the jobs on {len(scenario.fabric.hosts):,} hosts", 0.0)
+        plan = router.route(scenario.fabric, scenario.jobs, options)
     unreachable, unpinned = router.left_out(plan)
     for job, count in Counter(flow.job for flow in unreachable).items():
         _, src, dst = next(flow for flow in unreachable if flow.job == job)

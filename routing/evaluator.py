@@ -1,7 +1,7 @@
 """Choosing between routings by running them in the fluid model."""
 
 from collections.abc import Iterable
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -15,7 +15,8 @@ WORTHWHILE = 0.01
 _MOST_CHEAP_PAIRS = 500
 _MOST_CHEAP_TRANSFERS = 3000
 _ITERATIONS = 10
-_TRANSFERS_OF_ALL_RUNS = 6000
+_TRANSFERS_A_ROUND_OF_ALL_RUNS = 6000
+_TRANSFERS_OF_ALL_RUNS = 1_000_000
 _MOST_RUNS = 16
 _BATCH = 4
 _HOPELESS = 1.5  # Standard errors.
@@ -28,10 +29,22 @@ class PlanEvaluator:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        runs = min(_MOST_RUNS, max(2, int(_TRANSFERS_OF_ALL_RUNS / problem.transfers_a_round)))
-        self.seeds = range(_FIRST_SEED, _FIRST_SEED + runs)
-        self._batches = [self.seeds[at : at + _BATCH] for at in range(0, runs, _BATCH)]
         self._seconds: dict[tuple[Routing, range], Floats] = {}
+
+    @cached_property
+    def seeds(self) -> range:
+        """The runs of a large problem are shortened, so that several can still be afforded."""
+        problem = self.problem
+        runs = (
+            _TRANSFERS_A_ROUND_OF_ALL_RUNS / problem.transfers_a_round
+            if self.is_cheap
+            else _TRANSFERS_OF_ALL_RUNS / max(problem.sampler.transfers_a_run, 1)
+        )
+        return range(_FIRST_SEED, _FIRST_SEED + min(_MOST_RUNS, max(2, int(runs))))
+
+    @property
+    def _batches(self) -> list[range]:
+        return [self.seeds[at : at + _BATCH] for at in range(0, len(self.seeds), _BATCH)]
 
     @property
     def is_cheap(self) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hocket.routing.demand import Demand, Step
-from hocket.routing.fluid.ideal import Schedule, ideal_schedule
+from hocket.routing.fluid.ideal import Schedule, ideal_schedule, overlaps
 from hocket.routing.kernels import Floats, Ints, joined
 from hocket.topology.paths import Layout
 
@@ -20,7 +20,9 @@ class Patterns(NamedTuple):
     While pattern `use_pattern[u]` runs at full speed, one pair asks for `use_bytes_per_s[u]`. The
     uses are sorted by pair, and pair p has `uses[p]` of them. `sensitivity` is the job's excess
     when a pattern alone takes twice as long, and `overlap[p, q]` how much of p's time q runs too.
-    `burst_s` is the length of the phase that a pattern's typical moment is in.
+    `burst_s` is the length of the phase that a pattern's typical moment is in, and `duty` the part
+    of the iteration in which it runs. `utilisation` is that of its busiest host link meanwhile,
+    which is under 1 where latency or the inside of a server sets the pace.
     """
 
     of_step: Ints
@@ -28,7 +30,9 @@ class Patterns(NamedTuple):
     use_pattern: Ints
     use_bytes_per_s: Floats
     fastest_bytes_per_s: Floats
+    utilisation: Floats
     burst_s: Floats
+    duty: Floats
     sensitivity: Floats
     overlap: Floats
 
@@ -56,16 +60,28 @@ def patterns_of(layout: Layout, demand: Demand, schedule: Schedule) -> Patterns:
     order = np.argsort(use_pair, kind="stable")
     sends, length_s = of_step >= 0, schedule.ended_s - schedule.began_s
     length_s = np.maximum(length_s[sends], 1e-12)
+    together_s = _together_s(schedule, of_step, len(pairs))
+    overlap = together_s / np.maximum(together_s.diagonal(), 1e-30)[:, None]
+    np.fill_diagonal(overlap, 1)
     return Patterns(
         of_step=of_step,
         uses=np.bincount(use_pair, minlength=len(demand.src)),
         use_pattern=np.repeat(np.arange(len(pairs)), joined([[len(p)] for p in pairs]))[order],
         use_bytes_per_s=joined(rates, np.float64)[order],
         fastest_bytes_per_s=np.array([each.max() for each in rates], np.float64),
+        utilisation=np.array(
+            [_busiest(layout, demand, *each) for each in zip(pairs, rates, strict=True)]
+        ),
         burst_s=np.bincount(of_step[sends], length_s**2) / np.bincount(of_step[sends], length_s),
         sensitivity=_sensitivity(layout, demand, schedule, of_step, len(pairs)),
-        overlap=_overlap(schedule, of_step, len(pairs)),
+        duty=together_s.diagonal() / (schedule.period_s or 1.0),
+        overlap=overlap,
     )
+
+
+def _busiest(layout: Layout, demand: Demand, pairs: Ints, bytes_per_s: Floats) -> float:
+    channels = (layout.host_channel[end[pairs]] for end in (demand.src, demand.dst))
+    return max(np.bincount(each, bytes_per_s / layout.bytes_per_s[each]).max() for each in channels)
 
 
 def _classify(steps: Sequence[Step]) -> dict[int, int]:
@@ -87,22 +103,31 @@ def _sensitivity(
     sending = of_step >= 0
     seconds = np.array([step.seconds / step.every for step in demand.steps])
     busy_s = np.bincount(of_step[sending], seconds[sending], count).astype(np.float64)
-    if not all(step.wait for step in demand.steps):
-        slowed = [ideal_schedule(layout, demand, 1.0 + (of_step == p)) for p in range(count)]
-        exposed_s = np.array([each.period_s for each in slowed]) - schedule.period_s
+    if overlaps(demand):
+        exposed_s = (
+            schedule.period_s * excess_when_slowed(layout, demand, schedule, of_step, [2])[:, 0]
+        )
         # Traffic that compute hides at half speed still shows when it is slower than that.
         busy_s = np.maximum(exposed_s, 0.1 * busy_s)
     return busy_s / (schedule.period_s or 1.0)
 
 
-def _overlap(schedule: Schedule, of_step: Ints, count: int) -> Floats:
+def excess_when_slowed(
+    layout: Layout, demand: Demand, schedule: Schedule, of_step: Ints, factors: Sequence[float]
+) -> Floats:
+    """The job's excess if one pattern alone takes longer on the wire, by pattern and factor."""
+    patterns = range(of_step.max(initial=-1) + 1)
+    slowed = (np.where(of_step == p, factor, 1.0) for p in patterns for factor in factors)
+    periods_s = np.array([ideal_schedule(layout, demand, each).period_s for each in slowed])
+    return periods_s.reshape(-1, len(factors)) / (schedule.period_s or 1.0) - 1
+
+
+def _together_s(schedule: Schedule, of_step: Ints, count: int) -> Floats:
+    """For each two patterns, the time in an iteration in which both run."""
     moments = np.unique(np.concatenate((schedule.began_s, schedule.ended_s)))
     sends, length = of_step >= 0, np.diff(moments)
     changes = np.zeros((count, len(moments)))
     for times_s, change in ((schedule.began_s, 1), (schedule.ended_s, -1)):
         np.add.at(changes, (of_step[sends], np.searchsorted(moments, times_s[sends])), change)
     runs = np.minimum(changes.cumsum(axis=1), 1)[:, :-1]
-    together = (runs * length) @ runs.T
-    overlap: Floats = together / np.maximum(together.diagonal(), 1e-30)[:, None]
-    np.fill_diagonal(overlap, 1)
-    return overlap
+    return np.asarray((runs * length) @ runs.T)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -13,11 +14,13 @@ from hocket.routing.fluid.links import Usage
 from hocket.routing.fluid.sampler import Sampler
 from hocket.routing.fluid.workload import Workload
 from hocket.routing.kernels import Channels, Flags, Floats, Ints, joined, offsets, reverse_each
-from hocket.routing.patterns import Patterns, distinct_steps, patterns_of
+from hocket.routing.patterns import Patterns, distinct_steps, excess_when_slowed, patterns_of
 from hocket.routing.plan import Flow, Slot
 from hocket.topology.fabric import Fabric
 from hocket.topology.paths import Layout, Paths
 from hocket.traffic.job import Job
+
+OVERLOADS = (1.15, 1.4, 2.0, 3.0)
 
 
 class JobModel:
@@ -39,6 +42,22 @@ class JobModel:
     @cached_property
     def patterns(self) -> Patterns:
         return patterns_of(self.layout, self.demand, self.schedule)
+
+    @cached_property
+    def excess_by_overload(self) -> Floats:
+        """The job's excess when one pattern alone meets each of `OVERLOADS`."""
+        of_step = self.patterns.of_step
+        return excess_when_slowed(self.layout, self.demand, self.schedule, of_step, OVERLOADS)
+
+
+# A model holds its layout and its job, so their ids stay theirs for as long as it is in here.
+_MODELS: WeakValueDictionary[tuple[int, int], JobModel] = WeakValueDictionary()
+
+
+def model_of(layout: Layout, job: Job) -> JobModel:
+    """The job's model, which is built again only if nothing holds it any more."""
+    key = id(layout), id(job)
+    return _MODELS.get(key) or _MODELS.setdefault(key, JobModel(layout, job))
 
 
 class Ends(NamedTuple):
@@ -99,7 +118,7 @@ class Problem:
         self.models: list[JobModel] = [
             model
             if (model := by_name.get(job.name)) and model.job == job
-            else JobModel(layout, job)
+            else model_of(layout, job)
             for job in self.jobs
         ]
         self.ideal_s = np.array([model.schedule.period_s for model in self.models], np.float64)

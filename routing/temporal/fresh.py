@@ -14,7 +14,8 @@ from hocket.routing.kernels import Ints
 from hocket.routing.options import RoutingOptions
 from hocket.routing.pacing.slots import tight_slots, with_slack
 from hocket.routing.problem import Problem, Routing
-from hocket.routing.rules import by_priority, fit_budget
+from hocket.routing.rules import by_priority, fit_budget, parts_by_pair
+from hocket.routing.temporal.balance import SHARPNESSES, route_evenly
 from hocket.routing.temporal.colouring import route_by_colouring
 from hocket.routing.temporal.hashing import movable_pairs
 from hocket.routing.temporal.search import Cooling, Search
@@ -53,14 +54,16 @@ def plan_afresh(
     most_searches: int = _SEARCHES,
 ) -> Routing:
     traffic = sample_traffic(problem, options.seed)
+    if splits_at_scale(evaluator, options):
+        return _split_at_scale(problem, options, evaluator, traffic)
     starts = _starts(problem, options, traffic)
     search, pairs = min(starts, key=lambda start: start.cost), np.flatnonzero(problem.ends.hops > 0)
-    if search.cost < _NO_COLLISION and options.rule_budget is None:
+    if _is_flawless(search, pairs):
         # Both starts fill the first switches first, so one failure there would hit many flows.
         search.anneal(pairs, min(_TURNS_TO_SCATTER * len(pairs), _MOST_TURNS), _FROZEN, guided=0.0)
         return search.routing()
     if not evaluator.is_cheap:
-        return _anneal_at_scale(options, search, pairs)
+        return _anneal_at_scale(search, pairs)
     best = evaluator.best(start.routing() for start in starts)
     searches = _SPLITTING_SEARCHES if options.max_paths > 1 else _SEARCHES
     for attempt in range(min(searches, most_searches)):
@@ -70,10 +73,42 @@ def plan_afresh(
         cooling = _cooling(options, thorough=attempt < searches // 3)
         search.anneal(pairs, turns_for(pairs), cooling, guided=0.0)
         found = search.routing()
-        if search.cost < _NO_COLLISION and options.rule_budget is None:
+        if _is_flawless(search, pairs):
             return found
         best = evaluator.best((best, found))
     return best
+
+
+def splits_at_scale(evaluator: PlanEvaluator, options: RoutingOptions) -> bool:
+    """Whether pairs are split by `balance`, and not by annealing.
+
+    Split pairs overload a link only when several jobs send at once. The timelines have too few
+    samples to see that, so they need the fluid model to check them many times over.
+    """
+    return not evaluator.is_cheap and bool((parts_by_pair(evaluator.problem, options) != 1).any())
+
+
+def _is_flawless(search: Search, pairs: Ints) -> bool:
+    return search.cost < _NO_COLLISION and bool(search.state.parts[pairs].any(axis=1).all())
+
+
+def _split_at_scale(
+    problem: Problem, options: RoutingOptions, evaluator: PlanEvaluator, traffic: Traffic
+) -> Routing:
+    """A colouring can be exact where links are just enough, so it competes with the balances."""
+    pairs, empty = np.flatnonzero(problem.ends.hops > 0), problem.unrouted(options.max_paths)
+    unsplit = pairs[parts_by_pair(problem, options)[pairs] == 1]
+
+    def balanced(sharpness: float) -> Routing:
+        routing = route_evenly(problem, options, traffic, empty, pairs, sharpness)
+        if not len(unsplit):
+            return routing
+        return _anneal_at_scale(_within_budget(problem, options, traffic, routing), unsplit)
+
+    if problem.pairs > _MOST_COLOURED_PAIRS:
+        return balanced(SHARPNESSES[0])
+    coloured = _within_budget(problem, options, traffic, _coloured(problem, options))
+    return evaluator.best([coloured.routing(), *map(balanced, SHARPNESSES)])
 
 
 def _cooling(options: RoutingOptions, thorough: bool) -> Cooling:
@@ -85,22 +120,28 @@ def _cooling(options: RoutingOptions, thorough: bool) -> Cooling:
 def _starts(problem: Problem, options: RoutingOptions, traffic: Traffic) -> list[Search]:
     routings = [route_unsplit(problem, problem.unrouted(options.max_paths))]
     if problem.pairs <= _MOST_COLOURED_PAIRS:
-        coloured = route_by_colouring(problem, options.max_paths)
-        routings.append(route_unsplit(problem, coloured))
-    starts = []
-    for routing in routings:
-        fitted, _ = fit_budget(problem, options, routing)
-        starts.append(Search(problem, options, traffic, fitted, options.seed))
-        starts[-1].sweep(by_priority(problem, np.flatnonzero(routing.placed & ~fitted.placed)))
-    return starts
+        routings.append(_coloured(problem, options))
+    return [_within_budget(problem, options, traffic, routing) for routing in routings]
 
 
-def _anneal_at_scale(options: RoutingOptions, search: Search, pairs: Ints) -> Routing:
+def _coloured(problem: Problem, options: RoutingOptions) -> Routing:
+    return route_unsplit(problem, route_by_colouring(problem, options.max_paths))
+
+
+def _within_budget(
+    problem: Problem, options: RoutingOptions, traffic: Traffic, routing: Routing
+) -> Search:
+    """A search from `routing`, in which the pairs that the budget turns away try other paths."""
+    fitted, _ = fit_budget(problem, options, routing)
+    search = Search(problem, options, traffic, fitted, options.seed)
+    search.sweep(by_priority(problem, np.flatnonzero(routing.placed & ~fitted.placed)))
+    return search
+
+
+def _anneal_at_scale(search: Search, pairs: Ints) -> Routing:
     start, start_cost = search.routing(), search.cost
     turns = max(min(_TURNS_A_PAIR * len(pairs), _MOST_TURNS_AT_SCALE), len(pairs))
     search.anneal(pairs, turns, _AT_SCALE, guided=0.02)
-    if options.max_paths > 1:
-        search.anneal(pairs, turns, _SPLITTING, guided=0.02)
     return search.routing() if search.recount() < start_cost else start
 
 

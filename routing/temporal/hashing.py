@@ -6,17 +6,14 @@ have spread them. That removes collisions if links are to spare, and makes worse
 
 import numpy as np
 
-from hocket.routing.baselines.ecmp import hash_the_rest
-from hocket.routing.evaluator import PlanEvaluator
+from hocket.routing.evaluator import WORTHWHILE, PlanEvaluator
 from hocket.routing.granularity import queue_pairs
-from hocket.routing.kernels import Flags, Floats, Ints
+from hocket.routing.kernels import Flags, Ints
 from hocket.routing.options import RoutingOptions
 from hocket.routing.problem import Problem, Routing
 from hocket.routing.rules import parts_by_pair
-from hocket.routing.temporal.timelines import Traffic, excess_by_job
 
-_DRAWS = 4
-_NOISE = 0.001
+_NOISE = 0.0002
 
 
 def bundled_jobs(problem: Problem, options: RoutingOptions) -> Flags:
@@ -38,44 +35,28 @@ def movable_pairs(problem: Problem, options: RoutingOptions, routing: Routing) -
     return np.flatnonzero((problem.ends.hops > 0) & ~hashed)
 
 
-class HashingTest:
-    """Predicts each job's slowdown with and without its pins."""
+def without_harmful_pins(
+    evaluator: PlanEvaluator, routing: Routing, jobs: Flags, margin: float = 0.0
+) -> Routing:
+    """Unpin those of `jobs` that do worse, by over `margin`, than if all of them were hashed.
 
-    def __init__(self, options: RoutingOptions, evaluator: PlanEvaluator, traffic: Traffic) -> None:
-        self.problem, self.options = evaluator.problem, options
-        self.evaluator, self.traffic = evaluator, traffic
-
-    def without_harmful_pins(self, routing: Routing, jobs: Flags, margin: float = 0.0) -> Routing:
-        """Unpin those of `jobs` that do worse, by over `margin`, than if all of them were hashed.
-
-        Unpinning one job changes what the others meet, so the rest are then tested again.
-        """
-        if not jobs.any():
-            return routing
-        problem, hashed = self.problem, self._unpinned(routing, jobs)
-        limit = self._slowdowns(hashed) * (1 + _NOISE + margin)
-        while jobs.any():
-            slowdowns = self._slowdowns(routing)
-            harmed = jobs & (slowdowns > limit)
-            if not harmed.any():
-                return routing if problem.weight @ (slowdowns - limit) <= 0 else hashed
-            routing, jobs = self._unpinned(routing, harmed), jobs & ~harmed
-        return hashed
-
-    def _unpinned(self, routing: Routing, jobs: Flags) -> Routing:
-        pairs = jobs[self.problem.job_of_pair] & (self.problem.ends.hops > 0)
-        routing = routing.copy()
-        routing.paths[pairs], routing.parts[pairs] = -1, 0
+    Unpinning one job changes what the others meet, so the rest are then tested again.
+    """
+    if not jobs.any():
         return routing
+    problem = evaluator.problem
+    hashed = _unpinned(problem, routing, jobs)
+    limit_s = evaluator.seconds(hashed) * (1 + _NOISE + margin)
+    while jobs.any():
+        harmed = jobs & (evaluator.seconds(routing) > limit_s)
+        if not harmed.any():
+            return hashed if evaluator.beats(hashed, routing, WORTHWHILE) else routing
+        routing, jobs = _unpinned(problem, routing, harmed), jobs & ~harmed
+    return hashed
 
-    def _slowdowns(self, routing: Routing) -> Floats:
-        """From the fluid model where that can be afforded, and otherwise from the timelines."""
-        problem = self.problem
-        if self.evaluator.is_cheap:
-            seconds = self.evaluator.seconds(routing)
-            runs = np.isfinite(seconds) & (problem.ideal_s > 0)
-            return np.divide(seconds, problem.ideal_s, out=np.ones(len(runs)), where=runs)
-        draws = _DRAWS if (~routing.placed & (problem.ends.hops > 0)).any() else 1
-        drawn = (hash_the_rest(problem, routing, self.options.seed + n) for n in range(draws))
-        excess = [excess_by_job(self.traffic, each, len(problem.jobs)) for each in drawn]
-        return np.asarray(1 + np.mean(excess, axis=0) / problem.weight)
+
+def _unpinned(problem: Problem, routing: Routing, jobs: Flags) -> Routing:
+    pairs = jobs[problem.job_of_pair] & (problem.ends.hops > 0)
+    routing = routing.copy()
+    routing.paths[pairs], routing.parts[pairs] = -1, 0
+    return routing

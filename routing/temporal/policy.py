@@ -15,9 +15,15 @@ from hocket.routing.evaluator import WORTHWHILE, PlanEvaluator
 from hocket.routing.kernels import Ints
 from hocket.routing.options import RoutingOptions
 from hocket.routing.problem import Problem, Routing
-from hocket.routing.rules import by_priority
+from hocket.routing.rules import by_priority, parts_by_pair
 from hocket.routing.temporal import fresh
-from hocket.routing.temporal.hashing import HashingTest, bundled_jobs, hashed_jobs, movable_pairs
+from hocket.routing.temporal.balance import route_evenly
+from hocket.routing.temporal.hashing import (
+    bundled_jobs,
+    hashed_jobs,
+    movable_pairs,
+    without_harmful_pins,
+)
 from hocket.routing.temporal.search import Cooling, Search
 from hocket.routing.temporal.timelines import Traffic
 from hocket.routing.temporal.traffic import sample_traffic
@@ -37,50 +43,57 @@ def route_in_time(problem: Problem, options: RoutingOptions, kept: Routing) -> R
     if not (problem.ends.hops > 0).any():
         return route_unsplit(problem, replace(kept, pacing={}))
     evaluator, traffic = PlanEvaluator(problem), sample_traffic(problem, options.seed)
-    hashing, bundled = HashingTest(options, evaluator, traffic), bundled_jobs(problem, options)
+    bundled, balances = bundled_jobs(problem, options), fresh.splits_at_scale(evaluator, options)
 
     def afresh(*most_searches: int) -> Routing:
         found = fresh.plan_afresh(problem, options, evaluator, *most_searches)
-        return hashing.without_harmful_pins(found, bundled)
+        return without_harmful_pins(evaluator, found, bundled)
 
     had_routes = bool(kept.placed[problem.ends.hops > 0].any())
     if had_routes:
-        routing = _complete(problem, options, traffic, kept, movable_pairs(problem, options, kept))
+        routing = _complete(
+            evaluator, options, traffic, kept, movable_pairs(problem, options, kept)
+        )
     else:
         routing = afresh()
         if options.pace:
             routing = fresh.add_pacing(problem, options, evaluator, routing)
-    if problem.has_more_room and not evaluator.is_cheap:
-        routing = _rearranged(problem, options, traffic, routing, fresh.REHEAT) or routing
     restart = cache(partial(afresh, _SEARCHES_TO_RESTART))
+    if problem.has_more_room and balances and had_routes:
+        search = _search(problem, options, traffic, routing)
+        routing = _restarted(search, evaluator, routing, restart) or routing
+    elif problem.has_more_room and not evaluator.is_cheap and not balances:
+        routing = _rearranged(problem, options, traffic, routing, fresh.REHEAT) or routing
     # Unpinning helps one job and a revision helps the sum, so the two could undo each other for
     # ever. Once a job has lost its pins here, none is therefore pinned again.
     may_pin = True
     while True:
         revised = _revise(problem, options, evaluator, traffic, routing)
         if not revised and may_pin:
-            revised = _with_new_pins(hashing, routing)
+            revised = _with_new_pins(evaluator, options, traffic, routing)
         if not revised and may_pin and had_routes and evaluator.is_cheap:
             search = _search(problem, options, traffic, routing)
             revised = _restarted(search, evaluator, routing, restart)
         if not revised:
             pinned = bundled & ~hashed_jobs(problem, options, routing)
-            revised = hashing.without_harmful_pins(routing, pinned, _HARM_TO_UNPIN)
+            revised = without_harmful_pins(evaluator, routing, pinned, _HARM_TO_UNPIN)
             if revised is routing:
                 return routing
             may_pin = False
         routing = revised
 
 
-def _with_new_pins(hashing: HashingTest, routing: Routing) -> Routing | None:
+def _with_new_pins(
+    evaluator: PlanEvaluator, options: RoutingOptions, traffic: Traffic, routing: Routing
+) -> Routing | None:
     """Pin the jobs that are left to hashing, new ones among them, where that does them no harm."""
-    problem, options = hashing.problem, hashing.options
+    problem = evaluator.problem
     hashed = hashed_jobs(problem, options, routing)
     if not hashed.any():
         return None
     pairs = np.flatnonzero(hashed[problem.job_of_pair])
-    trial = _complete(problem, options, hashing.traffic, routing, pairs)
-    trial = hashing.without_harmful_pins(trial, hashed)
+    trial = _complete(evaluator, options, traffic, routing, pairs)
+    trial = without_harmful_pins(evaluator, trial, hashed)
     return trial if (hashed_jobs(problem, options, trial) != hashed).any() else None
 
 
@@ -91,11 +104,15 @@ def _search(problem: Problem, options: RoutingOptions, traffic: Traffic, start: 
 
 
 def _complete(
-    problem: Problem, options: RoutingOptions, traffic: Traffic, kept: Routing, pairs: Ints
+    evaluator: PlanEvaluator, options: RoutingOptions, traffic: Traffic, kept: Routing, pairs: Ints
 ) -> Routing:
     """Route those of `pairs` that have no route, around the pairs that do."""
-    search = _search(problem, options, traffic, kept)
+    problem = evaluator.problem
     new = by_priority(problem, pairs[(~kept.placed & (problem.ends.hops > 0))[pairs]])
+    if len(new) and fresh.splits_at_scale(evaluator, options):
+        splits = parts_by_pair(problem, options)[new] != 1
+        kept, new = route_evenly(problem, options, traffic, kept, new[splits]), new[~splits]
+    search = _search(problem, options, traffic, kept)
     search.sweep(new)
     turns = min(_TURNS_A_NEW_PAIR * len(new), max(_MOST_TURNS_FOR_NEW_PAIRS, 20 * len(new)))
     search.anneal(new, turns, fresh.REHEAT, guided=0.05)
@@ -113,7 +130,8 @@ def _revise(
     if not evaluator.is_cheap and not options.pace:
         search = _search(problem, options, traffic, routing)
         before = search.cost
-        search.sweep(movable_pairs(problem, options, routing), _LEAST_GAIN_OF_ONE_MOVE)
+        pairs = movable_pairs(problem, options, routing)
+        search.sweep(pairs[parts_by_pair(problem, options)[pairs] == 1], _LEAST_GAIN_OF_ONE_MOVE)
         gained = search.cost < before - _LEAST_GAIN_OF_ONE_MOVE and search.recount() < before
         return search.routing() if gained else None
     rivals = [_rearranged(problem, options, traffic, routing, heat) for heat in _HEATS]

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hocket.routing.kernels import Channels, Flags, Floats, Ints, as_bool, as_int, inner, kernel
-from hocket.routing.problem import Routing
 
 SAMPLES = 32
 NONE = -1
@@ -83,14 +82,6 @@ def timelines_of(traffic: Traffic, paths: Channels, parts: Ints) -> Timelines:
     )
     _lay_out(traffic, lines, paths, parts)
     return lines
-
-
-def excess_by_job(traffic: Traffic, routing: Routing, jobs: int) -> Floats:
-    """Each job's weighted excess, from the true maximum over its links and not the norm."""
-    lines = timelines_of(traffic, routing.paths, routing.parts)
-    used, worst = slice(lines.counters[0]), np.ones_like(traffic.attention)
-    np.maximum.at(worst, lines.pattern[used], lines.met[used])
-    return np.bincount(traffic.job, (traffic.attention * (worst - 1)).sum(axis=1), jobs)
 
 
 @inner

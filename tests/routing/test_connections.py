@@ -63,12 +63,12 @@ def test_a_pair_is_split_in_whole_connections(policy):
     assert "cannot give" in plan_faults(fabric, jobs, RoutingOptions(max_paths=2), halves)[0]
 
 
-@pytest.mark.parametrize("in_fluid_model", [True, False])
+@pytest.mark.parametrize("is_small", [True, False])
 @pytest.mark.parametrize(("steering", "max_paths"), [("address", 4), ("ports", 1)])
 def test_queue_pairs_are_pinned_together_only_where_that_beats_hashing(
-    monkeypatch, in_fluid_model, steering, max_paths
+    monkeypatch, is_small, steering, max_paths
 ):
-    monkeypatch.setattr(PlanEvaluator, "is_cheap", in_fluid_model)
+    monkeypatch.setattr(PlanEvaluator, "is_cheap", is_small)
     jobs = [across(5, 5, steering=steering, connections=16)]
 
     def routed(spines):
@@ -113,7 +113,7 @@ def test_traffic_too_fine_to_pin_costs_nothing_and_stops_no_other_job():
     assert plan_notes(route(fabric, [small], options, plan)) == {}
 
 
-@pytest.mark.parametrize(("backend", "pxn"), [(None, True), ("nccl", False)])
+@pytest.mark.parametrize(("backend", "pxn"), [(None, True), ("nccl", True), ("nccl", False)])
 @pytest.mark.parametrize("groups", [None, (tuple(range(8)), tuple(range(8, 16)))])
 def test_the_count_of_pairs_is_that_of_the_flows(backend, pxn, groups):
     fabric = leaf_spine(4, 2, 4, rails=4)
