@@ -29,7 +29,7 @@ class PlanEvaluator:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self._seconds: dict[tuple[Routing, range], Floats] = {}
+        self._seconds: dict[tuple[int, range], Floats] = {}
 
     @cached_property
     def seeds(self) -> range:
@@ -80,8 +80,9 @@ class PlanEvaluator:
         )
 
     def _run(self, routing: Routing, seeds: range) -> Floats:
-        if (routing, seeds) not in self._seconds:
-            self._seconds[routing, seeds] = seconds_by_run(
-                self.problem, routing, seeds, _ITERATIONS
-            )
-        return self._seconds[routing, seeds]
+        """A search often comes back to a routing, so runs are remembered by its content."""
+        content = routing.paths.tobytes(), routing.parts.tobytes(), tuple(routing.pacing.items())
+        key = hash(content), seeds
+        if key not in self._seconds:
+            self._seconds[key] = seconds_by_run(self.problem, routing, seeds, _ITERATIONS)
+        return self._seconds[key]

@@ -95,7 +95,7 @@ def _is_flawless(search: Search, pairs: Ints) -> bool:
 def _split_at_scale(
     problem: Problem, options: RoutingOptions, evaluator: PlanEvaluator, traffic: Traffic
 ) -> Routing:
-    """A colouring can be exact where links are just enough, so it competes with the balances."""
+    """One-path routes compete too: they can keep jobs wholly apart, which spreading never does."""
     pairs, empty = np.flatnonzero(problem.ends.hops > 0), problem.unrouted(options.max_paths)
     unsplit = pairs[parts_by_pair(problem, options)[pairs] == 1]
 
@@ -107,8 +107,10 @@ def _split_at_scale(
 
     if problem.pairs > _MOST_COLOURED_PAIRS:
         return balanced(SHARPNESSES[0])
-    coloured = _within_budget(problem, options, traffic, _coloured(problem, options))
-    return evaluator.best([coloured.routing(), *map(balanced, SHARPNESSES)])
+    whole = plan_afresh(problem, replace(options, max_paths=1), evaluator).widened(
+        options.max_paths
+    )
+    return evaluator.best([whole, *map(balanced, SHARPNESSES)])
 
 
 def _cooling(options: RoutingOptions, thorough: bool) -> Cooling:

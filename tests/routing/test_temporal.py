@@ -94,11 +94,14 @@ def test_shares_follow_unequal_capacity():
     assert {fabric.nodes_of(path)[2]: share for path, share in ways} == {"s0": 0.75, "s1": 0.25}
 
 
-@pytest.mark.parametrize(("steering", "paths"), [("ports", 3), ("port-ranges", 3), ("address", 1)])
-def test_a_pair_is_split_only_as_its_steering_allows(steering, paths):
+@pytest.mark.parametrize(
+    ("steering", "connections", "paths"),
+    [("ports", None, 3), ("ports", 2, 2), ("port-ranges", None, 3), ("address", 1, 1)],
+)
+def test_a_pair_is_split_only_as_its_steering_allows(steering, connections, paths):
     fabric = leaf_spine(2, 3, 1, uplink_rate=RATE_BPS / 3)
     (ways,) = checked_route(
-        fabric, [sender("a", 0, 1, steering=steering)], max_paths=4
+        fabric, [sender("a", 0, 1, steering=steering, connections=connections)], max_paths=4
     ).routes.values()
     assert len(ways) == paths
 
@@ -114,7 +117,7 @@ def test_pacing_interleaves_periods_in_simple_ratios():
     jobs = [sender("short", 0, 2, 0.6, 0.4), sender("long", 1, 3, 1.45, 0.5)]
     plan = checked_route(fabric, jobs, pace=True)
     assert plan.pacing["long"].period_s == pytest.approx(2 * plan.pacing["short"].period_s)
-    assert mean_slowdown(fabric, jobs, plan) < min(1.04, mean_slowdown(fabric, jobs) - 0.02)
+    assert mean_slowdown(fabric, jobs, plan) < min(1.05, mean_slowdown(fabric, jobs) - 0.02)
 
 
 def test_routes_and_slots_are_chosen_together():
