@@ -1,14 +1,13 @@
 """The rules that always forward: multipath by destination, for IP and for ARP."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import chain
 
-from hocket.controller.forwarding.openflow.layout import (
-    ForwardingLayout,
-    NextChannels,
-    next_channels_of,
-)
+from hocket.controller.forwarding.interface import SourcePorts
+from hocket.controller.forwarding.openflow.layout import ForwardingLayout
+from hocket.controller.forwarding.openflow.next_hops import NextHops, NextHopTable
 from hocket.controller.forwarding.openflow.port_classes import PortClasses
 from hocket.controller.forwarding.openflow.rules import (
     ARP,
@@ -16,148 +15,189 @@ from hocket.controller.forwarding.openflow.rules import (
     IPV4,
     LLDP,
     SOURCE_PORT_FIELDS,
+    UDP,
     Action,
     MatchValue,
     Priority,
     RuleKey,
     Table,
+    for_udp,
     output,
     prefer,
 )
-from hocket.topology.paths import Paths
+from hocket.topology.fabric import link_of, reverse
+
+_CACHED_KEYS = 1 << 16
+_ANY_UDP = RuleKey.of(Priority.UPWARD_UDP, eth_type=IPV4, ip_proto=UDP)
+_ANY_LLDP = RuleKey.of(Priority.HOST, eth_type=LLDP)
+
+Prefixes = tuple[MatchValue, ...]
 
 
-@dataclass(frozen=True)
+@dataclass
+class Rules:
+    """Some of one switch's rules."""
+
+    table: Table = field(default_factory=dict)
+    stranded: set[RuleKey] = field(default_factory=set)
+    """Those for destinations that the switch has no way to, which nothing should reach."""
+
+    def add(self, keys: Iterable[RuleKey], action: Action) -> None:
+        self.table.update(dict.fromkeys(keys, action))
+
+
 class BaseLayer:
-    paths: Paths
-    tables: dict[str, Table]
-    next_channels: dict[str, NextChannels]
-    """By destination edge switch, then by switch; detours included."""
-    cut_off: list[tuple[str, str]]
-    """Pairs of edge switches with no up-then-down path."""
-    turned: set[tuple[str, str]]
-    """Switches above an edge switch that have lost their way down to it, and climb."""
-    stranded: set[tuple[str, RuleKey]]
-    """Rules for destinations that their switch has no way to, which nothing should reach."""
+    """Makes any part of the base layer, for any state of the links."""
+
+    def __init__(
+        self, layout: ForwardingLayout, intact: NextHopTable, classes: PortClasses | None
+    ) -> None:
+        self._layout = layout
+        self._intact = intact
+        self._classes = classes
+        self._upward_keys, self._downward_keys = (
+            [_keys(priority, each.prefixes) for each in layout.destinations]
+            for priority in (Priority.UPWARD, Priority.DOWNWARD)
+        )
+
+    def is_turned(self, now: NextHopTable, switch: str, host: str, hops: NextHops) -> bool:
+        """Whether the switch has lost its way down to the host, so that its next `hops` climb."""
+        destination = self._layout.destination_of[host]
+        return (
+            hops.climbs
+            and not self._intact.next_hops(switch, destination).climbs
+            and not now.detoured[self.destination_of(now, host)]
+        )
+
+    def destination_of(self, now: NextHopTable, host: str) -> int:
+        """A two-port NIC with one link down is reached as if it had only the other."""
+        fabric = self._layout.fabric
+        if len(fabric.outgoing[host]) > 1:
+            live = (out for out in fabric.outgoing[host] if link_of(out) not in now.down)
+            if edges := frozenset(fabric.channels[out].dst for out in live):
+                return self._layout.destination_at[edges]
+        return self._layout.destination_of[host]
+
+    def to_host(self, now: NextHopTable, switch: str, host: str) -> tuple[int, ...]:
+        """The switch's ports that lead to the host: those that are in use, or else all."""
+        fabric = self._layout.fabric
+        inward = [reverse(out) for out in fabric.outgoing[host]]
+        here = [channel for channel in inward if fabric.channels[channel].src == switch]
+        return self._layout.ports([c for c in here if link_of(c) not in now.down] or here)
+
+    def whole(self, now: NextHopTable, switch: str) -> Rules:
+        """All of a switch's rules, but for those of `by_other_port`."""
+        fabric = self._layout.fabric
+        rules = self.towards(now, switch, now.destinations_from(switch))
+        rules.table[_ANY_LLDP] = output(CONTROLLER_PORT)
+        for host in fabric.hosts_at.get(switch, ()):
+            addresses = fabric.hosts[host].addresses
+            action = self._layout.spread(fabric.heights[switch], self.to_host(now, switch, host))
+            rules.add(_keys(Priority.HOST, addresses), action)
+            if action.choose == "hash":
+                rules.add(_udp_keys(Priority.HOST_UDP, addresses), for_udp(action))
+        uplinks = now.live_uplinks(switch)
+        if len(uplinks.ports) > 1:
+            rules.table[_ANY_UDP] = uplinks.spread_udp
+        self._add_classes(rules, switch, uplinks, Priority.PORT_CLASS)
+        return rules
+
+    def towards(self, now: NextHopTable, switch: str, destinations: Iterable[int]) -> Rules:
+        """A switch's rules for the prefixes of these destinations."""
+        rules, uplinks = Rules(), now.live_uplinks(switch)
+        is_edge = switch in self._layout.fabric.hosts_at
+        for hops, intact, members in now.grouped(switch, destinations, self._intact):
+            if hops.climbs and not intact.climbs and not now.detoured[members[0]]:
+                prefixes = self._prefixes(members)
+                self._add_climb(rules, switch, Priority.TURNED_FROM_BELOW, prefixes, hops)
+                rules.add(_keys(Priority.TURNED_FROM_ABOVE, prefixes), intact.spread)
+                continue
+            # A destination keeps its priority through failures, so its rule changes in one step.
+            keys_of = self._upward_keys if intact.climbs else self._downward_keys
+            keys = list(chain.from_iterable(map(keys_of.__getitem__, members)))
+            if not hops.ports and not is_edge:
+                # What still arrives from stale rules may get over a link that is only drained.
+                rules.add(keys, intact.spread)
+                rules.stranded.update(keys)
+                continue
+            rules.add(keys, hops.spread)
+            if intact.climbs and hops.ports != uplinks.ports:
+                self._add_narrowed(rules, switch, self._prefixes(members), hops, uplinks)
+            elif not intact.climbs and len(hops.ports) > 1:
+                udp_keys = _udp_keys(Priority.DOWNWARD_UDP, self._prefixes(members))
+                rules.add(udp_keys, hops.spread_udp)
+        return rules
+
+    def by_other_port(self, now: NextHopTable, host: str) -> dict[str, Table]:
+        """The exceptions that lead to the live port of a two-port NIC that has lost the other."""
+        usual, left = self._layout.destination_of[host], self.destination_of(now, host)
+        addresses, exceptions = self._layout.fabric.hosts[host].addresses, {}
+        for switch in now.switches_that_differ(left, usual) if left != usual else ():
+            rules, hops = Rules(), now.next_hops(switch, left)
+            if self.is_turned(now, switch, host, hops):
+                self._add_climb(rules, switch, Priority.OTHER_PORT_FROM_BELOW, addresses, hops)
+            else:
+                rules.add(_keys(Priority.OTHER_PORT, addresses), hops.spread)
+                if len(hops.ports) > 1:
+                    rules.add(_udp_keys(Priority.OTHER_PORT_UDP, addresses), hops.spread_udp)
+            exceptions[switch] = rules.table
+        return exceptions
+
+    def _prefixes(self, destinations: list[int]) -> Prefixes:
+        return tuple(p for each in destinations for p in self._layout.destinations[each].prefixes)
+
+    def _add_climb(
+        self, rules: Rules, switch: str, priority: int, prefixes: Prefixes, hops: NextHops
+    ) -> None:
+        """Only what came from below may climb, so no stale rule above can close a loop."""
+        fabric = self._layout.fabric
+        for out in fabric.outgoing[switch]:
+            if out not in self._layout.upward:
+                port = fabric.channels[out].src_port
+                rules.add(_keys(priority, prefixes, in_port=port), hops.spread)
+
+    def _add_narrowed(
+        self, rules: Rules, switch: str, prefixes: Prefixes, hops: NextHops, uplinks: NextHops
+    ) -> None:
+        """Some uplinks do not lead there, so the rules that ignore addresses must not apply."""
+        if len(uplinks.ports) > 1:
+            rules.add(_udp_keys(Priority.NARROWED_UDP, prefixes), hops.spread_udp)
+        for prefix in prefixes if self._classes else ():
+            rules.table[_keys(Priority.NARROWED, (prefix,))[0]] = hops.spread
+            self._add_classes(rules, switch, hops, Priority.NARROWED_PORT_CLASS, ipv4_dst=prefix)
+
+    def _add_classes(
+        self, rules: Rules, switch: str, hops: NextHops, priority: int, **match: MatchValue
+    ) -> None:
+        if self._classes and len(hops.ports) > 1:
+            for port in hops.ports:
+                if sources := self._classes.of_port(switch, port):
+                    rules.add(_class_keys(priority, sources, **match), _prefer(port, hops.ports))
 
 
-def compile_base_layer(
-    layout: ForwardingLayout, down: frozenset[int], classes: PortClasses | None, detours: bool
-) -> BaseLayer:
-    fabric = layout.fabric.with_down(down)
-    paths = Paths(fabric)
-    towards = next_channels_of(paths) if down else layout.intact
-    cut_off = [
-        (source, edge)
-        for edge, choices in towards.items()
-        for source in fabric.hosts_at
-        if source != edge and not choices[source]
-    ]
-    turned = {
-        (switch, edge)
-        for edge, choices in towards.items()
-        for switch, channels in choices.items()
-        if channels != layout.intact[edge][switch]
-        and layout.climbs(channels)
-        and not layout.climbs(layout.intact[edge][switch])
-    }
-    for edge in {edge for _, edge in cut_off} if detours else ():
-        towards = towards | {edge: _with_detours(paths, edge, towards[edge])}
-        turned = {(switch, other) for switch, other in turned if other != edge}
-    base = BaseLayer(paths, {}, towards, cut_off, turned, set())
-    for switch in fabric.switches:
-        base.tables[switch] = dict(_rules_of(layout, base, switch, classes))
-    return base
+_prefer = lru_cache(_CACHED_KEYS)(prefer)
 
 
-def _with_detours(paths: Paths, edge: str, choices: NextChannels) -> NextChannels:
-    """Send from each switch that has no path towards the nearest switches that have one."""
-    fabric = paths.fabric
-    while True:
-        found = {
-            switch: tuple(
-                out
-                for out in fabric.outgoing[switch]
-                if fabric.is_up(out) and choices.get(fabric.channels[out].dst)
-            )
-            for switch, channels in choices.items()
-            if not channels and switch != edge
-        }
-        if not any(found.values()):
-            return choices
-        choices = choices | found
-
-
-@lru_cache(1 << 16)
-def _destination_keys(priority: int, prefix: MatchValue, **match: int) -> tuple[RuleKey, RuleKey]:
-    return (
-        RuleKey.of(priority, eth_type=IPV4, ipv4_dst=prefix, **match),
-        RuleKey.of(priority, eth_type=ARP, arp_tpa=prefix, **match),
+@lru_cache(_CACHED_KEYS)
+def _keys(priority: int, prefixes: Prefixes, **match: int) -> tuple[RuleKey, ...]:
+    return tuple(
+        key
+        for prefix in prefixes
+        for key in (
+            RuleKey.of(priority, eth_type=IPV4, ipv4_dst=prefix, **match),
+            RuleKey.of(priority, eth_type=ARP, arp_tpa=prefix, **match),
+        )
     )
 
 
-def _rules_of(
-    layout: ForwardingLayout, base: BaseLayer, switch: str, classes: PortClasses | None
-) -> Iterator[tuple[RuleKey, Action]]:
-    fabric = base.paths.fabric
-    yield RuleKey.of(Priority.HOST, eth_type=LLDP), output(CONTROLLER_PORT)
-    for host in fabric.hosts_at.get(switch, ()):
-        port = fabric.channels[fabric.outgoing[host][0]].dst_port
-        for key in _destination_keys(Priority.HOST, fabric.hosts[host].address):
-            yield key, output(port)
-
-    live_uplinks = tuple(filter(fabric.is_up, layout.uplinks[switch]))
-    if classes:
-        yield from _class_rules(layout, classes, live_uplinks, Priority.PORT_CLASS)
-
-    spread = cache(lambda channels: layout.spread(switch, channels))
-    for edge, prefixes in layout.prefixes.items():
-        channels, intact = base.next_channels[edge][switch], layout.intact[edge][switch]
-        # Where no way is left, what still arrives from stale rules may get over a drained link.
-        stranded = not channels and switch not in fabric.hosts_at
-        action = spread(intact if stranded else channels)
-        # A destination keeps its priority through failures, so its rule changes in one step.
-        climbs = layout.climbs(intact)
-        for prefix in prefixes:
-            if (switch, edge) in base.turned:
-                yield from _turned_rules(layout, switch, prefix, action, spread(intact))
-                continue
-            for key in _destination_keys(Priority.UPWARD if climbs else Priority.DOWNWARD, prefix):
-                if stranded:
-                    base.stranded.add((switch, key))
-                yield key, action
-            if classes and climbs and not stranded and channels != live_uplinks:
-                # Some uplinks do not lead there, so the switch's own class rules must not apply.
-                yield _destination_keys(Priority.NARROWED, prefix)[0], action
-                yield from _class_rules(
-                    layout, classes, channels, Priority.NARROWED_PORT_CLASS, ipv4_dst=prefix
-                )
+@lru_cache(_CACHED_KEYS)
+def _udp_keys(priority: int, prefixes: Prefixes) -> tuple[RuleKey, ...]:
+    return tuple(RuleKey.of(priority, eth_type=IPV4, ip_proto=UDP, ipv4_dst=p) for p in prefixes)
 
 
-def _turned_rules(
-    layout: ForwardingLayout, switch: str, prefix: MatchValue, climb: Action, descend: Action
-) -> Iterator[tuple[RuleKey, Action]]:
-    """Only what came from below may climb, so no stale rule above can close a loop."""
-    for out in layout.fabric.outgoing[switch]:
-        if not layout.climbs((out,)):
-            port = layout.fabric.channels[out].src_port
-            for key in _destination_keys(Priority.TURNED_FROM_BELOW, prefix, in_port=port):
-                yield key, climb
-    for key in _destination_keys(Priority.TURNED_FROM_ABOVE, prefix):
-        yield key, descend
-
-
-def _class_rules(
-    layout: ForwardingLayout,
-    classes: PortClasses,
-    channels: Sequence[int],
-    priority: int,
-    **match: MatchValue,
-) -> Iterator[tuple[RuleKey, Action]]:
-    ports = layout.ports(channels)
-    for channel, port in zip(channels, ports, strict=True):
-        if len(ports) > 1 and (sources := classes.of_channel(channel)):
-            for protocol, field in SOURCE_PORT_FIELDS.items():
-                fields = {field: (sources.value, sources.mask), **match}
-                key = RuleKey.of(priority, eth_type=IPV4, ip_proto=protocol, **fields)
-                yield key, prefer(port, ports)
+@lru_cache(_CACHED_KEYS)
+def _class_keys(priority: int, sources: SourcePorts, **match: MatchValue) -> tuple[RuleKey, ...]:
+    return tuple(
+        RuleKey.of(priority, eth_type=IPV4, ip_proto=protocol, **{name: sources}, **match)
+        for protocol, name in SOURCE_PORT_FIELDS.items()
+    )

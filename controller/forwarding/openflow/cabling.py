@@ -1,6 +1,7 @@
 """LLDP frames that show where each cable really leads."""
 
 import secrets
+from functools import cache
 
 from os_ken.lib.packet import ethernet, lldp, packet
 
@@ -9,6 +10,7 @@ from hocket.topology.fabric import Fabric
 
 _SOURCE_MAC = "02:00:00:00:00:01"
 _TIME_TO_LIVE_S = 30
+_DPID, _PORT, _WORD = b"D" * 16, b"P" * 10, b"W" * 16
 
 
 class CablingProbes:
@@ -39,11 +41,21 @@ class CablingProbes:
 
 
 def _frame(dpid: int, port: int) -> bytes:
+    fields = {_DPID: b"%016x" % dpid, _PORT: b"%010d" % port, _WORD: secrets.token_hex(8).encode()}
+    frame = _template()
+    for blank, value in fields.items():
+        frame = frame.replace(blank, value)
+    return frame
+
+
+@cache
+def _template() -> bytes:
+    """A large fabric has tens of thousands of frames, which os-ken would take seconds to build."""
     fields = [
-        lldp.ChassisID(subtype=lldp.ChassisID.SUB_LOCALLY_ASSIGNED, chassis_id=b"%016x" % dpid),
-        lldp.PortID(subtype=lldp.PortID.SUB_LOCALLY_ASSIGNED, port_id=b"%010d" % port),
+        lldp.ChassisID(subtype=lldp.ChassisID.SUB_LOCALLY_ASSIGNED, chassis_id=_DPID),
+        lldp.PortID(subtype=lldp.PortID.SUB_LOCALLY_ASSIGNED, port_id=_PORT),
         lldp.TTL(ttl=_TIME_TO_LIVE_S),
-        lldp.SystemDescription(system_description=b"hocket " + secrets.token_hex(8).encode()),
+        lldp.SystemDescription(system_description=b"hocket " + _WORD),
         lldp.End(),
     ]
     frame = packet.Packet()

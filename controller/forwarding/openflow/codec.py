@@ -1,14 +1,21 @@
-"""Rules as OpenFlow 1.3 messages and back, through os-ken."""
+"""Rules as OpenFlow 1.3 messages and back.
+
+os-ken takes 60 µs for a rule, so the messages that come by the thousand are put together from
+pieces that it has encoded once. A change carries its own transaction id, which lets every switch
+be sent the same bytes.
+"""
 
 import struct
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from os_ken.ofproto import nicira_ext
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as messages
 from os_ken.ofproto.ofproto_protocol import ProtocolDesc
 
+from hocket.controller.forwarding.openflow.matches import MalformedError, decode_match, encode_match
 from hocket.controller.forwarding.openflow.rules import DROP, UNKNOWN, Action, RuleKey, output
 
 DATAPATH = ProtocolDesc(ofp.OFP_VERSION)
@@ -16,28 +23,39 @@ HEADER = struct.Struct(ofp.OFP_HEADER_PACK_STR)
 COOKIE = int.from_bytes(b"hocket\0\1", "big")
 GROUP_IDS = range(0x48000000, 0x49000000)
 
+REQUEST_XIDS = range(1, GROUP_IDS.start)
+"""The transaction ids that no change has: a group's is its number, and a rule's lies above."""
+
+_FIRST_RULE_XID = 1 << 31
 _ALL_BITS = 2**64 - 1
 _GROUP_TYPES = {"hash": ofp.OFPGT_SELECT, "first": ofp.OFPGT_FF}
+_FLOW_MOD = struct.Struct(ofp.OFP_FLOW_MOD_PACK_STR0)
 _FLOW_STATS = struct.Struct(ofp.OFP_FLOW_STATS_0_PACK_STR)
+_FLOW_REMOVED = struct.Struct(ofp.OFP_FLOW_REMOVED_PACK_STR0)
+_GROUP_MOD = struct.Struct(ofp.OFP_GROUP_MOD_PACK_STR)
+# The type, length, maker, subtype, algorithm, fields, basis, kind of member and count of members.
+_BUNDLE = struct.Struct("!HHIHHHHIH10x")
+_SYMMETRIC_L3L4_UDP = 3
+_BUNDLE_KIND = (
+    nicira_ext.NX_EXPERIMENTER_ID,
+    nicira_ext.NXAST_BUNDLE,
+    nicira_ext.NX_BD_ALG_HRW,
+    _SYMMETRIC_L3L4_UDP,
+)
+_PORT_MEMBERS = 2
 # Switches of a tier hold mostly the same rules, so each is encoded and decoded once.
-_CACHED_RULES = 1 << 15
+_CACHED_RULES = 1 << 16
 
 
-class MalformedError(ConnectionError):
-    """The peer sent something that is not OpenFlow 1.3."""
+class Bundle(NamedTuple):
+    """Open vSwitch's own way to hash over live ports. Unlike its groups, it reads UDP's ports."""
+
+    ports: tuple[int, ...]
+    basis: int
 
 
-class GroupId(NamedTuple):
-    """A rule's action, where that is a reference to a group."""
-
-    number: int
-
-
-class FlowEntry(NamedTuple):
-    key: RuleKey
-    target: Action | GroupId
-    is_ours: bool
-    bytes_seen: int
+Target = Action | Bundle | int
+"""What a rule does on the wire. A number refers to a group."""
 
 
 def encode(message: Any) -> bytes:
@@ -53,47 +71,103 @@ def decode(frame: bytes) -> Any:
         raise MalformedError(f"a malformed message of type {frame[1]}") from error
 
 
+def xid_of(key: RuleKey) -> int:
+    return _FIRST_RULE_XID + key.serial % _FIRST_RULE_XID
+
+
 @lru_cache(_CACHED_RULES)
-def add_rule(key: RuleKey, target: Action | GroupId) -> bytes:
-    if isinstance(target, GroupId):
-        actions = [messages.OFPActionGroup(target.number)]
-    else:
-        actions = [messages.OFPActionOutput(port, ofp.OFPCML_NO_BUFFER) for port in target.ports]
-    apply = [messages.OFPInstructionActions(ofp.OFPIT_APPLY_ACTIONS, actions)] if actions else []
-    return _flow_mod(key, ofp.OFPFC_ADD, flags=ofp.OFPFF_SEND_FLOW_REM, instructions=apply)
+def add_rule(key: RuleKey, target: Target) -> bytes:
+    return _flow_mod(key, ofp.OFPFC_ADD, 0, ofp.OFPFF_SEND_FLOW_REM, _instructions(target))
 
 
 def delete_rule(key: RuleKey) -> bytes:
-    anywhere = {"out_port": ofp.OFPP_ANY, "out_group": ofp.OFPG_ANY}
-    return _flow_mod(key, ofp.OFPFC_DELETE_STRICT, cookie_mask=_ALL_BITS, **anywhere)
+    return _flow_mod(key, ofp.OFPFC_DELETE_STRICT, _ALL_BITS, 0, b"")
 
 
-def _flow_mod(key: RuleKey, command: int, **fields: Any) -> bytes:
-    match = messages.OFPMatch(**dict(key.match))
-    return encode(
-        messages.OFPFlowMod(
-            DATAPATH, cookie=COOKIE, command=command, priority=key.priority, match=match, **fields
-        )
+def _frame(kind: int, xid: int, body: bytes) -> bytes:
+    return HEADER.pack(ofp.OFP_VERSION, kind, HEADER.size + len(body), xid) + body
+
+
+def _flow_mod(key: RuleKey, command: int, mask: int, flags: int, instructions: bytes) -> bytes:
+    anywhere = ofp.OFP_NO_BUFFER, ofp.OFPP_ANY, ofp.OFPG_ANY
+    fixed = _FLOW_MOD.pack(COOKIE, mask, 0, command, 0, 0, key.priority, *anywhere, flags)
+    return _frame(ofp.OFPT_FLOW_MOD, xid_of(key), fixed + encode_match(key.match) + instructions)
+
+
+def _serialized(part: Any) -> bytes:
+    encoded = bytearray()
+    part.serialize(encoded, 0)
+    return bytes(encoded)
+
+
+@lru_cache(4096)
+def _instructions(target: Target) -> bytes:
+    if isinstance(target, Bundle):
+        count = len(target.ports)
+        members = struct.pack(f"!{count}H{-2 * count % 8}x", *target.ports)
+        size, kind = _BUNDLE.size + len(members), ofp.OFPAT_EXPERIMENTER
+        actions = _BUNDLE.pack(kind, size, *_BUNDLE_KIND, target.basis, _PORT_MEMBERS, count)
+        actions += members
+    elif isinstance(target, int):
+        actions = _serialized(messages.OFPActionGroup(target))
+    elif target.ports:
+        actions = _serialized(messages.OFPActionOutput(target.ports[0], ofp.OFPCML_NO_BUFFER))
+    else:
+        return b""
+    size = ofp.OFP_INSTRUCTION_ACTIONS_SIZE + len(actions)
+    return (
+        struct.pack(ofp.OFP_INSTRUCTION_ACTIONS_PACK_STR, ofp.OFPIT_APPLY_ACTIONS, size) + actions
     )
 
 
-@lru_cache(1024)
 def add_group(number: int, action: Action) -> bytes:
-    weight = int(action.choose == "hash")
-    buckets = [
-        messages.OFPBucket(weight, port, actions=[messages.OFPActionOutput(port)])
-        for port in action.ports
-    ]
-    kind = _GROUP_TYPES[action.choose]
-    return encode(messages.OFPGroupMod(DATAPATH, ofp.OFPGC_ADD, kind, number, buckets))
+    fixed = _GROUP_MOD.pack(ofp.OFPGC_ADD, _GROUP_TYPES[action.choose], number)
+    return _frame(ofp.OFPT_GROUP_MOD, number, fixed + _buckets(action))
 
 
 def delete_group(number: int) -> bytes:
-    return encode(messages.OFPGroupMod(DATAPATH, ofp.OFPGC_DELETE, group_id=number))
+    return _frame(ofp.OFPT_GROUP_MOD, number, _GROUP_MOD.pack(ofp.OFPGC_DELETE, 0, number))
 
 
-def key_of(message: Any) -> RuleKey:
-    return RuleKey.of(message.priority, **dict(message.match.items()))
+@lru_cache(1024)
+def _buckets(action: Action) -> bytes:
+    return b"".join(_bucket(int(action.choose == "hash"), port) for port in action.ports)
+
+
+@lru_cache(4096)
+def _bucket(weight: int, port: int) -> bytes:
+    return _serialized(messages.OFPBucket(weight, port, actions=[messages.OFPActionOutput(port)]))
+
+
+def packet_out(port: int, packet: bytes) -> bytes:
+    return _packet_out_header(port, len(packet)) + packet
+
+
+@lru_cache(4096)
+def _packet_out_header(port: int, size: int) -> bytes:
+    actions = [messages.OFPActionOutput(port)]
+    unbuffered = ofp.OFP_NO_BUFFER, ofp.OFPP_CONTROLLER
+    return encode(messages.OFPPacketOut(DATAPATH, *unbuffered, actions, bytes(size)))[:-size]
+
+
+def packet_in(frame: bytes) -> tuple[int, bytes]:
+    """The port that a packet came in at, and the packet."""
+    match, end = decode_match(frame, ofp.OFP_PACKET_IN_SIZE - ofp.OFP_MATCH_SIZE)
+    port = dict(match).get("in_port")
+    return port if isinstance(port, int) else 0, frame[end + 2 :]
+
+
+def removed_rule(frame: bytes) -> RuleKey:
+    match, _ = decode_match(frame, HEADER.size + _FLOW_REMOVED.size)
+    return RuleKey(_FLOW_REMOVED.unpack_from(frame, HEADER.size)[1], match)
+
+
+def port_entries(page: bytes, layout: str) -> Iterator[tuple[Any, ...]]:
+    """The fields of each port, in one page of a dump whose entries have this layout."""
+    try:
+        return struct.iter_unpack(layout, page[ofp.OFP_MULTIPART_REPLY_SIZE :])
+    except struct.error as error:
+        raise MalformedError("a malformed list of ports") from error
 
 
 def describe_error(frame: bytes) -> str:
@@ -105,27 +179,28 @@ def describe_error(frame: bytes) -> str:
     return str(ofp.ofp_error_code_to_str(error.type, error.code))
 
 
-def flow_entries(page: bytes) -> Iterator[FlowEntry]:
-    """The rules in one page of a dump of table 0."""
+def flow_entries(page: bytes) -> Iterator[tuple[RuleKey, Target, bool, int]]:
+    """Each rule in one page of a dump: its key and target, whether it is ours, and its bytes."""
     for entry in _pieces(page, ofp.OFP_MULTIPART_REPLY_SIZE, 0, ofp.OFP_FLOW_STATS_SIZE):
         _, _, _, _, priority, _, _, _, cookie, _, bytes_seen = _FLOW_STATS.unpack_from(entry)
         key, target = _decode_rule(priority, entry[_FLOW_STATS.size :])
-        yield FlowEntry(key, target, cookie == COOKIE, bytes_seen)
+        yield key, target, cookie == COOKIE, bytes_seen
 
 
 @lru_cache(_CACHED_RULES)
-def _decode_rule(priority: int, body: bytes) -> tuple[RuleKey, Action | GroupId]:
-    try:
-        match = messages.OFPMatch.parser(body, 0)
-        key = RuleKey.of(priority, **dict(match.items()))
-    except Exception as error:
-        raise MalformedError("a malformed match") from error
+def _decode_rule(priority: int, body: bytes) -> tuple[RuleKey, Target]:
+    match, end = decode_match(body)
+    return RuleKey(priority, match), _decode_instructions(body[end:])
+
+
+@lru_cache(4096)
+def _decode_instructions(instructions: bytes) -> Target:
     actions: list[bytes] = []
-    for instruction in _pieces(body, (match.length + 7) // 8 * 8, 2, 8):
+    for instruction in _pieces(instructions, 0, 2, 8):
         if int.from_bytes(instruction[:2], "big") != ofp.OFPIT_APPLY_ACTIONS:
-            return key, UNKNOWN
+            return UNKNOWN
         actions += _pieces(instruction, ofp.OFP_INSTRUCTION_ACTIONS_SIZE, 2, 8)
-    return key, _target_of(actions)
+    return _target_of(actions)
 
 
 def group_entries(page: bytes) -> Iterator[tuple[int, Action]]:
@@ -134,7 +209,7 @@ def group_entries(page: bytes) -> Iterator[tuple[int, Action]]:
         yield _decode_group(entry)
 
 
-@lru_cache(1024)
+@lru_cache(4096)
 def _decode_group(entry: bytes) -> tuple[int, Action]:
     _, kind, number = struct.unpack_from(ofp.OFP_GROUP_DESC_STATS_PACK_STR, entry)
     hashes = kind == ofp.OFPGT_SELECT
@@ -149,12 +224,16 @@ def _decode_group(entry: bytes) -> tuple[int, Action]:
     return number, Action("hash" if hashes else "first", tuple(ports)) if known else UNKNOWN
 
 
-def _target_of(actions: list[bytes]) -> Action | GroupId:
+def _target_of(actions: list[bytes]) -> Target:
     if len(actions) != 1:
         return UNKNOWN if actions else DROP
     kind, _, argument = struct.unpack_from("!HHI", actions[0])
     if kind == ofp.OFPAT_GROUP:
-        return GroupId(argument)
+        return int(argument)
+    if kind == ofp.OFPAT_EXPERIMENTER and len(actions[0]) >= _BUNDLE.size:
+        _, _, *its_kind, basis, _, count = _BUNDLE.unpack_from(actions[0])
+        if tuple(its_kind) == _BUNDLE_KIND and len(actions[0]) >= _BUNDLE.size + 2 * count:
+            return Bundle(struct.unpack_from(f"!{count}H", actions[0], _BUNDLE.size), basis)
     return output(argument) if kind == ofp.OFPAT_OUTPUT else UNKNOWN
 
 

@@ -1,83 +1,177 @@
-"""From routes and link states to every switch's desired table."""
+"""From routes and link states to every switch's desired table, in proportion to each change.
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+A change of links alters the base layer at once. Changes of flows are queued and compiled a slice
+at a time, so that no number of them holds up a repair.
+"""
 
-from hocket.controller.forwarding.openflow.base_layer import BaseLayer, compile_base_layer
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
+
+from hocket.controller.forwarding.interface import HostPair
+from hocket.controller.forwarding.openflow.base_layer import BaseLayer, Rules
+from hocket.controller.forwarding.openflow.flows import PinnedFlows
 from hocket.controller.forwarding.openflow.layout import ForwardingLayout
-from hocket.controller.forwarding.openflow.pins import Pin, compile_pin, pair_key
+from hocket.controller.forwarding.openflow.next_hops import NextHopTable
+from hocket.controller.forwarding.openflow.pins import Hop, PinCompiler
 from hocket.controller.forwarding.openflow.port_classes import PortClasses
-from hocket.controller.forwarding.openflow.rules import Priority, RuleKey, Table
+from hocket.controller.forwarding.openflow.rules import Table
+from hocket.controller.forwarding.openflow.tables import DesiredTables
 from hocket.routing.plan import Flow, Route
-from hocket.topology.fabric import Fabric
-
-
-@dataclass(frozen=True)
-class Desired:
-    base: BaseLayer
-    routes: Mapping[Flow, Route]
-    tables: Mapping[str, Table]
-    pins: Mapping[Flow, Pin]
-    owners: Mapping[RuleKey, Flow]
-    """The flow that each engineered rule belongs to."""
+from hocket.topology.fabric import Fabric, link_of
 
 
 class Compiler:
-    """Remembers the parts of its last result, so that a small change is quick."""
+    """Keeps `desired` equal to what a new compiler would make of the same links and routes."""
 
-    def __init__(self, fabric: Fabric, port_classes: bool = False, detours: bool = False) -> None:
-        self.layout = ForwardingLayout(fabric)
-        self._classes = PortClasses(self.layout) if port_classes else None
-        self._detours = detours
-        self._base: BaseLayer | None = None
-        self._pins: dict[Flow, tuple[Route, bool, Pin]] = {}
-
-    def compile(
+    def __init__(
         self,
-        down: frozenset[int],
-        routes: Mapping[Flow, Route],
-        choosing_ports: Collection[str] = (),
-        counted: Collection[tuple[str, str]] = (),
-    ) -> Desired:
-        """`choosing_ports` names jobs. Each `counted` pair of hosts gets a rule for its counter."""
-        if self._base is None or self._base.paths.fabric.down != down:
-            self._base = compile_base_layer(self.layout, down, self._classes, self._detours)
-            self._pins = {}
-        base, fabric = self._base, self.layout.fabric
-        self._pins = {
-            flow: self._pin(base, flow, route, flow.job in choosing_ports)
-            for flow, route in routes.items()
-        }
+        fabric: Fabric,
+        port_classes: bool = False,
+        detours: bool = False,
+        down: frozenset[int] = frozenset(),
+    ) -> None:
+        self.layout = layout = ForwardingLayout(fabric)
+        self.desired = DesiredTables(fabric.switches)
+        intact, classes = NextHopTable(layout), PortClasses(layout) if port_classes else None
+        self.next_hops = NextHopTable(layout, detours, down) if down or detours else intact
+        self._base = BaseLayer(layout, intact, classes)
+        self._pins = PinCompiler(layout, self._base, classes)
+        self.flows = PinnedFlows(layout, self._pins, self.desired)
+        self._choosing_ports: frozenset[str] = frozenset()
+        self._queued: defaultdict[str, dict[Flow, Route | None]] = defaultdict(dict)
+        self._counted: dict[HostPair, tuple[Hop, ...]] = {}
+        self._counted_to: defaultdict[int, set[HostPair]] = defaultdict(set)
+        self._queued_counts: dict[HostPair, bool] = {}
+        self._by_other_port: dict[str, dict[str, Table]] = {}
+        self._changed_links: set[int] = set()
+        self._changed_hops: defaultdict[str, set[int]] = defaultdict(set)
 
-        extra: dict[str, Table] = {}
-        for src, dst in counted:
-            edge, key = fabric.edge_of(src), pair_key(fabric, Priority.COUNTED, src, dst)
-            local = edge == fabric.edge_of(dst)
-            onward = base.next_channels[fabric.edge_of(dst)][edge]
-            channels = (fabric.outgoing[dst][0] ^ 1,) if local else onward
-            extra.setdefault(edge, {})[key] = self.layout.spread(edge, channels)
+        for switch in fabric.switches:
+            rules = self._base.whole(self.next_hops, switch)
+            self.desired.tables[switch], self.desired.stranded[switch] = rules.table, rules.stranded
+        self._lead_to_other_ports(self._ends_of(down) & fabric.hosts.keys())
 
-        pins: dict[Flow, Pin] = {}
-        owners: dict[RuleKey, Flow] = {}
-        pinned_pairs: set[tuple[str, str]] = set()
-        for flow in sorted(self._pins):
-            pin = self._pins[flow][2]
-            if pin.hops:
-                if (flow.src, flow.dst) in pinned_pairs:
-                    continue  # A switch cannot tell two jobs on one pair of addresses apart.
-                pinned_pairs.add((flow.src, flow.dst))
-            pins[flow] = pin
-            for switch, key, action in pin.hops:
-                extra.setdefault(switch, {})[key] = action
-                owners[key] = flow
-        tables = base.tables | {name: base.tables[name] | rules for name, rules in extra.items()}
-        return Desired(base, routes, tables, pins, owners)
+    def set_down(self, down: frozenset[int]) -> None:
+        """Mend the base layer. The pins follow at the next `compile_some`."""
+        before, fabric, base = self.next_hops, self.layout.fabric, self._base
+        self.next_hops, changed = before.with_down(down)
+        now, links = self.next_hops, down ^ before.down
+        ends = self._ends_of(links)
+        for switch in sorted(ends & fabric.switches.keys()):
+            self._replace(switch, base.whole(before, switch), base.whole(now, switch))
+        for switch, destinations in changed.items():
+            self._changed_hops[switch].update(destinations)
+            if switch not in ends:
+                old = base.towards(before, switch, destinations)
+                self._replace(switch, old, base.towards(now, switch, destinations))
+        self._changed_links |= links
+        if fabric.has_two_port_nics:
+            moved = set().union(*changed.values())
+            self._lead_to_other_ports(
+                (ends & fabric.hosts.keys()) | set(self._on_one_port_towards(moved))
+            )
 
-    def _pin(
-        self, base: BaseLayer, flow: Flow, route: Route, chooses_ports: bool
-    ) -> tuple[Route, bool, Pin]:
-        known = self._pins.get(flow)
-        if known and known[:2] == (route, chooses_ports):
-            return known
-        classes = self._classes if chooses_ports else None
-        return route, chooses_ports, compile_pin(self.layout, base, flow, route, classes)
+    def set_routes(self, changes: Mapping[Flow, Route | None]) -> None:
+        for flow, route in changes.items():
+            self._queued[flow.job][flow] = route
+
+    def set_choosing_ports(self, jobs: Collection[str]) -> None:
+        changed, self._choosing_ports = self._choosing_ports ^ set(jobs), frozenset(jobs)
+        if any(job in jobs_here for jobs_here in self.flows.jobs_at.values() for job in changed):
+            self._queue_again(flow for flow in self.flows.pins if flow.job in changed)
+
+    def set_counted(self, pairs: Iterable[HostPair], counted: bool) -> None:
+        """Add or remove the rules that count the bytes between these pairs of hosts."""
+        self._queued_counts.update(dict.fromkeys(pairs, counted))
+
+    @property
+    def queued_jobs(self) -> Collection[str]:
+        return self._queued.keys()
+
+    @property
+    def has_queued_counts(self) -> bool:
+        return bool(self._queued_counts)
+
+    def compile_some(self, limit: int) -> list[Flow]:
+        """Compile the pins that a failure has broken, or else up to `limit` of those queued.
+
+        Returns the flows whose pins may have changed.
+        """
+        if self._changed_links:
+            return self._follow_links()
+        compiled = []
+        # Jobs take turns, so that a small one does not wait behind a large one.
+        for job in list(islice(self._queued, limit)):
+            queue = self._queued.pop(job)
+            for _ in range(min(len(queue), max(1, limit // (len(self._queued) + 1)))):
+                flow, route = queue.popitem()
+                compiled += self.flows.update(self.next_hops, flow, route, self._choosing_ports)
+            if queue:
+                self._queued[job] = queue
+        for _ in range(min(limit, len(self._queued_counts))):
+            self._count(*self._queued_counts.popitem())
+        return compiled
+
+    def _follow_links(self) -> list[Flow]:
+        links, self._changed_links = self._changed_links, set()
+        changed, self._changed_hops = self._changed_hops, defaultdict(set)
+        fabric, flows, destination_of = self.layout.fabric, self.flows, self.layout.destination_of
+        moved = set().union(*changed.values())
+        hosts = self._ends_of(links) & fabric.hosts.keys()
+        hosts.update(self._on_one_port_towards(moved))
+        for destination in moved.union(destination_of[host] for host in hosts):
+            for src, dst in list(self._counted_to.get(destination, ())):
+                edges = fabric.edges_of(src)
+                if dst in hosts or any(destination in changed.get(edge, ()) for edge in edges):
+                    self._count((src, dst), True)
+
+        broken = flows.on_links(links & self.next_hops.down)
+        # The rest still deliver. They have new ports to fall back on, or a path has come back.
+        host_links = (link_of(out) for host in hosts for out in fabric.outgoing[host])
+        self._queue_again((flows.through(changed) | flows.on_links({*links, *host_links})) - broken)
+        return [
+            compiled
+            for flow in sorted(broken)
+            for compiled in flows.update(
+                self.next_hops, flow, flows.route_of(flow), self._choosing_ports
+            )
+        ]
+
+    def _queue_again(self, flows: Iterable[Flow]) -> None:
+        for flow in flows:
+            self._queued[flow.job].setdefault(flow, self.flows.route_of(flow))
+
+    def _count(self, pair: HostPair, counted: bool) -> None:
+        before, alike = self._counted.pop(pair, ()), self._counted_to
+        alike[self.layout.destination_of[pair[1]]].discard(pair)
+        if counted:
+            self._counted[pair] = self._pins.counting(self.next_hops, *pair)
+            alike[self.layout.destination_of[pair[1]]].add(pair)
+        self.desired.replace_hops(before, self._counted.get(pair, ()))
+
+    def _ends_of(self, links: Iterable[int]) -> set[str]:
+        cables = map(self.layout.fabric.links.__getitem__, links)
+        return {end for cable in cables for end in (cable.a, cable.b)}
+
+    def _replace(self, switch: str, before: Rules, after: Rules) -> None:
+        self.desired.replace(switch, before.table, after.table)
+        self.desired.stranded[switch] -= before.stranded
+        self.desired.stranded[switch] |= after.stranded
+
+    def _on_one_port_towards(self, destinations: set[int]) -> list[str]:
+        """The NICs that have lost a port, and whose next hops are those of these destinations."""
+        return [
+            host
+            for host in self._by_other_port
+            if self.layout.destination_of[host] in destinations
+            or self._base.destination_of(self.next_hops, host) in destinations
+        ]
+
+    def _lead_to_other_ports(self, hosts: Iterable[str]) -> None:
+        for host in sorted(hosts):
+            before, after = self._by_other_port.pop(host, {}), {}
+            if self._base.destination_of(self.next_hops, host) != self.layout.destination_of[host]:
+                after = self._by_other_port[host] = self._base.by_other_port(self.next_hops, host)
+            for switch in before | after:
+                self.desired.replace(switch, before.get(switch, {}), after.get(switch, {}))

@@ -7,13 +7,16 @@ from dataclasses import dataclass, field
 
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
-from hocket.controller.forwarding.openflow.codec import HEADER, MalformedError, describe_error
+from hocket.controller.forwarding.openflow.certificates import named_datapath_ids
+from hocket.controller.forwarding.openflow.codec import HEADER, REQUEST_XIDS, describe_error
+from hocket.controller.forwarding.openflow.matches import MalformedError
 
 ANSWER_TIMEOUT_S = 10.0
 IDLE_PROBE_S = 3.0
 MAX_DUMP_BYTES = 64_000_000
 MAX_UNSENT_BYTES = 16_000_000
-_BATCH = 500
+_BATCH = 1000
+_MOST_ERRORS = 1_000_000
 
 
 def _bare(kind: int) -> bytes:
@@ -44,13 +47,15 @@ class Connection:
     ) -> None:
         host, port, *_ = writer.get_extra_info("peername") or ("unknown", 0)
         self.peer = f"{host}:{port}"
+        self.certified_ids = named_datapath_ids(writer.get_extra_info("peercert"))
+        """The datapath ids that the peer's certificate names, if any."""
         self.closed = asyncio.Event()
         self.on_event: Callable[[bytes], None] = lambda frame: None
         self._reader, self._writer = reader, writer
         self._leads = leads
         self._xid = 0
         self._replies: dict[int, _Reply] = {}
-        self._errors: dict[int, str | None] = {}
+        self._errors: dict[int, str] | None = None
         self._heard_at = time.monotonic()
 
     async def receive_forever(self) -> None:
@@ -96,43 +101,46 @@ class Connection:
             if not reply.complete.done():
                 reply.complete.set_result(None)
 
-    def send(self, *frames: bytes) -> list[int]:
-        """Returns the transaction id given to each frame."""
-        xids = []
-        stamped: list[bytes] = []
-        for frame in frames:
-            self._xid = self._xid % 0xFFFFFFFF + 1
-            xids.append(self._xid)
-            stamped += (frame[:4], self._xid.to_bytes(4, "big"), frame[HEADER.size :])
-        self._write(b"".join(stamped))
-        return xids
+    def send(self, *frames: bytes) -> None:
+        self._write(b"".join(frames))
 
-    async def request(self, frame: bytes, timeout_s: float = ANSWER_TIMEOUT_S) -> list[bytes]:
-        """All pages of the reply. One that is cut short raises, and none of it is returned."""
-        (xid,) = self.send(frame)
-        reply = self._replies[xid] = _Reply(asyncio.get_running_loop().create_future())
+    async def request(
+        self, frame: bytes, timeout_s: float = ANSWER_TIMEOUT_S, after: Sequence[bytes] = ()
+    ) -> list[bytes]:
+        """Send `after` and then a request, and return all pages of the reply, or raise."""
+        self._xid = xid = self._xid % REQUEST_XIDS[-1] + 1
+        self.send(*after, frame[:4], xid.to_bytes(4, "big"), frame[HEADER.size :])
+        loop = asyncio.get_running_loop()
+        reply = self._replies[xid] = _Reply(loop.create_future())
+        timer = loop.call_later(timeout_s, self._give_up, reply, timeout_s)
         try:
-            await asyncio.wait([reply.complete], timeout=timeout_s)
+            await reply.complete
         finally:
+            timer.cancel()
             del self._replies[xid]
-        if not reply.complete.done():
-            self.close()
-            raise ConnectionError(f"no answer in {timeout_s:g} s")
         if self.closed.is_set():
             raise ConnectionError("closed")
         if reply.pages[-1][1] == ofp.OFPT_ERROR:
             raise RefusedError(describe_error(reply.pages[-1]))
         return reply.pages
 
-    async def apply(self, frames: Sequence[bytes]) -> list[str | None]:
-        """For each frame, the switch's error or None. A barrier alone does not mean success."""
-        outcomes: list[str | None] = []
-        for start in range(0, len(frames), _BATCH):
-            xids = self.send(*frames[start : start + _BATCH])
-            self._errors.update(dict.fromkeys(xids))
-            await self.request(BARRIER)
-            outcomes += map(self._errors.pop, xids)
-        return outcomes
+    async def apply(self, changes: Sequence[bytes]) -> dict[int, str]:
+        """Return the switch's errors by transaction id. A barrier alone does not mean success.
+
+        Only one call may be under way at a time.
+        """
+        errors = self._errors = {}
+        try:
+            for start in range(0, len(changes), _BATCH):
+                await self.request(BARRIER, after=changes[start : start + _BATCH])
+        finally:
+            self._errors = None
+        return errors
+
+    def _give_up(self, reply: _Reply, timeout_s: float) -> None:
+        if not reply.complete.done():
+            reply.complete.set_exception(ConnectionError(f"no answer in {timeout_s:g} s"))
+            self.close()
 
     def _write(self, data: bytes) -> None:
         # Roles alone do not stop a leader that wakes up: a restarted switch has forgotten them.
@@ -157,8 +165,10 @@ class Connection:
             self._write(bytes((ofp.OFP_VERSION, ofp.OFPT_ECHO_REPLY)) + frame[2:])
         elif kind in _EVENTS:
             self.on_event(frame)
-        elif kind == ofp.OFPT_ERROR and xid in self._errors:
+        elif kind == ofp.OFPT_ERROR and xid > REQUEST_XIDS[-1] and self._errors is not None:
             self._errors[xid] = describe_error(frame)
+            if len(self._errors) > _MOST_ERRORS:
+                raise MalformedError("errors for changes that were never sent")
         elif (reply := self._replies.get(xid)) and not reply.complete.done():
             reply.pages.append(frame)
             reply.size += len(frame)

@@ -26,21 +26,27 @@ class SwitchCounters:
 
     @asynccontextmanager
     async def counting(self, pairs: Collection[HostPair]) -> AsyncIterator[None]:
-        self._counted += Counter(pairs)
+        self._counted.update(pairs)
         try:
-            await self._installer.count(frozenset(self._counted))
+            await self._installer.count(pairs)
             yield
         finally:
             self._counted -= Counter(pairs)
-            self._installer.set_counted(frozenset(self._counted))
+            self._installer.compiler.set_counted(set(pairs) - self._counted.keys(), False)
+            self._installer.wake()
 
     async def read_pairs(self, switch: str) -> Mapping[HostPair, int]:
-        hosts, senders = self._fabric.host_by_address, self._fabric.hosts_at[switch]
+        fabric, hosts = self._fabric, self._fabric.host_by_address
+        ways_in = {fabric.channels[out][1:3] for out in fabric.outgoing[switch]}
         counted: Counter[HostPair] = Counter()
         # A pinned pair's bytes are counted by its pin, which has the higher priority.
         for key, size in (await self._connected(switch).read_rule_counters()).items():
             src, dst = (hosts.get(str(address)) for address in key.pair)
-            if src and dst and src.name in senders:
+            if src is None or dst is None or switch not in fabric.edges_of(src.name):
+                continue
+            # A two-port NIC's packets may cross its other switch too, having come from above.
+            in_port = dict(key.match).get("in_port")
+            if in_port is None or (in_port, src.name) in ways_in:
                 counted[src.name, dst.name] += size
         return counted
 

@@ -1,6 +1,7 @@
 """Forwarding by OpenFlow 1.3, on switches whose tables are Hocket's."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
@@ -20,16 +21,32 @@ from hocket.controller.forwarding.openflow.installer import Installer
 from hocket.controller.forwarding.openflow.listener import SwitchListener
 from hocket.controller.forwarding.openflow.server import SwitchServer
 from hocket.controller.forwarding.openflow.walk import ip_headers, walk
-from hocket.controller.settings import Configuration
+from hocket.controller.settings import Configuration, Settings
 from hocket.controller.store.base import Term
+from hocket.formats.errors import InputError
 from hocket.routing.plan import Flow, Route
 
 
 @asynccontextmanager
 async def open_openflow(config: Configuration) -> AsyncIterator[StartForwarding]:
+    fabric, settings = config.fabric, config.settings
+    if fabric.is_routed:
+        raise InputError(
+            f"{settings.fabric}: this fabric is routed (it has gateways, or several subnets), and "
+            "OpenFlow forwarding would take over its switches and drop the gateways' ARP and BGP. "
+            "`hocket serve` needs hosts in one subnet; `simulate` and `route` take either kind"
+        )
     listener = SwitchListener(config)
     async with listener.listening():
-        yield partial(OpenFlowForwarding, config, listener)
+        # A follower compiles the base layer while it waits, so that a takeover need not.
+        by_port = _capabilities(settings).steers_by_port
+        compiler = await asyncio.to_thread(Compiler, fabric, by_port, settings.detours)
+        yield partial(OpenFlowForwarding, config, listener, compiler)
+
+
+def _capabilities(settings: Settings) -> Capabilities:
+    steers = not settings.shadow
+    return Capabilities(steers, steers_by_port=steers and settings.max_paths > 1)
 
 
 class OpenFlowForwarding:
@@ -39,26 +56,23 @@ class OpenFlowForwarding:
         self,
         config: Configuration,
         listener: SwitchListener,
+        compiler: Compiler,
         term: Term,
         links: Links,
         on_confirmed: Callable[[set[str]], None],
     ) -> None:
-        settings, self._fabric = config.settings, config.fabric
-        self.capabilities = Capabilities(
-            steers=not settings.shadow,
-            steers_by_port=settings.max_paths > 1 and not settings.shadow,
-        )
+        self.capabilities = _capabilities(config.settings)
+        self._fabric, self._detours = config.fabric, config.settings.detours
         self._listener, self._term, self._links = listener, term, links
-        self._detours = settings.detours
+        self._compiler, self._on_confirmed = compiler, on_confirmed
         self._server = SwitchServer(self._fabric, links, self.repair, term)
-        compiler = Compiler(self._fabric, self.capabilities.steers_by_port, settings.detours)
-        self._installer = Installer(compiler, self._server.switches, links, on_confirmed)
+        self._installer = Installer(compiler, self._server.switches, lambda: links.down)
         self.counters = SwitchCounters(self._fabric, self._server.switches, self._installer)
 
     async def run(self) -> None:
         self._listener.hand_over(self._term, self._server.attend)
         try:
-            await self._installer.run()
+            await self._installer.run(self._on_confirmed)
         finally:
             self._listener.hang_up()
 
@@ -66,7 +80,7 @@ class OpenFlowForwarding:
         self._installer.apply(revision, changes if self.capabilities.steers else {})
 
     def set_choosing_ports(self, jobs: Collection[str]) -> None:
-        self._installer.choosing_ports = frozenset(jobs)
+        self._compiler.set_choosing_ports(jobs)
         self._installer.wake()
 
     def repair(self) -> None:
@@ -79,28 +93,33 @@ class OpenFlowForwarding:
         return self._installer.is_confirmed(job)
 
     def connections(self, job: str) -> Mapping[Flow, Connections]:
-        pins = self._installer.desired.pins if self._installer.desired else {}
-        return {f: pin.connections for f, pin in pins.items() if f.job == job and pin.connections}
+        return self._installer.confirmations.connections.get(job, {})
 
     def switches(self) -> Mapping[str, SwitchStatus]:
-        desired, reconciler = self._installer.desired, self._installer.reconciler
+        in_sync = self._installer.reconciler.in_sync
         return dict.fromkeys(self._fabric.switches, SwitchStatus()) | {
-            name: SwitchStatus(
-                True,
-                desired is not None and reconciler.in_sync(name, desired),
-                len(switch.rules),
-                switch.writes,
-            )
+            name: SwitchStatus(True, in_sync(name), len(switch.rules), switch.writes)
             for name, switch in self._server.switches.items()
         }
 
     def alarms(self) -> list[str]:
         alarms = [*self._server.alarms(), *self._installer.reconciler.alarms()]
-        if (desired := self._installer.desired) and (cut_off := desired.base.cut_off):
-            source, edge = cut_off[0]
-            others = f" and for {len(cut_off) - 1} more pairs" if cut_off[1:] else ""
+        if cut_off := self._compiler.next_hops.cut_off():
+            pairs, source, destination = cut_off
+            edges = " or ".join(sorted(self._compiler.layout.destinations[destination].edges))
+            others = f" and for {pairs - 1} more pairs" if pairs > 1 else ""
             remedy = "any detour is used" if self._detours else "see --detours"
-            alarms.append(f"no up-then-down path is left from {source} to {edge}{others}; {remedy}")
+            alarms.append(
+                f"no up-then-down path is left from {source} to {edges}{others}; {remedy}"
+            )
+        displaced = Counter(
+            (flow.job, other) for flow, other in self._compiler.flows.displaced.items()
+        )
+        alarms += (
+            f"job {job!r} cannot be pinned between {pairs} pairs of hosts: job {other!r} has "
+            "another route between them, and a switch cannot tell the two apart"
+            for (job, other), pairs in sorted(displaced.items())
+        )
         return alarms
 
     async def trace(
@@ -110,5 +129,8 @@ class OpenFlowForwarding:
         headers = ip_headers(hosts[src].address, hosts[dst].address, protocol, source_port)
         # A link that is only drained or held out still carries what is sent into it.
         fabric = self._fabric.with_down(k for k, why in self._links.down.items() if why == "down")
-        tables = {name: dict(switch.rules) for name, switch in self._server.switches.items()}
+        # Only the tables that a packet can reach from these hosts are copied for the thread.
+        cables = (fabric.links[link] for link in fabric.links_above([src, dst]))
+        nearby = fabric.switches if self._detours else {e for c in cables for e in (c.a, c.b)}
+        tables = {n: dict(s.rules) for n, s in self._server.switches.items() if n in nearby}
         return await asyncio.to_thread(list, islice(walk(fabric, tables, src, headers), limit))

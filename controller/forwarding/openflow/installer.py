@@ -2,97 +2,121 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
-from hocket.controller.forwarding.interface import HostPair, Links
-from hocket.controller.forwarding.openflow.compiler import Compiler, Desired
+from hocket.controller.forwarding.interface import HostPair
+from hocket.controller.forwarding.openflow.compiler import Compiler
+from hocket.controller.forwarding.openflow.confirmations import Confirmations
 from hocket.controller.forwarding.openflow.reconciler import Device, Reconciler
 from hocket.controller.tasks import wait_for_event
 from hocket.routing.plan import Flow, Route
+from hocket.topology.fabric import link_of
+
+FLOWS_A_PASS = 128
+"""A repair waits for no more than the pass that is under way."""
 
 
 class Installer:
+    """Works in short passes: the base layer first, then a slice of the flows that have changed."""
+
     def __init__(
         self,
         compiler: Compiler,
         devices: Mapping[str, Device],
-        links: Links,
-        on_pass: Callable[[set[str]], None],
+        links_down: Callable[[], Collection[int]],
     ) -> None:
-        self.desired: Desired | None = None
-        self.revision = -1
-        """The revision that the last pass worked from."""
-        self._compiler = compiler
+        self.compiler = compiler
+        self.reconciler = Reconciler(compiler.layout, compiler.desired, devices, self.wake)
+        self.confirmations = Confirmations(compiler.layout.fabric, compiler.flows, self.reconciler)
         self._devices = devices
-        self._links = links
+        self._links_down = links_down
         self._applied: int | None = None
-        self._routes: dict[Flow, Route] = {}
-        self.choosing_ports: frozenset[str] = frozenset()
-        self._counted: frozenset[HostPair] = frozenset()
-        self._on_pass = on_pass
+        self._installed: int | None = None
+        """The latest revision of which every route has been compiled and sent."""
+        self._repaired: frozenset[int] | None = None
+        """The links that were down at the last pass which got as far as the pins."""
         self._wake = asyncio.Event()
         self._passed = asyncio.Event()
-        self.reconciler = Reconciler(compiler.layout, devices, self._wake)
 
     def wake(self) -> None:
         self._wake.set()
 
     def apply(self, revision: int, changes: Mapping[Flow, Route | None]) -> None:
-        self._routes = {flow: route for flow, route in {**self._routes, **changes}.items() if route}
+        self.compiler.set_routes(changes)
         self._applied = revision
-        self._wake.set()
+        self.wake()
 
-    def is_confirmed(self, job: str) -> bool:
-        desired, fabric = self.desired, self._compiler.layout.fabric
-        return desired is not None and all(
-            {*map(fabric.edge_of, flow[1:])} <= self._devices.keys()
-            and desired.routes.get(flow) == route
-            and self.reconciler.holds(flow, desired)
-            for flow, route in self._routes.items()
-            if flow.job == job
-        )
+    async def count(self, pairs: Collection[HostPair]) -> None:
+        """Return once the rules that count these pairs' bytes have been sent."""
+        self.compiler.set_counted(pairs, True)
+        self.wake()
+        while self.compiler.has_queued_counts:
+            await self._passed.wait()
 
-    def set_counted(self, pairs: frozenset[HostPair]) -> None:
-        self._counted = pairs
-        self._wake.set()
-
-    async def count(self, pairs: frozenset[HostPair]) -> None:
-        self.set_counted(pairs)
-        await wait_for_event(self._passed, 1.0)
-
-    async def run(self) -> None:
-        compiled, jobs = None, set[str]()
+    async def run(self, on_pass: Callable[[set[str]], None]) -> None:
         while True:
-            while (revision := self._applied) is None:
-                await wait_for_event(self._wake)
-            down = frozenset(self._links.down)
-            inputs = (down, self._routes, self.choosing_ports, self._counted)
-            if self.desired is None or inputs != compiled:
-                self.desired = await asyncio.to_thread(self._compiler.compile, *inputs)
-                compiled = inputs
-            await self.reconciler.converge(self.desired, time.monotonic())
-            self.revision = revision
-            before, jobs = jobs, {flow.job for flow in self.desired.routes}
-            self._on_pass(before | jobs)
+            self._wake.clear()
+            on_pass(await self.make_pass(time.monotonic()))
             self._passed.set()
             self._passed = asyncio.Event()
-            due = self.reconciler.next_due()
-            await wait_for_event(self._wake, due and max(0.0, due - time.monotonic()))
+            await asyncio.sleep(0)
+            if (due := self.next_due()) != 0.0:
+                await wait_for_event(self._wake, due and max(0.0, due - time.monotonic()))
+
+    async def make_pass(self, now: float) -> set[str]:
+        """Returns the jobs whose confirmation or source ports may have changed."""
+        if self._applied is None:
+            return set()
+        compiler, down = self.compiler, frozenset(self._links_down())
+        if down != compiler.next_hops.down:
+            compiler.set_down(down)
+        await self.reconciler.write_base_layer(now)
+        if self._links_down_changed():
+            return set()
+        self.confirmations.note_compiled(compiler.compile_some(FLOWS_A_PASS))
+        reached = self._installed if compiler.queued_jobs else self._applied
+        if reached is None:
+            # The pins that an earlier term left must not be taken for leftovers.
+            return set()
+        await self.reconciler.write_pins(now, after_failure=down != self._repaired)
+        self._installed, self._repaired = reached, down
+        return self.confirmations.review()
+
+    def next_due(self) -> float | None:
+        """When the next pass has work, though nothing changes; 0 if it has some already."""
+        if self._applied is None:
+            return None
+        if self.compiler.queued_jobs or self.compiler.has_queued_counts:
+            return 0.0
+        return 0.0 if self._links_down_changed() else self.reconciler.next_due()
+
+    def is_confirmed(self, job: str) -> bool:
+        return (
+            self._installed is not None
+            and job not in self.compiler.queued_jobs
+            and job not in self.confirmations.unconfirmed
+        )
 
     def pending(self, revision: int) -> str | None:
         """What keeps a revision from being installed; None where nothing does."""
-        if self.desired is None or self.revision < revision:
+        if self._applied is None or self._applied < revision:
             return "routes are being planned, or wait for their flows to be quiet"
-        fabric = self.desired.base.paths.fabric
-        # A switch with no link up carries nothing, so it is not waited for.
-        needed = [
-            name for name in fabric.switches if any(map(fabric.is_up, fabric.outgoing[name]))
-        ] or list(fabric.switches)
-        if away := [name for name in needed if name not in self._devices]:
+        fabric, down = self.compiler.layout.fabric, frozenset(self._links_down())
+        behind = [name for name in fabric.switches if not self.reconciler.in_sync(name)]
+        if len(down) < len(fabric.links):
+            # A switch with no link up carries nothing, so it is not waited for.
+            behind = [s for s in behind if not down.issuperset(map(link_of, fabric.outgoing[s]))]
+        if away := [name for name in behind if name not in self._devices]:
             return f"not connected: {_some(away)}"
-        if behind := [name for name in needed if not self.reconciler.in_sync(name, self.desired)]:
+        if behind:
             return f"not confirmed by: {_some(behind)}"
+        is_sent = self._installed is not None and self._installed >= revision
+        if not is_sent or down != self._repaired:
+            return "rules are being written"
         return None
+
+    def _links_down_changed(self) -> bool:
+        return frozenset(self._links_down()) != self.compiler.next_hops.down
 
 
 def _some(names: list[str]) -> str:

@@ -4,12 +4,14 @@ A pin only picks among the base layer's own choices, so a packet arrives whichev
 there. Switches with no choice get no rule.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from hocket.controller.forwarding.interface import Connections, SourcePorts
 from hocket.controller.forwarding.openflow.base_layer import BaseLayer
 from hocket.controller.forwarding.openflow.layout import ForwardingLayout
+from hocket.controller.forwarding.openflow.next_hops import NextHopTable
 from hocket.controller.forwarding.openflow.port_classes import (
     CLASS_PORTS,
     PortClasses,
@@ -20,12 +22,15 @@ from hocket.controller.forwarding.openflow.rules import (
     IPV4,
     SOURCE_PORT_FIELDS,
     Action,
+    MatchValue,
     Priority,
     RuleKey,
     prefer,
 )
 from hocket.routing.plan import Flow, Route
-from hocket.topology.fabric import Fabric
+from hocket.topology.fabric import Path, link_of
+
+_ANY_SOURCE_PORT = SourcePorts(0, 0)
 
 
 class Hop(NamedTuple):
@@ -34,73 +39,160 @@ class Hop(NamedTuple):
     action: Action
 
 
-@dataclass(frozen=True)
-class Pin:
+class Pin(NamedTuple):
     hops: tuple[Hop, ...] = ()
     connections: Connections = ()
-    """For a sender that chooses its ports: which to use, and for how many connections."""
+    """The source ports for a sender that chooses its own."""
+    is_whole: bool = False
+    """Whether it holds the flow to all of its route. Paths that are dead are left out."""
 
 
-def pair_key(fabric: Fabric, priority: int, src: str, dst: str) -> RuleKey:
-    addresses = {"ipv4_src": fabric.hosts[src].address, "ipv4_dst": fabric.hosts[dst].address}
-    return RuleKey.of(priority, eth_type=IPV4, **addresses)
+class _Choice(NamedTuple):
+    """A switch on a path that could send the flow another way."""
+
+    switch: str
+    port: int
+    options: tuple[int, ...]
+    in_port: int
 
 
-def compile_pin(
-    layout: ForwardingLayout, base: BaseLayer, flow: Flow, route: Route, classes: PortClasses | None
-) -> Pin:
-    """`classes` is given where the sender chooses its ports. Dead paths give up their shares."""
-    fabric = layout.fabric
-    alive = [part for part in route if base.paths.allows(part.path)]
-    if not alive:
-        return Pin()
-    total = sum(part.share for part in alive)
-    shares = [part.share / total for part in alive]
-    edge = fabric.edge_of(flow.dst)
-    options = base.next_channels[edge]
+class _LivePath(NamedTuple):
+    first_channel: int
+    share: float
+    choices: list[_Choice]
 
-    def is_choice(channel: int) -> bool:
-        switch = fabric.channels[channel].src
-        return len(options[switch]) > 1 and (switch, edge) not in base.turned
 
-    choices = [tuple(filter(is_choice, part.path[1:-1])) for part in alive]
+class PinCompiler:
+    """Makes the rules for one pair of hosts."""
 
-    def hops(key: RuleKey, channels: tuple[int, ...]) -> list[Hop]:
-        steps = (fabric.channels[channel] for channel in channels)
-        return [
-            Hop(step.src, key, prefer(step.src_port, layout.ports(options[step.src])))
-            for step in steps
+    def __init__(
+        self, layout: ForwardingLayout, base: BaseLayer, classes: PortClasses | None
+    ) -> None:
+        self._layout = layout
+        self._fabric = layout.fabric
+        self._base = base
+        self._classes = classes
+
+    def pin(
+        self, now: NextHopTable, flow: Flow, route: Route, chooses_ports: bool, by_class: bool
+    ) -> Pin:
+        """Dead paths give up their shares. With `by_class`, port classes may stand in for rules."""
+        destination = self._base.destination_of(now, flow.dst)
+        alive = [
+            _LivePath(path[0], share, choices)
+            for path, share in route
+            if (choices := self._choices(now, path, flow.dst, destination)) is not None
         ]
+        if not alive:
+            return Pin()
+        is_whole, outgoing = len(alive) == len(route), self._fabric.outgoing
+        chooses_ports = chooses_ports and self._classes is not None
+        counts = fewest_connections(_shares(alive)) if chooses_ports else []
+        one_port_each = len(outgoing[flow.src]) == len(outgoing[flow.dst]) == 1
+        if self._classes and chooses_ports and by_class and one_port_each:
+            found = (self._classes.of_choices(c[:2] for c in path.choices) for path in alive)
+            if len(classes := [ports for ports in found if ports]) == len(alive):
+                return Pin((), tuple(zip(classes, counts, strict=True)), is_whole)
 
-    if classes:
-        usable = [ports for ports in map(classes.of_choices, choices) if ports]
-        if len(usable) == len(choices):
-            return Pin(connections=tuple(zip(usable, fewest_connections(shares), strict=True)))
+        ranges = _ranges_of(alive)
+        hops = self._hops(flow, alive, ranges)
+        if not chooses_ports or (len(alive) == 1 and by_class):
+            return Pin(hops, (), is_whole)
+        firsts = (SourcePorts(CLASS_PORTS | r[0].value, CLASS_PORTS | r[0].mask) for r in ranges)
+        return Pin(hops, tuple(zip(firsts, counts, strict=True)), is_whole)
 
-    pair = pair_key(fabric, Priority.PAIR, flow.src, flow.dst)
-    if len(alive) == 1:
-        return Pin(tuple(hops(pair, choices[0])))
+    def counting(self, now: NextHopTable, src: str, dst: str) -> tuple[Hop, ...]:
+        """Rules where the pair's packets enter the fabric, which forward as the base layer does."""
+        fabric, destination, hops = self._fabric, self._base.destination_of(now, dst), []
+        for out in fabric.outgoing[src]:
+            _, _, edge, in_port, _ = fabric.channels[out]
+            if edge in self._layout.destinations[destination].edges:
+                ports = self._base.to_host(now, edge, dst)
+                action = self._layout.spread(fabric.heights[edge], ports)
+            else:
+                action = now.next_hops(edge, destination).spread
+            key = RuleKey.of(Priority.COUNTED, **self._match(src, dst, in_port))
+            hops.append(Hop(edge, key, action))
+        return tuple(hops)
 
-    ranges = port_ranges(shares)
-    rules = [
-        hop
-        for blocks, channels in zip(ranges, choices, strict=True)
-        for block in blocks
-        for key in _range_keys(pair, block)
-        for hop in hops(key, channels)
-    ]
-    if not classes:
-        return Pin(tuple(rules))
-    firsts = [
-        SourcePorts(CLASS_PORTS | first.value, CLASS_PORTS | first.mask) for first, *_ in ranges
-    ]
-    return Pin(tuple(rules), tuple(zip(firsts, fewest_connections(shares), strict=True)))
+    def _choices(
+        self, now: NextHopTable, path: Path, dst: str, destination: int
+    ) -> list[_Choice] | None:
+        """Returns None for a path that the base layer no longer allows."""
+        if not now.down.isdisjoint(map(link_of, path)):
+            return None
+        channels, choices = self._fabric.channels, []
+        in_port = channels[path[0]].dst_port
+        for channel in path[1:]:
+            switch, port, peer, next_in_port, _ = channels[channel]
+            if peer == dst:
+                has_two_ports = len(self._fabric.outgoing[dst]) > 1
+                options = self._base.to_host(now, switch, dst) if has_two_ports else ()
+            else:
+                hops = now.next_hops(switch, destination)
+                if port not in hops.ports:
+                    return None
+                is_turned = now.down and self._base.is_turned(now, switch, dst, hops)
+                options = () if is_turned else hops.ports
+            if len(options) > 1:
+                choices.append(_Choice(switch, port, options, in_port))
+            in_port = next_in_port
+        return choices
+
+    def _hops(
+        self, flow: Flow, alive: list[_LivePath], ranges: list[list[SourcePorts]]
+    ) -> tuple[Hop, ...]:
+        wanted: dict[tuple[str, RuleKey], dict[int, _Choice]] = {}
+        for path, blocks in zip(alive, ranges, strict=True):
+            for choice in path.choices:
+                for key in _keys(self._match(flow.src, flow.dst, choice.in_port), blocks):
+                    wanted.setdefault((choice.switch, key), {})[choice.port] = choice
+        hops = []
+        for (switch, key), choices in wanted.items():
+            choice, *others = choices.values()
+            # Paths from a NIC's two ports that have met cannot be told apart where they part again.
+            if others:
+                action = self._layout.spread(self._fabric.heights[switch], tuple(sorted(choices)))
+            else:
+                action = _prefer(choice.port, choice.options)
+            hops.append(Hop(switch, key, action))
+        return tuple(hops)
+
+    def _match(self, src: str, dst: str, in_port: int) -> dict[str, MatchValue]:
+        hosts = self._fabric.hosts
+        match: dict[str, MatchValue] = {
+            "eth_type": IPV4,
+            "ipv4_src": hosts[src].address,
+            "ipv4_dst": hosts[dst].address,
+        }
+        if len(self._fabric.outgoing[src]) > 1:
+            match["in_port"] = in_port
+        return match
 
 
-def _range_keys(pair: RuleKey, ports: SourcePorts) -> list[RuleKey]:
-    # An old and a new split overlap for a moment, which is undefined at equal priorities.
-    priority = Priority.PORT_RANGE + ports.mask.bit_count()
-    return [
-        RuleKey.of(priority, ip_proto=protocol, **dict(pair.match), **{field: ports})
-        for protocol, field in SOURCE_PORT_FIELDS.items()
-    ]
+_prefer = lru_cache(1 << 14)(prefer)
+
+
+def _shares(paths: list[_LivePath]) -> tuple[float, ...]:
+    total = sum(path.share for path in paths)
+    return tuple(path.share / total for path in paths)
+
+
+def _ranges_of(paths: list[_LivePath]) -> list[list[SourcePorts]]:
+    """A NIC picks its own port, so the paths from each port share all source ports among them."""
+    ranges = {}
+    for channel in {path.first_channel for path in paths}:
+        group = [path for path in paths if path.first_channel == channel]
+        ranges[channel] = iter(port_ranges(_shares(group)) if group[1:] else [[_ANY_SOURCE_PORT]])
+    return [next(ranges[path.first_channel]) for path in paths]
+
+
+def _keys(pair: dict[str, MatchValue], blocks: list[SourcePorts]) -> Iterator[RuleKey]:
+    for ports in blocks:
+        if ports == _ANY_SOURCE_PORT:
+            yield RuleKey.of(Priority.PAIR, **pair)
+            continue
+        # An old and a new split overlap for a moment, which is undefined at equal priorities.
+        priority = Priority.PORT_RANGE + ports.mask.bit_count()
+        for protocol, field in SOURCE_PORT_FIELDS.items():
+            yield RuleKey.of(priority, ip_proto=protocol, **pair, **{field: ports})

@@ -1,10 +1,10 @@
 """Source ports that choose a path: each tier reads its uplink from its own bits of the port."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from hocket.controller.forwarding.interface import SourcePorts
 from hocket.controller.forwarding.openflow.layout import ForwardingLayout
-from hocket.topology.fabric import Path
 from hocket.traffic.job import MAX_CONNECTIONS
 
 # Above Linux's ephemeral ports, and within RoCEv2's.
@@ -16,33 +16,34 @@ _RANGE_SHIFT = 1
 
 
 class PortClasses:
+    """The source ports that take each uplink, whatever the destination."""
+
     def __init__(self, layout: ForwardingLayout) -> None:
-        self._layout = layout
-        self._digits: dict[int, tuple[int, int]] = {}
+        digits: dict[int, tuple[int, int]] = {}
         shift = 0
         for height, fan_out in layout.fan_out.items():
             bits = (fan_out - 1).bit_length()
             if bits and shift + bits <= _CLASS_BITS:
-                self._digits[height] = (shift, (1 << bits) - 1)
+                digits[height] = (shift, (1 << bits) - 1)
                 shift += bits
+        self._classes: dict[tuple[str, int], SourcePorts] = {}
+        for switch, uplinks in layout.uplinks.items():
+            if digit := digits.get(layout.fabric.heights[switch]):
+                shift, mask = digit
+                for index, port in enumerate(layout.ports(uplinks)):
+                    self._classes[switch, port] = SourcePorts(
+                        CLASS_PORTS | index << shift, CLASS_PORTS | mask << shift
+                    )
 
-    def of_channel(self, channel: int) -> SourcePorts | None:
-        """The ports that take this channel; None where no class does, as on the way down."""
-        switch = self._layout.fabric.channels[channel].src
-        digit = self._digits.get(self._layout.fabric.heights[switch])
-        uplinks = self._layout.uplinks[switch]
-        if digit is None or channel not in uplinks:
-            return None
-        shift, mask = digit
-        return SourcePorts(
-            CLASS_PORTS | uplinks.index(channel) << shift, CLASS_PORTS | mask << shift
-        )
+    def of_port(self, switch: str, port: int) -> SourcePorts | None:
+        """The source ports that leave by this port; None where no class does, as going down."""
+        return self._classes.get((switch, port))
 
-    def of_choices(self, choices: Path) -> SourcePorts | None:
-        """The ports that take all these channels."""
+    def of_choices(self, choices: Iterable[tuple[str, int]]) -> SourcePorts | None:
+        """The source ports that leave each of these switches by the port given."""
         value = mask = CLASS_PORTS
-        for channel in choices:
-            ports = self.of_channel(channel)
+        for choice in choices:
+            ports = self._classes.get(choice)
             if ports is None:
                 return None
             value, mask = value | ports.value, mask | ports.mask
@@ -50,15 +51,16 @@ class PortClasses:
 
 
 def apportion(shares: Sequence[float], total: int) -> list[int]:
-    """Whole numbers, each at least 1, that add up to `total` and follow the shares."""
+    """Return whole numbers, each at least 1, that add up to `total` and follow the shares."""
     counts = [1] * len(shares)
     for _ in range(total - len(shares)):
         counts[max(range(len(shares)), key=lambda i: shares[i] * total - counts[i])] += 1
     return counts
 
 
-def fewest_connections(shares: Sequence[float]) -> list[int]:
-    """Connections for each path: the fewest that come closest to the shares."""
+@lru_cache(1024)
+def fewest_connections(shares: tuple[float, ...]) -> list[int]:
+    """Give each path its part of the fewest connections that come closest to the shares."""
 
     def error(counts: list[int]) -> float:
         return round(max(abs(n / sum(counts) - s) for n, s in zip(counts, shares, strict=True)), 6)
@@ -67,8 +69,9 @@ def fewest_connections(shares: Sequence[float]) -> list[int]:
     return min((apportion(shares, total) for total in totals), key=error)
 
 
-def port_ranges(shares: Sequence[float]) -> list[list[SourcePorts]]:
-    """For each path, masked ranges that hold its share of all source ports."""
+@lru_cache(1024)
+def port_ranges(shares: tuple[float, ...]) -> list[list[SourcePorts]]:
+    """Give each path masked ranges that hold its share of all source ports."""
     ranges, start = [], 0
     for count in apportion(shares, MAX_CONNECTIONS):
         blocks, end = [], start + count

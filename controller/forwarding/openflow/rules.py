@@ -1,12 +1,19 @@
-"""Flow tables as plain values, which compare by content and carry no switch-assigned id."""
+"""Flow tables as plain values, which carry no switch-assigned id.
+
+Equal keys are one object, and so are equal actions. Switches therefore share what they have in
+common, and a million rules are compared by identity without being read.
+"""
 
 from enum import IntEnum
-from typing import Literal, NamedTuple
+from itertools import count
+from typing import ClassVar, Literal
+from weakref import WeakValueDictionary
 
 IPV4 = 0x0800
 ARP = 0x0806
 LLDP = 0x88CC
-SOURCE_PORT_FIELDS = {6: "tcp_src", 17: "udp_src"}
+TCP, UDP = 6, 17
+SOURCE_PORT_FIELDS = {TCP: "tcp_src", UDP: "udp_src"}
 CONTROLLER_PORT = 0xFFFFFFFD
 
 MatchValue = int | str | tuple[int, int] | tuple[str, str]
@@ -17,29 +24,59 @@ class Priority(IntEnum):
     """Rules between COUNTED and PAIR are left for operators to override the base layer with."""
 
     UPWARD = 100
+    UPWARD_UDP = 150
     PORT_CLASS = 200
     NARROWED = 300
+    NARROWED_UDP = 350
     NARROWED_PORT_CLASS = 400
     TURNED_FROM_ABOVE = 430
     TURNED_FROM_BELOW = 440
     DOWNWARD = 450
+    DOWNWARD_UDP = 460
     HOST = 500
+    HOST_UDP = 505
+    OTHER_PORT = 510
+    OTHER_PORT_UDP = 515
+    OTHER_PORT_FROM_BELOW = 520
     COUNTED = 600
     PAIR = 1000
     PORT_RANGE = 1100
 
 
-class RuleKey(NamedTuple):
-    """What identifies a rule in a table."""
+UDP_PRIORITIES = frozenset(int(each) for each in Priority if each.name.endswith("_UDP"))
+"""The priorities of the rules that hash as `hash-udp`."""
 
+Match = tuple[tuple[str, MatchValue], ...]
+AddressPair = tuple[MatchValue | None, MatchValue | None]
+"""The source and destination addresses that a rule matches."""
+
+
+class RuleKey:
+    """What identifies a rule in a table. The fields of its match are sorted by name."""
+
+    __slots__ = ("__weakref__", "match", "pair", "priority", "serial")
+    _known: ClassVar[WeakValueDictionary[tuple[int, Match], "RuleKey"]] = WeakValueDictionary()
+    _serials = count()
     priority: int
-    match: tuple[tuple[str, MatchValue], ...]
+    match: Match
+    pair: AddressPair
+    serial: int
+    """A number that no other key has, by which a switch's error is traced to its rule."""
+
+    def __new__(cls, priority: int, match: Match) -> "RuleKey":
+        key = cls._known.get((priority, match))
+        if key is None:
+            key = cls._known[priority, match] = super().__new__(cls)
+            key.priority, key.match, key.serial = int(priority), match, next(cls._serials)
+            fields = dict(match)
+            key.pair = fields.get("ipv4_src"), fields.get("ipv4_dst")
+        return key
 
     @classmethod
     def of(cls, priority: int, **match: MatchValue) -> "RuleKey":
-        return cls(int(priority), tuple(sorted(match.items())))
+        return cls(priority, tuple(sorted(match.items())))
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         def text(value: MatchValue) -> str:
             if isinstance(value, tuple):
                 return "/".join(map(text, value))
@@ -48,31 +85,44 @@ class RuleKey(NamedTuple):
         fields = (f"{field}={text(value)}" for field, value in self.match)
         return ",".join((f"priority={self.priority}", *fields))
 
-    @property
-    def pair(self) -> tuple[MatchValue | None, MatchValue | None]:
-        match = dict(self.match)
-        return match.get("ipv4_src"), match.get("ipv4_dst")
+
+Choice = Literal["only", "hash", "hash-udp", "first", "unknown"]
 
 
-class Action(NamedTuple):
+class Action:
     """Send to one of `ports`, or drop where there are none.
 
     `hash` picks among the live ports by connection, and `first` takes the first live one.
+    `hash-udp` is a hash that must read UDP's ports, which some switches have to be asked for.
     `unknown` is something on a switch that Hocket would not have written.
     """
 
-    choose: Literal["only", "hash", "first", "unknown"]
-    ports: tuple[int, ...] = ()
+    __slots__ = ("__weakref__", "choose", "ports")
+    _known: ClassVar[WeakValueDictionary[tuple[Choice, tuple[int, ...]], "Action"]] = (
+        WeakValueDictionary()
+    )
+    choose: Choice
+    ports: tuple[int, ...]
 
-    @property
-    def needs_group(self) -> bool:
-        return self.choose in ("hash", "first")
+    def __new__(cls, choose: Choice, ports: tuple[int, ...] = ()) -> "Action":
+        action = cls._known.get((choose, ports))
+        if action is None:
+            action = cls._known[choose, ports] = super().__new__(cls)
+            action.choose, action.ports = choose, ports
+        return action
+
+    def __repr__(self) -> str:
+        return f"{self.choose}{list(self.ports)}"
 
 
 DROP = Action("only")
 UNKNOWN = Action("unknown")
 
 Table = dict[RuleKey, Action]
+
+
+def for_udp(action: Action) -> Action:
+    return Action("hash-udp", action.ports) if action.choose == "hash" else action
 
 
 def output(port: int) -> Action:

@@ -19,6 +19,8 @@ from hocket.topology.fabric import Fabric
 
 AUDIT_INTERVAL_S = 10.0
 PROBE_INTERVAL_S = 5.0
+_AUDITED_RULES_PER_S = 20_000
+_PROBES_PER_S = 2_000
 _FIRST_PROBE_S = 0.25
 _HALF_OPEN_TIMEOUT_S = 1.0
 
@@ -64,13 +66,19 @@ class SwitchServer:
         if name is None:
             await self._hold(connection, f"has datapath id {dpid:#x}, which is not in the fabric")
             return
+        if connection.certified_ids and dpid not in connection.certified_ids:
+            named = f"{min(connection.certified_ids):#x}"
+            await self._hold(
+                connection, f"claims to be {name} ({dpid:#x}), but its certificate is for {named}"
+            )
+            return
         while owner := self._owners.get(name):
             if await owner.is_alive(_HALF_OPEN_TIMEOUT_S):
                 await self._hold(connection, f"has the datapath id of {name} too", until=owner)
             await asyncio.sleep(0.01)  # Its task gives up the name once it sees the close.
         self._owners[name] = connection
         try:
-            await self._serve(name, Switch(connection))
+            await self._serve(name, Switch(connection, dpid))
         finally:
             del self._owners[name]
             if self.switches.pop(name, None):
@@ -117,6 +125,7 @@ class SwitchServer:
         )
         for frame in early:
             switch.connection.on_event(frame)
+        await switch.read_make()
         await switch.read_table()
         self.switches[name] = switch
         self._links.see_switch(name, connected=True)
@@ -136,30 +145,39 @@ class SwitchServer:
         suspect: asyncio.Event,
         recabled: asyncio.Event,
     ) -> None:
-        event = codec.decode(frame)
-        if event.msg_type == ofp.OFPT_PORT_STATUS:
-            up = event.reason != ofp.OFPPR_DELETE and switch.is_up(event.desc)
-            self._links.see_port(name, event.desc.port_no, up, time.monotonic())
+        if frame[1] == ofp.OFPT_PORT_STATUS:
+            event = codec.decode(frame)
+            port = event.desc
+            up = event.reason != ofp.OFPPR_DELETE and switch.is_up(port.config, port.state)
+            self._links.see_port(name, port.port_no, up, time.monotonic())
             recabled.set()
-        elif event.msg_type == ofp.OFPT_FLOW_REMOVED:
-            if codec.key_of(event) in switch.rules:
+        elif frame[1] == ofp.OFPT_FLOW_REMOVED:
+            if codec.removed_rule(frame) in switch.rules:
                 suspect.set()
-        elif (sender := self._probes.sender_of(bytes(event.data))) is not None:
-            self._links.see_cable(sender, name, event.match.get("in_port", 0))
+        else:
+            in_port, packet = codec.packet_in(frame)
+            if (sender := self._probes.sender_of(packet)) is not None:
+                self._links.see_cable(sender, name, in_port)
 
     async def _audit_forever(self, switch: Switch, suspect: asyncio.Event) -> None:
         while True:
             # Spread out, so that switches that connected together are not read together.
-            await wait_for_event(suspect, AUDIT_INTERVAL_S * random.uniform(0.5, 1))
+            if not await wait_for_event(suspect, AUDIT_INTERVAL_S * random.uniform(0.5, 1)):
+                # In a large fabric audits are further apart, unless a rule is known to have gone.
+                rules = sum(len(each.rules) for each in self.switches.values())
+                further_s = max(0.0, rules / _AUDITED_RULES_PER_S - AUDIT_INTERVAL_S)
+                await wait_for_event(suspect, further_s * random.uniform(0.5, 1.5))
             before = switch.rules
             await switch.read_table()
-            if switch.rules != before:
+            if switch.rules is not before:
                 self._on_change()
             await switch.remove_unused_groups()
 
     async def _probe_forever(self, name: str, switch: Switch, recabled: asyncio.Event) -> None:
-        interval_s = _FIRST_PROBE_S
+        round_s = 2 * len(self._fabric.links) / _PROBES_PER_S
+        interval_s = _FIRST_PROBE_S + round_s * random.random()
         while True:
             changed = await wait_for_event(recabled, interval_s)
-            interval_s = _FIRST_PROBE_S if changed else min(2 * interval_s, PROBE_INTERVAL_S)
+            later_s = max(round_s, min(2 * interval_s, PROBE_INTERVAL_S))
+            interval_s = _FIRST_PROBE_S if changed else later_s
             switch.send_packets(self._probes.frames_of(name))

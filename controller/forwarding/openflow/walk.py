@@ -6,7 +6,7 @@ from ipaddress import IPv4Address
 
 from hocket.controller.forwarding.interface import Journey
 from hocket.controller.forwarding.openflow.rules import IPV4, SOURCE_PORT_FIELDS, RuleKey, Table
-from hocket.topology.fabric import Fabric, Path
+from hocket.topology.fabric import Fabric, Path, reverse
 
 Headers = Mapping[str, int]
 
@@ -24,7 +24,7 @@ def ip_headers(src: str, dst: str, protocol: int, source_port: int) -> Headers:
 def walk(
     fabric: Fabric, tables: Mapping[str, Table], src: str, headers: Headers
 ) -> Iterator[Journey]:
-    """One journey for each choice that the switches' hashing could make."""
+    """Yield a journey for each choice that hashing could make, in the sender or a switch."""
 
     def follow(path: Path, rules: tuple[str, ...]) -> Iterator[Journey]:
         _, _, node, in_port, _ = fabric.channels[path[-1]]
@@ -40,13 +40,17 @@ def walk(
             key = max(hits, key=lambda hit: hit.priority, default=None)
             ways = _ways_out(fabric, node, tables[node], key) if key else []
             rules = (*rules, str(key)) if key else rules
-            if not ways or path[-1] ^ 1 in ways:  # A switch never sends a packet straight back.
+            if (
+                not ways or reverse(path[-1]) in ways
+            ):  # A switch never sends a packet straight back.
                 yield Journey("dropped", path, rules)
             for way in ways:
-                if way != path[-1] ^ 1:
+                if way != reverse(path[-1]):
                     yield from follow((*path, way), rules)
 
-    return follow((fabric.outgoing[src][0],), ())
+    ports = fabric.outgoing[src]
+    for out in [out for out in ports if fabric.is_up(out)] or ports:
+        yield from follow((out,), ())
 
 
 def matches(key: RuleKey, headers: Headers) -> bool:

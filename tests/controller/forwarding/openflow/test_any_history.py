@@ -10,13 +10,14 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from hocket.controller.forwarding.openflow.compiler import Compiler
-from hocket.controller.forwarding.openflow.reconciler import GRACE_S, Reconciler
+from hocket.controller.forwarding.openflow.installer import Installer
+from hocket.controller.forwarding.openflow.reconciler import GRACE_S
 from hocket.controller.forwarding.openflow.walk import matches
 from hocket.controller.network.links import LONGEST_HOLD_S, LinkHealth
 from hocket.routing.plan import Flow, PathShare
+from hocket.topology.fabric import link_of
 from hocket.topology.paths import Paths
-from support.fabrics import AWKWARD
-from support.model_tables import ModelSwitch, endings, packet
+from support.model_tables import EVERY_SHAPE, ModelSwitch, endings, packet, tables_of
 
 PORTS = (40000, 40018, 0xF000, 0xF003)
 picks = st.integers(0, 1000)
@@ -44,12 +45,13 @@ class Mortal(ModelSwitch):
 
 
 class History(RuleBasedStateMachine):
-    @initialize(name=st.sampled_from(list(AWKWARD)), classes=st.booleans())
+    @initialize(name=st.sampled_from(list(EVERY_SHAPE)), classes=st.booleans())
     def start(self, name, classes):
-        self.fabric, self.classes = AWKWARD[name], classes
-        self.inner = [
-            i for i, link in enumerate(self.fabric.links) if link.a in self.fabric.switches
-        ]
+        self.fabric, self.classes = EVERY_SHAPE[name], classes
+        only_links = {
+            link_of(outs[0]) for h in self.fabric.hosts if len(outs := self.fabric.outgoing[h]) == 1
+        }
+        self.inner = [link for link in range(len(self.fabric.links)) if link not in only_links]
         self.switches = {name: Mortal(name, self) for name in self.fabric.switches}
         self.tables = {name: switch.rules for name, switch in self.switches.items()}
         self.cut, self.away, self.routes, self.now = set(), set(), {}, 0.0
@@ -60,7 +62,7 @@ class History(RuleBasedStateMachine):
         self.restart()
         self.converge()
         self.probes = {
-            (src, dst, port): packet(self.fabric, src, dst, port)
+            (src, dst, port): packet(self.fabric, src, dst, port, 6 if port % 4 == 0 else 17)
             for src, dst in self.pairs
             for port in PORTS
         }
@@ -70,8 +72,27 @@ class History(RuleBasedStateMachine):
         drained, self.links = self.links.drained, LinkHealth(self.fabric, lambda: None)
         self.links.set_drained(drained)
         self.links.restore(stored)
-        self.compiler, self.connected = Compiler(self.fabric, self.classes), {}
-        self.reconciler = Reconciler(self.compiler.layout, self.connected, asyncio.Event())
+        self.connected = {}
+        compiler = Compiler(self.fabric, self.classes)
+        compiler.set_choosing_ports({"ports"})
+        self.installer = Installer(compiler, self.connected, lambda: self.links.down)
+        self.installer.apply(0, self.routes)
+
+    async def settle(self):
+        await self.installer.make_pass(self.now)
+        while self.installer.next_due() == 0.0:
+            await self.installer.make_pass(self.now)
+
+    def has_a_way(self, src, dst):
+        """Whether every port that the sender may use has a path over the links in use."""
+        ports = [out for out in self.fabric.outgoing[src] if link_of(out) not in self.cut]
+        edges, goal = (
+            [self.fabric.channels[out].dst for out in ports],
+            self.paths.layout.node_of(dst),
+        )
+        return self.paths.connected(src, dst) and all(
+            edge == goal or self.paths.next_channels(edge, goal) for edge in edges
+        )
 
     def converge(self, crash_after=None):
         self.now += GRACE_S
@@ -79,7 +100,7 @@ class History(RuleBasedStateMachine):
         for name, switch in self.switches.items():
             if name not in self.away:
                 ports = {
-                    self.fabric.channels[out].src_port: out // 2 not in self.cut
+                    self.fabric.channels[out].src_port: link_of(out) not in self.cut
                     for out in self.fabric.outgoing[name]
                 }
                 self.links.see_ports(name, ports, self.now)
@@ -87,12 +108,12 @@ class History(RuleBasedStateMachine):
         for name in sorted(self.switches, key=self.connected.__contains__):
             self.links.see_switch(name, name in self.connected)
         self.links.release_holds(self.now + LONGEST_HOLD_S)
-        self.desired = self.compiler.compile(frozenset(self.links.down), self.routes, {"ports"})
+        self.paths = Paths(self.fabric.with_down(self.links.down))
         self.physical = self.fabric.with_down(self.cut)
         self.delivered = {probe for probe in self.probes if self.endings(probe) == {probe[1]}}
         self.changes_left = crash_after
         with suppress(CrashError):
-            asyncio.run(self.reconciler.converge(self.desired, self.now))
+            asyncio.run(self.settle())
         if crash_after is not None:
             self.restart()
 
@@ -108,7 +129,7 @@ class History(RuleBasedStateMachine):
             if matches(key, headers) or "in_port" in dict(key.match):
                 found = self.endings(probe)
                 assert "looped" not in found, (probe, switch, key)
-                if probe in self.delivered and self.desired.base.paths.connected(*probe[:2]):
+                if probe in self.delivered and self.has_a_way(*probe[:2]):
                     assert found == {probe[1]}, (probe, switch, key)
         if self.changes_left is not None:
             self.changes_left -= 1
@@ -126,10 +147,12 @@ class History(RuleBasedStateMachine):
         paths = sorted({candidates[way % len(candidates)] for way in ways})
         route = tuple(PathShare(path, 1 / len(paths)) for path in paths)
         self.routes = self.routes | {Flow(job, src, dst): route}
+        self.installer.apply(0, {Flow(job, src, dst): route})
         self.converge(crash)
 
     @rule(job=st.sampled_from(["ports", "stock"]), crash=crash_points)
     def finish_a_job(self, job, crash):
+        self.installer.apply(0, {flow: None for flow in self.routes if flow.job == job})
         self.routes = {flow: route for flow, route in self.routes.items() if flow.job != job}
         self.converge(crash)
 
@@ -162,10 +185,11 @@ class History(RuleBasedStateMachine):
         self.converge()
         self.converge()
         down = frozenset(self.cut | self.links.drained)
-        fresh = Compiler(self.fabric, self.classes).compile(down, self.routes, {"ports"})
-        assert self.tables == fresh.tables
+        assert self.tables == tables_of(
+            self.fabric, self.routes, down, {"ports"}, port_classes=self.classes
+        )
         for src, dst, port in self.probes:
-            if fresh.base.paths.connected(src, dst):
+            if self.has_a_way(src, dst):
                 assert self.endings((src, dst, port)) == {dst}
 
 

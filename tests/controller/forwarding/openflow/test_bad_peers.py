@@ -136,7 +136,7 @@ def test_a_peer_that_sends_rubbish_affects_no_other(daemon, caplog):
 @given(
     st.sampled_from(
         [
-            (codec.flow_entries, dump_entry(STRAY, codec.GroupId(5))),
+            (codec.flow_entries, dump_entry(STRAY, 5)),
             (
                 codec.group_entries,
                 b"\0\x48\1\0\0\0\0\5" + codec.add_group(5, Action("hash", (1, 2)))[16:],
