@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from os_ken.ofproto import nicira_ext
+from os_ken.ofproto import nicira_ext, ofproto_common
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as messages
 from os_ken.ofproto.ofproto_protocol import ProtocolDesc
@@ -37,7 +37,7 @@ _GROUP_MOD = struct.Struct(ofp.OFP_GROUP_MOD_PACK_STR)
 _BUNDLE = struct.Struct("!HHIHHHHIH10x")
 _SYMMETRIC_L3L4_UDP = 3
 _BUNDLE_KIND = (
-    nicira_ext.NX_EXPERIMENTER_ID,
+    ofproto_common.NX_EXPERIMENTER_ID,
     nicira_ext.NXAST_BUNDLE,
     nicira_ext.NX_BD_ALG_HRW,
     _SYMMETRIC_L3L4_UDP,

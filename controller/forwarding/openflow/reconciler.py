@@ -240,8 +240,10 @@ class Reconciler:
 
     async def _remove(self, switch: str, keys: list[RuleKey]) -> None:
         if device := self._devices.get(switch):
-            await device.remove(keys)
-            self._compare(switch, keys)
+            try:
+                await device.remove(keys)
+            finally:
+                self._compare(switch, keys)
 
     async def _on_each(self, work: Mapping[str, Callable[[], Awaitable[None]]]) -> None:
         """Run at once, and leave behind the switches that have stopped answering."""

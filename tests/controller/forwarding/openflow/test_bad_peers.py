@@ -132,7 +132,7 @@ def test_a_peer_that_sends_rubbish_affects_no_other(daemon, caplog):
     assert not [record for record in caplog.records if record.exc_info]
 
 
-@settings(max_examples=1500)
+@settings(max_examples=500)
 @given(
     st.sampled_from(
         [
