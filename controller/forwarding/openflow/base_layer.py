@@ -94,7 +94,7 @@ class BaseLayer:
             addresses = fabric.hosts[host].addresses
             action = self._layout.spread(fabric.heights[switch], self.to_host(now, switch, host))
             rules.add(_keys(Priority.HOST, addresses), action)
-            if action.choose == "hash":
+            if fabric.edges_of(host).count(switch) > 1:
                 rules.add(_udp_keys(Priority.HOST_UDP, addresses), for_udp(action))
         uplinks = now.live_uplinks(switch)
         if len(uplinks.ports) > 1:
@@ -115,17 +115,19 @@ class BaseLayer:
             # A destination keeps its priority through failures, so its rule changes in one step.
             keys_of = self._upward_keys if intact.climbs else self._downward_keys
             keys = list(chain.from_iterable(map(keys_of.__getitem__, members)))
-            if not hops.ports and not is_edge:
-                # What still arrives from stale rules may get over a link that is only drained.
-                rules.add(keys, intact.spread)
-                rules.stranded.update(keys)
-                continue
-            rules.add(keys, hops.spread)
-            if intact.climbs and hops.ports != uplinks.ports:
-                self._add_narrowed(rules, switch, self._prefixes(members), hops, uplinks)
-            elif not intact.climbs and len(hops.ports) > 1:
+            # What still arrives from stale rules may get over a link that is only drained.
+            is_stranded = not hops.ports and not is_edge
+            taken = intact if is_stranded else hops
+            rules.add(keys, taken.spread)
+            if not intact.climbs and max(len(intact.ports), len(hops.ports)) > 1:
+                # It stays when one port is left, so that it changes in step with the other.
                 udp_keys = _udp_keys(Priority.DOWNWARD_UDP, self._prefixes(members))
-                rules.add(udp_keys, hops.spread_udp)
+                rules.add(udp_keys, taken.spread_udp)
+                keys += udp_keys
+            if is_stranded:
+                rules.stranded.update(keys)
+            elif intact.climbs and hops.ports != uplinks.ports:
+                self._add_narrowed(rules, switch, self._prefixes(members), hops, uplinks)
         return rules
 
     def by_other_port(self, now: NextHopTable, host: str) -> dict[str, Table]:
@@ -138,8 +140,7 @@ class BaseLayer:
                 self._add_climb(rules, switch, Priority.OTHER_PORT_FROM_BELOW, addresses, hops)
             else:
                 rules.add(_keys(Priority.OTHER_PORT, addresses), hops.spread)
-                if len(hops.ports) > 1:
-                    rules.add(_udp_keys(Priority.OTHER_PORT_UDP, addresses), hops.spread_udp)
+                rules.add(_udp_keys(Priority.OTHER_PORT_UDP, addresses), hops.spread_udp)
             exceptions[switch] = rules.table
         return exceptions
 

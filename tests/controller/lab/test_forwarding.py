@@ -9,9 +9,12 @@ from hocket.emulation.network.daemon import Daemon
 from hocket.emulation.network.emulated import OPENFLOW_ADDRESS, open_network
 from hocket.emulation.waiting import wait_for
 from hocket.emulation.workloads.datagrams import Pattern, numbered_traffic
+from hocket.topology.fabric import link_of
 from hocket.topology.paths import Paths
+from support.fabrics import generated
 from support.jobs import ring
-from support.lab import fat_tree, leaf_spine, pings, unreachable_pairs
+from support.lab import fat_tree, leaf_spine, link_between, pings, unreachable_pairs
+from support.live import links_down, state_of
 
 pytestmark = pytest.mark.lab
 
@@ -69,12 +72,63 @@ def test_a_roce_source_port_picks_its_path_with_no_rule_for_the_job():
     assert sorted(map(sorted, taken)) == sorted(map(sorted, paths))
 
 
+SPRAY = """
+import socket, sys, time
+for port in range(49152, 49152 + 200):
+    with socket.socket(type=socket.SOCK_DGRAM) as sender:
+        sender.bind(("", port))
+        sender.sendto(bytes(1000), (sys.argv[1], 4791))
+    time.sleep(0.002)
+"""
+
+
+def test_the_base_layer_spreads_one_pairs_roce_over_every_core_by_its_source_ports():
+    fabric = fat_tree(hosts_per_edge=1)
+    into_cores = [path[2] for path in Paths(fabric).between("h0", "h7")]
+
+    def datagrams():
+        before = network.sent_bytes()
+        network.run([sys.executable, "-c", SPRAY, fabric.hosts["h7"].address], "h0")
+
+        def counted():
+            after = network.sent_bytes()
+            counts = [(after[channel] - before[channel]) // 1042 for channel in into_cores]
+            return sum(counts) >= 200 and counts
+
+        return wait_for(counted, "all the datagrams to reach the cores")
+
+    with open_network(fabric) as network:
+        with Daemon(network, "--policy", "ecmp"):
+            assert pings(network, "h0", "h7")
+            assert min(datagrams()) >= 25
+        # With no controller, the switch itself leaves out an uplink that is cut.
+        network.cut(link_between(network, "e0-0", "a0-0"))
+        wait_for(lambda: "LINK_DOWN" in network.ofctl("e0-0", "dump-ports-desc"), "the cut")
+        assert sorted(count > 50 for count in datagrams()) == [False, False, True, True]
+
+
+@pytest.mark.parametrize("kind", ["dual_tor", "dual_plane"])
+def test_nics_with_two_ports_reach_each_other(kind):
+    fabric = generated("leaf-spine", leaves=2, spines=1, hosts_per_leaf=2, **{kind: True})
+    with open_network(fabric) as network, Daemon(network) as daemon:
+        assert unreachable_pairs(network) == []
+        first, *_, last = fabric.hosts
+        daemon.submit(ring("gpt", f"{first} {last}"))
+        assert daemon.job("gpt").installed
+        if kind == "dual_tor":
+            network.cut(link_of(fabric.outgoing[last][0]))
+            wait_for(lambda: links_down(daemon), "the cut to be seen")
+            daemon.await_installed()
+        assert unreachable_pairs(network) == []
+        assert not state_of(daemon).alarms
+
+
 def test_a_stock_roce_sender_is_pinned_by_address_or_split_by_port_range():
     fabric = leaf_spine(uplink_rate=5e6)
     with open_network(fabric) as network, Daemon(network, "--max-paths", 2) as daemon:
         assert pings(network, "h0", "h2")
-        for steering, spines in (("address", 1), ("port-ranges", 2)):
-            daemon.submit(ring(steering, "h0 h2", steering=steering))
+        for steering, connections, spines in (("address", 1, 1), ("port-ranges", 16, 2)):
+            daemon.submit(ring(steering, "h0 h2", steering=steering, connections=connections))
             (flow,) = (flow for flow in daemon.job(steering).flows if flow.src == "h0")
             planned = {path.nodes[2] for path in flow.paths}
             taken = {

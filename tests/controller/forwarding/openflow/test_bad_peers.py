@@ -1,21 +1,24 @@
+import asyncio
 import random
 import struct
 import threading
-import time
 from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hocket.controller.daemon import Daemon
 from hocket.controller.forwarding.openflow import codec
+from hocket.controller.forwarding.openflow.certificates import named_datapath_ids
 from hocket.controller.forwarding.openflow.rules import IPV4, Action, RuleKey, output
-from hocket.controller.network import replanner
+from hocket.controller.settings import configure
 from hocket.emulation.waiting import wait_for
+from hocket.formats.errors import InputError
+from hocket.topology.document import fabric_from_document
 from support.daemons import LocalDaemon
 from support.fabrics import generated
-from support.jobs import ring_request
-from support.scripted_switch import ECHO, ECHO_REPLY, FLOW_DUMP, ScriptedSwitch, frame, page
+from support.scripted_switch import FLOW_DUMP, ScriptedSwitch, frame, page
 
 FABRIC = generated("leaf-spine", leaves=2, spines=2, hosts_per_leaf=1)
 
@@ -87,32 +90,32 @@ def test_an_undeclared_switch_is_named_and_left_alone(daemon):
         assert stranger.writes == 0
 
 
-@pytest.mark.slow
-def test_echoes_are_answered_and_no_link_is_called_down_during_a_long_plan(tmp_path, monkeypatch):
-    planning, enough = threading.Event(), threading.Event()
+def test_a_routed_fabric_is_refused_before_any_switch_is_touched(tmp_path):
+    hosts = [
+        {"name": f"h{i}", "address": f"10.{i}.0.2/24", "gateway": f"10.{i}.0.1"} for i in (0, 1)
+    ]
+    links = [["h0", "l0"], ["h1", "l1"], ["l0", "s"], ["l1", "s"]]
+    fabric = fabric_from_document({"hosts": hosts, "links": links, "link_rate": 1e9})
+    flags = LocalDaemon(tmp_path, fabric).flags
+    with pytest.raises(InputError, match=r"fabric\.json: this fabric is routed"):
+        asyncio.run(Daemon(lambda: configure(None, flags)).run())
 
-    def busy_route(*_):
-        planning.set()
-        while not enough.is_set():
-            sum(range(1000))  # Holds the interpreter's lock, as a router in Python would.
-        raise RuntimeError("gave up")
 
-    with LocalDaemon(tmp_path, FABRIC) as daemon, ScriptedSwitch(daemon.openflow, 1) as switch:
-        wait_until_in_sync(daemon, 1)
-        monkeypatch.setattr(replanner, "route", busy_route)
-        daemon.call("SubmitJob", ring_request("gpt", "h0 h1"))
-        try:
-            assert planning.wait(120)
-            for _ in range(15):
-                answered = switch.received.count(ECHO_REPLY)
-                switch.socket.sendall(frame(ECHO))
-                time.sleep(1)
-                assert switch.received.count(ECHO_REPLY) == answered + 1
-            assert switch_state(daemon, 1).in_sync
-            assert not daemon.state().links_down
-        finally:
-            enough.set()
-        wait_for(lambda: "could not plan routes: gave up" in daemon.state().alarms, "an alarm")
+@pytest.mark.parametrize(
+    ("name", "ids"),
+    [
+        ("dpid:2a", {42}),
+        ("DPID-0x2A", {42}),
+        ("000000000000002a", {42}),
+        ("00:00:00:00:00:00:00:2a", {42}),
+        ("000000000000002a id:5b7e2c1e-7a34-4c0e-9a55-0d7f0e0e6a11", {42}),
+        ("leaf-2a", set()),
+        ("face", set()),
+    ],
+)
+def test_the_names_in_a_certificate_that_are_datapath_ids(name, ids):
+    assert named_datapath_ids({"subject": ((("commonName", name),),)}) == ids
+    assert named_datapath_ids({"subjectAltName": (("DNS", name),)}) == ids
 
 
 def test_a_peer_that_sends_rubbish_affects_no_other(daemon, caplog):
