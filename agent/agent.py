@@ -23,6 +23,7 @@ class Agent:
 
     An argument left out comes from HOCKET_*, torchrun's or Slurm's variables. Wrong arguments
     raise ValueError; nothing that the controller or the network does raises or delays training.
+    With `synchronous`, the script promises that a GPU's work is over when each block ends.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class Agent:
         steering: str | None = None,
         pace: bool | None = None,
         backend: str | None = None,
+        synchronous: bool = False,
     ) -> None:
         # Here, since the hooks import this package and must not bring gRPC with them.
         from hocket.agent.link import Link
@@ -58,6 +60,7 @@ class Agent:
             callback()
         self._link = Link(self._settings)
         self._reporter = Reporter(self._link, self._settings.pace, backend)
+        self._reporter.recorder.device_timed = synchronous
         self._connected_with: dict[str, tuple[PortClass, ...]] = {}
         self._finished_at: float | None = None
         atexit.register(self.close)

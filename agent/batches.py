@@ -21,6 +21,7 @@ def batch_of(steps: Sequence[Step], life: int) -> agent_pb2.Batch:
             size_bytes=step.size_bytes,
         )
         batch.backend = _BACKENDS.get(step.backend or "", profile_pb2.BACKEND_UNSPECIFIED)
+        batch.device_timed = step.device_timed
     batch.patterns.extend(map(_pattern, patterns))
     return batch
 

@@ -1,33 +1,47 @@
 """Timing a rank's steps on a clock that stands still while it waits."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from threading import RLock
 
+from hocket.agent.clocks import Instant
 from hocket.agent.steps import Operation, Step
 
 MAX_OPERATIONS = 2000
 
+# Asking a device how far it has got takes time, so it is asked once a step, or after this many.
+_MARKS_BETWEEN_READS = 1024
 
-@dataclass(slots=True)
+
+@dataclass(slots=True, eq=False)
 class Launch:
-    """An operation of the open step. Times are on the compute clock."""
+    """An operation of the open step. Times are on the compute clock, once they are known."""
 
     operation: Operation
     size_bytes: float
-    started_s: float
+    is_awaited: bool = False
+    started_s: float = 0.0
     awaited_s: float | None = None
 
 
 class Recorder:
-    """Any thread may call it. Each method takes the time from its caller."""
+    """Any thread may call it. Each method takes the time from its caller.
+
+    A time may be an instant that a device has yet to reach. What happens from then on is queued,
+    and a step is reported when the device has finished it.
+    """
 
     def __init__(self, emit: Callable[[Step], None], backend: str | None = None) -> None:
         self.backend = backend
+        self.device_timed = False
+        self.has_launches = False
         self._emit = emit
         # Re-entrant, because a signal handler may close the agent.
         self._lock = RLock()
+        self._queued: deque[tuple[float | Instant, Callable[[float], None]]] = deque()
         self._steps = 0
         self._opened_at: float | None = None
         self._opened_s = 0.0
@@ -38,53 +52,86 @@ class Recorder:
         self._waiting_since = 0.0
         self._resumed_at = 0.0
 
-    @property
-    def has_launches(self) -> bool:
-        return bool(self._launches)
+    def launch(self, operation: Operation, size_bytes: float, now: float | Instant) -> Launch:
+        launch = Launch(operation, size_bytes)
+        self.has_launches = True
+        self._at(now, partial(self._start, launch))
+        return launch
 
-    def launch(self, operation: Operation, size_bytes: float, now: float) -> Launch:
-        with self._lock:
-            launch = Launch(operation, size_bytes, self._compute_clock(now))
-            if len(self._launches) < MAX_OPERATIONS:
-                self._launches.append(launch)
-                self._latest[operation] = launch
-            elif operation in self._latest:
-                # Past the limit the bytes still count, though not when they were sent.
-                self._latest[operation].size_bytes += size_bytes
-            return launch
-
-    def pause(self, now: float, *awaited: Launch) -> None:
+    def pause(self, now: float | Instant, *awaited: Launch) -> None:
         """The rank starts to wait, for these operations if any are given. Pauses nest."""
-        with self._lock:
-            # A pause told of afterwards must not count again what other pauses covered.
-            now = max(now, self._resumed_at)
-            for launch in awaited:
-                if launch.awaited_s is None:
-                    launch.awaited_s = self._compute_clock(now)
-            if not self._waiters:
-                self._waiting_since = now
-            self._waiters += 1
+        for launch in awaited:
+            launch.is_awaited = True
+        self._at(now, partial(self._pause, awaited))
 
-    def resume(self, now: float) -> None:
-        with self._lock:
-            self._waiters -= 1
-            if not self._waiters:
-                self._waited_s += max(0.0, now - self._waiting_since)
-                self._resumed_at = now
+    def resume(self, now: float | Instant) -> None:
+        self._at(now, self._resume)
 
-    def next_step(self, now: float) -> None:
+    def next_step(self, now: float | Instant) -> None:
         """Reports the open step, if there is one, and opens another."""
-        with self._lock:
-            if self._opened_at is not None:
-                self._steps += 1
-                self._emit(self._step(now - self._opened_at, self._compute_clock(now)))
-            self.drop_step()
-            self._opened_at, self._opened_s = now, self._compute_clock(now)
+        self.has_launches = False
+        self._at(now, self._next_step)
+        self.catch_up()
 
     def drop_step(self) -> None:
+        self.has_launches = False
+        self._at(0.0, self._drop_step)
+
+    def catch_up(self) -> None:
+        """Takes in what the device has done by now, without waiting for the rest."""
         with self._lock:
-            self._opened_at = None
-            self._launches, self._latest = [], {}
+            while self._queued:
+                instant, action = self._queued[0]
+                now = instant if isinstance(instant, float | int) else instant.seconds()
+                if now is None:
+                    return
+                self._queued.popleft()
+                action(now)
+
+    def _at(self, now: float | Instant, action: Callable[[float], None]) -> None:
+        with self._lock:
+            if isinstance(now, float | int) and not self._queued:
+                action(now)
+                return
+            self._queued.append((now, action))
+            if len(self._queued) % _MARKS_BETWEEN_READS == 0:
+                self.catch_up()
+
+    def _start(self, launch: Launch, now: float) -> None:
+        launch.started_s = self._compute_clock(now)
+        if len(self._launches) < MAX_OPERATIONS:
+            self._launches.append(launch)
+            self._latest[launch.operation] = launch
+        elif launch.operation in self._latest:
+            # Past the limit the bytes still count, though not when they were sent.
+            self._latest[launch.operation].size_bytes += launch.size_bytes
+
+    def _pause(self, awaited: tuple[Launch, ...], now: float) -> None:
+        # A pause told of afterwards must not count again what other pauses covered.
+        now = max(now, self._resumed_at)
+        for launch in awaited:
+            if launch.awaited_s is None:
+                launch.awaited_s = self._compute_clock(now)
+        if not self._waiters:
+            self._waiting_since = now
+        self._waiters += 1
+
+    def _resume(self, now: float) -> None:
+        self._waiters -= 1
+        if not self._waiters:
+            self._waited_s += max(0.0, now - self._waiting_since)
+            self._resumed_at = now
+
+    def _next_step(self, now: float) -> None:
+        if self._opened_at is not None:
+            self._steps += 1
+            self._emit(self._step(now - self._opened_at, self._compute_clock(now)))
+        self._drop_step(now)
+        self._opened_at, self._opened_s = now, self._compute_clock(now)
+
+    def _drop_step(self, now: float) -> None:
+        self._opened_at = None
+        self._launches, self._latest = [], {}
 
     def _compute_clock(self, now: float) -> float:
         return (self._waiting_since if self._waiters else now) - self._waited_s
@@ -104,4 +151,5 @@ class Recorder:
             ],
             [launch.size_bytes for launch in launches],
             self.backend,
+            self.device_timed,
         )

@@ -2,10 +2,11 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
+from hocket.agent.clocks import DeviceClock, Instant
 from hocket.agent.pacing import Pacer, Slot
 from hocket.agent.recorder import Launch, Recorder
 from hocket.agent.steps import Step
@@ -23,6 +24,7 @@ class Reporter:
     def __init__(self, link: Uplink, pace: bool, backend: str | None = None) -> None:
         self._link = link
         self.recorder = Recorder(self._link.report, backend)
+        self.now: Callable[[], float | Instant] = time.monotonic
         self._pacer = Pacer() if pace else None
         self._pid: int | None = os.getpid()
 
@@ -31,11 +33,18 @@ class Reporter:
         """False once closed, and in a forked child, which must not speak for the rank."""
         return self._pid == os.getpid()
 
+    def time_by(self, clock: DeviceClock) -> None:
+        """From the next iteration on, reports the device's times."""
+        self.recorder.drop_step()
+        self.now, self.recorder.device_timed = clock.now, True
+
     def next_iteration(self) -> None:
-        """Ends the open iteration and starts another, in its slot if the job is paced."""
-        now = time.monotonic()
-        self.recorder.next_step(now)
-        if self._pacer and (hold_s := self._pacer.hold_s(self._link.slot, now)):
+        """Ends the open iteration and starts another, in its slot if the job is paced.
+
+        Holding the host holds a device too, since it cannot start work that is not yet queued.
+        """
+        self.recorder.next_step(self.now())
+        if self._pacer and (hold_s := self._pacer.hold_s(self._link.slot, time.monotonic())):
             with self.paused():
                 time.sleep(hold_s)
 
@@ -45,11 +54,17 @@ class Reporter:
         if not self.active:
             yield
             return
-        self.recorder.pause(time.monotonic(), *awaited)
+        self.pause(*awaited)
         try:
             yield
         finally:
-            self.recorder.resume(time.monotonic())
+            self.resume()
+
+    def pause(self, *awaited: Launch) -> None:
+        self.recorder.pause(self.now(), *awaited)
+
+    def resume(self) -> None:
+        self.recorder.resume(self.now())
 
     def close(self) -> None:
         if self.active:

@@ -23,6 +23,7 @@ class Step:
     overlap_s: list[float]
     size_bytes: list[float]
     backend: str | None
+    device_timed: bool = False
 
 
 def runs_of(ranks: Iterable[int]) -> Group:

@@ -53,8 +53,9 @@ class JobEntry(TrainingEntry, ProfileFile):
         # A stock backend opens its connections from ports that nobody chooses.
         is_stock = (profile.backend or self.command) and (self.connections or 1) == 1
         steering = self.steering or ("address" if is_stock else "ports")
+        can_pace = self.pace and not profile.host_timed
         job = Job(
-            self.name, hosts[:ranks], profile, self.weight, steering, self.pace, self.connections
+            self.name, hosts[:ranks], profile, self.weight, steering, can_pace, self.connections
         )
         notes = _memory_notes(self.name, training) if training else ()
         return ScenarioJob(job, self.start, self.iterations, self.command, notes)
@@ -63,7 +64,7 @@ class JobEntry(TrainingEntry, ProfileFile):
         """For a client that has no fabric. Where the entry has no `ranks`, the profile has 0."""
         backend = self.backend or ("nccl" if self.model else None)
         phases = build_phases(self.phases, self.ranks or MAX_RANKS, backend)
-        return Profile(self.ranks or 0, phases, backend, self.jitter, self.pxn)
+        return Profile(self.ranks or 0, phases, backend, self.jitter, self.pxn, self.host_timed)
 
     def _hosts_in(self, fabric: Fabric) -> tuple[str, ...]:
         if self.hosts and self.servers:

@@ -169,17 +169,19 @@ class ProfileEntry(Schema):
     backend: Annotated[Backend, one_of(*get_args(Backend))] | None = None
     jitter: Annotated[float, Field(ge=0, le=1)] = DEFAULT_JITTER
     pxn: bool = True
+    host_timed: bool = False
 
     def profile(self, ranks: int) -> Profile:
         phases = build_phases(self.phases, ranks, self.backend)
         _check_limits(phases, ranks)
-        return Profile(ranks, phases, self.backend, self.jitter, self.pxn)
+        return Profile(ranks, phases, self.backend, self.jitter, self.pxn, self.host_timed)
 
 
 def profile_to_document(profile: Profile) -> dict[str, Any]:
     phases = [_phase_to_document(phase) for phase in profile.phases]
     document = {"phases": phases, "backend": profile.backend, "jitter": profile.jitter}
-    return document if profile.pxn else document | {"pxn": False}
+    document |= {} if profile.pxn else {"pxn": False}
+    return document | ({"host_timed": True} if profile.host_timed else {})
 
 
 def _phase_to_document(phase: Phase) -> dict[str, Any]:

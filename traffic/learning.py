@@ -43,6 +43,7 @@ class ProfileLearner:
         self._learned_at = 0
         self._doubted_at: int | None = None
         self._timeline: Timeline | None = None
+        self._host_timed = False
         self._profile: Profile | None = None
         self.obstacle: str | None = None
         """Why a job that has settled has no profile."""
@@ -115,13 +116,15 @@ class ProfileLearner:
                 return
             timeline = join(list(steps.values()))
         jitter = median(step.jitter for step in steps.values())
-        if self._timeline and _alike(self._timeline, timeline, self._tolerance_s(jitter)):
+        host_timed = any(step.host_timed for step in steps.values())
+        before = self._timeline if host_timed == self._host_timed else None
+        if before and _alike(before, timeline, self._tolerance_s(jitter)):
             return
         phases = timeline.phases(self._ranks)
         self.obstacle = _past_limits(len(phases), count_flows(phases, self._ranks))
         backend = next((step.backend for step in steps.values() if step.backend), None)
-        self._timeline = timeline
-        profile = Profile(self._ranks, phases, backend, round(jitter, 4))
+        self._timeline, self._host_timed = timeline, host_timed
+        profile = Profile(self._ranks, phases, backend, round(jitter, 4), host_timed=host_timed)
         self._profile = None if self.obstacle else profile
 
     def _tolerance_s(self, jitter: float) -> float:

@@ -86,7 +86,8 @@ class Profile:
 
     Offsets, lengths and the period depend on the network, so they are derived and not stored.
     `jitter` is the standard deviation of a compute phase relative to its length. With `pxn`,
-    NCCL sends from the local NIC on the destination's rail, as it does by default.
+    NCCL sends from the local NIC on the destination's rail, as it does by default. A profile that
+    is `host_timed` has the right bytes, but the times of a host that only queued a GPU's work.
     """
 
     ranks: int
@@ -94,6 +95,7 @@ class Profile:
     backend: Backend | None = None
     jitter: float = DEFAULT_JITTER
     pxn: bool = True
+    host_timed: bool = False
 
 
 class Occurrence(NamedTuple):

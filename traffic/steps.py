@@ -42,6 +42,8 @@ class StepRecord:
     size_bytes: Sequence[float]
     backend: Backend | None = None
     life: int = 0
+    host_timed: bool = False
+    """A host timed work that a GPU did later."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +56,7 @@ class TypicalStep:
     size_bytes: NDArray[np.float64]
     jitter: float
     backend: Backend | None
+    host_timed: bool = False
 
 
 def typical_step(records: Sequence[StepRecord]) -> TypicalStep | None:
@@ -79,6 +82,7 @@ def typical_step(records: Sequence[StepRecord]) -> TypicalStep | None:
         middle[2 * count + 1 :],
         _jitter(table[:, compute_s.argmax()].tolist()),
         usual[-1].backend,
+        usual[-1].host_timed,
     )
 
 

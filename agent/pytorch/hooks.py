@@ -4,8 +4,8 @@ import atexit
 import logging
 import multiprocessing.util
 import os
-import time
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -15,6 +15,7 @@ import torch.distributed as dist
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from hocket.agent.agent import on_new_agent
+from hocket.agent.clocks import Instant
 from hocket.agent.pytorch.operations import OPERATORS, Membership, describe, first_tensor
 from hocket.agent.pytorch.watcher import Watcher
 from hocket.agent.recorder import Launch
@@ -27,6 +28,8 @@ T = TypeVar("T")
 
 log = logging.getLogger("hocket.agent")
 
+OLDEST_PYTORCH = "2.4"
+
 # A kernel is unregistered when its library is collected.
 _libraries: list[Any] = []
 _queue_callback = torch.autograd.Variable._execution_engine.queue_callback
@@ -34,6 +37,9 @@ _queue_callback = torch.autograd.Variable._execution_engine.queue_callback
 
 def install() -> None:
     if _libraries or not dist.is_available():
+        return
+    if torch.__version__ < OLDEST_PYTORCH:
+        log.warning("hocket: not watching this script, which needs PyTorch %s", OLDEST_PYTORCH)
         return
     hooks = _Hooks()
     on_new_agent.append(hooks.stand_down)
@@ -43,6 +49,8 @@ def install() -> None:
     dist.Work.wait = hooks.waiting(dist.Work.wait)
     torch._C.Future.wait = hooks.waiting(torch._C.Future.wait)
     dist._broadcast_coalesced = hooks.blocking(dist._broadcast_coalesced)
+    torch.cuda.Event.record = hooks.event_recording(torch.cuda.Event.record)
+    torch.cuda.Event.wait = hooks.event_waiting(torch.cuda.Event.wait)
     register_optimizer_step_post_hook(hooks.optimizer_stepped)
 
 
@@ -90,13 +98,7 @@ class _Hooks:
         awaited = self._guarded(self._launch, name, arguments)
         if awaited is None or self._watcher is None:
             return call()
-        # Spelled out, since a context manager is slow for a path that every collective takes.
-        recorder = self._watcher.reporter.recorder
-        recorder.pause(time.monotonic(), *awaited)
-        try:
-            return call()
-        finally:
-            recorder.resume(time.monotonic())
+        return self._paused(self._watcher, awaited, call)
 
     def functional_wait(self, name: str, arguments: dict[str, Any], call: Callable[[], T]) -> T:
         return self._wait(call)
@@ -104,7 +106,30 @@ class _Hooks:
     def waiting(self, wait: Callable[..., T]) -> Callable[..., T]:
         @wraps(wait)
         def watched(*args: Any, **kwargs: Any) -> T:
-            return self._wait(lambda: wait(*args, **kwargs))
+            # Before PyTorch 2.7 or so, an operator is not told `async_op`. A blocking call then
+            # shows itself only by this wait, which `torch.distributed` makes on its behalf.
+            blocking = sys._getframe(1).f_globals is vars(dist.distributed_c10d)
+            return self._wait(lambda: wait(*args, **kwargs), just_made=blocking)
+
+        return _uncompiled(watched)
+
+    def event_recording(self, record: Callable[..., T]) -> Callable[..., T]:
+        @wraps(record)
+        def watched(event: Any, stream: Any = None) -> T:
+            if self._watcher and self._watcher.streams:
+                self._guarded(self._watcher.streams.note_recorded, event, stream)
+            return record(event, stream)
+
+        return _uncompiled(watched)
+
+    def event_waiting(self, wait: Callable[..., T]) -> Callable[..., T]:
+        @wraps(wait)
+        def watched(event: Any, stream: Any = None) -> T:
+            watcher = self._live_watcher()
+            awaited = watcher.streams.behind(event) if watcher and watcher.streams else []
+            if watcher and awaited and self._guarded(watcher.holds_compute, awaited, stream):
+                return self._paused(watcher, awaited, lambda: wait(event, stream))
+            return wait(event, stream)
 
         return _uncompiled(watched)
 
@@ -117,8 +142,7 @@ class _Hooks:
                 return function(*args, **kwargs)
             self._blocking = True
             try:
-                with watcher.reporter.paused():
-                    return function(*args, **kwargs)
+                return self._paused(watcher, (), lambda: function(*args, **kwargs))
             finally:
                 self._blocking = False
                 watcher.settle()
@@ -130,16 +154,27 @@ class _Hooks:
         if not torch.compiler.is_compiling() and (watcher := self._live_watcher()):
             self._guarded(watcher.optimizer_stepped, id(optimizer))
 
-    def _wait(self, call: Callable[[], T]) -> T:
-        watcher = self._live_watcher()
-        if watcher is None:
+    def _wait(self, call: Callable[[], T], just_made: bool = False) -> T:
+        if (watcher := self._live_watcher()) is None:
             return call()
-        with watcher.reporter.paused(*self._guarded(watcher.awaited) or ()):
+        awaited = self._guarded(watcher.awaited, just_made) or []
+        if not self._guarded(watcher.holds_compute, awaited):
             return call()
+        return self._paused(watcher, awaited, call)
+
+    def _paused(self, watcher: Watcher, awaited: Sequence[Launch], call: Callable[[], T]) -> T:
+        # Reading a device's clock can fail, so it is guarded apart from the script's own call.
+        self._guarded(watcher.reporter.pause, *awaited)
+        try:
+            return call()
+        finally:
+            self._guarded(watcher.reporter.resume)
 
     def _live_watcher(self) -> Watcher | None:
         watcher = self._watcher
-        return watcher if watcher and not self._off and watcher.reporter.active else None
+        if not watcher or self._off or not watcher.reporter.active:
+            return None
+        return watcher if not watcher.streams or self._guarded(watcher.streams.is_live) else None
 
     def _guarded(self, action: Callable[..., T], *args: object) -> T | None:
         if self._off:
@@ -152,7 +187,7 @@ class _Hooks:
             return None
 
     def _launch(self, name: str, arguments: dict[str, Any]) -> list[Launch] | None:
-        """Records a call. Returns the operations that it waits for, or None if not watching."""
+        """Records a call. Returns the operations that it waits for, or None if it is no pause."""
         tensor = first_tensor(arguments[OPERATORS[name][1]])
         if tensor is None or tensor.is_meta:
             return None
@@ -160,6 +195,8 @@ class _Hooks:
         if group is None:
             return None
         self._watcher = self._watcher or _start()
+        if tensor.is_cuda and not self._watcher.streams:
+            self._watcher.use_device(torch.cuda, tensor.device)
         if (watcher := self._live_watcher()) is None:
             return None
         operations, size_bytes = describe(name, arguments, group)
@@ -168,9 +205,10 @@ class _Hooks:
         asynchronous = arguments.get("async_op", True) and not self._blocking
         launches = watcher.launch(operations, size_bytes, asynchronous)
         if not asynchronous:
-            return launches
+            return launches if watcher.holds_compute(launches) else None
         self._note_if_in_backward(watcher, launches)
-        return []
+        # Starting a collective takes the host's time, and none of a GPU's.
+        return None if watcher.streams else []
 
     def _membership(self, boxed: Any, tensor: Any) -> Membership | None:
         """None for a group made outside `torch.distributed`, whose ranks cannot be known."""
@@ -201,10 +239,13 @@ class _Hooks:
 
     @_uncompiled
     def _backward_ends(self, watcher: Watcher, launches: list[Launch]) -> None:
-        _queue_callback(partial(self._backward_ended, watcher, launches, time.monotonic()))
+        if (now := self._guarded(watcher.reporter.now)) is not None:
+            _queue_callback(partial(self._backward_ended, watcher, launches, now))
 
     @_uncompiled
-    def _backward_ended(self, watcher: Watcher, launches: list[Launch], since: float) -> None:
+    def _backward_ended(
+        self, watcher: Watcher, launches: list[Launch], since: float | Instant
+    ) -> None:
         self._guarded(watcher.waited, launches, since)
 
 

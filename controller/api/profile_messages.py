@@ -43,6 +43,7 @@ def profile_document(message: pb.Profile) -> dict[str, Any]:
         "backend": _BACKENDS.get(message.backend, message.backend or None),
         "jitter": message.jitter if message.HasField("jitter") else None,
         "pxn": not message.pxn_disabled,
+        "host_timed": message.host_timed,
     }
 
 
@@ -88,6 +89,7 @@ def profile_message(profile: Profile) -> pb.Profile:
         backend=profile.backend and f"BACKEND_{profile.backend.upper()}",
         jitter=profile.jitter,
         pxn_disabled=not profile.pxn,
+        host_timed=profile.host_timed,
     )
 
 

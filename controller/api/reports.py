@@ -32,11 +32,10 @@ def records_of(batch: agent_pb2.Batch, ranks: int) -> list[StepRecord]:
         raise InputError("a batch has more patterns than steps")
     patterns = [_operations(pattern, ranks) for pattern in batch.patterns]
     _check_repeats(patterns)
-    backend = _BACKENDS.get(batch.backend)
     records = []
     for step in batch.steps:
         try:
-            records.append(_record(step, patterns, backend, batch.life))
+            records.append(_record(step, patterns, batch))
         except InputError as error:
             raise InputError(f"step {step.step}: {error}") from None
     return records
@@ -45,8 +44,7 @@ def records_of(batch: agent_pb2.Batch, ranks: int) -> list[StepRecord]:
 def _record(
     step: agent_pb2.StepReport,
     patterns: list[tuple[Operation, ...]],
-    backend: Backend | None,
-    life: int,
+    batch: agent_pb2.Batch,
 ) -> StepRecord:
     if step.pattern_index >= len(patterns):
         raise InputError(f"the batch has no pattern {step.pattern_index}")
@@ -61,8 +59,9 @@ def _record(
         array("f", _amounts("compute_seconds", step.compute_seconds, count + 1, MAX_SECONDS)),
         array("f", _amounts("overlap_seconds", step.overlap_seconds, count, MAX_SECONDS)),
         array("d", _amounts("size_bytes", step.size_bytes, count, MAX_BYTES)),
-        backend,
-        life,
+        _BACKENDS.get(batch.backend),
+        batch.life,
+        host_timed=batch.backend == profile_pb2.BACKEND_NCCL and not batch.device_timed,
     )
 
 

@@ -81,4 +81,4 @@ class Snapshots:
             return None
         # Only an agent can hold an iteration for its slot.
         can_pace = job.can_pace and record.has_agents and job.name not in self._unpaced
-        return replace(job, can_pace=can_pace)
+        return replace(job, can_pace=can_pace and not job.profile.host_timed)

@@ -24,6 +24,7 @@ _CANDIDATES_SEEN = 256
 Cause = Literal[
     "stalled",
     "cut_off",
+    "host_timed",
     "late_rank",
     "jitter",
     "slow_link",
@@ -92,12 +93,16 @@ class Case:
 def diagnose(case: Case) -> tuple[float | None, list[Finding]]:
     """Predict the iteration time, and list the findings, dearest first.
 
-    A job that is cut off has no iteration time, and nothing else is worth saying of it.
+    A job that is cut off has no iteration time, and nothing else is worth saying of it. Nor
+    is anything known of a job whose profile has only its hosts' times.
     """
     name = case.job.name
     alone_s = case.predict(set(), {}).get(name)
     if alone_s is None:
         return None, [_cut_off(case)]
+    if case.job.profile.host_timed:
+        summary = "its agents time the host and not the GPU, so no link or rank can be blamed"
+        return None, [Finding("host_timed", 0.0, summary)]
     neighbours = case.jobs_on({channel for channel, _ in case.own_bursts()})
     predicted_s = case.predict(neighbours, {})[name] if neighbours else alone_s
     floor_s = _WORTH_SAYING * case.ideal_s

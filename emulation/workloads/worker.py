@@ -104,6 +104,7 @@ class Worker:
                 steering=job.steering,
                 pace=job.can_pace,
                 backend=job.profile.backend,
+                synchronous=True,
             )
             self._agents.append(agent)
             self._agent_at.setdefault(host, agent)

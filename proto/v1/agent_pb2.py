@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from hocket.proto.v1 import profile_pb2 as hocket_dot_proto_dot_v1_dot_profile__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bhocket/proto/v1/agent.proto\x12\thocket.v1\x1a\x1dhocket/proto/v1/profile.proto\"\xab\x01\n\x0c\x41gentMessage\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x14\n\x0csent_seconds\x18\x02 \x01(\x01\x12!\n\x05hello\x18\x03 \x01(\x0b\x32\x10.hocket.v1.HelloH\x00\x12!\n\x05\x62\x61tch\x18\x04 \x01(\x0b\x32\x10.hocket.v1.BatchH\x00\x12%\n\x07goodbye\x18\x05 \x01(\x0b\x32\x12.hocket.v1.GoodbyeH\x00\x42\x06\n\x04\x62ody\"{\n\x05Hello\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0c\n\x04rank\x18\x02 \x01(\r\x12\r\n\x05ranks\x18\x03 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x04 \x01(\t\x12%\n\x08steering\x18\x05 \x01(\x0e\x32\x13.hocket.v1.Steering\x12\x10\n\x08\x63\x61n_pace\x18\x06 \x01(\x08\"\t\n\x07Goodbye\"\x86\x01\n\x05\x42\x61tch\x12$\n\x05steps\x18\x01 \x03(\x0b\x32\x15.hocket.v1.StepReport\x12$\n\x08patterns\x18\x02 \x03(\x0b\x32\x12.hocket.v1.Pattern\x12#\n\x07\x62\x61\x63kend\x18\x03 \x01(\x0e\x32\x12.hocket.v1.Backend\x12\x0c\n\x04life\x18\x04 \x01(\x06\"o\n\x07Pattern\x12(\n\x05kinds\x18\x01 \x03(\x0e\x32\x19.hocket.v1.CollectiveKind\x12\x15\n\rgroup_indexes\x18\x02 \x03(\r\x12#\n\x06groups\x18\x03 \x03(\x0b\x32\x13.hocket.v1.RankRuns\"f\n\x08RankRuns\x12%\n\x04runs\x18\x01 \x03(\x0b\x32\x17.hocket.v1.RankRuns.Run\x1a\x33\n\x03Run\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12\x0e\n\x06stride\x18\x03 \x01(\x11\"\x88\x01\n\nStepReport\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12\x15\n\rpattern_index\x18\x02 \x01(\r\x12\x0f\n\x07seconds\x18\x03 \x01(\x01\x12\x17\n\x0f\x63ompute_seconds\x18\x04 \x03(\x02\x12\x17\n\x0foverlap_seconds\x18\x05 \x03(\x02\x12\x12\n\nsize_bytes\x18\x06 \x03(\x01\"x\n\tDirective\x12\x14\n\x0c\x61\x63knowledged\x18\x01 \x01(\x04\x12\x16\n\x0e\x65\x63hoed_seconds\x18\x02 \x01(\x01\x12\x1a\n\x12\x63ontroller_seconds\x18\x03 \x01(\x01\x12!\n\x06orders\x18\x04 \x01(\x0b\x32\x11.hocket.v1.Orders\"L\n\x06Orders\x12\x1d\n\x04slot\x18\x01 \x01(\x0b\x32\x0f.hocket.v1.Slot\x12#\n\x05peers\x18\x02 \x03(\x0b\x32\x14.hocket.v1.PeerPorts\"6\n\x04Slot\x12\x16\n\x0eperiod_seconds\x18\x01 \x01(\x01\x12\x16\n\x0eoffset_seconds\x18\x02 \x01(\x01\"C\n\tPeerPorts\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12%\n\x07\x63lasses\x18\x02 \x03(\x0b\x32\x14.hocket.v1.PortClass\"=\n\tPortClass\x12\r\n\x05value\x18\x01 \x01(\r\x12\x0c\n\x04mask\x18\x02 \x01(\r\x12\x13\n\x0b\x63onnections\x18\x03 \x01(\r2E\n\x06\x41gents\x12;\n\x06\x41ttach\x12\x17.hocket.v1.AgentMessage\x1a\x14.hocket.v1.Directive(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bhocket/proto/v1/agent.proto\x12\thocket.v1\x1a\x1dhocket/proto/v1/profile.proto\"\xab\x01\n\x0c\x41gentMessage\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x14\n\x0csent_seconds\x18\x02 \x01(\x01\x12!\n\x05hello\x18\x03 \x01(\x0b\x32\x10.hocket.v1.HelloH\x00\x12!\n\x05\x62\x61tch\x18\x04 \x01(\x0b\x32\x10.hocket.v1.BatchH\x00\x12%\n\x07goodbye\x18\x05 \x01(\x0b\x32\x12.hocket.v1.GoodbyeH\x00\x42\x06\n\x04\x62ody\"{\n\x05Hello\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0c\n\x04rank\x18\x02 \x01(\r\x12\r\n\x05ranks\x18\x03 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x04 \x01(\t\x12%\n\x08steering\x18\x05 \x01(\x0e\x32\x13.hocket.v1.Steering\x12\x10\n\x08\x63\x61n_pace\x18\x06 \x01(\x08\"\t\n\x07Goodbye\"\x9c\x01\n\x05\x42\x61tch\x12$\n\x05steps\x18\x01 \x03(\x0b\x32\x15.hocket.v1.StepReport\x12$\n\x08patterns\x18\x02 \x03(\x0b\x32\x12.hocket.v1.Pattern\x12#\n\x07\x62\x61\x63kend\x18\x03 \x01(\x0e\x32\x12.hocket.v1.Backend\x12\x0c\n\x04life\x18\x04 \x01(\x06\x12\x14\n\x0c\x64\x65vice_timed\x18\x05 \x01(\x08\"o\n\x07Pattern\x12(\n\x05kinds\x18\x01 \x03(\x0e\x32\x19.hocket.v1.CollectiveKind\x12\x15\n\rgroup_indexes\x18\x02 \x03(\r\x12#\n\x06groups\x18\x03 \x03(\x0b\x32\x13.hocket.v1.RankRuns\"f\n\x08RankRuns\x12%\n\x04runs\x18\x01 \x03(\x0b\x32\x17.hocket.v1.RankRuns.Run\x1a\x33\n\x03Run\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12\x0e\n\x06stride\x18\x03 \x01(\x11\"\x88\x01\n\nStepReport\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12\x15\n\rpattern_index\x18\x02 \x01(\r\x12\x0f\n\x07seconds\x18\x03 \x01(\x01\x12\x17\n\x0f\x63ompute_seconds\x18\x04 \x03(\x02\x12\x17\n\x0foverlap_seconds\x18\x05 \x03(\x02\x12\x12\n\nsize_bytes\x18\x06 \x03(\x01\"x\n\tDirective\x12\x14\n\x0c\x61\x63knowledged\x18\x01 \x01(\x04\x12\x16\n\x0e\x65\x63hoed_seconds\x18\x02 \x01(\x01\x12\x1a\n\x12\x63ontroller_seconds\x18\x03 \x01(\x01\x12!\n\x06orders\x18\x04 \x01(\x0b\x32\x11.hocket.v1.Orders\"L\n\x06Orders\x12\x1d\n\x04slot\x18\x01 \x01(\x0b\x32\x0f.hocket.v1.Slot\x12#\n\x05peers\x18\x02 \x03(\x0b\x32\x14.hocket.v1.PeerPorts\"6\n\x04Slot\x12\x16\n\x0eperiod_seconds\x18\x01 \x01(\x01\x12\x16\n\x0eoffset_seconds\x18\x02 \x01(\x01\"C\n\tPeerPorts\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12%\n\x07\x63lasses\x18\x02 \x03(\x0b\x32\x14.hocket.v1.PortClass\"=\n\tPortClass\x12\r\n\x05value\x18\x01 \x01(\r\x12\x0c\n\x04mask\x18\x02 \x01(\r\x12\x13\n\x0b\x63onnections\x18\x03 \x01(\r2E\n\x06\x41gents\x12;\n\x06\x41ttach\x12\x17.hocket.v1.AgentMessage\x1a\x14.hocket.v1.Directive(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -29,25 +29,25 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_GOODBYE']._serialized_start=372
   _globals['_GOODBYE']._serialized_end=381
   _globals['_BATCH']._serialized_start=384
-  _globals['_BATCH']._serialized_end=518
-  _globals['_PATTERN']._serialized_start=520
-  _globals['_PATTERN']._serialized_end=631
-  _globals['_RANKRUNS']._serialized_start=633
-  _globals['_RANKRUNS']._serialized_end=735
-  _globals['_RANKRUNS_RUN']._serialized_start=684
-  _globals['_RANKRUNS_RUN']._serialized_end=735
-  _globals['_STEPREPORT']._serialized_start=738
-  _globals['_STEPREPORT']._serialized_end=874
-  _globals['_DIRECTIVE']._serialized_start=876
-  _globals['_DIRECTIVE']._serialized_end=996
-  _globals['_ORDERS']._serialized_start=998
-  _globals['_ORDERS']._serialized_end=1074
-  _globals['_SLOT']._serialized_start=1076
-  _globals['_SLOT']._serialized_end=1130
-  _globals['_PEERPORTS']._serialized_start=1132
-  _globals['_PEERPORTS']._serialized_end=1199
-  _globals['_PORTCLASS']._serialized_start=1201
-  _globals['_PORTCLASS']._serialized_end=1262
-  _globals['_AGENTS']._serialized_start=1264
-  _globals['_AGENTS']._serialized_end=1333
+  _globals['_BATCH']._serialized_end=540
+  _globals['_PATTERN']._serialized_start=542
+  _globals['_PATTERN']._serialized_end=653
+  _globals['_RANKRUNS']._serialized_start=655
+  _globals['_RANKRUNS']._serialized_end=757
+  _globals['_RANKRUNS_RUN']._serialized_start=706
+  _globals['_RANKRUNS_RUN']._serialized_end=757
+  _globals['_STEPREPORT']._serialized_start=760
+  _globals['_STEPREPORT']._serialized_end=896
+  _globals['_DIRECTIVE']._serialized_start=898
+  _globals['_DIRECTIVE']._serialized_end=1018
+  _globals['_ORDERS']._serialized_start=1020
+  _globals['_ORDERS']._serialized_end=1096
+  _globals['_SLOT']._serialized_start=1098
+  _globals['_SLOT']._serialized_end=1152
+  _globals['_PEERPORTS']._serialized_start=1154
+  _globals['_PEERPORTS']._serialized_end=1221
+  _globals['_PORTCLASS']._serialized_start=1223
+  _globals['_PORTCLASS']._serialized_end=1284
+  _globals['_AGENTS']._serialized_start=1286
+  _globals['_AGENTS']._serialized_end=1355
 # @@protoc_insertion_point(module_scope)

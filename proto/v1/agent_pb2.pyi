@@ -41,16 +41,18 @@ class Goodbye(_message.Message):
     def __init__(self) -> None: ...
 
 class Batch(_message.Message):
-    __slots__ = ("steps", "patterns", "backend", "life")
+    __slots__ = ("steps", "patterns", "backend", "life", "device_timed")
     STEPS_FIELD_NUMBER: _ClassVar[int]
     PATTERNS_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     LIFE_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_TIMED_FIELD_NUMBER: _ClassVar[int]
     steps: _containers.RepeatedCompositeFieldContainer[StepReport]
     patterns: _containers.RepeatedCompositeFieldContainer[Pattern]
     backend: _profile_pb2.Backend
     life: int
-    def __init__(self, steps: _Optional[_Iterable[_Union[StepReport, _Mapping]]] = ..., patterns: _Optional[_Iterable[_Union[Pattern, _Mapping]]] = ..., backend: _Optional[_Union[_profile_pb2.Backend, str]] = ..., life: _Optional[int] = ...) -> None: ...
+    device_timed: bool
+    def __init__(self, steps: _Optional[_Iterable[_Union[StepReport, _Mapping]]] = ..., patterns: _Optional[_Iterable[_Union[Pattern, _Mapping]]] = ..., backend: _Optional[_Union[_profile_pb2.Backend, str]] = ..., life: _Optional[int] = ..., device_timed: bool = ...) -> None: ...
 
 class Pattern(_message.Message):
     __slots__ = ("kinds", "group_indexes", "groups")

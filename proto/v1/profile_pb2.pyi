@@ -53,16 +53,18 @@ STEERING_PORT_RANGES: Steering
 STEERING_PORTS: Steering
 
 class Profile(_message.Message):
-    __slots__ = ("phases", "backend", "jitter", "pxn_disabled")
+    __slots__ = ("phases", "backend", "jitter", "pxn_disabled", "host_timed")
     PHASES_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     JITTER_FIELD_NUMBER: _ClassVar[int]
     PXN_DISABLED_FIELD_NUMBER: _ClassVar[int]
+    HOST_TIMED_FIELD_NUMBER: _ClassVar[int]
     phases: _containers.RepeatedCompositeFieldContainer[Phase]
     backend: Backend
     jitter: float
     pxn_disabled: bool
-    def __init__(self, phases: _Optional[_Iterable[_Union[Phase, _Mapping]]] = ..., backend: _Optional[_Union[Backend, str]] = ..., jitter: _Optional[float] = ..., pxn_disabled: bool = ...) -> None: ...
+    host_timed: bool
+    def __init__(self, phases: _Optional[_Iterable[_Union[Phase, _Mapping]]] = ..., backend: _Optional[_Union[Backend, str]] = ..., jitter: _Optional[float] = ..., pxn_disabled: bool = ..., host_timed: bool = ...) -> None: ...
 
 class Phase(_message.Message):
     __slots__ = ("compute_seconds", "collective", "exchange", "checkpoint", "join", "block", "background")

@@ -169,3 +169,22 @@ def test_the_hooks_give_way_to_the_scripts_own_agent(listener):
     run_ranks(1, *watched(listener.address), sys.executable, "-c", script)
     assert len(listener.hellos) == 1
     assert {record.size_bytes[0] for record in listener.records[0]} == {7}
+
+
+@pytest.mark.slow
+def test_a_blocking_call_is_told_from_a_prefetch_where_operators_lack_async_op(listener):
+    script = (
+        "import time, torch, torch.distributed as dist, hocket.agent.pytorch.hooks as hooks\n"
+        "launch = hooks._Hooks._launch\n"
+        "hooks._Hooks._launch = lambda self, name, given: launch(\n"
+        "    self, name, {key: given[key] for key in given if key != 'async_op'})\n"
+        "dist.init_process_group('gloo')\n"
+        "for _ in range(24):\n"
+        "    ahead = dist.all_reduce(torch.ones(2), async_op=True); time.sleep(0.01)\n"
+        "    dist.all_reduce(torch.ones(1)); time.sleep(0.01)\n"
+        "    ahead.wait(); time.sleep(0.01)\n"
+        "dist.destroy_process_group()"
+    )
+    run_ranks(2, *watched(listener.address), sys.executable, "-c", script)
+    waits = {phase.size_bytes: phase.wait for phase in traffic(listener.profile())}
+    assert waits == {8: False, 4: True}

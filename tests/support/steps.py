@@ -18,7 +18,7 @@ def step(number, work, *, noise=0.0, draw=None, waited_s=0.05):
         else:
             compute_s[-1] += item * (draw.gauss(1, noise) if noise else 1)
     seconds = sum(compute_s) + waited_s
-    return Step(number, seconds, tuple(operations), compute_s, overlap_s, sizes, "nccl")
+    return Step(number, seconds, tuple(operations), compute_s, overlap_s, sizes, "nccl", True)
 
 
 def report(learner, rank, ranks, steps, life=1):

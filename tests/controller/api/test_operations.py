@@ -98,3 +98,13 @@ def test_explain_shows_what_a_rival_path_would_cost(start):
     assert (told.candidates, list(told.findings)) == (2, [])
     assert taken.seconds["gpt"] == pytest.approx(told.ideal_seconds, rel=0.01)
     assert rival.seconds["gpt"] > 1.03 * taken.seconds["gpt"]
+
+
+def test_a_job_with_only_its_hosts_times_is_routed_and_blames_no_link(start):
+    daemon = start()
+    request = ring_request("queued", "h1 h3")
+    request.profile.host_timed, request.wait_seconds = True, 30
+    daemon.call("SubmitJob", request)
+    told = daemon.call("Explain", ExplainRequest(job="queued"))
+    assert [finding.cause for finding in told.findings] == ["host_timed"]
+    assert daemon.job("queued").flows
