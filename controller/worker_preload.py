@@ -6,7 +6,7 @@ import hocket.controller.jobs.submission
 import hocket.controller.status.diagnosis
 import hocket.planning.cluster.placing  # noqa: F401
 from hocket.controller.network.routing_session import warm_up
-from hocket.routing.options import RoutingOptions
+from hocket.controller.settings import Settings
 
-warm_up(RoutingOptions())
+warm_up(Settings().routing)
 gc.freeze()  # A collection in a worker would otherwise copy every shared page.

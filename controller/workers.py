@@ -45,7 +45,14 @@ class _RemoteError(Exception):
 def start_fork_server() -> None:
     """Start loading what workers need, unless that has been done. It returns at once."""
     _context.set_forkserver_preload(PRELOADED)
-    forkserver.ensure_running()
+    # Otherwise a file in the current folder, such as `random.py`, could stand in for a library.
+    was_safe = "PYTHONSAFEPATH" in os.environ
+    os.environ.setdefault("PYTHONSAFEPATH", "1")
+    try:
+        forkserver.ensure_running()
+    finally:
+        if not was_safe:
+            del os.environ["PYTHONSAFEPATH"]
 
 
 class Worker:
@@ -142,7 +149,7 @@ class _Process:
 
     def _exchange(self, function: object, arguments: object) -> Any:
         if not self._far_end.closed:
-            start_fork_server()
+            _context.set_forkserver_preload(PRELOADED)  # The server is started again if it died.
             with self._far_end:
                 self._child.start()
             if self._killed:  # The call was cancelled before there was a process to kill.

@@ -46,6 +46,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.link }} has {{ $value | humanizePercentage }} of its rate for jobs."
+      - alert: HocketJobIsStalled
+        expr: hocket_job_stalled == 1
+        # Long enough for a checkpoint or an evaluation, in which a job reports no step.
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.training_job }} holds its GPUs and makes no progress."
       - alert: HocketJobIsSlow
         expr: hocket_job_iteration_seconds / hocket_job_ideal_seconds > 1.25
         for: 15m

@@ -8,6 +8,10 @@ log_format: json
 # Plan and report, and install only the base layer. Turn this off once the plans look right.
 shadow: true
 
+# The engineered rules that each switch has room for, and the memory of each planning process.
+# rule_budget: 4000
+# planning_memory: 1.5GB
+
 listen: 127.0.0.1:6650
 openflow: 127.0.0.1:6653
 http: 127.0.0.1:6680

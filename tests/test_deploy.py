@@ -36,13 +36,9 @@ def labels_of(tmp_path_factory):
         daemon.submit(ring_request("gpt", "h0 h1"))
         daemon.measure(gpt=1.0)
         daemon.in_loop(daemon.pipeline.links.set_usable_rates, {3: 1e6})
-        wait_for(
-            lambda: (
-                daemon.pipeline.load.measured_bps(0) is not None
-                and daemon.pipeline.links.usable_bps
-            ),
-            "counters",
-        )
+        wait_for(lambda: daemon.pipeline.load.measured_bps(0) is not None, "counters")
+        daemon.in_loop(daemon.pipeline.links.unseen.add, "s1")
+        wait_for(lambda: daemon.pipeline.links.unseen, "a switch to seem new")
         return {sample.name: set(sample.labels) for sample in daemon.samples()}
 
 

@@ -122,7 +122,9 @@ class JobRegistry:
             raise TooManyError(f"the controller holds its limit of {MAX_JOBS:,} jobs")
         # A profile may list a million flows, so it is encoded off the event loop.
         writes = await asyncio.to_thread(
-            lambda: {JOB_PREFIX + name: new and _encode(new) for name, new in records.items()}
+            lambda: {
+                JOB_PREFIX + name: _encode(new) if new else None for name, new in records.items()
+            }
         )
         await self._stored.write({**writes, **also})
         for name, record in records.items():

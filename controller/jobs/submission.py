@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from itertools import cycle, islice
 
-from hocket.controller.jobs.registry import JobExistsError, JobRecord, JobRegistry
+from hocket.controller.jobs.registry import JobExistsError, JobRecord, JobRegistry, ProfileSource
 from hocket.controller.workers import WorkerPool
 from hocket.planning.placement import Neighbours, place
 from hocket.routing.granularity import too_fine
@@ -35,6 +35,7 @@ class Submissions:
         if record := _earlier(self._registry.records.get(job.name), digest):
             return record
         if not job.hosts:
+            # A placement that has lost its hosts once goes first.
             async with self._right_of_way:
                 pass
         if record := await self._try(job, digest):
@@ -54,9 +55,10 @@ class Submissions:
         def admit(existing: JobRecord | None) -> JobRecord | None:
             if _earlier(existing, digest):
                 return existing
-            if not self._taken(job).isdisjoint(hosts) and not job.hosts:
+            taken = self._taken(job)  # This refuses a job that names the planner's hosts.
+            if not job.hosts and not taken.isdisjoint(hosts):
                 return None
-            source = "declared" if job.profile.phases else "none"
+            source: ProfileSource = "declared" if job.profile.phases else "none"
             return JobRecord(replace(job, hosts=hosts), source, digest)
 
         return await self._registry.change(job.name, admit)

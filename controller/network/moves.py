@@ -9,7 +9,6 @@ from itertools import chain, islice
 from typing import Protocol, TypeVar
 
 from hocket.controller.tasks import wait_for_event
-from hocket.controller.telemetry.ports import shortest_silence_s
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Fabric, link_of, reverse
 
@@ -18,6 +17,8 @@ IDLE_S = 1.0
 LEAST_PATIENCE_S = 2.0
 MOST_PATIENCE_S = 30.0
 _TICK_S = 0.004
+_SHORTEST_QUIET_S = 0.01
+_QUIET_BITS = 3 * 9000 * 8
 _FLOWS_AT_A_TIME = 500
 
 Key = TypeVar("Key")
@@ -33,6 +34,11 @@ class Meter(Protocol):
     def silent_s(self, channel: int) -> float: ...
 
     def is_sending(self, channel: int) -> bool: ...
+
+
+def shortest_silence_s(rate_bps: float) -> float:
+    """On a slow link, a pause shorter than a few jumbo frames is only the gap between packets."""
+    return max(_SHORTEST_QUIET_S, _QUIET_BITS / rate_bps)
 
 
 def patience_for(period_s: float | None) -> float:

@@ -11,7 +11,7 @@ from hocket.traffic.job import Job
 
 FIRST_RETRY_S = 1.0
 LONGEST_RETRY_S = 60.0
-PATIENCE_S = 1.0
+PATIENCE_S = 0.75
 """How long a newcomer may at first keep later changes waiting. It doubles with each deferral."""
 _WORTH_STOPPING_S = 0.25
 _TIMES_THE_USUAL = 3
@@ -112,10 +112,9 @@ class PlanQueue:
 
     def succeeded(self, attempt: Attempt, now: float) -> None:
         self.planned, self._jobs, self._setback = attempt.revision, attempt.jobs, _Setback()
-        for name in attempt.newcomers:
-            if self._deferred.pop(name, None):
-                self.caught_up = attempt.revision
-        self._batch = min(2 * self._batch, max(1, len(self._deferred)))
+        if retried := self._deferred.keys() & attempt.newcomers:
+            self._deferred = {n: each for n, each in self._deferred.items() if n not in retried}
+            self.caught_up, self._batch = attempt.revision, 2 * len(retried)
         self._is_retry_turn = True
         # One long replan must not excuse the next, so the estimate moves only part of the way.
         self._usual_s = min(now - attempt.began_at, 2 * self._usual_s + _WORTH_STOPPING_S / 2)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 
 from hocket.controller.network.outcome import NO_PLAN, JobChange, change_between, plan_of
 from hocket.controller.network.pacing import slots_with_slack
@@ -137,10 +138,15 @@ def _routes_by_job(plan: Plan) -> dict[str, dict[Flow, Route]]:
     return {name: routes.spelled_out for name, routes in by_job if routes.spelled_out}
 
 
+@cache
 def warm_up(options: RoutingOptions) -> None:
     """Have the router's kernels compiled or loaded before the first job waits for them."""
     fabric = LeafSpine(leaves=2, spines=2, hosts_per_leaf=2).build()
     profile = Profile(2, (Compute(1.0), Collective("all_reduce", 1e9)))
     hosts = tuple(fabric.hosts)
-    jobs = [Job(name, hosts[first::2], profile) for first, name in enumerate("ab")]
-    predict_seconds(fabric, jobs, route(fabric, jobs, options))
+    jobs = {name: Job(name, hosts[first::2], profile) for first, name in enumerate("ab")}
+    job_plans: Mapping[str, JobPlan] = {}
+    for down in (frozenset[int](), frozenset({len(fabric.links) - 1})):
+        session = RoutingSession(fabric, options, 0.0, job_plans)
+        job_plans = session.replan(Request(down, {}, jobs)).job_plans
+    predict_seconds(fabric, jobs.values(), plan_of(job_plans))

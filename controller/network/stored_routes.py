@@ -62,11 +62,14 @@ class StoredRoutes:
     def _encode(self, plan: JobPlan) -> str:
         routes, slot = plan
         channels = self.fabric.channels
-        flows = [
+        flows = (
             [src, dst, [[[channels[hop].src_port for hop in path], share] for path, share in route]]
             for (_, src, dst), route in routes.items()
-        ]
-        return json.dumps({"flows": flows, "slot": slot and [slot.period_s, slot.offset_s]})
+        )
+        # One call for all the flows would hold the interpreter's lock, and so the event loop.
+        listed = ", ".join(json.dumps(flow) for flow in flows)
+        times = json.dumps(slot and [slot.period_s, slot.offset_s])
+        return f'{{"flows": [{listed}], "slot": {times}}}'
 
     def _decode(self, job: str, text: str) -> JobPlan:
         kept = json.loads(text)

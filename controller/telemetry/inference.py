@@ -9,9 +9,10 @@ from math import isclose
 
 from hocket.controller.forwarding.interface import Counters
 from hocket.controller.jobs.registry import JobRecord, JobRegistry
+from hocket.controller.network.moves import shortest_silence_s
 from hocket.controller.tasks import run_together
 from hocket.controller.telemetry.pairs import PairCounter, can_count
-from hocket.controller.telemetry.ports import PortMeter, shortest_silence_s
+from hocket.controller.telemetry.ports import PortMeter
 from hocket.controller.telemetry.recording import Recording
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job

@@ -15,13 +15,6 @@ _SAMPLES_KEPT = 32
 _CLOSE_S = 0.05
 _CHATTER = 0.002
 _MISSED_SWEEPS = 5
-_SHORTEST_QUIET_S = 0.01
-_QUIET_BITS = 3 * 9000 * 8
-
-
-def shortest_silence_s(rate_bps: float) -> float:
-    """On a slow link, a pause shorter than a few jumbo frames is only the gap between packets."""
-    return max(_SHORTEST_QUIET_S, _QUIET_BITS / rate_bps)
 
 
 class Sample(NamedTuple):

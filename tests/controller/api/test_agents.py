@@ -11,11 +11,17 @@ from hocket.controller.api.agents_service import MESSAGE_BURST
 from hocket.emulation.waiting import wait_for
 from hocket.proto.v1 import agent_pb2 as pb
 from hocket.proto.v1.agent_pb2_grpc import AgentsStub
-from hocket.proto.v1.controller_pb2 import DeclareProfileRequest, FinishJobRequest, JobState
+from hocket.proto.v1.controller_pb2 import (
+    AwaitInstalledRequest,
+    DeclareProfileRequest,
+    FinishJobRequest,
+    JobState,
+)
 from hocket.traffic import learning
 from support.daemons import LocalDaemon, refused
 from support.fabrics import generated
 from support.jobs import ring_request
+from support.web import counting_switches
 
 FABRIC = generated("leaf-spine", leaves=2, spines=2, hosts_per_leaf=2, uplink_rate="5Mbps")
 TOKEN = "the-operators-own-token"
@@ -98,15 +104,20 @@ def test_a_job_whose_agents_vanish_expires_even_across_a_restart(tmp_path):
         assert daemon.pipeline.registry.busy_hosts() == {"h1", "h3"}
 
 
-def test_a_rank_that_chooses_its_ports_is_told_them_unasked(tmp_path):
+def test_a_rank_is_told_its_ports_unasked_once_the_switches_have_confirmed_them(tmp_path):
     with (
         LocalDaemon(tmp_path, FABRIC, max_paths=2) as daemon,
-        attached(daemon, steering="STEERING_PORTS") as (_, directives),
+        attached(daemon, steering="STEERING_PORTS") as (outbox, directives),
         attached(daemon, steering="STEERING_PORTS", rank=1, address="h2"),
     ):
         declaration = {"job": "gpt", "profile": ring_request("gpt", "h0 h2").profile}
         daemon.call("DeclareProfile", DeclareProfileRequest(**declaration))
-        (peer,) = next(directives).orders.peers
+        wait_for(lambda: daemon.job("gpt").flows, "a plan", 120)
+        daemon.call("AwaitInstalled", AwaitInstalledRequest(wait_seconds=0.2))
+        outbox.put(pb.AgentMessage(sequence=2, batch=pb.Batch()))
+        assert not next(directives).orders.peers
+        with counting_switches(daemon, {}):
+            (peer,) = next(directives).orders.peers
         assert peer.address == FABRIC.hosts["h2"].address
         classes = {(each.value, each.mask, each.connections) for each in peer.classes}
         assert classes == {(0xF000, 0xF001, 1), (0xF001, 0xF001, 1)}

@@ -119,6 +119,24 @@ def test_iteration_time_stands_against_the_ideal(page, daemon, expect):
     daemon.measure()
 
 
+def test_a_stalled_job_is_red_and_first(page, daemon, expect, monkeypatch):
+    monkeypatch.setattr(daemon.pipeline.progress, "stalled_s", {"t5": 42.0}.get)
+    expect(page.locator("#jobs tbody tr").first).to_have_text("t5–320 msstalled")
+    expect(page.locator("#status .pill.bad")).to_have_text("1 job stalled")
+    page.locator("#jobs").get_by_role("link", name="t5").click()
+    expect(page.locator("#detail .bad")).to_have_text("stalled for 42 s")
+
+
+def test_with_no_switch_every_link_is_unknown(browser, expect, tmp_path):
+    with WebDaemon(tmp_path, FABRIC) as daemon, opened(browser, daemon) as page:
+        expect(page.locator("#tiles")).to_contain_text("0 of 8 in use, 8 unknown")
+        expect(page.locator("#map .link.unknown")).to_have_count(8)
+        expect(page.locator("#links")).to_contain_text("some links have not been read")
+        page.goto(f"{page.url.partition('#')[0]}#{urlencode({'node': 'l0'})}")
+        expect(page.locator("#detail")).to_contain_text("never connected")
+        expect(page.locator("#detail .tag")).to_have_text(["unknown"] * 4)
+
+
 def test_a_links_timeline_says_that_free_jobs_drift_and_shows_slots(page, daemon, expect):
     page.locator("#links").get_by_role("link", name=SPINE).first.click()
     detail = page.locator("#detail")

@@ -1,0 +1,76 @@
+"""The router's side of a replan, run here without its process."""
+
+from dataclasses import replace
+
+import pytest
+
+from hocket.controller.network import routing_session
+from hocket.controller.network.directives import Directives
+from hocket.controller.network.routing_session import Request, RoutingSession
+from hocket.controller.settings import DEFAULT_RULE_BUDGET, Settings
+from hocket.routing.options import RoutingOptions
+from hocket.routing.plan import Slot
+from hocket.traffic.profile import Collective, Profile
+from support.fabrics import generated
+from support.jobs import ring
+
+FABRIC = generated("leaf-spine", leaves=4, spines=2, hosts_per_leaf=2)
+A, B = ring("a", "h0 h2"), ring("b", "h4 h6")
+EXPERTS = replace(
+    ring("moe", " ".join(FABRIC.hosts)), profile=Profile(8, (Collective("all_to_all", 1e6),))
+)
+
+
+def replan(session, deferred=(), **jobs):
+    return session.replan(Request(frozenset(), {}, jobs, deferred))
+
+
+def test_a_reply_holds_only_the_jobs_that_changed():
+    session = RoutingSession(FABRIC, RoutingOptions(), 0.04, {})
+    assert replan(session, a=A).changes["a"].routed == 2
+    second = replan(session, a=None, b=B)
+    assert (second.changes.keys(), second.job_plans.keys()) == ({"b"}, {"b"})
+    assert second.ideal_s.keys() == {"a", "b"}
+    assert set(replan(session, b=None).changes["a"].routes.values()) == {None}
+
+
+def test_a_new_process_moves_nothing_even_for_a_job_that_it_takes_in_late():
+    plans = replan(RoutingSession(FABRIC, RoutingOptions(), 0.04, {}), a=A, b=B).job_plans
+    session = RoutingSession(FABRIC, RoutingOptions(seed=5), 0.04, plans)
+    assert replan(session, deferred={"b"}, a=A).changes == {}
+    assert replan(session, a=None, b=B).changes == {}
+
+
+def test_traffic_too_fine_to_pin_is_left_to_hashing_with_a_note():
+    session = RoutingSession(FABRIC, RoutingOptions(max_pairs=50), 0.04, {})
+    reply = replan(session, a=A, moe=EXPERTS)
+    assert reply.job_plans.keys() == reply.ideal_s.keys() == {"a"}
+    assert "too fine to pin" in reply.notes["moe"]
+
+
+def test_the_rule_budget_has_a_default_that_a_flag_overrides():
+    assert Settings().routing.rule_budget == DEFAULT_RULE_BUDGET
+    assert Settings(rule_budget=7, max_paths=4).routing.rule_budget == 7
+
+
+@pytest.mark.parametrize(("budget", "is_cut"), [(5, True), (1000, False)])
+def test_where_pairs_may_be_split_the_default_budget_applies_once_it_binds(
+    monkeypatch, budget, is_cut
+):
+    monkeypatch.setattr(routing_session, "DEFAULT_RULE_BUDGET", budget)
+    session = RoutingSession(FABRIC, Settings(max_paths=2).routing, 0.04, {})
+    reply = replan(session, moe=replace(EXPERTS, steering="port-ranges"))
+    assert ("within a budget of 5 rules" in reply.notes.get("moe", "")) == is_cut
+
+
+def test_a_slot_waits_for_its_jobs_paths_and_is_withdrawn_at_once():
+    installed, told = set(), []
+    directives = Directives(lambda _: {}, installed.__contains__, told.append)
+    directives.see_plan({"a": Slot(1.0, 0.0)})
+    assert (directives.slots, told) == ({}, [])
+    installed.add("a")
+    directives.see_confirmed(())
+    assert (directives.slots, told) == ({"a": Slot(1.0, 0.0)}, ["a"])
+    installed.clear()
+    directives.see_plan({})
+    assert (directives.slots, told) == ({}, ["a", "a"])
