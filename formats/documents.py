@@ -4,17 +4,16 @@ import io
 import json
 import os
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import yaml
 
 from hocket.formats.errors import FieldError, InputError, Location
+from hocket.formats.yaml_text import MAX_DEPTH, parse_yaml
 
 MAX_FILE_BYTES = 64_000_000
-MAX_DEPTH = 32
-MAX_ALIASED_VALUES = 2_000_000
 
 T = TypeVar("T")
 
@@ -66,8 +65,7 @@ def _parse(path: Path, content: bytes) -> Any:
     try:
         if path.suffix.lower() == ".json":
             return json.loads(content, object_pairs_hook=_without_repeats)
-        _check_limits(content)
-        return yaml.load(content, _TextLoader)
+        return parse_yaml(content)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}") from None
     except yaml.MarkedYAMLError as error:
@@ -91,51 +89,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise ValueError(f"the key {key!r} is given twice")
         mapping[key] = value
     return mapping
-
-
-class _TextLoader(yaml.CSafeLoader):
-    """Leaves scalars as text for the schema to type, so a host can be named `no` or `010`."""
-
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise _refusal(f"the key {key.value!r} is given twice", key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-_TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile("<<$"), ["<"])
-_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("(~|null|)$"), [*"~n", ""])
-
-
-def _refusal(problem: str, mark: Any) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
-
-
-def _check_limits(content: bytes) -> None:
-    """Refuse deep nesting, and aliases that expand without bound, before anything is built."""
-    values = aliased = 0
-    unfinished: list[tuple[str | None, int]] = []
-    size_of: dict[str | None, int] = {}
-    for event in yaml.parse(content, _TextLoader):
-        values += 1
-        if isinstance(event, yaml.CollectionStartEvent):
-            unfinished.append((event.anchor, values))
-            size_of[event.anchor] = MAX_ALIASED_VALUES + 1  # An alias inside itself never ends.
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, first = unfinished.pop()
-            size_of[anchor] = values - first
-        elif isinstance(event, yaml.AliasEvent):
-            size = size_of.get(event.anchor, 1)
-            values, aliased = values + size, aliased + size
-        if len(unfinished) > MAX_DEPTH:
-            raise _refusal(f"nested deeper than {MAX_DEPTH} levels", event.start_mark)
-        if aliased > MAX_ALIASED_VALUES:
-            raise _refusal(f"aliases expand past {MAX_ALIASED_VALUES:,} values", event.start_mark)
 
 
 def as_yaml(document: dict[str, Any]) -> str:
@@ -168,8 +121,7 @@ def keys_of(data: Any) -> dict[str, Any]:
 
 def _line_of(content: bytes, location: Location) -> int | None:
     try:
-        _check_limits(content)
-        node = yaml.compose(content, _TextLoader)
+        node = yaml.compose(content, yaml.CBaseLoader)
     except yaml.YAMLError:
         return None
     line = None

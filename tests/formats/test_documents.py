@@ -100,3 +100,14 @@ def test_a_mangled_file_loads_or_gets_an_input_error(tmp_path_factory, edits):
     except InputError as error:
         outcome = str(error).partition("scenario.yaml")[2]
     assert outcome
+
+
+def test_anchors_merges_and_nulls_read_as_in_yaml(tmp_path):
+    path = tmp_path / "file.yaml"
+    path.write_text("a: &a {x: 1, y: ~}\nb: {x: 'null', <<: [*a, {y: 2, z: !!int 3}], '<<': no}")
+    assert load_document(path, lambda data: data["b"]) == {
+        "x": "null",
+        "y": None,
+        "z": 3,
+        "<<": "no",
+    }
