@@ -81,6 +81,8 @@ class Schema(BaseModel):
             found = "nothing" if data is None else repr(data)[:40]
             raise InputError(f"expected keys such as {', '.join(cls.model_fields)}; found {found}")
         known = cls.model_fields
+        if data.keys() <= known.keys():
+            return {name: value for name, value in data.items() if value is not None}
         tidy = {}
         for key, value in data.items():
             name = key if key in known else plain_key(key)

@@ -54,7 +54,7 @@ class Generator(Schema):
             raise FieldError(("rails",), f"must divide the number of edge switches, {len(edges)}")
         per_edge = hosts // len(edges)
         inside = Hardware(self.gpus_per_server, self.interconnect_rate, self.gpu)
-        has_servers = self.rails > 1 or (self.gpus_per_server or 1) > 1
+        has_servers = "rails" in self.model_fields_set or (self.gpus_per_server or 1) > 1
         endpoints, cables = [], []
         for index in range(hosts):
             server, rail = divmod(index, self.rails)

@@ -50,4 +50,4 @@ def _hosts_named(fabric: Fabric, name: str, every_nic: bool) -> Sequence[str]:
     if nic in fabric.hosts and switch in fabric.edges_of(nic):
         return (nic,)
     hint = suggest(name, (*fabric.hosts, *fabric.nics_by_server))
-    raise InputError(f"the fabric has no host or server {name!r}{hint}")
+    raise InputError(f"the fabric has no host {name!r}{hint}")

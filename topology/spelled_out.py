@@ -53,11 +53,10 @@ class HostEntry(Schema):
         return {"name": data} if isinstance(data, str | int) else data
 
     def endpoint(self) -> Endpoint:
-        first, *others = dict.fromkeys(filter(None, (self.address, *self.addresses))) or (None,)
+        addresses = tuple(dict.fromkeys(filter(None, (self.address, *self.addresses))))
+        first = addresses[0] if addresses else None
         gateway = str(self.gateway) if self.gateway else None
-        return Endpoint(
-            self.name, first, self.server, self.role, gateway, tuple(filter(None, others))
-        )
+        return Endpoint(self.name, first, self.server, self.role, gateway, addresses[1:])
 
 
 class ServerEntry(Schema):

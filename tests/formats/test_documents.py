@@ -62,7 +62,7 @@ def test_names_stay_text(tmp_path, name):
             "line 2: version: this Hocket reads formats up to version 1",
         ),
         ("[h0, h4]", "[" * 40 + "]" * 40, "line 4: nested deeper than 32 levels"),
-        ("[h0, h4]", "&loop [*loop]", "line 4: aliases expand past"),
+        ("[h0, h4]", "&loop [*loop]", "line 4: no finished value has the anchor"),
     ],
     ids=range(11),
 )
@@ -105,7 +105,7 @@ def test_a_mangled_file_loads_or_gets_an_input_error(tmp_path_factory, edits):
 def test_anchors_merges_and_nulls_read_as_in_yaml(tmp_path):
     path = tmp_path / "file.yaml"
     path.write_text("a: &a {x: 1, y: ~}\nb: {x: 'null', <<: [*a, {y: 2, z: !!int 3}], '<<': no}")
-    assert load_document(path, lambda data: data["b"]) == {
+    assert documents.load_document(path, lambda data: data["b"]) == {
         "x": "null",
         "y": None,
         "z": 3,
