@@ -30,8 +30,6 @@ def check_addresses(fabric: Fabric, listed_switches: Sequence[str] = ()) -> None
             raise FieldError(location, f"{address} is also the address of {owner!r}")
 
     for index, link in enumerate(fabric.links):
-        if not link.a_address and not link.b_address:
-            continue
         ends = [end for end in ((link.a, link.a_address), (link.b, link.b_address)) if end[1]]
         location = ("links", index, "addresses")
         for node, address in ends:

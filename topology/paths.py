@@ -65,7 +65,8 @@ class Layout:
 
     def node_of(self, host: str) -> str:
         """The node that a host hangs off: its edge switch, or its own bond."""
-        return self.switch_names[self.head.item(self.host_channel.item(self.host_number[host]))]
+        node: int = self.head.item(self.host_channel.item(self.host_number[host]))
+        return self.switch_names[node]
 
     def whole_path(self, src: int, between: Iterable[int], dst: int) -> Path:
         """The real channels from host to host, given those between the nodes they hang off."""
