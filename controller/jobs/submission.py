@@ -3,12 +3,11 @@
 import asyncio
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from itertools import cycle, islice
 
 from hocket.controller.jobs.registry import JobExistsError, JobRecord, JobRegistry, ProfileSource
 from hocket.controller.workers import WorkerPool
+from hocket.planning.cluster.placing import profile_to_place
 from hocket.planning.placement import Neighbours, place
-from hocket.routing.granularity import too_fine
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
 
@@ -74,8 +73,4 @@ def _earlier(existing: JobRecord | None, digest: str) -> JobRecord | None:
 
 
 def _place(fabric: Fabric, neighbours: Neighbours, job: Job, taken: set[str]) -> tuple[str, ...]:
-    """A job whose traffic is too fine to model is only packed closely."""
-    anywhere = replace(job, hosts=tuple(islice(cycle(fabric.hosts), job.profile.ranks)))
-    is_fine = too_fine(fabric, anywhere, neighbours.options.max_pairs)
-    profile = replace(job.profile, phases=()) if is_fine else job.profile
-    return place(fabric, profile, taken, neighbours)
+    return place(fabric, profile_to_place(job, fabric, neighbours), taken, neighbours)

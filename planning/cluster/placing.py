@@ -3,11 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle, islice
 
 from hocket.planning.cluster.inventory import Node
 from hocket.planning.cluster.specs import Configuration
 from hocket.planning.placement import Neighbours, place
+from hocket.routing.granularity import too_fine
 from hocket.topology.fabric import Fabric
+from hocket.traffic.job import Job
+from hocket.traffic.profile import Profile
 
 
 @dataclass(frozen=True)
@@ -30,10 +34,11 @@ def choose_hosts(placement: Placement, fabric: Fabric, neighbours: Neighbours) -
         if job.name != placement.job and node_of.keys().isdisjoint(job.hosts)
     ]
     neighbours = replace(neighbours, jobs=jobs)
+    profile = profile_to_place(Job(placement.job, (), configuration.profile), fabric, neighbours)
 
     def place_on(nodes: Sequence[Node]) -> tuple[str, ...]:
         room = Counter(slot[0] for node in nodes for slot in _slots(node, configuration))
-        return place(fabric, configuration.profile, (), neighbours, room)
+        return place(fabric, profile, (), neighbours, room)
 
     workers = place_on(nodes)
     used = Counter(map(node_of.__getitem__, workers))
@@ -49,6 +54,13 @@ def choose_hosts(placement: Placement, fabric: Fabric, neighbours: Neighbours) -
         for first, width in zip(workers, configuration.widths, strict=True)
         for host in slots_at[first].pop(0)[:width]
     )
+
+
+def profile_to_place(job: Job, fabric: Fabric, neighbours: Neighbours) -> Profile:
+    """A job whose traffic is too fine to model is placed without it, and so only packed closely."""
+    anywhere = replace(job, hosts=tuple(islice(cycle(fabric.hosts), job.profile.ranks)))
+    is_fine = too_fine(fabric, anywhere, neighbours.options.max_pairs)
+    return replace(job.profile, phases=()) if is_fine else job.profile
 
 
 def _slots(node: Node, configuration: Configuration) -> list[tuple[str, ...]]:

@@ -20,6 +20,10 @@ class Backfill:
         self._room[size.gpu_type] -= size.gpus
         self.given[job.request.name] = size
 
+    @property
+    def has_idle(self) -> bool:
+        return any(self._room.values())
+
     def in_time(self, job: Progress) -> list[Size]:
         """The sizes that would meet the job's deadline if it kept them from now on."""
         within_s = job.due - self._now + TOLERANCE_S / 2
@@ -45,7 +49,7 @@ class Backfill:
     def start_lean(self, jobs: Iterable[Progress]) -> None:
         """In order, give each job the size that meets its deadline in the least GPU time."""
         for job in jobs:
-            if not any(self._room.values()):
+            if not self.has_idle:
                 return
             if sizes := fitting(self.in_time(job), self._room):
                 self.give(job, min(sizes, key=lambda size: self._gpu_seconds(job, size)))
@@ -58,7 +62,7 @@ class Backfill:
     def start_small(self, jobs: Iterable[Progress]) -> None:
         """In order, start as many jobs as fit, whatever their deadlines."""
         for job in jobs:
-            if any(self._room.values()) and (sizes := fitting(job.request.sizes, self._room)):
+            if self.has_idle and (sizes := fitting(job.request.sizes, self._room)):
                 held = job.size
                 # A job that is all but done is not made to restart for its last steps.
                 if held and held in sizes and self._seconds(job, held) <= self._rescale_s:
@@ -69,12 +73,12 @@ class Backfill:
     def speed_up(self, jobs: Sequence[Progress]) -> None:
         """In rounds, grow the running jobs that would end sooner, the least wasteful first."""
         growing = [job for job in jobs if job.request.name in self.given]
-        while growing and any(self._room.values()):
+        while growing and self.has_idle:
             steps = [(step, job) for job in growing if (step := self._next_size(job))]
             steps.sort(key=lambda pair: pair[0][0])
             growing = [job for _, job in steps]
             for (_, size), job in steps:
-                if fitting([size], self._reach(job)):
+                if fitting([size], self.reach(job)):
                     self.give(job, size)
 
     def _next_size(self, job: Progress) -> tuple[float, Size] | None:
@@ -83,14 +87,16 @@ class Backfill:
         return min(
             (
                 (self._gpu_seconds(job, size) / (given.gpus * seconds), size)
-                for size in fitting(job.request.sizes, self._reach(job))
+                for size in fitting(job.request.sizes, self.reach(job))
                 if self._seconds(job, size) < seconds
             ),
             default=None,
         )
 
-    def _reach(self, job: Progress) -> Capacity:
-        given = self.given[job.request.name]
+    def reach(self, job: Progress) -> Capacity:
+        """The GPUs that a job could have now: its own, and those that are idle."""
+        if not (given := self.given.get(job.request.name)):
+            return self._room
         return self._room | {given.gpu_type: self._room[given.gpu_type] + given.gpus}
 
     def _seconds(self, job: Progress, size: Size) -> float:

@@ -1,11 +1,13 @@
 """A baseline in the style of ElasticFlow (ASPLOS 2023): admit whatever fits.
 
-Jobs take their minimum satisfactory shares in deadline order, by progressive filling, and idle GPUs
-go where they waste least. Beyond the paper, it books its rescales, so it keeps every promise, it
-gives each job the GPU type on which it needs the least GPU time, and its refused jobs stand by too.
+At every event, jobs take their minimum satisfactory shares in deadline order, by progressive
+filling from the deadline backwards, and idle GPUs go where they waste least. Beyond the paper, it
+books its rescales, so it keeps every promise, it gives each job the GPU type on which it needs the
+least GPU time, and its refused jobs stand by too.
 """
 
 import math
+from bisect import bisect_left
 from dataclasses import replace
 
 import numpy as np
@@ -42,22 +44,17 @@ class ElasticFlow:
 
     def allocate(self, now: float) -> dict[str, Size]:
         self._advance(now)
-        unpromised = [job for name, job in self._jobs.items() if name not in self._reservations]
-        backfill = self._backfill()
-        backfill.fill_idle(unpromised)
-        if not any(job.request.name in backfill.given for job in unpromised):
-            self._speed_up(self._calendar(self._reservations))
-            backfill = self._backfill()
+        promised = [self._jobs[name] for name in self._reservations]
+        self._reservations = self._shares(promised, {}) or self._reservations
+        self._speed_up(self._calendar(self._reservations))
+        backfill = Backfill(self._capacity, now, self._rescale_s)
+        for name, reservation in self._reservations.items():
+            if size := size_at(reservation, now):
+                backfill.give(self._jobs[name], size)
+        backfill.fill_idle([j for name, j in self._jobs.items() if name not in self._reservations])
         for name, job in self._jobs.items():
             job.switch(backfill.given.get(name), now, self._rescale_s)
         return backfill.given
-
-    def _backfill(self) -> Backfill:
-        backfill = Backfill(self._capacity, self._now, self._rescale_s)
-        for name, reservation in self._reservations.items():
-            if size := size_at(reservation, self._now):
-                backfill.give(self._jobs[name], size)
-        return backfill
 
     def _advance(self, now: float) -> None:
         self._now = now
@@ -74,20 +71,32 @@ class ElasticFlow:
             least: dict[str, Reservation] = {}
             for cap in job.request.sizes:
                 if cap.gpu_type not in least and (filled := self._fill(job, cap, calendar)):
-                    least[cap.gpu_type] = filled
+                    least[cap.gpu_type] = self._fill_late(job, cap, calendar) or filled
             if not least:
                 return {}
             shares[job.request.name] = min(least.values(), key=self._gpu_seconds)
             calendar.book(shares[job.request.name])
         return shares
 
-    def _fill(self, job: Progress, cap: Size, calendar: Calendar) -> Reservation:
-        """Take all that is free at each moment, up to `cap`, or nothing if that is too late."""
+    def _fill_late(self, job: Progress, cap: Size, calendar: Calendar) -> Reservation:
+        """Fill up to `cap` only from as late as will do, which leaves room for urgent jobs."""
+        intervals = range(int(calendar.times.searchsorted(job.due)))
+        too_late = bisect_left(
+            intervals, True, key=lambda at: not self._fill(job, cap, calendar, at)
+        )
+        return self._fill(job, cap, calendar, max(too_late - 1, 0))
+
+    def _fill(self, job: Progress, cap: Size, calendar: Calendar, first: int = 0) -> Reservation:
+        """Take all that is free at each moment, up to `cap`, or nothing if that is too late.
+
+        Before the calendar's interval number `first`, the job takes less than `cap`.
+        """
         if self._now + job.steps_left / cap.steps_per_s > job.due:
             return ()
         sizes = [s for s in job.request.sizes if s.gpu_type == cap.gpu_type and s.gpus <= cap.gpus]
         free = calendar.free[calendar.row_of[cap.gpu_type]]
         largest = np.searchsorted([size.gpus for size in sizes], free, "right") - 1
+        largest[:first] = np.minimum(largest[:first], len(sizes) - 2)
         changes = [0, *(np.flatnonzero(largest[1:] != largest[:-1]) + 1).tolist()]
         times = [*calendar.times[changes].tolist(), math.inf]
         trial, bookings = replace(job), []

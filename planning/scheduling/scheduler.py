@@ -31,6 +31,7 @@ _LATEST_OFFER_S = 1e10
 _OFFER_REPACKINGS = 2
 _MOST_RETRIED = 2
 _LATE_CALL_S = 1.0
+_LEAST_GAIN = 0.1
 _PROMISE_WORTH = {False: 1.0, True: 0.25}
 """What a promise may cost, in deadlines. It is less for a job that would otherwise stand by,
 since that would probably meet its own deadline anyway."""
@@ -143,6 +144,7 @@ class Scheduler:
             if size := size_at(reservation, now):
                 backfill.give(self.jobs[name], size)
         backfill.fill_idle(self._unpromised())
+        self._speed_up(backfill)
         for name, job in self.jobs.items():
             job.switch(backfill.given.get(name), now, self.rescale_s)
         return backfill.given
@@ -229,6 +231,31 @@ class Scheduler:
         for name in list(schedule.reservations)[:MOST_MOVED]:
             schedule.improve(self.jobs[name])
         self.reservations, self.review_due = schedule.reservations, False
+
+    def _speed_up(self, backfill: Backfill) -> None:
+        """Book the GPUs that are still idle for the promised jobs that would end sooner on them."""
+        calendar = None
+        for name, old in self.reservations.items():
+            if not backfill.has_idle:
+                return
+            job, now = self.jobs[name], self.now
+            # A gain of less than one rescale would be lost at the next arrival.
+            worthwhile = old[-1].end - max(self.rescale_s, _LEAST_GAIN * (old[-1].end - now))
+            bookings = [
+                Booking(now, end, size)
+                for size in fitting(job.request.sizes, backfill.reach(job))
+                if now < (end := job.finish_on(size, now, self.rescale_s)) < worthwhile
+            ]
+            if not bookings:
+                continue
+            calendar = calendar or Calendar(self.capacity, now, self.reservations.values())
+            calendar.cancel(old)
+            for booking in sorted(bookings, key=lambda booking: booking.end):
+                if calendar.has_room((booking,)):
+                    self.reservations[name] = (booking,)
+                    backfill.give(job, booking.size)
+                    break
+            calendar.book(self.reservations[name])
 
     def _rebook(self, stale: Collection[str]) -> None:
         """Plan afresh for these jobs, and for any that no longer have room."""

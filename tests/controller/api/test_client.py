@@ -99,9 +99,14 @@ def test_a_slow_or_refusing_daemon_is_not_called_absent(tmp_path, monkeypatch):
 def test_a_long_call_outlasts_an_older_daemon_s_dislike_of_pings(tmp_path, monkeypatch):
     monkeypatch.setattr(leader, "_PING_EVERY_MS", 100)
     monkeypatch.setattr(server, "SERVER_OPTIONS", ())
-    with local(tmp_path) as daemon, connect(f"{daemon.address},{free_address()}") as client:
-        request = SubmitJobRequest(name="job", hosts=["h4", "h5"], wait_seconds=1.5)
-        assert client.SubmitJob(request, timeout=30).hosts == ["h4", "h5"]
+    with (
+        patch.object(leader, "_minds_pings", wraps=leader._minds_pings) as hung_up,
+        local(tmp_path) as daemon,
+        connect(f"{daemon.address},{free_address()}") as client,
+    ):
+        daemon.loop.call_soon_threadsafe(wait_for, lambda: hung_up.called, "the hang-up")
+        assert client.GetState(GetStateRequest(), timeout=60).policy == "ecmp"
+        assert hung_up.called
 
 
 def test_a_watcher_leaves_a_leader_that_answers_only_pings(tmp_path, monkeypatch):

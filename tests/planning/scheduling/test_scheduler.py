@@ -175,7 +175,7 @@ def test_lost_gpus_break_only_the_promises_that_they_must():
 
 
 def test_a_job_that_falls_behind_is_given_more_gpus():
-    scheduler = Scheduler({"gpu": 4})
+    scheduler = Scheduler({"gpu": 2})
     scheduler.submit(Request("idle", 1e6, (ONE,)), 0)
     scheduler.submit(Request("job", 1000, (ONE, TWO), 1100), 0)
     assert scheduler.allocate(0)["job"] == ONE
@@ -191,3 +191,13 @@ def test_a_job_whose_start_fell_in_an_outage_is_booked_again():
     scheduler.finish("first", 900)
     assert scheduler.allocate(900) == {"second": ONE}
     assert scheduler.next_change() == pytest.approx(1900)
+
+
+def test_a_promised_job_takes_the_gpus_that_its_neighbour_leaves():
+    linear = tuple(Size("gpu", gpus, gpus) for gpus in (1, 2, 4))
+    scheduler = Scheduler({"gpu": 4})
+    assert scheduler.submit(Request("neighbour", 100, (Size("gpu", 3, 1),), 101), 0)
+    assert scheduler.submit(Request("job", 360, linear, 365), 0)
+    assert scheduler.allocate(0)["job"].gpus == 1
+    scheduler.finish("neighbour", 60)
+    assert scheduler.allocate(60)["job"].gpus == 4
