@@ -143,7 +143,7 @@ class Pipeline:
             config.cluster,
             registry,
             self.stored,
-            lambda host: self.drains.is_in_service(host),
+            lambda: self.drains.out_of_service(),
             self._neighbours,
             self._placers,
             errors,

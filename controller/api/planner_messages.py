@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -141,14 +142,14 @@ def grant_message(ledger: Ledger, name: str, fabric: Fabric) -> pb.Grant:
     grant.hosts.extend(allocation.hosts)
     if not ledger.inventory.node_of.keys() >= set(allocation.hosts):
         return grant  # They have just been taken out of the cluster file.
-    launch = launch_of(fabric, allocation.hosts)
     grant.addresses.extend(fabric.hosts[host].address for host in allocation.hosts)
-    grant.hostfile, grant.slurm_node_list = launch.hostfile, launch.node_list
+    launch = launch_of(fabric, allocation.hosts)
+    servers = {name: grant.servers.add(name=name) for name in dict.fromkeys(launch.servers)}
     unused = {host: ledger.inventory.devices_at(host) for host in allocation.hosts}
-    servers = {
-        name: grant.servers.add(name=name, torchrun_arguments=run)
-        for name, run in launch.torchrun()
-    }
     for host, server in zip(allocation.hosts, launch.servers, strict=True):
         servers[server].devices.extend(islice(unused[host], 1))
+    with suppress(InputError):  # A name that a launcher would misread is given to none.
+        grant.hostfile, grant.slurm_node_list = launch.hostfile, launch.node_list
+        for server, arguments in launch.torchrun():
+            servers[server].torchrun_arguments.extend(arguments)
     return grant

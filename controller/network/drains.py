@@ -90,9 +90,9 @@ class Drains:
     def restore(self) -> None:
         self._adopt(self._stored.read(_KEY, _decode) or frozenset())
 
-    def is_in_service(self, host: str) -> bool:
-        """Whether new work may be put on a host."""
-        return host not in self.hosts and self._health.is_plugged(host)
+    def out_of_service(self) -> set[str]:
+        """The hosts that no new work may be put on."""
+        return self._health.cut_off_hosts() | self.hosts
 
     async def check(
         self, targets: set[Target], drained: bool, busy_hosts: Collection[str]

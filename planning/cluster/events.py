@@ -10,9 +10,9 @@ from hocket.planning.sharing.model import Request as Need
 
 @dataclass(frozen=True)
 class Network:
-    """The world outside the planner: the hosts that are in service and run no outside job."""
+    """What lies outside the planner: the hosts that are out of service or run an outside job."""
 
-    usable_hosts: frozenset[str]
+    withheld_hosts: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ GPUs behind it.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -34,7 +34,7 @@ class Pool:
     gpu_type: str
     gpus_per_node: int
 
-    @property
+    @cached_property
     def name(self) -> str:
         return f"{self.gpus_per_node} {self.gpu_type.upper()}"
 
@@ -70,6 +70,10 @@ class Inventory:
     def node_of(self) -> Mapping[str, str]:
         """The node that each host belongs to."""
         return {host: name for name, node in self.nodes.items() for host in node.hosts}
+
+    def nodes_under(self, hosts: Iterable[str]) -> set[str]:
+        """The nodes that these hosts belong to. Hosts outside the inventory belong to none."""
+        return {self.node_of[host] for host in hosts if host in self.node_of}
 
     def devices_at(self, host: str) -> Iterator[int]:
         """The device numbers of the GPUs that send from a host."""

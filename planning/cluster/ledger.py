@@ -66,11 +66,6 @@ class Ledger:
     def is_promised(self, name: str) -> bool:
         return name in self.scheduler.reservations
 
-    def nodes_under(self, hosts: Collection[str]) -> set[str]:
-        """The nodes that these hosts belong to. Hosts outside the inventory belong to none."""
-        node_of = self.inventory.node_of
-        return {node_of[host] for host in hosts if host in node_of}
-
     def schedulable(self, usable: Collection[str]) -> dict[str, str]:
         """The usable nodes that hold no share, each with the name of its pool."""
         shared = {share.gpu.host for share in self.shares.values()}
@@ -82,7 +77,9 @@ class Ledger:
 
     def idle(self, usable: Collection[str]) -> dict[str, list[str]]:
         """The schedulable nodes that no job holds, by the name of their pool."""
-        held = self.nodes_under([h for each in self.allocations.values() for h in each.hosts])
+        held = self.inventory.nodes_under(
+            [h for each in self.allocations.values() for h in each.hosts]
+        )
         idle: dict[str, list[str]] = {}
         for node, pool in self.schedulable(usable).items():
             if node not in held:

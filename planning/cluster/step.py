@@ -79,7 +79,7 @@ def step(
 
 
 def usable_nodes(inventory: Inventory, network: Network) -> set[str]:
-    return {name for name, node in inventory.nodes.items() if node.hosts <= network.usable_hosts}
+    return inventory.nodes.keys() - inventory.nodes_under(network.withheld_hosts)
 
 
 def _admit(ledger: Ledger, job: Submitted, now: float) -> float | None:
@@ -167,7 +167,7 @@ def _settle(
             due[name] = wanted[name]
     for each in placed:
         name, configuration = each.placement.job, each.placement.configuration
-        size, nodes = configuration.size, ledger.nodes_under(each.hosts)
+        size, nodes = configuration.size, ledger.inventory.nodes_under(each.hosts)
         is_due = due.get(name) == size and configuration == ledger.specs[name].configuration_of(
             size
         )

@@ -68,7 +68,7 @@ class Planner:
         inventory: Inventory,
         registry: JobRegistry,
         stored: StoredRecords,
-        is_in_service: Callable[[str], bool],
+        out_of_service: Callable[[], Collection[str]],
         neighbours: Callable[[], tuple[Fabric, Neighbours]],
         workers: WorkerPool,
         errors: BackgroundErrors,
@@ -83,7 +83,7 @@ class Planner:
         """The scheduled jobs whose grants were lost to damage. They keep their hosts."""
         self._registry = registry
         self._stored = stored
-        self._is_in_service = is_in_service
+        self._out_of_service = out_of_service
         self._neighbours = neighbours
         self._workers = workers
         self._errors = errors
@@ -152,8 +152,10 @@ class Planner:
     def off_limits(self, wanted: Collection[str]) -> set[str]:
         """The hosts that a plain job may not have. It is refused if it names one in `wanted`."""
         ledger, inventory = self.ledger, self.ledger.inventory
-        lendable = ledger.lendable(self.usable_nodes(), ledger.nodes_under(wanted))
         granted = {host for held in ledger.allocations.values() for host in held.hosts}
+        if wanted and granted.isdisjoint(wanted) and not inventory.nodes_under(wanted):
+            return set()  # It names all its hosts, and none of them is the planner's.
+        lendable = ledger.lendable(self.usable_nodes(), inventory.nodes_under(wanted))
         kept = {*inventory.node_of, *granted}.difference(
             *(inventory.nodes[node].hosts for node in lendable)
         )
@@ -201,7 +203,7 @@ class Planner:
     def _network(self) -> Network:
         inventory = self.ledger.inventory
         if not inventory.nodes:
-            return Network(frozenset())
+            return Network()
         taken = [
             record.job.hosts
             for record in self._registry.records.values()
@@ -210,9 +212,8 @@ class Planner:
         shared = {
             node for node, _ in damaged_shares(self._stored).values()
         } & inventory.nodes.keys()
-        in_service = frozenset(filter(self._is_in_service, inventory.node_of))
         return Network(
-            in_service.difference(
+            frozenset(self._out_of_service()).union(
                 *taken,
                 self._registry.hosts_of_damaged() - self._granted_to_damaged(),
                 *(inventory.nodes[node].hosts for node in shared),
@@ -263,7 +264,7 @@ class Planner:
 
     async def _renew(self, event: Event, now: float) -> Changes:
         """A renewal takes no new GPU and changes no job, so it needs nothing of the registry."""
-        ledger, changes = step(self.ledger, event, Network(frozenset()), now)
+        ledger, changes = step(self.ledger, event, Network(), now)
         await self._stored.write(writes_for(self.ledger, ledger))
         self.ledger = ledger
         return changes

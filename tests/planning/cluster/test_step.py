@@ -36,7 +36,7 @@ class Cluster:
     def __init__(self, folder):
         path = cluster_file(folder, ("h[0-3]", "A100-40", 2), rescale="60s")
         self.inventory = load_inventory(path, leaf_spine(3, 2, 2))
-        self.state, self.usable = Ledger.empty(self.inventory), set(self.inventory.node_of)
+        self.state, self.withheld = Ledger.empty(self.inventory), set()
 
     def job(self, name, steps, within_s, rates):
         table = [("A100-40", rate, Profile(gpus, ())) for gpus, rate in rates.items()]
@@ -46,7 +46,7 @@ class Cluster:
     def step(self, now, *events):
         before = self.state
         as_it_was = repr((ledger_to_document(before), before.shares))
-        self.state, changes = step(before, events, Network(frozenset(self.usable)), now)
+        self.state, changes = step(before, events, Network(frozenset(self.withheld)), now)
         assert repr((ledger_to_document(before), before.shares)) == as_it_was
         return changes
 
@@ -102,11 +102,11 @@ def test_a_step_of_the_clock_takes_no_time_from_a_promise_or_a_lease(cluster, se
 
 def test_a_broken_promise_is_remembered_until_it_is_made_again(cluster):
     cluster.settle(0, cluster.job("job", 1000, 1500, {8: 1}))
-    cluster.usable.remove("h0")
+    cluster.withheld.add("h0")
     cluster.settle(10)
     cluster.settle(50)
     assert cluster.state.broken_promises == {"job"}
-    cluster.usable.add("h0")
+    cluster.withheld.remove("h0")
     cluster.settle(60)
     assert cluster.state.is_promised("job")
     assert not cluster.state.broken_promises
@@ -133,7 +133,7 @@ def test_no_node_has_two_holders_however_late_the_placements_come(cluster, seed)
         held = cluster.state.allocations.get(name)
         rates = {gpus: gpus**0.9 for gpus in draw.sample([1, 2, 4, 6], 2)}
         if draw.random() < 0.1:
-            cluster.usable ^= {"h0"}
+            cluster.withheld ^= {"h0"}
         event = draw.choice(
             [
                 cluster.job(f"job{index}", 500, draw.choice([None, 300, 900]), rates),

@@ -10,6 +10,7 @@ from hocket.emulation.waiting import wait_for
 from hocket.proto.v1 import planner_pb2 as pb
 from hocket.proto.v1.controller_pb2 import FinishJobRequest, SubmitJobRequest
 from hocket.proto.v1.operations_pb2 import DrainRequest
+from hocket.topology.document import fabric_from_document
 from support.cluster import cluster_file, grant_of, job_request, listing
 from support.commands import hocket
 from support.daemons import LocalDaemon, refused
@@ -155,6 +156,25 @@ def test_a_model_is_sized_and_its_traffic_is_known_before_its_first_step(daemon)
     stages = json.loads(grant.plan)["pipeline_list"][0]["tmp_per_stage"]
     assert len(grant.hosts) == sum(degree for stage in stages for _, degree in stage) > 4
     assert daemon.job("llm").profile.phases
+
+
+def test_a_server_is_sized_and_granted_as_one_node_of_eight(tmp_path):
+    keys = {"kind": "leaf-spine", "leaves": 8, "spines": 2, "hosts_per_leaf": 3, "rails": 8}
+    cluster = cluster_file(tmp_path, ("server[0-2]", "A100-40", 8))
+    with LocalDaemon(tmp_path, fabric_from_document(keys), cluster=cluster) as daemon:
+        (pool,) = listing(daemon).pools
+        assert (pool.hosts, pool.gpus_per_host) == (3, 8)
+        daemon.call("Drain", DrainRequest(target=["h3"]))
+        grant = schedule(daemon, "job", 10, None, {16: 1}).grant
+        assert {server.name for server in grant.servers} == {"server1", "server2"}
+        assert [sorted(server.devices) for server in grant.servers] == [list(range(8))] * 2
+        assert len(set(grant.hosts)) == 16
+        daemon.call("FinishJob", FinishJobRequest(job="job"))
+        request = pb.ScheduleJobRequest(name="llm", steps=1000, model=MODEL)
+        grant = daemon.call("ScheduleJob", request).grant
+        assert len(set(grant.hosts)) == len(grant.hosts) > 0
+        stages = json.loads(grant.plan)["pipeline_list"][0]["tmp_per_stage"]
+        assert max(degree for stage in stages for _, degree in stage) > 1  # It spans NICs.
 
 
 def test_grants_outlive_a_restart_and_a_failed_write_grants_nothing(tmp_path):
