@@ -56,7 +56,7 @@ def predict_seconds(fabric: Fabric, jobs: Iterable[Job], plan: Plan) -> dict[str
 
 def links_of(problem: Problem, routing: Routing, seed: int, lump: bool = True) -> Links:
     """Each seed is another set of connections for the switches to hash."""
-    if hashed := _needs_hashing(problem, routing):
+    if hashed := needs_hashing(problem, routing):
         routing = hash_the_rest(problem, routing, seed)
     usage = problem.usage(routing)
     return problem.workload.links(usage, problem.layout.bytes_per_s, lump and not hashed)
@@ -64,13 +64,13 @@ def links_of(problem: Problem, routing: Routing, seed: int, lump: bool = True) -
 
 def links_by_seed(problem: Problem, routing: Routing, lump: bool = True) -> Callable[[int], Links]:
     """`links_of`, built only once if no pair is hashed."""
-    if _needs_hashing(problem, routing):
+    if needs_hashing(problem, routing):
         return lambda seed: links_of(problem, routing, seed, lump)
     links = links_of(problem, routing, 0, lump)
     return lambda seed: links
 
 
-def _needs_hashing(problem: Problem, routing: Routing) -> bool:
+def needs_hashing(problem: Problem, routing: Routing) -> bool:
     return bool((~routing.placed & (problem.ends.hops >= 0)).any())
 
 

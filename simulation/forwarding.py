@@ -9,10 +9,11 @@ from hocket.routing.baselines.spray import sprayed
 from hocket.routing.fluid.links import Links
 from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Plan, Slot
-from hocket.routing.predict import links_by_seed
+from hocket.routing.predict import links_by_seed, needs_hashing
 from hocket.routing.problem import Problem
 from hocket.routing.router import route
 from hocket.routing.table import routing_of
+from hocket.simulation.hash_luck import HashLuck
 from hocket.simulation.margins import Progress
 from hocket.topology.fabric import Fabric
 
@@ -74,6 +75,16 @@ class Forwarder:
     def links(self, forwarding: Forwarding, seed: int, lump: bool = False) -> Links:
         """Each seed is another set of connections for the switches to hash."""
         return self._links_by_seed(forwarding, lump)(seed)
+
+    def hash_luck(self, forwarding: Forwarding, seed: int) -> HashLuck | None:
+        """None where nothing is hashed, or the scenario is too large for many draws."""
+        if not self.options:
+            return None
+        routing = routing_of(forwarding.problem, forwarding.plan, self.options.max_paths)
+        if not needs_hashing(forwarding.problem, routing):
+            return None
+        luck = HashLuck(forwarding.problem, routing, seed)
+        return luck if luck.is_affordable else None
 
     def _link_up(self, forwarding: Forwarding, lump: bool) -> Callable[[int], Links]:
         problem = forwarding.problem

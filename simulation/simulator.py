@@ -1,6 +1,7 @@
 """A scenario, run through the fluid model with the router in the loop."""
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -13,7 +14,15 @@ from hocket.routing.problem import Problem
 from hocket.routing.table import table_of
 from hocket.simulation.courses import Eventful, Outcome, Steady
 from hocket.simulation.forwarding import Forwarder, Forwarding
-from hocket.simulation.margins import MARGIN, MOST_RUNS, Effort, Progress, margin_of
+from hocket.simulation.margins import (
+    ENOUGH_RUNS,
+    MARGIN,
+    Effort,
+    Estimate,
+    Progress,
+    estimate,
+    next_estimate,
+)
 from hocket.simulation.notes import notes_of
 from hocket.simulation.result import JobResult, Result
 from hocket.simulation.scenario import Scenario
@@ -25,10 +34,10 @@ WORK_LIMIT = 400_000_000
 
 MAX_PAIRS = 2_000_000
 
-_LEAST_ALLOWANCE = 0.25
+_LEAST_ALLOWANCE = 0.5
 _UPDATES_TO_SET_UP_A_RUN = 60_000
 # Each seed has a block of runs to itself, so that two seeds give independent results.
-_RUNS_A_SEED = 1 << MOST_RUNS.bit_length()
+_RUNS_A_SEED = 1 << 20
 
 
 def simulate(
@@ -89,22 +98,26 @@ class Simulation:
         course = (Steady if is_steady(scenario) else Eventful)(scenario, forwarder)
         limit = WORK_LIMIT * max(allowance(self.problem.demands), _LEAST_ALLOWANCE)
         baseline_s = self.problem.sampler.baseline_s
-        first, seconds = None, []
-        means, total_s, updates, done = np.zeros(0), np.zeros(len(baseline_s)), 0.0, 0.0
-        while done < 1:
-            report("simulating", done)
-            expected_s = total_s / len(seconds) if seconds else None
-            outcome = course.run(self.seed * _RUNS_A_SEED + len(seconds), expected_s)
-            first = first or outcome
-            seconds.append(outcome.sample.seconds)
-            total_s += seconds[-1]
-            means = np.append(means, _mean_slowdowns(np.array(seconds[-1:]), baseline_s))
-            updates += outcome.sample.trace.updates + _UPDATES_TO_SET_UP_A_RUN
-            done = self.effort.part_done(means, updates / limit)
-        assert first is not None
-        return self._result(np.array(seconds), first)
+        seeds = range(self.seed * _RUNS_A_SEED, (self.seed + 1) * _RUNS_A_SEED)
+        report("simulating", 0.0)
+        first = outcome = course.run(seeds[0], None)
+        luck = cache(lambda: forwarder.hash_luck(first.history[-1], self.seed))
+        rows: list[Floats] = []
+        total_s, work, due = np.zeros(len(baseline_s)), 0.0, 1
+        while True:
+            rows.append(outcome.sample.seconds / np.where(baseline_s > 0, baseline_s, 1))
+            total_s, runs = total_s + outcome.sample.seconds, len(rows)
+            work += (outcome.sample.trace.updates + _UPDATES_TO_SET_UP_A_RUN) / limit
+            if runs >= due or self.effort.part_done(runs, None, work) >= 1:
+                control = luck() if runs >= ENOUGH_RUNS else None
+                found = estimate(np.array(rows), seeds[:runs], control, self.effort.margin)
+                if (done := self.effort.part_done(runs, found.margin, work)) >= 1:
+                    return self._result(found, runs, first)
+                report("simulating", done)
+                due = next_estimate(runs)
+            outcome = course.run(seeds[runs], total_s / runs)
 
-    def _result(self, seconds: Floats, first: Outcome) -> Result:
+    def _result(self, estimated: Estimate, runs: int, first: Outcome) -> Result:
         problem, history, trace = self.problem, first.history, first.sample.trace
         baseline_s = problem.sampler.baseline_s
         number = {job.name: index for index, job in enumerate(problem.jobs)}
@@ -113,7 +126,7 @@ class Simulation:
             name = entry.job.name
             if not baseline_s[index := number[name]]:
                 continue
-            iteration_s = float(seconds[:, index].mean())
+            iteration_s = float(estimated.slowdowns[index] * baseline_s[index])
             lasted_s = (entry.iterations or math.inf) * iteration_s
             found = JobResult(
                 name=name,
@@ -122,7 +135,7 @@ class Simulation:
                 paced=any(name in forwarding.pacing for forwarding in history),
                 boundaries_s=trace.boundaries_s[index][trace.warm_up[index] :],
                 dilation=float(trace.dilation[index]),
-                slowdown_margin=margin_of(seconds[:, index] / baseline_s[index]),
+                slowdown_margin=estimated.margins[index],
                 started_s=entry.start_s if entry.iterations else None,
                 finished_s=entry.start_s + lasted_s if lasted_s < math.inf else None,
                 cut_off_reason=_missing_path(history[-1], index)
@@ -132,10 +145,10 @@ class Simulation:
             jobs.append(found)
         return Result(
             jobs=tuple(jobs),
-            runs=len(seconds),
+            runs=runs,
             paths_per_pair=_paths_per_pair(history),
             moved_flows=history[-1].moved_flows,
-            mean_slowdown_margin=margin_of(_mean_slowdowns(seconds, baseline_s)),
+            mean_slowdown_margin=estimated.margin,
             notes=notes_of(self.scenario, [each.plan for each in history], jobs),
             simplified=self._simplified(trace.dilation),
         )
@@ -149,14 +162,6 @@ class Simulation:
         if dilation.max() > 1:
             ways.append(f"one iteration of a job stood for up to {dilation.max():,.1f}")
         return ", and ".join(ways) or None
-
-
-def _mean_slowdowns(seconds: Floats, baseline_s: Floats) -> Floats:
-    """Each run's mean over the jobs that are never cut off, or 0 if there are none."""
-    counted = (baseline_s > 0) & np.isfinite(seconds).all(axis=0)
-    return np.asarray(
-        (seconds[:, counted] / baseline_s[counted]).sum(axis=1) / (counted.sum() or 1)
-    )
 
 
 def _missing_path(last: Forwarding, job: int) -> str:

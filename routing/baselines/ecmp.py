@@ -25,16 +25,26 @@ def hash_the_rest(
 
     `max_paths` is by default the number of paths that `kept` has room for.
     """
+    return hash_copies(problem, kept, new_rng(seed), max_paths)
+
+
+def hash_copies(
+    problem: Problem, kept: Routing, keys: RngState, max_paths: int | None = None
+) -> Routing:
+    """`hash_the_rest` once for each of `keys`, with the copies' pairs end to end."""
     opened = problem.per_pair(partial(queue_pairs, max_paths=max_paths or kept.parts.shape[1]))
     opened[kept.placed | (problem.ends.hops < 0)] = 0
-    routing, tables = kept.widened(opened.max(initial=0)), problem.paths.tables
+    wide, tables = kept.widened(opened.max(initial=0)), problem.paths.tables
+    rows = np.tile(np.arange(problem.pairs), len(keys))
+    routing = Routing(wide.paths[rows], wide.parts[rows], kept.pacing)
     salts = joined([[zlib.crc32(job.name.encode())] for job in problem.jobs])[problem.job_of_pair]
     headers = (problem.first_channel.astype(np.int64) << 32 | problem.last_channel) ^ salts << 20
-    hashes = headers.astype(np.uint64) ^ new_rng(seed)
+    hashes = (headers.astype(np.uint64) ^ keys[:, None]).ravel()
     for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
         hashes = (hashes ^ hashes >> np.uint64(30)) * np.uint64(multiplier)
     found = room_for_choices(tables)
-    _hash(tables, problem.ends, opened, hashes, found, routing.paths, routing.parts)
+    ends = Ends(*(each[rows] for each in problem.ends))
+    _hash(tables, ends, opened[rows], hashes, found, routing.paths, routing.parts)
     return routing
 
 

@@ -18,9 +18,12 @@ ITERATIONS = 24
 PERIOD_RATIO = 33.3
 """The most by which the periods of two jobs differ in a run."""
 
+RUNS_A_BLOCK = 16
+"""So many consecutive seeds go evenly through the jobs' alignments."""
+
 _FEWEST_ITERATIONS = 5
 _OUTRUN = 20
-_LATTICE = 17
+_LATTICE = RUNS_A_BLOCK + 1
 _WIDEST_PACED_RATIO = 8
 
 
@@ -50,7 +53,7 @@ def first_starts_s(period_s: Floats, seed: int) -> Floats:
     Consecutive seeds step through a randomly shifted lattice. Each run is still uniform, and
     together they take every two jobs through their alignments evenly.
     """
-    block, step = divmod(seed, _LATTICE - 1)
+    block, step = divmod(seed, RUNS_A_BLOCK)
     rng = np.random.default_rng(block % 2**64)
     strides = rng.permutation(max(len(period_s), _LATTICE))[: len(period_s)]
     return (rng.random(len(period_s)) + step * strides / _LATTICE) % 1 * period_s

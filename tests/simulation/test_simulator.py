@@ -76,8 +76,10 @@ def test_a_job_waits_out_a_cut_and_is_cut_off_by_one_that_lasts():
 
 def test_ecmp_is_a_mean_over_many_hashes():
     scenario = Scenario(leaf_spine(2, 2, 2), streams((), ()))
-    result = simulate(scenario, RoutingOptions("ecmp"), runs=100)
-    assert result.mean_slowdown == pytest.approx(1.5, abs=0.15)
+    result = simulate(scenario, RoutingOptions("ecmp"))
+    assert result.mean_slowdown == pytest.approx(1.5, abs=0.008)
+    assert result.mean_slowdown_margin <= 0.005
+    assert result.runs < 200
 
 
 def test_flows_beyond_the_rule_budget_are_hashed():
@@ -132,13 +134,14 @@ def test_runs_go_on_until_the_margin_and_it_covers_the_truth():
     fabric = leaf_spine(2, 2, 2)
     both = job("a", (0, 1, 2, 3), Compute(9), sends(1, (0, 2), (1, 3)))
     results = [
-        simulate(steady(fabric, both), RoutingOptions("ecmp", seed=seed), margin=0.012)
+        simulate(steady(fabric, both), RoutingOptions("ecmp", seed=seed), margin=0.003)
         for seed in range(30)
     ]
-    assert all(0.011 < result.mean_slowdown_margin <= 0.012 for result in results)
+    assert all(0 < result.mean_slowdown_margin <= 0.003 for result in results)
     misses = [abs(result.mean_slowdown - 1.05) > result.mean_slowdown_margin for result in results]
     assert sum(misses) <= 4
-    assert np.std([result.mean_slowdown for result in results]) == pytest.approx(0.006, rel=0.4)
+    margin = np.mean([result.mean_slowdown_margin for result in results])
+    assert np.std([each.mean_slowdown for each in results]) == pytest.approx(margin / 2, rel=0.4)
 
 
 def test_progress_is_reported_up_to_the_end():
