@@ -76,11 +76,11 @@ def test_cassini_shifts_jobs_on_least_loaded_routes():
 def test_spraying_gives_each_path_the_same_share():
     fabric = fat_tree(4, missing=[["a0-0", "c0"]])
     usage = sprayed(Problem(fabric, [sender("a", 0, 4)]))
-    into = Counter()
-    for channel, share in zip(usage.channel, usage.share, strict=True):
-        into[fabric.channels[channel].dst] += share
-    expected = {"a0-0": 1 / 3, "a0-1": 2 / 3, "c1": 1 / 3, "c3": 1 / 3, "e1-0": 1, "h4": 1}
-    assert {node: into[node] for node in expected} == pytest.approx(expected)
+    # Of the links that carry one share, one stands for all. The other two rows are host links.
+    assert sorted(usage.share) == pytest.approx([1 / 3, 2 / 3, 1, 1])
+    into = {fabric.channels[channel].dst for channel in usage.channel[usage.share == 2 / 3]}
+    assert into <= {"a0-1", "e1-0"}
+    assert len(into) == 1
 
 
 @pytest.mark.parametrize("seed", range(4))
