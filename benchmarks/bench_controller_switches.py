@@ -32,9 +32,7 @@ RANKS = 64
 
 
 def bare_rules_per_s():
-    keys = [
-        key for table in Compiler(FABRIC).compile(frozenset(), {}).tables.values() for key in table
-    ]
+    keys = [key for table in Compiler(FABRIC).desired.tables.values() for key in table]
     started = time.perf_counter()
     for key in keys:
         apply = messages.OFPInstructionActions(

@@ -94,13 +94,16 @@ class Inference:
             )
             return unchecked and bool(self._period_s(job.name)) and can_count(self._fabric, job)
         return can_count(self._fabric, job) and any(
-            self._meter.sent_lately(self._fabric.outgoing[host][0]) for host in job.hosts
+            self._meter.sent_lately(out)
+            for host in job.hosts
+            for out in self._fabric.outgoing[host]
         )
 
     async def _find_profile(self, record: JobRecord) -> None:
         job = record.job
         hosts = list(dict.fromkeys(job.hosts))[:_HOSTS_SAMPLED]
-        recording = Recording(self._meter, [self._fabric.outgoing[host][0] for host in hosts])
+        channels = [out for host in hosts for out in self._fabric.outgoing[host]]
+        recording = Recording(self._meter, channels)
         slowest_bps = min(self._fabric.channels[out].rate_bps for out in recording.channels)
         deadline = time.monotonic() + LONGEST_WATCH_S
         async with self._counting(job) as counter:

@@ -19,7 +19,7 @@ def can_count(fabric: Fabric, job: Job) -> bool:
     hosts = set(job.hosts)
     if len(hosts) < 2 or not hosts <= fabric.hosts.keys():
         return False
-    fullest = max(Counter(map(fabric.edge_of, hosts)).values())
+    fullest = max(Counter(edge for host in hosts for edge in fabric.edges_of(host)).values())
     return fullest * (len(hosts) - 1) <= MOST_RULES_A_SWITCH
 
 
@@ -30,7 +30,7 @@ class PairCounter:
         self._counters = counters
         self._meter = meter
         self._rank_at = {host: rank for rank, host in reversed([*enumerate(job.hosts)])}
-        self._edges = set(map(fabric.edge_of, job.hosts))
+        self._edges = {edge for host in self._rank_at for edge in fabric.edges_of(host)}
         self._start: Counter[tuple[int, int]] = Counter()
         self._started_at = 0.0
 

@@ -164,16 +164,18 @@ class Reconciler:
         async for switch, rules in gently(behind):
             stranded = self._desired.stranded[switch]
             stage_of = {action: layout.stage(switch, action) for action in {*rules.values()}}
+            tables = {stage: stages[stage][switch] for stage in {*stage_of.values()}}
             for key, action in rules.items():
-                stage = layout.last_stage if key in stranded else stage_of[action]
-                stages[stage][switch][key] = action
+                tables[stage_of[action]][key] = action
+            for key in stranded & rules.keys():
+                stages[layout.last_stage][switch][key] = tables[stage_of[rules[key]]].pop(key)
         for stage, changes in sorted(stages.items()):
             abandoned = self._abandoned()
             await self._on_each(
                 {
                     switch: partial(self._write, switch, rules, stage, abandoned, now)
                     for switch, rules in changes.items()
-                    if self._is_free(switch)
+                    if rules and self._is_free(switch)
                 }
             )
 
@@ -198,8 +200,9 @@ class Reconciler:
         keys = sorted(rules, key=attrgetter("priority"), reverse=True)
         if self._refused or keys[0].priority >= Priority.PAIR:
             keys = [key for key in keys if self._is_ready(switch, key, stage, abandoned)]
-        if keys and (device := self._devices.get(switch)):
-            for key, why in (await device.write({key: rules[key] for key in keys})).items():
+        ready = dict(zip(keys, map(rules.__getitem__, keys), strict=True))
+        if ready and (device := self._devices.get(switch)):
+            for key, why in (await device.write(ready)).items():
                 self._refused[switch, key] = (rules[key], now + RETRY_S, why)
             self._compare(switch, keys)
             if (difference := self._differences.get(switch)) and difference.leftovers:

@@ -45,6 +45,7 @@ class SwitchServer:
         self._probes = CablingProbes(fabric)
         self._owners: dict[str, Connection] = {}
         self._complaints: dict[Connection, str] = {}
+        self._next_audit_at = 0.0
 
     async def attend(self, connection: Connection) -> None:
         try:
@@ -163,10 +164,11 @@ class SwitchServer:
         while True:
             # Spread out, so that switches that connected together are not read together.
             if not await wait_for_event(suspect, AUDIT_INTERVAL_S * random.uniform(0.5, 1)):
-                # In a large fabric audits are further apart, unless a rule is known to have gone.
-                rules = sum(len(each.rules) for each in self.switches.values())
-                further_s = max(0.0, rules / _AUDITED_RULES_PER_S - AUDIT_INTERVAL_S)
-                await wait_for_event(suspect, further_s * random.uniform(0.5, 1.5))
+                # Routine audits take turns, so in a large fabric they are further apart.
+                now = time.monotonic()
+                turn = max(now, self._next_audit_at)
+                self._next_audit_at = turn + len(switch.rules) / _AUDITED_RULES_PER_S
+                await wait_for_event(suspect, turn - now)
             before = switch.rules
             await switch.read_table()
             if switch.rules is not before:

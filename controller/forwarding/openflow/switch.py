@@ -1,9 +1,9 @@
 """A connected switch: what it holds, and changing that."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import groupby
+from itertools import groupby, islice
 from operator import attrgetter
 from typing import Any
 from zlib import crc32
@@ -87,7 +87,9 @@ class Switch:
             added: dict[int, Action] = {}
             targets = {a: self._target(a, added) for a in dict.fromkeys(rules.values())}
             frames = [codec.add_group(number, action) for number, action in added.items()]
-            frames += _by_priority(rules, lambda key: codec.add_rule(key, targets[rules[key]]))
+            frames += _by_priority(
+                rules, map(codec.add_rule, rules, map(targets.get, rules.values()))
+            )
             errors = await self.connection.apply(frames)
             for number in added.keys() & errors.keys():
                 del self._number_of[self._groups.pop(number)]
@@ -108,7 +110,7 @@ class Switch:
             self.writes += len(keys)
             for key in keys:
                 self.rules.pop(key, None)
-            if await self.connection.apply(_by_priority(keys, codec.delete_rule)):
+            if await self.connection.apply(_by_priority(keys, map(codec.delete_rule, keys))):
                 self.connection.close()  # What it holds is no longer known.
 
     async def remove_unused_groups(self) -> None:
@@ -205,10 +207,10 @@ class Switch:
         return [port for page in pages for port in codec.port_entries(page, layout)]
 
 
-def _by_priority(keys: Iterable[RuleKey], encode: Callable[[RuleKey], bytes]) -> list[bytes]:
-    """A switch may reorder what no barrier parts."""
+def _by_priority(keys: Iterable[RuleKey], changes: Iterator[bytes]) -> list[bytes]:
+    """Put a barrier before each priority's changes, since a switch may reorder what none parts."""
     frames = []
     for _, alike in groupby(keys, attrgetter("priority")):
         frames.append(BARRIER)
-        frames += map(encode, alike)
+        frames += islice(changes, len(list(alike)))
     return frames
