@@ -265,6 +265,7 @@ BLOCKS = [f"BlockName=b{i} Nodes=n[{2 * i + 1}-{2 * i + 2}]" for i in range(4)]
 
 def test_slurms_yaml_gives_its_first_shape_or_the_one_named(read):
     assert counts(read(TOPOLOGIES).fabric) == (8, 3, 10)
+    assert "Nothing is listed under s2." in read(TOPOLOGIES.replace('"n[5-8]"', "")).notes
     with pytest.raises(InputError, match="named 'domain'; did you mean 'domains'"):
         read(TOPOLOGIES, slurm_topology="domain")
     with pytest.raises(InputError, match=r"line 7: \[1\].tree.switches\[1\]: .* no partner"):

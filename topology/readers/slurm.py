@@ -48,6 +48,8 @@ def add_tree(survey: Survey, switches: dict[str, SlurmSwitch]) -> Survey:
                 cause = f"there is no switch {child!r}{suggest(child, switches)}"
                 raise survey.error(switch.place, cause)
             survey.wires.append(Wire(child, name, switch.place))
+    if empty := [name for name, each in switches.items() if not each.nodes and not each.children]:
+        survey.notes.append(f"Nothing is listed under {some_of(empty)}.")
     listed = dict.fromkeys(node for switch in switches.values() for node in switch.nodes)
     if loose := [node for node in listed if node not in survey.hosts]:
         survey.notes.append(f"Left out {len(loose)} nodes that no leaf lists: {some_of(loose)}.")
