@@ -22,7 +22,7 @@ SHARPNESSES = (4.0, 2.5, 7.0)
 
 _NOISE = 0.5
 _MOST_SWEEPS = 60
-_WORK = 1.2e9  # In links priced, which take a few nanoseconds each.
+_WORK = 1.2e9  # In links priced, which take about ten nanoseconds each.
 _SMALLEST_LOT = 1 / 16
 _LEAST_EXPOSED = 0.01
 

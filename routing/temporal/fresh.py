@@ -32,6 +32,7 @@ _RESPLITTING = Cooling(0.7, 5e-4, 3e-5)
 _SPLITTING_IN_SLOTS = Cooling(0.4, 3e-4, 1e-5, path_cost=3e-4)
 
 _MOST_COLOURED_PAIRS = 100_000
+_MOST_PAIRS_FOR_RIVALS = 12_000
 _TURNS_A_PAIR = 800
 _TURNS_TO_SCATTER = 8
 _MOST_TURNS = 100_000
@@ -105,7 +106,7 @@ def _split_at_scale(
             return routing
         return _anneal_at_scale(_within_budget(problem, options, traffic, routing), unsplit)
 
-    if problem.pairs > _MOST_COLOURED_PAIRS:
+    if problem.pairs > _MOST_PAIRS_FOR_RIVALS:
         return balanced(SHARPNESSES[0])
     whole = plan_afresh(problem, replace(options, max_paths=1), evaluator).widened(
         options.max_paths
