@@ -48,21 +48,23 @@ def patterns_of(layout: Layout, demand: Demand, schedule: Schedule) -> Patterns:
     sending = [(step, times) for step, times in distinct_steps(demand) if len(step.pairs)]
     pattern_of = _classify([step for step, _ in sending])
     of_step = np.array([pattern_of.get(id(step), -1) for step in demand.steps], np.int64)
+    together_s = _together_s(schedule, of_step, of_step.max(initial=-1) + 1)
+    overlap = together_s / np.maximum(together_s.diagonal(), 1e-30)[:, None]
+    np.fill_diagonal(overlap, 1)
     pairs: list[Ints] = []
     rates: list[Floats] = []
-    for pattern in range(of_step.max(initial=-1) + 1):
+    for pattern, running_s in enumerate(together_s.diagonal()):
         steps = [(step, times) for step, times in sending if pattern_of[id(step)] == pattern]
         sizes = joined((step.size_bytes * times for step, times in steps), np.float64)
         sent = np.bincount(joined(step.pairs for step, _ in steps), sizes)
         pairs.append(np.flatnonzero(sent))
-        rates.append(sent[pairs[-1]] / sum(step.seconds * times for step, times in steps))
+        # Steps of one pattern may run at once. A step far shorter than the period can round to 0.
+        longest_s = max(step.seconds / step.every for step, _ in steps)
+        rates.append(sent[pairs[-1]] / max(running_s, longest_s))
     use_pair = joined(pairs)
     order = np.argsort(use_pair, kind="stable")
     sends, length_s = of_step >= 0, schedule.ended_s - schedule.began_s
     length_s = np.maximum(length_s[sends], 1e-12)
-    together_s = _together_s(schedule, of_step, len(pairs))
-    overlap = together_s / np.maximum(together_s.diagonal(), 1e-30)[:, None]
-    np.fill_diagonal(overlap, 1)
     return Patterns(
         of_step=of_step,
         uses=np.bincount(use_pair, minlength=len(demand.src)),

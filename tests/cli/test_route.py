@@ -42,3 +42,16 @@ def test_a_misspelt_policy_exits_2(tmp_path):
     result = hocket("route", tmp_path / "unread.yaml", "--policy", "ecpm")
     assert (result.returncode, result.stdout) == (2, "")
     assert result.stderr == "hocket: there is no routing policy 'ecpm'; did you mean 'ecmp'?\n"
+
+
+def test_a_job_left_to_hashing_is_named_and_still_listed(tmp_path):
+    fabric = {"kind": "leaf-spine", "leaves": 2, "spines": 4, "hosts_per_leaf": 5}
+    hosts = [f"h{leaf * 5 + i}" for i in range(5) for leaf in (0, 1)]
+    ring = {"collective": "all_reduce", "size": "2GB"}
+    path = write(tmp_path, fabric, hosts=hosts, connections=16, phases=[PHASES[0], ring])
+    result = hocket("route", path, "--json")
+    assert "better hashed than on one path" in result.stderr
+    document = json.loads(result.stdout)
+    assert [flow["pinned"] for flow in document["flows"]] == [False] * 10
+    assert {sum(path["share"] for path in flow["paths"]) for flow in document["flows"]} == {1}
+    assert not plan_from_document(load_scenario(path).fabric, document).routes

@@ -6,7 +6,7 @@ import pytest
 
 from hocket.routing.plan import Flow
 from hocket.routing.router import left_out
-from hocket.traffic.profile import Collective, Compute
+from hocket.traffic.profile import Block, Collective, Compute, Join
 from support.routing import (
     RATE_BPS,
     SECOND,
@@ -157,3 +157,19 @@ def test_a_budget_steers_flows_away_from_full_switches():
     fabric = fat_tree(4)
     jobs = [job("a", range(0, 16), Collective("send", SECOND, ((0, 4), (2, 8), (1, 12), (3, 6))))]
     assert len(checked_route(fabric, jobs, rule_budget=2).routes) == 4
+
+
+def test_collectives_that_share_a_floor_count_at_their_joint_rate():
+    hidden = Collective("send", 0.45 * SECOND, wait=False, min_seconds=1.0)
+    layer = Block((hidden, hidden, Compute(1.0), Join()), repeat=3)
+    fabric = leaf_spine(2, 8, 8)
+    jobs = [job(f"j{i}", (i, 8 + i), layer, Compute(i / 50)) for i in range(8)]
+    assert mean_slowdown(fabric, jobs) == pytest.approx(1, abs=0.02)
+
+
+def test_a_checkpoint_now_and_then_counts_for_less_than_traffic_in_every_iteration():
+    rare = job("rare", (0, 3), Compute(1), Block((sends(2),), every=50))
+    jobs = [rare, sender("a", 1, 4), sender("b", 2, 5, 0.4)]
+    routes = checked_route(leaf_spine(2, 2, 3), jobs).routes
+    spine = {flow.job: ways[0].path[1] for flow, ways in routes.items()}
+    assert spine["a"] != spine["b"]
