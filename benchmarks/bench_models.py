@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[1]
 RUNS = Path(os.environ.get("HOCKET_SHARED", ROOT.parent / "shared")) / "data/llm-runs"
 # Megatron's eight runs are the only ones with tensor and pipeline parallelism, so they weigh more.
 WEIGHTS = {"fsdp": 1, "megatron": 3}
-# Errors past this count linearly, so that the two runs that nearly ran out of memory set nothing.
+# Errors past this count linearly, so that a run which was slow for its own reasons sets nothing.
 OUTLIER = 0.03
 SEARCHES = (
     ("dense-70b", {"H100-80": 1024}, Training(8192, 1024)),

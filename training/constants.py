@@ -8,19 +8,15 @@ class Constants:
     """Each efficiency is a share of the data sheet's peak. None depends on a model's size."""
 
     # Large matrix products. Hopper's sustained clock is held down by its power limit.
-    gemm_ampere: float = 0.849
-    gemm_hopper: float = 0.672
+    gemm_ampere: float = 0.857
+    gemm_hopper: float = 0.679
     # The first generation of flash attention kernels, counting only unmasked scores.
-    flash_ampere: float = 0.316
+    flash_ampere: float = 0.317
     flash_hopper: float = 0.182
     # Norms, activations and residuals, against the least traffic that they could make.
-    elementwise: float = 0.401
-    # The kernels that stream whole tensors: the optimiser, and attention without flash.
-    streaming: float = 0.756
-    # Starting and finishing a tile of a product takes as long as this much more inner dimension.
-    tile_overhead: float = 174
+    elementwise: float = 0.399
     # How often ZeRO 3 reads or writes each weight in each pass, to cast, gather and unpack it.
-    fsdp_passes: float = 6.18
+    fsdp_passes: float = 6.55
 
 
 FITTED = Constants()

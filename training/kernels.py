@@ -12,6 +12,10 @@ from hocket.training.transformer import Layer, Matrix, Transformer
 IDLE_OUTPUTS = 60 * 256 * 128
 # The tail of a narrow product is shortened by smaller tiles and by splitting its inner dimension.
 LONGEST_TAIL = 4096
+# Starting and finishing a tile takes as long as this much more of a product's inner dimension.
+TILE_OVERHEAD = 256
+# The share of the memory's peak rate that a kernel reaches when it streams whole tensors.
+STREAMING_EFFICIENCY = 0.8
 KERNEL_GAP_S = 4e-6
 KERNELS_PER_LAYER = 12
 # Python cannot launch a layer's forward pass faster than this.
@@ -54,9 +58,9 @@ def attention_kernel(model: Transformer, training: Training) -> AttentionKernel:
     return training.attention_kernel or ("flash2" if model.rotary else "flash1")
 
 
-def streaming_s(gpu: GpuType, size_bytes: float, constants: Constants) -> float:
+def streaming_s(gpu: GpuType, size_bytes: float) -> float:
     """The time to read or write so many bytes of whole tensors."""
-    return 8 * size_bytes / (constants.streaming * gpu.memory_bps)
+    return 8 * size_bytes / (STREAMING_EFFICIENCY * gpu.memory_bps)
 
 
 class Kernels:
@@ -86,15 +90,14 @@ class Kernels:
         self._flash_flops = peak * LATER_FLASH.get(attention_kernel(model, training), first)[hopper]
         self._gemm_flops = peak * (constants.gemm_hopper if hopper else constants.gemm_ampere)
         self._elementwise_per_s = constants.elementwise * gpu.memory_bps / 8 / training.value_bytes
-        self._streamed_per_s = 1 / streaming_s(gpu, training.value_bytes, constants)
-        self._tile_overhead = constants.tile_overhead
+        self._streamed_per_s = 1 / streaming_s(gpu, training.value_bytes)
 
         self.layers = tuple(map(self._layer, model.kinds))
         self.head = self._head()
 
     def _product_s(self, rows: float, inner: float, columns: float, copies: float) -> float:
         """`copies` products of one shape run as one grouped kernel."""
-        depth = inner + self._tile_overhead
+        depth = inner + TILE_OVERHEAD
         flops = 2 * (copies * rows * columns * depth + IDLE_OUTPUTS * min(inner, LONGEST_TAIL))
         values = copies * (rows * inner + inner * columns + rows * columns)
         # Arithmetic and memory traffic overlap, but not perfectly where they are about equal.

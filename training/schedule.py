@@ -168,14 +168,14 @@ class Steps:
         moved = 2.0 * job.gradient_bytes * backward
         if job.fsdp:
             moved += self._constants.fsdp_passes * job.training.value_bytes
-        return streaming_s(stage.gpu, moved * stage.parameters, self._constants)
+        return streaming_s(stage.gpu, moved * stage.parameters)
 
     def update(self) -> Step:
         job = self._job
 
         def seconds(stage: Stage) -> float:
             updated = sharded_parameters(job, stage) if job.parallel.zero else stage.parameters
-            return streaming_s(stage.gpu, UPDATE_BYTES * updated, self._constants)
+            return streaming_s(stage.gpu, UPDATE_BYTES * updated)
 
         return Step("optimizer", max(map(seconds, self._stages)))
 

@@ -115,7 +115,7 @@ class Bounds:
         in_layers = max(
             0.0, whole.parameters - 2 * model.table_parameters / tp - model.positions * model.hidden
         )
-        compute_s += streaming_s(gpu, 2 * training.value_bytes * in_layers, FITTED)
+        compute_s += streaming_s(gpu, 2 * training.value_bytes * in_layers)
         traffic_s = Steps(job, [whole], FITTED).least_traffic_s(whole)
         layer_bytes = min(cost.kept_bytes for cost in kernels.layers)
         return _Work(whole, compute_s, traffic_s, sum(kernels.head.seconds), layer_bytes)
