@@ -84,7 +84,9 @@ def accuracy():
             print(f"{label:24} {name:9} mean {own.mean():.1%}, worst {own.max():.1%}")
     megatron = runs.source == "megatron"
     errors = np.abs(runs.errors(runs.fit(~megatron), megatron))
-    print(f"{'fitted on FSDP alone':24} megatron  mean {errors.mean():.1%}, worst {errors.max():.1%}")
+    print(
+        f"{'fitted on FSDP alone':24} megatron  mean {errors.mean():.1%}, worst {errors.max():.1%}"
+    )
 
 
 def searches():

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
+from hocket.planning.sizing.cost_model import Constants
 from hocket.planning.sizing.estimate import estimate
 from hocket.planning.sizing.hardware import Node
 from hocket.planning.sizing.loading import load_plan, load_workload
-from hocket.planning.sizing.physics import Constants
 from hocket.planning.sizing.rough import rough_times
 from hocket.planning.sizing.search import Goal, search, stock_of
 from hocket.planning.sizing.space import Family, Layout

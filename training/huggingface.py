@@ -34,7 +34,15 @@ _UNDERSTOOD = frozenset(
     (
         *(*_LAYERS, *_HIDDEN, *_HEADS, *_KV_HEADS, *_HEAD_WIDTH, *_MLP_WIDTH, *_VOCABULARY),
         *(*_CONTEXT, *_EXPERTS, *_ACTIVE, "moe_intermediate_size", "n_shared_experts"),
-        *("tie_word_embeddings", "sliding_window", "hidden_act", "model", "name", "version"),
+        *(
+            "model_type",
+            "tie_word_embeddings",
+            "sliding_window",
+            "hidden_act",
+            "model",
+            "name",
+            "version",
+        ),
         *("architectures", "sequence_length", "global_batch_size"),
     )
 )
@@ -142,8 +150,15 @@ def _family(keys: Mapping[str, Any]) -> Family:
     for key in keys:
         if key not in _UNDERSTOOD and keys[key] is not None and not _HARMLESS.search(key):
             raise FieldError((key,), "with no `model_type`, Hocket cannot tell what this changes")
-    gated = plain_key(keys.get("hidden_act")) in ("silu", "swiglu")
-    return LLAMA if gated else GPT2
+    config = _Config(keys, {})
+    if plain_key(keys.get("hidden_act")) in ("silu", "swiglu"):
+        return LLAMA
+    if config.count(*_EXPERTS) > 1 or config.count(*_MLP_WIDTH) not in (
+        0,
+        4 * config.size(*_HIDDEN),
+    ):
+        raise FieldError(("model_type",), "this is required, to tell whether the MLPs are gated")
+    return GPT2
 
 
 def _transformer(keys: dict[str, Any], defaults: Mapping[str, object]) -> Transformer:

@@ -7,7 +7,7 @@ from typing import Any
 from hocket.formats.documents import load_document
 from hocket.formats.errors import FieldError
 from hocket.planning.sharing.interference import Interference, Speeds
-from hocket.planning.sizing.foreign import Amount, typed
+from hocket.planning.sizing.external_schemas import Amount, typed
 
 MAX_WORKLOADS = 500
 

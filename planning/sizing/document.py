@@ -7,7 +7,7 @@ from pydantic import Field
 
 from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import FORMAT_VERSION, Name, Version, validate
-from hocket.planning.sizing.foreign import Excerpt
+from hocket.planning.sizing.external_schemas import Excerpt
 from hocket.planning.sizing.hardware import Hardware, Node
 from hocket.planning.sizing.model import MAX_BATCH, MAX_LAYERS, Plan, Stage
 from hocket.training.job import MAX_GPUS

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from hocket.formats.errors import FieldError, InputError
+from hocket.planning.sizing.cost_model import Constants, CostModel
 from hocket.planning.sizing.hardware import Node
 from hocket.planning.sizing.model import Plan, Workload
-from hocket.planning.sizing.physics import Constants, Physics
 
 
 @dataclass(frozen=True)
@@ -50,24 +50,24 @@ def estimate(workload: Workload, plan: Plan, constants: Constants | None = None)
     if (covered := plan.stages[-1].layers.stop) != workload.layers:
         cause = f"the plan has {covered} layers, and {workload.name} has {workload.layers}"
         raise FieldError(("pipeline_list", 0, "layers_per_stage"), cause)
-    physics = Physics(workload, plan.microbatch, constants or Constants())
+    costs = CostModel(workload, plan.microbatch, constants or Constants())
     pipelines = Counter(zip(*(stage.replicas for stage in plan.stages), strict=True))
     try:
-        seconds = [_pipeline_seconds(physics, plan, nodes) for nodes in pipelines]
-        memory = _memory(physics, plan)
+        seconds = [_pipeline_seconds(costs, plan, nodes) for nodes in pipelines]
+        memory = _memory(costs, plan)
     except InputError as error:
         raise FieldError(("pipeline_list", 0, "tmp_per_stage"), str(error)) from None
-    pipeline_s = max(seconds) * float(physics.straggling(len(plan.workers)))
+    pipeline_s = max(seconds) * float(costs.straggling(len(plan.workers)))
 
     endings, traffic_dollars = [], 0.0
     for stage in plan.stages:
         nodes, span = set(stage.replicas), (stage.layers.start, stage.layers.stop)
-        update_s = max(float(physics.update_seconds(node, *span)) for node in nodes)
-        endings.append((float(physics.sync_seconds(nodes, plan.replicas, *span)), update_s))
-        traffic_dollars += float(physics.sync_dollars(nodes, plan.replicas, *span))
+        update_s = max(float(costs.update_seconds(node, *span)) for node in nodes)
+        endings.append((float(costs.sync_seconds(nodes, plan.replicas, *span)), update_s))
+        traffic_dollars += float(costs.sync_dollars(nodes, plan.replicas, *span))
     for pipeline, count in pipelines.items():
         for stage, (a, b) in zip(plan.stages, pairwise(pipeline), strict=False):
-            each = float(physics.exchange_dollars(a, b, stage.layers.stop))
+            each = float(costs.exchange_dollars(a, b, stage.layers.stop))
             traffic_dollars += count * plan.microbatches * each
     sync_s, update_s = max(endings, key=sum)
 
@@ -78,7 +78,7 @@ def estimate(workload: Workload, plan: Plan, constants: Constants | None = None)
         update_s,
         pipeline_s - min(seconds),
         memory,
-        all(size <= physics.usable_bytes(node) for sizes in memory for node, size in sizes.items()),
+        all(size <= costs.usable_bytes(node) for sizes in memory for node, size in sizes.items()),
         plan.gpus,
         None if hourly is None else hourly * (pipeline_s + sync_s + update_s) / 3600,
         traffic_dollars,
@@ -95,23 +95,23 @@ def _dollars_per_hour(workload: Workload, plan: Plan) -> float | None:
     return total
 
 
-def _pipeline_seconds(physics: Physics, plan: Plan, nodes: tuple[Node, ...]) -> float:
+def _pipeline_seconds(costs: CostModel, plan: Plan, nodes: tuple[Node, ...]) -> float:
     """One microbatch goes through every stage; the rest follow at the slowest stage's pace."""
     cycles = [
-        float(physics.pass_seconds(node)[stage.layers.start : stage.layers.stop].sum())
+        float(costs.pass_seconds(node)[stage.layers.start : stage.layers.stop].sum())
         for stage, node in zip(plan.stages, nodes, strict=True)
     ]
     fill_s = sum(cycles)
     for index, (sender, receiver) in enumerate(pairwise(nodes)):
         stop = plan.stages[index].layers.stop
-        exchange_s = float(physics.exchange_seconds(sender, receiver, stop))
+        exchange_s = float(costs.exchange_seconds(sender, receiver, stop))
         fill_s += exchange_s
-        cycles[index] += exchange_s * float(physics.sender_share(sender, stop))
+        cycles[index] += exchange_s * float(costs.sender_share(sender, stop))
         cycles[index + 1] += exchange_s
     return fill_s + (plan.microbatches - 1) * max(cycles)
 
 
-def _memory(physics: Physics, plan: Plan) -> tuple[dict[Node, float], ...]:
+def _memory(costs: CostModel, plan: Plan) -> tuple[dict[Node, float], ...]:
     stages = []
     for index, stage in enumerate(plan.stages):
         span = stage.layers.start, stage.layers.stop
@@ -119,8 +119,7 @@ def _memory(physics: Physics, plan: Plan) -> tuple[dict[Node, float], ...]:
         stages.append(
             {
                 node: float(
-                    physics.fixed_bytes(node, *span)
-                    + in_flight * physics.in_flight_bytes(node, *span)
+                    costs.fixed_bytes(node, *span) + in_flight * costs.in_flight_bytes(node, *span)
                 )
                 for node in dict.fromkeys(stage.replicas)
             }

@@ -21,14 +21,14 @@ from hocket.training.stages import layers_by_stage
 
 # These say where and when a scenario's job runs, which its estimate does not depend on.
 _SCENARIO_KEYS = frozenset(
-    ("servers", "hosts", "weight", "steering", "pace", "start", "iterations", "jitter", "command")
+    ("hosts", "ranks", "weight", "steering", "pace", "start", "iterations", "jitter", "command")
 )
 
 
 class JobFile(TrainingEntry):
     version: Version = FORMAT_VERSION
     name: Name | None = None
-    servers: Name | tuple[Name, ...] | None = None
+    servers: str | tuple[str, ...] | None = None
     connections: Annotated[int, Field(ge=1)] | None = None
 
     @classmethod

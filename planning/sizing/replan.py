@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from hocket.formats.errors import InputError
+from hocket.planning.sizing.cost_model import CostModel
 from hocket.planning.sizing.estimate import Estimate, estimate
 from hocket.planning.sizing.goal import Goal
 from hocket.planning.sizing.hardware import Node
 from hocket.planning.sizing.model import Plan, Stage, Workload
-from hocket.planning.sizing.physics import Physics
 from hocket.planning.sizing.search import NoPlanError, search, stock_of
 from hocket.planning.sizing.space import Pool, Stock, pool_of
 from hocket.training.estimate import estimate as estimate_job
@@ -151,7 +151,7 @@ def _change(workload: Workload, old: Plan, new: Plan, result: Estimate, restart_
 
     It fetches the rest from old holders, which share their links among all who fetch.
     """
-    physics, hardware = Physics(workload, 1), workload.hardware
+    costs, hardware = CostModel(workload, 1), workload.hardware
     unclaimed = Counter((node, stage.layers) for stage in old.stages for node in stage.replicas)
     fetch_s = moved_bytes = traffic_dollars = 0.0
     served_s = {stage.layers: 0.0 for stage in old.stages}
@@ -166,7 +166,7 @@ def _change(workload: Workload, old: Plan, new: Plan, result: Estimate, restart_
                 wanted = _overlap(source.layers, stage.layers)
                 if not wanted or (held and held[1] == source.layers):
                     continue
-                state = physics.gradient_bytes([node], wanted.start, wanted.stop)
+                state = costs.gradient_bytes([node], wanted.start, wanted.stop)
                 size = CHECKPOINT_COPIES * float(state)
                 holder = max(source.replicas, key=lambda holder: holder.zone == node.zone)
                 senders = min(holder.degree, node.degree)

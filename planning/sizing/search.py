@@ -22,16 +22,16 @@ __all__ = ["Choice", "Goal", "JobChoice", "NoPlanError", "search", "search_job",
 
 MAX_POOLS = 16
 EVERY = sys.maxsize
-# Each round sweeps fewer layouts, the best so far, and keeps more drafts of each.
+# Each round sweeps fewer layouts, the best so far, and keeps more partial plans of each.
 ROUNDS = (
     (EVERY, Beam(1, 1.15, 1.5)),
     (40, Beam(8, 1.3, 2)),
     (20, Beam(16, 1.03, 0.7)),
     (6, Beam(80, 1.15, 1.5)),
 )
-# On a cluster this small, a last round keeps as many drafts as memory allows: usually all.
+# On a cluster this small, a last round keeps as many tails as memory allows: usually all.
 THOROUGH_GPUS = 32
-MOST_DRAFTS = 1_000_000
+MOST_TAILS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def stock_of(workload: Workload, gpus: Mapping[str, int], goal: Goal) -> Stock:
 def search(
     workload: Workload, gpus: Mapping[str, int], goal: Goal | None = None, effort: int = 1
 ) -> Choice:
-    """`effort` multiplies the drafts that are kept, and roughly the time taken."""
+    """`effort` multiplies the partial plans that are kept, and roughly the time taken."""
     goal = goal or Goal()
     stock = stock_of(workload, gpus, goal)
     if choice := _search(workload, stock, goal, effort):
@@ -87,13 +87,13 @@ def _search(workload: Workload, stock: Stock, goal: Goal, effort: int) -> Choice
         scores = np.full(len(family.layouts), np.inf)
         unsettled = np.arange(len(family.layouts))
         thorough = (
-            [(EVERY, Beam(MOST_DRAFTS, 1.05, 1.5))] if sum(stock.values()) <= THOROUGH_GPUS else []
+            [(EVERY, Beam(MOST_TAILS, 1.05, 1.5))] if sum(stock.values()) <= THOROUGH_GPUS else []
         )
         for index, (layouts, beam) in enumerate([*ROUNDS, *thorough]):
             chosen = unsettled[np.argsort(scores[unsettled], kind="stable")][: layouts * effort]
             if not len(chosen):
                 break
-            affordable = max(1, MOST_DRAFTS // (len(chosen) * len(family.staffings)))
+            affordable = max(1, MOST_TAILS // (len(chosen) * len(family.staffings)))
             rival = None if index == 0 and best is None else to_beat
             width = min(beam.width * effort, affordable)
             outcome = Sweep(tables, goal, beam._replace(width=width), rival).run(chosen)

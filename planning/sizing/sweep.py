@@ -1,9 +1,9 @@
 """One pass of the search: a dynamic programme over the layers, from the last to the first.
 
-A draft is the tail of a pipeline, whose earliest stage may still take more layers. At each cut,
-a draft is dropped if it cannot beat the best plan known, or if another with the same GPUs is
+A tail is the last stages of a pipeline, whose earliest stage may still take more layers. At each
+cut, a tail is dropped if it cannot beat the best plan known, or if another with the same GPUs is
 no worse in any respect. Neither loses the optimum. Only keeping just the most promising
-drafts of each layout can, and the pass reports the layouts where that happened.
+tails of each layout can, and the pass reports the layouts where that happened.
 """
 
 from dataclasses import dataclass, fields, replace
@@ -20,14 +20,14 @@ from hocket.planning.sizing.tables import Tables
 Ints = NDArray[np.intp]
 
 SUMMING_ERROR = 1e-13
-# Drafts that miss a limit are ranked as if they were worse by this power of the miss.
+# Tails that miss a limit are ranked as if they were worse by this power of the miss.
 STRAIN_POWER = 4
-# Dominated drafts are sought among this many times the width.
+# Dominated tails are sought among this many times the width.
 SHORTLIST = 4
 
 
 class Beam(NamedTuple):
-    """How many drafts of each layout to keep, and how to guess at the stages to come.
+    """How many tails of each layout to keep, and how to guess at the stages to come.
 
     They are taken to be `unevenness` times slower than an even split of the work, and to wait
     for `exchanges` exchanges each. No one guess suits every model, so the search tries several.
@@ -39,13 +39,13 @@ class Beam(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Drafts:
-    """The last axis is the draft; `fill`, `cycle` and `own` are by lane, and `free` by pool."""
+class Tails:
+    """The last axis is the tail; `fill`, `cycle` and `own` are by lane, and `free` by pool."""
 
     layout: Ints
     staffing: Ints  # Of the earliest stage.
     stop: Ints  # The cut at which that stage ends.
-    parent: Ints  # The draft kept at that cut, which holds the later stages.
+    parent: Ints  # The tail kept at that cut, which holds the later stages.
     depth: Ints
     free: Ints
     fill: Floats  # One microbatch through every stage.
@@ -54,12 +54,12 @@ class Drafts:
     ending: Floats  # The slowest stage's all-reduce and update.
     traffic_dollars: Floats
 
-    def take(self, chosen: Ints) -> "Drafts":
-        return Drafts(*(column.take(chosen, axis=-1) for column in self._columns()))
+    def take(self, chosen: Ints) -> "Tails":
+        return Tails(*(column.take(chosen, axis=-1) for column in self._columns()))
 
-    def joined(self, other: "Drafts") -> "Drafts":
+    def joined(self, other: "Tails") -> "Tails":
         pairs = zip(self._columns(), other._columns(), strict=True)
-        return Drafts(*(np.concatenate(pair, axis=-1) for pair in pairs))
+        return Tails(*(np.concatenate(pair, axis=-1) for pair in pairs))
 
     def _columns(self) -> list[NDArray[Any]]:
         return [getattr(self, column.name) for column in fields(self)]
@@ -76,12 +76,12 @@ class Outcome:
 
 
 class Sweep:
-    """With `to_beat` None, drafts that miss the goal's limits go on too, and score their layout."""
+    """With `to_beat` None, tails that miss the goal's limits go on too, and score their layout."""
 
     def __init__(self, tables: Tables, goal: Goal, beam: Beam, to_beat: float | None) -> None:
         self._tables, self._goal, self._beam, self._to_beat = tables, goal, beam, to_beat
         self._narrowed = np.zeros(len(tables.replicas), np.bool_)
-        self._kept: dict[int, Drafts] = {}
+        self._kept: dict[int, Tails] = {}
 
     def run(self, layouts: Ints) -> Outcome:
         last = len(self._tables.cuts) - 1
@@ -89,29 +89,29 @@ class Sweep:
         for cut in range(last - 1, 0, -1):
             if not len(growing.layout):
                 break
-            growing, drafts = self._grow(growing, cut)
-            self._kept[cut] = self._select(drafts, cut)
+            growing, tails = self._grow(growing, cut)
+            self._kept[cut] = self._select(tails, cut)
             growing = growing.joined(self._add_stage(self._kept[cut], cut))
         return self._finish(self._grow(growing, 0)[1])
 
-    def _empty(self, layouts: Ints) -> Drafts:
+    def _empty(self, layouts: Ints) -> Tails:
         ints, floats = np.zeros_like(layouts), np.zeros(len(layouts))
         lanes = np.zeros((len(self._tables.lanes), len(layouts)))
         free = self._tables.stock[:, layouts]
-        return Drafts(layouts, ints, ints, ints, ints, free, lanes, lanes, lanes, floats, floats)
+        return Tails(layouts, ints, ints, ints, ints, free, lanes, lanes, lanes, floats, floats)
 
-    def _add_stage(self, drafts: Drafts, cut: int) -> Drafts:
-        """Put a stage with no layers yet, of each staffing, in front of each draft."""
+    def _add_stage(self, tails: Tails, cut: int) -> Tails:
+        """Put a stage with no layers yet, of each staffing, in front of each tail."""
         tables = self._tables
-        enough = (tables.needs[:, drafts.layout] <= drafts.free[:, :, None]).all(axis=0)
+        enough = (tables.needs[:, tails.layout] <= tails.free[:, :, None]).all(axis=0)
         allowed = tables.allowed if cut in self._kept else tables.allowed_last
-        parent, staffing = np.nonzero(enough & allowed[drafts.layout])
-        tail = drafts.take(parent)
+        parent, staffing = np.nonzero(enough & allowed[tails.layout])
+        tail = tails.take(parent)
         layout, b = tail.layout, tables.b[tail.layout]
         link = b, tables.node_of[:, staffing], tables.node_of[:, tail.staffing]
         exchange = tables.exchange[cut][link]
         dollars = (tables.exchange_dollars[cut][link] * tables.lanes[:, layout]).sum(axis=0)
-        return Drafts(
+        return Tails(
             layout,
             staffing,
             np.full_like(layout, cut),
@@ -125,8 +125,8 @@ class Sweep:
             tail.traffic_dollars + dollars * tables.microbatches[layout],
         )
 
-    def _grow(self, growing: Drafts, cut: int) -> tuple[Drafts, Drafts]:
-        """Extend each earliest stage to `cut`: the drafts that may grow on, and as ended here."""
+    def _grow(self, growing: Tails, cut: int) -> tuple[Tails, Tails]:
+        """Extend each earliest stage to `cut`: the tails that may grow on, and as ended here."""
         tables = self._tables
         layout, staffing, stop = growing.layout, growing.staffing, growing.stop
         b = tables.b[layout]
@@ -138,7 +138,7 @@ class Sweep:
         in_flight = np.minimum(growing.depth, tables.microbatches[layout])
         alive = in_flight <= tables.most_in_flight[:, :, cut][b, staffing, stop]
         if self._to_beat is not None:
-            alive &= self._may_win(*self._outlook(growing, cut, 0.0), self._to_beat)
+            alive &= self._may_win(*self._lower_bound(growing, cut, 0.0), self._to_beat)
         growing = growing.take(np.flatnonzero(alive))
 
         layout, staffing, stop = growing.layout, growing.staffing, growing.stop
@@ -150,22 +150,20 @@ class Sweep:
             traffic_dollars=growing.traffic_dollars + tables.sync_dollars[:, :, cut][ring],
         )
 
-    def _outlook(self, drafts: Drafts, cut: int, pace: Floats | float) -> tuple[Floats, Floats]:
+    def _lower_bound(self, tails: Tails, cut: int, pace: Floats | float) -> tuple[Floats, Floats]:
         """Least seconds and dollars of a whole plan, if the stages to come take `pace` each."""
-        tables, layout = self._tables, drafts.layout
+        tables, layout = self._tables, tails.layout
         b, later = tables.b[layout], tables.microbatches[layout] - 1
         pipeline = np.maximum(
-            (drafts.fill + later * drafts.cycle).max(axis=0), drafts.fill.min(axis=0) + later * pace
+            (tails.fill + later * tails.cycle).max(axis=0), tails.fill.min(axis=0) + later * pace
         )
         pipeline += tables.least_fill[cut][b]
-        pipeline *= tables.straggling[layout, drafts.depth]
-        seconds = pipeline + np.maximum(drafts.ending, tables.least_sync[layout])
+        pipeline *= tables.straggling[layout, tails.depth]
+        seconds = pipeline + np.maximum(tails.ending, tables.least_sync[layout])
         if not self._goal.needs_prices:
             return seconds, seconds
-        held = tables.stock[:, layout] - drafts.free
-        return seconds, drafts.traffic_dollars + seconds * (tables.price[:, None] * held).sum(
-            axis=0
-        )
+        held = tables.stock[:, layout] - tails.free
+        return seconds, tails.traffic_dollars + seconds * (tables.price[:, None] * held).sum(axis=0)
 
     def _may_win(self, seconds: Floats, dollars: Floats, to_beat: float) -> NDArray[np.bool_]:
         better = self._goal.value(seconds, dollars) < to_beat * (1 - ROUNDING)
@@ -175,44 +173,44 @@ class Sweep:
         strain = self._goal.strain(seconds, dollars)
         return self._goal.value(seconds, dollars) * strain**STRAIN_POWER
 
-    def _select(self, drafts: Drafts, cut: int) -> Drafts:
-        """The drafts that get another stage in front of them."""
-        layout, width = drafts.layout, self._beam.width
-        worthy = drafts.free.any(axis=0)
+    def _select(self, tails: Tails, cut: int) -> Tails:
+        """The tails that get another stage in front of them."""
+        layout, width = tails.layout, self._beam.width
+        worthy = tails.free.any(axis=0)
         if self._to_beat is not None:
-            seconds, dollars = self._outlook(drafts, cut, self._pace(drafts, cut, drafts.free))
+            seconds, dollars = self._lower_bound(tails, cut, self._pace(tails, cut, tails.free))
             worthy &= self._may_win(seconds, dollars + self._to_spend(layout, cut), self._to_beat)
         order = np.flatnonzero(worthy)
-        order = order[np.argsort(self._rank(drafts, cut)[order], kind="stable")]
-        listed = drafts.take(self._leading(order, layout, SHORTLIST * width))
+        order = order[np.argsort(self._rank(tails, cut)[order], kind="stable")]
+        listed = tails.take(self._leading(order, layout, SHORTLIST * width))
         kept = listed.take(self._leading(_undominated(listed), listed.layout, width))
         if self._to_beat is not None and self._to_beat < np.inf:
             return kept
-        # Until some plan is known, also keep each layout's shallowest draft: the likeliest to fit.
-        order = order[np.argsort(drafts.depth[order], kind="stable")]
-        return kept.joined(drafts.take(order[np.unique(layout[order], return_index=True)[1]]))
+        # Until some plan is known, also keep each layout's shallowest tail: the likeliest to fit.
+        order = order[np.argsort(tails.depth[order], kind="stable")]
+        return kept.joined(tails.take(order[np.unique(layout[order], return_index=True)[1]]))
 
-    def _pace(self, drafts: Drafts, cut: int, gpus: Ints | Floats) -> Floats:
+    def _pace(self, tails: Tails, cut: int, gpus: Ints | Floats) -> Floats:
         """The least time for each microbatch in which `gpus` can run the layers before `cut`."""
-        tables, b = self._tables, self._tables.b[drafts.layout]
+        tables, b = self._tables, self._tables.b[tails.layout]
         capacity = np.maximum((gpus * tables.speed[:, b]).sum(axis=0), ROUNDING)
-        return np.asarray(tables.replicas[drafts.layout] * tables.work[cut][b] / capacity)
+        return np.asarray(tables.replicas[tails.layout] * tables.work[cut][b] / capacity)
 
     def _to_spend(self, layout: Ints, cut: int) -> Floats:
         tables = self._tables
         by_layout = tables.least_dollars[cut][tables.b] * tables.replicas * tables.microbatches
         return np.asarray(by_layout[layout])
 
-    def _rank(self, drafts: Drafts, cut: int) -> Floats:
+    def _rank(self, tails: Tails, cut: int) -> Floats:
         """A guess at the final score, with the exchanges and memory that the bounds leave out."""
-        tables, layout = self._tables, drafts.layout
+        tables, layout = self._tables, tails.layout
         _, unevenness, exchanges = self._beam
-        usable = np.minimum(drafts.free, tables.usable_after[:, layout, drafts.depth])
-        pace = self._pace(drafts, cut, usable)
+        usable = np.minimum(tails.free, tables.usable_after[:, layout, tails.depth])
+        pace = self._pace(tails, cut, usable)
         exchange = tables.usual_exchange[tables.b[layout]]
-        likely = replace(drafts, cycle=np.maximum(drafts.cycle, drafts.own + exchange))
-        seconds, dollars = self._outlook(likely, cut, pace * unevenness + exchanges * exchange)
-        # Among drafts held up by one slow stage, prefer those that leave more capacity.
+        likely = replace(tails, cycle=np.maximum(tails.cycle, tails.own + exchange))
+        seconds, dollars = self._lower_bound(likely, cut, pace * unevenness + exchanges * exchange)
+        # Among tails held up by one slow stage, prefer those that leave more capacity.
         tie_break = 1 + 0.01 * pace / np.maximum(likely.cycle.max(axis=0), ROUNDING)
         dollars = dollars + self._to_spend(layout, cut) * unevenness
         return np.asarray(self._score(seconds, dollars) * tie_break)
@@ -225,8 +223,8 @@ class Sweep:
         self._narrowed[layouts[~within]] = True
         return order[within]
 
-    def _finish(self, plans: Drafts) -> Outcome:
-        seconds, dollars = self._outlook(plans, 0, 0.0)
+    def _finish(self, plans: Tails) -> Outcome:
+        seconds, dollars = self._lower_bound(plans, 0, 0.0)
         scores = np.full(len(self._narrowed), np.inf)
         np.minimum.at(scores, plans.layout, self._score(seconds, dollars))
         meets = self._goal.is_met(seconds, dollars)
@@ -236,27 +234,27 @@ class Sweep:
         best = int(values.argmin())
         return Outcome(self._plan(plans, best), float(values[best]), scores, self._narrowed)
 
-    def _plan(self, drafts: Drafts, index: int) -> Plan:
+    def _plan(self, tails: Tails, index: int) -> Plan:
         tables = self._tables
-        microbatch, lanes = tables.family.layouts[drafts.layout[index]]
+        microbatch, lanes = tables.family.layouts[tails.layout[index]]
         stages, start = [], 0
         while True:
-            stop = int(drafts.stop[index])
-            staffing = zip(tables.family.staffings[drafts.staffing[index]], lanes, strict=True)
+            stop = int(tails.stop[index])
+            staffing = zip(tables.family.staffings[tails.staffing[index]], lanes, strict=True)
             replicas = tuple(node for node, count in staffing for _ in range(count))
             stages.append(Stage(range(tables.cuts[start], tables.cuts[stop]), replicas))
             if stop not in self._kept:
                 return Plan(tuple(stages), microbatch, tables.global_batch)
-            drafts, index, start = self._kept[stop], int(drafts.parent[index]), stop
+            tails, index, start = self._kept[stop], int(tails.parent[index]), stop
 
 
-def _undominated(drafts: Drafts) -> Ints:
-    """Each draft is tried against a few earlier ones with its layout, staffing and free GPUs."""
-    keys = np.vstack((drafts.free, drafts.staffing, drafts.layout))
+def _undominated(tails: Tails) -> Ints:
+    """Each tail is tried against a few earlier ones with its layout, staffing and free GPUs."""
+    keys = np.vstack((tails.free, tails.staffing, tails.layout))
     order = np.lexsort(keys)
     keys = keys[:, order]
     costs = np.vstack(
-        (drafts.fill, drafts.cycle, drafts.own, drafts.ending, drafts.traffic_dollars, drafts.depth)
+        (tails.fill, tails.cycle, tails.own, tails.ending, tails.traffic_dollars, tails.depth)
     )[:, order]
     place = np.arange(len(order))
     opens_group = np.ones(len(order), np.bool_)

@@ -1,14 +1,14 @@
-"""The physics of every stage that a family of plans could have, as arrays for the search."""
+"""The costs of every stage that a family of plans could have, as arrays for the search."""
 
 import math
 from itertools import product
 
 import numpy as np
 
+from hocket.planning.sizing.cost_model import CostModel, between
 from hocket.planning.sizing.hardware import Floats
 from hocket.planning.sizing.layers import settings_to_try
 from hocket.planning.sizing.model import Workload, microbatches_each
-from hocket.planning.sizing.physics import Physics, between
 from hocket.planning.sizing.space import Family, Stock, pool_of
 
 # A deeper model is cut only at this many evenly spaced places.
@@ -33,12 +33,12 @@ class Tables:
         self.replicas = self.lanes.sum(axis=0)  # v
         sizes, self.b = np.unique([size for size, _ in family.layouts], return_inverse=True)
         self._replica_counts, self.d = np.unique(self.replicas, return_inverse=True)
-        self._physics = [Physics(workload, int(size)) for size in sizes]
+        self._costs = [CostModel(workload, int(size)) for size in sizes]
         self.microbatches = np.array(  # v
             [microbatches_each(global_batch, size, sum(lanes)) for size, lanes in family.layouts]
         )
         depths = np.maximum(1, np.arange(len(self.cuts) + 1))
-        self.straggling = self._physics[0].straggling(np.outer(self.replicas, depths))  # v depth
+        self.straggling = self._costs[0].straggling(np.outer(self.replicas, depths))  # v depth
 
         settings = {node.gpu: settings_to_try(workload, node.gpu) for node in self._nodes}
         self._profiled = np.array(  # b o
@@ -55,11 +55,11 @@ class Tables:
         update = np.zeros((*shape, len(cuts) - 1, len(cuts)))
         room = np.zeros_like(update)
         for b, o in zip(*np.nonzero(self._profiled), strict=True):
-            physics, node = self._physics[b], self._nodes[o]
-            self._passes[b, o] = between(physics.pass_seconds(node), 0, cuts)
-            update[b, o] = physics.update_seconds(node, *span)
-            spare = physics.usable_bytes(node) - physics.fixed_bytes(node, *span)
-            room[b, o] = spare / np.maximum(physics.in_flight_bytes(node, *span), 1)
+            costs, node = self._costs[b], self._nodes[o]
+            self._passes[b, o] = between(costs.pass_seconds(node), 0, cuts)
+            update[b, o] = costs.update_seconds(node, *span)
+            spare = costs.usable_bytes(node) - costs.fixed_bytes(node, *span)
+            room[b, o] = spare / np.maximum(costs.in_flight_bytes(node, *span), 1)
         self.passes = self._passes[:, self.node_of].transpose(3, 1, 0, 2).copy()  # i g b c
         self._deepest = np.floor(room[:, :, len(cuts) // 2 - 1, len(cuts) // 2])  # b o
         self.update = update[:, self.node_of].max(axis=1)  # b c i j
@@ -68,26 +68,26 @@ class Tables:
         # A ring's pace depends on which nodes are in it, and not on their order.
         rings = list(dict.fromkeys(map(frozenset, self.family.staffings)))
         self.ring_of = np.array([rings.index(frozenset(s)) for s in self.family.staffings])  # c
-        counts, physics = self._replica_counts[:, None, None], self._physics[0]
-        self.sync = np.stack([physics.sync_seconds(r, counts, *span) for r in rings], 1)
-        self.sync_dollars = np.stack([physics.sync_dollars(r, counts, *span) for r in rings], 1)
+        counts, costs = self._replica_counts[:, None, None], self._costs[0]
+        self.sync = np.stack([costs.sync_seconds(r, counts, *span) for r in rings], 1)
+        self.sync_dollars = np.stack([costs.sync_dollars(r, counts, *span) for r in rings], 1)
         self.least_sync = self.sync[:, :, 0, 1:].min(axis=(1, 2))[self.d]  # v: of a first stage
 
     def _fill_links(self) -> None:
         """Nothing is exchanged at the last cut."""
         count, inner = len(self._nodes), self.cuts[1:-1]
-        self.exchange = np.zeros((len(self.cuts), len(self._physics), count, count))  # j b o o
+        self.exchange = np.zeros((len(self.cuts), len(self._costs), count, count))  # j b o o
         self.exchange_dollars = np.zeros_like(self.exchange)
         self.sender_share = np.zeros(self.exchange.shape[:3])
-        self.usual_exchange = np.zeros(len(self._physics))  # b
-        for b, physics in enumerate(self._physics):
+        self.usual_exchange = np.zeros(len(self._costs))  # b
+        for b, costs in enumerate(self._costs):
             usable = np.flatnonzero(self._profiled[b])
             for o, following in product(usable, usable):
                 link = self._nodes[o], self._nodes[following], inner
-                self.exchange[1:-1, b, o, following] = physics.exchange_seconds(*link)
-                self.exchange_dollars[1:-1, b, o, following] = physics.exchange_dollars(*link)
+                self.exchange[1:-1, b, o, following] = costs.exchange_seconds(*link)
+                self.exchange_dollars[1:-1, b, o, following] = costs.exchange_dollars(*link)
             for o in usable:
-                self.sender_share[1:-1, b, o] = physics.sender_share(self._nodes[o], inner)
+                self.sender_share[1:-1, b, o] = costs.sender_share(self._nodes[o], inner)
             if len(usable):
                 middle = self.exchange[len(self.cuts) // 2, b]
                 self.usual_exchange[b] = np.median(middle[usable, usable])

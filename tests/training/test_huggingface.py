@@ -110,6 +110,7 @@ def test_a_window_that_is_switched_off_does_not_count():
         ({"model_type": None, "architectures": ["BertForMaskedLM"]}, "'bert' is an encoder"),
         ({"model_type": "novel"}, "the architecture 'novel' is not modelled"),
         ({"model_type": None, "state_size": 16}, "state_size: with no `model_type`"),
+        ({"model_type": None}, "model_type: this is required, to tell whether the MLPs are gated"),
         ({"layer_types": ["linear_attention"]}, "hybrid with linear_attention layers"),
         ({"text_config": {"model_type": "lfm2"}}, "text_config.model_type: 'lfm2'"),
         ({"hidden_size": None}, "hidden_size: this is required"),

@@ -13,7 +13,9 @@ ODD = DENSE | {"num_attention_heads": 24, "num_key_value_heads": 24, "hidden_siz
 
 def bytes_of(job, kind):
     phases = occurrences(profile_of(job).phases)
-    return sum(n * p.size_bytes for p, n, _ in phases if isinstance(p, Collective) and p.kind == kind)
+    return sum(
+        n * p.size_bytes for p, n, _ in phases if isinstance(p, Collective) and p.kind == kind
+    )
 
 
 @pytest.mark.parametrize("rate", [400e9, 5e9])

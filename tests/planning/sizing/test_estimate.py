@@ -4,12 +4,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from hocket.planning.sizing.cost_model import Constants
 from hocket.planning.sizing.document import plan_from_document, plan_to_document
 from hocket.planning.sizing.estimate import estimate
 from hocket.planning.sizing.hardware import Curve, Node
 from hocket.planning.sizing.layers import layer_times
 from hocket.planning.sizing.loading import load_plan, load_workload
-from hocket.planning.sizing.physics import Constants
 from hocket.planning.sizing.rough import rough_sizes
 from hocket.planning.sizing.traffic import profile_of
 from hocket.traffic.flows import flows_of

@@ -45,7 +45,7 @@ def between(per_layer: Floats, start: Index, stop: Index) -> Floats:
 
 
 @dataclass(frozen=True)
-class Physics:
+class CostModel:
     workload: Workload
     microbatch: int
     constants: Constants = Constants()
