@@ -156,7 +156,7 @@ def _search_job(
     file: "ModelFile",
     request: _Request,
     precision: str | None,
-    server_flags: dict[str, object],
+    server_flags: Mapping[str, object],
     launch: str | None,
 ) -> None:
     from hocket.cli.plan_job import print_job
@@ -173,7 +173,10 @@ def _search_job(
     framework = None if launch is None else framework_named(launch)
     stock = gpu_stock(request.counts, hardware.gpus, request.goal)
     running = load_job(request.current, hardware.gpus).job if request.current else None
-    values = {"sequence": file.dimensions.sequence, "global_batch": file.global_batch}
+    values: dict[str, object] = {
+        "sequence": file.dimensions.sequence,
+        "global_batch": file.global_batch,
+    }
     server = None
     if running:
         request.check_batch(running.training.global_batch)

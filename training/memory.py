@@ -51,7 +51,9 @@ def state_bytes(job: TrainingJob, stage: Stage) -> tuple[float, float, float]:
 
 
 def memory_of(job: TrainingJob, stage: Stage) -> Memory:
-    activations = microbatches_in_flight(job, stage.index) * stage.kept_bytes + stage.scratch_bytes
+    activations = (
+        microbatches_in_flight(job, stage.position) * stage.kept_bytes + stage.scratch_bytes
+    )
     # A layer's gradient is whole until it is scattered. ZeRO 3 also gathers it and the next layer.
     whole_layers = (0, 0, 1, 3)[job.parallel.zero] * (job.parallel.replicas > 1)
     unsharded = whole_layers * job.training.value_bytes * stage.largest_layer_parameters

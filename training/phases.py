@@ -29,7 +29,7 @@ def profile_of(job: TrainingJob) -> Profile:
         return tuple(group[::-1] if backward else group for group in groups.members(job.gpus))
 
     def burst(stretch: Stretch, bursts: int) -> list[Phase]:
-        factor, chunks = stretch.count / bursts, job.parallel.interleave
+        factor, chunks = stretch.repeat / bursts, job.parallel.interleave
         return _joined(
             [p for step in stretch.steps for p in _phases(step, factor, chunks, members)]
         )
@@ -41,7 +41,7 @@ def profile_of(job: TrainingJob) -> Profile:
         whole = burst(stretch, 1)
         affordable = int(PHASE_BUDGET * stretch.seconds / iteration_s / len(whole))
         sends_only = all(p.kind == "send" for p in whole if isinstance(p, Collective))
-        real = stretch.count * (job.parallel.interleave if sends_only else stretch.bursts)
+        real = stretch.repeat * (job.parallel.interleave if sends_only else stretch.bursts)
         bursts = min(affordable, math.ceil(real))
         if bursts > 1 and len(whole) > 1:
             phases.append(Block(tuple(burst(stretch, bursts)), repeat=bursts))

@@ -53,15 +53,15 @@ class Step(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """Steps that run `count` times in turn. Each has up to `bursts` real bursts of traffic."""
+    """Steps that run `repeat` times in turn. Each has up to `bursts` real bursts of traffic."""
 
     steps: tuple[Step, ...]
-    count: float = 1.0
+    repeat: float = 1.0
     bursts: int = 1
 
     @property
     def seconds(self) -> float:
-        return self.count * sum(step.seconds for step in self.steps)
+        return self.repeat * sum(step.seconds for step in self.steps)
 
 
 class _Overlap(NamedTuple):
@@ -116,7 +116,7 @@ def schedule_of(job: TrainingJob, stages: list[Stage], constants: Constants) -> 
         Stretch((last,), edge, layers),
         Stretch((steps.update(),)),
     ]
-    return [stretch for stretch in stretches if stretch.count and stretch.steps[0].compute_s > 0]
+    return [stretch for stretch in stretches if stretch.repeat and stretch.steps[0].compute_s > 0]
 
 
 class Steps:

@@ -13,12 +13,12 @@ from hocket.training.transformer import Transformer
 
 
 class Stage(NamedTuple):
-    """`copies` stages are alike, and `index` is the earliest of them, which needs most memory.
+    """`copies` stages are alike, and `position` is the earliest of them, which needs most memory.
 
     Seconds and activations are for one microbatch. `counts` has the layers of each kind.
     """
 
-    index: int  # type: ignore[assignment]
+    position: int
     copies: int
     gpu: GpuType
     counts: tuple[int, ...]

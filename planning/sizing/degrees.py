@@ -135,8 +135,8 @@ def _layers_by_stage(job: TrainingJob) -> tuple[int, ...]:
     layer_s, room = [], []
     stages = stages_of(job, FITTED)
     for index, gpu in enumerate(job.gpu_types):
-        alike = [each for each in stages if each.gpu is gpu and each.index <= index]
-        stage = alike[-1]._replace(index=index)
+        alike = [each for each in stages if each.gpu is gpu and each.position <= index]
+        stage = alike[-1]._replace(position=index)
         memory = memory_of(job, stage)
         fixed = memory.working + stage.scratch_bytes
         layer_s.append(sum(stage.seconds) / stage.layers)

@@ -167,8 +167,8 @@ def load_workload(
         given = load_model_file(Path(model))
         if given.dimensions.transformer.layers > MAX_LAYERS - 2:
             raise InputError(f"{model}: a staged plan takes up to {MAX_LAYERS - 2} layers")
-        dimensions = replace(given.dimensions, sequence=sequence or given.dimensions.sequence)
-        workload = rough_workload(dimensions, global_batch or given.global_batch)
+        trained = replace(given.dimensions, sequence=sequence or given.dimensions.sequence)
+        workload = rough_workload(trained, global_batch or given.global_batch)
         return replace(workload, name=given.name, hardware=hardware)
     if profiles is None:
         raise InputError(f"{model!r} is not a .json or .yaml file of dimensions: give --profiles")

@@ -59,9 +59,10 @@ def search_job(
         return _Search(model, training, goal, server, framework).run(stock)
 
     def figures(goal: Goal) -> tuple[float, float] | None:
-        job = best(goal)
-        seconds = estimate(job).iteration_s if job else 0.0
-        return job and (seconds, seconds * (job.dollars_per_hour or 0.0) / 3600)
+        if (job := best(goal)) is None:
+            return None
+        seconds = estimate(job).iteration_s
+        return seconds, seconds * (job.dollars_per_hour or 0.0) / 3600
 
     if job := best(goal):
         return JobChoice(job, estimate(job), len(stock) == 1)

@@ -108,7 +108,7 @@ def _search(workload: Workload, stock: Stock, goal: Goal, effort: int) -> Choice
 def _why_not(workload: Workload, stock: Stock, goal: Goal) -> str:
     def figures(goal: Goal) -> tuple[float, float] | None:
         choice = _search(workload, stock, goal, 1)
-        return choice and (choice.estimate.iteration_s, choice.estimate.dollars or 0.0)
+        return (choice.estimate.iteration_s, choice.estimate.dollars or 0.0) if choice else None
 
     return goal.why_missed(figures) or (
         f"no plan for {workload.name} fits in the memory of these GPUs at a profiled degree"
