@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -30,15 +31,13 @@ class Detail(NamedTuple):
 
 
 # No ratio is a whole number, which would lock two jobs into one alignment.
-_LADDER = (
-    Detail(),
-    Detail(12, 8.6),
-    Detail(8, 8.6),
-    Detail(6, 5.4, 32),
-    Detail(4, 3.6, 16),
-    Detail(4, 2.6, 8),
-    Detail(3, 2.6, 4),
+_UNFOLDED = (Detail(), Detail(12, 8.6), Detail(8, 8.6))
+_FOLDED = (
     Detail(3, 1.6, 2),
+    Detail(3, 2.6, 4),
+    Detail(4, 2.6, 8),
+    Detail(4, 3.6, 16),
+    Detail(6, 5.4, 32),
 )
 
 
@@ -51,8 +50,11 @@ def affordable(demands: Sequence[Demand], ideal_s: Floats) -> tuple[Detail, Work
     """The finest detail that fits, or else the coarsest. It does not depend on the routes."""
     workload_of = cache(lambda parts: Workload(demands, parts))
     most = TRANSFERS_A_RUN * max(1.0, allowance(demands))
-    fitting = (d for d in _LADDER if transfers_of(d, workload_of(d.parts), ideal_s) <= most)
-    detail = next(fitting, _LADDER[-1])
+
+    def fits(detail: Detail) -> bool:
+        return transfers_of(detail, workload_of(detail.parts), ideal_s) <= most
+
+    detail = next(filter(fits, _UNFOLDED), None) or [_FOLDED[0], *takewhile(fits, _FOLDED[1:])][-1]
     return detail, workload_of(detail.parts)
 
 

@@ -29,6 +29,8 @@ Section = list[Stage]
 def sections_of(steps: Sequence[Step]) -> list[Section]:
     """The mean iteration. A section with recurring steps appears once for each form it takes."""
     sections = _split(steps, (Stage(index, 1.0) for index in range(len(steps))), recurring=True)
+    if all(step.every == 1 for step in steps):
+        return list(sections)
     forms = (form for section in sections for form in _forms(steps, section))
     return [section for form in forms for section in _split(steps, form, recurring=False)]
 
