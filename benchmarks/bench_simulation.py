@@ -20,11 +20,11 @@ from routing_cases import scenario_document
 from hocket.routing.fluid import detail
 from hocket.routing.router import RoutingOptions
 from hocket.simulation.document import scenario_from_document
-from hocket.simulation.simulator import simulate, simulate_spraying
+from hocket.simulation.simulator import simulate
 
-SHAPES = ("full", "2:1", "2:1, 5% down", "16k")
+SHAPES = ("2:1", "2:1, 5% down", "16k")
 POLICIES = ("ecmp", "spray", "temporal")
-SEEDS = 100
+SEEDS = 60
 
 
 def simulate_command(path, *flags):
@@ -58,26 +58,21 @@ def cost():
 
 
 def simplification():
-    """The usual runs against some with 30 times the transfers, on the same hashes."""
-    print("\n| cluster | policy | usual | 30 times the detail |\n|---|---|---|---|")
-    for shape in SHAPES[:3]:
-        scenario = scenario_from_document(cluster_document(shape, 1))
-        for policy in ("ecmp", "spray"):
-            means = []
-            for transfers in (detail.TRANSFERS_A_RUN, 30 * detail.TRANSFERS_A_RUN):
-                with patch.object(detail, "TRANSFERS_A_RUN", transfers):
-                    if policy == "spray":
-                        result = simulate_spraying(scenario, runs=16)
-                    else:
-                        result = simulate(scenario, RoutingOptions(policy), runs=16)
-                means.append(f"{result.mean_slowdown:.3f} ± {result.mean_slowdown_margin:.3f}")
-            print(f"| {shape} | `{policy}` | {means[0]} | {means[1]} |", flush=True)
+    """The usual runs against some with 10 times the transfers, on the same hashes."""
+    print("\n| cluster | connections | usual | 10 times the detail |\n|---|---|---|---|")
+    for shape, connections in (("2:1", 4), ("2:1", 1), ("4:1", 1)):
+        scenario, means = scenario_from_document(cluster_document(shape, 1, connections)), []
+        for transfers in (detail.TRANSFERS_A_RUN, 10 * detail.TRANSFERS_A_RUN):
+            with patch.object(detail, "TRANSFERS_A_RUN", transfers):
+                result = simulate(scenario, RoutingOptions("ecmp"), runs=16)
+            means.append(f"{result.mean_slowdown:.3f} ± {result.mean_slowdown_margin:.3f}")
+        print(f"| {shape} | {connections} | {means[0]} | {means[1]} |", flush=True)
 
 
 def coverage():
-    """How many seeds' intervals hold the mean of all seeds. It should be about 95 in 100."""
+    """How many seeds' intervals hold the mean of all seeds. It should be about 95%."""
     print("\n| family | policy | margin asked for | intervals that hold |\n|---|---|---|---|")
-    for family, policy, margin in (("small", "ecmp", 0.02), ("sweep", "least-loaded", 0.01)):
+    for family, policy, margin in (("small", "ecmp", 0.03), ("sweep", "least-loaded", 0.01)):
         scenario = scenario_from_document(scenario_document(family, 1))
         options = (RoutingOptions(policy, seed=seed) for seed in range(SEEDS))
         results = [simulate(scenario, each, margin=margin) for each in options]

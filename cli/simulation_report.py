@@ -56,7 +56,7 @@ def print_jobs(label: str, result: Result) -> None:
     sure = " (95%)" * (result.mean_slowdown_margin is not None)
     print(f"\nMean slowdown under {label}: {mean}{sure}, over {runs}.")
     if result.simplified:
-        print(f"To bound the work, {result.simplified}. The margin does not cover that.")
+        print(f"Simplified, beyond the margin: {result.simplified}.")
 
 
 def print_comparison(found: Comparison, chosen: str) -> None:

@@ -102,10 +102,11 @@ class Eventful:
         return Outcome(problem.sampler.sample(trace, paced, seed), history)
 
     def _at(self, now_s: float, run: Run | None = None) -> Conditions:
+        ended = run.ended if run else np.zeros(len(self.entries), np.bool_)
         running = frozenset(
             entry.job.name
             for job, entry in enumerate(self.entries)
-            if entry.start_s <= now_s and not (run and run.ended[job])
+            if entry.start_s <= now_s and not ended[job]
         )
         rates: dict[int, float] = {}
         for fault in self.faults:

@@ -34,7 +34,7 @@ class HashLuck:
         self._first_cell = transfers.batch * len(self._cost) + 1
         self._cells = batches * len(self._cost)
         hops = hash_copies(problem, routing, new_rng(0)).paths[0].size * len(transfers.pair)
-        self._work = self._cells + 4 * hops
+        self._work: int = self._cells + 4 * hops
         self._runs = self._draws = np.zeros((0, jobs, 2))
 
     @property

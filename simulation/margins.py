@@ -70,7 +70,7 @@ def estimate(
     """From a row for each run, in which an idle job has 0 and one that is cut off has inf."""
     finite = np.isfinite(slowdowns).all(axis=0)
     counted = finite & slowdowns.any(axis=0)
-    worth = counted / max(counted.sum(), 1)
+    worth = np.asarray(counted / max(counted.sum(), 1))
     terms = [np.where(counted, slowdowns, 0.0)]
     if luck:
         in_runs, in_draws = luck.explain(seeds, terms[0], worth, margin * _PART_FOR_DRAWS)

@@ -7,6 +7,7 @@ import numpy as np
 
 from hocket.formats.errors import InputError
 from hocket.routing.fluid.detail import allowance
+from hocket.routing.fluid.steady import ITERATIONS
 from hocket.routing.granularity import too_fine
 from hocket.routing.kernels import Floats
 from hocket.routing.options import RoutingOptions
@@ -155,13 +156,15 @@ class Simulation:
 
     def _simplified(self, dilation: Floats) -> str | None:
         detail, ways = self.problem.sampler.detail, []
+        if detail.iterations < ITERATIONS:
+            ways.append(f"runs were cut from {ITERATIONS} iterations to {detail.iterations}")
         if detail.parts and len(self.problem.workload.step_of_stage) < sum(
             len(demand.steps) for demand in self.problem.demands
         ):
-            ways.append(f"each iteration's like phases were merged within {detail.parts} parts")
+            ways.append(f"like phases were merged within {detail.parts} parts of an iteration")
         if dilation.max() > 1:
             ways.append(f"one iteration of a job stood for up to {dilation.max():,.1f}")
-        return ", and ".join(ways) or None
+        return "; ".join(ways) or None
 
 
 def _missing_path(last: Forwarding, job: int) -> str:

@@ -65,8 +65,8 @@ class Run:
 
     def reroute(self, links: Links) -> None:
         """Go on over other links. Neither these nor the old ones may be lumped."""
-        kept = {"left": self.shares.left, "updates": self.shares.updates}
-        self.links, self.shares = links, idle_shares(links)._replace(**kept)
+        self.links, old = links, self.shares
+        self.shares = idle_shares(links)._replace(left=old.left, updates=old.updates)
 
     def pace(self, pacing: Mapping[str, Slot]) -> None:
         state = self.state
