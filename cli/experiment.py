@@ -64,7 +64,7 @@ def experiment(
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
 
-    summaries, notes = summarise(observations), notes_on(observations)
+    summaries, notes = summarise(observations), notes_on(scenario, observations)
     table, page = output / "results.csv", output / "report.html"
     save(table, as_csv([each._asdict() for each in observations]), [file])
     save(page, report(file.name, method, scenario, summaries, notes), [file])

@@ -24,6 +24,10 @@ def check_scenario(scenario: Scenario) -> None:
     """Raise `InputError`, with the cause, for a scenario that the lab cannot measure."""
     fabric = scenario.fabric
     check_fabric(fabric)
+    if fabric.is_routed:
+        raise InputError(
+            f"the fabric is routed, and the lab's switches are not routers; {_INSTEAD}"
+        )
     _check_count(sum(len(job.hosts) for job in scenario.jobs), MAX_RANKS, "ranks")
     paths, flows, connections = Paths(fabric), 0, 0
     for job in (entry.job for entry in scenario.entries if not entry.command):

@@ -114,15 +114,19 @@ def emulated(
                 )
 
 
-def notes_on(observations: Sequence[Observation]) -> list[str]:
-    """A sentence for each job that the means leave out, and for each policy that is in doubt."""
+def notes_on(scenario: Scenario, observations: Sequence[Observation]) -> list[str]:
+    """The jobs that the means leave out, the policies in doubt, and the scenario's own notes."""
     runs = len({(each.policy, each.seed) for each in observations})
     left_out = Counter((each.job, each.note) for each in observations if each.slowdown is None)
     doubted = {each.policy: each.note for each in observations if each.slowdown and each.note}
     return [
-        f"Job {job!r} is left out of the means{f' of {count} runs' * (count < runs)}: {reason}."
-        for (job, reason), count in left_out.items()
-    ] + [f"Do not trust the figures of {policy}: {doubt}." for policy, doubt in doubted.items()]
+        *(
+            f"Job {job!r} is left out of the means{f' of {count} runs' * (count < runs)}: {reason}."
+            for (job, reason), count in left_out.items()
+        ),
+        *(f"Do not trust the figures of {policy}: {doubt}." for policy, doubt in doubted.items()),
+        *(f"Job {each.job.name!r}: {note}." for each in scenario.entries for note in each.notes),
+    ]
 
 
 def summarise(observations: Sequence[Observation]) -> list[Summary]:

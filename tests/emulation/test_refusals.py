@@ -14,6 +14,7 @@ SMALL = {"kind": "fat-tree", "k": 4}
 RING = [{"compute": 1}, {"collective": "all_reduce", "size": "1GB"}]
 ISLANDS = {"hosts": ["h0", "h1"], "links": [["h0", "a", "1G"], ["h1", "b", "1G"]]}
 JOINED = {"hosts": ["h0", "h1"], "links": [["h0", "a", "1G"], ["h1", "a", "1G"]]}
+ROUTED = [{"name": f"h{index}", "address": f"10.1.{index}.2/24"} for index in range(2)]
 EVERYONE = {
     "hosts": [f"h{index}" for index in range(32)],
     "phases": [{"collective": "all_to_all", "size": "1GB"}],
@@ -33,6 +34,7 @@ EVERYONE = {
             EVERYONE | {"hosts": EVERYONE["hosts"][:16], "connections": 16},
             "3,840 connections",
         ),
+        (JOINED | {"hosts": ROUTED}, {}, "the fabric is routed"),
         (ISLANDS, {}, "no path leads from 'h0' to 'h1'"),
         (JOINED | {"switches": [{"name": "a", "dpid": 0}]}, {}, "datapath id 0"),
     ],
