@@ -54,9 +54,8 @@ def open_lab(
     `say` is told of progress, commands run in `folder`, and `Lab.shell` needs `terminal`.
     """
     check_scenario(scenario)
-    for entry in scenario.entries:
-        for note in entry.notes:
-            say(f"Job {entry.job.name!r}: {note}")
+    for note in (note for entry in scenario.entries for note in entry.notes):
+        say(note)
     fabric = scenario.fabric
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

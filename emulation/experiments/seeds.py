@@ -125,7 +125,7 @@ def notes_on(scenario: Scenario, observations: Sequence[Observation]) -> list[st
             for (job, reason), count in left_out.items()
         ),
         *(f"Do not trust the figures of {policy}: {doubt}." for policy, doubt in doubted.items()),
-        *(f"Job {each.job.name!r}: {note}." for each in scenario.entries for note in each.notes),
+        *(note for each in scenario.entries for note in each.notes),
     ]
 
 
