@@ -1,0 +1,1 @@
+"""The library that gives an unmodified program's connections their source ports."""

@@ -1,0 +1,221 @@
+"""The relay's end of the shim: it answers with source ports, and notices when connections end.
+
+Each request is one datagram, and only the first kind is answered:
+
+    open LAUNCH tcp|roce ID SOURCE DESTINATION DESTINATION_PORT SOURCE_PORT  ->  PORT
+    close LAUNCH ID
+
+SOURCE_PORT is 0 unless the program has chosen its own, and PORT 0 leaves a connection alone.
+"""
+
+import asyncio
+import os
+import re
+import socket
+import struct
+import zlib
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+ANSWER_WITHIN_S = 0.3
+"""The shim waits a little longer than this."""
+SWEEP_EVERY_S = 2.0
+PORTS = range(0xC000, 0x10000)
+"""These are the source ports that RoCEv2 allows. TCP gets the same ones."""
+
+_OPEN = re.compile(r"open (\S+) (tcp|roce) (\d+) ([\d.]+) ([\d.]+) (\d{1,5}) (\d{1,5})", re.ASCII)
+_CLOSE = re.compile(r"close \S+ (\d+)", re.ASCII)
+_CREDENTIALS = struct.Struct("iII")
+_REQUEST_BYTES = 256
+
+
+@dataclass(frozen=True)
+class Connection:
+    """A queue pair (`roce`) or a TCP connection (`tcp`), as the end that opened it sees it."""
+
+    launch: str
+    pid: int
+    protocol: str
+    source: str
+    destination: str
+    destination_port: int
+    source_port: int
+
+
+class Steering(Protocol):
+    """What decides which connections are steered, and is told of them."""
+
+    async def ports_for(self, connection: Connection) -> Iterable[int] | None:
+        """The ports that would do, best first, or None to leave the connection alone.
+
+        If none of them is free, or this takes longer than `ANSWER_WITHIN_S`, any port is given.
+        """
+
+    def opened(self, connection: Connection) -> None:
+        """The program has been told the source port."""
+
+    def closed(self, connection: Connection) -> None:
+        """A connection that was opened has ended."""
+
+
+class _Key(NamedTuple):
+    """`id` is a queue pair's address in its process, or a socket's inode."""
+
+    pid: int
+    protocol: str
+    id: int
+
+
+class ShimServer:
+    """Answers the shims of this user and this network namespace, on the running event loop."""
+
+    def __init__(self, name: str, steering: Steering) -> None:
+        self._steering = steering
+        self._open: dict[_Key, Connection] = {}
+        self._taken: Counter[Hashable] = Counter()
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        self._socket.bind(f"\0{name}")
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(self._socket, self._receive)
+        self._tasks = {self._loop.create_task(self._sweep())}
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._socket)
+        self._socket.close()
+        for task in self._tasks:
+            task.cancel()
+
+    def _receive(self) -> None:
+        room = socket.CMSG_SPACE(_CREDENTIALS.size)
+        data, ((_, _, credentials),), _, sender = self._socket.recvmsg(_REQUEST_BYTES, room)
+        pid, uid, _ = _CREDENTIALS.unpack(credentials)
+        if uid != os.getuid():
+            return
+        request = data.decode("ascii", "replace")
+        if closing := _CLOSE.fullmatch(request):
+            self._forget(_Key(pid, "roce", int(closing[1])))
+        elif sender and (opening := _OPEN.fullmatch(request)):
+            launch, protocol, number, source, destination, *ports = opening.groups()
+            connection = Connection(launch, pid, protocol, source, destination, *map(int, ports))
+            key = _Key(pid, protocol, int(number))
+            task = self._loop.create_task(self._answer(key, connection, sender))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    async def _answer(self, key: _Key, asked: Connection, sender: bytes) -> None:
+        known = self._open.get(key)
+        if not asked.source_port:
+            self._forget(key)
+        connection = await self._choose(asked)
+        try:
+            self._socket.sendto(b"%d" % (connection.source_port if connection else 0), sender)
+        except OSError:
+            return  # The shim has stopped waiting, so the port is not in use.
+        # A program may call connect again, to retry or to learn how the first call went.
+        if connection and not (asked.source_port and connection == known):
+            self._forget(key)
+            self._open[key] = connection
+            self._taken[_claim(connection, connection.source_port)] += 1
+            self._steering.opened(connection)
+
+    async def _choose(self, asked: Connection) -> Connection | None:
+        """The connection with its source address and port, or None to leave it alone."""
+        if asked.source == "0.0.0.0":
+            try:
+                asked = replace(asked, source=_source_towards(asked.destination))
+            except OSError:
+                return None
+        if asked.source == asked.destination:
+            return None
+        try:
+            wanted = await asyncio.wait_for(self._steering.ports_for(asked), ANSWER_WITHIN_S)
+        except asyncio.TimeoutError:
+            wanted = ()
+        if wanted is None:
+            return None
+        if asked.source_port:
+            return asked
+        for port in chain(wanted, _ports_in_turn(asked)):
+            if _claim(asked, port) not in self._taken and _is_usable(asked.protocol, port):
+                return replace(asked, source_port=port)
+        return None
+
+    def _forget(self, key: _Key) -> None:
+        if connection := self._open.pop(key, None):
+            claim = _claim(connection, connection.source_port)
+            self._taken[claim] -= 1
+            if not self._taken[claim]:
+                del self._taken[claim]
+            self._steering.closed(connection)
+
+    async def _sweep(self) -> None:
+        while True:
+            # A socket is listed only once it connects, so the newest wait for the next sweep.
+            settled = dict(self._open)
+            await asyncio.sleep(SWEEP_EVERY_S)
+            for key in await asyncio.to_thread(_ended, settled) if settled else ():
+                if self._open.get(key) is settled[key]:
+                    self._forget(key)
+
+
+def _claim(connection: Connection, port: int) -> Hashable:
+    """A bound TCP port is taken for the whole server, and a queue pair's only for its two NICs."""
+    return (
+        port if connection.protocol == "tcp" else (connection.source, connection.destination, port)
+    )
+
+
+def _ports_in_turn(connection: Connection) -> Iterator[int]:
+    """A pair's connections get consecutive ports, which also spread evenly over port ranges."""
+    first = zlib.crc32(f"{connection.source} {connection.destination}".encode()) % len(PORTS)
+    return chain(PORTS[first:], PORTS[:first])
+
+
+def _is_usable(protocol: str, port: int) -> bool:
+    if protocol == "roce":
+        return port in PORTS
+    with suppress(OSError), socket.socket() as trial:
+        trial.bind(("", port))
+        return True
+    return False
+
+
+def _source_towards(destination: str) -> str:
+    # Connecting a UDP socket looks up the route and sends nothing.
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.connect((destination, 1))
+        source: str = probe.getsockname()[0]
+        return source
+
+
+def _ended(connections: dict[_Key, Connection]) -> list[_Key]:
+    """A socket that is missing, or is not on the port that it was told, counts as ended."""
+    sockets = set(_tcp_sockets()) if any(key.protocol == "tcp" for key in connections) else set()
+    alive = {pid for pid in {key.pid for key in connections} if _is_alive(pid)}
+    return [
+        key
+        for key, connection in connections.items()
+        if (
+            (key.id, connection.source_port) not in sockets
+            if key.protocol == "tcp"
+            else key.pid not in alive
+        )
+    ]
+
+
+def _tcp_sockets() -> Iterator[tuple[int, int]]:
+    """The inode and the local port of each TCP socket in this network namespace."""
+    for table in Path("/proc/net").glob("tcp*"):
+        for row in map(str.split, table.read_text().splitlines()[1:]):
+            yield int(row[9]), int(row[1].partition(":")[2], 16)
+
+
+def _is_alive(pid: int) -> bool:
+    """The kernel gives pid 0 for a process in a container that this one cannot see into."""
+    return not pid or Path(f"/proc/{pid}").exists()
