@@ -2,6 +2,8 @@
 
 import argparse
 import math
+from concurrent.futures import ProcessPoolExecutor
+from itertools import islice, product
 from statistics import fmean
 
 from llm_clusters import SHAPES, cluster_document
@@ -58,11 +60,12 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
     parser.add_argument("--shapes", nargs="+", default=[name for name in SHAPES if name != "16k"])
     parser.add_argument("--runs", type=int, default=16)
+    parser.add_argument("--processes", type=int, default=2)
     arguments = parser.parse_args()
-    found = {
-        shape: [measure(shape, seed, arguments.runs) for seed in arguments.seeds]
-        for shape in arguments.shapes
-    }
+    cases = product(arguments.shapes, arguments.seeds, [arguments.runs])
+    with ProcessPoolExecutor(arguments.processes) as pool:
+        results = pool.map(measure, *zip(*cases, strict=True))
+        found = {shape: list(islice(results, len(arguments.seeds))) for shape in arguments.shapes}
     print(f"Seeds {arguments.seeds}, {arguments.runs} runs each, with 95% margins.")
     for corner, figure in (("mean excess, %", mean_job), ("worst job's excess, %", worst_job)):
         columns = [column(clusters, figure) for clusters in found.values()]

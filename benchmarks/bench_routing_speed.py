@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 from statistics import median
 
+from llm_clusters import cluster_document
 from routing_cases import REFEREE, referee, scenario_document
 
 from hocket.routing.router import RoutingOptions, route
@@ -38,9 +39,9 @@ def unit_seconds(path):
     return float(subprocess.check_output([sys.executable, "-c", UNIT, path], cwd=REFEREE))
 
 
-def route_command(path):
+def route_command(path, *flags):
     """CPU seconds and peak bytes of the whole command, and its plan's text."""
-    command = [sys.executable, "-m", "hocket.cli", "route", path, "--json"]
+    command = [sys.executable, "-m", "hocket.cli", "route", path, "--json", *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         text = process.stdout.read()
         _, status, used = os.wait4(process.pid, 0)
@@ -94,6 +95,13 @@ def main(folder):
     for name, path in paths.items():
         trials = (route_command(path) for _ in range(1 if "all" in name else 3))
         commands[name] = sorted((s, peak, text.count(b'"src"')) for s, peak, text in trials)
+    for label, shape in (("1,024 GPUs", "2:1"), ("16,384 GPUs", "16k")):
+        path = folder / "cluster.json"
+        path.write_text(json.dumps(cluster_document(shape, 11)))
+        for paths_allowed in ("1", "4"):
+            seconds, peak, text = route_command(path, "--max-paths", paths_allowed)
+            name = f"{label}, --max-paths {paths_allowed}"
+            commands[name] = [(seconds, peak, text.count(b'"src"'))]
     print(f"U = {unit_s:.2f} s\n")
     print("| `hocket route` | pairs | time | memory | least-loaded | `temporal` |")
     print("|---" * 6 + "|")

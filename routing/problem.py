@@ -128,6 +128,7 @@ class Problem:
         self.has_more_room = earlier is not None and bool(
             set(earlier.models) - set(self.models) or earlier.paths.fabric.down - fabric.down
         )
+        self.is_new = np.array([by_name.get(m.job.name) is not m for m in self.models], np.bool_)
         self.first_pair = offsets([len(model.demand.src) for model in self.models])
         self.job_of_pair = np.repeat(np.arange(len(self.jobs)), np.diff(self.first_pair))
         src, dst = (

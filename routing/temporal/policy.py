@@ -66,7 +66,7 @@ def route_in_time(problem: Problem, options: RoutingOptions, kept: Routing) -> R
         routing = _rearranged(problem, options, traffic, routing, fresh.REHEAT) or routing
     # Unpinning helps one job and a revision helps the sum, so the two could undo each other for
     # ever. Once a job has lost its pins here, none is therefore pinned again.
-    may_pin = True
+    may_pin = had_routes or evaluator.is_cheap
     while True:
         revised = _revise(problem, options, evaluator, traffic, routing)
         if not revised and may_pin:
@@ -89,12 +89,14 @@ def _with_new_pins(
     """Pin the jobs that are left to hashing, new ones among them, where that does them no harm."""
     problem = evaluator.problem
     hashed = hashed_jobs(problem, options, routing)
+    if not evaluator.is_cheap and not problem.has_more_room:
+        hashed &= problem.is_new  # The others would lose again, and a large trial takes seconds.
     if not hashed.any():
         return None
     pairs = np.flatnonzero(hashed[problem.job_of_pair])
     trial = _complete(evaluator, options, traffic, routing, pairs)
     trial = without_harmful_pins(evaluator, trial, hashed)
-    return trial if (hashed_jobs(problem, options, trial) != hashed).any() else None
+    return trial if (hashed & ~hashed_jobs(problem, options, trial)).any() else None
 
 
 def _search(problem: Problem, options: RoutingOptions, traffic: Traffic, start: Routing) -> Search:
