@@ -18,7 +18,7 @@ from hocket.proto.v1 import planner_pb2
 from hocket.proto.v1.controller_pb2 import FinishJobRequest, SubmitJobRequest
 
 FABRIC = {"kind": "leaf-spine", "leaves": 64, "spines": 16, "hosts_per_leaf": 32}
-GPU_HOSTS, RANKS, SHARES = 1024, 512, 200
+GPU_HOSTS, RANKS, SHARES = 1024, 1000, 200
 PROFILE = {
     "phases": [
         {"compute_seconds": 0.3},

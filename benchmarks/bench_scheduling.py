@@ -22,6 +22,10 @@ DATA = Path(os.environ.get("HOCKET_SHARED", Path(__file__).parents[2] / "shared"
 TRACES = ("195job", "cluster10", "cluster01", "cluster06")
 CLUSTERS = {"A100": ("A100",), "mixed": ("K80", "P100", "V100")}
 SMALL_CASE_JOBS = 30
+ELASTICFLOW_COUNTS = {
+    "195job": {8: 54, 16: 90, 32: 116, 128: 171},
+    "cluster10": {4: 111, 8: 175, 16: 207, 32: 246},
+}
 ACTIVE_JOBS, GPUS, DECISIONS = 500, 2048, 300
 
 
@@ -72,9 +76,19 @@ def whole_traces(cluster, types):
         print(f"{name}, {len(trace)} jobs on {capacity}: {counts}", flush=True)
     edf, greedy, elasticflow = np.mean(ratios, axis=0)
     print(
-        f"{cluster}: {edf:.2f} times EDF (target: 1.3), {greedy:.2f} times greedy EDF, "
+        f"{cluster}: {edf:.2f} times EDF (target: 1.05), {greedy:.2f} times greedy EDF, "
         f"{elasticflow:.2f} times ElasticFlow-style (target: 1, and more on mixed GPUs)"
     )
+
+
+def beside_elasticflow():
+    """Our baseline with free rescales, beside the counts of ElasticFlow's own simulator."""
+    for name, counts in ELASTICFLOW_COUNTS.items():
+        trace = load(name, ("A100",))
+        for gpus, theirs in counts.items():
+            outcomes = replay(trace, {"A100": gpus}, POLICIES["elasticflow"], rescale_s=0)
+            ours = sum(job.met for job in outcomes)
+            print(f"{name} on {gpus} A100: {ours} deadlines, and {theirs} by ElasticFlow's code")
 
 
 def small_cases(cluster, types):
@@ -132,6 +146,7 @@ if __name__ == "__main__":
     if not DATA.is_dir():
         print(f"skipped: no public data at {DATA}; set HOCKET_SHARED")
         sys.exit()
+    beside_elasticflow()
     for part in (whole_traces, small_cases, decisions):
         for each in CLUSTERS.items():
             part(*each)

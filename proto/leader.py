@@ -50,8 +50,8 @@ class Failure(IntEnum):
 def failure_of(error: grpc.RpcError) -> Failure:
     if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
         return Failure.SLOW
-    trailing = {key for key, _ in error.trailing_metadata() or ()}  # type: ignore[attr-defined]
-    if error.code() != grpc.StatusCode.UNAVAILABLE or REFUSAL_KEY in trailing:
+    trailing: Any = error.trailing_metadata() or ()
+    if error.code() != grpc.StatusCode.UNAVAILABLE or REFUSAL_KEY in dict(trailing):
         return Failure.REFUSED
     details = error.details() or ""
     if _TIMED_OUT.search(details):
