@@ -216,6 +216,7 @@ class Pipeline:
             self.progress.alarms,
             self.snapshots.alarms,
             self.links.alarms,
+            self.sessions.alarms,
             self.learning.alarms,
             self.pacing.alarms,
         )

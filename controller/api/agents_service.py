@@ -1,38 +1,36 @@
 """The service for agents: reports in, directives out."""
 
-import asyncio
-import math
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import closing, suppress
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass
+from functools import cached_property, partial
+from ipaddress import IPv4Address
 
-import grpc
-
-from hocket.controller.api.access import ForbiddenError, Gate, RateLimit
-from hocket.controller.api.calls import Context, rpc, token_of
-from hocket.controller.api.messages import host_named, steering_from
-from hocket.controller.api.reports import records_of
+from hocket.controller.api.access import Gate, RateLimit
+from hocket.controller.api.agent_streams import AgentStream, AttachedRank
+from hocket.controller.api.calls import REFUSALS, Context, rpc, status_of, token_of
+from hocket.controller.api.hellos import checked_hello
+from hocket.controller.api.reports import connections_of, records_of
 from hocket.controller.api.state import slot_message
 from hocket.controller.jobs.learning import ProfileLearning
 from hocket.controller.jobs.lifecycle import JobLifecycle
-from hocket.controller.jobs.registry import JobRegistry
+from hocket.controller.jobs.registry import JobRegistry, TooManyError
 from hocket.controller.jobs.sessions import AgentSessions, Hello, MismatchError
 from hocket.controller.network.directives import Directives
 from hocket.formats.errors import InputError
-from hocket.formats.schema import check_name
 from hocket.proto.v1 import agent_pb2 as pb
 from hocket.proto.v1.agent_pb2_grpc import AgentsServicer
 from hocket.topology.fabric import Fabric
-from hocket.traffic.document import MAX_RANKS
 
 MESSAGES_PER_SECOND = 50
 MESSAGE_BURST = 1000
+MAX_RANKS_A_STREAM = 1024
 
 
 @dataclass(frozen=True)
 class AgentsService(AgentsServicer):
-    """Each rank holds one stream for as long as it runs."""
+    """A server holds one stream for all its ranks. `Attach` is such a stream for one rank."""
 
     fabric: Fabric
     gate: Gate
@@ -43,30 +41,76 @@ class AgentsService(AgentsServicer):
     directives: Directives
 
     @rpc
+    async def Relay(self, messages: AsyncIterator[pb.RelayMessage], context: Context) -> None:
+        limit = RateLimit(MESSAGES_PER_SECOND, MESSAGE_BURST)
+        async with aclosing(AgentStream(self._orders, context.write)) as stream:
+            while isinstance(message := await context.read(), pb.RelayMessage):
+                limit.take()
+                if len(message.ranks) > MAX_RANKS_A_STREAM:
+                    raise TooManyError(f"a message may hold {MAX_RANKS_A_STREAM:,} ranks at most")
+                directive = pb.RelayDirective()
+                for said in message.ranks:
+                    try:
+                        await self._take(stream, said)
+                    except REFUSALS as error:
+                        await stream.remove(said.attachment)
+                        code, details = status_of(error)
+                        refusal = pb.Refusal(code=code.value[0], details=details)
+                        directive.ranks.add(attachment=said.attachment, refusal=refusal)
+                if message.HasField("address_request"):
+                    self._give_addresses(message.address_request, directive)
+                await stream.answer(message, directive)
+
+    @rpc
     async def Attach(self, messages: AsyncIterator[pb.AgentMessage], context: Context) -> None:
         first = await context.read()
         if not isinstance(first, pb.AgentMessage) or not first.HasField("hello"):
             raise InputError("the first message must say hello")
-        hello = self._checked(first.hello, token_of(context))
         limit = RateLimit(MESSAGES_PER_SECOND, MESSAGE_BURST)
-        with closing(_Stream(lambda: self._orders(hello), context)) as stream:
-            async with self.lifecycle.attached(hello, stream.notify) as session:
-                await stream.answer(first)
-                while isinstance(message := await context.read(), pb.AgentMessage):
-                    limit.take()
-                    if self.sessions.by_job.get(hello.job) is not session:
-                        raise MismatchError(f"job {hello.job!r} has finished")
-                    if message.HasField("goodbye"):
-                        await self.lifecycle.say_goodbye(hello, session)
-                        await stream.answer(message)
-                        return
-                    if not message.HasField("batch"):
-                        raise InputError("after its hello, an agent sends batches or a goodbye")
-                    if message.batch.steps:
-                        steps = records_of(message.batch, hello.ranks)
-                        session.report(hello.rank, steps, time.monotonic())
-                        self.learning.note_report(hello.job)
-                    await stream.answer(message)
+        async with aclosing(AgentStream(self._orders, partial(_write_to_rank, context))) as stream:
+            await self._take(stream, pb.RankMessage(token=token_of(context), hello=first.hello))
+            await stream.answer(first, pb.RelayDirective())
+            while stream.ranks and isinstance(message := await context.read(), pb.AgentMessage):
+                limit.take()
+                if message.HasField("goodbye"):
+                    await self._take(stream, pb.RankMessage(departure=pb.DEPARTURE_FINISHED))
+                elif message.HasField("batch"):
+                    await self._take(stream, pb.RankMessage(batch=message.batch))
+                else:
+                    raise InputError("after its hello, an agent sends batches or a goodbye")
+                await stream.answer(message, pb.RelayDirective())
+
+    async def _take(self, stream: AgentStream, said: pb.RankMessage) -> None:
+        if is_new := said.HasField("hello"):
+            await self._attach(stream, said)
+        if (rank := stream.ranks.get(said.attachment)) is None:
+            return  # The relay sent this before it heard of the rank's refusal.
+        hello, session = rank.hello, rank.session
+        if self.sessions.by_job.get(hello.job) is not session:
+            raise MismatchError(f"job {hello.job!r} has finished")
+        if hello.reports_connections and (is_new or said.opened or said.closed):
+            closed = connections_of(said.closed, self.fabric, hello.host)
+            opened = connections_of(said.opened, self.fabric, hello.host)
+            kept = set() if is_new else session.connections.get(hello.rank, set()) - closed
+            self.sessions.set_connections(hello.job, hello.rank, kept | opened)
+        if said.batch.steps:
+            session.report(hello.rank, records_of(said.batch, hello.ranks), time.monotonic())
+            self.learning.note_report(hello.job)
+        if said.departure:
+            self.sessions.set_connections(hello.job, hello.rank, None)
+            if said.departure == pb.DEPARTURE_FINISHED:
+                await self.lifecycle.say_goodbye(hello, session)
+            await stream.remove(said.attachment)
+
+    async def _attach(self, stream: AgentStream, said: pb.RankMessage) -> None:
+        await stream.remove(said.attachment)
+        if len(stream.ranks) >= MAX_RANKS_A_STREAM:
+            raise TooManyError(f"a stream may hold {MAX_RANKS_A_STREAM:,} ranks at most")
+        record = self.registry.records.get(said.hello.job)
+        hello = checked_hello(said.hello, said.token, record, self.gate, self.fabric)
+        attachment, notify = AsyncExitStack(), partial(stream.notify, said.attachment)
+        admitted = await attachment.enter_async_context(self.lifecycle.attached(hello, notify))
+        stream.add(said.attachment, AttachedRank(*admitted, attachment))
 
     def _orders(self, hello: Hello) -> pb.Orders:
         orders = pb.Orders(slot=slot_message(self.directives.slots.get(hello.job)))
@@ -76,64 +120,23 @@ class AgentsService(AgentsServicer):
                 peer.classes.add(value=ports.value, mask=ports.mask, connections=connections)
         return orders
 
-    def _checked(self, hello: pb.Hello, token: str) -> Hello:
-        record = self.registry.records.get(hello.job)
-        self.gate.require_job(token, record)
-        if not hello.rank < hello.ranks <= MAX_RANKS:
-            raise InputError(f"rank {hello.rank} of {hello.ranks}: at most {MAX_RANKS:,} ranks")
-        host = host_named(self.fabric, check_name(hello.address))
-        if record and not self.gate.is_operator(token) and host not in record.job.hosts:
-            raise ForbiddenError(f"{host!r} is not a host of job {hello.job!r}")
-        steering = steering_from(hello.steering)
-        return Hello(check_name(hello.job), hello.rank, hello.ranks, host, steering, hello.can_pace)
+    def _give_addresses(self, request: pb.AddressRequest, directive: pb.RelayDirective) -> None:
+        with suppress(*REFUSALS):  # The launch's ranks are told why, when they say hello.
+            self.gate.require_job(request.token, self.registry.records.get(request.job))
+            directive.MergeFrom(self._addresses)
+
+    @cached_property
+    def _addresses(self) -> pb.RelayDirective:
+        addresses = map(IPv4Address, self.fabric.host_by_address)
+        return pb.RelayDirective(fabric_addresses=map(int, addresses))
 
 
-class _Stream:
-    """Writes the directives to one rank, asked or unasked."""
-
-    def __init__(self, orders: Callable[[], pb.Orders], context: Context) -> None:
-        self._orders = orders
-        self._context = context
-        self._writing = asyncio.Lock()
-        self._orders_due = True
-        self._last_orders: pb.Orders | None = None
-        self._push: asyncio.Task[None] | None = None
-
-    def notify(self) -> None:
-        self._orders_due = True
-        if self._last_orders is not None and (self._push is None or self._push.done()):
-            self._push = asyncio.create_task(self._push_orders())
-
-    def close(self) -> None:
-        if self._push:
-            self._push.cancel()
-
-    async def answer(self, message: pb.AgentMessage) -> None:
-        if not 0 <= message.sent_seconds < math.inf:
-            raise InputError("sent_seconds: must be finite and not negative")
-        async with self._writing:
-            await self._context.write(
-                pb.Directive(
-                    acknowledged=message.sequence,
-                    echoed_seconds=message.sent_seconds,
-                    controller_seconds=time.time(),
-                    orders=self._new_orders(),
-                )
-            )
-
-    async def _push_orders(self) -> None:
-        with suppress(grpc.aio.BaseError, asyncio.InvalidStateError):  # The stream has just ended.
-            async with self._writing:
-                while (orders := self._new_orders()) is not None:
-                    directive = pb.Directive(controller_seconds=time.time(), orders=orders)
-                    await self._context.write(directive)
-
-    def _new_orders(self) -> pb.Orders | None:
-        if not self._orders_due:
-            return None
-        self._orders_due = False
-        orders = self._orders()
-        if orders == self._last_orders:
-            return None
-        self._last_orders = orders
-        return orders
+async def _write_to_rank(context: Context, directive: pb.RelayDirective) -> None:
+    await context.write(
+        pb.Directive(
+            acknowledged=directive.acknowledged,
+            echoed_seconds=directive.echoed_seconds,
+            controller_seconds=directive.controller_seconds,
+            orders=directive.ranks[0].orders if directive.ranks else None,
+        )
+    )

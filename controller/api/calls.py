@@ -35,6 +35,7 @@ _CODES: dict[type[Exception], grpc.StatusCode] = {
     StoreError: grpc.StatusCode.UNAVAILABLE,
     InputError: grpc.StatusCode.INVALID_ARGUMENT,
 }
+REFUSALS = tuple(_CODES)
 _LONGEST_DETAILS = 1000
 MAX_WAIT_S = 3600
 
@@ -46,14 +47,19 @@ def token_of(context: Context) -> str:
     return ""
 
 
+def status_of(error: Exception) -> tuple[grpc.StatusCode, str]:
+    """The code and the details for one of the `REFUSALS`."""
+    code = next(code for kind, code in _CODES.items() if isinstance(error, kind))
+    return code, str(error)[:_LONGEST_DETAILS]
+
+
 def rpc(handler: Handler[Reply]) -> Handler[Reply]:
     @wraps(handler)
     async def answer(service: object, request: object, context: Context) -> Reply:
         try:
             return await handler(service, request, context)
-        except tuple(_CODES) as error:
-            code = next(code for kind, code in _CODES.items() if isinstance(error, kind))
-            await context.abort(code, str(error)[:_LONGEST_DETAILS], ((REFUSAL_KEY, "1"),))
+        except REFUSALS as error:
+            await context.abort(*status_of(error), ((REFUSAL_KEY, "1"),))
 
     return answer
 

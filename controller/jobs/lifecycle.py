@@ -69,13 +69,14 @@ class JobLifecycle:
             self._liveness.close_stream(job, time.monotonic())
 
     @asynccontextmanager
-    async def attached(self, hello: Hello, notify: Notify) -> AsyncIterator[JobSession]:
-        """Admit an agent, and count its rank as connected while the block lasts."""
-        record = await self._registry.change(
-            hello.job, lambda now: self._sessions.admit(now, hello)
-        )
-        assert record
-        session = self._sessions.open(record)
+    async def attached(
+        self, hello: Hello, notify: Notify
+    ) -> AsyncIterator[tuple[Hello, JobSession]]:
+        """Admit an agent, and count its rank as connected while the block lasts.
+
+        The hello that is yielded has the job's true name.
+        """
+        hello, record, session = await self._registry.exclusively(lambda: self._admit(hello))
         with self.present(hello.job):
             if (hosts := session.locate(hello.rank, hello.host)) and not record.scheduled:
                 try:
@@ -85,11 +86,19 @@ class JobLifecycle:
                 except BaseException:
                     session.hosts.pop(hello.rank, None)  # Its next hello then tries again.
                     raise
-            session.connect(hello.rank, notify)
+            session.connect(hello, notify, time.monotonic())
             try:
-                yield session
+                yield hello, session
             finally:
                 session.disconnect(hello.rank, notify)
+
+    async def _admit(self, hello: Hello) -> tuple[Hello, JobRecord, JobSession]:
+        records = self._registry.records
+        hello = replace(hello, job=self._sessions.name_for(records, hello, time.monotonic()))
+        record = self._sessions.admit(records.get(hello.job), hello, time.monotonic())
+        if record != records.get(hello.job):
+            await self._registry.commit({hello.job: record}, {})
+        return hello, record, self._sessions.open(record, time.monotonic())
 
     async def say_goodbye(self, hello: Hello, session: JobSession) -> None:
         record = self._registry.records.get(hello.job)

@@ -5,7 +5,7 @@ import json
 import re
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Literal, TypeVar, get_args
 
 from hocket.controller.store.records import StoredRecords
@@ -36,6 +36,15 @@ class TooManyError(InputError):
 
 
 @dataclass(frozen=True)
+class Run:
+    """What tells apart the jobs whose agents ask for one name. An empty field is not known."""
+
+    name: str
+    scheduler_job: str
+    rendezvous: str
+
+
+@dataclass(frozen=True)
 class JobRecord:
     """A job, and how it came to the controller."""
 
@@ -48,6 +57,7 @@ class JobRecord:
     """The nonce tells this job from an earlier one of the same name."""
     scheduled: bool = False
     """Whether its hosts are the planner's to give and take."""
+    run: Run | None = None
 
     def with_profile(self, profile: Profile, source: ProfileSource) -> "JobRecord":
         return replace(self, job=replace(self.job, profile=profile), source=source)
@@ -164,6 +174,7 @@ def _encode(record: JobRecord) -> str:
             "has_agents": record.has_agents,
             "nonce": record.nonce,
             "scheduled": record.scheduled,
+            "run": astuple(record.run) if record.run else None,
         }
     )
 
@@ -175,7 +186,8 @@ def _decode(name: str, text: str) -> JobRecord:
     job = Job(name, tuple(kept["hosts"]), profile, *options)
     _check_fields(job, kept["source"])
     origin = kept["source"], kept["submission"], kept["has_agents"], kept["nonce"]
-    return JobRecord(job, *origin, kept.get("scheduled", False))
+    run = Run(*kept["run"]) if kept.get("run") else None
+    return JobRecord(job, *origin, kept.get("scheduled", False), run)
 
 
 def _check_fields(job: Job, source: object) -> None:

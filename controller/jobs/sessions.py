@@ -1,14 +1,22 @@
 """Agent sessions: which ranks of each job are connected, from where, and what they report."""
 
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
-from hocket.controller.jobs.registry import JobRecord
+from hocket.controller.jobs.naming import name_for, same_run
+from hocket.controller.jobs.registry import JobRecord, Run, TooManyError
 from hocket.formats.errors import InputError
 from hocket.traffic.job import Job, Steering
 from hocket.traffic.learning import ProfileLearner
 from hocket.traffic.profile import Profile
 from hocket.traffic.steps import StepRecord
+
+LIVE_S = 10.0
+"""Agents speak every second. One that is silent for this long gives way to a newcomer."""
+MAX_CONNECTIONS = 16_384
+"""The most connections that one rank may have open."""
 
 Notify = Callable[[], None]
 """Tells one connected rank that its directives may have changed."""
@@ -29,6 +37,35 @@ class Hello:
     """The host's name, or its address where the fabric has no such host."""
     steering: Steering
     can_pace: bool
+    run: Run | None = None
+    life: int = 0
+    """It is drawn when the rank starts, and is 0 from an agent of release 0.1.0."""
+    reports_connections: bool = False
+
+
+class Connection(NamedTuple):
+    """An open connection between two of the fabric's hosts, `src` and `dst`.
+
+    A RoCE queue pair is one direction. A TCP connection carries data both ways.
+    """
+
+    transport: Literal["tcp", "roce"]
+    src: str
+    dst: str
+    src_address: str
+    dst_address: str
+    src_port: int
+    dst_port: int
+
+
+@dataclass
+class Rival:
+    """A newcomer that was refused because `holder`, a connected rank, is in its way."""
+
+    holder: int
+    host: str
+    first_at: float
+    last_at: float
 
 
 @dataclass(eq=False)
@@ -38,6 +75,7 @@ class JobSession:
     nonce: str
     ranks: int
     learner: ProfileLearner
+    run: Run | None = None
     hosts: dict[int, str] = field(default_factory=dict)
     connected: dict[int, Notify] = field(default_factory=dict)
     finished: set[int] = field(default_factory=set)
@@ -45,6 +83,14 @@ class JobSession:
     """When any rank last reported a step."""
     learned: Profile | None = None
     """The learner's profile that was last stored."""
+    connections: dict[int, set[Connection]] = field(default_factory=dict)
+    """Those of each rank that runs under the shim. They outlast a broken stream."""
+    lives: dict[int, int] = field(default_factory=dict)
+    heard_at: dict[int, float] = field(default_factory=dict)
+    """When each rank's stream last spoke."""
+    active_at: float | None = None
+    """When any rank last spoke, or None once they have all left."""
+    rival: Rival | None = None
 
     def locate(self, rank: int, host: str) -> tuple[str, ...] | None:
         """Note a rank's host. Returns every rank's, if they are all known and this one is news."""
@@ -53,14 +99,36 @@ class JobSession:
             return tuple(self.hosts[rank] for rank in range(self.ranks))
         return None
 
-    def connect(self, rank: int, notify: Notify) -> None:
-        self.connected[rank] = notify
-        self.finished.discard(rank)
+    def connect(self, hello: Hello, notify: Notify, now: float) -> None:
+        self.connected[hello.rank], self.lives[hello.rank] = notify, hello.life
+        self.finished.discard(hello.rank)
+        self.hear(hello.rank, now)
+
+    def hear(self, rank: int, now: float) -> None:
+        self.heard_at[rank] = self.active_at = now
 
     def disconnect(self, rank: int, notify: Notify) -> None:
         """A rank may have reconnected before its old stream is seen to end."""
         if self.connected.get(rank) is notify:
             del self.connected[rank]
+            if self.rival and self.rival.holder == rank:
+                self.rival = None
+            if not self.connected:
+                self.active_at = None
+
+    def is_taken(self, hello: Hello, now: float) -> bool:
+        """Whether another process that is still alive has this rank's number."""
+        rank = hello.rank
+        if rank not in self.connected or now - self.heard_at[rank] > LIVE_S:
+            return False
+        if hello.life and self.lives[rank]:
+            return hello.life != self.lives[rank]
+        return hello.host != self.hosts.get(rank)
+
+    def note_rival(self, holder: int, host: str, now: float) -> None:
+        if self.rival is None or now - self.rival.last_at > LIVE_S:
+            self.rival = Rival(holder, host, now, now)
+        self.rival.last_at = now
 
     def report(self, rank: int, steps: Iterable[StepRecord], now: float) -> None:
         self.learner.add(rank, steps)
@@ -75,10 +143,23 @@ class JobSession:
 class AgentSessions:
     """The session of each job that has agents."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_connections: Callable[[str], None] = lambda job: None) -> None:
+        """`on_connections` is given each job whose open connections have changed."""
         self.by_job: dict[str, JobSession] = {}
+        self._on_connections = on_connections
+        self._started_at = time.monotonic()
 
-    def admit(self, record: JobRecord | None, hello: Hello) -> JobRecord:
+    def name_for(self, records: Mapping[str, JobRecord], hello: Hello, now: float) -> str:
+        """The job that this rank belongs to, which is not always the one that it names."""
+
+        def is_running(name: str) -> bool:
+            # A new leader gives the jobs that it inherits time to reconnect.
+            at = self.by_job[name].active_at if name in self.by_job else self._started_at
+            return at is not None and now - at < LIVE_S
+
+        return name_for(hello.run, records, is_running) if hello.run else hello.job
+
+    def admit(self, record: JobRecord | None, hello: Hello, now: float) -> JobRecord:
         """The job's record as it should be after this hello, which may register the job."""
         blank = Job(hello.job, (), Profile(hello.ranks, ()))
         record = record or JobRecord(replace(blank, steering=hello.steering))
@@ -87,8 +168,12 @@ class AgentSessions:
             raise MismatchError(
                 f"job {job.name!r} is granted {len(job.hosts)} GPUs, not {hello.ranks}"
             )
+        if hello.run and not (record.run and same_run(record.run, hello.run)):
+            record = replace(record, run=hello.run)
+        if (session := self.by_job.get(job.name)) and session.run == record.run:
+            self._refuse_rival(session, hello, now)
         if job.profile.ranks != hello.ranks:
-            if record.source == "declared" or self.connected(hello.job):
+            if record.source == "declared":
                 raise MismatchError(
                     f"job {job.name!r} has {job.profile.ranks} ranks, not {hello.ranks}"
                 )
@@ -100,13 +185,52 @@ class AgentSessions:
         job = replace(record.job, steering=steering, can_pace=hello.can_pace)
         return replace(record, job=job, has_agents=True)
 
-    def open(self, record: JobRecord) -> JobSession:
-        """The job's session, which is new if the job is, or if its number of ranks has changed."""
-        ranks, session = record.job.profile.ranks, self.by_job.get(record.job.name)
-        if session is None or (session.nonce, session.ranks) != (record.nonce, ranks):
-            session = JobSession(record.nonce, ranks, ProfileLearner(ranks))
-            self.by_job[record.job.name] = session
+    def _refuse_rival(self, session: JobSession, hello: Hello, now: float) -> None:
+        if session.ranks != hello.ranks and session.connected:
+            session.note_rival(next(iter(session.connected)), hello.host, now)
+            raise MismatchError(f"job {hello.job!r} has {session.ranks} ranks, not {hello.ranks}")
+        if session.is_taken(hello, now):
+            session.note_rival(hello.rank, hello.host, now)
+            raise MismatchError(
+                f"job {hello.job!r} already has a rank {hello.rank}; "
+                "if this is another job, give it a name of its own with HOCKET_JOB"
+            )
+
+    def open(self, record: JobRecord, now: float) -> JobSession:
+        """The job's session, which is new if the job, its run or its number of ranks is."""
+        name, ranks = record.job.name, record.job.profile.ranks
+        session = before = self.by_job.get(name)
+        identity = record.nonce, ranks, record.run
+        if session is None or (session.nonce, session.ranks, session.run) != identity:
+            session = JobSession(record.nonce, ranks, ProfileLearner(ranks), record.run)
+            self.by_job[name] = session
+            if before and before.connections:
+                self._on_connections(name)
+        session.active_at = now
         return session
+
+    def set_connections(self, job: str, rank: int, connections: set[Connection] | None) -> None:
+        """Replace a rank's open connections. With None, it no longer reports any."""
+        if len(connections or ()) > MAX_CONNECTIONS:
+            raise TooManyError(f"a rank may have {MAX_CONNECTIONS:,} connections at most")
+        known = self.by_job[job].connections
+        if known.get(rank) != connections:
+            if connections is None:
+                del known[rank]
+            else:
+                known[rank] = connections
+            self._on_connections(job)
+
+    def alarms(self) -> list[str]:
+        """A restarted rank may be refused once, so a rival counts only if the holder lives on."""
+        return [
+            f"two jobs are named {name!r}: the one with a rank on {rival.host} is refused, and is "
+            "not routed until it has a name of its own (HOCKET_JOB)"
+            for name, session in self.by_job.items()
+            if (rival := session.rival)
+            and time.monotonic() - rival.last_at < LIVE_S
+            and session.heard_at[rival.holder] > rival.first_at
+        ]
 
     def see_change(self, name: str, record: JobRecord | None) -> None:
         """A session ends with its job, and when the planner gives the job other GPUs."""

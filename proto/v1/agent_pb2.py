@@ -15,39 +15,61 @@ _sym_db = _symbol_database.Default()
 from hocket.proto.v1 import profile_pb2 as hocket_dot_proto_dot_v1_dot_profile__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bhocket/proto/v1/agent.proto\x12\thocket.v1\x1a\x1dhocket/proto/v1/profile.proto\"\xab\x01\n\x0c\x41gentMessage\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x14\n\x0csent_seconds\x18\x02 \x01(\x01\x12!\n\x05hello\x18\x03 \x01(\x0b\x32\x10.hocket.v1.HelloH\x00\x12!\n\x05\x62\x61tch\x18\x04 \x01(\x0b\x32\x10.hocket.v1.BatchH\x00\x12%\n\x07goodbye\x18\x05 \x01(\x0b\x32\x12.hocket.v1.GoodbyeH\x00\x42\x06\n\x04\x62ody\"{\n\x05Hello\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0c\n\x04rank\x18\x02 \x01(\r\x12\r\n\x05ranks\x18\x03 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x04 \x01(\t\x12%\n\x08steering\x18\x05 \x01(\x0e\x32\x13.hocket.v1.Steering\x12\x10\n\x08\x63\x61n_pace\x18\x06 \x01(\x08\"\t\n\x07Goodbye\"\x9c\x01\n\x05\x42\x61tch\x12$\n\x05steps\x18\x01 \x03(\x0b\x32\x15.hocket.v1.StepReport\x12$\n\x08patterns\x18\x02 \x03(\x0b\x32\x12.hocket.v1.Pattern\x12#\n\x07\x62\x61\x63kend\x18\x03 \x01(\x0e\x32\x12.hocket.v1.Backend\x12\x0c\n\x04life\x18\x04 \x01(\x06\x12\x14\n\x0c\x64\x65vice_timed\x18\x05 \x01(\x08\"o\n\x07Pattern\x12(\n\x05kinds\x18\x01 \x03(\x0e\x32\x19.hocket.v1.CollectiveKind\x12\x15\n\rgroup_indexes\x18\x02 \x03(\r\x12#\n\x06groups\x18\x03 \x03(\x0b\x32\x13.hocket.v1.RankRuns\"f\n\x08RankRuns\x12%\n\x04runs\x18\x01 \x03(\x0b\x32\x17.hocket.v1.RankRuns.Run\x1a\x33\n\x03Run\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12\x0e\n\x06stride\x18\x03 \x01(\x11\"\x88\x01\n\nStepReport\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12\x15\n\rpattern_index\x18\x02 \x01(\r\x12\x0f\n\x07seconds\x18\x03 \x01(\x01\x12\x17\n\x0f\x63ompute_seconds\x18\x04 \x03(\x02\x12\x17\n\x0foverlap_seconds\x18\x05 \x03(\x02\x12\x12\n\nsize_bytes\x18\x06 \x03(\x01\"x\n\tDirective\x12\x14\n\x0c\x61\x63knowledged\x18\x01 \x01(\x04\x12\x16\n\x0e\x65\x63hoed_seconds\x18\x02 \x01(\x01\x12\x1a\n\x12\x63ontroller_seconds\x18\x03 \x01(\x01\x12!\n\x06orders\x18\x04 \x01(\x0b\x32\x11.hocket.v1.Orders\"L\n\x06Orders\x12\x1d\n\x04slot\x18\x01 \x01(\x0b\x32\x0f.hocket.v1.Slot\x12#\n\x05peers\x18\x02 \x03(\x0b\x32\x14.hocket.v1.PeerPorts\"6\n\x04Slot\x12\x16\n\x0eperiod_seconds\x18\x01 \x01(\x01\x12\x16\n\x0eoffset_seconds\x18\x02 \x01(\x01\"C\n\tPeerPorts\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12%\n\x07\x63lasses\x18\x02 \x03(\x0b\x32\x14.hocket.v1.PortClass\"=\n\tPortClass\x12\r\n\x05value\x18\x01 \x01(\r\x12\x0c\n\x04mask\x18\x02 \x01(\r\x12\x13\n\x0b\x63onnections\x18\x03 \x01(\r2E\n\x06\x41gents\x12;\n\x06\x41ttach\x12\x17.hocket.v1.AgentMessage\x1a\x14.hocket.v1.Directive(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bhocket/proto/v1/agent.proto\x12\thocket.v1\x1a\x1dhocket/proto/v1/profile.proto\"\x91\x01\n\x0cRelayMessage\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x14\n\x0csent_seconds\x18\x02 \x01(\x01\x12%\n\x05ranks\x18\x03 \x03(\x0b\x32\x16.hocket.v1.RankMessage\x12\x32\n\x0f\x61\x64\x64ress_request\x18\x04 \x01(\x0b\x32\x19.hocket.v1.AddressRequest\"\xe9\x01\n\x0bRankMessage\x12\x12\n\nattachment\x18\x01 \x01(\x04\x12\r\n\x05token\x18\x02 \x01(\t\x12\x1f\n\x05hello\x18\x03 \x01(\x0b\x32\x10.hocket.v1.Hello\x12%\n\x06\x63losed\x18\x04 \x03(\x0b\x32\x15.hocket.v1.Connection\x12%\n\x06opened\x18\x05 \x03(\x0b\x32\x15.hocket.v1.Connection\x12\x1f\n\x05\x62\x61tch\x18\x06 \x01(\x0b\x32\x10.hocket.v1.Batch\x12\'\n\tdeparture\x18\x07 \x01(\x0e\x32\x14.hocket.v1.Departure\"\x89\x01\n\nConnection\x12\'\n\ttransport\x18\x01 \x01(\x0e\x32\x14.hocket.v1.Transport\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65stination\x18\x03 \x01(\t\x12\x13\n\x0bsource_port\x18\x04 \x01(\r\x12\x18\n\x10\x64\x65stination_port\x18\x05 \x01(\r\",\n\x0e\x41\x64\x64ressRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\"\x9d\x01\n\x0eRelayDirective\x12\x14\n\x0c\x61\x63knowledged\x18\x01 \x01(\x04\x12\x16\n\x0e\x65\x63hoed_seconds\x18\x02 \x01(\x01\x12\x1a\n\x12\x63ontroller_seconds\x18\x03 \x01(\x01\x12\'\n\x05ranks\x18\x04 \x03(\x0b\x32\x18.hocket.v1.RankDirective\x12\x18\n\x10\x66\x61\x62ric_addresses\x18\x05 \x03(\x07\"w\n\rRankDirective\x12\x12\n\nattachment\x18\x01 \x01(\x04\x12#\n\x06orders\x18\x02 \x01(\x0b\x32\x11.hocket.v1.OrdersH\x00\x12%\n\x07refusal\x18\x03 \x01(\x0b\x32\x12.hocket.v1.RefusalH\x00\x42\x06\n\x04\x62ody\"(\n\x07Refusal\x12\x0c\n\x04\x63ode\x18\x01 \x01(\r\x12\x0f\n\x07\x64\x65tails\x18\x02 \x01(\t\"\xab\x01\n\x0c\x41gentMessage\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x14\n\x0csent_seconds\x18\x02 \x01(\x01\x12!\n\x05hello\x18\x03 \x01(\x0b\x32\x10.hocket.v1.HelloH\x00\x12!\n\x05\x62\x61tch\x18\x04 \x01(\x0b\x32\x10.hocket.v1.BatchH\x00\x12%\n\x07goodbye\x18\x05 \x01(\x0b\x32\x12.hocket.v1.GoodbyeH\x00\x42\x06\n\x04\x62ody\"\xfe\x01\n\x05Hello\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0c\n\x04rank\x18\x02 \x01(\r\x12\r\n\x05ranks\x18\x03 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x04 \x01(\t\x12%\n\x08steering\x18\x05 \x01(\x0e\x32\x13.hocket.v1.Steering\x12\x10\n\x08\x63\x61n_pace\x18\x06 \x01(\x08\x12\x0c\n\x04nics\x18\x07 \x03(\t\x12\x10\n\x03gpu\x18\x08 \x01(\rH\x00\x88\x01\x01\x12\x11\n\thost_name\x18\t \x01(\t\x12\x1b\n\x03run\x18\n \x01(\x0b\x32\x0e.hocket.v1.Run\x12\x0c\n\x04life\x18\x0b \x01(\x06\x12\x1b\n\x13reports_connections\x18\x0c \x01(\x08\x42\x06\n\x04_gpu\"0\n\x03Run\x12\x15\n\rscheduler_job\x18\x01 \x01(\t\x12\x12\n\nrendezvous\x18\x02 \x01(\t\"\t\n\x07Goodbye\"\x9c\x01\n\x05\x42\x61tch\x12$\n\x05steps\x18\x01 \x03(\x0b\x32\x15.hocket.v1.StepReport\x12$\n\x08patterns\x18\x02 \x03(\x0b\x32\x12.hocket.v1.Pattern\x12#\n\x07\x62\x61\x63kend\x18\x03 \x01(\x0e\x32\x12.hocket.v1.Backend\x12\x0c\n\x04life\x18\x04 \x01(\x06\x12\x14\n\x0c\x64\x65vice_timed\x18\x05 \x01(\x08\"o\n\x07Pattern\x12(\n\x05kinds\x18\x01 \x03(\x0e\x32\x19.hocket.v1.CollectiveKind\x12\x15\n\rgroup_indexes\x18\x02 \x03(\r\x12#\n\x06groups\x18\x03 \x03(\x0b\x32\x13.hocket.v1.RankRuns\"f\n\x08RankRuns\x12%\n\x04runs\x18\x01 \x03(\x0b\x32\x17.hocket.v1.RankRuns.Run\x1a\x33\n\x03Run\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12\x0e\n\x06stride\x18\x03 \x01(\x11\"\x88\x01\n\nStepReport\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12\x15\n\rpattern_index\x18\x02 \x01(\r\x12\x0f\n\x07seconds\x18\x03 \x01(\x01\x12\x17\n\x0f\x63ompute_seconds\x18\x04 \x03(\x02\x12\x17\n\x0foverlap_seconds\x18\x05 \x03(\x02\x12\x12\n\nsize_bytes\x18\x06 \x03(\x01\"x\n\tDirective\x12\x14\n\x0c\x61\x63knowledged\x18\x01 \x01(\x04\x12\x16\n\x0e\x65\x63hoed_seconds\x18\x02 \x01(\x01\x12\x1a\n\x12\x63ontroller_seconds\x18\x03 \x01(\x01\x12!\n\x06orders\x18\x04 \x01(\x0b\x32\x11.hocket.v1.Orders\"L\n\x06Orders\x12\x1d\n\x04slot\x18\x01 \x01(\x0b\x32\x0f.hocket.v1.Slot\x12#\n\x05peers\x18\x02 \x03(\x0b\x32\x14.hocket.v1.PeerPorts\"6\n\x04Slot\x12\x16\n\x0eperiod_seconds\x18\x01 \x01(\x01\x12\x16\n\x0eoffset_seconds\x18\x02 \x01(\x01\"i\n\tPeerPorts\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12%\n\x07\x63lasses\x18\x02 \x03(\x0b\x32\x14.hocket.v1.PortClass\x12$\n\x05\x65xact\x18\x03 \x03(\x0b\x32\x15.hocket.v1.ExactPorts\"u\n\nExactPorts\x12\'\n\ttransport\x18\x01 \x01(\x0e\x32\x14.hocket.v1.Transport\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x18\n\x10\x64\x65stination_port\x18\x03 \x01(\r\x12\x14\n\x0csource_ports\x18\x04 \x03(\r\"=\n\tPortClass\x12\r\n\x05value\x18\x01 \x01(\r\x12\x0c\n\x04mask\x18\x02 \x01(\r\x12\x13\n\x0b\x63onnections\x18\x03 \x01(\r*R\n\tDeparture\x12\x19\n\x15\x44\x45PARTURE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x44\x45PARTURE_FINISHED\x10\x01\x12\x12\n\x0e\x44\x45PARTURE_LOST\x10\x02*M\n\tTransport\x12\x19\n\x15TRANSPORT_UNSPECIFIED\x10\x00\x12\x11\n\rTRANSPORT_TCP\x10\x01\x12\x12\n\x0eTRANSPORT_ROCE\x10\x02\x32\x86\x01\n\x06\x41gents\x12;\n\x06\x41ttach\x12\x17.hocket.v1.AgentMessage\x1a\x14.hocket.v1.Directive(\x01\x30\x01\x12?\n\x05Relay\x12\x17.hocket.v1.RelayMessage\x1a\x19.hocket.v1.RelayDirective(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hocket.proto.v1.agent_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_AGENTMESSAGE']._serialized_start=74
-  _globals['_AGENTMESSAGE']._serialized_end=245
-  _globals['_HELLO']._serialized_start=247
-  _globals['_HELLO']._serialized_end=370
-  _globals['_GOODBYE']._serialized_start=372
-  _globals['_GOODBYE']._serialized_end=381
-  _globals['_BATCH']._serialized_start=384
-  _globals['_BATCH']._serialized_end=540
-  _globals['_PATTERN']._serialized_start=542
-  _globals['_PATTERN']._serialized_end=653
-  _globals['_RANKRUNS']._serialized_start=655
-  _globals['_RANKRUNS']._serialized_end=757
-  _globals['_RANKRUNS_RUN']._serialized_start=706
-  _globals['_RANKRUNS_RUN']._serialized_end=757
-  _globals['_STEPREPORT']._serialized_start=760
-  _globals['_STEPREPORT']._serialized_end=896
-  _globals['_DIRECTIVE']._serialized_start=898
-  _globals['_DIRECTIVE']._serialized_end=1018
-  _globals['_ORDERS']._serialized_start=1020
-  _globals['_ORDERS']._serialized_end=1096
-  _globals['_SLOT']._serialized_start=1098
-  _globals['_SLOT']._serialized_end=1152
-  _globals['_PEERPORTS']._serialized_start=1154
-  _globals['_PEERPORTS']._serialized_end=1221
-  _globals['_PORTCLASS']._serialized_start=1223
-  _globals['_PORTCLASS']._serialized_end=1284
-  _globals['_AGENTS']._serialized_start=1286
-  _globals['_AGENTS']._serialized_end=1355
+  _globals['_DEPARTURE']._serialized_start=2518
+  _globals['_DEPARTURE']._serialized_end=2600
+  _globals['_TRANSPORT']._serialized_start=2602
+  _globals['_TRANSPORT']._serialized_end=2679
+  _globals['_RELAYMESSAGE']._serialized_start=74
+  _globals['_RELAYMESSAGE']._serialized_end=219
+  _globals['_RANKMESSAGE']._serialized_start=222
+  _globals['_RANKMESSAGE']._serialized_end=455
+  _globals['_CONNECTION']._serialized_start=458
+  _globals['_CONNECTION']._serialized_end=595
+  _globals['_ADDRESSREQUEST']._serialized_start=597
+  _globals['_ADDRESSREQUEST']._serialized_end=641
+  _globals['_RELAYDIRECTIVE']._serialized_start=644
+  _globals['_RELAYDIRECTIVE']._serialized_end=801
+  _globals['_RANKDIRECTIVE']._serialized_start=803
+  _globals['_RANKDIRECTIVE']._serialized_end=922
+  _globals['_REFUSAL']._serialized_start=924
+  _globals['_REFUSAL']._serialized_end=964
+  _globals['_AGENTMESSAGE']._serialized_start=967
+  _globals['_AGENTMESSAGE']._serialized_end=1138
+  _globals['_HELLO']._serialized_start=1141
+  _globals['_HELLO']._serialized_end=1395
+  _globals['_RUN']._serialized_start=1397
+  _globals['_RUN']._serialized_end=1445
+  _globals['_GOODBYE']._serialized_start=1447
+  _globals['_GOODBYE']._serialized_end=1456
+  _globals['_BATCH']._serialized_start=1459
+  _globals['_BATCH']._serialized_end=1615
+  _globals['_PATTERN']._serialized_start=1617
+  _globals['_PATTERN']._serialized_end=1728
+  _globals['_RANKRUNS']._serialized_start=1730
+  _globals['_RANKRUNS']._serialized_end=1832
+  _globals['_RANKRUNS_RUN']._serialized_start=1781
+  _globals['_RANKRUNS_RUN']._serialized_end=1832
+  _globals['_STEPREPORT']._serialized_start=1835
+  _globals['_STEPREPORT']._serialized_end=1971
+  _globals['_DIRECTIVE']._serialized_start=1973
+  _globals['_DIRECTIVE']._serialized_end=2093
+  _globals['_ORDERS']._serialized_start=2095
+  _globals['_ORDERS']._serialized_end=2171
+  _globals['_SLOT']._serialized_start=2173
+  _globals['_SLOT']._serialized_end=2227
+  _globals['_PEERPORTS']._serialized_start=2229
+  _globals['_PEERPORTS']._serialized_end=2334
+  _globals['_EXACTPORTS']._serialized_start=2336
+  _globals['_EXACTPORTS']._serialized_end=2453
+  _globals['_PORTCLASS']._serialized_start=2455
+  _globals['_PORTCLASS']._serialized_end=2516
+  _globals['_AGENTS']._serialized_start=2682
+  _globals['_AGENTS']._serialized_end=2816
 # @@protoc_insertion_point(module_scope)

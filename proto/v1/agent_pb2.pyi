@@ -1,10 +1,113 @@
 from hocket.proto.v1 import profile_pb2 as _profile_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class Departure(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    DEPARTURE_UNSPECIFIED: _ClassVar[Departure]
+    DEPARTURE_FINISHED: _ClassVar[Departure]
+    DEPARTURE_LOST: _ClassVar[Departure]
+
+class Transport(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    TRANSPORT_UNSPECIFIED: _ClassVar[Transport]
+    TRANSPORT_TCP: _ClassVar[Transport]
+    TRANSPORT_ROCE: _ClassVar[Transport]
+DEPARTURE_UNSPECIFIED: Departure
+DEPARTURE_FINISHED: Departure
+DEPARTURE_LOST: Departure
+TRANSPORT_UNSPECIFIED: Transport
+TRANSPORT_TCP: Transport
+TRANSPORT_ROCE: Transport
+
+class RelayMessage(_message.Message):
+    __slots__ = ("sequence", "sent_seconds", "ranks", "address_request")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    SENT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_REQUEST_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    sent_seconds: float
+    ranks: _containers.RepeatedCompositeFieldContainer[RankMessage]
+    address_request: AddressRequest
+    def __init__(self, sequence: _Optional[int] = ..., sent_seconds: _Optional[float] = ..., ranks: _Optional[_Iterable[_Union[RankMessage, _Mapping]]] = ..., address_request: _Optional[_Union[AddressRequest, _Mapping]] = ...) -> None: ...
+
+class RankMessage(_message.Message):
+    __slots__ = ("attachment", "token", "hello", "closed", "opened", "batch", "departure")
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    CLOSED_FIELD_NUMBER: _ClassVar[int]
+    OPENED_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
+    DEPARTURE_FIELD_NUMBER: _ClassVar[int]
+    attachment: int
+    token: str
+    hello: Hello
+    closed: _containers.RepeatedCompositeFieldContainer[Connection]
+    opened: _containers.RepeatedCompositeFieldContainer[Connection]
+    batch: Batch
+    departure: Departure
+    def __init__(self, attachment: _Optional[int] = ..., token: _Optional[str] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., closed: _Optional[_Iterable[_Union[Connection, _Mapping]]] = ..., opened: _Optional[_Iterable[_Union[Connection, _Mapping]]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., departure: _Optional[_Union[Departure, str]] = ...) -> None: ...
+
+class Connection(_message.Message):
+    __slots__ = ("transport", "source", "destination", "source_port", "destination_port")
+    TRANSPORT_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    DESTINATION_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_PORT_FIELD_NUMBER: _ClassVar[int]
+    DESTINATION_PORT_FIELD_NUMBER: _ClassVar[int]
+    transport: Transport
+    source: str
+    destination: str
+    source_port: int
+    destination_port: int
+    def __init__(self, transport: _Optional[_Union[Transport, str]] = ..., source: _Optional[str] = ..., destination: _Optional[str] = ..., source_port: _Optional[int] = ..., destination_port: _Optional[int] = ...) -> None: ...
+
+class AddressRequest(_message.Message):
+    __slots__ = ("job", "token")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    token: str
+    def __init__(self, job: _Optional[str] = ..., token: _Optional[str] = ...) -> None: ...
+
+class RelayDirective(_message.Message):
+    __slots__ = ("acknowledged", "echoed_seconds", "controller_seconds", "ranks", "fabric_addresses")
+    ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
+    ECHOED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CONTROLLER_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    FABRIC_ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    acknowledged: int
+    echoed_seconds: float
+    controller_seconds: float
+    ranks: _containers.RepeatedCompositeFieldContainer[RankDirective]
+    fabric_addresses: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, acknowledged: _Optional[int] = ..., echoed_seconds: _Optional[float] = ..., controller_seconds: _Optional[float] = ..., ranks: _Optional[_Iterable[_Union[RankDirective, _Mapping]]] = ..., fabric_addresses: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class RankDirective(_message.Message):
+    __slots__ = ("attachment", "orders", "refusal")
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    ORDERS_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    attachment: int
+    orders: Orders
+    refusal: Refusal
+    def __init__(self, attachment: _Optional[int] = ..., orders: _Optional[_Union[Orders, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ...) -> None: ...
+
+class Refusal(_message.Message):
+    __slots__ = ("code", "details")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    DETAILS_FIELD_NUMBER: _ClassVar[int]
+    code: int
+    details: str
+    def __init__(self, code: _Optional[int] = ..., details: _Optional[str] = ...) -> None: ...
 
 class AgentMessage(_message.Message):
     __slots__ = ("sequence", "sent_seconds", "hello", "batch", "goodbye")
@@ -21,20 +124,40 @@ class AgentMessage(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., sent_seconds: _Optional[float] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("job", "rank", "ranks", "address", "steering", "can_pace")
+    __slots__ = ("job", "rank", "ranks", "address", "steering", "can_pace", "nics", "gpu", "host_name", "run", "life", "reports_connections")
     JOB_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     STEERING_FIELD_NUMBER: _ClassVar[int]
     CAN_PACE_FIELD_NUMBER: _ClassVar[int]
+    NICS_FIELD_NUMBER: _ClassVar[int]
+    GPU_FIELD_NUMBER: _ClassVar[int]
+    HOST_NAME_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    LIFE_FIELD_NUMBER: _ClassVar[int]
+    REPORTS_CONNECTIONS_FIELD_NUMBER: _ClassVar[int]
     job: str
     rank: int
     ranks: int
     address: str
     steering: _profile_pb2.Steering
     can_pace: bool
-    def __init__(self, job: _Optional[str] = ..., rank: _Optional[int] = ..., ranks: _Optional[int] = ..., address: _Optional[str] = ..., steering: _Optional[_Union[_profile_pb2.Steering, str]] = ..., can_pace: bool = ...) -> None: ...
+    nics: _containers.RepeatedScalarFieldContainer[str]
+    gpu: int
+    host_name: str
+    run: Run
+    life: int
+    reports_connections: bool
+    def __init__(self, job: _Optional[str] = ..., rank: _Optional[int] = ..., ranks: _Optional[int] = ..., address: _Optional[str] = ..., steering: _Optional[_Union[_profile_pb2.Steering, str]] = ..., can_pace: bool = ..., nics: _Optional[_Iterable[str]] = ..., gpu: _Optional[int] = ..., host_name: _Optional[str] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., life: _Optional[int] = ..., reports_connections: bool = ...) -> None: ...
+
+class Run(_message.Message):
+    __slots__ = ("scheduler_job", "rendezvous")
+    SCHEDULER_JOB_FIELD_NUMBER: _ClassVar[int]
+    RENDEZVOUS_FIELD_NUMBER: _ClassVar[int]
+    scheduler_job: str
+    rendezvous: str
+    def __init__(self, scheduler_job: _Optional[str] = ..., rendezvous: _Optional[str] = ...) -> None: ...
 
 class Goodbye(_message.Message):
     __slots__ = ()
@@ -124,12 +247,26 @@ class Slot(_message.Message):
     def __init__(self, period_seconds: _Optional[float] = ..., offset_seconds: _Optional[float] = ...) -> None: ...
 
 class PeerPorts(_message.Message):
-    __slots__ = ("address", "classes")
+    __slots__ = ("address", "classes", "exact")
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
+    EXACT_FIELD_NUMBER: _ClassVar[int]
     address: str
     classes: _containers.RepeatedCompositeFieldContainer[PortClass]
-    def __init__(self, address: _Optional[str] = ..., classes: _Optional[_Iterable[_Union[PortClass, _Mapping]]] = ...) -> None: ...
+    exact: _containers.RepeatedCompositeFieldContainer[ExactPorts]
+    def __init__(self, address: _Optional[str] = ..., classes: _Optional[_Iterable[_Union[PortClass, _Mapping]]] = ..., exact: _Optional[_Iterable[_Union[ExactPorts, _Mapping]]] = ...) -> None: ...
+
+class ExactPorts(_message.Message):
+    __slots__ = ("transport", "source", "destination_port", "source_ports")
+    TRANSPORT_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    DESTINATION_PORT_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_PORTS_FIELD_NUMBER: _ClassVar[int]
+    transport: Transport
+    source: str
+    destination_port: int
+    source_ports: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, transport: _Optional[_Union[Transport, str]] = ..., source: _Optional[str] = ..., destination_port: _Optional[int] = ..., source_ports: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class PortClass(_message.Message):
     __slots__ = ("value", "mask", "connections")

@@ -6,8 +6,7 @@ from hocket.proto.v1 import agent_pb2 as hocket_dot_proto_dot_v1_dot_agent__pb2
 
 
 class AgentsStub(object):
-    """What a rank of a training job talks to. A token goes in the metadata, as
-    `authorization: Bearer TOKEN`.
+    """What the ranks of training jobs talk to.
     """
 
     def __init__(self, channel):
@@ -21,16 +20,29 @@ class AgentsStub(object):
                 request_serializer=hocket_dot_proto_dot_v1_dot_agent__pb2.AgentMessage.SerializeToString,
                 response_deserializer=hocket_dot_proto_dot_v1_dot_agent__pb2.Directive.FromString,
                 )
+        self.Relay = channel.stream_stream(
+                '/hocket.v1.Agents/Relay',
+                request_serializer=hocket_dot_proto_dot_v1_dot_agent__pb2.RelayMessage.SerializeToString,
+                response_deserializer=hocket_dot_proto_dot_v1_dot_agent__pb2.RelayDirective.FromString,
+                )
 
 
 class AgentsServicer(object):
-    """What a rank of a training job talks to. A token goes in the metadata, as
-    `authorization: Bearer TOKEN`.
+    """What the ranks of training jobs talk to.
     """
 
     def Attach(self, request_iterator, context):
-        """The first message says hello, and registers the job if it is new. The controller answers each
-        message with a directive, and sends one unasked when the rank's orders change.
+        """One rank's stream. The first message says hello, and registers the job if it is new. The
+        controller answers each message with a directive, and sends one unasked when the rank's orders
+        change. A token goes in the metadata, as `authorization: Bearer TOKEN`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Relay(self, request_iterator, context):
+        """One server's stream, for all its ranks of any jobs. Each rank is treated as on `Attach`, but
+        brings its own token, and a rank that is refused does not end the stream.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -44,6 +56,11 @@ def add_AgentsServicer_to_server(servicer, server):
                     request_deserializer=hocket_dot_proto_dot_v1_dot_agent__pb2.AgentMessage.FromString,
                     response_serializer=hocket_dot_proto_dot_v1_dot_agent__pb2.Directive.SerializeToString,
             ),
+            'Relay': grpc.stream_stream_rpc_method_handler(
+                    servicer.Relay,
+                    request_deserializer=hocket_dot_proto_dot_v1_dot_agent__pb2.RelayMessage.FromString,
+                    response_serializer=hocket_dot_proto_dot_v1_dot_agent__pb2.RelayDirective.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'hocket.v1.Agents', rpc_method_handlers)
@@ -52,8 +69,7 @@ def add_AgentsServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Agents(object):
-    """What a rank of a training job talks to. A token goes in the metadata, as
-    `authorization: Bearer TOKEN`.
+    """What the ranks of training jobs talk to.
     """
 
     @staticmethod
@@ -70,5 +86,22 @@ class Agents(object):
         return grpc.experimental.stream_stream(request_iterator, target, '/hocket.v1.Agents/Attach',
             hocket_dot_proto_dot_v1_dot_agent__pb2.AgentMessage.SerializeToString,
             hocket_dot_proto_dot_v1_dot_agent__pb2.Directive.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Relay(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(request_iterator, target, '/hocket.v1.Agents/Relay',
+            hocket_dot_proto_dot_v1_dot_agent__pb2.RelayMessage.SerializeToString,
+            hocket_dot_proto_dot_v1_dot_agent__pb2.RelayDirective.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -48,7 +48,7 @@ def jobs():
 
 
 async def test_agents_register_a_job_locate_it_and_end_it_with_the_last_goodbye(jobs):
-    async with jobs.attached(1) as session:
+    async with jobs.attached(1) as (_, session):
         assert jobs.registry.get("gpt").job.hosts == ()
         async with jobs.attached(0):
             assert jobs.registry.get("gpt").job.hosts == ("h0", "h1")
@@ -61,7 +61,7 @@ async def test_agents_register_a_job_locate_it_and_end_it_with_the_last_goodbye(
 async def test_a_submitted_job_outlives_its_ranks_goodbyes(jobs):
     await jobs.put(submission="digest")
     for rank in (0, 1):
-        async with jobs.attached(rank) as session:
+        async with jobs.attached(rank) as (_, session):
             await jobs.lifecycle.say_goodbye(hello(rank), session)
     assert "gpt" in jobs.registry.records
 
@@ -77,10 +77,10 @@ async def test_a_rank_that_reconnects_is_not_dropped_when_its_old_stream_ends(jo
 
 
 async def test_other_ranks_are_an_elastic_restart_only_once_the_old_ones_have_gone(jobs):
-    async with jobs.attached(0) as first:
+    async with jobs.attached(0) as (_, first):
         with pytest.raises(MismatchError, match="has 2 ranks, not 3"):
             await jobs.attached(1, ranks=3).__aenter__()
-    async with jobs.attached(0, ranks=3) as second:
+    async with jobs.attached(0, ranks=3) as (_, second):
         assert (first.ranks, second.ranks) == (2, 3)
 
 
