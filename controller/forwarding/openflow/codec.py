@@ -45,6 +45,8 @@ _BUNDLE_KIND = (
 _PORT_MEMBERS = 2
 # Switches of a tier hold mostly the same rules, so each is encoded and decoded once.
 _CACHED_RULES = 1 << 16
+# Every pin is read again at each audit.
+_CACHED_READINGS = 1 << 18
 
 
 class Bundle(NamedTuple):
@@ -187,7 +189,7 @@ def flow_entries(page: bytes) -> Iterator[tuple[RuleKey, Target, bool, int]]:
         yield key, target, cookie == COOKIE, bytes_seen
 
 
-@lru_cache(_CACHED_RULES)
+@lru_cache(_CACHED_READINGS)
 def _decode_rule(priority: int, body: bytes) -> tuple[RuleKey, Target]:
     match, end = decode_match(body)
     return RuleKey(priority, match), _decode_instructions(body[end:])

@@ -20,6 +20,9 @@ from hocket.controller.forwarding.openflow.tables import DesiredTables
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Fabric, link_of
 
+_SAME_ROUTE: Route = ()
+"""Queued for a flow whose pin must be compiled again from the route that it has."""
+
 
 class Compiler:
     """Keeps `desired` equal to what a new compiler would make of the same links and routes."""
@@ -50,14 +53,14 @@ class Compiler:
         for switch in fabric.switches:
             rules = self._base.whole(self.next_hops, switch)
             self.desired.tables[switch], self.desired.stranded[switch] = rules.table, rules.stranded
-        self._lead_to_other_ports(self._ends_of(down) & fabric.hosts.keys())
+        self._lead_to_other_ports(self.layout.ends_of(down) & fabric.hosts.keys())
 
     def set_down(self, down: frozenset[int]) -> None:
         """Mend the base layer. The pins follow at the next `compile_some`."""
         before, fabric, base = self.next_hops, self.layout.fabric, self._base
         self.next_hops, changed = before.with_down(down)
         now, links = self.next_hops, down ^ before.down
-        ends = self._ends_of(links)
+        ends = self.layout.ends_of(links)
         for switch in sorted(ends & fabric.switches.keys()):
             self._replace(switch, base.whole(before, switch), base.whole(now, switch))
         for switch, destinations in changed.items():
@@ -74,7 +77,7 @@ class Compiler:
 
     def set_routes(self, changes: Mapping[Flow, Route | None]) -> None:
         for flow, route in changes.items():
-            self._queued[flow.job][flow] = route
+            self._queued[flow.job][flow] = route or None
 
     def set_choosing_ports(self, jobs: Collection[str]) -> None:
         changed, self._choosing_ports = self._choosing_ports ^ set(jobs), frozenset(jobs)
@@ -105,8 +108,7 @@ class Compiler:
         for job in list(islice(self._queued, limit)):
             queue = self._queued.pop(job)
             for _ in range(min(len(queue), max(1, limit // (len(self._queued) + 1)))):
-                flow, route = queue.popitem()
-                compiled += self.flows.update(self.next_hops, flow, route, self._choosing_ports)
+                compiled += self._compile(*queue.popitem())
             if queue:
                 self._queued[job] = queue
         for _ in range(min(limit, len(self._queued_counts))):
@@ -118,7 +120,7 @@ class Compiler:
         changed, self._changed_hops = self._changed_hops, defaultdict(set)
         fabric, flows, destination_of = self.layout.fabric, self.flows, self.layout.destination_of
         moved = set().union(*changed.values())
-        hosts = self._ends_of(links) & fabric.hosts.keys()
+        hosts = self.layout.ends_of(links) & fabric.hosts.keys()
         hosts.update(self._on_one_port_towards(moved))
         for destination in moved.union(destination_of[host] for host in hosts):
             for src, dst in list(self._counted_to.get(destination, ())):
@@ -130,17 +132,16 @@ class Compiler:
         # The rest still deliver. They have new ports to fall back on, or a path has come back.
         host_links = (link_of(out) for host in hosts for out in fabric.outgoing[host])
         self._queue_again((flows.through(changed) | flows.on_links({*links, *host_links})) - broken)
-        return [
-            compiled
-            for flow in sorted(broken)
-            for compiled in flows.update(
-                self.next_hops, flow, flows.route_of(flow), self._choosing_ports
-            )
-        ]
+        return [each for flow in sorted(broken) for each in self._compile(flow, _SAME_ROUTE)]
+
+    def _compile(self, flow: Flow, route: Route | None) -> list[Flow]:
+        if route == _SAME_ROUTE:
+            route = self.flows.route_of(flow)
+        return self.flows.update(self.next_hops, flow, route, self._choosing_ports)
 
     def _queue_again(self, flows: Iterable[Flow]) -> None:
         for flow in flows:
-            self._queued[flow.job].setdefault(flow, self.flows.route_of(flow))
+            self._queued[flow.job].setdefault(flow, _SAME_ROUTE)
 
     def _count(self, pair: HostPair, counted: bool) -> None:
         before, alike = self._counted.pop(pair, ()), self._counted_to
@@ -149,10 +150,6 @@ class Compiler:
             self._counted[pair] = self._pins.counting(self.next_hops, *pair)
             alike[self.layout.destination_of[pair[1]]].add(pair)
         self.desired.replace_hops(before, self._counted.get(pair, ()))
-
-    def _ends_of(self, links: Iterable[int]) -> set[str]:
-        cables = map(self.layout.fabric.links.__getitem__, links)
-        return {end for cable in cables for end in (cable.a, cable.b)}
 
     def _replace(self, switch: str, before: Rules, after: Rules) -> None:
         self.desired.replace(switch, before.table, after.table)

@@ -130,7 +130,7 @@ class OpenFlowForwarding:
         # A link that is only drained or held out still carries what is sent into it.
         fabric = self._fabric.with_down(k for k, why in self._links.down.items() if why == "down")
         # Only the tables that a packet can reach from these hosts are copied for the thread.
-        cables = (fabric.links[link] for link in fabric.links_above([src, dst]))
-        nearby = fabric.switches if self._detours else {e for c in cables for e in (c.a, c.b)}
+        above = self._compiler.layout.ends_of(fabric.links_above([src, dst]))
+        nearby = fabric.switches if self._detours else above
         tables = {n: dict(s.rules) for n, s in self._server.switches.items() if n in nearby}
         return await asyncio.to_thread(list, islice(walk(fabric, tables, src, headers), limit))

@@ -1,7 +1,7 @@
 """What the rules take from the declared fabric. No failure changes any of it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import prod
 
 from hocket.controller.forwarding.openflow.destinations import destinations_of
@@ -40,6 +40,10 @@ class ForwardingLayout:
         """The most uplinks that a switch has, by height."""
         self.last_stage = 2 * max(widest) + 1
         """The stage of a rule that leads nowhere, which waits until nothing is sent its way."""
+
+    def ends_of(self, links: Iterable[int]) -> set[str]:
+        cables = map(self.fabric.links.__getitem__, links)
+        return {end for cable in cables for end in (cable.a, cable.b)}
 
     def ports(self, channels: Sequence[int]) -> tuple[int, ...]:
         return tuple(self.fabric.channels[channel].src_port for channel in channels)

@@ -100,14 +100,14 @@ class NextHopTable:
 
     def with_down(self, down: frozenset[int]) -> tuple["NextHopTable", dict[str, list[int]]]:
         """Return the table for other links, and each switch's destinations that differ in it."""
-        new, fabric, exits = copy(self), self._layout.fabric, self._exits
-        new._paths = Paths(fabric.with_down(down), self._paths)
+        new, exits = copy(self), self._exits
+        new._paths = Paths(self._layout.fabric.with_down(down), self._paths)
         new._masks = self._masks.copy()
         new._measure()
         # A switch's next hops follow from its own links, and from its neighbours' distances.
         moved = ((new._hops != self._hops) | (new._descent != self._descent)).any(axis=1)
         destinations = np.flatnonzero(moved | self._detoured | new._detoured)
-        ends = {end for link in down ^ self.down for end in fabric.channels[2 * link][::2]}
+        ends = self._layout.ends_of(down ^ self.down)
         switches = np.array([exits.number[end] for end in ends & exits.number.keys()], np.intp)
         new._fill(switches, np.arange(len(moved)))
         new._fill(np.arange(len(exits.names)), destinations)
@@ -170,7 +170,7 @@ class NextHopTable:
 
     def _lacking_a_path(self) -> NDArray[np.bool_]:
         edges = self._paths.layout.edges
-        return (self._hops[:, :edges] >= UNREACHABLE) & self._joined[:, :edges]
+        return np.asarray((self._hops[:, :edges] >= UNREACHABLE) & self._joined[:, :edges])
 
     def _measure(self) -> None:
         """Find how far each switch is from the nearer edge switch of each destination."""
@@ -181,9 +181,7 @@ class NextHopTable:
         )
         np.copyto(self._hops, self._descent, where=self._descent < UNREACHABLE)
         self._live = self._exits.exists & self._paths.is_up[self._exits.channels]
-        self._detoured = np.zeros(len(self._hops), np.bool_)
-        if self._allows_detours:
-            self._detoured = self._lacking_a_path().any(axis=1)
+        self._detoured = np.asarray(self._lacking_a_path().any(axis=1)) & self._allows_detours
 
     def _fill(self, switches: Indexes, destinations: Indexes) -> None:
         heads, upward, live = (
@@ -210,7 +208,7 @@ class NextHopTable:
     def _add_detours(self, destination: int) -> None:
         masks, is_edge = self._masks[:, destination], self._descent[destination] == 0
         while True:
-            has_way = masks.any(axis=1)
+            has_way = np.asarray(masks.any(axis=1))
             onward = self._live & has_way[self._exits.heads] & ~(has_way | is_edge)[:, None]
             if not onward.any():
                 return
