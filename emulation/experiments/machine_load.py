@@ -8,14 +8,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hocket.emulation.network.ovs import ProcessorTime
-
 _TICK_S = 0.02
 # An idle event loop wakes up to a millisecond late, and a busy one serves others in between.
 _ORDINARY_LATENESS_S = 0.005
 _MOST_LATE = 0.15
 _MOST_SWITCH_WAITING = 0.15
-_MOST_SWITCH_BUSY = 0.9
 
 
 @dataclass
@@ -24,29 +21,25 @@ class MachineLoad:
 
     watched_s: float = 0.0
     workers_late_s: float = 0.0
-    switches_running_s: float = 0.0
     switches_waiting_s: float = 0.0
 
-    async def watch(self, switch_time: Callable[[], ProcessorTime]) -> None:
+    async def watch(self, switches_waited_s: Callable[[], float]) -> None:
         """Add to the figures until cancelled. It must run in the workers' event loop."""
-        before, began = switch_time(), time.monotonic()
+        before_s, began = switches_waited_s(), time.monotonic()
         try:
             while True:
                 due = time.monotonic() + _TICK_S
                 await asyncio.sleep(_TICK_S)
                 self.workers_late_s += max(time.monotonic() - due - _ORDINARY_LATENESS_S, 0)
         finally:
-            after = switch_time()
             self.watched_s += time.monotonic() - began
-            self.switches_running_s += after.running_s - before.running_s
-            self.switches_waiting_s += after.waiting_s - before.waiting_s
+            self.switches_waiting_s += switches_waited_s() - before_s
 
     def doubts(self) -> list[str]:
         """A sentence for each sign that the machine slowed the jobs."""
         signs = (
             (self.workers_late_s, _MOST_LATE, "the jobs' stand-ins were held up"),
             (self.switches_waiting_s, _MOST_SWITCH_WAITING, "the switches waited for a processor"),
-            (self.switches_running_s, _MOST_SWITCH_BUSY, "the switches kept a processor busy"),
         )
         return [
             f"the machine was overloaded: {what} for {seconds / self.watched_s:.0%} of the time"

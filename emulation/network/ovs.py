@@ -5,7 +5,6 @@ import os
 import socket
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from hocket.emulation.network.sandbox import Process, Sandbox
 from hocket.emulation.waiting import wait_for
@@ -17,13 +16,6 @@ _NICENESS = "-15"
 # Each poll of a port allocates and frees a batch of packet buffers. Left to itself, glibc gives
 # that memory back to the kernel each time, which takes half of the daemon's time.
 _KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(256 << 20), "MALLOC_TOP_PAD_": str(16 << 20)}
-
-
-class ProcessorTime(NamedTuple):
-    """How long a thread has run, and how long it has been ready but without a processor."""
-
-    running_s: float
-    waiting_s: float
 
 
 class OpenVSwitch:
@@ -52,10 +44,12 @@ class OpenVSwitch:
     def vsctl(self, *arguments: object) -> str:
         return self._sandbox.run(["ovs-vsctl", "--timeout=50", *arguments]).stdout
 
-    def processor_time(self) -> ProcessorTime:
-        """The daemon's main thread forwards every packet, so this is that thread's time."""
-        running_ns, waiting_ns, _ = Path(f"/proc/{self._daemon.pid}/schedstat").read_text().split()
-        return ProcessorTime(int(running_ns) / 1e9, int(waiting_ns) / 1e9)
+    def waited_s(self) -> float:
+        """How long the thread that forwards every packet has been ready but without a processor.
+
+        Its running time is no sign of overload, since it polls for as long as any packets flow.
+        """
+        return int(Path(f"/proc/{self._daemon.pid}/schedstat").read_text().split()[1]) / 1e9
 
     def restart(self) -> None:
         self._daemon.kill()

@@ -5,18 +5,17 @@ import pytest
 
 from hocket.controller.tasks import running
 from hocket.emulation.experiments.machine_load import MachineLoad
-from hocket.emulation.network.ovs import ProcessorTime
 
 
-async def test_a_stall_of_the_workers_and_the_switches_times_are_measured():
+async def test_a_stall_of_the_workers_and_the_switches_wait_are_measured():
     load = MachineLoad()
-    readings = iter([ProcessorTime(5.0, 1.0), ProcessorTime(5.25, 1.5)])
+    readings = iter([1.0, 1.5])
     async with running(load.watch(lambda: next(readings))):
         await asyncio.sleep(0)
         time.sleep(0.3)  # noqa: ASYNC251
         await asyncio.sleep(0.01)
     assert 0.25 < load.workers_late_s < load.watched_s
-    assert (load.switches_running_s, load.switches_waiting_s) == (0.25, 0.5)
+    assert load.switches_waiting_s == 0.5
 
 
 @pytest.mark.parametrize(
@@ -24,7 +23,6 @@ async def test_a_stall_of_the_workers_and_the_switches_times_are_measured():
     [
         (MachineLoad(10, workers_late_s=3), "stand-ins were held up for 30%"),
         (MachineLoad(10, switches_waiting_s=4), "waited for a processor for 40%"),
-        (MachineLoad(10, switches_running_s=9.8), "kept a processor busy for 98%"),
     ],
 )
 def test_each_sign_of_overload_is_named(load, doubt):
@@ -33,4 +31,4 @@ def test_each_sign_of_overload_is_named(load, doubt):
 
 
 def test_ordinary_load_raises_no_doubt():
-    assert MachineLoad(10, 0.2, 5, 0.3).doubts() == []
+    assert MachineLoad(10, 0.2, 0.3).doubts() == []
