@@ -43,6 +43,7 @@ def longest_turn_s(daemon, request):
 
 def main():
     from hocket.controller.forwarding.openflow import server
+    from hocket.controller.telemetry import ports
     from hocket.emulation.waiting import wait_for
     from hocket.proto.v1.operations_pb2 import GetLoadRequest
     from support.fabrics import generated
@@ -51,6 +52,7 @@ def main():
 
     logging.disable(logging.WARNING)
     server.AUDIT_INTERVAL_S = server.PROBE_INTERVAL_S = 1e6
+    ports._MISSED_SWEEPS = math.inf  # The stilled readings must not lapse.
     fabric = generated("fat-tree", k=16)
     hosts = random.Random(0).sample(list(fabric.hosts), len(fabric.hosts))
     busy = dict.fromkeys(range(len(fabric.channels)), 1e6)
