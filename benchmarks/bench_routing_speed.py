@@ -88,20 +88,24 @@ def main(folder):
     paths = {name: folder / f"{index}.json" for index, name in enumerate(documents)}
     for name, path in paths.items():
         path.write_text(json.dumps(documents[name]))
-    route_command(paths["sweep"])  # Compiles, on a fresh install.
+    clusters = {}
+    for name, shape in (("1,024 GPUs", "2:1"), ("16,384 GPUs", "16k")):
+        clusters[name] = folder / f"{len(clusters)}-cluster.json"
+        clusters[name].write_text(json.dumps(cluster_document(shape, 11)))
+    # These two compile, on a fresh install.
+    route_command(paths["sweep"])
+    route_command(clusters["1,024 GPUs"], "--max-paths", "4")
     unit_s = median(unit_seconds(paths["1k"]) for _ in range(3))
     # Before this process grows: a child's peak memory starts from its parent's.
     commands = {}
     for name, path in paths.items():
         trials = (route_command(path) for _ in range(1 if "all" in name else 3))
-        commands[name] = sorted((s, peak, text.count(b'"src"')) for s, peak, text in trials)
-    for label, shape in (("1,024 GPUs", "2:1"), ("16,384 GPUs", "16k")):
-        path = folder / "cluster.json"
-        path.write_text(json.dumps(cluster_document(shape, 11)))
+        commands[name] = sorted((s, peak, text.count(b'"paths"')) for s, peak, text in trials)
+    for label, path in clusters.items():
         for paths_allowed in ("1", "4"):
             seconds, peak, text = route_command(path, "--max-paths", paths_allowed)
             name = f"{label}, --max-paths {paths_allowed}"
-            commands[name] = [(seconds, peak, text.count(b'"src"'))]
+            commands[name] = [(seconds, peak, text.count(b'"paths"'))]
     print(f"U = {unit_s:.2f} s\n")
     print("| `hocket route` | pairs | time | memory | least-loaded | `temporal` |")
     print("|---" * 6 + "|")

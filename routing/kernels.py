@@ -59,13 +59,13 @@ def section(function: Function) -> Function:
 
 
 def new_rng(seed: int) -> RngState:
-    """The state of a random stream for `uniform`."""
+    """Return the state of a new random stream for `uniform`."""
     return np.random.SeedSequence(seed % 2**64).generate_state(1, np.uint64).astype(np.uint64)
 
 
 @inner
 def uniform(rng: RngState) -> float:
-    """Uniform in (0, 1), from the high bits of a 64-bit congruential generator."""
+    """Draw a number in (0, 1) from the high bits of a 64-bit congruential generator."""
     rng[0] = rng[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
     return (float(rng[0] >> np.uint64(24)) + 0.5) / 2.0**40
 

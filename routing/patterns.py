@@ -83,7 +83,8 @@ def patterns_of(layout: Layout, demand: Demand, schedule: Schedule) -> Patterns:
 
 def _busiest(layout: Layout, demand: Demand, pairs: Ints, bytes_per_s: Floats) -> float:
     channels = (layout.host_channel[end[pairs]] for end in (demand.src, demand.dst))
-    return max(np.bincount(each, bytes_per_s / layout.bytes_per_s[each]).max() for each in channels)
+    loads = (np.bincount(each, bytes_per_s / layout.bytes_per_s[each]) for each in channels)
+    return max(float(load.max()) for load in loads)
 
 
 def _classify(steps: Sequence[Step]) -> dict[int, int]:
@@ -121,7 +122,7 @@ def excess_when_slowed(
     patterns = range(of_step.max(initial=-1) + 1)
     slowed = (np.where(of_step == p, factor, 1.0) for p in patterns for factor in factors)
     periods_s = np.array([ideal_schedule(layout, demand, each).period_s for each in slowed])
-    return periods_s.reshape(-1, len(factors)) / (schedule.period_s or 1.0) - 1
+    return np.asarray(periods_s.reshape(-1, len(factors)) / (schedule.period_s or 1.0) - 1)
 
 
 def _together_s(schedule: Schedule, of_step: Ints, count: int) -> Floats:

@@ -50,7 +50,7 @@ class _PathEntry(Schema):
     ports: list[int] | None = None
 
     def channels(self, fabric: Fabric) -> Path | None:
-        """None where the fabric has no such path."""
+        """The path's channels, or None where the fabric has no such path."""
         path = []
         ports: Iterable[int | None] = self.ports or repeat(None)
         for (a, b), port in zip(pairwise(self.nodes), ports, strict=False):

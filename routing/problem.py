@@ -83,7 +83,7 @@ class Routing:
         return Routing(self.paths.copy(), self.parts.copy(), self.pacing)
 
     def tidied(self) -> "Routing":
-        """With each pair's paths first, the largest first, and its parts in lowest terms."""
+        """The same routing, with each pair's largest path first and its parts in lowest terms."""
         if self.parts.shape[1] == 1:
             return Routing(self.paths, np.minimum(self.parts, 1), self.pacing)
         order = np.argsort(-self.parts, axis=1, kind="stable")

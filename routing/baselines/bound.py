@@ -20,7 +20,7 @@ from hocket.traffic.job import Job
 
 
 def lower_bound(fabric: Fabric, jobs: Iterable[Job]) -> float:
-    """For jobs that all run side by side.
+    """The least mean slowdown of jobs that all run side by side.
 
     Jobs that take no time or have a pair with no path are left out, as in the simulator's mean.
     """
@@ -47,7 +47,7 @@ def lower_bound(fabric: Fabric, jobs: Iterable[Job]) -> float:
 
 
 def _cuts(problem: Problem) -> list[tuple[Ints, Floats]]:
-    """For each level: the part that each host is in, and each part's capacity upwards."""
+    """For each level, give the part that each host is in, and each part's capacity upwards."""
     layout, exits = problem.layout, problem.paths.tables.exits
     tail, head, heights = layout.tail[exits], layout.head[exits], layout.heights
     cuts = [(np.arange(len(layout.host_names)), layout.bytes_per_s[layout.host_channel])]

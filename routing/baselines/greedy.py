@@ -14,7 +14,7 @@ from hocket.topology.paths import Tables
 
 
 class _Search(NamedTuple):
-    """For each switch reached: the best way in, and its links' utilisations, highest first."""
+    """Each switch reached has a best way in, whose links' utilisations are kept highest first."""
 
     found: Ints
     queue: Ints

@@ -5,12 +5,7 @@ from functools import partial
 import numpy as np
 
 from hocket.routing.candidates import room_for_choices
-from hocket.routing.kernels import (
-    Ints,
-    joined,
-    new_rng,
-    offsets,
-)
+from hocket.routing.kernels import Ints, joined, new_rng, offsets
 from hocket.routing.options import RoutingOptions
 from hocket.routing.problem import OVERLOADS, Problem, Routing
 from hocket.routing.rules import parts_by_pair
@@ -73,9 +68,8 @@ def _lots_of(
     ends, whole = problem.ends, parts_by_pair(problem, options)
     whole[whole == 0] = options.max_paths
     peak = np.maximum.reduceat(traffic.use_bytes_per_s, traffic.first_use[:-1])
-    needed = np.ceil(peak / traffic.capacity[problem.first_channel] / _SMALLEST_LOT).astype(
-        np.int64
-    )
+    smallest_lot = _SMALLEST_LOT * traffic.capacity[problem.first_channel]
+    needed = np.ceil(peak / smallest_lot).astype(np.int64)
     lots = np.clip(needed, 1, np.minimum(whole, options.max_paths))[pairs, None]
     count, lot = kept.parts.copy(), np.arange(options.max_paths)
     count[pairs] = np.where(lot < lots, (whole[pairs, None] + lots - 1 - lot) // lots, 0)

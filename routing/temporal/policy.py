@@ -51,9 +51,8 @@ def route_in_time(problem: Problem, options: RoutingOptions, kept: Routing) -> R
 
     had_routes = bool(kept.placed[problem.ends.hops > 0].any())
     if had_routes:
-        routing = _complete(
-            evaluator, options, traffic, kept, movable_pairs(problem, options, kept)
-        )
+        pairs = movable_pairs(problem, options, kept)
+        routing = _complete(evaluator, options, traffic, kept, pairs)
     else:
         routing = afresh()
         if options.pace:
@@ -66,14 +65,15 @@ def route_in_time(problem: Problem, options: RoutingOptions, kept: Routing) -> R
         routing = _rearranged(problem, options, traffic, routing, fresh.REHEAT) or routing
     # Unpinning helps one job and a revision helps the sum, so the two could undo each other for
     # ever. Once a job has lost its pins here, none is therefore pinned again.
-    may_pin = had_routes or evaluator.is_cheap
+    may_pin, may_restart = had_routes or evaluator.is_cheap, had_routes and evaluator.is_cheap
     while True:
         revised = _revise(problem, options, evaluator, traffic, routing)
         if not revised and may_pin:
             revised = _with_new_pins(evaluator, options, traffic, routing)
-        if not revised and may_pin and had_routes and evaluator.is_cheap:
+        if not revised and may_pin and may_restart:
             search = _search(problem, options, traffic, routing)
             revised = _restarted(search, evaluator, routing, restart)
+            may_restart = revised is None
         if not revised:
             pinned = bundled & ~hashed_jobs(problem, options, routing)
             revised = without_harmful_pins(evaluator, routing, pinned, _HARM_TO_UNPIN)

@@ -34,13 +34,13 @@ _STEEPEST = 30.0
 
 
 class Lots(NamedTuple):
-    """Lot k of pair i is `count[i, k]` connections, or `share[i, k]` of it, on `paths[i, k]`.
+    """Lot k of pair i has `connections[i, k]`, or `share[i, k]` of the pair, on `paths[i, k]`.
 
     Job j has the pairs `order[first_pair[j]:first_pair[j + 1]]`.
     """
 
     paths: Channels
-    count: Ints
+    connections: Ints
     share: Floats
     movable: Flags
     order: Ints
@@ -196,7 +196,7 @@ def _take_up(traffic: Traffic, lots: Lots, prices: Prices, scratch: Scratch, job
     """Make `prices.strain` this job's."""
     for pair in lots.order[lots.first_pair[job] : lots.first_pair[job + 1]]:
         felt = _weigh(traffic, prices, scratch, job, pair)
-        for lot in range(lots.count.shape[1]):
+        for lot in range(lots.connections.shape[1]):
             _load(traffic, prices, scratch, felt, lots.paths[pair, lot], lots.share[pair, lot])
 
 
@@ -205,7 +205,7 @@ def _put_down(lots: Lots, prices: Prices, scratch: Scratch, job: int) -> None:
     """Count the job among the others, and clear `prices.strain` for the next."""
     _fold(lots, prices, scratch, job, as_bool(True))
     for pair in range(lots.first_pair[job], lots.first_pair[job + 1]):
-        for lot in range(lots.count.shape[1]):
+        for lot in range(lots.connections.shape[1]):
             for link in lots.paths[pair, lot]:
                 for own in range(prices.strain.shape[1] if link >= 0 else 0):
                     prices.strain[link, own] = 1.0
@@ -249,7 +249,7 @@ def sweep(
                 listed, looked = _list_candidates(tables, ends, pair, scratch)
                 work += looked // 4
             felt = _weigh(traffic, prices, scratch, job, pair)
-            for lot in range(lots.count.shape[1]):
+            for lot in range(lots.connections.shape[1]):
                 share, path = lots.share[pair, lot], lots.paths[pair, lot]
                 if not share:
                     break
@@ -272,8 +272,8 @@ def merge(lots: Lots, pairs: Ints, paths: Channels, parts: Ints) -> None:
     """Write the lots of these pairs as routes, in which each path comes once."""
     for pair in pairs:
         ways = as_int(0)
-        for lot in range(lots.count.shape[1]):
-            if lots.count[pair, lot]:
+        for lot in range(lots.connections.shape[1]):
+            if lots.connections[pair, lot]:
                 for hop in range(paths.shape[2]):
                     paths[pair, ways, hop] = lots.paths[pair, lot, hop]
-                ways = join_way(paths[pair], parts[pair], ways, lots.count[pair, lot])
+                ways = join_way(paths[pair], parts[pair], ways, lots.connections[pair, lot])

@@ -77,7 +77,7 @@ class Search:
         return float(self.lines.cost.sum())
 
     def recount(self) -> float:
-        """`cost`, free of the rounding that moves leave behind."""
+        """Work out `cost` afresh, without the rounding that moves leave behind."""
         self._lay_out()
         return self.cost
 
@@ -97,7 +97,7 @@ class Search:
         anneal(self.traffic, self.lines, self.state, pairs, len(pairs), schedule)
 
     def routing(self) -> Routing:
-        """In the one form that a stored plan also comes back in: largest share first."""
+        """The routes so far, in the one form that a stored plan also comes back in."""
         parts, paths = self.state.parts, self.state.paths
         paths = np.where(parts[:, :, None] > 0, paths, np.int32(-1))
         return Routing(paths, parts, self.pacing).tidied()

@@ -80,6 +80,6 @@ def _windows(burst_s: Floats) -> tuple[Ints, Floats]:
 
 
 def _sample_points(problem: Problem, job: int, seed: int) -> Floats:
-    """Seeded by the job's name, so that another's arrival changes nothing here."""
+    """The job's name seeds their order, so that another job's arrival changes nothing here."""
     rng = np.random.default_rng([seed % 2**64, zlib.crc32(problem.jobs[job].name.encode())])
     return (rng.permutation(SAMPLES) + 0.5) / SAMPLES
