@@ -7,12 +7,18 @@ import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING
 
+from hocket.agent.nics import locate
 from hocket.agent.ports import PortClass, open_connections
+from hocket.agent.relay.client import RelayedLink
 from hocket.agent.reporter import Reporter
-from hocket.agent.settings import read_settings
+from hocket.agent.settings import Settings, read_settings
 from hocket.agent.steps import KINDS, Group, runs_of
+
+if TYPE_CHECKING:
+    from hocket.agent.link import DirectLink
 
 on_new_agent: list[Callable[[], None]] = []
 """Tells the hooks of `hocket run` that the script reports for itself."""
@@ -40,9 +46,6 @@ class Agent:
         backend: str | None = None,
         synchronous: bool = False,
     ) -> None:
-        # Here, since the hooks import this package and must not bring gRPC with them.
-        from hocket.agent.link import Link
-
         if backend not in (None, "nccl", "gloo"):
             raise ValueError(f"backend must be nccl, gloo or None, not {backend!r}")
         self._settings = read_settings(
@@ -58,7 +61,7 @@ class Agent:
         )
         for callback in on_new_agent:
             callback()
-        self._link = Link(self._settings)
+        self._link = _link(self._settings, backend)
         self._reporter = Reporter(self._link, self._settings.pace, backend)
         self._reporter.recorder.device_timed = synchronous
         self._connected_with: dict[str, tuple[PortClass, ...]] = {}
@@ -141,6 +144,17 @@ class Agent:
         if self._reporter.active and self._finished_at is not None:
             self._reporter.recorder.next_step(self._finished_at)
         self._reporter.close()
+
+
+def _link(settings: Settings, backend: str | None) -> "RelayedLink | DirectLink":
+    """Under `hocket run` it goes through the server's relay. Otherwise no process is started."""
+    find_place = partial(locate, dict(os.environ), settings.address, backend == "nccl")
+    if "HOCKET_LAUNCHER_PID" in os.environ:
+        return RelayedLink(settings, find_place)
+    # It is imported here, since the hooks import this package and must not bring gRPC with them.
+    from hocket.agent.link import DirectLink
+
+    return DirectLink(settings, find_place)
 
 
 @lru_cache(maxsize=1024)

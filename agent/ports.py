@@ -26,13 +26,13 @@ def open_connections(
     with ExitStack() as opened:
         connections = [
             opened.enter_context(_connect(peer, port_class, timeout_s))
-            for port_class in _interleaved(classes)[:MAX_CONNECTIONS] or [PortClass(0, 0, 1)]
+            for port_class in interleaved(classes)[:MAX_CONNECTIONS] or [PortClass(0, 0, 1)]
         ]
         opened.pop_all()
     return connections
 
 
-def _interleaved(classes: Sequence[PortClass]) -> list[PortClass]:
+def interleaved(classes: Sequence[PortClass]) -> list[PortClass]:
     """A sender that writes to each connection in turn then loads all the paths at once."""
     turns = [
         ((turn + 0.5) / each.connections, each)

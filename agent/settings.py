@@ -1,13 +1,10 @@
 """Who a rank is and where its controller is, from the variables that launchers set."""
 
-import fcntl
 import os
 import re
 import socket
-import struct
 import zlib
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,11 +15,20 @@ _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("", "0", "false", "no", "off"), False
 )
 _MAX_NAME = 63
-_SIOCGIFADDR = 0x8915
+
+
+@dataclass(frozen=True)
+class Run:
+    """What all the ranks of one run of a job have in common. An empty field is not known."""
+
+    scheduler_job: str
+    rendezvous: str
 
 
 @dataclass(frozen=True)
 class Settings:
+    """`run` is None where the user named the job, and so said which ranks belong together."""
+
     job: str
     rank: int
     ranks: int
@@ -32,6 +38,9 @@ class Settings:
     ca_certificates: bytes | None = field(repr=False)
     steering: str
     pace: bool
+    run: Run | None = None
+    launch: str = ""
+    """The `hocket run` that loaded the shim into this process, if one did."""
 
 
 def read_settings(environ: Mapping[str, str], **given: object) -> Settings:
@@ -70,6 +79,8 @@ def read_settings(environ: Mapping[str, str], **given: object) -> Settings:
         ca_certificates=_certificates(*lookup("ca_file")),
         steering=steering or "address",
         pace=_SWITCHES[pace.lower()],
+        run=None if lookup("job")[0] else _run(environ, ranks),
+        launch=environ.get("HOCKET_LAUNCH", "") if environ.get("HOCKET_SHIM_SOCKET") else "",
     )
 
 
@@ -87,15 +98,20 @@ def _certificates(path: str, source: str) -> bytes | None:
 
 
 def _job_name(environ: Mapping[str, str]) -> str:
-    """A name that all ranks arrive at, and no other running job does."""
+    """A name that all ranks arrive at, and that comes again when the job runs again, if any does.
+
+    Other jobs may arrive at it too. The controller tells them apart by their `Run`.
+    """
     run_id = environ.get("TORCHELASTIC_RUN_ID", "")
     master = environ.get("MASTER_ADDR", "")
-    if master in ("localhost", "::1") or master.startswith("127."):
-        master = socket.gethostname()
     # Every torchrun that was given no id is called "none".
     if run_id not in ("", "none"):
         name = run_id
+    elif environ.get("SLURM_JOB_NAME"):
+        parts = "SLURM_JOB_NAME", "SLURM_ARRAY_TASK_ID"
+        name = "-".join(["slurm", *filter(None, map(environ.get, parts))])
     elif master:
+        master = socket.gethostname() if _is_loopback(master) else master
         name = f"torch-{master}-{environ.get('MASTER_PORT', '')}"
     elif "SLURM_JOB_ID" in environ:
         name = f"slurm-{environ['SLURM_JOB_ID']}.{environ.get('SLURM_STEP_ID', '0')}"
@@ -106,20 +122,18 @@ def _job_name(environ: Mapping[str, str]) -> str:
     return re.sub(r"[^A-Za-z0-9._-]", "-", name).lstrip("._-")
 
 
-def own_address(environ: Mapping[str, str]) -> str:
-    """The address that reaches the peers, or else the host's name. It may wait for DNS."""
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-        for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
-            # NCCL also takes prefixes and exclusions, which name no interface.
-            with suppress(OSError):
-                interface = environ.get(variable, "").split(",")[0].removeprefix("=")
-                reply = fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("256s", interface.encode()))
-                return socket.inet_ntoa(reply[20:24])
-        if peer := environ.get("MASTER_ADDR") or environ.get("SLURM_LAUNCH_NODE_IPADDR"):
-            # Connecting a UDP socket looks up the route and sends nothing.
-            with suppress(OSError, UnicodeError):
-                probe.connect((peer, 1))
-                address: str = probe.getsockname()[0]
-                if not address.startswith("127."):
-                    return address
-    return socket.gethostname()
+def _run(environ: Mapping[str, str], ranks: int) -> Run:
+    master, port = environ.get("MASTER_ADDR", ""), environ.get("MASTER_PORT", "")
+    if not master:
+        rendezvous = environ.get("SLURM_STEP_ID", "")
+    elif not _is_loopback(master):
+        rendezvous = f"{master}:{port}"
+    elif environ.get("LOCAL_WORLD_SIZE") == str(ranks):
+        rendezvous = f"{socket.gethostname()}:{port}"
+    else:
+        rendezvous = ""  # The job's other servers know this one by a name that it cannot guess.
+    return Run(environ.get("SLURM_JOB_ID", ""), rendezvous)
+
+
+def _is_loopback(host: str) -> bool:
+    return host in ("localhost", "::1") or host.startswith("127.")

@@ -1,5 +1,6 @@
 """A rank's iterations."""
 
+import random
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -36,3 +37,8 @@ def runs_of(ranks: Iterable[int]) -> Group:
         else:
             runs.append(range(rank, rank + 1))
     return tuple(runs)
+
+
+def new_life() -> int:
+    """What tells this start of a rank from any other. The global generator is the script's."""
+    return random.SystemRandom().randrange(1, 1 << 64)

@@ -16,10 +16,11 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from hocket.agent.agent import on_new_agent
 from hocket.agent.clocks import Instant
+from hocket.agent.nics import locate
 from hocket.agent.pytorch.operations import OPERATORS, Membership, describe, first_tensor
 from hocket.agent.pytorch.watcher import Watcher
 from hocket.agent.recorder import Launch
-from hocket.agent.relay import RelayedLink
+from hocket.agent.relay.client import RelayedLink
 from hocket.agent.reporter import Reporter
 from hocket.agent.settings import read_settings
 from hocket.agent.steps import runs_of
@@ -194,7 +195,7 @@ class _Hooks:
         group = self._membership(arguments["process_group"], tensor)
         if group is None:
             return None
-        self._watcher = self._watcher or _start()
+        self._watcher = self._watcher or _start(tensor)
         if tensor.is_cuda and not self._watcher.streams:
             self._watcher.use_device(torch.cuda, tensor.device)
         if (watcher := self._live_watcher()) is None:
@@ -249,11 +250,14 @@ class _Hooks:
         self._guarded(watcher.waited, launches, since)
 
 
-def _start() -> Watcher:
+def _start(tensor: Any) -> Watcher:
     """At the first collective, so that torchrun itself and helper processes never report."""
     environ = {**os.environ, "RANK": str(dist.get_rank()), "WORLD_SIZE": str(dist.get_world_size())}
     settings = read_settings(environ)
-    reporter = Reporter(RelayedLink(settings), settings.pace)
+    on_gpus = dist.get_backend() != "gloo" and (tensor.is_cuda or torch.cuda.is_initialized())
+    device = tensor.device.index if tensor.is_cuda else None
+    link = RelayedLink(settings, partial(locate, environ, settings.address, on_gpus, device))
+    reporter = Reporter(link, settings.pace)
     atexit.register(reporter.close)
     # A rank that `multiprocessing` forked leaves without running `atexit`.
     multiprocessing.util.Finalize(None, reporter.close, exitpriority=0)

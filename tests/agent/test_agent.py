@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from hocket.agent import Agent, link
+from hocket.agent.steps import MAX_STEPS
 from hocket.proto.v1 import agent_pb2, profile_pb2
 from hocket.traffic.profile import Collective, Compute
 from support.reports import Listener, eventually
@@ -57,9 +58,9 @@ def test_a_profile_is_learned_without_the_waits(listener, clock):
                     with agent.waiting():
                         clock.sleep(0.04)
 
-    assert listener.hellos[1] == agent_pb2.Hello(
-        job="j", rank=1, ranks=2, address="10.0.0.1", steering=profile_pb2.STEERING_PORTS
-    )
+    hello = listener.hellos[1]
+    assert (hello.job, hello.rank, hello.ranks, hello.address) == ("j", 1, 2, "10.0.0.1")
+    assert hello.steering == profile_pb2.STEERING_PORTS
     assert listener.goodbyes == [0, 1]
     profile = listener.profile()
     assert profile.backend == "nccl"
@@ -116,14 +117,14 @@ def test_the_latest_steps_wait_for_a_late_controller(nobody):
         iterate(agent, 1001)
         with Listener(nobody) as listener:
             eventually(listener.steps)
-    assert listener.steps()[0] == 1001 - link.MAX_STEPS
+    assert listener.steps()[0] == 1001 - MAX_STEPS
 
 
 def test_only_unacknowledged_steps_go_to_a_restarted_controller(nobody):
     with Agent(controller=nobody) as agent:
         with Listener(nobody) as first:
             iterate(agent, 3)
-            eventually(lambda: agent._link._acknowledged_step == 2)
+            eventually(lambda: agent._link.acknowledged_step == 2)
             first.mute = True
             iterate(agent, 2)
             eventually(lambda: first.steps() == [1, 2, 3, 4])

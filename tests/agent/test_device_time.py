@@ -32,7 +32,7 @@ class Rank:
         monkeypatch.setattr(time, "sleep", lambda s: setattr(cuda, "host_s", cuda.host_s + s))
         monkeypatch.setattr(hooks.torch, "cuda", cuda)
         link = SimpleNamespace(report=self.steps.append, slot=slot)
-        monkeypatch.setattr(hooks, "_start", lambda: Watcher(Reporter(link, bool(slot))))
+        monkeypatch.setattr(hooks, "_start", lambda _: Watcher(Reporter(link, bool(slot))))
         self.hooks = hooks._Hooks()
         self.hooks._membership = lambda *_: Membership(0, (range(2),), "nccl")
         cuda.Event.record = self.hooks.event_recording(cuda.Event.record)

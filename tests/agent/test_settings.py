@@ -2,7 +2,8 @@ import socket
 
 import pytest
 
-from hocket.agent.settings import own_address, read_settings
+from hocket.agent.nics import own_address
+from hocket.agent.settings import read_settings
 
 SLURM = {"SLURM_JOB_ID": "77", "SLURM_STEP_ID": "2", "SLURM_PROCID": "3", "SLURM_NTASKS": "4"}
 TORCHRUN = {"TORCHELASTIC_RUN_ID": "run 1", "RANK": "5", "WORLD_SIZE": "8"}
@@ -54,5 +55,5 @@ def test_a_bad_variable_is_named(environ, cause):
 
 def test_the_address_is_the_chosen_interfaces_or_else_the_hosts_name():
     assert own_address({"NCCL_SOCKET_IFNAME": "=lo,eth9"}) == "127.0.0.1"
-    no_route = {"NCCL_SOCKET_IFNAME": "^docker", "MASTER_ADDR": "127.0.0.1"}
+    no_route = {"NCCL_SOCKET_IFNAME": "absent", "MASTER_ADDR": "127.0.0.1"}
     assert own_address(no_route) == own_address({}) == socket.gethostname()

@@ -1,0 +1,160 @@
+"""One rank's part in a stream to the controller: what it has yet to say, and what it was told."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from threading import Event
+
+import grpc
+
+from hocket.agent.batches import batch_of
+from hocket.agent.nics import Place
+from hocket.agent.pacing import Slot
+from hocket.agent.ports import PortClass
+from hocket.agent.settings import Settings
+from hocket.agent.shim.server import Connection
+from hocket.agent.steps import MAX_STEPS, Step
+from hocket.proto.v1 import agent_pb2 as pb
+
+TRANSPORTS = {"tcp": pb.TRANSPORT_TCP, "roce": pb.TRANSPORT_ROCE}
+
+_FIRST_RETRY_S = 0.2
+_LAST_RETRY_S = 3.0
+
+
+class Attachment:
+    """Its owner reports and reads attributes without waiting. A `Link` calls the other methods."""
+
+    def __init__(self, settings: Settings, life: int, warn: Callable[[str], None]) -> None:
+        self.settings = settings
+        self.place: Place | None = None
+        """The rank says hello once this is known."""
+        self.connections: frozenset[Connection] = frozenset()
+        self.departure = pb.DEPARTURE_UNSPECIFIED
+        self.orders = pb.Orders()
+        self.slot: Slot | None = None
+        self.ports: dict[str, tuple[PortClass, ...]] = {}
+        self.ordered = Event()
+        self.departed = Event()
+        self.number: int | None = None
+        """What the rank is called on the present stream, once it has said hello there."""
+        self.acknowledged_step = 0
+        self._life = life
+        self._warn = warn
+        self._steps: deque[Step] = deque(maxlen=MAX_STEPS)
+        self._sent_step = 0
+        self._sent_connections = self.connections
+        self._in_flight: deque[tuple[int, int]] = deque()
+        self._departure_sequence = math.inf
+        self._is_accepted = False
+        self._retry_at, self._retry_s = 0.0, _FIRST_RETRY_S
+        self._complaints: set[grpc.StatusCode] = set()
+
+    def report(self, step: Step) -> None:
+        self._steps.append(step)
+
+    def speak(self, message: pb.RelayMessage, numbers: Iterator[int], now: float) -> None:
+        """Add to the message whatever the controller has not been sent."""
+        said, departure = pb.RankMessage(), self.departure
+        if self.number is None:
+            if departure == pb.DEPARTURE_LOST:
+                self.departed.set()
+            if self.departed.is_set() or self.place is None or now < self._retry_at:
+                return
+            self.number = next(numbers)
+            said = pb.RankMessage(token=self.settings.token, hello=self._hello(self.place))
+        elif self._departure_sequence < math.inf:
+            return
+        if (connections := self.connections) is not self._sent_connections:
+            said.closed.extend(map(_connection, self._sent_connections - connections))
+            said.opened.extend(map(_connection, connections - self._sent_connections))
+            self._sent_connections = connections
+        if steps := [step for step in self._steps.copy() if step.number > self._sent_step]:
+            said.batch.CopyFrom(batch_of(steps, self._life))
+            self._sent_step = steps[-1].number
+            self._in_flight.append((message.sequence, self._sent_step))
+        if departure:
+            said.departure, self._departure_sequence = departure, message.sequence
+        if said.ListFields():
+            said.attachment = self.number
+            message.ranks.append(said)
+
+    def see_orders(self, orders: pb.Orders) -> None:
+        self.orders, self._is_accepted = orders, True
+        self.ports = {
+            peer.address: tuple(
+                sorted(PortClass(each.value, each.mask, each.connections) for each in peer.classes)
+            )
+            for peer in orders.peers
+        }
+
+    def see_directive(self, acknowledged: int, ahead_s: float | None, now: float) -> None:
+        while self._in_flight and self._in_flight[0][0] <= acknowledged:
+            self.acknowledged_step = self._in_flight.popleft()[1]
+            self._retry_s = _FIRST_RETRY_S
+            self._complaints.clear()
+        if acknowledged >= self._departure_sequence:
+            self.departed.set()
+        if self._is_accepted:
+            self.slot = _slot(self.orders.slot, ahead_s, now)
+            self.ordered.set()
+
+    def see_refusal(self, controller: str, code: grpc.StatusCode, cause: str, now: float) -> None:
+        """The stream goes on for the other ranks, and this one says hello again in a while."""
+        self.see_failure(controller, code, cause)
+        self._retry_at, self._retry_s = now + self._retry_s, min(2 * self._retry_s, _LAST_RETRY_S)
+        self.start_again()
+
+    def see_failure(self, controller: str, code: grpc.StatusCode, cause: str) -> None:
+        """Warn once for each kind of failure, until a report gets through."""
+        if code == grpc.StatusCode.INVALID_ARGUMENT and self._in_flight:
+            # Sending those steps again would only be refused again.
+            self.acknowledged_step = self._in_flight[0][1]
+        if code in self._complaints or self.departure:
+            return
+        self._complaints.add(code)
+        if self.settings.token:
+            cause = cause.replace(self.settings.token, "...")
+        self._warn(
+            f"hocket: rank {self.settings.rank} cannot report to {controller}, "
+            f"and trains on while it retries: {cause}"
+        )
+
+    def start_again(self) -> None:
+        """What was not acknowledged goes out again, with all the connections, after a new hello."""
+        self.number, self._is_accepted, self._departure_sequence = None, False, math.inf
+        self._sent_step, self._sent_connections = self.acknowledged_step, frozenset()
+        self._in_flight.clear()
+
+    def _hello(self, place: Place) -> pb.Hello:
+        settings = self.settings
+        return pb.Hello(
+            job=settings.job,
+            rank=settings.rank,
+            ranks=settings.ranks,
+            steering=f"STEERING_{settings.steering.upper().replace('-', '_')}",
+            can_pace=settings.pace,
+            run=pb.Run(**asdict(settings.run)) if settings.run else None,
+            life=self._life,
+            reports_connections=bool(settings.launch),
+            **asdict(place),
+        )
+
+
+def _connection(connection: Connection) -> pb.Connection:
+    return pb.Connection(
+        transport=TRANSPORTS[connection.protocol],
+        source=connection.source,
+        destination=connection.destination,
+        source_port=connection.source_port,
+        destination_port=connection.destination_port,
+    )
+
+
+def _slot(slot: pb.Slot, ahead_s: float | None, now: float) -> Slot | None:
+    period_s, offset_s = slot.period_seconds, slot.offset_seconds
+    if ahead_s is None or not 0 < period_s < math.inf:
+        return None
+    countable = math.isfinite((now + ahead_s - offset_s) / period_s)
+    return Slot(period_s, offset_s, ahead_s, now) if countable else None

@@ -1,0 +1,149 @@
+"""Which of its server's NICs a rank may send from, and which GPU it has."""
+
+import fcntl
+import re
+import socket
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from ipaddress import IPv6Address
+from pathlib import Path
+
+RDMA_DEVICES = Path("/sys/class/infiniband")
+
+_SIOCGIFADDR = 0x8915
+_LOCAL_RANKS = ("LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK")
+
+
+@dataclass(frozen=True)
+class Place:
+    """What a rank knows of where it is. The controller, which has the fabric, chooses its NIC."""
+
+    address: str
+    host_name: str
+    nics: tuple[str, ...]
+    gpu: int | None
+
+
+def locate(
+    environ: Mapping[str, str], address: str, uses_nccl: bool, device: int | None = None
+) -> Place:
+    """`address` is the user's, if any, and `device` is CUDA's index. This may wait for DNS."""
+    if address:
+        nics = [address]
+    elif uses_nccl:
+        nics = _rdma_addresses(environ) or _nccl_interfaces(environ)
+    else:
+        nics = _addresses_of(environ.get("GLOO_SOCKET_IFNAME", "").split(","))
+    address = address or own_address(environ)
+    # NCCL's data need not take the interface by which it met its peers, but any other's does.
+    nics = nics or ([] if uses_nccl else [address])
+    return Place(address, socket.gethostname(), tuple(nics), gpu_of(environ, device))
+
+
+def own_address(environ: Mapping[str, str]) -> str:
+    """The address that reaches the peers, or else the host's name."""
+    if named := _addresses_of(environ.get("GLOO_SOCKET_IFNAME", "").split(",")):
+        return named[0]
+    if named := _nccl_interfaces(environ):
+        return named[0]
+    if peer := environ.get("MASTER_ADDR") or environ.get("SLURM_LAUNCH_NODE_IPADDR"):
+        with suppress(OSError, UnicodeError):
+            if not (address := source_towards(peer)).startswith("127."):
+                return address
+    return socket.gethostname()
+
+
+def source_towards(destination: str) -> str:
+    """Connecting a UDP socket looks up the route and sends nothing."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.connect((destination, 1))
+        source: str = probe.getsockname()[0]
+        return source
+
+
+def gpu_of(environ: Mapping[str, str], device: int | None = None) -> int | None:
+    """The index of the rank's GPU among all of its server's, if anything tells."""
+    local_rank = next((n[0] for name in _LOCAL_RANKS if (n := _numbers(environ, name))), None)
+    visible = _numbers(environ, "CUDA_VISIBLE_DEVICES")
+    granted = _numbers(environ, "SLURM_STEP_GPUS") or _numbers(environ, "SLURM_JOB_GPUS")
+    # A process that is confined to some of the GPUs finds them numbered from 0.
+    if visible == list(range(len(granted))):
+        visible = granted
+    elif visible == [0]:
+        return _pick(granted, local_rank or 0)
+    if len(visible) == 1:
+        return visible[0]
+    index = local_rank if device is None else device
+    return None if index is None else _pick(visible, index)
+
+
+def _pick(gpus: list[int], index: int) -> int:
+    return gpus[index] if index < len(gpus) else index
+
+
+def _numbers(environ: Mapping[str, str], name: str) -> list[int]:
+    """A list such as `2,3`. Anything else, such as GPUs' UUIDs, gives an empty one."""
+    items = environ.get(name, "").replace(",", " ").split()
+    return list(map(int, items)) if all(re.fullmatch("[0-9]{1,6}", i) for i in items) else []
+
+
+def nccl_filter(text: str) -> Callable[[str, int | None], bool]:
+    """Reads a list as NCCL does: prefixes with optional `:PORT`, after an optional `^`, then `=`.
+
+    `^` turns the list into those to leave out, and `=` makes its prefixes whole names.
+    """
+    excludes, text = text.startswith("^"), text.removeprefix("^")
+    exact, text = text.startswith("="), text.removeprefix("=")
+    entries = re.findall(r"(?:^|,)([^,:]+)(?::([0-9]*))?", text)
+
+    def passes(name: str, port: int | None) -> bool:
+        listed = not entries or any(
+            (name == prefix if exact else name.startswith(prefix))
+            and (not wanted or port in (None, int(wanted)))
+            for prefix, wanted in entries
+        )
+        return listed != excludes
+
+    return passes
+
+
+def _rdma_addresses(environ: Mapping[str, str]) -> list[str]:
+    """The IPv4 address of each active RoCE port that NCCL is allowed."""
+    if _numbers(environ, "NCCL_IB_DISABLE") == [1]:
+        return []
+    passes, addresses = nccl_filter(environ.get("NCCL_IB_HCA", "")), []
+    for port in sorted(RDMA_DEVICES.glob("*/ports/[0-9]*")):
+        with suppress(OSError, StopIteration):
+            is_active = (port / "state").read_text().split()[-1:] == ["ACTIVE"]
+            if is_active and passes(port.parents[1].name, int(port.name)):
+                addresses.append(next(_gid_addresses(port, _numbers(environ, "NCCL_IB_GID_INDEX"))))
+    return addresses
+
+
+def _gid_addresses(port: Path, indexes: list[int]) -> Iterator[str]:
+    """InfiniBand's GIDs, link-local ones and empty entries hold no IPv4 address."""
+    for index in indexes or sorted(int(gid.name) for gid in (port / "gids").iterdir()):
+        with suppress(OSError, ValueError):
+            if address := IPv6Address((port / f"gids/{index}").read_text().strip()).ipv4_mapped:
+                yield str(address)
+
+
+def _nccl_interfaces(environ: Mapping[str, str]) -> list[str]:
+    if not (wanted := environ.get("NCCL_SOCKET_IFNAME")):
+        return []
+    passes = nccl_filter(wanted)
+    names = [name for _, name in socket.if_nameindex() if passes(name, None)]
+    # A list of exclusions rarely names the loopback, which still leads to no peer.
+    return _addresses_of([name for name in names if name != "lo" or wanted[0] != "^"])
+
+
+def _addresses_of(interfaces: list[str]) -> list[str]:
+    addresses = []
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        for interface in interfaces:
+            with suppress(OSError, UnicodeError):
+                request = struct.pack("256s", interface.strip().encode())
+                addresses.append(socket.inet_ntoa(fcntl.ioctl(probe, _SIOCGIFADDR, request)[20:24]))
+    return addresses

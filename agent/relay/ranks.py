@@ -1,0 +1,137 @@
+"""A relay's ranks and their connections, and the source ports that new connections should take."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from ipaddress import IPv4Address
+from itertools import chain
+from threading import Lock
+
+from hocket.agent.attachment import TRANSPORTS, Attachment
+from hocket.agent.link import Link
+from hocket.agent.ports import interleaved
+from hocket.agent.relay.wire import Answer, Join
+from hocket.agent.settings import Settings
+from hocket.agent.shim.server import PORTS, Connection
+from hocket.proto.v1 import agent_pb2 as pb
+
+
+class Rank(Attachment):
+    """A rank whose process is `pid`. With None, the relay stands in for all of a launch."""
+
+    def __init__(self, join: Join, pid: int | None) -> None:
+        self.warnings: deque[str] = deque()
+        super().__init__(join.settings, join.life, self.warnings.append)
+        self.place, self.pid = join.place, pid
+        self.inherited = self._told_connections = join.connections
+        """Those that were opened under an earlier relay. They count as open until the rank ends."""
+
+    def owns(self, connection: Connection) -> bool:
+        is_its_process = self.pid in (None, connection.pid)
+        return connection.launch == self.settings.launch and is_its_process and not self.departure
+
+    def answer(self) -> Answer:
+        """The rank keeps a copy of its connections, for the relay that may replace this one."""
+        told, self._told_connections = self._told_connections, self.connections
+        return Answer(
+            [self.warnings.popleft() for _ in range(len(self.warnings))],
+            self.ports if self.ordered.is_set() else None,
+            self.slot,
+            None if self._told_connections is told else self._told_connections,
+        )
+
+
+class Ranks:
+    """The shim's `Steering`. Any thread may call it, and it never waits for the controller."""
+
+    def __init__(self) -> None:
+        self.link: Link | None = None
+        self._ranks: list[Rank] = []
+        self._launches: list[Settings] = []
+        self._open: defaultdict[str, set[Connection]] = defaultdict(set)
+        self._lock = Lock()
+
+    def arrive(self, settings: Settings, rank: Rank | None) -> Link:
+        """A launch, a rank or both. A rank takes over from a stand-in of its launch."""
+        with self._lock:
+            if is_first := self.link is None:
+                self.link = Link(settings)
+            link = self.link
+            if settings.launch:
+                self._launches.append(settings)
+                link.ask_for_addresses(settings)
+            if rank:
+                for other in self._ranks:
+                    if other.pid is None and other.settings.launch == settings.launch:
+                        link.depart(other, pb.DEPARTURE_LOST)
+                opened = filter(rank.owns, self._open.get(settings.launch, ()))
+                rank.connections = rank.inherited.union(opened)
+                self._ranks.append(rank)
+                link.add(rank)
+            if is_first:
+                link.start()
+            return link
+
+    def leave(self, settings: Settings, rank: Rank | None) -> None:
+        with self._lock:
+            if settings.launch:
+                self._launches.remove(settings)
+            if rank and self.link:
+                self._ranks.remove(rank)
+                self.link.remove(rank)
+
+    async def ports_for(self, connection: Connection) -> Iterable[int] | None:
+        with self._lock:
+            launch = next((s for s in self._launches if s.launch == connection.launch), None)
+            owner = next((rank for rank in self._ranks if rank.owns(connection)), None)
+            inherited = {each.source_port for rank in self._ranks for each in rank.inherited}
+        fabric = (self.link.fabric_addresses if self.link else None) or ()
+        if launch is None or int(IPv4Address(connection.destination)) not in fabric:
+            return None
+        if f"{connection.destination}:{connection.destination_port}" in launch.controllers:
+            return None
+        ordered = _ordered_ports(owner, connection) if owner else ()
+        return (p for p in chain(ordered, PORTS) if p not in inherited) if inherited else ordered
+
+    def opened(self, connection: Connection) -> None:
+        with self._lock:
+            self._open[connection.launch].add(connection)
+            for rank in self._ranks:
+                if rank.owns(connection):
+                    rank.connections |= {connection}
+        self._tell_controller()
+
+    def closed(self, connection: Connection) -> None:
+        with self._lock:
+            self._open[connection.launch].discard(connection)
+            if not self._open[connection.launch]:
+                del self._open[connection.launch]
+            for rank in self._ranks:
+                if connection in rank.connections:
+                    rank.connections -= {connection}
+        self._tell_controller()
+
+    def _tell_controller(self) -> None:
+        if self.link and not self.link.is_failing:
+            self.link.wake()
+
+
+def _ordered_ports(rank: Rank, connection: Connection) -> Iterable[int]:
+    """The exact ports that fit, or else those of the class whose turn it is."""
+    destination = connection.destination
+    if exact := [
+        port
+        for peer in rank.orders.peers
+        if peer.address == destination
+        for ports in peer.exact
+        if ports.transport in (pb.TRANSPORT_UNSPECIFIED, TRANSPORTS[connection.protocol])
+        and ports.source in ("", connection.source)
+        and ports.destination_port in (0, connection.destination_port)
+        for port in ports.source_ports
+        if 0 < port < PORTS.stop
+    ]:
+        return exact
+    if not (classes := interleaved(rank.ports.get(destination, ()))):
+        return ()
+    turn = sum(each.destination == destination for each in rank.connections)
+    value, mask, _ = classes[turn % len(classes)]
+    return (port for port in range(max(value, PORTS.start), PORTS.stop) if port & mask == value)

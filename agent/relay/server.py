@@ -1,0 +1,133 @@
+"""The relay's process: a thread for each rank and each launch, and an event loop for the shim."""
+
+import asyncio
+import os
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from threading import Thread
+from typing import Any
+
+from hocket.agent.link import CLOSE_S, Link
+from hocket.agent.relay.ranks import Rank, Ranks
+from hocket.agent.relay.wire import Announce, Answer, Join, Peer, shim_name
+from hocket.agent.shim.server import ShimServer
+from hocket.agent.steps import new_life
+from hocket.proto.v1 import agent_pb2 as pb
+
+IDLE_S = 1.0
+"""The relay leaves when it has had no rank and no launch for this long."""
+FIRST_ORDERS_S = 2.0
+"""The longest that a newcomer waits for the controller, so that its connections find orders."""
+
+_CHECK_EVERY_S = 0.25
+# A departure is offered to the controller for this long, though the rank does not wait for it.
+_LINGER_S = 3.0
+
+
+def serve(listener: socket.socket, name: str) -> None:
+    try:
+        asyncio.run(_accept(listener, name))
+    finally:
+        # gRPC may be mid-call in another thread, which an orderly shutdown would wait for.
+        os._exit(0)
+
+
+async def _accept(listener: socket.socket, name: str) -> None:
+    ranks, threads = Ranks(), list[Thread]()
+    shims = ShimServer(shim_name(name), ranks)
+    listener.setblocking(False)
+    needed = asyncio.Event()
+
+    def accept() -> None:
+        with suppress(OSError):  # This includes the refusal of another user.
+            peer = Peer(listener.accept()[0])
+            threads.append(Thread(target=_attend, args=(peer, ranks), daemon=True))
+            threads[-1].start()
+            needed.set()
+
+    asyncio.get_running_loop().add_reader(listener, accept)
+    needed.set()
+    while needed.is_set():
+        threads[:] = filter(Thread.is_alive, threads)
+        if not threads:
+            needed.clear()
+        await asyncio.sleep(IDLE_S)
+    shims.close()
+
+
+def _attend(peer: Peer, ranks: Ranks) -> None:
+    with peer.socket, suppress(OSError):
+        first = _next_message(peer)
+        if isinstance(first, Join):
+            _attend_rank(peer, first, ranks)
+        elif isinstance(first, Announce):
+            _attend_launch(peer, first, ranks)
+
+
+def _attend_rank(peer: Peer, join: Join, ranks: Ranks) -> None:
+    rank = Rank(join, peer.pid)
+    link = ranks.arrive(join.settings, rank)
+    try:
+        _wait(lambda: _is_settled(rank) or peer.has_spoken(0), FIRST_ORDERS_S)
+        while not rank.departure:
+            _answer(peer, rank.answer())
+            report = _next_message(peer)
+            for step in report.steps:
+                rank.report(step)
+            if report.is_last:
+                link.depart(rank, pb.DEPARTURE_FINISHED)
+        _wait(lambda: rank.departed.is_set() or link.is_failing, CLOSE_S)
+        _answer(peer, rank.answer())
+    finally:
+        _see_off(rank, link, pb.DEPARTURE_LOST)
+        ranks.leave(join.settings, rank)
+
+
+def _attend_launch(peer: Peer, announce: Announce, ranks: Ranks) -> None:
+    """The socket closes when the launcher becomes the command, so the process is watched."""
+    settings, place = announce.settings, announce.place
+    rank = Rank(Join(settings, place, new_life(), frozenset()), None) if place else None
+    link = ranks.arrive(settings, rank)
+    try:
+        if rank:
+            _wait(lambda: _is_settled(rank), FIRST_ORDERS_S)
+        else:
+            _wait(lambda: link.fabric_addresses is not None or link.is_failing, FIRST_ORDERS_S)
+        _answer(peer, rank.answer() if rank else Answer([]))
+        while peer.state:
+            time.sleep(_CHECK_EVERY_S)
+    finally:
+        if rank:
+            _see_off(rank, link, pb.DEPARTURE_FINISHED)
+        ranks.leave(settings, rank)
+
+
+def _next_message(peer: Peer) -> Any:
+    """A rank's forked workers can keep its socket open after it has gone."""
+    while not peer.has_spoken(2 * _CHECK_EVERY_S):
+        if not peer.state and not peer.has_spoken(0):
+            raise ConnectionError("it has gone")
+    return peer.receive()
+
+
+def _answer(peer: Peer, answer: Answer) -> None:
+    """A rank that has gone may have left reports that are still to be read."""
+    with suppress(ConnectionError):
+        peer.send(answer)
+
+
+def _is_settled(rank: Rank) -> bool:
+    return rank.ordered.is_set() or bool(rank.warnings)
+
+
+def _see_off(rank: Rank, link: Link, departure: pb.Departure) -> None:
+    link.depart(rank, departure)
+    rank.departed.wait(_LINGER_S)
+
+
+def _wait(is_over: Callable[[], bool], seconds: float) -> None:
+    give_up_at = time.monotonic() + seconds
+    while not is_over() and time.monotonic() < give_up_at:
+        time.sleep(0.01)
