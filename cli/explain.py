@@ -10,6 +10,7 @@ from hocket.cli.output import print_table
 from hocket.formats.units import format_seconds
 
 if TYPE_CHECKING:
+    from hocket.proto.v1.controller_pb2 import FlowState
     from hocket.proto.v1.operations_pb2 import Explanation
 
 _TIMEOUT_S = 300
@@ -51,6 +52,11 @@ def explain(
         _print_options(job, told)
 
 
+def _path_text(path: "FlowState.Path") -> str:
+    ports = ", ".join(str(connection.source_port) for connection in path.connections)
+    return " > ".join(path.nodes[1:-1]) + (f" (from port {ports})" if ports else "")
+
+
 def _print_options(job: str, told: "Explanation") -> None:
     own, *rivals = told.options
     nodes = own.paths[0].nodes
@@ -65,7 +71,7 @@ def _print_options(job: str, told: "Explanation") -> None:
         rows.append(
             (
                 "taken" if option is own else "rival",
-                "\n".join(" > ".join(path.nodes[1:-1]) for path in option.paths),
+                "\n".join(map(_path_text, option.paths)),
                 format_seconds(option.seconds[job]),
                 ", ".join(changes),
             )

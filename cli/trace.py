@@ -13,6 +13,9 @@ def trace(
     src: Annotated[str, typer.Argument(help="A host's name or address.")],
     dst: Annotated[str, typer.Argument(help="Another.")],
     source_port: Annotated[int, typer.Option(min=0, max=65535, help="The packet's.")] = 50000,
+    destination_port: Annotated[
+        int, typer.Option(min=0, max=65535, help="By default, that of the reported connection.")
+    ] = 0,
     udp: Annotated[bool, typer.Option("--udp", help="Trace UDP, as for RoCE; not TCP.")] = False,
     address: remote.Address = remote.DEFAULT_ADDRESS,
     token: remote.Token = None,
@@ -22,7 +25,9 @@ def trace(
     """Follow a packet through Hocket's rules, as the switches have confirmed them."""
     from hocket.proto.v1.operations_pb2 import TraceRequest
 
-    request = TraceRequest(src=src, dst=dst, udp=udp, source_port=source_port)
+    request = TraceRequest(
+        src=src, dst=dst, udp=udp, source_port=source_port, destination_port=destination_port
+    )
     with remote.controller(address, token, ca_file) as stub:
         reply = stub.Trace(request, timeout=remote.TIMEOUT_S)
     if as_json:

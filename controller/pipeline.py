@@ -20,6 +20,7 @@ from hocket.controller.api.server import Services
 from hocket.controller.api.state import StateMessages
 from hocket.controller.background_errors import BackgroundErrors
 from hocket.controller.forwarding.interface import StartForwarding
+from hocket.controller.jobs.connections import ConnectionRecord
 from hocket.controller.jobs.grants.planner import Planner
 from hocket.controller.jobs.learning import ProfileLearning
 from hocket.controller.jobs.lifecycle import JobLifecycle
@@ -95,6 +96,7 @@ class Pipeline:
         await run_together(
             self.lifecycle.run(),
             self.learning.run(),
+            self.connections.run(),
             self.progress.run(),
             self.planner.run(),
             self.link_upkeep.run(),
@@ -120,6 +122,7 @@ class Pipeline:
             AgentsService(*common, self.lifecycle, self.sessions, self.learning, self.directives),
             OperationsService(
                 *common,
+                self.connections,
                 self.forwarding,
                 self.load,
                 self.drains,
@@ -137,7 +140,10 @@ class Pipeline:
     def _make_jobs(self) -> None:
         config, errors = self.config, self.errors
         self.registry = registry = JobRegistry(self.stored, self._on_job_change)
-        self.sessions = sessions = AgentSessions()
+        self.sessions = sessions = AgentSessions(lambda job: self.connections.see_change(job))
+        self.connections = ConnectionRecord(
+            registry.records, sessions.by_job, self.stored, errors, self._on_connections
+        )
         self.learning = ProfileLearning(registry, sessions)
         self.planner = Planner(
             config.cluster,
@@ -168,7 +174,14 @@ class Pipeline:
         self.forwarding = forwarding = start_forwarding(term, links, self._on_confirmed)
         self.meter = PortMeter(fabric, forwarding.counters, settings.polls_per_second)
         self.pacing = PacingGuard()
-        self.snapshots = Snapshots(fabric, self.registry.records, links, self.pacing.withdrawn)
+        self.snapshots = Snapshots(
+            fabric,
+            self.registry.records,
+            links,
+            self.pacing.withdrawn,
+            self.connections.by_job,
+            forwarding.capabilities.pins_connections,
+        )
         self.replanner = Replanner(
             fabric,
             self.config.routing,
@@ -255,7 +268,7 @@ class Pipeline:
     def _see_steering(self, jobs: Collection[str]) -> None:
         if self.forwarding.capabilities.steers_by_port:
             records = self.registry.records
-            choosing = {j for j in jobs if j in records and records[j].job.steering == "ports"}
+            choosing = {j for j in jobs if j in records and records[j].uses_port_classes}
             if choosing != self._choosing_ports.intersection(jobs):
                 self._choosing_ports = self._choosing_ports.difference(jobs) | choosing
                 self.forwarding.set_choosing_ports(self._choosing_ports)
@@ -268,11 +281,17 @@ class Pipeline:
 
     def _on_job_change(self, name: str, before: JobRecord | None, after: JobRecord | None) -> None:
         self.sessions.see_change(name, after)
+        self.connections.see_change(name)
         self.progress.see_change(name, before, after)
         self.snapshots.see_change(name)
         self._see_steering([name])
         self.replanner.request()
         self.planner.wake()
+
+    def _on_connections(self, job: str) -> None:
+        self.snapshots.see_change(job)
+        if job in self.snapshots.jobs:
+            self.replanner.request()
 
     def _on_link_change(self) -> None:
         self.forwarding.repair()  # The repair does not wait for the new plan.

@@ -1,6 +1,6 @@
 """An explanation as an API message."""
 
-from hocket.controller.api.state import path_message
+from hocket.controller.api.state import route_messages
 from hocket.controller.status.diagnosis import Explanation
 from hocket.proto.v1 import operations_pb2 as pb
 from hocket.topology.fabric import Fabric
@@ -25,6 +25,5 @@ def explanation_message(fabric: Fabric, told: Explanation) -> pb.Explanation:
             rank=finding.rank,
         )
     for option in told.options:
-        paths = [path_message(fabric, *part) for part in option.route]
-        message.options.add(paths=paths, seconds=option.seconds)
+        message.options.add(paths=route_messages(fabric, option.route), seconds=option.seconds)
     return message

@@ -8,6 +8,7 @@ from hocket.controller.api.explanations import explanation_message
 from hocket.controller.api.messages import host_named
 from hocket.controller.api.state import path_message, receipt
 from hocket.controller.forwarding.interface import Forwarding
+from hocket.controller.jobs.connections import TCP, UDP, ConnectionRecord
 from hocket.controller.jobs.registry import JobRegistry
 from hocket.controller.network.drains import Drains, targets_named
 from hocket.controller.network.rollout import Rollout
@@ -21,7 +22,6 @@ from hocket.proto.v1.operations_pb2_grpc import OperationsServicer
 from hocket.topology.fabric import Fabric, link_of
 
 _MOST_JOURNEYS = 256
-_TCP, _UDP = 6, 17
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class OperationsService(OperationsServicer):
     fabric: Fabric
     gate: Gate
     registry: JobRegistry
+    connections: ConnectionRecord
     forwarding: Forwarding
     load: LoadWatch
     drains: Drains
@@ -54,11 +55,18 @@ class OperationsService(OperationsServicer):
             if host not in self.fabric.hosts:
                 hint = suggest(host[:80], self.fabric.hosts)
                 raise InputError(f"the fabric has no host {host!r}{hint}")
-        if request.source_port > 0xFFFF:
-            raise InputError("source_port: must be at most 65535")
-        protocol, reply = _UDP if request.udp else _TCP, pb.TraceReply()
+        for field in ("source_port", "destination_port"):
+            if getattr(request, field) > 0xFFFF:
+                raise InputError(f"{field}: must be at most 65535")
+        protocol, reply = UDP if request.udp else TCP, pb.TraceReply()
+        reported = self.connections.destination_port((src, dst), protocol, request.source_port)
         for ending, path, rules in await self.forwarding.trace(
-            src, dst, protocol, request.source_port, _MOST_JOURNEYS
+            src,
+            dst,
+            protocol,
+            request.source_port,
+            _MOST_JOURNEYS,
+            request.destination_port or reported or 0,
         ):
             reply.journeys.add(ending=ending, path=path_message(self.fabric, path), rules=rules)
         return reply

@@ -4,6 +4,8 @@ import asyncio
 from dataclasses import dataclass
 
 from hocket.controller.api.profile_messages import profile_message
+from hocket.controller.forwarding.interface import connections_on
+from hocket.controller.jobs.connections import TCP
 from hocket.controller.jobs.registry import JobRecord
 from hocket.controller.network.outcome import Outcome
 from hocket.controller.status.jobs import JobStatuses
@@ -11,7 +13,7 @@ from hocket.controller.status.network import NetworkStatus
 from hocket.controller.tasks import gently
 from hocket.proto.v1 import agent_pb2
 from hocket.proto.v1 import controller_pb2 as pb
-from hocket.routing.plan import Slot
+from hocket.routing.plan import Route, Slot
 from hocket.topology.fabric import Fabric, Path
 
 
@@ -92,7 +94,21 @@ class StateMessages:
                 state.profile.CopyFrom(profile_message(record.job.profile))
             for (_, src, dst), route in outcome.routes_of(record.job.name).items():
                 flow = state.flows.add(src=src, dst=dst)
-                flow.paths.extend(path_message(self.network.fabric, *part) for part in route)
+                flow.paths.extend(route_messages(self.network.fabric, route))
+
+
+def route_messages(fabric: Fabric, route: Route) -> list[pb.FlowState.Path]:
+    messages = [path_message(fabric, *part) for part in route]
+    for message, (_, connections) in zip(messages, connections_on(route), strict=False):
+        for each in connections:
+            message.connections.add(
+                transport="TRANSPORT_TCP" if each.protocol == TCP else "TRANSPORT_ROCE",
+                source=each.src_address,
+                destination=each.dst_address,
+                source_port=each.src_port,
+                destination_port=each.dst_port,
+            )
+    return messages
 
 
 def path_message(fabric: Fabric, path: Path, share: float = 1.0) -> pb.FlowState.Path:

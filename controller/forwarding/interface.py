@@ -3,13 +3,14 @@
 A way need not have switches or counters. What it cannot see, it leaves out of its answers.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
+from hocket.controller.jobs.connections import FiveTuple
 from hocket.controller.store.base import Term
-from hocket.routing.plan import Flow, Route
+from hocket.routing.plan import Flow, PathShare, Route
 from hocket.topology.fabric import Path
 
 HostPair = tuple[str, str]
@@ -23,6 +24,49 @@ class Capabilities:
     """Whether routes have any effect. Where they have none, the switches hash."""
     steers_by_port: bool
     """Whether a sender can choose a connection's path by its source port."""
+    pins_connections: bool = False
+    """Whether it can hold an open connection to a path. If so, it is given `ConnectionRoute`s."""
+
+
+class ConnectionRoute(tuple[PathShare, ...]):
+    """A route that steers only the connections which it names. The pair's others are hashed."""
+
+    connections: tuple[tuple[FiveTuple, ...], ...]
+    """Those on each path. A NIC with two ports picks one, so a connection has a path from each."""
+
+    def __new__(
+        cls, route: Route, connections: Iterable[Iterable[FiveTuple]] = ()
+    ) -> "ConnectionRoute":
+        self = super().__new__(cls, route)
+        self.connections = tuple(map(tuple, connections))
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        same_kind = isinstance(other, ConnectionRoute) and self.connections == other.connections
+        return same_kind and super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = tuple.__hash__
+
+
+def connections_on(route: Route) -> Iterator[tuple[Path, tuple[FiveTuple, ...]]]:
+    """Each path with its connections. There are none for a route that steers its whole pair."""
+    named = route.connections if isinstance(route, ConnectionRoute) else ()
+    return zip((path for path, _ in route), named, strict=False)
+
+
+def moves_traffic(old: Route, new: Route) -> bool:
+    """Whether anything changes its path. Connections that only open or close do not count."""
+    if not (isinstance(old, ConnectionRoute) and isinstance(new, ConnectionRoute)):
+        return old != new
+    was_on = {(path[0], each): path for path, named in connections_on(old) for each in named}
+    return tuple(old) != tuple(new) or any(
+        was_on.get((path[0], each), path) != path
+        for path, named in connections_on(new)
+        for each in named
+    )
 
 
 class SourcePorts(NamedTuple):
@@ -131,7 +175,7 @@ class Forwarding(Protocol):
     def alarms(self) -> list[str]: ...
 
     async def trace(
-        self, src: str, dst: str, protocol: int, source_port: int, limit: int
+        self, src: str, dst: str, protocol: int, source_port: int, limit: int, dst_port: int = 0
     ) -> list[Journey]:
         """Follow a packet between two hosts, down at most `limit` of the ways that it can go."""
 

@@ -58,6 +58,12 @@ class JobRecord:
     scheduled: bool = False
     """Whether its hosts are the planner's to give and take."""
     run: Run | None = None
+    reports_connections: bool = False
+    """Whether it runs under the shim, and so is steered by connection and not by port class."""
+
+    @property
+    def uses_port_classes(self) -> bool:
+        return self.job.steering == "ports" and not self.reports_connections
 
     def with_profile(self, profile: Profile, source: ProfileSource) -> "JobRecord":
         return replace(self, job=replace(self.job, profile=profile), source=source)
@@ -175,6 +181,7 @@ def _encode(record: JobRecord) -> str:
             "nonce": record.nonce,
             "scheduled": record.scheduled,
             "run": astuple(record.run) if record.run else None,
+            "reports_connections": record.reports_connections,
         }
     )
 
@@ -187,7 +194,8 @@ def _decode(name: str, text: str) -> JobRecord:
     _check_fields(job, kept["source"])
     origin = kept["source"], kept["submission"], kept["has_agents"], kept["nonce"]
     run = Run(*kept["run"]) if kept.get("run") else None
-    return JobRecord(job, *origin, kept.get("scheduled", False), run)
+    reports = kept.get("reports_connections", False)
+    return JobRecord(job, *origin, kept.get("scheduled", False), run, reports)
 
 
 def _check_fields(job: Job, source: object) -> None:

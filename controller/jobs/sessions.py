@@ -183,7 +183,10 @@ class AgentSessions:
         known_ranges = (job.steering, hello.steering) == ("port-ranges", "address")
         steering = job.steering if known_ranges else hello.steering
         job = replace(record.job, steering=steering, can_pace=hello.can_pace)
-        return replace(record, job=job, has_agents=True)
+        # One server on which the shim failed does not stop the others being steered.
+        others_report = record.reports_connections and bool(session and session.connections)
+        reports = steering == "ports" and (hello.reports_connections or others_report)
+        return replace(record, job=job, has_agents=True, reports_connections=reports)
 
     def _refuse_rival(self, session: JobSession, hello: Hello, now: float) -> None:
         if session.ranks != hello.ranks and session.connected:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 
+from hocket.controller.forwarding.interface import moves_traffic
+from hocket.controller.jobs.connections import JobConnections
 from hocket.controller.network.stored_routes import JobPlan
 from hocket.routing.plan import Flow, Plan, Route, Slot
 from hocket.traffic.job import Job
@@ -28,8 +30,10 @@ def change_between(before: JobPlan, after: JobPlan) -> JobChange:
     (old, old_slot), (new, slot) = before, after
     changed = {flow: route for flow, route in new.items() if old.get(flow) != route}
     dropped = dict.fromkeys(flow for flow in old if flow not in new)
-    moved = sum(flow in old for flow in changed)
-    return JobChange(changed | dropped, len(changed) - moved, moved, len(dropped), old_slot, slot)
+    moved = sum(flow in old and moves_traffic(old[flow], new[flow]) for flow in changed)
+    return JobChange(
+        changed | dropped, len(changed.keys() - old.keys()), moved, len(dropped), old_slot, slot
+    )
 
 
 class _AllRoutes(Mapping[Flow, Route]):
@@ -65,6 +69,7 @@ class Outcome:
     """The slots as agents are given them, with their slack."""
     notes: Mapping[str, str] = field(default_factory=dict)
     """Why a job's traffic is left to the switches' hashing."""
+    connections: Mapping[str, JobConnections] = field(default_factory=dict)
 
     @property
     def plan(self) -> Plan:

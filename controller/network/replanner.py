@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from hocket.controller.background_errors import BackgroundErrors
+from hocket.controller.jobs.connections import JobConnections
 from hocket.controller.network.outcome import JobChange, Outcome
 from hocket.controller.network.plan_queue import Attempt, PlanQueue
 from hocket.controller.network.routing_session import Reply, Request, RoutingSession, warm_up
@@ -121,7 +122,8 @@ class Replanner:
             return
         kept = {n: plan for n, plan in self.outcome.job_plans.items() if n not in reply.changes}
         job_plans = {**kept, **reply.job_plans}
-        outcome = Outcome(job_plans, attempt.jobs, reply.ideal_s, reply.slots, reply.notes)
+        facts = reply.ideal_s, reply.slots, reply.notes
+        outcome = Outcome(job_plans, attempt.jobs, *facts, _connections_in(attempt, snapshot))
         await self._store(outcome)
         self.outcome, now = outcome, time.monotonic()
         self.queue.succeeded(attempt, now)
@@ -132,12 +134,19 @@ class Replanner:
             return Reply({}, {}, {}, {}, {})
         if not self._worker.has_resident:
             raise RuntimeError("the router did not start")
-        known = self.outcome.jobs if self._session_has_jobs else {}
+        known = self.outcome if self._session_has_jobs else Outcome()
         request = Request(
             frozenset(snapshot.down),
             snapshot.usable_bps,
-            {name: None if known.get(name) is job else job for name, job in attempt.jobs.items()},
+            {
+                name: None if known.jobs.get(name) is job else job
+                for name, job in attempt.jobs.items()
+            },
             snapshot.jobs.keys() - attempt.jobs.keys(),
+            {
+                name: None if known.connections.get(name) is connections else connections
+                for name, connections in _connections_in(attempt, snapshot).items()
+            },
         )
         self._busy_since = attempt.began_at
         try:
@@ -159,3 +168,7 @@ class Replanner:
         with self._errors.survive("store the routes"):
             await self._stored.save(outcome.job_plans)
             self._is_stored = True
+
+
+def _connections_in(attempt: Attempt, snapshot: Snapshot) -> dict[str, JobConnections]:
+    return {name: each for name, each in snapshot.connections.items() if name in attempt.jobs}

@@ -54,6 +54,8 @@ class Rollout:
         outcome, current = self._replanner.outcome, self._snapshots.jobs.get(job)
         if current is None or outcome.jobs.get(job) is not current:
             return False
+        if outcome.connections.get(job) is not self._snapshots.connections.get(job):
+            return False
         if outcome.routes_of(job):
             steers = self._forwarding.capabilities.steers
             return steers and self._mover.is_settled(job) and self._forwarding.is_confirmed(job)

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 
+from hocket.controller.jobs.connections import JobConnections
+from hocket.controller.network.connection_routes import ConnectionPlacer, PlacedJob, Routes
 from hocket.controller.network.outcome import NO_PLAN, JobChange, change_between, plan_of
 from hocket.controller.network.pacing import slots_with_slack
 from hocket.controller.network.stored_routes import JobPlan
@@ -30,6 +32,8 @@ class Request:
     """The jobs to route. None stands for a job that has not changed."""
     deferred: Collection[str] = ()
     """Jobs that are not routed this time, and keep whatever routes they have."""
+    connections: Mapping[str, JobConnections | None] = field(default_factory=dict)
+    """Those of the jobs that are steered by connection. None stands for no change."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,9 @@ class RoutingSession:
         self._plan = Plan()
         self._is_crowded = False
         """Whether the default rule budget binds. It is tried without again when a job ends."""
+        self._connections: Mapping[str, JobConnections] = {}
+        budget = DEFAULT_RULE_BUDGET if options.rule_budget is None else options.rule_budget
+        self._placer = ConnectionPlacer(fabric, budget)
 
     def replan(self, request: Request) -> Reply:
         fabric = self._fabric(request)
@@ -74,14 +81,24 @@ class RoutingSession:
         job_plans = {
             name: self._job_plans[name] for name in self._job_plans.keys() & request.deferred
         }
-        for name, routes in _routes_by_job(plan).items():
-            job_plans[name] = routes, plan.pacing.get(name)
+        connections = {
+            name: new or self._connections[name] for name, new in request.connections.items()
+        }
+        planned = _routes_by_job(plan)
+        placed = self._place_connections(planned, jobs, connections, job_plans)
+        for name, routes in (planned | {name: job.routes for name, job in placed.items()}).items():
+            if routes:
+                job_plans[name] = routes, plan.pacing.get(name)
         changes = {
             name: change_between(self._job_plans.get(name, NO_PLAN), job_plans.get(name, NO_PLAN))
             for name in sorted(self._job_plans.keys() | job_plans.keys())
             if self._job_plans.get(name) != job_plans.get(name)
         }
         notes = plan_notes(plan) if table_of(plan) is not None else {}
+        for name, job in placed.items():
+            if note := job.note(name, self._placer.budget):
+                notes.setdefault(name, note)
+        self._connections = connections
         self._jobs, self._plan, self._job_plans, self._ideal_s = jobs, plan, job_plans, ideal_s
         changed = {name: job_plans[name] for name in changes if name in job_plans}
         return Reply(changed, changes, ideal_s, slots, notes)
@@ -109,6 +126,23 @@ class RoutingSession:
             self._options if budgeted else replace(self._options, rule_budget=DEFAULT_RULE_BUDGET)
         )
         return route(fabric, jobs.values(), options, current)
+
+    def _place_connections(
+        self,
+        planned: Mapping[str, Routes],
+        jobs: Mapping[str, Job],
+        connections: Mapping[str, JobConnections],
+        deferred: Mapping[str, JobPlan],
+    ) -> dict[str, PlacedJob]:
+        """Connections get the rules that are left by the jobs which are pinned pair by pair."""
+        names = sorted(planned.keys() & connections, key=lambda n: (-jobs[n].importance, n))
+        others = {name: routes for name, (routes, _) in deferred.items()} | {
+            name: planned[name]
+            for name in planned.keys() - connections.keys()
+            if jobs[name].steering != "ports" or self._options.max_paths == 1
+        }
+        before = {name: self._job_plans.get(name, NO_PLAN)[0] for name in names}
+        return self._placer.place_jobs({n: planned[n] for n in names}, connections, before, others)
 
     def _most_rules(self, plan: Plan, jobs: Mapping[str, Job]) -> int:
         """Bound the rules of the fullest switch. Jobs that choose their ports share theirs."""

@@ -3,11 +3,14 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
+from hocket.controller.jobs.connections import JobConnections
 from hocket.controller.jobs.registry import JobRecord
 from hocket.controller.network.links import LinkHealth
 from hocket.routing.granularity import too_fine
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
+
+_NONE_OPEN = JobConnections()
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,8 @@ class Snapshot:
     unpaced: frozenset[str] = frozenset()
     jobs: Mapping[str, Job] = field(default_factory=dict)
     """The jobs that can be routed. One that has not changed is the same object as before."""
+    connections: Mapping[str, JobConnections] = field(default_factory=dict)
+    """Those of the routable jobs that are steered by connection."""
 
 
 class Snapshots:
@@ -31,8 +36,13 @@ class Snapshots:
         records: Mapping[str, JobRecord],
         links: LinkHealth,
         unpaced: Collection[str],
+        reported: Mapping[str, JobConnections],
+        pins_connections: bool,
     ) -> None:
         self.jobs: dict[str, Job] = {}
+        self.connections: dict[str, JobConnections] = {}
+        self._reported = reported
+        self._pins_connections = pins_connections
         self._fabric = fabric
         self._records = records
         self._links = links
@@ -44,10 +54,11 @@ class Snapshots:
     def take(self) -> Snapshot:
         down, usable_bps = dict(self._links.down), dict(self._links.usable_bps)
         unpaced = frozenset(self._unpaced)
-        return Snapshot(dict(self._records), down, usable_bps, unpaced, dict(self.jobs))
+        jobs, connections = dict(self.jobs), dict(self.connections)
+        return Snapshot(dict(self._records), down, usable_bps, unpaced, jobs, connections)
 
     def see_change(self, name: str) -> None:
-        """A job's record has changed, or its pacing has been withdrawn."""
+        """A job's record or connections have changed, or its pacing has been withdrawn."""
         self._unknown_hosts.pop(name, None)
         record = self._records.get(name)
         job = self._routable(record) if record else None
@@ -55,6 +66,10 @@ class Snapshots:
             self.jobs.pop(name, None)
         elif job != self.jobs.get(name):
             self.jobs[name] = job
+        if record and job and record.reports_connections and self._pins_connections:
+            self.connections[name] = self._reported.get(name, _NONE_OPEN)
+        else:
+            self.connections.pop(name, None)
 
     def modelled_jobs(self, max_pairs: int) -> list[Job]:
         """The routable jobs whose flows are few enough to be spelled out."""
@@ -81,4 +96,5 @@ class Snapshots:
             return None
         # Only an agent can hold an iteration for its slot.
         can_pace = job.can_pace and record.has_agents and job.name not in self._unpaced
-        return replace(job, can_pace=can_pace and not job.profile.host_timed)
+        per_pair = self._reported.get(job.name, _NONE_OPEN).per_pair or job.connections
+        return replace(job, can_pace=can_pace and not job.profile.host_timed, connections=per_pair)

@@ -5,6 +5,8 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping
 
+from hocket.controller.forwarding.interface import ConnectionRoute
+from hocket.controller.jobs.connections import five_tuple_from
 from hocket.controller.jobs.registry import JOB_PREFIX
 from hocket.controller.store.records import StoredRecords
 from hocket.routing.plan import Flow, PathShare, Plan, Route, Slot
@@ -61,23 +63,28 @@ class StoredRoutes:
 
     def _encode(self, plan: JobPlan) -> str:
         routes, slot = plan
-        channels = self.fabric.channels
-        flows = (
-            [src, dst, [[[channels[hop].src_port for hop in path], share] for path, share in route]]
-            for (_, src, dst), route in routes.items()
-        )
+        flows = (self._encode_flow(flow, route) for flow, route in routes.items())
         # One call for all the flows would hold the interpreter's lock, and so the event loop.
         listed = ", ".join(json.dumps(flow) for flow in flows)
         times = json.dumps(slot and [slot.period_s, slot.offset_s])
         return f'{{"flows": [{listed}], "slot": {times}}}'
 
+    def _encode_flow(self, flow: Flow, route: Route) -> list[object]:
+        channels = self.fabric.channels
+        parts = [[[channels[hop].src_port for hop in path], share] for path, share in route]
+        named = [route.connections] if isinstance(route, ConnectionRoute) else []
+        return [flow.src, flow.dst, parts, *named]
+
     def _decode(self, job: str, text: str) -> JobPlan:
         kept = json.loads(text)
         routes = {}
-        for src, dst, parts in kept["flows"]:
-            route = tuple(
+        for src, dst, parts, *named in kept["flows"]:
+            route: Route = tuple(
                 PathShare(self._follow(src, dst, ports), float(share)) for ports, share in parts
             )
+            if named:
+                on_paths = (each for _, each in zip(parts, named[0], strict=True))
+                route = ConnectionRoute(route, (map(five_tuple_from, each) for each in on_paths))
             if all(part.path for part in route):
                 routes[Flow(job, src, dst)] = route
         return routes, Slot(*map(float, kept["slot"])) if kept["slot"] else None

@@ -224,7 +224,7 @@ def weigh_paths(case: Case, flow: Flow) -> tuple[int, list[Option]]:
         )
 
     rivals = [(PathShare(path, 1.0),) for path in sorted(candidates, key=strain)]
-    routes = [route, *islice((rival for rival in rivals if rival != route), _MOST_OF_A_KIND)]
+    routes = [route, *islice((rival for rival in rivals if rival != tuple(route)), _MOST_OF_A_KIND)]
     channels = {hop for option in routes for part in option for hop in part.path}
     others = case.jobs_on(channels | {channel for channel, _ in case.own_bursts()})
     return len(candidates), [Option(way, case.predict(others, {flow: way})) for way in routes]

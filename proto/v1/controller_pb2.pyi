@@ -185,14 +185,16 @@ class JobState(_message.Message):
 class FlowState(_message.Message):
     __slots__ = ("src", "dst", "paths")
     class Path(_message.Message):
-        __slots__ = ("nodes", "ports", "share")
+        __slots__ = ("nodes", "ports", "share", "connections")
         NODES_FIELD_NUMBER: _ClassVar[int]
         PORTS_FIELD_NUMBER: _ClassVar[int]
         SHARE_FIELD_NUMBER: _ClassVar[int]
+        CONNECTIONS_FIELD_NUMBER: _ClassVar[int]
         nodes: _containers.RepeatedScalarFieldContainer[str]
         ports: _containers.RepeatedScalarFieldContainer[int]
         share: float
-        def __init__(self, nodes: _Optional[_Iterable[str]] = ..., ports: _Optional[_Iterable[int]] = ..., share: _Optional[float] = ...) -> None: ...
+        connections: _containers.RepeatedCompositeFieldContainer[_agent_pb2.Connection]
+        def __init__(self, nodes: _Optional[_Iterable[str]] = ..., ports: _Optional[_Iterable[int]] = ..., share: _Optional[float] = ..., connections: _Optional[_Iterable[_Union[_agent_pb2.Connection, _Mapping]]] = ...) -> None: ...
     SRC_FIELD_NUMBER: _ClassVar[int]
     DST_FIELD_NUMBER: _ClassVar[int]
     PATHS_FIELD_NUMBER: _ClassVar[int]

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from hocket.proto.v1 import controller_pb2 as hocket_dot_proto_dot_v1_dot_controller__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n hocket/proto/v1/operations.proto\x12\thocket.v1\x1a hocket/proto/v1/controller.proto\"7\n\x0e\x45xplainRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0b\n\x03src\x18\x02 \x01(\t\x12\x0b\n\x03\x64st\x18\x03 \x01(\t\"\x8e\x04\n\x0b\x45xplanation\x12\x18\n\x10measured_seconds\x18\x01 \x01(\x01\x12\x19\n\x11predicted_seconds\x18\x02 \x01(\x01\x12\x15\n\rideal_seconds\x18\x03 \x01(\x01\x12\x30\n\x08\x66indings\x18\x04 \x03(\x0b\x32\x1e.hocket.v1.Explanation.Finding\x12\x12\n\ncandidates\x18\x05 \x01(\r\x12.\n\x07options\x18\x06 \x03(\x0b\x32\x1d.hocket.v1.Explanation.Option\x1a\x9a\x01\n\x07\x46inding\x12\r\n\x05\x63\x61use\x18\x01 \x01(\t\x12\x14\n\x0c\x63ost_seconds\x18\x02 \x01(\x01\x12\x0f\n\x07summary\x18\x03 \x01(\t\x12\x0c\n\x04link\x18\x04 \x03(\t\x12\x11\n\tneighbour\x18\x05 \x01(\t\x12\x12\n\x05phase\x18\x06 \x01(\rH\x00\x88\x01\x01\x12\x11\n\x04rank\x18\x07 \x01(\rH\x01\x88\x01\x01\x42\x08\n\x06_phaseB\x07\n\x05_rank\x1a\x9f\x01\n\x06Option\x12(\n\x05paths\x18\x01 \x03(\x0b\x32\x19.hocket.v1.FlowState.Path\x12;\n\x07seconds\x18\x02 \x03(\x0b\x32*.hocket.v1.Explanation.Option.SecondsEntry\x1a.\n\x0cSecondsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"J\n\x0cTraceRequest\x12\x0b\n\x03src\x18\x01 \x01(\t\x12\x0b\n\x03\x64st\x18\x02 \x01(\t\x12\x0b\n\x03udp\x18\x03 \x01(\x08\x12\x13\n\x0bsource_port\x18\x04 \x01(\r\"\x90\x01\n\nTraceReply\x12/\n\x08journeys\x18\x01 \x03(\x0b\x32\x1d.hocket.v1.TraceReply.Journey\x1aQ\n\x07Journey\x12\x0e\n\x06\x65nding\x18\x01 \x01(\t\x12\'\n\x04path\x18\x02 \x01(\x0b\x32\x19.hocket.v1.FlowState.Path\x12\r\n\x05rules\x18\x03 \x03(\t\"\x10\n\x0eGetLoadRequest\"\x91\x02\n\x04Load\x12)\n\x08\x63hannels\x18\x01 \x03(\x0b\x32\x17.hocket.v1.Load.Channel\x12\x1b\n\x13unmeasured_channels\x18\x02 \x01(\r\x1a\xc0\x01\n\x07\x43hannel\x12\x0b\n\x03src\x18\x01 \x01(\t\x12\x10\n\x08src_port\x18\x02 \x01(\r\x12\x0b\n\x03\x64st\x18\x03 \x01(\t\x12\x10\n\x08rate_bps\x18\x04 \x01(\x01\x12\x14\n\x0cmeasured_bps\x18\x05 \x01(\x01\x12\x15\n\rpredicted_bps\x18\x06 \x01(\x01\x12\x16\n\x0e\x62\x61\x63kground_bps\x18\x07 \x01(\x01\x12\x10\n\x08slow_bps\x18\x08 \x01(\x01\x12\x0c\n\x04jobs\x18\t \x03(\t\x12\x12\n\nunmeasured\x18\n \x01(\x08\"E\n\x0c\x44rainRequest\x12\x0e\n\x06target\x18\x01 \x03(\t\x12\x0f\n\x07preview\x18\x02 \x01(\x08\x12\x14\n\x0cwait_seconds\x18\x03 \x01(\x01\"\xd9\x01\n\nDrainReply\x12#\n\x07receipt\x18\x01 \x01(\x0b\x32\x12.hocket.v1.Receipt\x12\r\n\x05links\x18\x02 \x01(\r\x12-\n\x07\x65\x66\x66\x65\x63ts\x18\x03 \x03(\x0b\x32\x1c.hocket.v1.DrainReply.Effect\x12\r\n\x05hosts\x18\x04 \x03(\t\x1aY\n\x06\x45\x66\x66\x65\x63t\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x13\n\x0b\x66lows_moved\x18\x02 \x01(\r\x12\x16\n\x0e\x62\x65\x66ore_seconds\x18\x03 \x01(\x01\x12\x15\n\rafter_seconds\x18\x04 \x01(\x01\x32\xae\x02\n\nOperations\x12<\n\x07\x45xplain\x12\x19.hocket.v1.ExplainRequest\x1a\x16.hocket.v1.Explanation\x12\x37\n\x05Trace\x12\x17.hocket.v1.TraceRequest\x1a\x15.hocket.v1.TraceReply\x12\x35\n\x07GetLoad\x12\x19.hocket.v1.GetLoadRequest\x1a\x0f.hocket.v1.Load\x12\x37\n\x05\x44rain\x12\x17.hocket.v1.DrainRequest\x1a\x15.hocket.v1.DrainReply\x12\x39\n\x07Undrain\x12\x17.hocket.v1.DrainRequest\x1a\x15.hocket.v1.DrainReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n hocket/proto/v1/operations.proto\x12\thocket.v1\x1a hocket/proto/v1/controller.proto\"7\n\x0e\x45xplainRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0b\n\x03src\x18\x02 \x01(\t\x12\x0b\n\x03\x64st\x18\x03 \x01(\t\"\x8e\x04\n\x0b\x45xplanation\x12\x18\n\x10measured_seconds\x18\x01 \x01(\x01\x12\x19\n\x11predicted_seconds\x18\x02 \x01(\x01\x12\x15\n\rideal_seconds\x18\x03 \x01(\x01\x12\x30\n\x08\x66indings\x18\x04 \x03(\x0b\x32\x1e.hocket.v1.Explanation.Finding\x12\x12\n\ncandidates\x18\x05 \x01(\r\x12.\n\x07options\x18\x06 \x03(\x0b\x32\x1d.hocket.v1.Explanation.Option\x1a\x9a\x01\n\x07\x46inding\x12\r\n\x05\x63\x61use\x18\x01 \x01(\t\x12\x14\n\x0c\x63ost_seconds\x18\x02 \x01(\x01\x12\x0f\n\x07summary\x18\x03 \x01(\t\x12\x0c\n\x04link\x18\x04 \x03(\t\x12\x11\n\tneighbour\x18\x05 \x01(\t\x12\x12\n\x05phase\x18\x06 \x01(\rH\x00\x88\x01\x01\x12\x11\n\x04rank\x18\x07 \x01(\rH\x01\x88\x01\x01\x42\x08\n\x06_phaseB\x07\n\x05_rank\x1a\x9f\x01\n\x06Option\x12(\n\x05paths\x18\x01 \x03(\x0b\x32\x19.hocket.v1.FlowState.Path\x12;\n\x07seconds\x18\x02 \x03(\x0b\x32*.hocket.v1.Explanation.Option.SecondsEntry\x1a.\n\x0cSecondsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"d\n\x0cTraceRequest\x12\x0b\n\x03src\x18\x01 \x01(\t\x12\x0b\n\x03\x64st\x18\x02 \x01(\t\x12\x0b\n\x03udp\x18\x03 \x01(\x08\x12\x13\n\x0bsource_port\x18\x04 \x01(\r\x12\x18\n\x10\x64\x65stination_port\x18\x05 \x01(\r\"\x90\x01\n\nTraceReply\x12/\n\x08journeys\x18\x01 \x03(\x0b\x32\x1d.hocket.v1.TraceReply.Journey\x1aQ\n\x07Journey\x12\x0e\n\x06\x65nding\x18\x01 \x01(\t\x12\'\n\x04path\x18\x02 \x01(\x0b\x32\x19.hocket.v1.FlowState.Path\x12\r\n\x05rules\x18\x03 \x03(\t\"\x10\n\x0eGetLoadRequest\"\x91\x02\n\x04Load\x12)\n\x08\x63hannels\x18\x01 \x03(\x0b\x32\x17.hocket.v1.Load.Channel\x12\x1b\n\x13unmeasured_channels\x18\x02 \x01(\r\x1a\xc0\x01\n\x07\x43hannel\x12\x0b\n\x03src\x18\x01 \x01(\t\x12\x10\n\x08src_port\x18\x02 \x01(\r\x12\x0b\n\x03\x64st\x18\x03 \x01(\t\x12\x10\n\x08rate_bps\x18\x04 \x01(\x01\x12\x14\n\x0cmeasured_bps\x18\x05 \x01(\x01\x12\x15\n\rpredicted_bps\x18\x06 \x01(\x01\x12\x16\n\x0e\x62\x61\x63kground_bps\x18\x07 \x01(\x01\x12\x10\n\x08slow_bps\x18\x08 \x01(\x01\x12\x0c\n\x04jobs\x18\t \x03(\t\x12\x12\n\nunmeasured\x18\n \x01(\x08\"E\n\x0c\x44rainRequest\x12\x0e\n\x06target\x18\x01 \x03(\t\x12\x0f\n\x07preview\x18\x02 \x01(\x08\x12\x14\n\x0cwait_seconds\x18\x03 \x01(\x01\"\xd9\x01\n\nDrainReply\x12#\n\x07receipt\x18\x01 \x01(\x0b\x32\x12.hocket.v1.Receipt\x12\r\n\x05links\x18\x02 \x01(\r\x12-\n\x07\x65\x66\x66\x65\x63ts\x18\x03 \x03(\x0b\x32\x1c.hocket.v1.DrainReply.Effect\x12\r\n\x05hosts\x18\x04 \x03(\t\x1aY\n\x06\x45\x66\x66\x65\x63t\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x13\n\x0b\x66lows_moved\x18\x02 \x01(\r\x12\x16\n\x0e\x62\x65\x66ore_seconds\x18\x03 \x01(\x01\x12\x15\n\rafter_seconds\x18\x04 \x01(\x01\x32\xae\x02\n\nOperations\x12<\n\x07\x45xplain\x12\x19.hocket.v1.ExplainRequest\x1a\x16.hocket.v1.Explanation\x12\x37\n\x05Trace\x12\x17.hocket.v1.TraceRequest\x1a\x15.hocket.v1.TraceReply\x12\x35\n\x07GetLoad\x12\x19.hocket.v1.GetLoadRequest\x1a\x0f.hocket.v1.Load\x12\x37\n\x05\x44rain\x12\x17.hocket.v1.DrainRequest\x1a\x15.hocket.v1.DrainReply\x12\x39\n\x07Undrain\x12\x17.hocket.v1.DrainRequest\x1a\x15.hocket.v1.DrainReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,23 +35,23 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_EXPLANATION_OPTION_SECONDSENTRY']._serialized_start=619
   _globals['_EXPLANATION_OPTION_SECONDSENTRY']._serialized_end=665
   _globals['_TRACEREQUEST']._serialized_start=667
-  _globals['_TRACEREQUEST']._serialized_end=741
-  _globals['_TRACEREPLY']._serialized_start=744
-  _globals['_TRACEREPLY']._serialized_end=888
-  _globals['_TRACEREPLY_JOURNEY']._serialized_start=807
-  _globals['_TRACEREPLY_JOURNEY']._serialized_end=888
-  _globals['_GETLOADREQUEST']._serialized_start=890
-  _globals['_GETLOADREQUEST']._serialized_end=906
-  _globals['_LOAD']._serialized_start=909
-  _globals['_LOAD']._serialized_end=1182
-  _globals['_LOAD_CHANNEL']._serialized_start=990
-  _globals['_LOAD_CHANNEL']._serialized_end=1182
-  _globals['_DRAINREQUEST']._serialized_start=1184
-  _globals['_DRAINREQUEST']._serialized_end=1253
-  _globals['_DRAINREPLY']._serialized_start=1256
-  _globals['_DRAINREPLY']._serialized_end=1473
-  _globals['_DRAINREPLY_EFFECT']._serialized_start=1384
-  _globals['_DRAINREPLY_EFFECT']._serialized_end=1473
-  _globals['_OPERATIONS']._serialized_start=1476
-  _globals['_OPERATIONS']._serialized_end=1778
+  _globals['_TRACEREQUEST']._serialized_end=767
+  _globals['_TRACEREPLY']._serialized_start=770
+  _globals['_TRACEREPLY']._serialized_end=914
+  _globals['_TRACEREPLY_JOURNEY']._serialized_start=833
+  _globals['_TRACEREPLY_JOURNEY']._serialized_end=914
+  _globals['_GETLOADREQUEST']._serialized_start=916
+  _globals['_GETLOADREQUEST']._serialized_end=932
+  _globals['_LOAD']._serialized_start=935
+  _globals['_LOAD']._serialized_end=1208
+  _globals['_LOAD_CHANNEL']._serialized_start=1016
+  _globals['_LOAD_CHANNEL']._serialized_end=1208
+  _globals['_DRAINREQUEST']._serialized_start=1210
+  _globals['_DRAINREQUEST']._serialized_end=1279
+  _globals['_DRAINREPLY']._serialized_start=1282
+  _globals['_DRAINREPLY']._serialized_end=1499
+  _globals['_DRAINREPLY_EFFECT']._serialized_start=1410
+  _globals['_DRAINREPLY_EFFECT']._serialized_end=1499
+  _globals['_OPERATIONS']._serialized_start=1502
+  _globals['_OPERATIONS']._serialized_end=1804
 # @@protoc_insertion_point(module_scope)

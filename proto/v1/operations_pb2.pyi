@@ -64,16 +64,18 @@ class Explanation(_message.Message):
     def __init__(self, measured_seconds: _Optional[float] = ..., predicted_seconds: _Optional[float] = ..., ideal_seconds: _Optional[float] = ..., findings: _Optional[_Iterable[_Union[Explanation.Finding, _Mapping]]] = ..., candidates: _Optional[int] = ..., options: _Optional[_Iterable[_Union[Explanation.Option, _Mapping]]] = ...) -> None: ...
 
 class TraceRequest(_message.Message):
-    __slots__ = ("src", "dst", "udp", "source_port")
+    __slots__ = ("src", "dst", "udp", "source_port", "destination_port")
     SRC_FIELD_NUMBER: _ClassVar[int]
     DST_FIELD_NUMBER: _ClassVar[int]
     UDP_FIELD_NUMBER: _ClassVar[int]
     SOURCE_PORT_FIELD_NUMBER: _ClassVar[int]
+    DESTINATION_PORT_FIELD_NUMBER: _ClassVar[int]
     src: str
     dst: str
     udp: bool
     source_port: int
-    def __init__(self, src: _Optional[str] = ..., dst: _Optional[str] = ..., udp: bool = ..., source_port: _Optional[int] = ...) -> None: ...
+    destination_port: int
+    def __init__(self, src: _Optional[str] = ..., dst: _Optional[str] = ..., udp: bool = ..., source_port: _Optional[int] = ..., destination_port: _Optional[int] = ...) -> None: ...
 
 class TraceReply(_message.Message):
     __slots__ = ("journeys",)

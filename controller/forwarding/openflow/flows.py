@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from hocket.controller.forwarding.interface import HostPair
+from hocket.controller.forwarding.interface import ConnectionRoute, HostPair
 from hocket.controller.forwarding.openflow.layout import ForwardingLayout
 from hocket.controller.forwarding.openflow.next_hops import NextHopTable
 from hocket.controller.forwarding.openflow.pins import Hop, Pin, PinCompiler
+from hocket.controller.forwarding.openflow.rules import RuleKey
 from hocket.controller.forwarding.openflow.tables import DesiredTables
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import link_of
@@ -19,7 +20,10 @@ class _Pair(NamedTuple):
 
 
 class PinnedFlows:
-    """A switch cannot tell two jobs on one pair of hosts apart, so a pair has only one pin."""
+    """A switch cannot tell two jobs on one pair of hosts apart, so a pair has only one pin.
+
+    Routes that name their connections have a pin for each, and so stand in no other job's way.
+    """
 
     def __init__(
         self, layout: ForwardingLayout, compiler: PinCompiler, desired: DesiredTables
@@ -92,6 +96,12 @@ class PinnedFlows:
             return self._compiler.pin(now, flow, routes[flow], flow.job in choosing_ports, by_class)
 
         pins = {flow: pin_of(flow, by_class=True) for flow in routes}
+        # A job that has died may still name a port that another has taken since.
+        singly: dict[tuple[str, RuleKey], Hop] = {}
+        for flow in sorted(flow for flow in routes if isinstance(routes[flow], ConnectionRoute)):
+            self._set_pin(flow, pin := pins.pop(flow))
+            taken = {key.pinned for _, key in singly}
+            singly |= {hop[:2]: hop for hop in pin.hops if hop.key.pinned not in taken}
         holder = min((flow for flow, pin in pins.items() if pin.hops), default=None)
         for flow, pin in pins.items():
             if holder is None or flow == holder or pin == Pin():
@@ -101,7 +111,7 @@ class PinnedFlows:
             else:
                 self._set_pin(flow, Pin())
                 self.displaced[flow] = holder.job
-        return pins[holder].hops if holder else ()
+        return (*(pins[holder].hops if holder else ()), *singly.values())
 
     def _set_pin(self, flow: Flow, pin: Pin | None) -> None:
         self.displaced.pop(flow, None)

@@ -46,7 +46,9 @@ async def open_openflow(config: Configuration) -> AsyncIterator[StartForwarding]
 
 def _capabilities(settings: Settings) -> Capabilities:
     steers = not settings.shadow
-    return Capabilities(steers, steers_by_port=steers and settings.max_paths > 1)
+    return Capabilities(
+        steers, steers_by_port=steers and settings.max_paths > 1, pins_connections=True
+    )
 
 
 class OpenFlowForwarding:
@@ -123,10 +125,12 @@ class OpenFlowForwarding:
         return alarms
 
     async def trace(
-        self, src: str, dst: str, protocol: int, source_port: int, limit: int
+        self, src: str, dst: str, protocol: int, source_port: int, limit: int, dst_port: int = 0
     ) -> list[Journey]:
         hosts = self._fabric.hosts
-        headers = ip_headers(hosts[src].address, hosts[dst].address, protocol, source_port)
+        headers = ip_headers(
+            hosts[src].address, hosts[dst].address, protocol, source_port, dst_port
+        )
         # A link that is only drained or held out still carries what is sent into it.
         fabric = self._fabric.with_down(k for k, why in self._links.down.items() if why == "down")
         # Only the tables that a packet can reach from these hosts are copied for the thread.

@@ -4,11 +4,16 @@ A pin only picks among the base layer's own choices, so a packet arrives whichev
 there. Switches with no choice get no rule.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from hocket.controller.forwarding.interface import Connections, SourcePorts
+from hocket.controller.forwarding.interface import (
+    ConnectionRoute,
+    Connections,
+    SourcePorts,
+    connections_on,
+)
 from hocket.controller.forwarding.openflow.base_layer import BaseLayer
 from hocket.controller.forwarding.openflow.layout import ForwardingLayout
 from hocket.controller.forwarding.openflow.next_hops import NextHopTable
@@ -25,8 +30,10 @@ from hocket.controller.forwarding.openflow.rules import (
     MatchValue,
     Priority,
     RuleKey,
+    match_of,
     prefer,
 )
+from hocket.controller.jobs.connections import FiveTuple
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Path, link_of
 
@@ -78,6 +85,8 @@ class PinCompiler:
     ) -> Pin:
         """Dead paths give up their shares. With `by_class`, port classes may stand in for rules."""
         destination = self._base.destination_of(now, flow.dst)
+        if isinstance(route, ConnectionRoute):
+            return self._pin_connections(now, flow, route, destination)
         alive = [
             _LivePath(path[0], share, choices)
             for path, share in route
@@ -95,13 +104,34 @@ class PinCompiler:
                 return Pin((), tuple(zip(classes, counts, strict=True)), is_whole)
 
         ranges = _ranges_of(alive)
-        hops = self._hops(flow, alive, ranges)
+        hops = self._hops(
+            (choice, key)
+            for path, blocks in zip(alive, ranges, strict=True)
+            for choice in path.choices
+            for key in _keys(self._match(flow.src, flow.dst, choice.in_port), blocks)
+        )
         if not chooses_ports or (len(alive) == 1 and by_class):
             return Pin(hops, (), is_whole)
         firsts = (SourcePorts(CLASS_PORTS | r[0].value, CLASS_PORTS | r[0].mask) for r in ranges)
         return Pin(hops, tuple(zip(firsts, counts, strict=True)), is_whole)
 
-    def counting(self, now: NextHopTable, src: str, dst: str) -> tuple[Hop, ...]:
+    def _pin_connections(
+        self, now: NextHopTable, flow: Flow, route: ConnectionRoute, destination: int
+    ) -> Pin:
+        """The connections of a dead path are hashed until they are given another."""
+        keys, is_whole = [], True
+        for path, connections in connections_on(route):
+            choices = self._choices(now, path, flow.dst, destination)
+            is_whole &= choices is not None
+            for choice in choices or ():
+                for each in connections:
+                    match = self._match(flow.src, flow.dst, choice.in_port, each)
+                    keys.append((choice, RuleKey.of(Priority.CONNECTION, **match)))
+        return Pin(self._hops(keys), (), is_whole)
+
+    def counting(
+        self, now: NextHopTable, src: str, dst: str, connection: FiveTuple | None = None
+    ) -> tuple[Hop, ...]:
         """Rules where the pair's packets enter the fabric, which forward as the base layer does."""
         fabric, destination, hops = self._fabric, self._base.destination_of(now, dst), []
         for out in fabric.outgoing[src]:
@@ -111,7 +141,7 @@ class PinCompiler:
                 action = self._layout.spread(fabric.heights[edge], ports)
             else:
                 action = now.next_hops(edge, destination).spread
-            key = RuleKey.of(Priority.COUNTED, **self._match(src, dst, in_port))
+            key = RuleKey.of(Priority.COUNTED, **self._match(src, dst, in_port, connection))
             hops.append(Hop(edge, key, action))
         return tuple(hops)
 
@@ -139,14 +169,10 @@ class PinCompiler:
             in_port = next_in_port
         return choices
 
-    def _hops(
-        self, flow: Flow, alive: list[_LivePath], ranges: list[list[SourcePorts]]
-    ) -> tuple[Hop, ...]:
+    def _hops(self, keys: Iterable[tuple[_Choice, RuleKey]]) -> tuple[Hop, ...]:
         wanted: dict[tuple[str, RuleKey], dict[int, _Choice]] = {}
-        for path, blocks in zip(alive, ranges, strict=True):
-            for choice in path.choices:
-                for key in _keys(self._match(flow.src, flow.dst, choice.in_port), blocks):
-                    wanted.setdefault((choice.switch, key), {})[choice.port] = choice
+        for choice, key in keys:
+            wanted.setdefault((choice.switch, key), {})[choice.port] = choice
         hops = []
         for (switch, key), choices in wanted.items():
             choice, *others = choices.values()
@@ -158,13 +184,17 @@ class PinCompiler:
             hops.append(Hop(switch, key, action))
         return tuple(hops)
 
-    def _match(self, src: str, dst: str, in_port: int) -> dict[str, MatchValue]:
+    def _match(
+        self, src: str, dst: str, in_port: int, connection: FiveTuple | None = None
+    ) -> dict[str, MatchValue]:
         hosts = self._fabric.hosts
         match: dict[str, MatchValue] = {
             "eth_type": IPV4,
             "ipv4_src": hosts[src].address,
             "ipv4_dst": hosts[dst].address,
         }
+        if connection:
+            match |= match_of(connection)
         if len(self._fabric.outgoing[src]) > 1:
             match["in_port"] = in_port
         return match

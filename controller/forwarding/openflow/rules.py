@@ -9,11 +9,13 @@ from itertools import count
 from typing import ClassVar, Literal
 from weakref import WeakValueDictionary
 
+from hocket.controller.jobs.connections import TCP, UDP, FiveTuple
+
 IPV4 = 0x0800
 ARP = 0x0806
 LLDP = 0x88CC
-TCP, UDP = 6, 17
 SOURCE_PORT_FIELDS = {TCP: "tcp_src", UDP: "udp_src"}
+DESTINATION_PORT_FIELDS = {TCP: "tcp_dst", UDP: "udp_dst"}
 CONTROLLER_PORT = 0xFFFFFFFD
 
 MatchValue = int | str | tuple[int, int] | tuple[str, str]
@@ -41,6 +43,7 @@ class Priority(IntEnum):
     COUNTED = 600
     PAIR = 1000
     PORT_RANGE = 1100
+    CONNECTION = 1200
 
 
 UDP_PRIORITIES = frozenset(int(each) for each in Priority if each.name.endswith("_UDP"))
@@ -49,17 +52,40 @@ UDP_PRIORITIES = frozenset(int(each) for each in Priority if each.name.endswith(
 Match = tuple[tuple[str, MatchValue], ...]
 AddressPair = tuple[MatchValue | None, MatchValue | None]
 """The source and destination addresses that a rule matches."""
+Pinned = AddressPair | FiveTuple
+"""What a pin holds: a pair of hosts, or one connection."""
+
+
+def match_of(connection: FiveTuple) -> dict[str, MatchValue]:
+    return {
+        "eth_type": IPV4,
+        "ipv4_src": connection.src_address,
+        "ipv4_dst": connection.dst_address,
+        "ip_proto": connection.protocol,
+        SOURCE_PORT_FIELDS[connection.protocol]: connection.src_port,
+        DESTINATION_PORT_FIELDS[connection.protocol]: connection.dst_port,
+    }
+
+
+def _connection_in(fields: dict[str, MatchValue]) -> FiveTuple | None:
+    for protocol, field in DESTINATION_PORT_FIELDS.items():
+        ports = fields.get(SOURCE_PORT_FIELDS[protocol]), fields.get(field)
+        match fields.get("ipv4_src"), fields.get("ipv4_dst"), *ports:
+            case str(src), str(dst), int(src_port), int(dst_port):
+                return FiveTuple(protocol, src, dst, src_port, dst_port)
+    return None
 
 
 class RuleKey:
     """What identifies a rule in a table. The fields of its match are sorted by name."""
 
-    __slots__ = ("__weakref__", "match", "pair", "priority", "serial")
+    __slots__ = ("__weakref__", "match", "pair", "pinned", "priority", "serial")
     _known: ClassVar[WeakValueDictionary[tuple[int, Match], "RuleKey"]] = WeakValueDictionary()
     _serials = count()
     priority: int
     match: Match
     pair: AddressPair
+    pinned: Pinned
     serial: int
     """A number that no other key has, by which a switch's error is traced to its rule."""
 
@@ -70,6 +96,7 @@ class RuleKey:
             key.priority, key.match, key.serial = int(priority), match, next(cls._serials)
             fields = dict(match)
             key.pair = fields.get("ipv4_src"), fields.get("ipv4_dst")
+            key.pinned = ("ipv4_src" in fields and _connection_in(fields)) or key.pair
         return key
 
     @classmethod

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from hocket.controller.forwarding.openflow.pins import Hop
-from hocket.controller.forwarding.openflow.rules import AddressPair, Priority, RuleKey, Table
+from hocket.controller.forwarding.openflow.rules import Pinned, Priority, RuleKey, Table
 
 
 class DesiredTables:
@@ -13,7 +13,7 @@ class DesiredTables:
         self.tables: dict[str, Table] = {switch: {} for switch in switches}
         self.stranded: dict[str, set[RuleKey]] = {switch: set() for switch in self.tables}
         """The rules for destinations that their switch has no way to."""
-        self.pins: dict[AddressPair, tuple[Hop, ...]] = {}
+        self.pins: dict[Pinned, tuple[Hop, ...]] = {}
         self._changes: dict[str, list[RuleKey]] = {}
 
     def replace(self, switch: str, before: Table, after: Table) -> None:
@@ -37,18 +37,29 @@ class DesiredTables:
             self._changes.setdefault(switch, []).append(key)
 
     def replace_pin(self, before: tuple[Hop, ...], after: tuple[Hop, ...]) -> None:
-        if before != after:
-            self.replace_hops(before, after)
-            if after:
-                self.pins[after[0].key.pair] = after
-            else:
-                del self.pins[before[0].key.pair]
+        """Replace all the pins of one pair of hosts. Those that stay as they are cost no write."""
+        if before == after:
+            return
+        old, new = _by_pin(before), _by_pin(after)
+        for pinned in old | new:
+            if old.get(pinned) != new.get(pinned):
+                self.replace_hops(old.get(pinned, ()), new.get(pinned, ()))
+            if pinned not in new:
+                del self.pins[pinned]
+        self.pins |= new
 
     def pin_of(self, key: RuleKey) -> tuple[Hop, ...]:
         """All the rules of the pin that this rule is, or was, a part of."""
-        return self.pins.get(key.pair, ()) if key.priority >= Priority.PAIR else ()
+        return self.pins.get(key.pinned, ()) if key.priority >= Priority.PAIR else ()
 
     def take_changes(self) -> dict[str, list[RuleKey]]:
         """Return each switch's rules that were added, changed or removed since the last call."""
         changes, self._changes = self._changes, {}
         return changes
+
+
+def _by_pin(hops: tuple[Hop, ...]) -> dict[Pinned, tuple[Hop, ...]]:
+    pins: dict[Pinned, tuple[Hop, ...]] = {}
+    for hop in hops:
+        pins[hop.key.pinned] = (*pins.get(hop.key.pinned, ()), hop)
+    return pins

@@ -5,19 +5,26 @@ from functools import lru_cache
 from ipaddress import IPv4Address
 
 from hocket.controller.forwarding.interface import Journey
-from hocket.controller.forwarding.openflow.rules import IPV4, SOURCE_PORT_FIELDS, RuleKey, Table
+from hocket.controller.forwarding.openflow.rules import (
+    DESTINATION_PORT_FIELDS,
+    IPV4,
+    SOURCE_PORT_FIELDS,
+    RuleKey,
+    Table,
+)
 from hocket.topology.fabric import Fabric, Path, reverse
 
 Headers = Mapping[str, int]
 
 
-def ip_headers(src: str, dst: str, protocol: int, source_port: int) -> Headers:
+def ip_headers(src: str, dst: str, protocol: int, source_port: int, dst_port: int = 0) -> Headers:
     return {
         "eth_type": IPV4,
         "ipv4_src": _number(src),
         "ipv4_dst": _number(dst),
         "ip_proto": protocol,
         SOURCE_PORT_FIELDS[protocol]: source_port,
+        DESTINATION_PORT_FIELDS[protocol]: dst_port,
     }
 
 

@@ -1,0 +1,220 @@
+"""The record of each job's open connections, which is stored so that a restart moves none."""
+
+import asyncio
+import json
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from ipaddress import IPv4Address
+from itertools import chain
+from typing import NamedTuple
+
+from hocket.controller.background_errors import BackgroundErrors
+from hocket.controller.jobs.registry import JobRecord
+from hocket.controller.jobs.sessions import Connection, JobSession
+from hocket.controller.store.records import StoredRecords
+from hocket.controller.tasks import wait_for_event
+from hocket.traffic.job import MAX_QUEUE_PAIRS
+
+TCP, UDP = 6, 17
+
+_PREFIX = "connections/"
+_GATHERING_S = 0.05
+_STORE_RETRY_S = 1.0
+# A large job opens its connections over many seconds, and must not take up the whole daemon.
+_REST_PER_WORK = 3
+
+HostPair = tuple[str, str]
+
+
+class FiveTuple(NamedTuple):
+    """The headers of one direction of a connection. RoCE is UDP."""
+
+    protocol: int
+    src_address: str
+    dst_address: str
+    src_port: int
+    dst_port: int
+
+
+class PairConnections(NamedTuple):
+    """The connections from one host to another. The `idle` ones were counted, and carry little."""
+
+    busy: tuple[FiveTuple, ...] = ()
+    idle: tuple[FiveTuple, ...] = ()
+
+
+@dataclass(frozen=True)
+class JobConnections:
+    """A job's connections, by direction. Beside queue pairs, TCP is bootstrap and is left out."""
+
+    by_pair: Mapping[HostPair, PairConnections] = field(default_factory=dict)
+    per_pair: int | None = None
+    """The commonest number of busy connections that a pair has, if any is open."""
+
+
+@dataclass(frozen=True)
+class _Reports:
+    """What is stored of one job."""
+
+    nonce: str
+    by_rank: Mapping[int, Collection[Connection]] = field(default_factory=dict)
+    idle: frozenset[FiveTuple] = frozenset()
+
+
+class ConnectionRecord:
+    """Gathers what ranks report. After a restart, a rank's stored report stands until it speaks."""
+
+    def __init__(
+        self,
+        records: Mapping[str, JobRecord],
+        sessions: Mapping[str, JobSession],
+        stored: StoredRecords,
+        errors: BackgroundErrors,
+        on_change: Callable[[str], None],
+    ) -> None:
+        """`on_change` is given each job whose entry in `by_job` has been replaced."""
+        self._records = records
+        self._sessions = sessions
+        self._stored = stored
+        self._errors = errors
+        self._on_change = on_change
+        self._reports = stored.read_all(_PREFIX, _decode)
+        self.by_job = {
+            job: _by_direction(reports)
+            for job, reports in self._reports.items()
+            if self._is_current(job, reports)
+        }
+        """Only for jobs that run under the shim. An entry is replaced and never changed."""
+        self._newly_idle: dict[str, frozenset[FiveTuple]] = {}
+        self._changed = {*stored.damaged_under(_PREFIX), *(self._reports.keys() - self.by_job)}
+        self._unstored = set(self._changed)
+        self._news = asyncio.Event()
+
+    def see_change(self, job: str) -> None:
+        """A job's record, or the connections in its session, may have changed."""
+        record = self._records.get(job)
+        if job in self._reports or (record and record.reports_connections):
+            self._changed.add(job)
+            self._news.set()
+
+    def set_idle(self, job: str, idle: Collection[FiveTuple]) -> None:
+        """Name all of a job's connections that were counted and carry little."""
+        self._newly_idle[job] = frozenset(idle)
+        self.see_change(job)
+
+    def destination_port(self, pair: HostPair, protocol: int, src_port: int) -> int | None:
+        """Where the open connection from this source port leads, if there is one."""
+        for job in self.by_job.values():
+            for each in chain(*job.by_pair.get(pair, ())):
+                if (each.protocol, each.src_port) == (protocol, src_port):
+                    return each.dst_port
+        return None
+
+    async def run(self) -> None:
+        while True:
+            await wait_for_event(self._news, _STORE_RETRY_S if self._unstored else None)
+            await asyncio.sleep(_GATHERING_S)
+            started = time.monotonic()
+            await self.take_changes()
+            await asyncio.sleep(_REST_PER_WORK * (time.monotonic() - started))
+
+    async def take_changes(self) -> None:
+        changed, self._changed = self._changed | self._unstored, set()
+        for job in sorted(changed):
+            reports = self._reports_now(job)
+            if reports == self._reports.get(job) and job not in self._unstored:
+                continue
+            text, connections = None, None
+            if reports:
+                text, connections = await asyncio.to_thread(_digest, reports)
+                self._reports[job] = reports
+            else:
+                self._reports.pop(job, None)
+            # Connections that cannot be stored are still steered, since ranks report them again.
+            self._unstored.add(job)
+            with self._errors.survive("store the connections"):
+                await self._stored.write({_PREFIX + job: text})
+                self._unstored.discard(job)
+            if connections != self.by_job.get(job):
+                if connections:
+                    self.by_job[job] = connections
+                else:
+                    del self.by_job[job]
+                self._on_change(job)
+
+    def _is_current(self, job: str, reports: _Reports) -> bool:
+        record = self._records.get(job)
+        is_reporting = record and record.has_agents and record.reports_connections
+        return bool(record and is_reporting and record.nonce == reports.nonce)
+
+    def _reports_now(self, job: str) -> _Reports | None:
+        record, idle = self._records.get(job), self._newly_idle.pop(job, None)
+        if record is None or not self._is_current(job, reports := _Reports(record.nonce)):
+            return None
+        if job in self._reports and self._is_current(job, self._reports[job]):
+            reports = self._reports[job]
+        if session := self._sessions.get(job):
+            unheard = {
+                rank: connections
+                for rank, connections in reports.by_rank.items()
+                if rank < session.ranks and rank not in session.lives
+            }
+            reports = replace(reports, by_rank=unheard | session.connections)
+        return reports if idle is None else replace(reports, idle=idle)
+
+
+def _directions(connection: Connection) -> Iterator[tuple[HostPair, FiveTuple]]:
+    transport, src, dst, src_address, dst_address, src_port, dst_port = connection
+    protocol = TCP if transport == "tcp" else UDP
+    yield (src, dst), FiveTuple(protocol, src_address, dst_address, src_port, dst_port)
+    if protocol == TCP:
+        yield (dst, src), FiveTuple(protocol, dst_address, src_address, dst_port, src_port)
+
+
+def _by_direction(reports: _Reports) -> JobConnections:
+    found: defaultdict[HostPair, set[FiveTuple]] = defaultdict(set)
+    for connection in chain.from_iterable(reports.by_rank.values()):
+        for pair, headers in _directions(connection):
+            found[pair].add(headers)
+    by_pair = {}
+    counts: dict[int, Counter[int]] = {TCP: Counter(), UDP: Counter()}
+    for pair, connections in found.items():
+        protocol = UDP if any(each.protocol == UDP for each in connections) else TCP
+        kept = {each for each in connections if each.protocol == protocol}
+        busy = sorted(kept - reports.idle)
+        by_pair[pair] = PairConnections(tuple(busy), tuple(sorted(kept & reports.idle)))
+        if busy:
+            counts[protocol][min(len(busy), MAX_QUEUE_PAIRS)] += 1
+    pairs_with = counts[UDP] or counts[TCP]
+    return JobConnections(
+        by_pair, max(sorted(pairs_with), key=pairs_with.__getitem__, default=None)
+    )
+
+
+def _digest(reports: _Reports) -> tuple[str, JobConnections]:
+    # One call for all the ranks would hold the interpreter's lock, and so the event loop.
+    ranks = ", ".join(json.dumps([rank, sorted(each)]) for rank, each in reports.by_rank.items())
+    idle = ", ".join(map(json.dumps, sorted(reports.idle)))
+    text = f'{{"nonce": {json.dumps(reports.nonce)}, "ranks": [{ranks}], "idle": [{idle}]}}'
+    return text, _by_direction(reports)
+
+
+def _decode(job: str, text: str) -> _Reports:
+    kept = json.loads(text)
+    by_rank = {int(rank): {Connection(*each) for each in listed} for rank, listed in kept["ranks"]}
+    for connection in chain.from_iterable(by_rank.values()):
+        for _, headers in _directions(connection):
+            five_tuple_from(list(headers))
+    return _Reports(kept["nonce"], by_rank, frozenset(map(five_tuple_from, kept["idle"])))
+
+
+def five_tuple_from(stored: list[object]) -> FiveTuple:
+    """Damage can leave good JSON behind, which would only fail when it is sent to a switch."""
+    match stored:
+        case [6 | 17 as protocol, str(src), str(dst), int(src_port), int(dst_port)]:
+            if 0 < min(src_port, dst_port) <= max(src_port, dst_port) <= 0xFFFF:
+                src, dst = str(IPv4Address(src)), str(IPv4Address(dst))
+                return FiveTuple(protocol, src, dst, src_port, dst_port)
+    raise ValueError("a connection has a value of the wrong kind")
