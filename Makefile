@@ -4,7 +4,7 @@ FOLDERS := formats topology traffic training routing simulation planning proto a
 PROTOC := build/protoc/bin/python -m grpc_tools.protoc -I build/links
 PROTOS := $(addprefix hocket/,$(wildcard proto/v1/*.proto))
 
-.PHONY: demo test test-slow setup system lint bench schemas stubs check-stubs
+.PHONY: demo test test-slow setup system shim-tools guests lint bench schemas stubs check-stubs
 
 demo: setup
 	$(if $(filter 0,$(shell id -u)),,@echo "The lab needs root: running it with sudo.")
@@ -21,6 +21,14 @@ setup: .venv/installed build/links
 system:
 	@PYTHON=$(PYTHON) scripts/install-system-packages
 
+shim-tools:
+	@PYTHON=$(PYTHON) scripts/install-system-packages cppcheck gcc libc6-dev libibverbs-dev
+
+guests: shim-tools
+	@PYTHON=$(PYTHON) scripts/install-system-packages \
+		busybox-static ibverbs-providers kmod perftest qemu-system-x86 socat
+	test -f build/guest-image/initrd || scripts/build-guest-image build/guest-image
+
 .venv/installed: setup.cfg | system
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
@@ -34,11 +42,13 @@ build/links:
 	mkdir -p $@/hocket
 	for folder in $(FOLDERS); do ln -s ../../../$$folder $@/hocket/; done
 
-lint: setup
+lint: setup shim-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PYTHONPATH=build/links $(BIN)/lint-imports
+	cppcheck --quiet --error-exitcode=1 --enable=warning,style,performance,portability \
+		--library=gnu,posix agent/shim tests/support
 
 bench: setup
 	for benchmark in benchmarks/bench_*.py; do $(BIN)/python $$benchmark || exit; done

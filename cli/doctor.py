@@ -74,6 +74,28 @@ def _agent() -> Iterator[Check]:
     yield Check("PyTorch", torch or "not installed", None if torch else remedy, needed=False)
 
 
+def _steering() -> Iterator[Check]:
+    """What `hocket run --steering ports` needs. This builds the shim, as the first run would."""
+    if sys.platform != "linux":
+        yield Check("Linux", sys.platform, "the shim needs Linux; use port-ranges steering")
+        return
+    from hocket.agent.shim.library import RDMA_DEVICES, VERBS, ShimError, shim_folder
+
+    try:
+        folder = shim_folder(os.environ)
+    except ShimError as error:
+        yield Check("the shim", str(error), error.remedy)
+        return
+    yield Check("the shim", str(folder))
+    devices = sorted(device.name for device in RDMA_DEVICES.glob("*"))
+    yield Check("RDMA devices", ", ".join(devices) or "none, so only TCP is steered")
+    if (folder / VERBS).exists():
+        yield Check("queue pairs", "the shim was built with libibverbs")
+    else:
+        remedy = "apt-get install libibverbs-dev, where the shim is built"
+        yield Check("queue pairs", "the shim was built without libibverbs", remedy, bool(devices))
+
+
 def _is_writable(folder: Path) -> bool:
     """Whether it, or the nearest folder above it that exists, can be written."""
     nearest = next(
@@ -142,6 +164,7 @@ def _kernel_features() -> Iterator[Check]:
 
 _PARTS: dict[str, Callable[[], Iterator[Check]]] = {
     "agent": _agent,
+    "steering": _steering,
     "controller": _controller,
     "lab": _lab,
 }

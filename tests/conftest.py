@@ -6,7 +6,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from hocket.agent.shim.library import VERBS_HEADER
 from support.chromium import find_chromium
+
+GUEST_IMAGE = Path(__file__).parents[1] / "build" / "guest-image"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -40,6 +43,13 @@ def absent_part(item):
         return "needs PyTorch"
     if item.get_closest_marker("browser") and not find_chromium():
         return "needs Chromium on the PATH: apt-get install chromium"
+    if item.get_closest_marker("shim"):
+        if os.geteuid() != 0:
+            return "the shim's tests need root, for a network namespace"
+        if not (shutil.which("cc") and VERBS_HEADER.exists()):
+            return "needs a C compiler and the verbs header; run `make shim-tools`"
+    if item.get_closest_marker("roce") and not (GUEST_IMAGE / "initrd").exists():
+        return "needs the Soft-RoCE guests' image and programs; run `make guests`"
     return None
 
 
@@ -55,3 +65,8 @@ def shared(pytestconfig):
     if not folder.is_dir():
         pytest.skip(f"no referee or public data at {folder}; set HOCKET_SHARED")
     return folder
+
+
+@pytest.fixture
+def guest_image():
+    return GUEST_IMAGE

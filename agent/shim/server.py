@@ -155,13 +155,14 @@ class ShimServer:
             self._steering.closed(connection)
 
     async def _sweep(self) -> None:
+        """One look proves nothing: a socket may be about to connect, or move as it is listed."""
+        suspects: set[_Key] = set()
         while True:
-            # A socket is listed only once it connects, so the newest wait for the next sweep.
-            settled = dict(self._open)
             await asyncio.sleep(SWEEP_EVERY_S)
-            for key in await asyncio.to_thread(_ended, settled) if settled else ():
-                if self._open.get(key) is settled[key]:
-                    self._forget(key)
+            missing = await asyncio.to_thread(_missing, dict(self._open))
+            for key in missing & suspects:
+                self._forget(key)
+            suspects = missing
 
 
 def _claim(connection: Connection, port: int) -> Hashable:
@@ -194,11 +195,11 @@ def _source_towards(destination: str) -> str:
         return source
 
 
-def _ended(connections: dict[_Key, Connection]) -> list[_Key]:
-    """A socket that is missing, or is not on the port that it was told, counts as ended."""
+def _missing(connections: dict[_Key, Connection]) -> set[_Key]:
+    """Queue pairs whose process has gone, and sockets that are not open on their given ports."""
     sockets = set(_tcp_sockets()) if any(key.protocol == "tcp" for key in connections) else set()
     alive = {pid for pid in {key.pid for key in connections} if _is_alive(pid)}
-    return [
+    return {
         key
         for key, connection in connections.items()
         if (
@@ -206,7 +207,7 @@ def _ended(connections: dict[_Key, Connection]) -> list[_Key]:
             if key.protocol == "tcp"
             else key.pid not in alive
         )
-    ]
+    }
 
 
 def _tcp_sockets() -> Iterator[tuple[int, int]]:

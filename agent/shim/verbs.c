@@ -64,12 +64,12 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask) {
     __typeof__(ibv_modify_qp) *modify = REAL(qp, ibv_modify_qp);
     if (!modify)
         return ENOSYS;
-    uint16_t port = mask & IBV_QP_AV ? choose_port(qp, &attr->ah_attr) : 0;
+    uint16_t port = (mask & IBV_QP_AV) ? choose_port(qp, &attr->ah_attr) : 0;
     if (port >= FIRST_PORT) {
         /* The caller's structure ends sooner if it was built with older headers. */
         size_t older_size = offsetof(struct ibv_qp_attr, rate_limit);
         struct ibv_qp_attr labelled = {0};
-        memcpy(&labelled, attr, mask & IBV_QP_RATE_LIMIT ? sizeof *attr : older_size);
+        memcpy(&labelled, attr, (mask & IBV_QP_RATE_LIMIT) ? sizeof *attr : older_size);
         labelled.ah_attr.grh.flow_label = label_of(port);
         errno = before;
         if (!modify(qp, &labelled, mask))

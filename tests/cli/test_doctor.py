@@ -6,12 +6,18 @@ from importlib import metadata
 
 import pytest
 
+from hocket.agent.shim import library
 from hocket.cli import doctor
 from support.commands import hocket, hocket_json
 
 
 def lacking(part):
     return {check["name"]: check for check in part["checks"] if check["remedy"]}
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 
 
 @pytest.fixture
@@ -24,21 +30,23 @@ def examine(capsys):
 
 
 @pytest.mark.lab
+@pytest.mark.shim
 def test_a_machine_that_runs_the_lab_is_ready_for_everything():
     report = hocket_json("doctor")
     assert {part: report[part]["ready"] for part in report} == dict.fromkeys(
-        ("agent", "controller", "lab"), True
+        ("agent", "steering", "controller", "lab"), True
     )
     assert "HTB queues" in [check["name"] for check in report["lab"]["checks"]]
 
 
-def test_absent_programs_come_with_their_packages_and_fail_only_the_lab(tmp_path):
+def test_absent_programs_come_with_their_packages_and_fail_only_their_parts(tmp_path):
     bare = os.environ | {"PATH": str(tmp_path)}
     result = hocket("doctor", env=bare)
     assert result.returncode == 1
     for line in ("controller: ready", "lab: not ready", "LACKS  programs: no ovs-vswitchd"):
         assert line in result.stdout
     assert "apt-get install ethtool iproute2 mininet" in result.stdout
+    assert "no C compiler named cc\n         apt-get install gcc" in result.stdout
     assert hocket("doctor", "controller", env=bare).returncode == 0
 
 
@@ -58,6 +66,17 @@ def test_absent_and_old_packages_are_named_with_their_extra(examine, monkeypatch
     assert check["remedy"].endswith("pip install '.[controller]'")
     code, agent = examine("agent")
     assert (code, list(lacking(agent))) == (0, ["PyTorch"])
+
+
+@pytest.mark.shim
+def test_a_shim_without_verbs_fails_only_a_server_with_rdma(examine, monkeypatch, tmp_path):
+    monkeypatch.setattr(library, "VERBS_HEADER", tmp_path / "absent.h")
+    monkeypatch.setattr(library, "RDMA_DEVICES", tmp_path / "devices")
+    assert examine("steering")[0] == 0
+    (tmp_path / "devices" / "mlx5_0").mkdir(parents=True)
+    code, steering = examine("steering")
+    assert code == 1
+    assert "libibverbs-dev" in lacking(steering)["queue pairs"]["remedy"]
 
 
 def test_a_user_is_told_of_root_and_of_a_cache_that_cannot_be_written(examine, monkeypatch):
