@@ -38,6 +38,18 @@ def serve(
     store_ca: StoreCa = None,
     store_cert: StoreCert = None,
     store_key: StoreKey = None,
+    forwarding: Annotated[
+        str | None, _option("observe, hosts, hybrid or openflow. [default: openflow]")
+    ] = None,
+    probes: Annotated[
+        bool | None, _option("Let agents probe paths under observe. Under hosts they always do.")
+    ] = None,
+    probe_replies_per_second: Annotated[
+        float | None, _option("The ICMP replies that probes may ask of one router. [default: 10]")
+    ] = None,
+    probe_wait: Annotated[
+        str | None, _option("The longest that a new connection waits for probes. [default: 5s]")
+    ] = None,
     policy: Annotated[str | None, _option("The routing policy. [default: temporal]")] = None,
     max_paths: Annotated[
         int | None, _option("Split a pair of hosts over up to this many paths. [default: 1]")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -24,6 +24,9 @@ DEFAULT_RULE_BUDGET = 4000
 """The engineered rules that a switch gets at most, unless the operator knows better."""
 MOST_PAIRS_PINNED = 100_000
 """A job that sends between more pairs of hosts at once is left to hashing."""
+
+Way = Literal["observe", "hosts", "hybrid", "openflow"]
+"""The ways to carry out a plan, in the order of a rollout."""
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -70,6 +73,11 @@ class Settings(Schema):
     http: Annotated[str, AfterValidator(_check_http_address)] = "127.0.0.1:6680"
     log_format: LogFormat = "text"
 
+    forwarding: Way = "openflow"
+    probes: bool | None = None
+    probe_replies_per_second: Annotated[float, Field(ge=0.1, le=10_000)] = 10.0
+    probe_wait: Annotated[Seconds, Field(ge=0.1, le=25)] = 5.0
+
     policy: str = "temporal"
     max_paths: Annotated[int, Field(ge=1, le=16)] = 1
     pace: bool = False
@@ -86,6 +94,10 @@ class Settings(Schema):
     tls_key: Path | None = None
     switch_ca: Path | None = None
     insecure: bool = False
+
+    @property
+    def programs_switches(self) -> bool:
+        return self.forwarding in ("hybrid", "openflow")
 
     @property
     def routing(self) -> RoutingOptions:
@@ -123,6 +135,10 @@ def configure(file: Path | None, flags: Mapping[str, Any]) -> Configuration:
     settings = read_settings(file, flags)
     if settings.fabric is None:
         raise InputError("name a fabric file, as an argument or as `fabric` in the configuration")
+    if settings.forwarding == "hosts" and settings.probes is False:
+        raise InputError("--forwarding hosts finds its paths by probes, so they cannot be off")
+    if settings.probes and settings.programs_switches:
+        raise InputError("--probes is for --forwarding observe and hosts")
     token = _read_token(settings.token_file)
     _check_exposure(settings, token)
     web_tls = tls_context(settings) if settings.tls_cert else None
@@ -169,7 +185,7 @@ def _check_exposure(settings: Settings, token: str | None) -> None:
                 f"{flag} {address} is not loopback: give --tls-cert, --tls-key and "
                 "--token-file, or --insecure"
             )
-    if not is_loopback(settings.openflow) and not settings.switch_ca:
+    if settings.programs_switches and not is_loopback(settings.openflow) and not settings.switch_ca:
         raise InputError(
             f"--openflow {settings.openflow} is not loopback: give --tls-cert, --tls-key and "
             "--switch-ca, or --insecure"

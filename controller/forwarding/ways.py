@@ -5,8 +5,16 @@ from contextlib import AbstractAsyncContextManager
 from hocket.controller.forwarding.interface import StartForwarding
 from hocket.controller.forwarding.openflow.forwarding import open_openflow
 from hocket.controller.settings import Configuration
+from hocket.formats.errors import InputError
 
 
 def open_forwarding(config: Configuration) -> AbstractAsyncContextManager[StartForwarding]:
     """Hold what a follower needs for a quick takeover, for one term and the wait before it."""
+    way = config.settings.forwarding
+    if way in ("observe", "hosts"):
+        raise InputError(f"--forwarding {way} is not available")
+
+    if way == "hybrid":
+        raise InputError("--forwarding hybrid is not available")
+
     return open_openflow(config)

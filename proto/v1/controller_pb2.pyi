@@ -93,7 +93,7 @@ class GetStateRequest(_message.Message):
     def __init__(self, with_paths: bool = ...) -> None: ...
 
 class State(_message.Message):
-    __slots__ = ("policy", "receipt", "switches", "jobs", "links_down", "alarms", "shadow", "drained", "links_unknown")
+    __slots__ = ("policy", "receipt", "switches", "jobs", "links_down", "alarms", "shadow", "drained", "links_unknown", "forwarding", "observation")
     POLICY_FIELD_NUMBER: _ClassVar[int]
     RECEIPT_FIELD_NUMBER: _ClassVar[int]
     SWITCHES_FIELD_NUMBER: _ClassVar[int]
@@ -103,6 +103,8 @@ class State(_message.Message):
     SHADOW_FIELD_NUMBER: _ClassVar[int]
     DRAINED_FIELD_NUMBER: _ClassVar[int]
     LINKS_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    FORWARDING_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     policy: str
     receipt: Receipt
     switches: _containers.RepeatedCompositeFieldContainer[SwitchState]
@@ -112,7 +114,53 @@ class State(_message.Message):
     shadow: bool
     drained: _containers.RepeatedScalarFieldContainer[str]
     links_unknown: int
-    def __init__(self, policy: _Optional[str] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., switches: _Optional[_Iterable[_Union[SwitchState, _Mapping]]] = ..., jobs: _Optional[_Iterable[_Union[JobState, _Mapping]]] = ..., links_down: _Optional[_Iterable[_Union[LinkState, _Mapping]]] = ..., alarms: _Optional[_Iterable[str]] = ..., shadow: bool = ..., drained: _Optional[_Iterable[str]] = ..., links_unknown: _Optional[int] = ...) -> None: ...
+    forwarding: str
+    observation: Observation
+    def __init__(self, policy: _Optional[str] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., switches: _Optional[_Iterable[_Union[SwitchState, _Mapping]]] = ..., jobs: _Optional[_Iterable[_Union[JobState, _Mapping]]] = ..., links_down: _Optional[_Iterable[_Union[LinkState, _Mapping]]] = ..., alarms: _Optional[_Iterable[str]] = ..., shadow: bool = ..., drained: _Optional[_Iterable[str]] = ..., links_unknown: _Optional[int] = ..., forwarding: _Optional[str] = ..., observation: _Optional[_Union[Observation, _Mapping]] = ...) -> None: ...
+
+class Observation(_message.Message):
+    __slots__ = ("probes", "flows_known", "flows_unknown", "collisions", "gains", "probes_sent", "probes_unanswered", "path_changes")
+    class Collision(_message.Message):
+        __slots__ = ("src", "src_port", "dst", "jobs", "flows")
+        SRC_FIELD_NUMBER: _ClassVar[int]
+        SRC_PORT_FIELD_NUMBER: _ClassVar[int]
+        DST_FIELD_NUMBER: _ClassVar[int]
+        JOBS_FIELD_NUMBER: _ClassVar[int]
+        FLOWS_FIELD_NUMBER: _ClassVar[int]
+        src: str
+        src_port: int
+        dst: str
+        jobs: _containers.RepeatedScalarFieldContainer[str]
+        flows: int
+        def __init__(self, src: _Optional[str] = ..., src_port: _Optional[int] = ..., dst: _Optional[str] = ..., jobs: _Optional[_Iterable[str]] = ..., flows: _Optional[int] = ...) -> None: ...
+    class Gain(_message.Message):
+        __slots__ = ("job", "current_seconds", "steered_seconds", "modelled")
+        JOB_FIELD_NUMBER: _ClassVar[int]
+        CURRENT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+        STEERED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+        MODELLED_FIELD_NUMBER: _ClassVar[int]
+        job: str
+        current_seconds: float
+        steered_seconds: float
+        modelled: bool
+        def __init__(self, job: _Optional[str] = ..., current_seconds: _Optional[float] = ..., steered_seconds: _Optional[float] = ..., modelled: bool = ...) -> None: ...
+    PROBES_FIELD_NUMBER: _ClassVar[int]
+    FLOWS_KNOWN_FIELD_NUMBER: _ClassVar[int]
+    FLOWS_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    COLLISIONS_FIELD_NUMBER: _ClassVar[int]
+    GAINS_FIELD_NUMBER: _ClassVar[int]
+    PROBES_SENT_FIELD_NUMBER: _ClassVar[int]
+    PROBES_UNANSWERED_FIELD_NUMBER: _ClassVar[int]
+    PATH_CHANGES_FIELD_NUMBER: _ClassVar[int]
+    probes: bool
+    flows_known: int
+    flows_unknown: int
+    collisions: _containers.RepeatedCompositeFieldContainer[Observation.Collision]
+    gains: _containers.RepeatedCompositeFieldContainer[Observation.Gain]
+    probes_sent: int
+    probes_unanswered: int
+    path_changes: int
+    def __init__(self, probes: bool = ..., flows_known: _Optional[int] = ..., flows_unknown: _Optional[int] = ..., collisions: _Optional[_Iterable[_Union[Observation.Collision, _Mapping]]] = ..., gains: _Optional[_Iterable[_Union[Observation.Gain, _Mapping]]] = ..., probes_sent: _Optional[int] = ..., probes_unanswered: _Optional[int] = ..., path_changes: _Optional[int] = ...) -> None: ...
 
 class SwitchState(_message.Message):
     __slots__ = ("name", "dpid", "connected", "in_sync", "rules", "rules_written")

@@ -1,0 +1,100 @@
+from hocket.proto.v1 import agent_pb2 as _agent_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class ProberMessage(_message.Message):
+    __slots__ = ("hello", "request", "opened", "closed", "result")
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    OPENED_FIELD_NUMBER: _ClassVar[int]
+    CLOSED_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    hello: ProberHello
+    request: PortRequest
+    opened: PortRequest
+    closed: _agent_pb2.Connection
+    result: ProbeResult
+    def __init__(self, hello: _Optional[_Union[ProberHello, _Mapping]] = ..., request: _Optional[_Union[PortRequest, _Mapping]] = ..., opened: _Optional[_Union[PortRequest, _Mapping]] = ..., closed: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., result: _Optional[_Union[ProbeResult, _Mapping]] = ...) -> None: ...
+
+class ProberHello(_message.Message):
+    __slots__ = ("job", "addresses")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    addresses: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, job: _Optional[str] = ..., addresses: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class PortRequest(_message.Message):
+    __slots__ = ("id", "connection", "movable")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    CONNECTION_FIELD_NUMBER: _ClassVar[int]
+    MOVABLE_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    connection: _agent_pb2.Connection
+    movable: bool
+    def __init__(self, id: _Optional[int] = ..., connection: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., movable: bool = ...) -> None: ...
+
+class ProbeResult(_message.Message):
+    __slots__ = ("id", "outcome", "router")
+    class Outcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        OUTCOME_UNSPECIFIED: _ClassVar[ProbeResult.Outcome]
+        OUTCOME_EXPIRED: _ClassVar[ProbeResult.Outcome]
+        OUTCOME_PORT_IN_USE: _ClassVar[ProbeResult.Outcome]
+        OUTCOME_ARRIVED: _ClassVar[ProbeResult.Outcome]
+    OUTCOME_UNSPECIFIED: ProbeResult.Outcome
+    OUTCOME_EXPIRED: ProbeResult.Outcome
+    OUTCOME_PORT_IN_USE: ProbeResult.Outcome
+    OUTCOME_ARRIVED: ProbeResult.Outcome
+    ID_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    ROUTER_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    outcome: ProbeResult.Outcome
+    router: str
+    def __init__(self, id: _Optional[int] = ..., outcome: _Optional[_Union[ProbeResult.Outcome, str]] = ..., router: _Optional[str] = ...) -> None: ...
+
+class ProberDirective(_message.Message):
+    __slots__ = ("terms", "probe", "reply", "reopen")
+    TERMS_FIELD_NUMBER: _ClassVar[int]
+    PROBE_FIELD_NUMBER: _ClassVar[int]
+    REPLY_FIELD_NUMBER: _ClassVar[int]
+    REOPEN_FIELD_NUMBER: _ClassVar[int]
+    terms: ProbingTerms
+    probe: Probe
+    reply: PortReply
+    reopen: str
+    def __init__(self, terms: _Optional[_Union[ProbingTerms, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., reply: _Optional[_Union[PortReply, _Mapping]] = ..., reopen: _Optional[str] = ...) -> None: ...
+
+class ProbingTerms(_message.Message):
+    __slots__ = ("probes", "steers", "wait_seconds")
+    PROBES_FIELD_NUMBER: _ClassVar[int]
+    STEERS_FIELD_NUMBER: _ClassVar[int]
+    WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    probes: bool
+    steers: bool
+    wait_seconds: float
+    def __init__(self, probes: bool = ..., steers: bool = ..., wait_seconds: _Optional[float] = ...) -> None: ...
+
+class Probe(_message.Message):
+    __slots__ = ("id", "connection", "ttl")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    CONNECTION_FIELD_NUMBER: _ClassVar[int]
+    TTL_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    connection: _agent_pb2.Connection
+    ttl: int
+    def __init__(self, id: _Optional[int] = ..., connection: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., ttl: _Optional[int] = ...) -> None: ...
+
+class PortReply(_message.Message):
+    __slots__ = ("id", "source_ports")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_PORTS_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    source_ports: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, id: _Optional[int] = ..., source_ports: _Optional[_Iterable[int]] = ...) -> None: ...
