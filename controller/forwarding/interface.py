@@ -8,12 +8,13 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
-from hocket.controller.jobs.connections import FiveTuple
+from hocket.controller.jobs.connections import FiveTuple, HostPair
 from hocket.controller.store.base import Term
 from hocket.routing.plan import Flow, PathShare, Route
 from hocket.topology.fabric import Path
 
-HostPair = tuple[str, str]
+Counted = HostPair | FiveTuple
+"""What a switch can count the bytes of: all that one host sends another, or one connection."""
 
 
 @dataclass(frozen=True)
@@ -111,11 +112,11 @@ class Counters(Protocol):
     async def read_ports(self, switch: str) -> Mapping[int, PortCounters]:
         """Read the counters of a switch's ports, by port number."""
 
-    def counting(self, pairs: Collection[HostPair]) -> AbstractAsyncContextManager[None]:
-        """Count the bytes from one host to another, for these pairs, while the context lasts."""
+    def counting(self, pairs: Collection[Counted]) -> AbstractAsyncContextManager[None]:
+        """Count the bytes of these pairs of hosts and connections, while the context lasts."""
 
-    async def read_pairs(self, switch: str) -> Mapping[HostPair, int]:
-        """Read the bytes counted for the pairs whose sender is plugged into this switch."""
+    async def read_pairs(self, switch: str) -> Mapping[Counted, int]:
+        """Read what is counted for the senders on this switch. A pair includes its connections."""
 
 
 class Links(Protocol):

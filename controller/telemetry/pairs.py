@@ -49,7 +49,7 @@ class PairCounter:
         counted = Counter[tuple[int, int]]()
         await self._meter.spend(len(self._edges))
         for edge in self._edges:
-            for (src, dst), size in (await self._counters.read_pairs(edge)).items():
-                if src in self._rank_at and dst in self._rank_at:
+            for (src, dst, *_), size in (await self._counters.read_pairs(edge)).items():
+                if isinstance(src, str) and src in self._rank_at and dst in self._rank_at:
                     counted[self._rank_at[src], self._rank_at[dst]] += size
         return counted

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 
-from hocket.controller.forwarding.interface import HostPair
+from hocket.controller.forwarding.interface import Counted
 from hocket.controller.forwarding.openflow.base_layer import BaseLayer, Rules
 from hocket.controller.forwarding.openflow.flows import PinnedFlows
 from hocket.controller.forwarding.openflow.layout import ForwardingLayout
@@ -17,6 +17,7 @@ from hocket.controller.forwarding.openflow.pins import Hop, PinCompiler
 from hocket.controller.forwarding.openflow.port_classes import PortClasses
 from hocket.controller.forwarding.openflow.rules import Table
 from hocket.controller.forwarding.openflow.tables import DesiredTables
+from hocket.controller.jobs.connections import FiveTuple
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Fabric, link_of
 
@@ -43,9 +44,9 @@ class Compiler:
         self.flows = PinnedFlows(layout, self._pins, self.desired)
         self._choosing_ports: frozenset[str] = frozenset()
         self._queued: defaultdict[str, dict[Flow, Route | None]] = defaultdict(dict)
-        self._counted: dict[HostPair, tuple[Hop, ...]] = {}
-        self._counted_to: defaultdict[int, set[HostPair]] = defaultdict(set)
-        self._queued_counts: dict[HostPair, bool] = {}
+        self._counted: dict[Counted, tuple[Hop, ...]] = {}
+        self._counted_to: defaultdict[int, set[Counted]] = defaultdict(set)
+        self._queued_counts: dict[Counted, bool] = {}
         self._by_other_port: dict[str, dict[str, Table]] = {}
         self._changed_links: set[int] = set()
         self._changed_hops: defaultdict[str, set[int]] = defaultdict(set)
@@ -84,8 +85,8 @@ class Compiler:
         if any(job in jobs_here for jobs_here in self.flows.jobs_at.values() for job in changed):
             self._queue_again(flow for flow in self.flows.pins if flow.job in changed)
 
-    def set_counted(self, pairs: Iterable[HostPair], counted: bool) -> None:
-        """Add or remove the rules that count the bytes between these pairs of hosts."""
+    def set_counted(self, pairs: Iterable[Counted], counted: bool) -> None:
+        """Add or remove the rules that count the bytes of these pairs of hosts and connections."""
         self._queued_counts.update(dict.fromkeys(pairs, counted))
 
     @property
@@ -123,10 +124,11 @@ class Compiler:
         hosts = self.layout.ends_of(links) & fabric.hosts.keys()
         hosts.update(self._on_one_port_towards(moved))
         for destination in moved.union(destination_of[host] for host in hosts):
-            for src, dst in list(self._counted_to.get(destination, ())):
+            for pair in list(self._counted_to.get(destination, ())):
+                src, dst = self._hosts_of(pair)
                 edges = fabric.edges_of(src)
                 if dst in hosts or any(destination in changed.get(edge, ()) for edge in edges):
-                    self._count((src, dst), True)
+                    self._count(pair, True)
 
         broken = flows.on_links(links & self.next_hops.down)
         # The rest still deliver. They have new ports to fall back on, or a path has come back.
@@ -143,12 +145,14 @@ class Compiler:
         for flow in flows:
             self._queued[flow.job].setdefault(flow, _SAME_ROUTE)
 
-    def _count(self, pair: HostPair, counted: bool) -> None:
-        before, alike = self._counted.pop(pair, ()), self._counted_to
-        alike[self.layout.destination_of[pair[1]]].discard(pair)
+    def _count(self, pair: Counted, counted: bool) -> None:
+        before, (src, dst) = self._counted.pop(pair, ()), self._hosts_of(pair)
+        alike = self._counted_to[self.layout.destination_of[dst]]
+        alike.discard(pair)
         if counted:
-            self._counted[pair] = self._pins.counting(self.next_hops, *pair)
-            alike[self.layout.destination_of[pair[1]]].add(pair)
+            connection = pair if isinstance(pair, FiveTuple) else None
+            self._counted[pair] = self._pins.counting(self.next_hops, src, dst, connection)
+            alike.add(pair)
         self.desired.replace_hops(before, self._counted.get(pair, ()))
 
     def _replace(self, switch: str, before: Rules, after: Rules) -> None:

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 
-from hocket.controller.forwarding.interface import HostPair, PortCounters
+from hocket.controller.forwarding.interface import Counted, PortCounters
 from hocket.controller.forwarding.openflow.installer import Installer
 from hocket.controller.forwarding.openflow.switch import Switch
+from hocket.controller.jobs.connections import FiveTuple
 from hocket.topology.fabric import Fabric
 
 
@@ -19,13 +20,13 @@ class SwitchCounters:
         self._fabric = fabric
         self._switches = switches
         self._installer = installer
-        self._counted: Counter[HostPair] = Counter()
+        self._counted: Counter[Counted] = Counter()
 
     async def read_ports(self, switch: str) -> Mapping[int, PortCounters]:
         return await self._connected(switch).read_port_counters()
 
     @asynccontextmanager
-    async def counting(self, pairs: Collection[HostPair]) -> AsyncIterator[None]:
+    async def counting(self, pairs: Collection[Counted]) -> AsyncIterator[None]:
         self._counted.update(pairs)
         try:
             await self._installer.count(pairs)
@@ -35,10 +36,10 @@ class SwitchCounters:
             self._installer.compiler.set_counted(set(pairs) - self._counted.keys(), False)
             self._installer.wake()
 
-    async def read_pairs(self, switch: str) -> Mapping[HostPair, int]:
+    async def read_pairs(self, switch: str) -> Mapping[Counted, int]:
         fabric, hosts = self._fabric, self._fabric.host_by_address
         ways_in = {fabric.channels[out][1:3] for out in fabric.outgoing[switch]}
-        counted: Counter[HostPair] = Counter()
+        counted: Counter[Counted] = Counter()
         # A pinned pair's bytes are counted by its pin, which has the higher priority.
         for key, size in (await self._connected(switch).read_rule_counters()).items():
             src, dst = (hosts.get(str(address)) for address in key.pair)
@@ -48,6 +49,8 @@ class SwitchCounters:
             in_port = dict(key.match).get("in_port")
             if in_port is None or (in_port, src.name) in ways_in:
                 counted[src.name, dst.name] += size
+                if isinstance(key.pinned, FiveTuple):
+                    counted[key.pinned] += size
         return counted
 
     def _connected(self, switch: str) -> Switch:

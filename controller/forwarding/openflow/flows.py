@@ -4,12 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from hocket.controller.forwarding.interface import ConnectionRoute, HostPair
+from hocket.controller.forwarding.interface import ConnectionRoute
 from hocket.controller.forwarding.openflow.layout import ForwardingLayout
 from hocket.controller.forwarding.openflow.next_hops import NextHopTable
 from hocket.controller.forwarding.openflow.pins import Hop, Pin, PinCompiler
 from hocket.controller.forwarding.openflow.rules import RuleKey
 from hocket.controller.forwarding.openflow.tables import DesiredTables
+from hocket.controller.jobs.connections import HostPair
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import link_of
 

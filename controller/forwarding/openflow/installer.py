@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Collection, Mapping
 
-from hocket.controller.forwarding.interface import HostPair
+from hocket.controller.forwarding.interface import Counted
 from hocket.controller.forwarding.openflow.compiler import Compiler
 from hocket.controller.forwarding.openflow.confirmations import Confirmations
 from hocket.controller.forwarding.openflow.reconciler import Device, Reconciler
@@ -46,7 +46,7 @@ class Installer:
         self._applied = revision
         self.wake()
 
-    async def count(self, pairs: Collection[HostPair]) -> None:
+    async def count(self, pairs: Collection[Counted]) -> None:
         """Return once the rules that count these pairs' bytes have been sent."""
         self.compiler.set_counted(pairs, True)
         self.wake()
