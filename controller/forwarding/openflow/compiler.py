@@ -17,7 +17,7 @@ from hocket.controller.forwarding.openflow.pins import Hop, PinCompiler
 from hocket.controller.forwarding.openflow.port_classes import PortClasses
 from hocket.controller.forwarding.openflow.rules import Table
 from hocket.controller.forwarding.openflow.tables import DesiredTables
-from hocket.controller.jobs.connections import FiveTuple
+from hocket.controller.jobs.connections import FiveTuple, HostPair
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Fabric, link_of
 
@@ -154,6 +154,12 @@ class Compiler:
             self._counted[pair] = self._pins.counting(self.next_hops, src, dst, connection)
             alike.add(pair)
         self.desired.replace_hops(before, self._counted.get(pair, ()))
+
+    def _hosts_of(self, pair: Counted) -> HostPair:
+        if not isinstance(pair, FiveTuple):
+            return pair
+        hosts = self.layout.fabric.host_by_address
+        return hosts[pair.src_address].name, hosts[pair.dst_address].name
 
     def _replace(self, switch: str, before: Rules, after: Rules) -> None:
         self.desired.replace(switch, before.table, after.table)
