@@ -1,7 +1,8 @@
-"""4,096 agents, each on a connection of its own, against the daemon and an empty handler.
+"""2,048 servers of 8 ranks, each server on its own connection, against the daemon.
 
-All connect at once, report one step a second, and then report as fast as they are answered. The
-daemon checks every report, learns 32 jobs from them and routes those.
+All connect at once, and every rank then reports one step a second for a minute. A rank gives only
+its server's name and its GPU, and has four queue pairs. The daemon checks every report, learns 32
+jobs from them and routes those. The baseline is a handler that only acknowledges.
 """
 
 import asyncio
@@ -9,9 +10,10 @@ import random
 import resource
 import sys
 import time
+from statistics import quantiles
 
 import grpc
-from processes import cpu_s, daemon, free_address, memory_mb, server
+from processes import cpu_s, daemon, free_address, memory_mb, server, total
 
 from hocket.agent.batches import batch_of
 from hocket.agent.steps import Step
@@ -20,16 +22,25 @@ from hocket.controller.api.server import SERVER_OPTIONS
 from hocket.proto.v1 import agent_pb2 as pb
 from hocket.proto.v1 import agent_pb2_grpc
 from hocket.proto.v1.controller_pb2 import GetStateRequest
+from hocket.topology.document import fabric_from_document
 
-AGENTS, RANKS = 4096, 128
-PACED, FLAT_OUT = 15, 25
-FABRIC = {"kind": "leaf-spine", "leaves": 128, "spines": 16, "hosts_per_leaf": 32}
+SERVERS, GPUS, SERVERS_A_JOB, QUEUE_PAIRS, SECONDS = 2048, 8, 64, 4, 60
+BASELINE_SECONDS = 5
+RANKS = GPUS * SERVERS_A_JOB
+FABRIC = {
+    "kind": "leaf-spine",
+    "leaves": SERVERS * GPUS // 64,
+    "spines": 16,
+    "hosts_per_leaf": 64,
+    "rails": GPUS,
+    "link_rate": "400Gbps",
+}
 
 
 class Empty(agent_pb2_grpc.AgentsServicer):
-    async def Attach(self, _, context):  # noqa: N802
+    async def Relay(self, _, context):  # noqa: N802
         while (message := await context.read()) is not grpc.aio.EOF:
-            await context.write(pb.Directive(acknowledged=message.sequence))
+            await context.write(pb.RelayDirective(acknowledged=message.sequence))
 
 
 async def serve_empty(address):
@@ -40,74 +51,96 @@ async def serve_empty(address):
     await empty.wait_for_termination()
 
 
+def hellos():
+    """Each server's first message. A job's servers are scattered, and make a ring on each rail."""
+    fabric = fabric_from_document(FABRIC)
+    servers = random.Random(0).sample(list(fabric.servers.values()), SERVERS)
+    for index, ours in enumerate(servers):
+        job, place = divmod(index, SERVERS_A_JOB)
+        peer = servers[job * SERVERS_A_JOB + (place + 1) % SERVERS_A_JOB]
+        message = pb.RelayMessage(sequence=1)
+        for gpu in range(GPUS):
+            hello = pb.Hello(job=f"job{job}", rank=place * GPUS + gpu, ranks=RANKS, gpu=gpu)
+            hello.address, hello.steering = ours.name, "STEERING_PORTS"
+            hello.reports_connections = True
+            said = message.ranks.add(attachment=gpu, hello=hello)
+            for port in range(0xC000, 0xC000 + QUEUE_PAIRS):
+                said.opened.add(
+                    transport=pb.TRANSPORT_ROCE,
+                    source=fabric.hosts[ours.nics[gpu]].address,
+                    destination=fabric.hosts[peer.nics[gpu]].address,
+                    source_port=port,
+                    destination_port=4791,
+                )
+        yield message
+
+
 def report(number):
     buckets = (("all_reduce", (range(RANKS),)),) * 5
-    step = Step(number, 1.0, buckets, [0.15] * 6, [0] * 5, [25e6] * 5, None)
-    return pb.AgentMessage(sequence=number + 1, batch=batch_of([step], life=1))
+    step = Step(number, 1.0, buckets, [0.15] * 6, [0] * 5, [25e6] * 5, "nccl", device_timed=True)
+    ranks = [pb.RankMessage(attachment=gpu, batch=batch_of([step], life=1)) for gpu in range(GPUS)]
+    return pb.RelayMessage(sequence=number + 1, ranks=ranks)
 
 
 async def exchange(stream, message):
     await stream.write(message)
-    while (await stream.read()).acknowledged != message.sequence:
-        pass
+    while True:
+        directive = await stream.read()
+        assert not any(told.HasField("refusal") for told in directive.ranks), directive
+        if directive.acknowledged == message.sequence:
+            return
 
 
-async def drive(address, pid):
+async def drive(address, pid, seconds):
+    """Returns the CPU time that a second of reports took."""
     own_connection = [("grpc.use_local_subchannel_pool", 1)]
-    channels = [grpc.aio.insecure_channel(address, own_connection) for _ in range(AGENTS)]
-    streams = [agent_pb2_grpc.AgentsStub(channel).Attach() for channel in channels]
-    reports = [report(number + 1) for number in range(PACED + FLAT_OUT)]
-    hosts = random.Random(0).sample(range(AGENTS), AGENTS)
-
-    async def hello(index, stream):
-        job, rank = divmod(index, RANKS)
-        said = pb.Hello(job=f"job{job}", rank=rank, ranks=RANKS, address=f"h{hosts[index]}")
-        await exchange(stream, pb.AgentMessage(sequence=1, hello=said))
+    first_messages = list(hellos())
+    channels = [grpc.aio.insecure_channel(address, own_connection) for _ in range(SERVERS)]
+    streams = [agent_pb2_grpc.AgentsStub(channel).Relay() for channel in channels]
+    reports = [report(number + 1) for number in range(seconds)]
+    delays_s = []
 
     async def each_second(index, stream):
-        start = time.monotonic() + index / AGENTS
-        for second, message in enumerate(reports[:PACED]):
-            await asyncio.sleep(start + second - time.monotonic())
+        for second, message in enumerate(reports):
+            due_at = started + second + index / SERVERS
+            await asyncio.sleep(due_at - time.monotonic())
             await exchange(stream, message)
+            delays_s.append(time.monotonic() - due_at)
 
-    async def flat_out(_, stream):
-        for message in reports[PACED:]:
-            await exchange(stream, message)
-
-    figures, lost = {}, 0
-    for stage in (hello, each_second, flat_out):
-        started, used_s = time.monotonic(), cpu_s(pid)
-        work = (stage(index, stream) for index, stream in enumerate(streams))
-        lost += sum(map(bool, await asyncio.gather(*work, return_exceptions=True)))
-        figures[stage.__name__] = time.monotonic() - started, cpu_s(pid) - used_s
-    wall_s, used_s = figures["flat_out"]
+    started = time.monotonic()
+    await asyncio.gather(*map(exchange, streams, first_messages))
+    print(f"  connected in {time.monotonic() - started:.1f} s")
+    started, used_s = time.monotonic(), cpu_s(pid)
+    await asyncio.gather(*map(each_second, range(SERVERS), streams), return_exceptions=True)
+    used_s, percentiles = cpu_s(pid) - used_s, quantiles(delays_s, n=100)
+    peak_mb = total(lambda each: memory_mb(each, "VmHWM"), pid)
     print(
-        f"  connected in {figures['hello'][0]:.1f} s; {PACED} reports each in "
-        f"{figures['each_second'][0]:.1f} s; {lost} lost; peak {memory_mb(pid, 'VmHWM'):.0f} MB; "
-        f"flat out {AGENTS * FLAT_OUT / wall_s:,.0f} messages a second, "
-        f"{AGENTS * FLAT_OUT / used_s:,.0f} a second of its CPU"
+        f"  {(SERVERS * seconds - len(delays_s)) * GPUS} of {SERVERS * seconds * GPUS:,} reports "
+        f"lost in {time.monotonic() - started:.1f} s, using {used_s:.1f} s of CPU\n"
+        f"  acknowledged after {percentiles[49]:.3f} s (median), {percentiles[98]:.2f} s (99%), "
+        f"{max(delays_s):.2f} s (worst)\n"
+        f"  peak memory {memory_mb(pid, 'VmHWM'):.0f} MB, and {peak_mb:.0f} MB with its workers"
     )
     await asyncio.gather(*(channel.close() for channel in channels))
-    return wall_s, used_s
+    return used_s / seconds
 
 
 async def main():
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     address = free_address()
-    print("an empty grpc.aio handler:")
-    with server([__file__, address], address) as pid:
-        bare = await drive(address, pid)
     print("the daemon:")
     with daemon(FABRIC, address) as pid, connect(address) as stub:
-        ours = await drive(address, pid)
+        ours_s = await drive(address, pid, SECONDS)
         jobs = stub.GetState(GetStateRequest()).jobs
     print(
-        f"{sum(job.ideal_seconds > 0 for job in jobs)} of {AGENTS // RANKS} jobs learned and "
-        "routed; "
-        f"{bare[0] / ours[0]:.0%} of the empty handler's rate, {bare[1] / ours[1]:.0%} by CPU time "
-        "(target: 50%, none lost, under 1,000 MB)"
+        f"  {sum(job.ideal_seconds > 0 for job in jobs)} of {SERVERS // SERVERS_A_JOB} jobs "
+        f"learned and routed, on {len({host for job in jobs for host in job.hosts}):,} hosts"
     )
+    print("an empty grpc.aio handler:")
+    with server([__file__, address], address) as pid:
+        bare_s = await drive(address, pid, BASELINE_SECONDS)
+    print(f"{ours_s / bare_s:.1f} times the empty handler's CPU (target: none lost, under 2 GB)")
 
 
 if __name__ == "__main__":

@@ -7,11 +7,9 @@ one of 312 ranks is about the largest that is not.
 
 import threading
 import time
-from contextlib import suppress
-from pathlib import Path
 from statistics import quantiles
 
-from processes import cpu_s, daemon, free_address, memory_mb
+from processes import cpu_s, daemon, free_address, memory_mb, total
 
 from hocket.controller.api.client import connect
 from hocket.controller.api.messages import submit_request
@@ -30,23 +28,6 @@ def request(name, hosts, kind):
 
 def all_to_all(ranks):
     return request("huge", range(0, 2048, 2048 // ranks)[:ranks], "all_to_all")
-
-
-def family(pid):
-    """A process and all its descendants."""
-    children = []
-    with suppress(OSError):
-        for listed in Path(f"/proc/{pid}/task").glob("*/children"):
-            children += map(int, listed.read_text().split())
-    return [pid, *(each for child in children for each in family(child))]
-
-
-def total(measure, pid):
-    amount = 0.0
-    for each in family(pid):
-        with suppress(OSError, StopIteration):  # A worker may end while it is read.
-            amount += measure(each)
-    return amount
 
 
 def route_small_job(stub, name):

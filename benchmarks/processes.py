@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import grpc
@@ -20,6 +20,23 @@ def cpu_s(pid):
 def memory_mb(pid, field="VmRSS"):
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1000
+
+
+def family(pid):
+    """A process and all its descendants."""
+    children = []
+    with suppress(OSError):
+        for listed in Path(f"/proc/{pid}/task").glob("*/children"):
+            children += map(int, listed.read_text().split())
+    return [pid, *(each for child in children for each in family(child))]
+
+
+def total(measure, pid):
+    amount = 0.0
+    for each in family(pid):
+        with suppress(OSError, StopIteration):  # A worker may end while it is read.
+            amount += measure(each)
+    return amount
 
 
 def free_address():

@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from hocket.agent.nics import own_address
-from hocket.agent.settings import read_settings
+from hocket.agent.settings import Run, read_settings
 
 SLURM = {"SLURM_JOB_ID": "77", "SLURM_STEP_ID": "2", "SLURM_PROCID": "3", "SLURM_NTASKS": "4"}
 TORCHRUN = {"TORCHELASTIC_RUN_ID": "run 1", "RANK": "5", "WORLD_SIZE": "8"}
@@ -57,3 +57,17 @@ def test_the_address_is_the_chosen_interfaces_or_else_the_hosts_name():
     assert own_address({"NCCL_SOCKET_IFNAME": "=lo,eth9"}) == "127.0.0.1"
     no_route = {"NCCL_SOCKET_IFNAME": "absent", "MASTER_ADDR": "127.0.0.1"}
     assert own_address(no_route) == own_address({}) == socket.gethostname()
+
+
+def test_a_slurm_job_is_named_alike_each_time_and_its_runs_differ():
+    def settings(job_id, master, **more):
+        named = {"SLURM_JOB_NAME": "llama 3", "SLURM_JOB_ID": job_id, "MASTER_ADDR": master}
+        return read_settings(SLURM | named | {"MASTER_PORT": "29500"} | more)
+
+    first, again = settings("7", "n1"), settings("8", "n5")
+    assert first.job == again.job == "slurm-llama-3"
+    assert (first.run, again.run) == (Run("7", "n1:29500"), Run("8", "n5:29500"))
+    assert settings("7", "localhost").run == Run("7", "")
+    assert settings("7", "n1", SLURM_ARRAY_TASK_ID="4").job == "slurm-llama-3-4"
+    assert settings("7", "n1", TORCHELASTIC_RUN_ID="101").job == "101"
+    assert settings("7", "n1", HOCKET_JOB="mine").run is None
