@@ -1,13 +1,21 @@
-"""`hocket run`: starts a command so that any PyTorch in it reports to the controller."""
+"""`hocket run`: starts a command so that any PyTorch in it reports to the controller.
+
+With `--steering ports`, it also loads the shim, which reports any program's connections.
+"""
 
 import argparse
 import os
+import secrets
 import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from hocket.agent.settings import DEFAULT_CONTROLLER, read_settings
+from hocket.agent.nics import RDMA_DEVICES
+from hocket.agent.relay import announce
+from hocket.agent.settings import DEFAULT_CONTROLLER, Settings, read_settings
+from hocket.agent.shim.environment import with_shim, without_shim
+from hocket.agent.shim.library import VERBS, ShimError, shim_folder
 
 _STARTUP = str(Path(__file__).with_name("startup"))
 
@@ -16,10 +24,11 @@ _FLAGS = {
     "token": "the controller's or the job's token; other users can see a flag, but not a variable",
     "ca-file": "use TLS, and trust the certificates in this PEM file",
     "job": "the job's name (default: from torchrun or Slurm)",
-    "rank": "this process's rank (default: from PyTorch)",
-    "ranks": "the number of ranks (default: from PyTorch)",
+    "rank": "this process's rank (default: from PyTorch; any other program needs it)",
+    "ranks": "the number of ranks (default: from PyTorch; any other program needs it)",
     "address": "this host's IPv4 address or name in the fabric (default: the route to its peers)",
-    "steering": "address (default), or port-ranges where a pair has many connections",
+    "steering": "address (default); port-ranges where a pair has many connections; or ports, "
+    "which loads a shim so that each queue pair and TCP connection is steered singly",
 }
 
 
@@ -32,20 +41,21 @@ def main(argv: Sequence[str]) -> int:
     if not command:
         parser.error("give the command to run, as in: hocket run -- python train.py")
 
-    environ = dict(os.environ)
+    environ = without_shim(os.environ)
     environ |= {f"HOCKET_{name.upper()}": text for name, text in flags.items() if text is not None}
     if environ.get("HOCKET_CA_FILE"):
         environ["HOCKET_CA_FILE"] = str(Path(environ["HOCKET_CA_FILE"]).absolute())
+    environ.setdefault("HOCKET_LAUNCHER_PID", str(os.getpid()))
+    is_rank = all(environ.get(name, "").strip() for name in ("HOCKET_RANK", "HOCKET_RANKS"))
+    # The launcher's own rank variables may be incomplete: PyTorch's will stand in for them.
+    stand_ins = {"RANK": "0", "WORLD_SIZE": "999999999"}
     try:
-        # The launcher's own rank variables may be incomplete: PyTorch's will stand in for them.
-        own = {name: text for name, text in environ.items() if name.startswith("HOCKET_")}
-        settings = read_settings({"HOCKET_RANKS": "999999999"} | own, **flags)
+        settings = read_settings(environ | stand_ins, **flags)
     except ValueError as error:
         parser.error(str(error))
     if settings.steering == "ports":
-        parser.error("PyTorch chooses its own source ports: use address or port-ranges steering")
+        environ = _steered(environ, settings, is_rank)
 
-    environ.setdefault("HOCKET_LAUNCHER_PID", str(os.getpid()))
     environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, environ.get("PYTHONPATH")]))
     # Python ignores these, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -55,6 +65,22 @@ def main(argv: Sequence[str]) -> int:
     except OSError as error:
         print(f"hocket run: cannot start {command[0]}: {error.strerror}", file=sys.stderr)
         return 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def _steered(environ: dict[str, str], settings: Settings, is_rank: bool) -> dict[str, str]:
+    """The environment with the shim in it, or as it was if there is no shim or no relay."""
+    try:
+        folder = shim_folder(environ)
+    except ShimError as error:
+        print(f"hocket: the command runs unsteered: {error}; {error.remedy}", file=sys.stderr)
+        return environ
+    if not (folder / VERBS).exists() and any(RDMA_DEVICES.glob("*")):
+        message = "queue pairs are not steered, since the shim was built without libibverbs-dev"
+        print(f"hocket: {message}", file=sys.stderr)
+    launch = secrets.token_hex(8)
+    if socket_name := announce(settings, launch, is_rank):
+        return with_shim(environ | {"HOCKET_LAUNCH": launch}, folder, socket_name)
+    return environ
 
 
 def _parser() -> argparse.ArgumentParser:

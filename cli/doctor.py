@@ -79,7 +79,8 @@ def _steering() -> Iterator[Check]:
     if sys.platform != "linux":
         yield Check("Linux", sys.platform, "the shim needs Linux; use port-ranges steering")
         return
-    from hocket.agent.shim.library import RDMA_DEVICES, VERBS, ShimError, shim_folder
+    from hocket.agent.nics import RDMA_DEVICES
+    from hocket.agent.shim.library import VERBS, ShimError, shim_folder
 
     try:
         folder = shim_folder(os.environ)

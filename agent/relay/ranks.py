@@ -11,7 +11,7 @@ from hocket.agent.link import Link
 from hocket.agent.ports import interleaved
 from hocket.agent.relay.wire import Answer, Join
 from hocket.agent.settings import Settings
-from hocket.agent.shim.server import PORTS, Connection
+from hocket.agent.shim.server import ANSWER_WITHIN_S, PORTS, Connection
 from hocket.proto.v1 import agent_pb2 as pb
 
 
@@ -44,6 +44,7 @@ class Ranks:
     """The shim's `Steering`. Any thread may call it, and it never waits for the controller."""
 
     def __init__(self) -> None:
+        self.answer_within_s = ANSWER_WITHIN_S
         self.link: Link | None = None
         self._ranks: list[Rank] = []
         self._launches: list[Settings] = []

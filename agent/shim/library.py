@@ -16,7 +16,6 @@ PRELOADED = "libhocket-shim.so"
 VERBS = "libibverbs.so"
 """An empty library for NCCL to open. It depends on the shim, and then on the real libibverbs."""
 VERBS_HEADER = Path("/usr/include/infiniband/verbs.h")
-RDMA_DEVICES = Path("/sys/class/infiniband")
 FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-Wconversion", "-Werror")
 
 _SOURCES = Path(__file__).parent

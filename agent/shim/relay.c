@@ -19,6 +19,8 @@
 #define FIRST_UNPRIVILEGED_PORT 1024
 /* A frozen relay costs a program one wait in this time, and not one for each connection. */
 #define LEAVE_ALONE_S 10
+/* A relay that is still choosing a port can ask for more time, up to this much. */
+#define MOST_WAIT_S 30
 
 static const struct timeval SEND_WAIT = {.tv_usec = 100000}, ANSWER_WAIT = {.tv_usec = 400000};
 
@@ -43,8 +45,22 @@ static time_t now_s(void) {
     return now.tv_sec;
 }
 
-/* `answer` keeps its contents unless the relay answers. With no room in it, none is awaited. */
-static void exchange(const char *request, char *answer, size_t room) {
+static int receive_port(int fd, long *port) {
+    for (time_t give_up_at_s = now_s() + MOST_WAIT_S; now_s() < give_up_at_s;) {
+        char answer[8] = "";
+        if (recv(fd, answer, sizeof answer - 1, 0) < 0)
+            return -1;
+        if (strcmp(answer, "wait")) {
+            *port = strtol(answer, NULL, 10);
+            return 0;
+        }
+    }
+    errno = EAGAIN;
+    return -1;
+}
+
+/* `port` keeps its value unless the relay answers. If it is NULL, no answer is awaited. */
+static void exchange(const char *request, long *port) {
     if (!relay_length || now_s() < ask_again_at_s)
         return;
     int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
@@ -56,7 +72,7 @@ static void exchange(const char *request, char *answer, size_t room) {
                  setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &ANSWER_WAIT, sizeof ANSWER_WAIT) ||
                  connect(fd, (const struct sockaddr *)&relay, relay_length) ||
                  send(fd, request, strlen(request), MSG_NOSIGNAL) < 0 ||
-                 (room && recv(fd, answer, room, 0) < 0);
+                 (port && receive_port(fd, port));
     if (failed && errno == EAGAIN)
         ask_again_at_s = now_s() + LEAVE_ALONE_S;
     close(fd);
@@ -64,14 +80,14 @@ static void exchange(const char *request, char *answer, size_t room) {
 
 uint16_t relay_open(const struct connection *connection) {
     char source[INET_ADDRSTRLEN], destination[INET_ADDRSTRLEN];
-    char request[REQUEST_BYTES], answer[8] = "";
+    char request[REQUEST_BYTES];
+    long port = 0;
     inet_ntop(AF_INET, &connection->source, source, sizeof source);
     inet_ntop(AF_INET, &connection->destination, destination, sizeof destination);
     snprintf(request, sizeof request, "open %s %s %" PRIuPTR " %s %s %d %d", launch,
              connection->protocol, connection->id, source, destination,
              connection->destination_port, connection->source_port);
-    exchange(request, answer, sizeof answer - 1);
-    long port = strtol(answer, NULL, 10);
+    exchange(request, &port);
     if (connection->source_port || port < FIRST_UNPRIVILEGED_PORT || port > UINT16_MAX)
         return 0;
     return (uint16_t)port;
@@ -80,5 +96,5 @@ uint16_t relay_open(const struct connection *connection) {
 void relay_close(uintptr_t id) {
     char request[REQUEST_BYTES];
     snprintf(request, sizeof request, "close %s %" PRIuPTR, launch, id);
-    exchange(request, NULL, 0);
+    exchange(request, NULL);
 }

@@ -6,6 +6,7 @@ Each request is one datagram, and only the first kind is answered:
     close LAUNCH ID
 
 SOURCE_PORT is 0 unless the program has chosen its own, and PORT 0 leaves a connection alone.
+Before PORT, the answer `wait` may come many times, and each starts the shim's wait again.
 """
 
 import asyncio
@@ -22,8 +23,10 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-ANSWER_WITHIN_S = 0.3
-"""The shim waits a little longer than this."""
+from hocket.agent.nics import source_towards
+
+ANSWER_WITHIN_S = 0.25
+"""The shim waits a little longer than this, unless it is told to wait again."""
 SWEEP_EVERY_S = 2.0
 PORTS = range(0xC000, 0x10000)
 """These are the source ports that RoCEv2 allows. TCP gets the same ones."""
@@ -50,10 +53,13 @@ class Connection:
 class Steering(Protocol):
     """What decides which connections are steered, and is told of them."""
 
+    answer_within_s: float
+    """How long `ports_for` may take. The shim gives up after 30 s, whatever this says."""
+
     async def ports_for(self, connection: Connection) -> Iterable[int] | None:
         """The ports that would do, best first, or None to leave the connection alone.
 
-        If none of them is free, or this takes longer than `ANSWER_WITHIN_S`, any port is given.
+        If none of them is free, or this takes longer than `answer_within_s`, any port is given.
         """
 
     def opened(self, connection: Connection) -> None:
@@ -112,10 +118,8 @@ class ShimServer:
         known = self._open.get(key)
         if not asked.source_port:
             self._forget(key)
-        connection = await self._choose(asked)
-        try:
-            self._socket.sendto(b"%d" % (connection.source_port if connection else 0), sender)
-        except OSError:
+        connection = await self._choose(asked, sender)
+        if not self._tell(sender, connection.source_port if connection else 0):
             return  # The shim has stopped waiting, so the port is not in use.
         # A program may call connect again, to retry or to learn how the first call went.
         if connection and not (asked.source_port and connection == known):
@@ -124,19 +128,34 @@ class ShimServer:
             self._taken[_claim(connection, connection.source_port)] += 1
             self._steering.opened(connection)
 
-    async def _choose(self, asked: Connection) -> Connection | None:
+    def _tell(self, sender: bytes, answer: int | str) -> bool:
+        with suppress(OSError):
+            return bool(self._socket.sendto(str(answer).encode(), sender))
+        return False
+
+    async def _wanted_ports(self, asked: Connection, sender: bytes) -> Iterable[int] | None:
+        choosing = self._loop.create_task(self._steering.ports_for(asked))
+        give_up_at = self._loop.time() + self._steering.answer_within_s
+        try:
+            while True:
+                await asyncio.wait([choosing], timeout=ANSWER_WITHIN_S)
+                if choosing.done():
+                    return choosing.result()
+                if self._loop.time() >= give_up_at or not self._tell(sender, "wait"):
+                    return ()
+        finally:
+            choosing.cancel()
+
+    async def _choose(self, asked: Connection, sender: bytes) -> Connection | None:
         """The connection with its source address and port, or None to leave it alone."""
         if asked.source == "0.0.0.0":
             try:
-                asked = replace(asked, source=_source_towards(asked.destination))
+                asked = replace(asked, source=source_towards(asked.destination))
             except OSError:
                 return None
         if asked.source == asked.destination:
             return None
-        try:
-            wanted = await asyncio.wait_for(self._steering.ports_for(asked), ANSWER_WITHIN_S)
-        except asyncio.TimeoutError:
-            wanted = ()
+        wanted = await self._wanted_ports(asked, sender)
         if wanted is None:
             return None
         if asked.source_port:
@@ -185,14 +204,6 @@ def _is_usable(protocol: str, port: int) -> bool:
         trial.bind(("", port))
         return True
     return False
-
-
-def _source_towards(destination: str) -> str:
-    # Connecting a UDP socket looks up the route and sends nothing.
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-        probe.connect((destination, 1))
-        source: str = probe.getsockname()[0]
-        return source
 
 
 def _missing(connections: dict[_Key, Connection]) -> set[_Key]:

@@ -54,7 +54,7 @@ def test_a_pytorch_that_cannot_be_hooked_still_imports(tmp_path):
         ([], 2, "give the command"),
         (["--rank", "x", "true"], 2, "rank must be a whole number"),
         (["--ca-file", "absent.pem", "true"], 2, "cannot read absent.pem"),
-        (["--steering", "ports", "true"], 2, "its own source ports"),
+        (["--steering", "port", "true"], 2, "must be one of address, port-ranges, ports"),
         (["./absent"], 127, "cannot start ./absent"),
     ],
 )

@@ -6,6 +6,7 @@ from importlib import metadata
 
 import pytest
 
+from hocket.agent import nics
 from hocket.agent.shim import library
 from hocket.cli import doctor
 from support.commands import hocket, hocket_json
@@ -71,7 +72,7 @@ def test_absent_and_old_packages_are_named_with_their_extra(examine, monkeypatch
 @pytest.mark.shim
 def test_a_shim_without_verbs_fails_only_a_server_with_rdma(examine, monkeypatch, tmp_path):
     monkeypatch.setattr(library, "VERBS_HEADER", tmp_path / "absent.h")
-    monkeypatch.setattr(library, "RDMA_DEVICES", tmp_path / "devices")
+    monkeypatch.setattr(nics, "RDMA_DEVICES", tmp_path / "devices")
     assert examine("steering")[0] == 0
     (tmp_path / "devices" / "mlx5_0").mkdir(parents=True)
     code, steering = examine("steering")

@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Thread
 
 from hocket.agent.shim.library import FLAGS
-from hocket.agent.shim.server import ShimServer
+from hocket.agent.shim.server import ANSWER_WITHIN_S, ShimServer
 from hocket.emulation.network.namespaces import enter_namespace
 
 _CLONE_NEWNET = 0x40000000
@@ -16,7 +16,10 @@ _CLONE_NEWNET = 0x40000000
 
 @contextmanager
 def private_network():
-    """Moves this thread to a new network namespace, where 10.0.0.1 reaches all of 10.0.0.0/24."""
+    """Moves this thread to a new network namespace, where 10.0.0.1 reaches all of 10.0.0.0/24.
+
+    Threads that start meanwhile stay there, so gRPC, which keeps its threads, must not be used.
+    """
     with Path("/proc/thread-self/ns/net").open("rb") as before:
         assert ctypes.CDLL(None).unshare(_CLONE_NEWNET) == 0
         try:
@@ -39,7 +42,7 @@ class ScriptedSteering:
     """Answers with `ports`, after `delay_s`, on a thread of its own."""
 
     def __init__(self, name):
-        self.ports, self.delay_s = (), 0
+        self.ports, self.delay_s, self.answer_within_s = (), 0, ANSWER_WITHIN_S
         self.asked, self.openings, self.closings = [], [], []
         self._loop = asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(self._start(name))

@@ -194,10 +194,16 @@ def test_answers_that_are_no_usable_port_are_ignored(frozen_relay, program):
 
 def test_late_orders_give_way_to_any_free_port(steering, program, monkeypatch):
     monkeypatch.setattr(server, "ANSWER_WITHIN_S", 0.01)
-    steering.ports, steering.delay_s = [50001], 60
+    steering.ports, steering.delay_s, steering.answer_within_s = [50001], 60, 0.01
     port = program(f"{AS_NCCL}.open()")
     assert port in server.PORTS
     assert port != 50001
+
+
+def test_the_shim_waits_longer_while_a_live_relay_asks_it_to(steering, program, monkeypatch):
+    monkeypatch.setattr(server, "ANSWER_WITHIN_S", 0.05)
+    steering.ports, steering.delay_s, steering.answer_within_s = [50001], 0.6, 20
+    assert program("open_tcp()") == 50001
 
 
 def test_stray_datagrams_and_other_users_are_not_answered(steering, program):
