@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import grpc
 
+from hocket.controller.api.reports import BatchReader
 from hocket.controller.jobs.sessions import Hello, JobSession
 from hocket.formats.errors import InputError
 from hocket.proto.v1 import agent_pb2 as pb
@@ -21,6 +22,7 @@ class AttachedRank:
     hello: Hello
     session: JobSession
     attachment: AsyncExitStack
+    batches: BatchReader
     last_orders: pb.Orders | None = None
 
 

@@ -11,7 +11,7 @@ from hocket.controller.api.access import Gate, RateLimit
 from hocket.controller.api.agent_streams import AgentStream, AttachedRank
 from hocket.controller.api.calls import REFUSALS, Context, rpc, status_of, token_of
 from hocket.controller.api.hellos import checked_hello
-from hocket.controller.api.reports import connections_of, records_of
+from hocket.controller.api.reports import BatchReader, connections_of
 from hocket.controller.api.state import slot_message
 from hocket.controller.jobs.learning import ProfileLearning
 from hocket.controller.jobs.lifecycle import JobLifecycle
@@ -94,7 +94,7 @@ class AgentsService(AgentsServicer):
             kept = set() if is_new else session.connections.get(hello.rank, set()) - closed
             self.sessions.set_connections(hello.job, hello.rank, kept | opened)
         if said.batch.steps:
-            session.report(hello.rank, records_of(said.batch, hello.ranks), time.monotonic())
+            session.report(hello.rank, rank.batches.read(said.batch), time.monotonic())
             self.learning.note_report(hello.job)
         if said.departure:
             self.sessions.set_connections(hello.job, hello.rank, None)
@@ -110,7 +110,7 @@ class AgentsService(AgentsServicer):
         hello = checked_hello(said.hello, said.token, record, self.gate, self.fabric)
         attachment, notify = AsyncExitStack(), partial(stream.notify, said.attachment)
         admitted = await attachment.enter_async_context(self.lifecycle.attached(hello, notify))
-        stream.add(said.attachment, AttachedRank(*admitted, attachment))
+        stream.add(said.attachment, AttachedRank(*admitted, attachment, BatchReader(hello.ranks)))
 
     def _orders(self, hello: Hello) -> pb.Orders:
         orders = pb.Orders(slot=slot_message(self.directives.slots.get(hello.job)))

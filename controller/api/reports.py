@@ -50,19 +50,34 @@ def connections_of(
 
 
 def records_of(batch: agent_pb2.Batch, ranks: int) -> list[StepRecord]:
-    if len(batch.steps) > MAX_STEPS:
-        raise InputError(f"a batch of {len(batch.steps):,} steps; the limit is {MAX_STEPS}")
-    if len(batch.patterns) > len(batch.steps):
-        raise InputError("a batch has more patterns than steps")
-    patterns = [_operations(pattern, ranks) for pattern in batch.patterns]
-    _check_repeats(patterns)
-    records = []
-    for step in batch.steps:
-        try:
-            records.append(_record(step, patterns, batch))
-        except InputError as error:
-            raise InputError(f"step {step.step}: {error}") from None
-    return records
+    return BatchReader(ranks).read(batch)
+
+
+class BatchReader:
+    """Reads one rank's batches. Their patterns seldom change, and cost the most to check."""
+
+    def __init__(self, ranks: int) -> None:
+        self._ranks = ranks
+        self._encoded: list[bytes] = []
+        self._patterns: list[tuple[Operation, ...]] = []
+
+    def read(self, batch: agent_pb2.Batch) -> list[StepRecord]:
+        steps, patterns = batch.steps, batch.patterns
+        if len(steps) > MAX_STEPS:
+            raise InputError(f"a batch of {len(steps):,} steps; the limit is {MAX_STEPS}")
+        if len(patterns) > len(steps):
+            raise InputError("a batch has more patterns than steps")
+        if (encoded := [pattern.SerializeToString() for pattern in patterns]) != self._encoded:
+            operations = [_operations(pattern, self._ranks) for pattern in patterns]
+            _check_repeats(operations)
+            self._encoded, self._patterns = encoded, operations
+        records = []
+        for step in steps:
+            try:
+                records.append(_record(step, self._patterns, batch))
+            except InputError as error:
+                raise InputError(f"step {step.step}: {error}") from None
+        return records
 
 
 def _record(
