@@ -6,16 +6,26 @@ from ipaddress import IPv4Address
 from itertools import combinations
 from typing import Any
 
-from mininet.node import Host
+from mininet.node import Host, Switch
 from mininet.topo import Topo
 
-from hocket.topology.fabric import Fabric
+from hocket.emulation.network.addressing import bare, interface_address
+from hocket.topology.fabric import Fabric, reverse
 
 _LONGEST_INTERFACE_NAME = 15
 # Mininet puts names into shell commands. The digit keeps them apart from `lo` and the like.
 _PLAIN_NAME = re.compile(r"(?!.*-eth)(?=.*\d)[A-Za-z][\w-]*", re.ASCII)
 # A NIC hashes by ports as well as addresses, and accepts a reply on either of its own ports.
 _HASHING = ("net.ipv4.fib_multipath_hash_policy=1", "net.ipv4.conf.all.rp_filter=0")
+_ROUTING = (
+    "net.ipv4.ip_forward=1",
+    # Replies may come back by another path than their requests took.
+    "net.ipv4.conf.all.rp_filter=0",
+    "net.ipv4.conf.default.rp_filter=0",
+    # A probe's answer then names the link that it came by, as a hardware router's does.
+    "net.ipv4.icmp_errors_use_inbound_ifaddr=1",
+    "net.ipv6.conf.default.disable_ipv6=1",
+)
 
 
 def node_names(fabric: Fabric) -> dict[str, str]:
@@ -35,16 +45,21 @@ def interface_name(node: str, port: int) -> str:
 
 
 def routing_commands(
-    fabric: Fabric, host: str, interfaces: Mapping[int, str], metrics: str = ""
+    fabric: Fabric,
+    host: str,
+    interfaces: Mapping[int, str],
+    metrics: str,
+    gateways: Mapping[int, str],
 ) -> list[str]:
     """The `ip` commands that send a host's traffic out of these interfaces, by their channels.
 
     A two-port NIC hashes each connection onto a port that reaches the peer, as a bond would.
     """
     address = fabric.hosts[host].address
+    via = {interfaces[out]: f" via {gateways[out]} onlink" for out in interfaces if gateways}
 
     def route(prefix: str, devices: Iterable[str]) -> str:
-        hops = " ".join(f"nexthop dev {device}" for device in devices)
+        hops = " ".join(f"nexthop dev {device}{via.get(device, '')}" for device in devices)
         return f"route replace {prefix} src {address} {metrics} {hops}"
 
     commands = [f"route flush dev {device}" for device in interfaces.values()]
@@ -62,7 +77,7 @@ def routing_commands(
         ]
         # An ARP reply could come back by the other port, where it would answer nothing.
         entry = f"neighbour replace {peer.address} lladdr {_mac_of(peer.address)}"
-        commands += [f"{entry} dev {device}" for device in reaching]
+        commands += [f"{entry} dev {device}" for device in reaching if not gateways]
         if 0 < len(reaching) < len(interfaces):
             commands.append(route(peer.address, reaching))
     return commands
@@ -100,21 +115,31 @@ class FabricTopo(Topo):  # type: ignore[misc]
     The NICs of one server are also joined to each other, as NVLink joins its GPUs.
     """
 
+    _SWITCH: Mapping[str, Any] = {"protocols": "OpenFlow13"}
+
+    @staticmethod
+    def gateways(fabric: Fabric, host: str) -> dict[int, str]:
+        """The router's address beyond each of a host's channels. Bridges have none."""
+        return {}
+
     def build(self, fabric: Fabric) -> None:
         names = node_names(fabric)
         for host in fabric.hosts.values():
             ports = {out: fabric.channels[out].src_port for out in fabric.outgoing[host.name]}
             interfaces = {out: interface_name(names[host.name], ports[out]) for out in ports}
+            gateways = self.gateways(fabric, host.name)
+            device = next(iter(interfaces.values()))
+            others = [f"address add {other} dev {device}" for other in host.other_addresses]
             self.addHost(
                 names[host.name],
                 cls=FabricHost,
-                ip=f"{host.address}/8",
+                ip=f"{host.address}/{(host.prefix_length or 32) if gateways else 8}",
                 siblings={},
                 ports=list(ports.values()),
-                routing=routing_commands(fabric, host.name, interfaces),
+                routing=others + routing_commands(fabric, host.name, interfaces, "", gateways),
             )
         for switch in fabric.switches.values():
-            self.addSwitch(names[switch.name], dpid=f"{switch.dpid:016x}", protocols="OpenFlow13")
+            self.addSwitch(names[switch.name], dpid=f"{switch.dpid:016x}", **self._SWITCH)
         for link in fabric.links:
             ends = names[link.a], names[link.b], link.a_port, link.b_port
             self.addLink(*ends, bw=link.rate_bps / 1e6)
@@ -124,3 +149,24 @@ class FabricTopo(Topo):  # type: ignore[misc]
                 self.addLink(names[a], names[b], b_place, a_place)
                 self.nodeInfo(names[a])["siblings"][b_place] = fabric.hosts[b].address
                 self.nodeInfo(names[b])["siblings"][a_place] = fabric.hosts[a].address
+
+
+class Router(Switch):  # type: ignore[misc]
+    """A network namespace that forwards by its kernel's routes."""
+
+    def __init__(self, name: str, **params: Any) -> None:
+        super().__init__(name, **params | {"inNamespace": True})
+        self.cmd("sysctl --ignore", *_ROUTING)
+
+    def start(self, _controllers: object) -> None:
+        """Mininet has nothing to start, since the routes come from a routing daemon."""
+
+
+class RoutedTopo(FabricTopo):
+    """A fabric that has all its routed addresses, with a router for each switch."""
+
+    _SWITCH: Mapping[str, Any] = {"cls": Router}
+
+    @staticmethod
+    def gateways(fabric: Fabric, host: str) -> dict[int, str]:
+        return {out: bare(interface_address(fabric, reverse(out))) for out in fabric.outgoing[host]}

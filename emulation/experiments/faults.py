@@ -37,6 +37,8 @@ class Faults:
     def __exit__(self, failure: object, *_: object) -> None:
         if not failure:
             self._change_to(self._healthy)
+            if self._scenario.faults:
+                self._network.await_routes()
 
     async def play(self, origin: float) -> None:
         for moment_s in moments_of(self._scenario.faults):

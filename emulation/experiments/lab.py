@@ -15,8 +15,10 @@ from hocket.emulation.experiments.limits import check_scenario
 from hocket.emulation.experiments.measurement import JobMeasurement, Measurement
 from hocket.emulation.experiments.scaling import Fit, busy_hosts, first_rate_bps, fit, host_rate_bps
 from hocket.emulation.experiments.trial import Trial
+from hocket.emulation.experiments.ways import SWITCHING
+from hocket.emulation.network.addressing import with_routed_addresses
 from hocket.emulation.network.daemon import Daemon
-from hocket.emulation.network.emulated import Network, open_network
+from hocket.emulation.network.emulated import Network
 from hocket.formats.units import format_rate
 from hocket.routing.options import RoutingOptions
 from hocket.routing.predict import ideal_seconds
@@ -47,28 +49,37 @@ def _silent(_: str) -> None:
 
 @contextmanager
 def open_lab(
-    scenario: Scenario, say: Say = _silent, folder: Path = Path(), terminal: bool = False
+    scenario: Scenario,
+    say: Say = _silent,
+    folder: Path = Path(),
+    terminal: bool = False,
+    forwarding: str = "openflow",
 ) -> Iterator["Lab"]:
     """Build a placed scenario's fabric, at the highest rate that passes calibration.
 
     `say` is told of progress, commands run in `folder`, and `Lab.shell` needs `terminal`.
     """
-    check_scenario(scenario)
+    check_scenario(scenario, forwarding)
+    switching = SWITCHING[forwarding]
+    if switching.routes:
+        scenario = replace(scenario, fabric=with_routed_addresses(scenario.fabric))
     for note in (note for entry in scenario.entries for note in entry.notes):
         say(note)
     fabric = scenario.fabric
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    first = fit(scenario, first_rate_bps(scenario)).scenario
-    with open_network(first.fabric, terminal) as network:
-        say(f"Built {len(fabric.hosts)} hosts and {len(fabric.switches)} Open vSwitch bridges")
-        yield _calibrated(network, scenario, say, folder)
+    first = fit(scenario, first_rate_bps(scenario, switching.speed)).scenario
+    with switching.open(first.fabric, terminal) as network:
+        say(f"Built {len(fabric.hosts)} hosts and {len(fabric.switches)} {network.description}")
+        yield _calibrated(network, scenario, say, folder, forwarding)
 
 
-def _calibrated(network: Network, scenario: Scenario, say: Say, folder: Path) -> "Lab":
+def _calibrated(
+    network: Network, scenario: Scenario, say: Say, folder: Path, forwarding: str
+) -> "Lab":
     busy = busy_hosts(scenario)
     for step in _RATE_STEPS:
-        rate_bps = first_rate_bps(scenario) * step
+        rate_bps = first_rate_bps(scenario, SWITCHING[forwarding].speed) * step
         fitted = fit(scenario, rate_bps)
         small = fitted.scenario
         network.set_rates({index: link.rate_bps for index, link in enumerate(small.fabric.links)})
@@ -77,7 +88,7 @@ def _calibrated(network: Network, scenario: Scenario, say: Say, folder: Path) ->
         if found.passed:
             if fitted.merged:
                 say(f"Merged the repeated phases of {', '.join(fitted.merged)} into longer ones")
-            return Lab(network, scenario, fitted, found, say, folder)
+            return Lab(network, scenario, fitted, found, say, folder, forwarding)
     raise LabError(
         f"this machine cannot measure the scenario: even at {format_rate(rate_bps)}, flows fall "
         f"short of the {REQUIRED_SHARE:.0%} of their rate that calibration asks for. "
@@ -87,7 +98,10 @@ def _calibrated(network: Network, scenario: Scenario, say: Say, folder: Path) ->
 
 @dataclass(frozen=True)
 class Lab:
-    """A calibrated network, the scenario that was `asked` for, and its fit to that network."""
+    """A calibrated network, the scenario that was `asked` for, and its fit to that network.
+
+    A copy with another `forwarding` shares the network, if that way has the same switches.
+    """
 
     network: Network
     asked: Scenario
@@ -95,6 +109,7 @@ class Lab:
     calibration: Calibration
     say: Say
     folder: Path
+    forwarding: str
 
     @property
     def scenario(self) -> Scenario:
@@ -119,10 +134,11 @@ class Lab:
         handed in under ECMP, which plans nothing, and found in the store at a restart.
         """
         flags: tuple[object, ...] = ("--policy", options.policy, "--max-paths", options.max_paths)
-        flags += ("--pace",) * options.pace
+        way = ("--forwarding", self.forwarding) * (self.forwarding != "openflow")
+        flags += way + ("--pace",) * options.pace
         restarts = bool(jobs) and options.policy != "ecmp"
         daemon = Daemon(self.network, fabric=self.scenario.fabric)
-        daemon.flags = ("--policy", "ecmp") if restarts else flags
+        daemon.flags = ("--policy", "ecmp", *way) if restarts else flags
         daemon.forget()
         with daemon:
             for job in jobs:
@@ -145,14 +161,16 @@ class Lab:
         Each run has new connections and, unless jobs start `together`, another alignment. A steady
         scenario shares its iterations among the runs. Any other is replayed in each.
         """
+        carried_out = RoutingOptions("ecmp") if self.forwarding == "observe" else options
+        label = options.policy if self.forwarding == "openflow" else self.forwarding
         if self.is_steady:
-            each = _ITERATIONS_A_HASHED_RUN if options.policy == "ecmp" else _ITERATIONS_A_RUN
+            each = _ITERATIONS_A_HASHED_RUN if carried_out.policy == "ecmp" else _ITERATIONS_A_RUN
             runs = runs or min(math.ceil(iterations / each), _MOST_RUNS)
             iterations = math.ceil(iterations / runs)
         runs = runs or 1
-        self.say(f"{options.policy}: planning, and starting the controller")
-        predicted = _predict(self.asked, options)
-        doubts = list(self._doubts(options, predicted))
+        self.say(f"{label}: planning, and starting the controller")
+        predicted = _predict(self.asked, carried_out)
+        doubts = list(self._doubts(carried_out, predicted))
         scenario = _with_hashed_connections(self.scenario, options)
         outcomes = []
         first = [entry.job for entry in scenario.entries if not entry.start_s]
@@ -161,14 +179,14 @@ class Lab:
                 if not run or not self.is_steady:
                     controller.close()
                     daemon = controller.enter_context(self.daemon(options, first))
-                self.say(f"{options.policy}: run {run + 1} of {runs}")
+                self.say(f"{label}: run {run + 1} of {runs}")
                 trial = Trial(self.network, daemon, scenario, self.say, self.folder, run)
                 outcomes.append(
                     trial.run(iterations, {} if together else self._delays_s(run, runs))
                 )
                 doubts += (f"in run {run + 1}, {doubt}" for doubt in trial.load.doubts())
         for doubt in doubts:
-            self.say(f"{options.policy}: do not trust this result: {doubt}")
+            self.say(f"{label}: do not trust this result: {doubt}")
         jobs = (
             JobMeasurement(
                 job.name,
@@ -191,6 +209,7 @@ class Lab:
 
     def to_document(self) -> dict[str, Any]:
         return {
+            "forwarding": self.forwarding,
             "host_rate_bps": self.rate_bps,
             "scale": asdict(self.fit.scale),
             "merged": self.fit.merged,

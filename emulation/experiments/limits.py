@@ -2,7 +2,8 @@
 
 from hocket.emulation.experiments.scaling import LONGEST_PERIOD_S, first_rate_bps, fit
 from hocket.emulation.experiments.trial import last_moment_s
-from hocket.emulation.network.limits import check_fabric
+from hocket.emulation.experiments.ways import SWITCHING
+from hocket.emulation.network.limits import check_fabric, check_size
 from hocket.emulation.workloads.worker import cycle_of, fewest_connections
 from hocket.formats.errors import InputError
 from hocket.routing.flows import job_flows
@@ -12,7 +13,7 @@ from hocket.topology.paths import Paths
 
 MAX_RANKS = 256
 MAX_FLOWS = 450
-"""Each costs two entries in the kernel's neighbour table, which all namespaces share."""
+"""Without routers, each costs two entries in the neighbour table that all namespaces share."""
 MAX_CONNECTIONS = 2000
 """One thread serves them all, and would otherwise take longer over a phase than the links do."""
 MAX_SECONDS = 7200
@@ -20,13 +21,14 @@ MAX_SECONDS = 7200
 _INSTEAD = "use `hocket simulate` for this one"
 
 
-def check_scenario(scenario: Scenario) -> None:
+def check_scenario(scenario: Scenario, forwarding: str = "openflow") -> None:
     """Raise `InputError`, with the cause, for a scenario that the lab cannot measure."""
-    fabric = scenario.fabric
-    check_fabric(fabric)
-    if fabric.is_routed:
+    fabric, switching = scenario.fabric, SWITCHING[forwarding]
+    (check_size if switching.routes else check_fabric)(fabric)
+    if fabric.is_routed and not switching.routes:
         raise InputError(
-            f"the fabric is routed, and the lab's switches are not routers; {_INSTEAD}"
+            "the fabric is routed, and OpenFlow switches are not routers; "
+            "use `hocket emulate` with --forwarding observe, hosts or hybrid"
         )
     _check_count(sum(len(job.hosts) for job in scenario.jobs), MAX_RANKS, "ranks")
     paths, flows, connections = Paths(fabric), 0, 0
@@ -39,9 +41,10 @@ def check_scenario(scenario: Scenario) -> None:
                 raise InputError(f"job {job.name!r}: no path leads from {src!r} to {dst!r}")
         flows += len(own)
         connections += len(own) * fewest_connections(job)
-    _check_count(flows, MAX_FLOWS, "flows")
+    if not switching.routes:
+        _check_count(flows, MAX_FLOWS, "flows")
     _check_count(connections, MAX_CONNECTIONS, "connections")
-    fitted = fit(scenario, first_rate_bps(scenario))
+    fitted = fit(scenario, first_rate_bps(scenario, switching.speed))
     if fitted.too_fine:
         raise InputError(
             f"{fitted.too_fine[0]}, since no job's may exceed {LONGEST_PERIOD_S:g} s and a "

@@ -13,7 +13,7 @@ from hocket.simulation.scenario import Fault, Scenario, ScenarioJob
 from hocket.topology.fabric import Fabric, link_of
 
 TOTAL_RATE_BPS = 160e6
-"""What all hosts may send at once, before calibration has its say."""
+"""What all hosts may send at once through Open vSwitch, before calibration has its say."""
 HIGHEST_RATE_BPS = 20e6
 LONGEST_PERIOD_S = 30.0
 """No iteration is stretched further than this."""
@@ -59,9 +59,9 @@ def busy_hosts(scenario: Scenario) -> list[str]:
     return list(dict.fromkeys([*(host for job in scenario.jobs for host in job.hosts), *senders]))
 
 
-def first_rate_bps(scenario: Scenario) -> float:
-    """The rate to try first for the fastest host."""
-    rate_bps = min(HIGHEST_RATE_BPS, TOTAL_RATE_BPS / len(busy_hosts(scenario)))
+def first_rate_bps(scenario: Scenario, speed: float = 1.0) -> float:
+    """The rate to try first for the fastest host, on switches of this `speed`."""
+    rate_bps = speed * min(HIGHEST_RATE_BPS, TOTAL_RATE_BPS / len(busy_hosts(scenario)))
     return min(rate_bps, host_rate_bps(scenario.fabric)) if _has_commands(scenario) else rate_bps
 
 

@@ -98,7 +98,7 @@ class Trial:
         lives = [self._live(entry, origin, delays_s.get(entry.job.name, 0.0)) for entry in entries]
         endless = [self._workers[entry.job.name] for entry in filter(_is_endless, entries)]
         timed = {w: math.ceil(iterations / cycle_of(w.job)) * cycle_of(w.job) for w in endless}
-        load = self.load.watch(self._network.ovs.waited_s)
+        load = self.load.watch(self._network.switches_waited_s)
         async with running(*lives, faults.play(origin), self._watch(origin), load) as tasks:
             living = tasks[: len(lives)]
             finite = [task for task, e in zip(living, entries, strict=True) if not _is_endless(e)]

@@ -9,7 +9,7 @@ MAX_LINKS = 400
 _HIGHEST_PORT = 65279
 
 
-def check_fabric(fabric: Fabric) -> None:
+def check_size(fabric: Fabric) -> None:
     for count, limit, things in (
         (len(fabric.hosts), MAX_HOSTS, "hosts"),
         (len(fabric.switches), MAX_SWITCHES, "switches"),
@@ -20,6 +20,11 @@ def check_fabric(fabric: Fabric) -> None:
                 f"the fabric has {count:,} {things}, and the lab holds at most {limit}; "
                 "use `hocket simulate` for one of this size"
             )
+
+
+def check_fabric(fabric: Fabric) -> None:
+    """Raise `InputError` for a fabric that cannot be built from Open vSwitch bridges."""
+    check_size(fabric)
     for channel in fabric.channels:
         if channel.src_port > _HIGHEST_PORT:
             raise InputError(

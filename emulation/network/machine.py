@@ -5,6 +5,7 @@ import shutil
 import sys
 
 from hocket.emulation.errors import LabError
+from hocket.emulation.network.frr import PROGRAMS
 
 PACKAGE_OF_PROGRAM = {
     "ovs-vswitchd": "openvswitch-switch",
@@ -31,4 +32,12 @@ def check_machine() -> None:
         raise LabError(
             f"the lab needs {', '.join(absent)} on the PATH. "
             f"Run `make setup`, or: apt-get install {packages}"
+        )
+
+
+def check_frr() -> None:
+    if not all((PROGRAMS / daemon).exists() for daemon in ("zebra", "bgpd")):
+        raise LabError(
+            f"the lab's routers need FRR, and its zebra and bgpd are not in {PROGRAMS}. "
+            "Run `scripts/install-system-packages frr`, or: apt-get install frr"
         )

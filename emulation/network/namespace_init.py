@@ -39,11 +39,11 @@ class _Veth(Intf):  # type: ignore[misc]
         return super().config(**params)
 
 
-def build(fabric: Fabric) -> Mininet:
+def build(topo: type[FabricTopo], fabric: Fabric) -> Mininet:
     # Otherwise Mininet raises limits by writing sysctls that the whole machine shares.
     Mininet.inited = True
     switch = partial(OVSSwitch, datapath="user", failMode="secure", batch=True)
-    net = Mininet(FabricTopo(fabric), switch=switch, intf=_Veth, controller=None)
+    net = Mininet(topo(fabric), switch=switch, intf=_Veth, controller=None)
     for node in net.hosts:
         node.cmd("sysctl --ignore", *HOST_SYSCTLS)
     net.start()
@@ -71,8 +71,8 @@ def main() -> None:
     quietRun("mount -t sysfs sysfs /sys")  # To list this namespace's interfaces.
     quietRun("sysctl --ignore net.ipv6.conf.default.disable_ipv6=1")
     owner.send(None)
-    net = build(requests.get())
-    owner.send({host.name: host.pid for host in net.hosts})
+    net = build(*requests.get())
+    owner.send({node.name: node.pid for node in net.values() if node.inNamespace})
     while True:
         os.environ.update(requests.get())
         CLI(net)

@@ -11,6 +11,8 @@ MTU_BYTES = 9000
 _WINDOW_PACKETS = 8
 _QUEUE_PACKETS = 2000
 _BURST_BYTES = MTU_BYTES // 2
+# A link loses its turn if its timer is later than its burst lasts.
+_SHORTEST_BURST_S = 0.0015
 _PURE_ACK = "match u8 6 0xff at 9 match u16 0 0xffc0 at 2 match u8 0x10 0xff at 33"
 
 HOST_SYSCTLS = (
@@ -41,7 +43,8 @@ def queues(interface: str, rate_bps: float) -> str:
 def rates(interface: str, rate_bps: float) -> str:
     """The `tc` commands that hold what leaves `interface` to `rate_bps`."""
     rate = f"{max(rate_bps, 1000):.0f}bit"
-    limits = f"ceil {rate} burst {_BURST_BYTES} cburst {_BURST_BYTES} quantum {MTU_BYTES}"
+    burst_bytes = max(_BURST_BYTES, round(rate_bps / 8 * _SHORTEST_BURST_S))
+    limits = f"ceil {rate} burst {burst_bytes} cburst {burst_bytes} quantum {MTU_BYTES}"
     start = f"class replace dev {interface} parent"
     return (
         f"{start} 1: classid 1:1 htb rate {rate} {limits}\n"

@@ -1,0 +1,28 @@
+"""What the lab builds for each way of forwarding, and how much that can carry."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from hocket.emulation.network.emulated import Network, open_network
+from hocket.emulation.network.routed import open_routed_network
+from hocket.topology.fabric import Fabric
+
+
+@dataclass(frozen=True)
+class Switching:
+    """One kind of switch. `speed` is the rate that it can carry, over Open vSwitch's."""
+
+    open: Callable[[Fabric, bool], AbstractContextManager[Network]]
+    routes: bool
+    speed: float = 1.0
+
+
+_ROUTERS = Switching(open_routed_network, routes=True, speed=5.0)
+
+SWITCHING = {
+    "observe": _ROUTERS,
+    "hosts": _ROUTERS,
+    "openflow": Switching(open_network, routes=False),
+}
+"""By the value of `--forwarding`."""

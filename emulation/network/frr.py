@@ -1,0 +1,74 @@
+"""FRR in one router of the lab: its BGP configuration, and how it is started."""
+
+from pathlib import Path
+
+from hocket.emulation.network.addressing import bare, interface_address
+from hocket.topology.fabric import Fabric, reverse
+
+PROGRAMS = Path("/usr/lib/frr")
+
+# A router has a mount namespace of its own, so `vtysh` finds its daemons and not the machine's.
+INSTALL_CONFIGURATION = """
+    mount -t tmpfs tmpfs /run
+    mount -t tmpfs tmpfs /etc/frr
+    install -d -o frr -g frr /run/frr
+    echo no zebra nexthop kernel enable | install -m 644 /dev/stdin /etc/frr/zebra.conf
+    install -m 644 /dev/null /etc/frr/vtysh.conf
+    install -m 644 /dev/stdin /etc/frr/bgpd.conf
+"""
+"""A script that takes the BGP configuration on its standard input."""
+
+# Killed daemons leave their log buffers in /var/tmp, and size their tables by the limit on files.
+_DAEMONS = f"""
+    mount -t tmpfs tmpfs /var/tmp
+    ulimit -n 1024
+    {PROGRAMS}/zebra --daemon --vty_port 0 --config_file /etc/frr/zebra.conf
+    exec {PROGRAMS}/bgpd --vty_port 0 --config_file /etc/frr/bgpd.conf --log stdout --log-level warn
+"""
+START = ("unshare", "--mount", "sh", "-ec", _DAEMONS)
+
+_FIRST_PRIVATE_AS = 64512
+
+# Routes learned from above are never sent up again, and lose to those learned from below. So paths
+# go up and then down. Shared AS numbers would do that for a Clos fabric, but not for any wiring.
+_POLICY = f"""\
+bgp community-list standard FROM-ABOVE permit {_FIRST_PRIVATE_AS}:1
+route-map FROM-ABOVE permit 10
+ set community {_FIRST_PRIVATE_AS}:1
+ set local-preference 50
+route-map UPWARDS deny 10
+ match community FROM-ABOVE
+route-map UPWARDS permit 20
+"""
+
+
+def bgp_configuration(fabric: Fabric, router: str) -> str:
+    """External BGP on every link to another router, announcing the loopback and the hosts.
+
+    A lost carrier ends a session at once, so the timers can be long enough for a busy machine.
+    """
+    loopback = bare(str(fabric.switches[router].loopback))
+    hosts = (fabric.hosts[name] for name in fabric.hosts_at.get(router, ()))
+    announced = [loopback, *(address for host in hosts for address in host.addresses)]
+    peers = {
+        bare(interface_address(fabric, reverse(out))): fabric.channels[out].dst
+        for out in fabric.outgoing[router]
+        if fabric.channels[out].dst in fabric.switches
+    }
+    above = [peer for peer, name in peers.items() if fabric.heights[name] > fabric.heights[router]]
+    lines = [
+        f"router bgp {_FIRST_PRIVATE_AS + list(fabric.switches).index(router)}",
+        f" bgp router-id {loopback}",
+        " no bgp ebgp-requires-policy",
+        " bgp network import-check",
+        " bgp bestpath as-path multipath-relax",
+        " coalesce-time 0",
+        " timers bgp 20 60",
+        *(f" neighbor {peer} remote-as external" for peer in peers),
+        *(f" neighbor {peer} timers connect 1" for peer in peers),
+        " address-family ipv4 unicast",
+        *(f"  network {address}/32" for address in announced),
+        *(f"  neighbor {peer} route-map FROM-ABOVE in" for peer in above),
+        *(f"  neighbor {peer} route-map UPWARDS out" for peer in above),
+    ]
+    return _POLICY + "\n".join([*lines, ""])
