@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from hocket.cli.lab import lab_errors, say, show_ratio, show_seconds
+from hocket.cli.lab import Forwarding, lab_errors, say, show_ratio, show_seconds
 from hocket.cli.options import Json, MaxPaths, Pace, Policy, ScenarioPath
 from hocket.cli.output import print_json, print_table
 from hocket.formats.errors import InputError
@@ -38,22 +38,25 @@ def emulate(
     together: Together = False,
     shell: Shell = False,
     as_json: Json = False,
+    forwarding: Forwarding = "openflow",
 ) -> None:
-    """Measure a scenario in Mininet, with Open vSwitch and the real controller. Needs root."""
+    """Measure a scenario in Mininet, with real switch software and the controller. Needs root."""
     from hocket.cli.loading import load_placed
     from hocket.emulation.experiments.lab import open_lab
     from hocket.emulation.experiments.limits import check_scenario
+    from hocket.emulation.experiments.ways import switching_for
     from hocket.routing.options import RoutingOptions
 
     if shell and as_json:
         raise InputError("--shell measures nothing, so it has no --json")
     options = RoutingOptions(policy, max_paths, pace)
+    switching_for(forwarding)
     scenario = load_placed(file)
     try:
-        check_scenario(scenario)
+        check_scenario(scenario, forwarding)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
-    with lab_errors(), open_lab(scenario, say, file.parent, terminal=shell) as lab:
+    with lab_errors(), open_lab(scenario, say, file.parent, shell, forwarding) as lab:
         if shell:
             lab.shell(options)
             return
@@ -79,7 +82,8 @@ def emulate(
     )
     print_table(("job", "iteration", "ideal", "slowdown", "predicted"), rows)
     print(
-        f"\nMeasured under {options.policy}, with hosts at {format_rate(lab.rate_bps)} "
+        f"\nMeasured under {options.policy} and --forwarding {forwarding}, "
+        f"with hosts at {format_rate(lab.rate_bps)} "
         f"and times {lab.fit.scale.time:.3g} times the scenario's."
     )
     for doubt in result.doubts:

@@ -3,9 +3,17 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Annotated
+
+import typer
 
 from hocket.emulation.errors import LabError
 from hocket.formats.units import format_seconds
+
+Forwarding = Annotated[
+    str,
+    typer.Option(help="openflow, on Open vSwitch; or observe, hosts or hybrid, on BGP routers."),
+]
 
 
 def say(progress: str) -> None:

@@ -15,7 +15,7 @@ from hocket.emulation.experiments.limits import check_scenario
 from hocket.emulation.experiments.measurement import JobMeasurement, Measurement
 from hocket.emulation.experiments.scaling import Fit, busy_hosts, first_rate_bps, fit, host_rate_bps
 from hocket.emulation.experiments.trial import Trial
-from hocket.emulation.experiments.ways import SWITCHING
+from hocket.emulation.experiments.ways import switching_for
 from hocket.emulation.network.addressing import with_routed_addresses
 from hocket.emulation.network.daemon import Daemon
 from hocket.emulation.network.emulated import Network
@@ -60,7 +60,7 @@ def open_lab(
     `say` is told of progress, commands run in `folder`, and `Lab.shell` needs `terminal`.
     """
     check_scenario(scenario, forwarding)
-    switching = SWITCHING[forwarding]
+    switching = switching_for(forwarding)
     if switching.routes:
         scenario = replace(scenario, fabric=with_routed_addresses(scenario.fabric))
     for note in (note for entry in scenario.entries for note in entry.notes):
@@ -79,7 +79,7 @@ def _calibrated(
 ) -> "Lab":
     busy = busy_hosts(scenario)
     for step in _RATE_STEPS:
-        rate_bps = first_rate_bps(scenario, SWITCHING[forwarding].speed) * step
+        rate_bps = first_rate_bps(scenario, switching_for(forwarding).speed) * step
         fitted = fit(scenario, rate_bps)
         small = fitted.scenario
         network.set_rates({index: link.rate_bps for index, link in enumerate(small.fabric.links)})
@@ -134,7 +134,7 @@ class Lab:
         handed in under ECMP, which plans nothing, and found in the store at a restart.
         """
         flags: tuple[object, ...] = ("--policy", options.policy, "--max-paths", options.max_paths)
-        way = ("--forwarding", self.forwarding) * (self.forwarding != "openflow")
+        way = ("--forwarding", self.forwarding, *("--probes",) * (self.forwarding == "observe"))
         flags += way + ("--pace",) * options.pace
         restarts = bool(jobs) and options.policy != "ecmp"
         daemon = Daemon(self.network, fabric=self.scenario.fabric)

@@ -2,7 +2,7 @@
 
 from hocket.emulation.experiments.scaling import LONGEST_PERIOD_S, first_rate_bps, fit
 from hocket.emulation.experiments.trial import last_moment_s
-from hocket.emulation.experiments.ways import SWITCHING
+from hocket.emulation.experiments.ways import switching_for
 from hocket.emulation.network.limits import check_fabric, check_size
 from hocket.emulation.workloads.worker import cycle_of, fewest_connections
 from hocket.formats.errors import InputError
@@ -23,7 +23,7 @@ _INSTEAD = "use `hocket simulate` for this one"
 
 def check_scenario(scenario: Scenario, forwarding: str = "openflow") -> None:
     """Raise `InputError`, with the cause, for a scenario that the lab cannot measure."""
-    fabric, switching = scenario.fabric, SWITCHING[forwarding]
+    fabric, switching = scenario.fabric, switching_for(forwarding)
     (check_size if switching.routes else check_fabric)(fabric)
     if fabric.is_routed and not switching.routes:
         raise InputError(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from hocket.emulation.network.emulated import Network, open_network
 from hocket.emulation.network.routed import open_routed_network
+from hocket.formats.errors import InputError
 from hocket.topology.fabric import Fabric
 
 
@@ -20,9 +21,14 @@ class Switching:
 
 _ROUTERS = Switching(open_routed_network, routes=True, speed=5.0)
 
-SWITCHING = {
+_BY_FORWARDING = {
     "observe": _ROUTERS,
     "hosts": _ROUTERS,
     "openflow": Switching(open_network, routes=False),
 }
-"""By the value of `--forwarding`."""
+
+
+def switching_for(forwarding: str) -> Switching:
+    if forwarding not in _BY_FORWARDING:
+        raise InputError(f"--forwarding is one of {', '.join(_BY_FORWARDING)}, not {forwarding!r}")
+    return _BY_FORWARDING[forwarding]

@@ -8,6 +8,7 @@ from hocket.topology.fabric import Fabric, reverse
 PROGRAMS = Path("/usr/lib/frr")
 
 # A router has a mount namespace of its own, so `vtysh` finds its daemons and not the machine's.
+# With the kernel's next-hop objects, FRR 8.4 does not take a restored link back into use.
 INSTALL_CONFIGURATION = """
     mount -t tmpfs tmpfs /run
     mount -t tmpfs tmpfs /etc/frr

@@ -65,7 +65,14 @@ class RoutedNetwork(Network):
         return self.interface(router, port)
 
     def _prepare_ports(self) -> None:
-        """Make the routed interfaces, in a router that does not route on the cables themselves."""
+        """Ready the routed interfaces, which get their addresses next.
+
+        The kernel can pass a few packets along as one, which takes a quarter of the time.
+        """
+        script = 'for device; do ethtool -K "$device" tx on rx on tso on gso on; done'
+        for node, channels in self.fabric.outgoing.items():
+            devices = (self.interface(node, self.fabric.channels[out].src_port) for out in channels)
+            self.run(["sh", "-ec", script, "sh", *devices], node)
 
     def vtysh(self, router: str, command: str) -> str:
         return self.run(["vtysh", "-c", command], router).stdout
