@@ -17,7 +17,7 @@ from hocket.emulation.experiments.scaling import Fit, busy_hosts, first_rate_bps
 from hocket.emulation.experiments.trial import Trial
 from hocket.emulation.experiments.ways import switching_for
 from hocket.emulation.network.addressing import with_routed_addresses
-from hocket.emulation.network.daemon import Daemon
+from hocket.emulation.network.daemon import HOST_WAYS, Daemon
 from hocket.emulation.network.emulated import Network
 from hocket.formats.units import format_rate
 from hocket.routing.options import RoutingOptions
@@ -63,6 +63,8 @@ def open_lab(
     switching = switching_for(forwarding)
     if switching.routes:
         scenario = replace(scenario, fabric=with_routed_addresses(scenario.fabric))
+    if forwarding in HOST_WAYS:
+        scenario = _with_chosen_ports(scenario)
     for note in (note for entry in scenario.entries for note in entry.notes):
         say(note)
     fabric = scenario.fabric
@@ -241,6 +243,17 @@ def _predict(scenario: Scenario, options: RoutingOptions) -> dict[str, float]:
         return {}
     jobs = simulate(scenario, options, margin=_PREDICTION_MARGIN).jobs
     return {job.name: job.slowdown for job in jobs if not job.cut_off}
+
+
+def _with_chosen_ports(scenario: Scenario) -> Scenario:
+    """Only switches can steer by address, so such jobs run as under `--steering ports`."""
+    entries = (
+        replace(each, job=replace(each.job, steering="ports"))
+        if each.job.steering == "address"
+        else each
+        for each in scenario.entries
+    )
+    return replace(scenario, entries=tuple(entries))
 
 
 def _with_hashed_connections(scenario: Scenario, options: RoutingOptions) -> Scenario:

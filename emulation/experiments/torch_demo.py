@@ -18,7 +18,7 @@ from hocket.emulation.network.daemon import Daemon
 from hocket.emulation.network.pins import pinned
 from hocket.emulation.waiting import wait_for
 from hocket.emulation.workloads.command import CommandJob
-from hocket.proto.v1.controller_pb2 import GetStateRequest, JobState
+from hocket.proto.v1.controller_pb2 import JobState
 from hocket.routing.router import RoutingOptions, route
 from hocket.simulation.document import scenario_from_document
 from hocket.simulation.scenario import Scenario
@@ -27,11 +27,13 @@ from hocket.traffic.profile import Collective, Compute, Profile
 
 STEPS = 24
 WARM_UP_STEPS = 2
-COMMAND = (
+WIDTH = 448
+SCRIPT = (
     sys.executable,
     str(files("hocket.emulation.workloads") / "train_ddp.py"),
-    *("--steps", str(STEPS), "--width", "448"),
+    *("--width", str(WIDTH)),
 )
+COMMAND = (*SCRIPT, "--steps", str(STEPS))
 SCENARIO = {
     "fabric": {"kind": "fat-tree", "k": 4, "link_rate": "16Mbps"},
     "jobs": [
@@ -40,7 +42,7 @@ SCENARIO = {
     ],
 }
 
-_TIMEOUT_S = 600
+TIMEOUT_S = 600
 
 
 class Step(NamedTuple):
@@ -108,9 +110,13 @@ class TorchDemo:
         return self.lab.to_document() | found
 
 
-def run_torch_demo(say: Say) -> TorchDemo:
+def check_torch() -> None:
     if not importlib.util.find_spec("torch"):
         raise LabError(f"this demo needs PyTorch: {sys.executable} -m pip install torch")
+
+
+def run_torch_demo(say: Say) -> TorchDemo:
+    check_torch()
     scenario = scenario_from_document(SCENARIO)
     say("Loading the router. The first run compiles it, which takes up to a minute.")
     _compile_router(scenario)
@@ -135,8 +141,8 @@ def _compile_router(scenario: Scenario) -> None:
 def _train_alone(lab: Lab) -> list[Step]:
     lab.say("Training one job alone, with no agent and no controller")
     with CommandJob(lab.network, lab.scenario.jobs[0], COMMAND, None, number=0) as ranks:
-        wait_for(lambda: not ranks.is_running(), "the job to finish", _TIMEOUT_S)
-    return _steps_of(ranks)
+        wait_for(lambda: not ranks.is_running(), "the job to finish", TIMEOUT_S)
+    return steps_of(ranks)
 
 
 def _train_both(lab: Lab, daemon: Daemon) -> tuple[list[TrainedJob], Counters]:
@@ -146,10 +152,10 @@ def _train_both(lab: Lab, daemon: Daemon) -> tuple[list[TrainedJob], Counters]:
             stack.enter_context(CommandJob(lab.network, job, COMMAND, daemon.address, number))
             for number, job in enumerate(lab.scenario.jobs, 1)
         ]
-        _line_up(jobs)
+        line_up(jobs)
 
         def progress() -> list[int]:
-            return [len(_steps_of(ranks)) for ranks in jobs]
+            return [len(steps_of(ranks)) for ranks in jobs]
 
         def steps_when(what: str, condition: Callable[[], bool]) -> list[int]:
             def happened() -> bool:
@@ -158,7 +164,7 @@ def _train_both(lab: Lab, daemon: Daemon) -> tuple[list[TrainedJob], Counters]:
                     raise daemon.failure(f"a job ended before {what}")
                 return condition()
 
-            wait_for(happened, f"the moment when {what}", _TIMEOUT_S)
+            wait_for(happened, f"the moment when {what}", TIMEOUT_S)
             return progress()
 
         first = steps_when("a profile was learned", lambda: bool(_routed(daemon)))
@@ -179,9 +185,9 @@ def _train_both(lab: Lab, daemon: Daemon) -> tuple[list[TrainedJob], Counters]:
 
         until = steps_when("its last step", near_the_end)
         counters = _read_counters(lab, routed, before)
-        wait_for(lambda: not any(r.is_running() for r in jobs), "the jobs to finish", _TIMEOUT_S)
+        wait_for(lambda: not any(r.is_running() for r in jobs), "the jobs to finish", TIMEOUT_S)
     trained = [
-        TrainedJob(ranks.job.name, _steps_of(ranks), max(end, WARM_UP_STEPS + 1), range(*apart))
+        TrainedJob(ranks.job.name, steps_of(ranks), max(end, WARM_UP_STEPS + 1), range(*apart))
         for ranks, end, *apart in zip(jobs, first, since, until, strict=True)
     ]
     if not all(job.apart for job in trained):
@@ -189,28 +195,27 @@ def _train_both(lab: Lab, daemon: Daemon) -> tuple[list[TrainedJob], Counters]:
     return trained, counters
 
 
-def _line_up(jobs: Sequence[CommandJob]) -> None:
+def line_up(jobs: Sequence[CommandJob]) -> None:
     """Holds each job after its first step: loading PyTorch can leave them many steps apart."""
 
     def all_held() -> bool:
-        stepped = [ranks for ranks in jobs if not ranks.is_running() or _steps_of(ranks)]
+        stepped = [ranks for ranks in jobs if not ranks.is_running() or steps_of(ranks)]
         for ranks in stepped:
             ranks.pause()
         return len(stepped) == len(jobs)
 
-    wait_for(all_held, "each job's first step", _TIMEOUT_S)
+    wait_for(all_held, "each job's first step", TIMEOUT_S)
     for ranks in jobs:
         ranks.resume()
 
 
-def _steps_of(ranks: CommandJob) -> list[Step]:
+def steps_of(ranks: CommandJob) -> list[Step]:
     lines = re.findall(r"^step \d+ loss (\S+) seconds (\S+)\n", ranks.output(), re.MULTILINE)
     return [Step(loss, float(seconds)) for loss, seconds in lines]
 
 
 def _routed(daemon: Daemon) -> list[JobState]:
-    with daemon.client() as controller:
-        jobs = controller.GetState(GetStateRequest(with_paths=True), timeout=_TIMEOUT_S).jobs
+    jobs = daemon.state().jobs
     learned = JobState.PROFILE_SOURCE_LEARNED
     return [job for job in jobs if job.profile_source == learned and job.installed and job.flows]
 

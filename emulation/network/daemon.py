@@ -18,7 +18,9 @@ from hocket.proto.v1.controller_pb2 import (
     AwaitInstalledRequest,
     FinishJobRequest,
     GetJobRequest,
+    GetStateRequest,
     JobState,
+    State,
 )
 from hocket.proto.v1.controller_pb2_grpc import ControllerStub
 from hocket.topology.document import fabric_to_document
@@ -27,6 +29,9 @@ from hocket.traffic.job import Job
 
 _START_TIMEOUT_S = 120
 _INSTALL_WAIT_S = 60
+HOST_WAYS = ("observe", "hosts")
+"""The ways of forwarding that install nothing in switches, so that there is no rule to wait for."""
+
 _NOBODY = "127.0.0.1:1"
 
 
@@ -99,7 +104,7 @@ class Daemon:
     def submit(self, job: Job) -> None:
         """Submit a job with its phases, if it has any, and wait until its paths are installed."""
         request = submit_request(job)
-        request.wait_seconds = _INSTALL_WAIT_S
+        request.wait_seconds = _INSTALL_WAIT_S if self._installs_rules else 0
         self._call("SubmitJob", request)
 
     def finish(self, job: str) -> None:
@@ -108,6 +113,15 @@ class Daemon:
     def job(self, name: str) -> JobState:
         state: JobState = self._call("GetJob", GetJobRequest(job=name))
         return state
+
+    def state(self) -> State:
+        """Everything that the controller reports, with the jobs' paths."""
+        state: State = self._call("GetState", GetStateRequest(with_paths=True))
+        return state
+
+    @property
+    def _installs_rules(self) -> bool:
+        return not any(flag in HOST_WAYS for flag in self.flags)
 
     def _call(self, method: str, request: Message) -> Any:
         try:
@@ -134,7 +148,8 @@ class Daemon:
         self.check_alive()
         try:
             with self.client() as controller:
-                request = AwaitInstalledRequest(wait_seconds=wait_s)
-                return bool(controller.AwaitInstalled(request, timeout=10).installed)
+                request = AwaitInstalledRequest(wait_seconds=wait_s * self._installs_rules)
+                receipt = controller.AwaitInstalled(request, timeout=10)
+                return receipt.installed or not self._installs_rules
         except grpc.RpcError:
             return None
