@@ -38,7 +38,7 @@ def absent_part(item):
         if not shutil.which("ovs-vswitchd"):
             return "the lab needs Open vSwitch; run `make setup`"
     if item.get_closest_marker("frr") and not Path("/usr/lib/frr/bgpd").exists():
-        return "needs FRR; run `scripts/install-system-packages frr`"
+        return "needs FRR; run `make setup`"
     if item.get_closest_marker("etcd") and not shutil.which("etcd"):
         return "needs etcd; run `scripts/install-system-packages etcd-server`"
     if item.get_closest_marker("torch") and not importlib.util.find_spec("torch"):

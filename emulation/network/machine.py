@@ -39,5 +39,5 @@ def check_frr() -> None:
     if not all((PROGRAMS / daemon).exists() for daemon in ("zebra", "bgpd")):
         raise LabError(
             f"the lab's routers need FRR, and its zebra and bgpd are not in {PROGRAMS}. "
-            "Run `scripts/install-system-packages frr`, or: apt-get install frr"
+            "Run `make setup`, or: apt-get install frr"
         )
