@@ -1,9 +1,19 @@
 """Writing what a command made to a file."""
 
+import json
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from hocket.formats.errors import InputError
+
+
+def save_document(path: Path, document: dict[str, Any], inputs: Iterable[Path] = ()) -> None:
+    """Write JSON to a file whose name says so, and otherwise YAML."""
+    from hocket.formats.documents import as_yaml
+
+    is_json = path.suffix.lower() == ".json"
+    save(path, json.dumps(document) + "\n" if is_json else as_yaml(document), inputs)
 
 
 def save(path: Path, content: str | bytes, inputs: Iterable[Path] = ()) -> None:

@@ -1,17 +1,23 @@
 """`hocket job`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from hocket.cli import remote
+from hocket.cli.files import save_document
 from hocket.cli.options import Json
 from hocket.cli.output import print_json
 from hocket.cli.status import print_jobs
 from hocket.formats.errors import InputError
 
-app = typer.Typer(help="Submit, list and finish jobs.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    help="Submit, list and finish jobs, and export their profiles.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
 
 Wait = Annotated[
     float, typer.Option(min=0, max=3600, help="Seconds to wait for the rules to be installed.")
@@ -110,6 +116,42 @@ def list_jobs(
         print_json({"jobs": [remote.as_document(job) for job in jobs]})
     else:
         print_jobs(jobs)
+
+
+@app.command("profile")
+def export_profile(
+    name: Annotated[str, typer.Argument(help="A job that runs, or one that has ended.")],
+    ranks: Annotated[
+        int | None,
+        typer.Option(min=1, max=2**31, help="The size of the run, if not the last one's."),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the profile to this file.")
+    ] = None,
+    address: remote.Address = remote.DEFAULT_ADDRESS,
+    token: remote.Token = None,
+    ca_file: remote.CaFile = None,
+    as_json: Json = False,
+) -> None:
+    """Export a job's profile, which a scenario's job takes as `profile: FILE`."""
+    from hocket.controller.api.profile_messages import profile_from
+    from hocket.formats.documents import as_yaml
+    from hocket.formats.schema import FORMAT_VERSION
+    from hocket.proto.v1.controller_pb2 import GetProfileRequest
+    from hocket.traffic.document import profile_to_document
+
+    with remote.controller(address, token, ca_file) as stub:
+        reply = stub.GetProfile(GetProfileRequest(job=name, ranks=ranks), timeout=remote.TIMEOUT_S)
+    keys = profile_to_document(profile_from(reply.profile, reply.ranks))
+    document = {"version": FORMAT_VERSION, "ranks": reply.ranks, **keys}
+    if output:
+        save_document(output, document)
+    if as_json:
+        print_json(document)
+    elif output:
+        print(f"wrote {output}, for {reply.ranks} ranks")
+    else:
+        sys.stdout.write(as_yaml(document))
 
 
 @app.command()

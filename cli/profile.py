@@ -1,13 +1,12 @@
 """`hocket profile`."""
 
-import json
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from hocket.cli.files import save
+from hocket.cli.files import save_document
 from hocket.cli.options import Json
 from hocket.cli.output import print_json
 
@@ -40,8 +39,7 @@ def profile(
     sys.stderr.writelines(f"hocket: {note}\n" for note in traced.notes)
     document = traced_to_document(traced.profile, traced.period_s)
     if output:
-        text = json.dumps(document) + "\n" if output.suffix.lower() == ".json" else None
-        save(output, text or as_yaml(document), (*traced.files, *(nccl_log or ())))
+        save_document(output, document, (*traced.files, *(nccl_log or ())))
     if as_json:
         print_json(document)
     elif output:

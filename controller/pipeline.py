@@ -49,9 +49,11 @@ from hocket.controller.store.base import Term
 from hocket.controller.store.records import StoredRecords
 from hocket.controller.tasks import every, run_together
 from hocket.controller.telemetry.activity import is_sending
+from hocket.controller.telemetry.census import Census
 from hocket.controller.telemetry.inference import Inference
 from hocket.controller.telemetry.load import LoadWatch
 from hocket.controller.telemetry.ports import PortMeter
+from hocket.controller.telemetry.verification import Signals, Verification
 from hocket.controller.web.watch import Watch
 from hocket.controller.workers import Worker, WorkerPool
 from hocket.planning.placement import Neighbours
@@ -106,6 +108,7 @@ class Pipeline:
             every(_PACING_REVIEW_S, self._review_pacing),
             self.meter.sweep_forever(),
             self.inference.run(),
+            self.verification.run(),
             self.load.run(),
         )
 
@@ -205,7 +208,20 @@ class Pipeline:
         steers, period_s = self.forwarding.capabilities.steers, self.progress.period_s
         counters = self.forwarding.counters if steers else None
         self.inference = Inference(
-            self.fabric, counters, self.meter, self.registry, period_s, self.errors.survive
+            self.fabric, counters, self.meter, self.registry, self.errors.survive
+        )
+        self.verification = Verification(
+            self.fabric,
+            Census(self.fabric, counters, self.meter) if counters else None,
+            self.registry,
+            self.connections,
+            Signals(
+                self.progress.current_period_s,
+                self.rollout.installed_routes,
+                self.sessions.reports_all,
+            ),
+            self.config.routing.max_pairs,
+            self.errors,
         )
         self.load = LoadWatch(
             self.fabric,
@@ -231,6 +247,7 @@ class Pipeline:
             self.links.alarms,
             self.sessions.alarms,
             self.learning.alarms,
+            self.verification.alarms,
             self.pacing.alarms,
         )
         self.decisions = Decisions(self.fabric)

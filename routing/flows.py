@@ -7,6 +7,7 @@ from itertools import compress
 
 import numpy as np
 
+from hocket.routing.correction import Correction
 from hocket.routing.plan import Flow
 from hocket.topology.fabric import Fabric
 from hocket.topology.paths import Layout, layout_of
@@ -40,9 +41,14 @@ class JobTraffic:
         if job.profile.backend == "gloo":  # It runs on the CPU, off the GPUs' interconnect.
             unlimited = np.full(len(job.hosts), np.inf)
             self._ranks = replace(self._ranks, interconnect_bytes_per_s=unlimited)
+        self._correction = Correction(layout, job, self._derived) if job.observed else None
 
     def of(self, phase: Transfer) -> NicFlows:
         """Between the layout's host numbers, with each pair once and in order."""
+        flows, inside_s = self._derived(phase)
+        return NicFlows(self._correction.of(phase, flows) if self._correction else flows, inside_s)
+
+    def _derived(self, phase: Transfer) -> NicFlows:
         profile, hosts = self._job.profile, len(self._layout.host_names)
         if isinstance(phase, Checkpoint):
             flows, inside_s = self._to_storage(phase), 0.0

@@ -25,7 +25,8 @@ class Job:
     """Rank i sends from `hosts[i]`, and ranks may share a host. `hosts` is empty until placed.
 
     `connections` is the number of queue pairs between two of its hosts. Where it is None, the job
-    opens as many as the routing's `max_paths` asks for.
+    opens as many as the routing's `max_paths` asks for. `observed` gives the bytes that one host
+    was seen to send another in an iteration, which override those derived from the profile.
     """
 
     name: str
@@ -35,6 +36,7 @@ class Job:
     steering: Steering = "ports"
     can_pace: bool = True
     connections: int | None = None
+    observed: tuple[tuple[str, str, float], ...] = ()
 
     @property
     def importance(self) -> float:

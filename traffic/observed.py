@@ -1,21 +1,36 @@
-"""Profiles from the bytes that switches counted between pairs of ranks."""
+"""What the bytes that switches counted say of a job: its profile, or where that is wrong."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Collection, Mapping
+from typing import NamedTuple, TypeVar
 
 from hocket.traffic.flows import flows_per_iteration
-from hocket.traffic.profile import Collective, Compute, Exchange, Phase, Profile
+from hocket.traffic.profile import Compute, Exchange, Phase, Profile
 from hocket.traffic.rhythm import Rhythm
 
 PairBytes = Mapping[tuple[int, int], float]
+NicPair = tuple[str, str]
+NicBytes = Mapping[NicPair, float]
+End = TypeVar("End", int, str)
 
 _ACKNOWLEDGEMENTS = 0.05
 _CHATTER = 0.005
 _AGREEMENT = 0.8
+# Headers, retransmissions and an uneven period stay well within this factor.
+_MISMATCH = 1.5
+_NEGLIGIBLE = 0.05
 
 
-def payloads(counted: PairBytes) -> PairBytes:
+class Mismatch(NamedTuple):
+    """The bytes that one NIC sends another in an iteration, by the profile and as observed."""
+
+    src: str
+    dst: str
+    derived_bytes: float
+    observed_bytes: float
+
+
+def payloads(counted: Mapping[tuple[End, End], float]) -> Mapping[tuple[End, End], float]:
     """Without the pairs that carry only acknowledgements or chatter."""
     floor = _CHATTER * max(counted.values(), default=0)
     return {
@@ -51,26 +66,47 @@ def agree(one: PairBytes, other: PairBytes) -> bool:
     return sum(shared) >= _AGREEMENT
 
 
-def with_observed_edges(profile: Profile, iteration: PairBytes) -> Profile:
-    """Share each pair's bytes among the collectives that have both its ranks in one group."""
-    weights: defaultdict[tuple[int, int], dict[int, float]] = defaultdict(dict)
-    for index, phase in enumerate(profile.phases):
-        if isinstance(phase, Collective):
-            groups = phase.groups or [range(profile.ranks)]
-            group_of = {rank: number for number, group in enumerate(groups) for rank in group}
-            weight = phase.size_bytes * (2 if phase.kind == "all_reduce" else 1)
-            for src, dst in iteration:
-                if weight and src in group_of and group_of[src] == group_of.get(dst):
-                    weights[src, dst][index] = weight
-    flows: defaultdict[int, list[tuple[int, int, float]]] = defaultdict(list)
-    for pair, by_phase in sorted(weights.items()):
-        per_weight = iteration[pair] / sum(by_phase.values())
-        for index, weight in by_phase.items():
-            flows[index].append((*pair, weight * per_weight))
-    phases = (
-        Exchange(tuple(flows[index]), phase.wait)
-        if isinstance(phase, Collective) and index in flows
-        else phase
-        for index, phase in enumerate(profile.phases)
+def mismatches(
+    derived: NicBytes, observed: NicBytes, unknown: Collection[NicPair] = ()
+) -> tuple[Mismatch, ...]:
+    """The pairs whose bytes differ by enough to matter, the largest difference first."""
+    floor = _NEGLIGIBLE * max((*derived.values(), *observed.values()), default=0.0)
+    found = [
+        Mismatch(*pair, derived.get(pair, 0.0), observed.get(pair, 0.0))
+        for pair in sorted(derived.keys() | observed.keys())
+        if pair not in unknown and _differ(derived.get(pair, 0.0), observed.get(pair, 0.0), floor)
+    ]
+    return tuple(sorted(found, key=lambda each: -abs(each.derived_bytes - each.observed_bytes)))
+
+
+def same_mismatches(one: Collection[Mismatch], other: Collection[Mismatch]) -> bool:
+    """Whether they would correct a job's traffic alike, and say the same of its profile."""
+    pairs, others = {each[:2]: each for each in one}, {each[:2]: each for each in other}
+    return pairs.keys() == others.keys() and not any(
+        _differ(a, b, 0.0)
+        for pair in pairs
+        for a, b in zip(pairs[pair][2:], others[pair][2:], strict=True)
     )
-    return replace(profile, phases=tuple(phases))
+
+
+def _differ(one: float, other: float, floor: float) -> bool:
+    return max(one, other) > max(floor, _MISMATCH * min(one, other))
+
+
+def along_connections(
+    derived: NicBytes, connected: Collection[NicPair], server_of: Mapping[str, str]
+) -> NicBytes:
+    """Move the bytes of pairs that have no connection to those between the same servers that do.
+
+    A connection does not show that it is used, so nothing is moved to other servers.
+    """
+    between: defaultdict[NicPair, list[NicPair]] = defaultdict(list)
+    for src, dst in connected:
+        between[server_of.get(src, src), server_of.get(dst, dst)].append((src, dst))
+    moved: defaultdict[NicPair, float] = defaultdict(float)
+    for (src, dst), size in derived.items():
+        pairs = between[server_of[src], server_of[dst]]
+        pairs = [(src, dst)] if (src, dst) in connected or not pairs else pairs
+        for pair in pairs:
+            moved[pair] += size / len(pairs)
+    return dict(moved)

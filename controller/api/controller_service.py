@@ -7,7 +7,7 @@ from hashlib import sha256
 from hocket.controller.api.access import Gate
 from hocket.controller.api.calls import Context, checked_wait_s, rpc, token_of
 from hocket.controller.api.messages import job_from
-from hocket.controller.api.profile_messages import profile_from
+from hocket.controller.api.profile_messages import profile_from, profile_message
 from hocket.controller.api.state import StateMessages, receipt
 from hocket.controller.jobs.lifecycle import JobLifecycle
 from hocket.controller.jobs.registry import JobRecord, JobRegistry
@@ -77,6 +77,15 @@ class ControllerService(ControllerServicer):
     @rpc
     async def GetJob(self, request: pb.GetJobRequest, context: Context) -> pb.JobState:
         return await self.state.job(self._job(request.job, context))
+
+    @rpc
+    async def GetProfile(
+        self, request: pb.GetProfileRequest, context: Context
+    ) -> pb.GetProfileReply:
+        self.gate.admit(token_of(context), self.registry.records.get(request.job))
+        profile = self.registry.profile_of(request.job, request.ranks or None)
+        message = await asyncio.to_thread(profile_message, profile)
+        return pb.GetProfileReply(profile=message, ranks=profile.ranks)
 
     @rpc
     async def GetState(self, request: pb.GetStateRequest, context: Context) -> pb.State:

@@ -96,6 +96,7 @@ class JobLifecycle:
         records = self._registry.records
         hello = replace(hello, job=self._sessions.name_for(records, hello, time.monotonic()))
         record = self._sessions.admit(records.get(hello.job), hello, time.monotonic())
+        record = self._registry.with_remembered(record)
         if record != records.get(hello.job):
             await self._registry.commit({hello.job: record}, {})
         return hello, record, self._sessions.open(record, time.monotonic())

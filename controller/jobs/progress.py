@@ -14,6 +14,7 @@ from hocket.traffic.job import Job
 SHORTEST_STALL_S = 10.0
 ITERATIONS_MISSED = 5
 _SWEEP_S = 1.0
+_REPORTING_S = 2.0
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +82,14 @@ class JobProgress:
     def period_s(self, job: str) -> float | None:
         """A job's measured iteration time. It is unknown once the measurements have stopped."""
         return self._last_period_s(job) if self._progress.get(job, Progress()).is_measured else None
+
+    def current_period_s(self, job: str) -> float | None:
+        """The same, but unknown as soon as a step is overdue, as when the job evaluates."""
+        period_s, session = self.period_s(job), self._sessions.get(job)
+        if not (period_s and session and session.last_step_at):
+            return None
+        overdue = time.monotonic() - session.last_step_at > 1.5 * period_s + _REPORTING_S
+        return None if overdue else period_s
 
     def stalled_s(self, job: str) -> float | None:
         return self._progress.get(job, Progress()).stalled_s

@@ -8,18 +8,20 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import astuple, dataclass, field, replace
 from typing import Literal, TypeVar, get_args
 
+from hocket.controller.jobs.remembered import RememberedProfiles
 from hocket.controller.store.records import StoredRecords
 from hocket.formats.errors import InputError, suggest
 from hocket.formats.schema import validate
 from hocket.traffic.document import ProfileEntry, profile_to_document
 from hocket.traffic.job import Job, Steering
-from hocket.traffic.profile import Profile
+from hocket.traffic.observed import Mismatch
+from hocket.traffic.profile import Occurrence, Profile, Transfer, occurrences
 
 MAX_JOBS = 10_000
 JOB_PREFIX = "jobs/"
 _QUOTED = re.compile(r'"([^",\s]+)(?=")')
 
-ProfileSource = Literal["none", "declared", "learned", "counters"]
+ProfileSource = Literal["none", "declared", "learned", "counters", "remembered"]
 T = TypeVar("T")
 
 
@@ -60,6 +62,8 @@ class JobRecord:
     run: Run | None = None
     reports_connections: bool = False
     """Whether it runs under the shim, and so is steered by connection and not by port class."""
+    mismatches: tuple[Mismatch, ...] = ()
+    """Where it was seen to send other bytes than its profile implies, on these hosts."""
 
     @property
     def uses_port_classes(self) -> bool:
@@ -79,6 +83,7 @@ class JobRegistry:
 
     def __init__(self, stored: StoredRecords, on_change: OnChange) -> None:
         self.records = stored.read_all(JOB_PREFIX, _decode)
+        self.remembered = RememberedProfiles(stored)
         self._stored = stored
         self._salvaged = {
             name: _QUOTED.findall(stored.found[JOB_PREFIX + name])
@@ -94,6 +99,20 @@ class JobRegistry:
                 f"no job is named {name[:80]!r}{suggest(name[:80], self.records)}"
             )
         return self.records[name]
+
+    def profile_of(self, name: str, ranks: int | None) -> Profile:
+        """The profile of the job that runs, or else of the last that ended with this name."""
+        own = self.records[name].job.profile if name in self.records else None
+        if own and own.phases and ranks in (None, own.ranks):
+            return own
+        if profile := self.remembered.recall(name, ranks or (own.ranks if own else None)):
+            return profile
+        known = self.records.keys() | self.remembered.names()
+        if name not in known:
+            hint = suggest(name[:80], known)
+            raise UnknownJobError(f"no job named {name[:80]!r} runs or is remembered{hint}")
+        wanted = f"of {ranks} ranks" if ranks else "yet"
+        raise UnknownJobError(f"job {name!r} has no profile {wanted}")
 
     def busy_hosts(self) -> set[str]:
         hosts = {host for record in self.records.values() for host in record.job.hosts}
@@ -136,13 +155,23 @@ class JobRegistry:
         """Store these records, and `also` other keys, in one write. Call it in `exclusively`."""
         if len(self.records) + len(records.keys() - self.records.keys()) > MAX_JOBS:
             raise TooManyError(f"the controller holds its limit of {MAX_JOBS:,} jobs")
+        records = {
+            name: _without_stale(self.records.get(name), new) for name, new in records.items()
+        }
         # A profile may list a million flows, so it is encoded off the event loop.
         writes = await asyncio.to_thread(
             lambda: {
                 JOB_PREFIX + name: _encode(new) if new else None for name, new in records.items()
             }
         )
-        await self._stored.write({**writes, **also})
+        ending = [
+            old.job
+            for name, new in records.items()
+            if (old := self.records.get(name)) and _loses_profile(old, new)
+        ]
+        kept = await asyncio.to_thread(self.remembered.writes_for, ending) if ending else {}
+        await self._stored.write({**writes, **kept, **also})
+        self.remembered.see_stored(kept)
         for name, record in records.items():
             before = self.records.get(name)
             if record:
@@ -150,6 +179,12 @@ class JobRegistry:
             else:
                 self.records.pop(name, None)
             self._on_change(name, before, record)
+
+    def with_remembered(self, record: JobRecord) -> JobRecord:
+        """A job with no profile starts with that of the last run of its name and size."""
+        name, blank = record.job.name, record.job.profile
+        profile = None if blank.phases else self.remembered.recall(name, blank.ranks)
+        return record.with_profile(profile, "remembered") if profile else record
 
     async def discard_damaged(self, name: str) -> None:
         """End a job whose record cannot be read, unless another has taken its name meanwhile."""
@@ -162,6 +197,25 @@ class JobRegistry:
         await self.change(
             record.job.name, lambda now: amend(now) if now and now.nonce == record.nonce else now
         )
+
+
+def _without_stale(old: JobRecord | None, new: JobRecord | None) -> JobRecord | None:
+    """What was observed of a job says nothing of it on other hosts, or with other bytes."""
+    if old and new and new.mismatches:
+        placed_alike = (old.job.hosts, old.run) == (new.job.hosts, new.run)
+        if not (placed_alike and _transfers(old.job.profile) == _transfers(new.job.profile)):
+            return replace(new, mismatches=())
+    return new
+
+
+def _transfers(profile: Profile) -> list[Occurrence]:
+    """What a profile sends. It is often learned again for its compute times alone."""
+    return [each for each in occurrences(profile.phases) if isinstance(each.phase, Transfer)]
+
+
+def _loses_profile(old: JobRecord, new: JobRecord | None) -> bool:
+    is_over = new is None or new.job.profile.ranks != old.job.profile.ranks
+    return is_over and bool(old.job.profile.phases)
 
 
 def _encode(record: JobRecord) -> str:
@@ -182,6 +236,7 @@ def _encode(record: JobRecord) -> str:
             "scheduled": record.scheduled,
             "run": astuple(record.run) if record.run else None,
             "reports_connections": record.reports_connections,
+            "mismatches": record.mismatches,
         }
     )
 
@@ -195,7 +250,11 @@ def _decode(name: str, text: str) -> JobRecord:
     origin = kept["source"], kept["submission"], kept["has_agents"], kept["nonce"]
     run = Run(*kept["run"]) if kept.get("run") else None
     reports = kept.get("reports_connections", False)
-    return JobRecord(job, *origin, kept.get("scheduled", False), run, reports)
+    mismatches = tuple(
+        Mismatch(str(src), str(dst), float(derived), float(observed))
+        for src, dst, derived, observed in kept.get("mismatches", ())
+    )
+    return JobRecord(job, *origin, kept.get("scheduled", False), run, reports, mismatches)
 
 
 def _check_fields(job: Job, source: object) -> None:

@@ -245,6 +245,11 @@ class AgentSessions:
         for notify in self.by_job[job].connected.values() if job in self.by_job else ():
             notify()
 
+    def reports_all(self, job: str) -> bool:
+        """Whether each of a job's ranks reports its connections."""
+        session = self.by_job.get(job)
+        return session is not None and len(session.connections) == session.ranks
+
     def connected(self, job: str) -> int:
         """How many of a job's ranks are connected."""
         return len(self.by_job[job].connected) if job in self.by_job else 0

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from hocket.controller.jobs.registry import JobExistsError, JobRecord, JobRegistry, ProfileSource
+from hocket.controller.jobs.registry import JobExistsError, JobRecord, JobRegistry
 from hocket.controller.workers import WorkerPool
 from hocket.planning.cluster.placing import profile_to_place
 from hocket.planning.placement import Neighbours, place
@@ -47,8 +47,10 @@ class Submissions:
 
     async def _try(self, job: Job, digest: str) -> JobRecord | None:
         """Returns None where the hosts that were chosen are no longer free."""
+        new = JobRecord(job, "declared" if job.profile.phases else "none", digest)
+        new = self._registry.with_remembered(new)
         hosts = job.hosts or await self._workers.call(
-            _place, *self._neighbours(), job, self._taken(job)
+            _place, *self._neighbours(), new.job, self._taken(job)
         )
 
         def admit(existing: JobRecord | None) -> JobRecord | None:
@@ -57,8 +59,7 @@ class Submissions:
             taken = self._taken(job)  # This refuses a job that names the planner's hosts.
             if not job.hosts and not taken.isdisjoint(hosts):
                 return None
-            source: ProfileSource = "declared" if job.profile.phases else "none"
-            return JobRecord(replace(job, hosts=hosts), source, digest)
+            return replace(new, job=replace(new.job, hosts=hosts))
 
         return await self._registry.change(job.name, admit)
 

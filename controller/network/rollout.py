@@ -49,6 +49,10 @@ class Rollout:
             await wait_for_event(self._progressed, deadline - time.monotonic())
         return pending
 
+    def installed_routes(self, job: str) -> object | None:
+        """An object that stays the same for as long as the job's rules do, once it has them."""
+        return self._replanner.outcome.routes_of(job) if self.is_installed(job) else None
+
     def is_installed(self, job: str) -> bool:
         """Whether the switches have confirmed the paths planned for the job as it is now."""
         outcome, current = self._replanner.outcome, self._snapshots.jobs.get(job)

@@ -96,5 +96,8 @@ class Snapshots:
             return None
         # Only an agent can hold an iteration for its slot.
         can_pace = job.can_pace and record.has_agents and job.name not in self._unpaced
+        # A slot that was made for an earlier run, which may differ, could hold the job back.
+        can_pace &= not job.profile.host_timed and record.source != "remembered"
+        observed = tuple((each.src, each.dst, each.observed_bytes) for each in record.mismatches)
         per_pair = self._reported.get(job.name, _NONE_OPEN).per_pair or job.connections
-        return replace(job, can_pace=can_pace and not job.profile.host_timed, connections=per_pair)
+        return replace(job, can_pace=can_pace, connections=per_pair, observed=observed)

@@ -32,6 +32,7 @@ CauseKind = Literal[
 _PROFILE_FROM = {
     "learned": "had its profile learned from its agents",
     "counters": "had its profile inferred from counters",
+    "remembered": "took the profile of its last run",
     "declared": "declared a new profile",
     "none": "restarted with other ranks, and has no profile yet",
 }
@@ -139,8 +140,13 @@ def _job_causes(before: Snapshot, now: Snapshot) -> Iterator[tuple[CauseKind, No
             yield "job_changed", Note(f"now runs on {_count(len(set(job.hosts)), 'host')}", name)
         elif old.has_agents != record.has_agents:
             yield "job_changed", Note("was joined by its agents", name)
+        elif old.mismatches != record.mismatches:
+            yield "profile", Note("was seen to send other traffic than was planned for", name)
         elif old.job != job:
             yield "job_changed", Note("changed its steering, pacing or weight", name)
+    for name, connections in now.connections.items():
+        if before.connections.get(name, connections) is not connections:
+            yield "job_changed", Note("opened, closed or stopped using connections", name)
     for name in sorted(now.unpaced - before.unpaced):
         yield "pacing_withdrawn", Note("missed its slots, so its pacing was withdrawn", name)
 

@@ -1,4 +1,4 @@
-"""Learning from counters: the profile of a job with no agent, and the real rings of NCCL."""
+"""Learning from counters: the profile of a job with no agent."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ from hocket.controller.telemetry.ports import PortMeter
 from hocket.controller.telemetry.recording import Recording
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
-from hocket.traffic.observed import agree, pair_bytes, profile_from_counters, with_observed_edges
+from hocket.traffic.observed import agree, pair_bytes, profile_from_counters
 from hocket.traffic.profile import Compute, Profile
 from hocket.traffic.rhythm import find_rhythm
 
@@ -25,8 +25,6 @@ REWATCH_S = 60.0
 _WATCHERS = 2
 _HOSTS_SAMPLED = 8
 _STEP_S = 0.25
-_ITERATIONS_COUNTED = 5
-_SHORTEST_COUNT_S = 3.0
 _TOLERANCE = 0.25
 
 log = logging.getLogger(__name__)
@@ -41,19 +39,16 @@ class Inference:
         counters: Counters | None,
         meter: PortMeter,
         registry: JobRegistry,
-        period_s: Callable[[str], float | None],
         survive: Callable[[str], AbstractContextManager[None]],
     ) -> None:
-        """Without `counters`, nothing is inferred. `period_s` gives a job's iteration time."""
+        """Without `counters`, nothing is inferred."""
         self._fabric = fabric
         self._counters = counters
         self._meter = meter
         self._registry = registry
-        self._period_s = period_s
         self._survive = survive
         self._periods_s: dict[str, float] = {}
         self._watched_at: dict[str, float] = {}
-        self._checked: dict[str, Profile] = {}
 
     async def run(self) -> None:
         await run_together(*(self._watch_forever() for _ in range(_WATCHERS)))
@@ -71,7 +66,7 @@ class Inference:
         while True:
             await asyncio.sleep(_STEP_S)
             records = {record.nonce: record for record in self._registry.records.values()}
-            for kept in (self._watched_at, self._checked, self._periods_s):
+            for kept in (self._watched_at, self._periods_s):
                 for nonce in kept.keys() - records.keys():
                     del kept[nonce]
             due = [record for record in records.values() if self._counters and self._is_due(record)]
@@ -80,19 +75,14 @@ class Inference:
             record = min(due, key=lambda each: self._watched_at.get(each.nonce, 0.0))
             self._watched_at[record.nonce] = float("inf")
             with self._survive("learn from counters"), suppress(ConnectionError):
-                await (self._check_rings if record.has_agents else self._find_profile)(record)
+                await self._find_profile(record)
             self._watched_at[record.nonce] = time.monotonic()
 
     def _is_due(self, record: JobRecord) -> bool:
         job = record.job
         rested_s = time.monotonic() - self._watched_at.get(record.nonce, float("-inf"))
-        if record.source == "declared" or rested_s < (0 if record.has_agents else REWATCH_S):
+        if record.source == "declared" or record.has_agents or rested_s < REWATCH_S:
             return False
-        if record.has_agents:
-            unchecked = (
-                job.profile.backend == "nccl" and self._checked.get(record.nonce) != job.profile
-            )
-            return unchecked and bool(self._period_s(job.name)) and can_count(self._fabric, job)
         return can_count(self._fabric, job) and any(
             self._meter.sent_lately(out)
             for host in job.hosts
@@ -127,7 +117,7 @@ class Inference:
         iteration = {pair: rate * scale for pair, rate in rates.items()}
         profile = profile_from_counters(job.profile.ranks, rhythm, iteration)
         self._periods_s[record.nonce] = rhythm.period_s
-        if not _alike(profile, job.profile):
+        if record.source == "remembered" or not _alike(profile, job.profile):
             log.info(
                 "job %r has no agent, and a period of %.3f s",
                 job.name,
@@ -137,32 +127,6 @@ class Inference:
             await self._registry.amend(
                 record, lambda now: now.with_profile(profile, "counters") if now is record else now
             )
-
-    async def _check_rings(self, record: JobRecord) -> None:
-        job = record.job
-        period_s = self._period_s(job.name) or 0.0
-        async with self._counting(job) as counter:
-            await asyncio.sleep(max(_SHORTEST_COUNT_S, _ITERATIONS_COUNTED * period_s))
-            iteration = {pair: rate * period_s for pair, rate in (await counter.rates()).items()}
-        servers = [self._fabric.hosts[host].server for host in job.hosts]
-        first_rank = {host: rank for rank, host in reversed([*enumerate(job.hosts)])}
-        assumed = {
-            (first_rank[job.hosts[src]], first_rank[job.hosts[dst]]): size
-            for (src, dst), size in pair_bytes(job.profile).items()
-            if servers[src] != servers[dst]
-        }
-        profile = job.profile
-        if iteration and not agree(assumed, iteration):
-            log.info(
-                "job %r sends over other edges than its rank order suggests",
-                job.name,
-                extra={"job": job.name},
-            )
-            profile = with_observed_edges(profile, iteration)
-            await self._registry.amend(
-                record, lambda now: now.with_profile(profile, "learned") if now is record else now
-            )
-        self._checked[record.nonce] = profile
 
 
 def _alike(new: Profile, old: Profile) -> bool:

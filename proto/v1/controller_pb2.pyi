@@ -86,6 +86,22 @@ class GetJobRequest(_message.Message):
     job: str
     def __init__(self, job: _Optional[str] = ...) -> None: ...
 
+class GetProfileRequest(_message.Message):
+    __slots__ = ("job", "ranks")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    ranks: int
+    def __init__(self, job: _Optional[str] = ..., ranks: _Optional[int] = ...) -> None: ...
+
+class GetProfileReply(_message.Message):
+    __slots__ = ("profile", "ranks")
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    profile: _profile_pb2.Profile
+    ranks: int
+    def __init__(self, profile: _Optional[_Union[_profile_pb2.Profile, _Mapping]] = ..., ranks: _Optional[int] = ...) -> None: ...
+
 class GetStateRequest(_message.Message):
     __slots__ = ("with_paths",)
     WITH_PATHS_FIELD_NUMBER: _ClassVar[int]
@@ -200,10 +216,12 @@ class JobState(_message.Message):
         PROFILE_SOURCE_DECLARED: _ClassVar[JobState.ProfileSource]
         PROFILE_SOURCE_LEARNED: _ClassVar[JobState.ProfileSource]
         PROFILE_SOURCE_COUNTERS: _ClassVar[JobState.ProfileSource]
+        PROFILE_SOURCE_REMEMBERED: _ClassVar[JobState.ProfileSource]
     PROFILE_SOURCE_UNSPECIFIED: JobState.ProfileSource
     PROFILE_SOURCE_DECLARED: JobState.ProfileSource
     PROFILE_SOURCE_LEARNED: JobState.ProfileSource
     PROFILE_SOURCE_COUNTERS: JobState.ProfileSource
+    PROFILE_SOURCE_REMEMBERED: JobState.ProfileSource
     NAME_FIELD_NUMBER: _ClassVar[int]
     HOSTS_FIELD_NUMBER: _ClassVar[int]
     AGENTS_CONNECTED_FIELD_NUMBER: _ClassVar[int]

@@ -41,6 +41,11 @@ class ControllerStub(object):
                 request_serializer=hocket_dot_proto_dot_v1_dot_controller__pb2.GetJobRequest.SerializeToString,
                 response_deserializer=hocket_dot_proto_dot_v1_dot_controller__pb2.JobState.FromString,
                 )
+        self.GetProfile = channel.unary_unary(
+                '/hocket.v1.Controller/GetProfile',
+                request_serializer=hocket_dot_proto_dot_v1_dot_controller__pb2.GetProfileRequest.SerializeToString,
+                response_deserializer=hocket_dot_proto_dot_v1_dot_controller__pb2.GetProfileReply.FromString,
+                )
         self.GetState = channel.unary_unary(
                 '/hocket.v1.Controller/GetState',
                 request_serializer=hocket_dot_proto_dot_v1_dot_controller__pb2.GetStateRequest.SerializeToString,
@@ -88,6 +93,13 @@ class ControllerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetProfile(self, request, context):
+        """The profile of a job that runs, or else of the last that ended with this name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetState(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -121,6 +133,11 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.GetJob,
                     request_deserializer=hocket_dot_proto_dot_v1_dot_controller__pb2.GetJobRequest.FromString,
                     response_serializer=hocket_dot_proto_dot_v1_dot_controller__pb2.JobState.SerializeToString,
+            ),
+            'GetProfile': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetProfile,
+                    request_deserializer=hocket_dot_proto_dot_v1_dot_controller__pb2.GetProfileRequest.FromString,
+                    response_serializer=hocket_dot_proto_dot_v1_dot_controller__pb2.GetProfileReply.SerializeToString,
             ),
             'GetState': grpc.unary_unary_rpc_method_handler(
                     servicer.GetState,
@@ -221,6 +238,23 @@ class Controller(object):
         return grpc.experimental.unary_unary(request, target, '/hocket.v1.Controller/GetJob',
             hocket_dot_proto_dot_v1_dot_controller__pb2.GetJobRequest.SerializeToString,
             hocket_dot_proto_dot_v1_dot_controller__pb2.JobState.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetProfile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/hocket.v1.Controller/GetProfile',
+            hocket_dot_proto_dot_v1_dot_controller__pb2.GetProfileRequest.SerializeToString,
+            hocket_dot_proto_dot_v1_dot_controller__pb2.GetProfileReply.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hocket.traffic.observed import agree, pair_bytes, payloads, with_observed_edges
+from hocket.traffic.observed import agree, pair_bytes, payloads
 from hocket.traffic.profile import Collective, Compute, Profile
 from hocket.traffic.rhythm import find_rhythm
 
@@ -56,12 +56,9 @@ def test_steady_idle_or_random_traffic_has_no_rhythm():
     assert find_rhythm(*erratic[:2], 0.01) is None
 
 
-def test_observed_edges_replace_an_assumed_ring():
+def test_acknowledgements_are_no_payload_and_another_ring_does_not_agree():
     assumed = Profile(4, (Compute(1), Collective("all_gather", 4), Collective("all_reduce", 4)))
     ring = {(0, 2): 9.0, (2, 1): 9.0, (1, 3): 9.0, (3, 0): 9.0}
     seen = payloads(ring | {(dst, src): 0.2 for src, dst in ring})
     assert seen == ring
     assert not agree(pair_bytes(assumed), seen)
-    corrected = with_observed_edges(assumed, seen)
-    assert pair_bytes(corrected) == ring
-    assert [phase.flows[0] for phase in corrected.phases[1:]] == [(0, 2, 3.0), (0, 2, 6.0)]

@@ -6,14 +6,9 @@ from hocket.controller.jobs.registry import JobRecord
 from hocket.controller.jobs.sessions import Connection, JobSession
 from hocket.controller.store.records import StoredRecords
 from support.jobs import ring
+from support.stores import MemoryStore
 
 RECORD = JobRecord(ring("a", "h1 h2 h3"), has_agents=True, reports_connections=True)
-
-
-class MemoryStore(dict):
-    async def write(self, changes):
-        for key, text in changes.items():
-            self.pop(key, None) if text is None else self.update({key: text})
 
 
 def opened(transport, src, dst, *ports):
