@@ -1,7 +1,8 @@
 import pytest
 
-from hocket.agent import link, recorder
+from hocket.agent import recorder
 from hocket.agent.batches import batch_of
+from hocket.agent.steps import MAX_STEPS
 from hocket.controller.api import reports
 from hocket.formats.errors import InputError
 from support.steps import step
@@ -69,8 +70,8 @@ def test_a_batch_does_not_grow_with_the_job():
 
 def test_an_agents_largest_batch_fits_the_limits_and_one_grpc_message():
     work = [("send", 1, [0, 1])] * recorder.MAX_OPERATIONS
-    batch = batch_of([step(1, work)] * link.MAX_STEPS, life=1)
-    assert len(reports.records_of(batch, 2)) == link.MAX_STEPS
+    batch = batch_of([step(1, work)] * MAX_STEPS, life=1)
+    assert len(reports.records_of(batch, 2)) == MAX_STEPS
     assert batch.ByteSize() < 4 * 2**20
 
 
