@@ -36,6 +36,9 @@ log = logging.getLogger("hocket.agent")
 class Link:
     """One stream for all the ranks of a server. None of its public methods but `close` waits."""
 
+    _waits_for_answers = True
+    """A controller that is behind gets fewer and fuller reports, which cost it less a step."""
+
     def __init__(self, settings: Settings, token: str = "") -> None:
         """Of `settings`, only the controllers and their certificates count."""
         self.fabric_addresses: frozenset[int] | None = None
@@ -47,7 +50,8 @@ class Link:
         self._links_of_ranks: dict[Attachment, Link] | None = None
         self._address_request: pb.AddressRequest | None = None
         self._request_is_due = False
-        self._sequences, self._numbers = count(1), count(1)
+        self._sequence = self._acknowledged = 0
+        self._numbers = count(1)
         self._heard_at: float | None = None
         self._closing = False
         self._lock = Lock()
@@ -121,17 +125,20 @@ class Link:
         call, directives = self._open(replica, iter(outbox.get, None))
         reader = Thread(target=self._read, args=(directives, replica.address, ended), daemon=True)
         reader.start()
-        opened_at = time.monotonic()
+        opened_at, is_urgent = time.monotonic(), True
         while not ended.is_set() and time.monotonic() - (self._heard_at or opened_at) < SILENCE_S:
             closing = self._closing
-            outbox.put(self._message())
+            is_answered = self._acknowledged == self._sequence or not self._waits_for_answers
+            if is_answered or is_urgent or closing:
+                outbox.put(self._message())
             if closing:
                 outbox.put(None)
                 ended.wait(CLOSE_S)
                 break
             if not ended.wait(_LEAST_GAP_S):
-                self._wake.wait(max(0, REPORT_EVERY_S - _LEAST_GAP_S))
-            self._wake.clear()
+                is_urgent = self._wake.wait(max(0, REPORT_EVERY_S - _LEAST_GAP_S))
+            if is_urgent:
+                self._wake.clear()
         outbox.put(None)
         call.cancel()
         reader.join()
@@ -142,7 +149,8 @@ class Link:
         return self._heard_at is not None or self._links_of_ranks is not None
 
     def _message(self) -> pb.RelayMessage:
-        message = pb.RelayMessage(sequence=next(self._sequences))
+        self._sequence += 1
+        message = pb.RelayMessage(sequence=self._sequence)
         if self._request_is_due and self._address_request:
             self._request_is_due = False
             message.address_request.CopyFrom(self._address_request)
@@ -159,6 +167,7 @@ class Link:
                 now = time.monotonic()
                 self._heard_at, self.is_failing = now, False
                 if directive.echoed_seconds:
+                    self._acknowledged = directive.acknowledged
                     clock.add(directive.echoed_seconds, directive.controller_seconds, now)
                 if directive.fabric_addresses:
                     self.fabric_addresses = frozenset(directive.fabric_addresses)
@@ -207,6 +216,8 @@ class Link:
 
 class _RankLink(Link):
     """The same over `Attach`, which carries one rank and none of its connections."""
+
+    _waits_for_answers = False
 
     def __init__(
         self, attachment: Attachment, find_place: Callable[[], Place] | None = None

@@ -6,17 +6,19 @@ jobs from them and routes those. The baseline is a handler that only acknowledge
 """
 
 import asyncio
+import math
 import random
 import resource
 import sys
 import time
+from functools import cache
 from statistics import quantiles
 
 import grpc
 from processes import cpu_s, daemon, free_address, memory_mb, server, total
 
 from hocket.agent.batches import batch_of
-from hocket.agent.steps import Step
+from hocket.agent.steps import MAX_STEPS, Step
 from hocket.controller.api.client import connect
 from hocket.controller.api.server import SERVER_OPTIONS
 from hocket.proto.v1 import agent_pb2 as pb
@@ -75,11 +77,14 @@ def hellos():
         yield message
 
 
-def report(number):
+@cache
+def report(numbers):
     buckets = (("all_reduce", (range(RANKS),)),) * 5
-    step = Step(number, 1.0, buckets, [0.15] * 6, [0] * 5, [25e6] * 5, "nccl", device_timed=True)
-    ranks = [pb.RankMessage(attachment=gpu, batch=batch_of([step], life=1)) for gpu in range(GPUS)]
-    return pb.RelayMessage(sequence=number + 1, ranks=ranks)
+    times = [0.15] * 6, [0] * 5
+    steps = [Step(n + 1, 1.0, buckets, *times, [25e6] * 5, "nccl", True) for n in numbers]
+    batch = batch_of(steps, life=1)
+    ranks = [pb.RankMessage(attachment=gpu, batch=batch) for gpu in range(GPUS)]
+    return pb.RelayMessage(sequence=numbers.stop + 1, ranks=ranks)
 
 
 async def exchange(stream, message):
@@ -97,15 +102,18 @@ async def drive(address, pid, seconds):
     first_messages = list(hellos())
     channels = [grpc.aio.insecure_channel(address, own_connection) for _ in range(SERVERS)]
     streams = [agent_pb2_grpc.AgentsStub(channel).Relay() for channel in channels]
-    reports = [report(number + 1) for number in range(seconds)]
     delays_s = []
 
     async def each_second(index, stream):
-        for second, message in enumerate(reports):
-            due_at = started + second + index / SERVERS
-            await asyncio.sleep(due_at - time.monotonic())
-            await exchange(stream, message)
-            delays_s.append(time.monotonic() - due_at)
+        """As a relay does, it skips its turns while an answer is due, and keeps the last steps."""
+        first_at, sent = started + 0.1 + index / SERVERS, 0
+        while sent < seconds:
+            turn = max(sent, math.ceil(time.monotonic() - first_at))
+            await asyncio.sleep(first_at + turn - time.monotonic())
+            made = min(turn + 1, seconds)
+            numbers, sent = range(max(sent, made - MAX_STEPS), made), made
+            await exchange(stream, report(numbers))
+            delays_s.extend(time.monotonic() - first_at - number for number in numbers)
 
     started = time.monotonic()
     await asyncio.gather(*map(exchange, streams, first_messages))

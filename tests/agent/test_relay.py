@@ -1,5 +1,6 @@
 """Real ranks, relays and a real daemon. The shim's datagrams are sent by hand."""
 
+import asyncio
 import os
 import pickle
 import signal
@@ -7,13 +8,19 @@ import socket
 import struct
 import subprocess
 import sys
+import threading
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from hocket.agent.attachment import Attachment
+from hocket.agent.link import Link
+from hocket.agent.nics import locate
 from hocket.agent.relay import wire
 from hocket.agent.settings import read_settings
+from hocket.agent.steps import Step
 from hocket.controller.api.agents_service import AgentsService
 from hocket.proto.v1 import agent_pb2 as pb
 from support.daemons import LocalDaemon
@@ -250,3 +257,32 @@ def test_only_messages_are_unpickled():
     theirs.sendall(struct.pack("!I", len(data)) + data)
     with ours, theirs, pytest.raises(ConnectionError, match="no part of a message"):
         wire.Peer(ours).receive()
+
+
+def test_steps_wait_for_a_controller_that_is_behind_and_then_go_together(
+    tmp_path, monkeypatch, quick_reports
+):
+    batches, caught_up, take = [], threading.Event(), AgentsService._take
+
+    async def slowly(service, stream, said):
+        batches.append([step.step for step in said.batch.steps])
+        if said.batch.steps:
+            await asyncio.to_thread(caught_up.wait, 20)
+        await take(service, stream, said)
+
+    monkeypatch.setattr(AgentsService, "_take", slowly)
+    with LocalDaemon(tmp_path, FABRIC) as daemon:
+        settings = read_settings({}, controller=daemon.address)
+        rank, link = Attachment(settings, 1, print), Link(settings)
+        rank.place = locate({}, "h0", uses_nccl=False)
+        link.add(rank)
+        link.start()
+        assert rank.ordered.wait(20)
+        for number in range(1, 6):
+            rank.report(Step(number, 1, (), [1], [], [], None))
+            eventually(lambda: [1] in batches)
+            time.sleep(0.05)
+        caught_up.set()
+        eventually(lambda: rank.acknowledged_step == 5)
+        link.close()
+    assert batches[1:] == [[1], [2, 3, 4, 5]]

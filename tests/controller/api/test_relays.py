@@ -14,6 +14,7 @@ from hocket.proto.v1.agent_pb2_grpc import AgentsStub
 from support.daemons import LocalDaemon
 from support.fabrics import generated
 from support.jobs import ring_request
+from support.relays import queue_pair
 
 FABRIC = generated("leaf-spine", leaves=2, spines=2, hosts_per_leaf=2)
 TOKEN = "the-operators-own-token"
@@ -61,14 +62,6 @@ def hosts(daemon):
     return {job.name: " ".join(job.hosts) for job in daemon.state().jobs}
 
 
-def queue_pair(src, dst, port):
-    source, destination = (FABRIC.hosts[host].address for host in (src, dst))
-    ports = {"source_port": port, "destination_port": 4791}
-    return pb.Connection(
-        transport="TRANSPORT_ROCE", source=source, destination=destination, **ports
-    )
-
-
 @pytest.fixture
 def daemon(tmp_path):
     with LocalDaemon(tmp_path, FABRIC) as daemon:
@@ -105,16 +98,18 @@ def test_connections_outlast_a_stream_and_a_hello_replaces_them(daemon):
         return {rank: sorted(each.src_port for each in known[rank]) for rank in known}
 
     shimmed = {"life": 7, "reports_connections": True}
-    first, second, third = (queue_pair("h0", "h2", port) for port in (50001, 50002, 50003))
+    first, second, third = (queue_pair(FABRIC, "h0", "h2", port) for port in (50001, 50002, 50003))
     with relay(daemon) as say:
-        say(hello(1, "h0", opened=[first, second, queue_pair("h1", "h2", 50009)], **shimmed))
+        say(
+            hello(1, "h0", opened=[first, second, queue_pair(FABRIC, "h1", "h2", 50009)], **shimmed)
+        )
         say(pb.RankMessage(attachment=1, closed=[first], opened=[third]))
     wait_for(lambda: not daemon.job("101").agents_connected, "the stream to end")
     assert ports() == {0: [50002, 50003]}
     with relay(daemon) as say:
         say(hello(1, "h0", opened=[third], **shimmed))
         assert ports() == {0: [50003]}
-        answer = say(pb.RankMessage(attachment=1, opened=[queue_pair("h0", "h2", 70000)]))
+        answer = say(pb.RankMessage(attachment=1, opened=[queue_pair(FABRIC, "h0", "h2", 70000)]))
         assert refusals(answer) == {1: "INVALID_ARGUMENT"}
         say(hello(2, "h0", opened=[third], **shimmed), lost(2))
         assert ports() == {}
