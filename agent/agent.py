@@ -19,6 +19,7 @@ from hocket.agent.steps import KINDS, Group, runs_of
 
 if TYPE_CHECKING:
     from hocket.agent.link import DirectLink
+    from hocket.agent.probed import ProbedConnections
 
 on_new_agent: list[Callable[[], None]] = []
 """Tells the hooks of `hocket run` that the script reports for itself."""
@@ -65,6 +66,7 @@ class Agent:
         self._reporter = Reporter(self._link, self._settings.pace, backend)
         self._reporter.recorder.device_timed = synchronous
         self._connected_with: dict[str, tuple[PortClass, ...]] = {}
+        self._probed: ProbedConnections | None = None
         self._finished_at: float | None = None
         atexit.register(self.close)
 
@@ -124,14 +126,23 @@ class Agent:
         """Opens TCP connections to a peer's IPv4 address, from the source ports ordered for it.
 
         Spread the peer's bytes evenly over them. With no orders there is one, from any port.
+        Where the controller finds paths by probes, this first waits for them, up to its limit.
         """
         classes = self._link.ports.get(address, ())
-        connections = open_connections((address, port), classes, timeout_s)
+        is_shimmed = bool(self._settings.launch)  # Its relay then asks for the ports.
+        if self._probed is None and self._settings.steering == "ports" and not is_shimmed:
+            from hocket.agent.probed import ProbedConnections
+
+            self._probed = ProbedConnections(self._settings)
+        connect = self._probed.connect if self._probed else open_connections
+        connections = connect((address, port), classes, timeout_s)
         self._connected_with[address] = classes
         return connections
 
     def ports_changed(self, address: str) -> bool:
         """The orders for this peer changed since `connect`. Reconnect in a quiet time."""
+        if self._probed and self._probed.should_reopen(address):
+            return True
         return self._link.ports.get(address, ()) != self._connected_with.get(address, ())
 
     def wait_for_orders(self, timeout_s: float) -> bool:
@@ -143,6 +154,8 @@ class Agent:
         atexit.unregister(self.close)
         if self._reporter.active and self._finished_at is not None:
             self._reporter.recorder.next_step(self._finished_at)
+        if self._reporter.active and self._probed:
+            self._probed.close()
         self._reporter.close()
 
 

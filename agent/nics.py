@@ -63,6 +63,11 @@ def source_towards(destination: str) -> str:
         return source
 
 
+def local_addresses() -> list[str]:
+    """The first IPv4 address of each interface in this thread's network namespace."""
+    return _addresses_of([name for _, name in socket.if_nameindex()])
+
+
 def gpu_of(environ: Mapping[str, str], device: int | None = None) -> int | None:
     """The index of the rank's GPU among all of its server's, if anything tells."""
     local_rank = next((n[0] for name in _LOCAL_RANKS if (n := _numbers(environ, name))), None)

@@ -55,7 +55,8 @@ def _connect(peer: tuple[str, int], port_class: PortClass, timeout_s: float) -> 
             # A class can have few ports, so each serves several peers.
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             connection.settimeout(timeout_s)
-            connection.bind(("", port if mask else 0))
+            if mask:
+                connection.bind(("", port))
             connection.connect(peer)
         except OSError as error:
             connection.close()

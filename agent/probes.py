@@ -82,14 +82,6 @@ def trace_route(probe: FiveTuple, replies_per_second: float = 10.0) -> list[str 
     return routers
 
 
-def source_towards(destination: str) -> str:
-    """The address from which this host sends there. It looks up the route, and sends nothing."""
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as lookup:
-        lookup.connect((destination, 1))
-        source: str = lookup.getsockname()[0]
-        return source
-
-
 def _await_answer(sender: socket.socket, is_tcp: bool, timeout_s: float) -> Answer:
     waiting = select.poll()
     waiting.register(sender, select.POLLOUT if is_tcp else select.POLLERR)

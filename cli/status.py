@@ -12,7 +12,7 @@ from hocket.formats.units import format_seconds
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from hocket.proto.v1.controller_pb2 import JobState, State
+    from hocket.proto.v1.controller_pb2 import JobState, Observation, State
 
 _ROWS_SHOWN = 40
 
@@ -51,6 +51,8 @@ def status(
         for path in flow.paths
     ]
     _print_some(("job", "path", "share"), paths, limit)
+    if state.HasField("observation"):
+        _print_observation(state.observation, limit)
 
 
 def print_jobs(jobs: "Sequence[JobState]") -> None:
@@ -91,17 +93,50 @@ def print_jobs(jobs: "Sequence[JobState]") -> None:
 
 def _print_summary(state: "State") -> None:
     connected = sum(switch.connected for switch in state.switches)
-    print(
-        f"policy {state.policy}{' (shadow)' if state.shadow else ''}, "
-        f"{connected} of {len(state.switches)} switches connected, {len(state.jobs)} jobs"
-    )
+    switches = f"{connected} of {len(state.switches)} switches connected"
+    if is_untouched := state.HasField("observation"):
+        switches = f"forwarding {state.forwarding} (no switch is touched)"
+    shadow = " (shadow)" if state.shadow else ""
+    print(f"policy {state.policy}{shadow}, {switches}, {len(state.jobs)} jobs")
     print("all installed" if state.receipt.installed else f"pending: {state.receipt.pending}")
-    if state.links_unknown:
+    if state.links_unknown and not is_untouched:
         print(f"{state.links_unknown:,} links are unknown: their switches have never connected")
     for link in state.links_down:
         print(f"link {link.a}:{link.a_port} - {link.b}:{link.b_port}: {link.reason}")
     for alarm in state.alarms:
         print(f"alarm: {alarm}")
+
+
+def _print_observation(seen: "Observation", limit: int | None) -> None:
+    print()
+    if seen.probes:
+        print(
+            f"paths: {seen.flows_known:,} flows known and {seen.flows_unknown:,} unknown, after "
+            f"{seen.probes_sent:,} probes, of which {seen.probes_unanswered:,} named no path"
+        )
+    else:
+        print("paths are unknown, so no collision can be named; see --probes")
+    if seen.assessing:
+        print("the paths have just changed, and are being assessed")
+    elif seen.flows_known and not seen.collisions:
+        print("no flows collide on the known paths")
+    collisions = [
+        (f"{each.src}:{each.src_port} > {each.dst}", each.flows, ", ".join(each.jobs))
+        for each in seen.collisions
+    ]
+    _print_some(("collision on", "flows", "jobs"), collisions, limit)
+    gains = [
+        (
+            each.job,
+            format_seconds(each.current_seconds),
+            format_seconds(each.steered_seconds),
+            f"{round(100 * (1 - each.steered_seconds / each.current_seconds))}%",
+            "modelled hashing" if each.modelled else "probed paths",
+        )
+        for each in seen.gains
+        if each.current_seconds
+    ]
+    _print_some(("job", "predicted now", "if steered", "time saved", "from"), gains, limit)
 
 
 def _condition(connected: bool, in_sync: bool) -> str:

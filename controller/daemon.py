@@ -114,9 +114,11 @@ class Daemon:
             await serving.enter_async_context(serving_api(settings, pipeline.services()))
             serving.enter_context(self._web.leading(pipeline.watch()))
             log.info(
-                "serving %d switches: OpenFlow on %s, gRPC on %s, policy %s",
+                "serving %d switches: %s, gRPC on %s, policy %s",
                 len(config.fabric.switches),
-                settings.openflow,
+                f"OpenFlow on {settings.openflow}"
+                if settings.programs_switches
+                else f"forwarding {settings.forwarding}",
                 settings.listen,
                 settings.policy,
             )

@@ -16,9 +16,11 @@ from hocket.controller.api.agents_service import AgentsService
 from hocket.controller.api.controller_service import ControllerService
 from hocket.controller.api.operations_service import OperationsService
 from hocket.controller.api.planner_service import PlannerService
+from hocket.controller.api.probes_service import ProbesService
 from hocket.controller.api.server import Services
 from hocket.controller.api.state import StateMessages
 from hocket.controller.background_errors import BackgroundErrors
+from hocket.controller.forwarding.hosts.forwarding import HostForwarding
 from hocket.controller.forwarding.interface import StartForwarding
 from hocket.controller.jobs.connections import ConnectionRecord
 from hocket.controller.jobs.grants.planner import Planner
@@ -33,6 +35,7 @@ from hocket.controller.network.drains import Drains
 from hocket.controller.network.link_upkeep import LinkUpkeep
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.network.moves import MoveQueue, Mover, patience_for
+from hocket.controller.network.outcome import Outcome
 from hocket.controller.network.pacing import PacingGuard
 from hocket.controller.network.replanner import Replan, Replanner
 from hocket.controller.network.rollout import Rollout
@@ -44,6 +47,7 @@ from hocket.controller.status.decisions import Decisions
 from hocket.controller.status.explainer import Explainer
 from hocket.controller.status.jobs import JobStatuses
 from hocket.controller.status.network import NetworkStatus
+from hocket.controller.status.observer import Observer
 from hocket.controller.status.what_if import WhatIf
 from hocket.controller.store.base import Term
 from hocket.controller.store.records import StoredRecords
@@ -110,6 +114,7 @@ class Pipeline:
             self.inference.run(),
             self.verification.run(),
             self.load.run(),
+            *([self.observer.run()] if self.observer else []),
         )
 
     def stop_workers(self) -> None:
@@ -134,6 +139,7 @@ class Pipeline:
                 WhatIf(self._neighbours, self._analysts),
             ),
             PlannerService(self.planner, self.registry, self.lifecycle, self.config, gate),
+            ProbesService(*common, self.observer.forwarding) if self.observer else None,
         )
 
     def watch(self) -> Watch:
@@ -202,7 +208,12 @@ class Pipeline:
         self.directives = Directives(
             forwarding.connections, self.rollout.is_installed, self.sessions.notify
         )
-        self.usage = PlanUsage(fabric, lambda: self.replanner.outcome, self._analysts)
+        self.usage = PlanUsage(fabric, self._outcome_in_use, self._analysts)
+        self.observer: Observer | None = None
+        if isinstance(forwarding, HostForwarding):
+            self.observer = Observer(
+                fabric, forwarding, lambda: self.replanner.outcome, self._analysts, self.errors
+            )
 
     def _make_telemetry(self) -> None:
         steers, period_s = self.forwarding.capabilities.steers, self.progress.period_s
@@ -232,7 +243,7 @@ class Pipeline:
             self.usage.current,
             period_s,
             self.errors.survive,
-            steers and self.config.routing.policy != "ecmp",
+            counters is not None and self.config.routing.policy != "ecmp",
         )
 
     def _make_status(self) -> None:
@@ -259,14 +270,24 @@ class Pipeline:
             self.forwarding,
             self.rollout,
             alarms,
+            self.observer,
         )
         jobs = self.sessions, self.progress
         self.job_statuses = JobStatuses(
-            self.registry, *jobs, self.replanner, self.rollout, self.directives
+            self.registry,
+            *jobs,
+            self.replanner,
+            self.rollout,
+            self.directives,
+            self._outcome_in_use,
         )
         self.explainer = Explainer(
-            self.fabric, self.links, self.usage, self.load, *jobs, self._analysts
+            self.fabric, self.links, self.usage, self.load, *jobs, self._analysts, self.observer
         )
+
+    def _outcome_in_use(self) -> Outcome:
+        """Where routers hash, only the paths that probes have shown are reported."""
+        return self.observer.latest.outcome if self.observer else self.replanner.outcome
 
     def _neighbours(self) -> tuple[Fabric, Neighbours]:
         """Give the live fabric and the jobs on it, for a placement or a question."""
@@ -278,7 +299,7 @@ class Pipeline:
         return self.planner.off_limits(named) | self.drains.hosts
 
     def _patience_s(self, job: str) -> float:
-        if job in self._choosing_ports:
+        if job in self._choosing_ports or not self.forwarding.capabilities.writes_rules:
             return 0.0  # Its senders move between iterations by themselves.
         return patience_for(self.progress.period_s(job) or self.replanner.outcome.ideal_s.get(job))
 

@@ -100,6 +100,10 @@ class Settings(Schema):
         return self.forwarding in ("hybrid", "openflow")
 
     @property
+    def sends_probes(self) -> bool:
+        return self.forwarding == "hosts" or bool(self.probes)
+
+    @property
     def routing(self) -> RoutingOptions:
         # A budget stops pairs being split, so there the router takes it up only when it binds.
         budget = self.rule_budget

@@ -1,5 +1,6 @@
 """A relay's ranks and their connections, and the source ports that new connections should take."""
 
+import asyncio
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from ipaddress import IPv4Address
@@ -8,7 +9,10 @@ from threading import Lock
 
 from hocket.agent.attachment import TRANSPORTS, Attachment
 from hocket.agent.link import Link
+from hocket.agent.nics import local_addresses
 from hocket.agent.ports import interleaved
+from hocket.agent.prober import Prober
+from hocket.agent.probes import FiveTuple
 from hocket.agent.relay.wire import Answer, Join
 from hocket.agent.settings import Settings
 from hocket.agent.shim.server import ANSWER_WITHIN_S, PORTS, Connection
@@ -41,15 +45,21 @@ class Rank(Attachment):
 
 
 class Ranks:
-    """The shim's `Steering`. Any thread may call it, and it never waits for the controller."""
+    """The shim's `Steering`. Any thread may call it. It waits for nothing but probes."""
 
     def __init__(self) -> None:
-        self.answer_within_s = ANSWER_WITHIN_S
         self.link: Link | None = None
         self._ranks: list[Rank] = []
         self._launches: list[Settings] = []
         self._open: defaultdict[str, set[Connection]] = defaultdict(set)
+        self.probers: dict[str, Prober] = {}
+        """Each launch has its own, since it speaks with the launch's token."""
         self._lock = Lock()
+
+    @property
+    def answer_within_s(self) -> float:
+        with self._lock:
+            return max([ANSWER_WITHIN_S, *(prober.wait_s for prober in self.probers.values())])
 
     def arrive(self, settings: Settings, rank: Rank | None) -> Link:
         """A launch, a rank or both. A rank takes over from a stand-in of its launch."""
@@ -60,6 +70,8 @@ class Ranks:
             if settings.launch:
                 self._launches.append(settings)
                 link.ask_for_addresses(settings)
+                if settings.launch not in self.probers:
+                    self.probers[settings.launch] = Prober(settings, local_addresses())
             if rank:
                 for other in self._ranks:
                     if other.pid is None and other.settings.launch == settings.launch:
@@ -76,6 +88,8 @@ class Ranks:
         with self._lock:
             if settings.launch:
                 self._launches.remove(settings)
+                if all(other.launch != settings.launch for other in self._launches):
+                    self.probers.pop(settings.launch).close()
             if rank and self.link:
                 self._ranks.remove(rank)
                 self.link.remove(rank)
@@ -91,6 +105,8 @@ class Ranks:
         if f"{connection.destination}:{connection.destination_port}" in launch.controllers:
             return None
         ordered = _ordered_ports(owner, connection) if owner else ()
+        if (prober := self.probers.get(connection.launch)) and prober.wait_s:
+            ordered = await asyncio.wrap_future(prober.ask(_five_tuple(connection)))
         return (p for p in chain(ordered, PORTS) if p not in inherited) if inherited else ordered
 
     def opened(self, connection: Connection) -> None:
@@ -99,6 +115,8 @@ class Ranks:
             for rank in self._ranks:
                 if rank.owns(connection):
                     rank.connections |= {connection}
+            if prober := self.probers.get(connection.launch):
+                prober.opened(_five_tuple(connection))
         self._tell_controller()
 
     def closed(self, connection: Connection) -> None:
@@ -109,11 +127,18 @@ class Ranks:
             for rank in self._ranks:
                 if connection in rank.connections:
                     rank.connections -= {connection}
+            if prober := self.probers.get(connection.launch):
+                prober.closed(_five_tuple(connection))
         self._tell_controller()
 
     def _tell_controller(self) -> None:
         if self.link and not self.link.is_failing:
             self.link.wake()
+
+
+def _five_tuple(connection: Connection) -> FiveTuple:
+    ports = connection.source_port, connection.destination_port
+    return FiveTuple(connection.protocol, connection.source, connection.destination, *ports)
 
 
 def _ordered_ports(rank: Rank, connection: Connection) -> Iterable[int]:

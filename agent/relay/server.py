@@ -95,6 +95,8 @@ def _attend_launch(peer: Peer, announce: Announce, ranks: Ranks) -> None:
             _wait(lambda: _is_settled(rank), FIRST_ORDERS_S)
         else:
             _wait(lambda: link.fabric_addresses is not None or link.is_failing, FIRST_ORDERS_S)
+        if (prober := ranks.probers.get(settings.launch)) and link.fabric_addresses:
+            prober.settled.wait(FIRST_ORDERS_S)
         _answer(peer, rank.answer() if rank else Answer([]))
         while peer.state:
             time.sleep(_CHECK_EVERY_S)

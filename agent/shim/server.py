@@ -53,8 +53,9 @@ class Connection:
 class Steering(Protocol):
     """What decides which connections are steered, and is told of them."""
 
-    answer_within_s: float
-    """How long `ports_for` may take. The shim gives up after 30 s, whatever this says."""
+    @property
+    def answer_within_s(self) -> float:
+        """How long `ports_for` may take. The shim gives up after 30 s, whatever this says."""
 
     async def ports_for(self, connection: Connection) -> Iterable[int] | None:
         """The ports that would do, best first, or None to leave the connection alone.

@@ -12,6 +12,7 @@ from hocket.controller.api.agents_service import AgentsService
 from hocket.controller.api.controller_service import ControllerService
 from hocket.controller.api.operations_service import OperationsService
 from hocket.controller.api.planner_service import PlannerService
+from hocket.controller.api.probes_service import ProbesService
 from hocket.controller.settings import Settings
 from hocket.formats.documents import read_bytes
 from hocket.formats.errors import InputError
@@ -21,6 +22,7 @@ from hocket.proto.v1 import (
     controller_pb2_grpc,
     operations_pb2_grpc,
     planner_pb2_grpc,
+    probe_pb2_grpc,
 )
 
 MAX_MESSAGE_BYTES = 16_000_000
@@ -50,6 +52,7 @@ class Services(NamedTuple):
     agents: AgentsService
     operations: OperationsService
     planner: PlannerService
+    probes: ProbesService | None = None
 
 
 @asynccontextmanager
@@ -59,11 +62,15 @@ async def serving_api(settings: Settings, services: Services) -> AsyncIterator[N
     agent_pb2_grpc.add_AgentsServicer_to_server(services.agents, server)
     operations_pb2_grpc.add_OperationsServicer_to_server(services.operations, server)
     planner_pb2_grpc.add_PlannerServicer_to_server(services.planner, server)
+    served = list(_SERVICES)
+    if services.probes:
+        probe_pb2_grpc.add_ProbesServicer_to_server(services.probes, server)
+        served.append("hocket.v1.Probes")
     checks = health.aio.HealthServicer()
-    for service in _SERVICES:
+    for service in served:
         await checks.set(service, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    names = (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME)
+    names = (*served, health.SERVICE_NAME, reflection.SERVICE_NAME)
     reflection.enable_server_reflection(names, server)
     try:
         if settings.tls_cert and settings.tls_key:

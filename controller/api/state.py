@@ -10,6 +10,7 @@ from hocket.controller.jobs.registry import JobRecord
 from hocket.controller.network.outcome import Outcome
 from hocket.controller.status.jobs import JobStatuses
 from hocket.controller.status.network import NetworkStatus
+from hocket.controller.status.observer import Observer
 from hocket.controller.tasks import gently
 from hocket.proto.v1 import agent_pb2
 from hocket.proto.v1 import controller_pb2 as pb
@@ -49,6 +50,8 @@ class StateMessages:
             alarms=network.alarms(),
             drained=[" ".join(target) for target in sorted(network.drains.targets)],
             links_unknown=len(network.links.unknown()),
+            forwarding=network.settings.forwarding,
+            observation=observation_message(fabric, network.observer) if network.observer else None,
         )
         for name, switch in network.switches().items():
             state.switches.add(
@@ -95,6 +98,31 @@ class StateMessages:
             for (_, src, dst), route in outcome.routes_of(record.job.name).items():
                 flow = state.flows.add(src=src, dst=dst)
                 flow.paths.extend(route_messages(self.network.fabric, route))
+
+
+def observation_message(fabric: Fabric, observer: Observer) -> pb.Observation:
+    steering, assessment = observer.forwarding.steering, observer.assessment
+    message = pb.Observation(
+        probes=observer.forwarding.probes,
+        flows_known=observer.latest.flows_known,
+        flows_unknown=observer.latest.flows_unknown,
+        probes_sent=steering.tracer.sent,
+        probes_unanswered=steering.tracer.unanswered,
+        path_changes=steering.moves,
+        assessing=assessment is None,
+    )
+    if assessment:
+        for channel, jobs, flows in assessment.collisions:
+            src, src_port, dst, *_ = fabric.channels[channel]
+            message.collisions.add(src=src, src_port=src_port, dst=dst, jobs=jobs, flows=flows)
+        for job, (current_s, steered_s) in assessment.gains.items():
+            message.gains.add(
+                job=job,
+                current_seconds=current_s,
+                steered_seconds=steered_s,
+                modelled=assessment.modelled,
+            )
+    return message
 
 
 def route_messages(fabric: Fabric, route: Route) -> list[pb.FlowState.Path]:

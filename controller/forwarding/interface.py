@@ -27,6 +27,8 @@ class Capabilities:
     """Whether a sender can choose a connection's path by its source port."""
     pins_connections: bool = False
     """Whether it can hold an open connection to a path. If so, it is given `ConnectionRoute`s."""
+    writes_rules: bool = True
+    """Whether it can install a plan by itself. If not, only senders can, as they connect."""
 
 
 class ConnectionRoute(tuple[PathShare, ...]):

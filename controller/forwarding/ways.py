@@ -2,6 +2,7 @@
 
 from contextlib import AbstractAsyncContextManager
 
+from hocket.controller.forwarding.hosts.forwarding import open_hosts
 from hocket.controller.forwarding.interface import StartForwarding
 from hocket.controller.forwarding.openflow.forwarding import open_openflow
 from hocket.controller.settings import Configuration
@@ -12,7 +13,7 @@ def open_forwarding(config: Configuration) -> AbstractAsyncContextManager[StartF
     """Hold what a follower needs for a quick takeover, for one term and the wait before it."""
     way = config.settings.forwarding
     if way in ("observe", "hosts"):
-        raise InputError(f"--forwarding {way} is not available")
+        return open_hosts(config)
 
     if way == "hybrid":
         raise InputError("--forwarding hybrid is not available")

@@ -165,7 +165,7 @@ class ConnectionRecord:
         return reports if idle is None else replace(reports, idle=idle)
 
 
-def _directions(connection: Connection) -> Iterator[tuple[HostPair, FiveTuple]]:
+def directions_of(connection: Connection) -> Iterator[tuple[HostPair, FiveTuple]]:
     transport, src, dst, src_address, dst_address, src_port, dst_port = connection
     protocol = TCP if transport == "tcp" else UDP
     yield (src, dst), FiveTuple(protocol, src_address, dst_address, src_port, dst_port)
@@ -176,7 +176,7 @@ def _directions(connection: Connection) -> Iterator[tuple[HostPair, FiveTuple]]:
 def _by_direction(reports: _Reports) -> JobConnections:
     found: defaultdict[HostPair, set[FiveTuple]] = defaultdict(set)
     for connection in chain.from_iterable(reports.by_rank.values()):
-        for pair, headers in _directions(connection):
+        for pair, headers in directions_of(connection):
             found[pair].add(headers)
     by_pair = {}
     counts: dict[int, Counter[int]] = {TCP: Counter(), UDP: Counter()}
@@ -205,7 +205,7 @@ def _decode(job: str, text: str) -> _Reports:
     kept = json.loads(text)
     by_rank = {int(rank): {Connection(*each) for each in listed} for rank, listed in kept["ranks"]}
     for connection in chain.from_iterable(by_rank.values()):
-        for _, headers in _directions(connection):
+        for _, headers in directions_of(connection):
             five_tuple_from(list(headers))
     return _Reports(kept["nonce"], by_rank, frozenset(map(five_tuple_from, kept["idle"])))
 

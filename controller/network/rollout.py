@@ -46,6 +46,9 @@ class Rollout:
         """Wait for all that has been accepted so far. Returns what is still pending at the end."""
         revision, deadline = self._replanner.requested, time.monotonic() + timeout_s
         while (pending := self.pending(jobs, revision)) and time.monotonic() < deadline:
+            is_planned = not self._replanner.queue.pending(revision, jobs)
+            if is_planned and not self._forwarding.capabilities.writes_rules:
+                break  # The rest is up to senders, who may be waiting for this very answer.
             await wait_for_event(self._progressed, deadline - time.monotonic())
         return pending
 

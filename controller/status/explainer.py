@@ -8,6 +8,7 @@ from hocket.controller.jobs.sessions import AgentSessions, MismatchError
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.network.usage import PlanUsage
 from hocket.controller.status.diagnosis import Case, Explanation, Finding, explain
+from hocket.controller.status.observer import Observer
 from hocket.controller.telemetry.load import LoadWatch
 from hocket.controller.workers import WorkerPool
 from hocket.formats.units import format_seconds
@@ -26,6 +27,7 @@ class Explainer:
     sessions: AgentSessions
     progress: JobProgress
     workers: WorkerPool
+    observer: Observer | None
 
     async def explain(self, name: str, ends: tuple[str, str] | None = None) -> Explanation:
         """`ends` are the hosts of the flow whose path to justify."""
@@ -56,6 +58,8 @@ class Explainer:
                 f"job {name!r} is not routed yet: it has no profile, not all its hosts are known, "
                 "or it is still being planned"
             )
+        if self.observer:
+            told = replace(told, findings=(*told.findings, *self.observer.findings(name)))
         if stalled_s:
             summary = f"it has made no progress for {format_seconds(stalled_s)}"
             told = replace(told, findings=(Finding("stalled", 0.0, summary), *told.findings))

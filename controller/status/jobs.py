@@ -1,5 +1,6 @@
 """The state of each job, in the one form that the API, the page and the metrics all show."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from hocket.controller.jobs.progress import JobProgress
@@ -39,12 +40,11 @@ class JobStatuses:
     replanner: Replanner
     rollout: Rollout
     directives: Directives
+    outcome: Callable[[], Outcome]
+    """The routes to report."""
 
     def records(self) -> list[JobRecord]:
         return list(self.registry.records.values())
-
-    def outcome(self) -> Outcome:
-        return self.replanner.outcome
 
     def of(self, record: JobRecord) -> JobStatus:
         name, outcome = record.job.name, self.replanner.outcome
@@ -59,7 +59,7 @@ class JobStatuses:
             measured_s=self.progress.period_s(name),
             ideal_s=outcome.ideal_s.get(name),
             stalled_s=self.progress.stalled_s(name),
-            note=f"job {name!r}: {obstacle}" if obstacle else outcome.notes.get(name),
+            note=f"job {name!r}: {obstacle}" if obstacle else self.outcome().notes.get(name),
         )
 
     async def of_all(self) -> list[JobStatus]:

@@ -8,6 +8,7 @@ from hocket.controller.network.drains import Drains
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.network.rollout import Rollout
 from hocket.controller.settings import Settings
+from hocket.controller.status.observer import Observer
 from hocket.topology.fabric import Fabric
 
 AlarmSource = Callable[[], list[str]]
@@ -24,6 +25,8 @@ class NetworkStatus:
     _forwarding: Forwarding
     _rollout: Rollout
     _alarm_sources: Sequence[AlarmSource]
+    observer: Observer | None
+    """Only the ways that touch no switch have one."""
 
     def pending(self) -> str | None:
         """What keeps all that has been accepted from being installed."""

@@ -135,7 +135,7 @@ class State(_message.Message):
     def __init__(self, policy: _Optional[str] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., switches: _Optional[_Iterable[_Union[SwitchState, _Mapping]]] = ..., jobs: _Optional[_Iterable[_Union[JobState, _Mapping]]] = ..., links_down: _Optional[_Iterable[_Union[LinkState, _Mapping]]] = ..., alarms: _Optional[_Iterable[str]] = ..., shadow: bool = ..., drained: _Optional[_Iterable[str]] = ..., links_unknown: _Optional[int] = ..., forwarding: _Optional[str] = ..., observation: _Optional[_Union[Observation, _Mapping]] = ...) -> None: ...
 
 class Observation(_message.Message):
-    __slots__ = ("probes", "flows_known", "flows_unknown", "collisions", "gains", "probes_sent", "probes_unanswered", "path_changes")
+    __slots__ = ("probes", "flows_known", "flows_unknown", "collisions", "gains", "probes_sent", "probes_unanswered", "path_changes", "assessing")
     class Collision(_message.Message):
         __slots__ = ("src", "src_port", "dst", "jobs", "flows")
         SRC_FIELD_NUMBER: _ClassVar[int]
@@ -168,6 +168,7 @@ class Observation(_message.Message):
     PROBES_SENT_FIELD_NUMBER: _ClassVar[int]
     PROBES_UNANSWERED_FIELD_NUMBER: _ClassVar[int]
     PATH_CHANGES_FIELD_NUMBER: _ClassVar[int]
+    ASSESSING_FIELD_NUMBER: _ClassVar[int]
     probes: bool
     flows_known: int
     flows_unknown: int
@@ -176,7 +177,8 @@ class Observation(_message.Message):
     probes_sent: int
     probes_unanswered: int
     path_changes: int
-    def __init__(self, probes: bool = ..., flows_known: _Optional[int] = ..., flows_unknown: _Optional[int] = ..., collisions: _Optional[_Iterable[_Union[Observation.Collision, _Mapping]]] = ..., gains: _Optional[_Iterable[_Union[Observation.Gain, _Mapping]]] = ..., probes_sent: _Optional[int] = ..., probes_unanswered: _Optional[int] = ..., path_changes: _Optional[int] = ...) -> None: ...
+    assessing: bool
+    def __init__(self, probes: bool = ..., flows_known: _Optional[int] = ..., flows_unknown: _Optional[int] = ..., collisions: _Optional[_Iterable[_Union[Observation.Collision, _Mapping]]] = ..., gains: _Optional[_Iterable[_Union[Observation.Gain, _Mapping]]] = ..., probes_sent: _Optional[int] = ..., probes_unanswered: _Optional[int] = ..., path_changes: _Optional[int] = ..., assessing: bool = ...) -> None: ...
 
 class SwitchState(_message.Message):
     __slots__ = ("name", "dpid", "connected", "in_sync", "rules", "rules_written")

@@ -1,0 +1,174 @@
+"""Asking the controller for source ports, and sending the probes by which it finds them.
+
+The controller serves this only under the ways of forwarding `observe` and `hosts`. Under any other,
+or with no controller, every request is answered at once, and any port will do.
+"""
+
+import socket
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from itertools import count
+from queue import SimpleQueue
+from threading import Event, Lock, Thread
+
+import grpc
+
+from hocket.agent.attachment import TRANSPORTS
+from hocket.agent.probes import MOST_HOPS, FiveTuple, send_probe
+from hocket.agent.settings import Settings
+from hocket.proto.leader import LeaderChannel, Replica
+from hocket.proto.v1 import agent_pb2, probe_pb2_grpc
+from hocket.proto.v1 import probe_pb2 as pb
+
+_PROBES_AT_ONCE = 16
+_SLACK_S = 1.0
+_LONGEST_WAIT_S = 26.0
+_UNSERVED_RETRY_S = 60.0
+_OUTCOMES = {
+    "expired": pb.ProbeResult.OUTCOME_EXPIRED,
+    "arrived": pb.ProbeResult.OUTCOME_ARRIVED,
+    "port_in_use": pb.ProbeResult.OUTCOME_PORT_IN_USE,
+}
+
+
+class Prober:
+    """One stream, kept up in the background. Any thread may call it, and no call blocks.
+
+    Probes leave from the network namespace of the thread that made it.
+    """
+
+    def __init__(self, settings: Settings, addresses: Iterable[str]) -> None:
+        self.settled = Event()
+        """The controller has answered the hello, or has failed to."""
+        self.reopen: set[str] = set()
+        """The peers whose movable connections should be opened anew."""
+        self._hello = pb.ProberHello(job=settings.job, addresses=addresses)
+        self._leader = LeaderChannel(settings.controllers, settings.token, settings.ca_certificates)
+        self._terms = pb.ProbingTerms()
+        self._outbox: SimpleQueue[pb.ProberMessage | None] | None = None
+        self._open: dict[FiveTuple, bool] = {}
+        self._asked: dict[int, tuple[Future[list[int]], list[int]]] = {}
+        self._numbers = count(1)
+        self._lock = Lock()
+        self._closing = Event()
+        self._is_served = True
+        self._senders = ThreadPoolExecutor(_PROBES_AT_ONCE, "hocket-probe")
+        Thread(target=self._run, name="hocket-prober", daemon=True).start()
+
+    @property
+    def wait_s(self) -> float:
+        """How long a request may take. It is 0 while the controller wants no probes."""
+        terms = self._terms
+        return min(terms.wait_seconds + _SLACK_S, _LONGEST_WAIT_S) if terms.probes else 0.0
+
+    def ask(self, connection: FiveTuple, movable: bool = False) -> Future[list[int]]:
+        """The source port of each connection to open. With none, any port will do."""
+        ports: Future[list[int]] = Future()
+        ports.set_running_or_notify_cancel()  # Whoever stops waiting cannot then cancel it.
+        own_port = []
+        with self._lock:
+            if not self._terms.probes:
+                ports.set_result([])
+                return ports
+            if connection.transport == "tcp" and not (self._terms.steers or connection.source_port):
+                # The kernel chooses as it would have, but first, so that the port can be traced.
+                own_port = _ephemeral_port()
+                connection = connection._replace(source_port=sum(own_port))
+            request = _request(connection, movable, next(self._numbers))
+            self._asked[request.id] = ports, own_port
+            self._send(pb.ProberMessage(request=request))
+        return ports
+
+    def opened(self, connection: FiveTuple, movable: bool = False) -> None:
+        with self._lock:
+            self._open[connection] = movable
+            self._send(pb.ProberMessage(opened=_request(connection, movable)))
+
+    def closed(self, connection: FiveTuple) -> None:
+        with self._lock:
+            if self._open.pop(connection, None) is not None:
+                self._send(pb.ProberMessage(closed=_request(connection, False).connection))
+
+    def close(self) -> None:
+        with self._lock:
+            self._closing.set()
+            if self._outbox:
+                self._outbox.put(None)
+
+    def _send(self, message: pb.ProberMessage) -> None:
+        if self._outbox and self._terms.probes:
+            self._outbox.put(message)
+
+    def _run(self) -> None:
+        self._leader.follow(self._attend, self._pause)
+        self._senders.shutdown()
+
+    def _pause(self, seconds: float) -> bool:
+        self.settled.set()
+        return not self._closing.wait(seconds if self._is_served else _UNSERVED_RETRY_S)
+
+    def _attend(self, replica: Replica) -> bool:
+        """Hold one stream until it ends. Returns whether the replica answered."""
+        outbox: SimpleQueue[pb.ProberMessage | None] = SimpleQueue()
+        outbox.put(pb.ProberMessage(hello=self._hello))
+        with self._lock:
+            if self._closing.is_set():
+                return False
+            self._outbox, self._is_served = outbox, True
+        stub = probe_pb2_grpc.ProbesStub(replica.channel)
+        try:
+            self._follow(stub.Attend(iter(outbox.get, None), metadata=self._leader.metadata))
+        except grpc.RpcError as error:
+            self._is_served = error.code() != grpc.StatusCode.UNIMPLEMENTED
+        outbox.put(None)
+        with self._lock:
+            answered, self._terms = bool(self._terms.wait_seconds), pb.ProbingTerms()
+            while self._asked:
+                self._asked.popitem()[1][0].set_result([])
+        return answered or not self._is_served
+
+    def _follow(self, directives: Iterator[pb.ProberDirective]) -> None:
+        for directive in directives:
+            with self._lock:
+                if directive.HasField("probe"):
+                    with suppress(RuntimeError):  # The interpreter is shutting down.
+                        self._senders.submit(self._probe, directive.probe)
+                elif directive.HasField("reopen"):
+                    self.reopen.add(directive.reopen)
+                elif directive.HasField("terms"):
+                    self._terms = directive.terms
+                    for connection, movable in self._open.items():
+                        self._send(pb.ProberMessage(opened=_request(connection, movable)))
+                    self.settled.set()
+                elif asked := self._asked.pop(directive.reply.id, None):
+                    ports, own_port = asked
+                    ports.set_result(own_port or list(directive.reply.source_ports))
+
+    def _probe(self, probe: pb.Probe) -> None:
+        said = probe.connection
+        transport = "tcp" if said.transport == agent_pb2.TRANSPORT_TCP else "roce"
+        ends = said.source, said.destination, said.source_port, said.destination_port
+        outcome, router = send_probe(FiveTuple(transport, *ends), min(probe.ttl, MOST_HOPS))
+        result = pb.ProbeResult(id=probe.id, outcome=_OUTCOMES.get(outcome), router=router)
+        with self._lock:
+            self._send(pb.ProberMessage(result=result))
+
+
+def _request(connection: FiveTuple, movable: bool, number: int = 0) -> pb.PortRequest:
+    message = agent_pb2.Connection(
+        transport=TRANSPORTS[connection.transport],
+        source=connection.source,
+        destination=connection.destination,
+        source_port=connection.source_port,
+        destination_port=connection.destination_port,
+    )
+    return pb.PortRequest(id=number, connection=message, movable=movable)
+
+
+def _ephemeral_port() -> list[int]:
+    """A port that the kernel would give, unless it has none."""
+    with suppress(OSError), socket.socket() as trial:
+        trial.bind(("", 0))
+        return [trial.getsockname()[1]]
+    return []

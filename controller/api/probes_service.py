@@ -1,0 +1,165 @@
+"""The service for probers: requests for ports in, and probes and ports out."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from itertools import count
+
+from hocket.controller.api.access import Gate, RateLimit
+from hocket.controller.api.calls import Context, rpc, token_of
+from hocket.controller.api.hellos import MAX_NICS
+from hocket.controller.api.reports import connections_of
+from hocket.controller.forwarding.hosts.forwarding import HostForwarding
+from hocket.controller.forwarding.hosts.steering import PortSteering
+from hocket.controller.forwarding.hosts.tracer import Answer
+from hocket.controller.jobs.connections import TCP, FiveTuple
+from hocket.controller.jobs.registry import JobRegistry, TooManyError
+from hocket.controller.jobs.sessions import MAX_CONNECTIONS, Connection
+from hocket.controller.tasks import run_together, running
+from hocket.formats.errors import InputError
+from hocket.formats.schema import check_name
+from hocket.proto.v1 import agent_pb2
+from hocket.proto.v1 import probe_pb2 as pb
+from hocket.proto.v1.probe_pb2_grpc import ProbesServicer
+from hocket.topology.fabric import Fabric
+
+MAX_REQUESTS = 256
+"""The most requests that one prober may have waiting."""
+MESSAGES_PER_SECOND = 1000
+
+_RESULT_WITHIN_S = 2.0
+_ANSWERS = {
+    pb.ProbeResult.OUTCOME_PORT_IN_USE: Answer("port_in_use"),
+    pb.ProbeResult.OUTCOME_ARRIVED: Answer("arrived"),
+}
+
+
+@dataclass(frozen=True)
+class ProbesService(ProbesServicer):
+    """A job's token lets its holder probe only between the servers of that job."""
+
+    fabric: Fabric
+    gate: Gate
+    registry: JobRegistry
+    forwarding: HostForwarding
+
+    @rpc
+    async def Attend(self, messages: AsyncIterator[pb.ProberMessage], context: Context) -> None:
+        first = await context.read()
+        if not isinstance(first, pb.ProberMessage) or not first.HasField("hello"):
+            raise InputError("the first message must say hello")
+        steering, probes = self.forwarding.steering, self.forwarding.probes
+        stream = self._stream(first.hello, token_of(context))
+        terms = pb.ProbingTerms(probes=probes, steers=steering.steers, wait_seconds=steering.wait_s)
+        await context.write(pb.ProberDirective(terms=terms))
+        if probes:
+            with steering.attached(stream):
+                await run_together(stream.read(context), stream.write(context))
+        else:
+            await context.read()  # The stream stays, so that a reload tells the prober at once.
+
+    def _stream(self, hello: pb.ProberHello, token: str) -> "ProberStream":
+        record, hosts = self.registry.records.get(hello.job), self.fabric.hosts
+        self.gate.admit(token, record)
+        if len(hello.addresses) > MAX_NICS:
+            raise InputError(f"addresses: the limit is {MAX_NICS}")
+        servers = None
+        if record and not self.gate.is_operator(token):
+            servers = {hosts[host].server for host in record.job.hosts if host in hosts}
+        return ProberStream(self.fabric, self.forwarding.steering, hello, servers)
+
+
+class ProberStream:
+    """One prober, as the `Prober` that the steering drives."""
+
+    def __init__(
+        self,
+        fabric: Fabric,
+        steering: PortSteering,
+        hello: pb.ProberHello,
+        servers: set[str] | None,
+    ) -> None:
+        """With `servers`, connections and addresses elsewhere are ignored."""
+        self._fabric = fabric
+        self._steering = steering
+        self._servers = servers
+        self.job = check_name(hello.job)
+        self.addresses = frozenset(filter(self._is_allowed, hello.addresses))
+        self._outbox: asyncio.Queue[pb.ProberDirective] = asyncio.Queue()
+        self._numbers = count(1)
+        self._awaited: dict[int, asyncio.Future[Answer]] = {}
+
+    async def probe(self, headers: FiveTuple, ttl: int) -> Answer:
+        number = next(self._numbers)
+        answer = self._awaited[number] = asyncio.get_running_loop().create_future()
+        connection = agent_pb2.Connection(
+            transport="TRANSPORT_TCP" if headers.protocol == TCP else "TRANSPORT_ROCE",
+            source=headers.src_address,
+            destination=headers.dst_address,
+            source_port=headers.src_port,
+            destination_port=headers.dst_port,
+        )
+        probe = pb.Probe(id=number, connection=connection, ttl=ttl)
+        self._outbox.put_nowait(pb.ProberDirective(probe=probe))
+        try:
+            await asyncio.wait([answer], timeout=_RESULT_WITHIN_S)
+        finally:
+            self._awaited.pop(number, None)
+        return answer.result() if answer.done() else Answer("silent")
+
+    def reopen(self, address: str) -> None:
+        self._outbox.put_nowait(pb.ProberDirective(reopen=address))
+
+    async def write(self, context: Context) -> None:
+        while True:
+            await context.write(await self._outbox.get())
+
+    async def read(self, context: Context) -> None:
+        limit = RateLimit(MESSAGES_PER_SECOND, 2 * MAX_CONNECTIONS)
+        none_yet: list[asyncio.Task[None]] = []
+        async with running(*none_yet) as requests:
+            while isinstance(message := await context.read(), pb.ProberMessage):
+                if message.HasField("result"):
+                    self._take_result(message.result)
+                    continue
+                limit.take()
+                if self._steering.count_of(self) > MAX_CONNECTIONS:
+                    raise TooManyError(f"a prober may have {MAX_CONNECTIONS:,} connections at most")
+                if message.HasField("request"):
+                    connection = self._connection(message.request.connection)
+                    asked = connection if len(requests) < MAX_REQUESTS else None
+                    requests.append(asyncio.create_task(self._answer(message.request, asked)))
+                    requests[-1].add_done_callback(requests.remove)
+                elif message.HasField("opened"):
+                    if connection := self._connection(message.opened.connection):
+                        self._steering.opened(self, connection, message.opened.movable)
+                elif connection := self._connection(message.closed):
+                    self._steering.closed(self, connection)
+
+    def _take_result(self, result: pb.ProbeResult) -> None:
+        if awaited := self._awaited.pop(result.id, None):
+            if result.outcome == pb.ProbeResult.OUTCOME_EXPIRED:
+                awaited.set_result(Answer("expired", result.router[: len("255.255.255.255")]))
+            else:
+                awaited.set_result(_ANSWERS.get(result.outcome, Answer("silent")))
+
+    async def _answer(self, request: pb.PortRequest, connection: Connection | None) -> None:
+        reply = pb.PortReply(id=request.id)
+        if connection:
+            ports = await self._steering.ports_for(self, connection, request.movable)
+            reply.source_ports.extend(ports)
+        self._outbox.put_nowait(pb.ProberDirective(reply=reply))
+
+    def _is_allowed(self, address: str) -> bool:
+        host = self._fabric.host_by_address.get(address)
+        return host is not None and (self._servers is None or host.server in self._servers)
+
+    def _connection(self, message: agent_pb2.Connection) -> Connection | None:
+        """Probes follow from connections, so this is what keeps them to the fabric's hosts."""
+        if not (self._is_allowed(message.source) and self._is_allowed(message.destination)):
+            return None
+        checked = agent_pb2.Connection(source_port=1)  # A request may have no source port yet.
+        checked.MergeFrom(message)
+        src = self._fabric.host_by_address[message.source].name
+        found = connections_of([checked], self._fabric, src)
+        return found.pop()._replace(src_port=message.source_port) if found else None

@@ -1,0 +1,39 @@
+"""Keeping all the agents' probes together within the ICMP replies that each router will give."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable
+
+_BURST_S = 0.5
+_RECHECK_S = 0.005
+
+
+class ReplyBudget:
+    """A token bucket for each router, which holds half a second of replies.
+
+    Nobody knows which router a probe will reach, so it takes a token from each that it could. The
+    others get theirs back when one has answered.
+    """
+
+    def __init__(self, replies_per_second: float) -> None:
+        self._per_second = replies_per_second
+        self._burst = max(1.0, _BURST_S * replies_per_second)
+        self._full_at: defaultdict[str, float] = defaultdict(float)
+        self._turns: defaultdict[frozenset[str], asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def reserve(self, routers: frozenset[str]) -> None:
+        """Wait in turn until each of these routers has a token, and take them."""
+        clock = asyncio.get_running_loop().time
+        credit_s = (self._burst - 1) / self._per_second
+        async with self._turns[routers]:
+            while True:
+                short_s = max(map(self._full_at.__getitem__, routers)) - credit_s - clock()
+                if short_s <= 0:
+                    break
+                await asyncio.sleep(_RECHECK_S)  # A token may be given back at any time.
+            for router in routers:
+                self._full_at[router] = max(self._full_at[router], clock()) + 1 / self._per_second
+
+    def give_back(self, routers: Iterable[str]) -> None:
+        for router in routers:
+            self._full_at[router] -= 1 / self._per_second

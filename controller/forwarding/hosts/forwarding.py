@@ -1,0 +1,151 @@
+"""Forwarding by the routers' own hashing, which senders use by choosing their source ports."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+
+from hocket.controller.forwarding.hosts.steering import PortSteering
+from hocket.controller.forwarding.hosts.tracer import ROCE_PORT
+from hocket.controller.forwarding.interface import (
+    Capabilities,
+    Connections,
+    Journey,
+    Links,
+    StartForwarding,
+    SwitchStatus,
+)
+from hocket.controller.jobs.connections import UDP, FiveTuple
+from hocket.controller.settings import Configuration
+from hocket.controller.store.base import Term
+from hocket.controller.tasks import run_together, wait_for_event
+from hocket.formats.errors import InputError
+from hocket.routing.plan import Flow, Route
+from hocket.topology.fabric import Path
+
+_GATHERING_S = 0.02
+_MOVES_ALARM_S = 120.0
+
+
+@asynccontextmanager
+async def open_hosts(config: Configuration) -> AsyncIterator[StartForwarding]:
+    settings = config.settings
+    if settings.sends_probes and not config.fabric.switch_by_address:
+        raise InputError(
+            f"{settings.fabric}: a probe names a router by its address, and this fabric gives "
+            "none. Add the links' `addresses` or the switches' `loopback`, or use "
+            "--forwarding observe without --probes"
+        )
+    yield partial(HostForwarding, config)
+
+
+class HostForwarding:
+    """Implements `Forwarding`, which documents its methods, for `observe` and `hosts`."""
+
+    counters = None
+
+    def __init__(
+        self,
+        config: Configuration,
+        term: Term,
+        links: Links,
+        on_confirmed: Callable[[set[str]], None],
+    ) -> None:
+        settings = config.settings
+        steers = settings.forwarding == "hosts" and not settings.shadow
+        self.capabilities = Capabilities(steers, steers_by_port=False, writes_rules=False)
+        self.probes = settings.sends_probes
+        self._changed = asyncio.Event()
+        self.steering = PortSteering(
+            config.fabric,
+            steers,
+            settings.probe_replies_per_second,
+            settings.probe_wait,
+            self._changed.set,
+        )
+        self._fabric = config.fabric
+        self._links = links
+        self._on_confirmed = on_confirmed
+        self._applied = -1
+
+    async def run(self) -> None:
+        # No switch will connect, and a link that is undrained must not wait for one.
+        for switch in self._fabric.switches:
+            self._links.see_switch(switch, True)
+        await run_together(self.steering.run(), self._tell_of_changes())
+
+    def apply(self, revision: int, changes: Mapping[Flow, Route | None]) -> None:
+        self._applied = revision
+        self.steering.apply(changes)
+
+    def set_choosing_ports(self, jobs: Collection[str]) -> None:
+        """Senders ask for their ports as they connect, so there is nothing to prepare."""
+
+    def repair(self) -> None:
+        """The routers repair their own routes."""
+
+    def pending(self, revision: int) -> str | None:
+        if not self.capabilities.steers:
+            return "the fabric is only observed, so nothing is installed"
+        if revision > self._applied:
+            return "the new routes are being taken in"
+        if revision >= 0 and (unsettled := self.steering.ledger.unsettled):
+            others = f" and {len(unsettled) - 1} more" if len(unsettled) > 1 else ""
+            return f"not all flows of job {min(unsettled)!r}{others} are known to take their paths"
+        return None
+
+    def is_confirmed(self, job: str) -> bool:
+        return job not in self.steering.ledger.unsettled
+
+    def connections(self, job: str) -> Mapping[Flow, Connections]:
+        return {}
+
+    def switches(self) -> Mapping[str, SwitchStatus]:
+        return {}
+
+    def alarms(self) -> list[str]:
+        alarms, since = [], asyncio.get_running_loop().time() - _MOVES_ALARM_S
+        if moved := [pair for pair, at in self.steering.moved_at.items() if at > since]:
+            alarms.append(f"routing has changed lately: the paths {_between(moved)} have moved")
+        ledger, failures = self.steering.ledger, self.steering.tracer.failures
+        if failed := [p for p in failures if any(not leg.path for leg in ledger.busy_legs(p))]:
+            alarms.append(
+                f"the paths {_between(failed)} are unknown, and left to hashing: "
+                f"{failures[min(failed)]}"
+            )
+        return alarms
+
+    async def trace(
+        self, src: str, dst: str, protocol: int, source_port: int, limit: int, dst_port: int = 0
+    ) -> list[Journey]:
+        if path := await self._path_of(src, dst, protocol, source_port, dst_port):
+            return [Journey("delivered", path, ())]
+        return [Journey("unknown", (self._fabric.outgoing[src][0],), ())]
+
+    async def _path_of(
+        self, src: str, dst: str, protocol: int, source_port: int, dst_port: int
+    ) -> Path | None:
+        steering, pair, hosts = self.steering, (src, dst), self._fabric.hosts
+        if not steering.tracer.forks.has_choice(pair):
+            return next(iter(steering.tracer.forks.first(pair).paths), None)
+        for leg in steering.ledger.legs.get(pair, ()):
+            is_it = (leg.headers.protocol, leg.headers.src_port) == (protocol, source_port)
+            if is_it and dst_port in (0, leg.headers.dst_port):
+                return leg.path
+        dst_port = dst_port or (ROCE_PORT if protocol == UDP else 0)
+        headers = FiveTuple(protocol, hosts[src].address, hosts[dst].address, source_port, dst_port)
+        if not (source_port and dst_port and (prober := steering.prober_at(headers.src_address))):
+            return None
+        path = await steering.tracer.trace(prober, pair, headers, fresh_s=0.0)
+        return None if isinstance(path, str) else path
+
+    async def _tell_of_changes(self) -> None:
+        while True:
+            await wait_for_event(self._changed)
+            self._on_confirmed(set())
+            await asyncio.sleep(_GATHERING_S)
+
+
+def _between(pairs: Collection[tuple[str, str]]) -> str:
+    others = f" and between {len(pairs) - 1:,} more pairs of hosts" if len(pairs) > 1 else ""
+    return "from {} to {}".format(*min(pairs)) + others

@@ -1,0 +1,191 @@
+"""The planned routes beside the paths that connections are known to take, and what each costs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import chain
+
+from hocket.controller.forwarding.hosts.tracer import Prober
+from hocket.controller.forwarding.interface import ConnectionRoute
+from hocket.controller.jobs.connections import UDP, FiveTuple, HostPair
+from hocket.routing.plan import Flow, PathShare, Route
+from hocket.topology.fabric import Path
+
+OFF_PLAN = 0.5
+"""What leaving the plan costs, where sharing one link with one flow costs 1."""
+
+_TURN = 0.001
+_JOBS_REMEMBERED = 1000
+
+_Load = defaultdict[int, float]
+
+
+@dataclass(eq=False)
+class Leg:
+    """One direction of a connection. One that is not yet open only holds its place on a path."""
+
+    job: str
+    pair: HostPair
+    headers: FiveTuple
+    opener: Prober
+    movable: bool
+    path: Path | None = None
+    is_open: bool = False
+
+
+class Ledger:
+    """A flow loads the paths that its connections take, or its planned ones until they are known.
+
+    A *stray* is a connection that is off the plan, so that the router has not allowed for it.
+    """
+
+    def __init__(self, has_choice: Callable[[HostPair], bool]) -> None:
+        self.version = 0
+        self.legs: dict[HostPair, list[Leg]] = {}
+        self._has_choice = has_choice
+        self._routes: dict[HostPair, dict[str, Route]] = {}
+        self._planned: dict[str, set[HostPair]] = {}
+        self._remembered: dict[str, tuple[set[HostPair], set[str]]] = {}
+        self._load: _Load = defaultdict(float)
+        self._strays: _Load = defaultdict(float)
+        self._off_plan: dict[Flow, Route | None] = {}
+        self._unsettled: tuple[int, Counter[str]] = 0, Counter()
+        self._own: dict[HostPair, tuple[_Load, _Load]] = {}
+
+    @property
+    def unsettled(self) -> Mapping[str, int]:
+        """How many of each job's flows are not known to take their routes, or free ones."""
+        if self._unsettled[0] != self.version:
+            off_plan = self._off_plan.items()
+            jobs = Counter(flow.job for flow, route in off_plan if not self._is_free(flow, route))
+            self._unsettled = self.version, jobs
+        return self._unsettled[1]
+
+    def apply(self, changes: Mapping[Flow, Route | None]) -> set[HostPair]:
+        """Take new routes. Returns the pairs that have connections and may be affected."""
+        had_plans = {flow.job: flow.job in self._planned for flow in changes}
+        for (job, src, dst), route in changes.items():
+            if route:
+                self._routes.setdefault((src, dst), {})[job] = route
+                self._planned.setdefault(job, set()).add((src, dst))
+                self._remembered.pop(job, None)
+            elif job in self._routes.get((src, dst), ()):
+                self._drop_route(job, (src, dst))
+        pairs = {(src, dst) for _, src, dst in changes}
+        if first_planned := {job for job, had in had_plans.items() if not had}:
+            legs = chain.from_iterable(self.legs.values())
+            pairs.update(leg.pair for leg in legs if leg.job in first_planned)
+        for pair in pairs:
+            self.recount(pair)
+        return pairs & self.legs.keys()
+
+    def add(self, leg: Leg) -> None:
+        self.legs.setdefault(leg.pair, []).append(leg)
+        self.recount(leg.pair)
+
+    def remove(self, leg: Leg) -> None:
+        self.legs[leg.pair].remove(leg)
+        if not self.legs[leg.pair]:
+            del self.legs[leg.pair]
+        self.recount(leg.pair)
+
+    def route_for(self, job: str, pair: HostPair) -> Route:
+        """A connection may open under another name than its job gets, so any job's will do."""
+        routes = self._routes.get(pair, {})
+        return routes.get(job) or next(iter(routes.values()), ())
+
+    def carries(self, job: str, pair: HostPair) -> bool:
+        """Whether a job may send much between these hosts, by its plan or else by its last run."""
+        if pair in self._routes or job in self._planned:
+            return pair in self._routes
+        pairs, hosts = self._remembered.get(job, ((), set[str]()))
+        return pair in pairs or not hosts.issuperset(pair)
+
+    def busy_legs(self, pair: HostPair) -> list[Leg]:
+        """Those that may carry traffic. Beside queue pairs, TCP is only bootstrap."""
+        legs = [leg for leg in self.legs.get(pair, ()) if self.carries(leg.job, pair)]
+        return [leg for leg in legs if leg.headers.protocol == UDP] or legs
+
+    def known_route(self, flow: Flow) -> Route | None:
+        """The flow's route, if it has open connections and the path of each is known."""
+        pair = flow.src, flow.dst
+        legs = [leg for leg in self.busy_legs(pair) if leg.is_open]
+        own = [leg for leg in legs if leg.job == flow.job]
+        legs = own or [leg for leg in legs if leg.job not in self._planned]
+        on_path = defaultdict(list)
+        for leg in legs:
+            if leg.path is None:
+                return None
+            on_path[leg.path].append(leg.headers)
+        paths = sorted(on_path)
+        route = tuple(PathShare(path, len(on_path[path]) / len(legs)) for path in paths)
+        return ConnectionRoute(route, map(on_path.__getitem__, paths)) if route else None
+
+    def costs(self, job: str, pair: HostPair, paths: Iterable[Path]) -> dict[Path, float]:
+        """What one more connection would cost on each path.
+
+        The router has weighed a planned path against all planned flows, and in time, so only
+        strays count there. On any other path every flow does. With no plan, so do the pair's own
+        connections, which spreads them evenly.
+        """
+        shares = dict(self.route_for(job, pair))
+        own_load, own_strays = self._own.get(pair, ({}, {})) if shares else ({}, {})
+        taken = Counter(leg.path for leg in self.busy_legs(pair))
+
+        def cost(path: Path) -> float:
+            if path in shares:
+                met = sum(self._strays[hop] - own_strays.get(hop, 0) for hop in path[1:-1])
+                return met + _TURN * (taken[path] + 0.5) / shares[path]
+            return OFF_PLAN + sum(self._load[hop] - own_load.get(hop, 0) for hop in path[1:-1])
+
+        return {path: cost(path) for path in paths}
+
+    def recount(self, pair: HostPair) -> None:
+        """A pair's routes, connections or their paths have changed."""
+        self.version += 1
+        self._tally(self._own.pop(pair, None), -1)
+        routes, legs = self._routes.get(pair, {}), self.busy_legs(pair)
+        if not (routes or legs) or not self._has_choice(pair):
+            return
+        load: _Load = defaultdict(float)
+        strays: _Load = defaultdict(float)
+        known = [(leg.path, self.route_for(leg.job, pair)) for leg in legs if leg.path]
+        for path, route in known:
+            for tally in (load,) if path in dict(route) else (load, strays):
+                for hop in path[1:-1]:
+                    tally[hop] += 1 / len(known)
+        for path, share in () if known else chain.from_iterable(routes.values()):
+            for hop in path[1:-1]:
+                load[hop] += share
+        self._own[pair] = load, strays
+        self._tally(self._own[pair], 1)
+        for job, route in routes.items():
+            taken = self._off_plan[Flow(job, *pair)] = self.known_route(Flow(job, *pair))
+            if dict(taken or ()).keys() == dict(route).keys():
+                del self._off_plan[Flow(job, *pair)]
+
+    def _tally(self, own: tuple[_Load, _Load] | None, sign: int) -> None:
+        for total, part in zip((self._load, self._strays), own or (), strict=False):
+            for hop, share in part.items():
+                total[hop] += sign * share
+
+    def _is_free(self, flow: Flow, route: Route | None) -> bool:
+        """A route that shares no link with another pair's flow is as good as the planned one."""
+        if route is None or len(route) < len(self._routes[flow.src, flow.dst][flow.job]):
+            return False
+        own, _ = self._own[flow.src, flow.dst]
+        return all(self._load[hop] - own[hop] < _TURN for path, _ in route for hop in path[1:-1])
+
+    def _drop_route(self, job: str, pair: HostPair) -> None:
+        del self._routes[pair][job]
+        if not self._routes[pair]:
+            del self._routes[pair]
+        self._planned[job].remove(pair)
+        if not self._planned[job]:
+            del self._planned[job]
+        self._off_plan.pop(Flow(job, *pair), None)
+        pairs, hosts = self._remembered.setdefault(job, (set(), set()))
+        pairs.add(pair)
+        hosts.update(pair)
+        if len(self._remembered) > _JOBS_REMEMBERED:
+            del self._remembered[next(iter(self._remembered))]

@@ -1,0 +1,254 @@
+"""Giving new connections their source ports, and following them for as long as they are open."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from hocket.controller.forwarding.hosts.ledger import OFF_PLAN, Ledger, Leg
+from hocket.controller.forwarding.hosts.search import PortSearch
+from hocket.controller.forwarding.hosts.tracer import Prober, Tracer, ports_in_turn
+from hocket.controller.forwarding.hosts.watch import PairWatch
+from hocket.controller.jobs.connections import UDP, HostPair, directions_of
+from hocket.controller.jobs.sessions import Connection
+from hocket.controller.tasks import running, wait_for_event
+from hocket.routing.plan import Flow, Route
+from hocket.routing.table import connections as connections_for
+from hocket.topology.fabric import Fabric, Path
+from hocket.traffic.job import MAX_CONNECTIONS
+
+CHECK_EVERY_S = 10.0
+"""How often the paths between two hosts are probed again, if the routers' budgets allow."""
+
+# Witnesses can wait until a job's other connections have had the routers' replies.
+_FIRST_CHECK_S = 2.0
+_HELD_S = 10.0
+_MUTED_S = 10.0
+_RETRY_MOVE_S = 15.0
+_WORTH_MOVING = OFF_PLAN / 2
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Watched:
+    watch: PairWatch
+    wake: asyncio.Event = field(default_factory=asyncio.Event)
+    may_move_at: float = 0.0
+
+
+class PortSteering:
+    """What probers talk to. Without `steers` it only traces the ports that they bring."""
+
+    def __init__(
+        self,
+        fabric: Fabric,
+        steers: bool,
+        replies_per_second: float,
+        wait_s: float,
+        on_change: Callable[[], None],
+    ) -> None:
+        """`on_change` is called when what is known of any connection may have changed."""
+        self.steers = steers
+        self.wait_s = wait_s
+        self.tracer = Tracer(fabric, replies_per_second)
+        self.ledger = Ledger(self.tracer.forks.has_choice)
+        self.moves = 0
+        self.moved_at: dict[HostPair, float] = {}
+        """When the paths between two hosts were last found to have moved."""
+        self._on_change = on_change
+        self._probers: dict[str, list[Prober]] = {}
+        self._legs: dict[Prober, dict[Connection, list[Leg]]] = {}
+        self._muted_until: dict[str, float] = {}
+        self._watched: dict[HostPair, _Watched] = {}
+        self._to_watch: asyncio.Queue[HostPair] = asyncio.Queue()
+
+    async def run(self) -> None:
+        none_yet: list[asyncio.Task[None]] = []
+        async with running(*none_yet) as watches:
+            while True:
+                watch = asyncio.create_task(self._watch(await self._to_watch.get()))
+                watches.append(watch)
+                watch.add_done_callback(watches.remove)
+
+    @contextmanager
+    def attached(self, prober: Prober) -> Iterator[None]:
+        """A prober's connections are forgotten with it, since nothing could keep them true."""
+        self._legs[prober] = {}
+        for address in prober.addresses:
+            self._probers.setdefault(address, []).append(prober)
+        try:
+            yield
+        finally:
+            for connection in list(self._legs[prober]):
+                self.closed(prober, connection)
+            del self._legs[prober]
+            for address in prober.addresses:
+                self._probers[address].remove(prober)
+
+    def prober_at(self, address: str, job: str = "") -> Prober | None:
+        """The job's own is best, since only its user may probe from the port of its listener."""
+        return max(self._probers.get(address, ()), key=lambda p: p.job == job, default=None)
+
+    def count_of(self, prober: Prober) -> int:
+        """The connections that a prober has open, or has been given ports for."""
+        return len(self._legs[prober])
+
+    def apply(self, changes: Mapping[Flow, Route | None]) -> None:
+        for pair in self.ledger.apply(changes):
+            if watched := self._watched.get(pair):
+                watched.may_move_at = 0.0
+                self._move_if_worthwhile(pair, watched)
+        self._on_change()
+
+    async def ports_for(self, opener: Prober, connection: Connection, movable: bool) -> list[int]:
+        """A port for each connection to open, within `wait_s`. With none, any port will do."""
+        pair = connection.src, connection.dst
+        route = self.ledger.route_for(opener.job, pair) if movable else ()
+        count = min(sum(connections_for(tuple(share for _, share in route))), MAX_CONNECTIONS)
+        ports, deadline = [], _now() + self.wait_s
+        for left in range(max(count, 1), 0, -1):
+            port = await self._port_for(opener, connection, movable, (deadline - _now()) / left)
+            if port is None or connection.src_port:
+                break
+            ports.append(port)
+        return ports
+
+    def opened(self, opener: Prober, connection: Connection, movable: bool) -> None:
+        for leg in self._legs[opener].get(connection) or self._add(opener, connection, movable, {}):
+            leg.is_open = True
+            self.ledger.recount(leg.pair)
+            if leg.pair in self._watched:
+                if leg.path is None and leg.headers.protocol == UDP:
+                    self._watched[leg.pair].wake.set()
+            elif self.tracer.forks.has_choice(leg.pair):
+                self._watched[leg.pair] = _Watched(PairWatch(self.tracer, leg.pair))
+                self._to_watch.put_nowait(leg.pair)
+        self._on_change()
+
+    def closed(self, opener: Prober, connection: Connection) -> None:
+        for leg in self._legs[opener].pop(connection, ()):
+            self.ledger.remove(leg)
+        self._on_change()
+
+    async def _port_for(
+        self, opener: Prober, connection: Connection, movable: bool, wait_s: float
+    ) -> int | None:
+        # A queue pair can be traced once it is open, so one that is not steered need not wait.
+        if connection.transport == "roce" and (connection.src_port or not self.steers):
+            return None
+        if not (probers := self._senders(opener, connection, movable)):
+            return None
+        if connection.src_port:
+            ports = iter([connection.src_port] * 3)
+        else:
+            ports = self._free_ports(connection)
+        search = PortSearch(self.tracer, self.ledger, opener.job, connection, probers)
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(search.run(ports), wait_s)
+        for src, _ in search.unanswered:
+            self._muted_until[src] = _now() + _MUTED_S
+        for pair in probers.keys() & self._watched.keys() if not search.is_best else ():
+            self._watched[pair].may_move_at = _now() + _RETRY_MOVE_S
+        if search.port and opener in self._legs:
+            chosen = connection._replace(src_port=search.port)
+            self.closed(opener, chosen)
+            legs = self._add(opener, chosen, movable, search.paths)
+            asyncio.get_running_loop().call_later(_HELD_S, self._release, opener, chosen, legs)
+        return search.port
+
+    def _senders(
+        self, opener: Prober, connection: Connection, movable: bool
+    ) -> dict[HostPair, Prober]:
+        """Who can probe each of a connection's directions that is worth it."""
+        senders = {}
+        for pair, headers in list(directions_of(connection))[: 1 if movable else 2]:
+            is_forwards = pair[0] == connection.src
+            sender = opener if is_forwards else self.prober_at(headers.src_address, opener.job)
+            is_worth_it = self.tracer.forks.has_choice(pair) and self.ledger.carries(
+                opener.job, pair
+            )
+            if sender and is_worth_it and self._muted_until.get(pair[0], 0.0) <= _now():
+                senders[pair] = sender
+        return senders
+
+    def _free_ports(self, connection: Connection) -> Iterator[int]:
+        pair, headers = next(directions_of(connection))
+        for port in ports_in_turn(headers):
+            if all(leg.headers.src_port != port for leg in self.ledger.legs.get(pair, ())):
+                yield port
+
+    def _add(
+        self, opener: Prober, connection: Connection, movable: bool, paths: Mapping[HostPair, Path]
+    ) -> list[Leg]:
+        legs = self._legs[opener][connection] = [
+            Leg(opener.job, pair, headers, opener, movable, paths.get(pair))
+            for pair, headers in list(directions_of(connection))[: 1 if movable else 2]
+        ]
+        for leg in legs:
+            self.ledger.add(leg)
+        return legs
+
+    def _release(self, opener: Prober, connection: Connection, legs: list[Leg]) -> None:
+        """A port that was given and never used must not hold its path."""
+        if self._legs.get(opener, {}).get(connection) is legs and not legs[0].is_open:
+            self.closed(opener, connection)
+
+    async def _watch(self, pair: HostPair) -> None:
+        watched = self._watched[pair]
+        try:
+            await wait_for_event(watched.wake, _FIRST_CHECK_S)
+            while pair in self.ledger.legs:
+                await self._check(pair, watched)
+                await wait_for_event(watched.wake, CHECK_EVERY_S)
+        finally:
+            del self._watched[pair]
+            self.tracer.failures.pop(pair, None)
+
+    async def _check(self, pair: HostPair, watched: _Watched) -> None:
+        # A TCP connection whose path is unknown stays so, and only a new one would gain by probes.
+        legs = [
+            leg
+            for leg in self.ledger.busy_legs(pair)
+            if leg.is_open
+            and (leg.path or leg.headers.protocol == UDP or (leg.movable and self.steers))
+        ]
+        if not legs:
+            watched.watch.witnesses.clear()
+            return
+        before = [leg.path for leg in legs]
+        if (prober := self.prober_at(legs[0].headers.src_address, legs[0].job)) is None:
+            for leg in legs:
+                leg.path = None
+        elif await watched.watch.check(prober, legs):
+            log.warning("routing has changed: the paths from %s to %s have moved", *pair)
+            self.moves += 1
+            self.moved_at[pair], watched.may_move_at = _now(), 0.0
+        if before != [leg.path for leg in legs]:
+            self.ledger.recount(pair)
+            self._on_change()
+        self._move_if_worthwhile(pair, watched)
+
+    def _move_if_worthwhile(self, pair: HostPair, watched: _Watched) -> None:
+        if not self.steers or _now() < watched.may_move_at:
+            return
+        movable = [leg for leg in self.ledger.busy_legs(pair) if leg.movable and leg.is_open]
+        for opener in {leg.opener for leg in movable}:
+            legs = [leg for leg in movable if leg.opener is opener]
+            if self._would_gain(legs, routers_answer=bool(watched.watch.witnesses)):
+                opener.reopen(legs[0].headers.dst_address)
+
+    def _would_gain(self, legs: list[Leg], routers_answer: bool) -> bool:
+        job, pair, taken = legs[0].job, legs[0].pair, {leg.path for leg in legs}
+        if None in taken:
+            return routers_answer
+        if not (route := self.ledger.route_for(job, pair)):
+            return False
+        costs = self.ledger.costs(job, pair, {*self.tracer.reachable(pair), *filter(None, taken)})
+        good = {path for path, cost in costs.items() if cost < min(costs.values()) + _WORTH_MOVING}
+        return not taken <= good or taken < good & dict(route).keys()
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()

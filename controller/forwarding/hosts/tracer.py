@@ -1,0 +1,187 @@
+"""Finding the path that one set of headers takes, with as few probes as will do."""
+
+import asyncio
+import math
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Literal, NamedTuple, Protocol
+
+from hocket.controller.forwarding.hosts.budget import ReplyBudget
+from hocket.controller.forwarding.hosts.forks import Fork, Forks
+from hocket.controller.jobs.connections import FiveTuple, HostPair
+from hocket.topology.fabric import Fabric, Path
+
+ROCE_PORT = 4791
+FRESH_S = 10.0
+"""An older trace still rules a port out, but is repeated before the port is used."""
+
+_PORTS = range(0xC000, 0x10000)
+_TRACES_A_PAIR = 1024
+_PAIRS_KEPT = 16_384
+_CHANCE_OF_A_MISS = 1e-4
+
+Miss = Literal["unwanted", "port_in_use", "unanswered"]
+"""Why a trace gave no path."""
+
+
+class Answer(NamedTuple):
+    """What became of a probe. `router` is the address from which one that expired was answered."""
+
+    outcome: Literal["expired", "arrived", "silent", "port_in_use"]
+    router: str = ""
+
+
+class Prober(Protocol):
+    """An agent that sends probes from its host."""
+
+    job: str
+    addresses: frozenset[str]
+
+    async def probe(self, headers: FiveTuple, ttl: int) -> Answer: ...
+
+    def reopen(self, address: str) -> None:
+        """Tell it to open its movable connections to this address anew."""
+
+
+class _Trace(NamedTuple):
+    choices: tuple[int, ...]
+    made_at: float
+
+
+@dataclass
+class _Sightings:
+    """How many different probes one router has sent towards one node, and by which channels."""
+
+    probes: int = 0
+    last_by: dict[int, int] = field(default_factory=dict)
+
+
+def ports_in_turn(headers: FiveTuple) -> Iterator[int]:
+    """The source ports to try. A pair's order is fixed, so that it meets its own traces again."""
+    ends = f"{headers.src_address} {headers.dst_address} {headers.dst_port}"
+    first = zlib.crc32(ends.encode()) % len(_PORTS)
+    return chain(_PORTS[first:], _PORTS[:first])
+
+
+class Tracer:
+    """Probes only where a router has a choice, and remembers what it has seen."""
+
+    def __init__(self, fabric: Fabric, replies_per_second: float) -> None:
+        self.forks = Forks(fabric)
+        self.sent = 0
+        self.unanswered = 0
+        self.failures: dict[HostPair, str] = {}
+        """Why the last probe between two hosts named no path."""
+        self._fabric = fabric
+        self._budget = ReplyBudget(replies_per_second)
+        self._traces: dict[HostPair, dict[FiveTuple, _Trace]] = {}
+        self._sightings: defaultdict[tuple[str, str], _Sightings] = defaultdict(_Sightings)
+        self._barred: set[HostPair] = set()
+
+    async def trace(
+        self,
+        prober: Prober,
+        pair: HostPair,
+        headers: FiveTuple,
+        wanted: Set[Path] | None = None,
+        fresh_s: float = FRESH_S,
+    ) -> Path | Miss:
+        """The path, unless the first choices already show that it is none of those `wanted`."""
+        now, earlier = asyncio.get_running_loop().time(), self._traces.get(pair, {}).get(headers)
+        first, choices = self.forks.first(pair), earlier.choices if earlier else ()
+        fork = first
+        for channel in choices:
+            fork = fork.branches[channel]
+        if wanted is not None and wanted.isdisjoint(fork.paths):
+            return "unwanted"
+        if earlier and now - earlier.made_at < fresh_s:
+            now = earlier.made_at
+        else:
+            fork, choices = first, ()
+        while fork.branches:
+            is_new = earlier is None or len(earlier.choices) <= len(choices)
+            choice = await self._ask(prober, pair, headers, fork, is_new)
+            if isinstance(choice, str):
+                return choice
+            if earlier and not is_new and earlier.choices[len(choices)] != choice:
+                self.forget(pair)
+                earlier = None
+            fork, choices = fork.branches[choice], (*choices, choice)
+            self._keep(pair, headers, _Trace(choices, now))
+            if wanted is not None and wanted.isdisjoint(fork.paths):
+                return "unwanted"
+        return next(iter(fork.paths), "unanswered")
+
+    def forget(self, pair: HostPair) -> None:
+        """The hash has moved between these hosts."""
+        self._traces.pop(pair, None)
+
+    def reachable(self, pair: HostPair) -> list[Path]:
+        """The pair's paths, less those that so many ports have missed that routing must shun them.
+
+        That is how a failed link shows, since no switch reports it.
+        """
+
+        def beyond(fork: Fork) -> list[Path]:
+            if not fork.branches:
+                return list(fork.paths)
+            seen = self._sightings_at(fork, pair)
+            enough = math.log(_CHANCE_OF_A_MISS) / math.log(1 - 1 / len(fork.branches))
+            return [
+                path
+                for channel, rest in fork.branches.items()
+                if seen.probes - seen.last_by.get(channel, 0) < enough
+                for path in beyond(rest)
+            ]
+
+        return beyond(self.forks.first(pair))
+
+    async def _ask(
+        self, prober: Prober, pair: HostPair, headers: FiveTuple, fork: Fork, is_new: bool
+    ) -> int | Miss:
+        if pair in self._barred:
+            return "unanswered"
+        if not fork.routers <= self._fabric.switches.keys():
+            self.failures[pair] = "no router lies beyond the last choice of link"
+            return "unanswered"
+        await self._budget.reserve(fork.routers)
+        outcome, address = await prober.probe(headers, fork.ttl)
+        if outcome == "port_in_use":
+            self._budget.give_back(fork.routers)
+            return outcome
+        self.sent += 1
+        if (channel := self.forks.channel_named(fork, address)) is None:
+            self.unanswered += 1
+            self.failures[pair] = _cause(outcome, address, fork.ttl)
+            if outcome == "arrived":  # Another could open a connection that nobody expects.
+                self._barred.add(pair)
+            return "unanswered"
+        self._budget.give_back(fork.routers - {self._fabric.channels[channel].dst})
+        self.failures.pop(pair, None)
+        seen = self._sightings_at(fork, pair)
+        seen.probes += is_new
+        seen.last_by[channel] = seen.probes
+        return channel
+
+    def _sightings_at(self, fork: Fork, pair: HostPair) -> _Sightings:
+        router = self._fabric.channels[next(iter(fork.branches))].src
+        return self._sightings[router, self.forks.node_of(pair[1])]
+
+    def _keep(self, pair: HostPair, headers: FiveTuple, trace: _Trace) -> None:
+        traces = self._traces[pair] = self._traces.pop(pair, {})
+        traces[headers] = trace
+        if len(traces) > _TRACES_A_PAIR:
+            del traces[next(iter(traces))]
+        if len(self._traces) > _PAIRS_KEPT:
+            del self._traces[next(iter(self._traces))]
+
+
+def _cause(outcome: str, address: str, ttl: int) -> str:
+    if outcome == "arrived":
+        return f"a probe with TTL {ttl} reached the host, so some switch on the way does not route"
+    if outcome == "expired":
+        return f"hop {ttl} answered from {address}, which names no single link of the fabric there"
+    return f"hop {ttl} does not answer; check the routers' ICMP limits and filters"

@@ -1,0 +1,75 @@
+"""Noticing that routing has changed between two hosts, so that no path is reported wrongly.
+
+A queue pair is probed again with its own headers. An open TCP connection cannot be, so it has
+witnesses: a few UDP headers between the same hosts, with one on the connection's own path. When any
+of them moves, the connection's path is unknown.
+"""
+
+from itertools import islice
+
+from hocket.controller.forwarding.hosts.ledger import Leg
+from hocket.controller.forwarding.hosts.tracer import ROCE_PORT, Prober, Tracer, ports_in_turn
+from hocket.controller.jobs.connections import UDP, FiveTuple, HostPair
+from hocket.topology.fabric import Path
+
+_WITNESSES = 4
+_PORTS_A_PATH = 12
+# A probe shares its queues with the job's traffic, so a single loss says nothing.
+_ATTEMPTS = 3
+
+
+class PairWatch:
+    """Keeps the paths of one pair's open connections true."""
+
+    def __init__(self, tracer: Tracer, pair: HostPair) -> None:
+        self.witnesses: dict[FiveTuple, Path] = {}
+        self._tracer = tracer
+        self._pair = pair
+
+    async def check(self, prober: Prober, legs: list[Leg]) -> bool:
+        """Correct these connections' paths. Returns whether any was seen to have moved."""
+        if legs[0].headers.protocol == UDP:
+            return await self._trace_again(prober, legs)
+        has_moved = False
+        for headers, path in self.witnesses.items():
+            if (found := await self._trace(prober, headers)) != path:
+                has_moved = found is not None
+                self._tracer.forget(self._pair)
+                self.witnesses = {}
+                for leg in legs:
+                    leg.path = None
+                break
+        await self._find_witnesses(prober, legs)
+        for leg in legs:
+            if leg.path not in self.witnesses.values():
+                leg.path = None
+        return has_moved
+
+    async def _trace_again(self, prober: Prober, legs: list[Leg]) -> bool:
+        has_moved = False
+        for leg in legs:
+            before, leg.path = leg.path, await self._trace(prober, leg.headers)
+            has_moved |= bool(before and leg.path and before != leg.path)
+        return has_moved
+
+    async def _find_witnesses(self, prober: Prober, legs: list[Leg]) -> None:
+        like = legs[0].headers._replace(protocol=UDP, dst_port=ROCE_PORT)
+        tries = _PORTS_A_PATH * len(self._tracer.forks.first(self._pair).paths)
+        misses = 0
+        for port in islice(ports_in_turn(like), tries):
+            bare = {leg.path for leg in legs if leg.path} - set(self.witnesses.values())
+            wanted = bare if len(self.witnesses) >= _WITNESSES else None
+            if wanted == set() or misses == _ATTEMPTS:
+                return
+            if (headers := like._replace(src_port=port)) not in self.witnesses:
+                path = await self._tracer.trace(prober, self._pair, headers, wanted)
+                misses = misses + 1 if path == "unanswered" else 0
+                if not isinstance(path, str):
+                    self.witnesses[headers] = path
+
+    async def _trace(self, prober: Prober, headers: FiveTuple) -> Path | None:
+        for _ in range(_ATTEMPTS):
+            path = await self._tracer.trace(prober, self._pair, headers, fresh_s=0.0)
+            if not isinstance(path, str):
+                return path
+        return None
