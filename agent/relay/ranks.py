@@ -109,6 +109,10 @@ class Ranks:
             ordered = await asyncio.wrap_future(prober.ask(_five_tuple(connection)))
         return (p for p in chain(ordered, PORTS) if p not in inherited) if inherited else ordered
 
+    def is_probed(self, launch: str) -> bool:
+        prober = self.probers.get(launch)
+        return bool(prober and prober.wait_s)
+
     def opened(self, connection: Connection) -> None:
         with self._lock:
             self._open[connection.launch].add(connection)

@@ -93,6 +93,14 @@ uint16_t relay_open(const struct connection *connection) {
     return (uint16_t)port;
 }
 
+bool relay_probes(void) {
+    char request[REQUEST_BYTES];
+    long answer = 0;
+    snprintf(request, sizeof request, "listen %s", launch);
+    exchange(request, &answer);
+    return answer == 1;
+}
+
 void relay_close(uintptr_t id) {
     char request[REQUEST_BYTES];
     snprintf(request, sizeof request, "close %s %" PRIuPTR, launch, id);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <netinet/in.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #pragma GCC visibility push(hidden)
@@ -16,6 +17,9 @@ struct connection {
 
 /* Reports a connection. Returns the source port to give it, or 0 to leave it alone. */
 uint16_t relay_open(const struct connection *connection);
+
+/* Whether the relay probes the paths of this program's connections. */
+bool relay_probes(void);
 
 void relay_close(uintptr_t id);
 

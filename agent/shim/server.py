@@ -1,8 +1,9 @@
 """The relay's end of the shim: it answers with source ports, and notices when connections end.
 
-Each request is one datagram, and only the first kind is answered:
+Each request is one datagram, and only the last kind is not answered:
 
     open LAUNCH tcp|roce ID SOURCE DESTINATION DESTINATION_PORT SOURCE_PORT  ->  PORT
+    listen LAUNCH  ->  1 if the launch's paths are probed, or else 0
     close LAUNCH ID
 
 SOURCE_PORT is 0 unless the program has chosen its own, and PORT 0 leaves a connection alone.
@@ -32,6 +33,7 @@ PORTS = range(0xC000, 0x10000)
 """These are the source ports that RoCEv2 allows. TCP gets the same ones."""
 
 _OPEN = re.compile(r"open (\S+) (tcp|roce) (\d+) ([\d.]+) ([\d.]+) (\d{1,5}) (\d{1,5})", re.ASCII)
+_LISTEN = re.compile(r"listen (\S+)", re.ASCII)
 _CLOSE = re.compile(r"close \S+ (\d+)", re.ASCII)
 _CREDENTIALS = struct.Struct("iII")
 _REQUEST_BYTES = 256
@@ -62,6 +64,9 @@ class Steering(Protocol):
 
         If none of them is free, or this takes longer than `answer_within_s`, any port is given.
         """
+
+    def is_probed(self, launch: str) -> bool:
+        """Whether probes may have to leave from the ports on which this launch listens."""
 
     def opened(self, connection: Connection) -> None:
         """The program has been told the source port."""
@@ -107,6 +112,8 @@ class ShimServer:
         request = data.decode("ascii", "replace")
         if closing := _CLOSE.fullmatch(request):
             self._forget(_Key(pid, "roce", int(closing[1])))
+        elif sender and (listening := _LISTEN.fullmatch(request)):
+            self._tell(sender, int(self._steering.is_probed(listening[1])))
         elif sender and (opening := _OPEN.fullmatch(request)):
             launch, protocol, number, source, destination, *ports = opening.groups()
             connection = Connection(launch, pid, protocol, source, destination, *map(int, ports))

@@ -66,3 +66,18 @@ int connect(int fd, __CONST_SOCKADDR_ARG to, socklen_t length) {
     errno = before;
     return real(fd, to, length);
 }
+
+/* The way back from a listener can be probed only from its port, which the relay must then share.
+   The option is set after the call, so that a port which is taken is refused as it always was. */
+int listen(int fd, int backlog) {
+    static __typeof__(listen) *_Atomic real;
+    int before = errno;
+    if (!real)
+        real = dlsym(RTLD_NEXT, "listen");
+    if (real(fd, backlog))
+        return -1;
+    if (is_tcp(fd) && relay_probes())
+        (void)setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &(int){1}, sizeof(int));
+    errno = before;
+    return 0;
+}

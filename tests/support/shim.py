@@ -58,6 +58,9 @@ class ScriptedSteering:
             await asyncio.sleep(self.delay_s)
         return self.ports
 
+    def is_probed(self, launch):
+        return False
+
     def opened(self, connection):
         self.openings.append(connection)
 

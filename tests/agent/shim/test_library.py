@@ -45,6 +45,7 @@ def test_no_call_of_the_data_path_is_replaced(folder):
     verbs = {"ibv_modify_qp@@IBVERBS_1.1", "ibv_destroy_qp@@IBVERBS_1.1"}
     assert {name.removesuffix("@@Base") for name in exported(folder / PRELOADED)} == {
         "connect",
+        "listen",
         *verbs,
     }
     assert exported(folder / VERBS) == set()
@@ -62,7 +63,7 @@ def test_nccl_finds_every_verb_and_all_but_two_are_the_real_ones(folder):
 def test_without_the_verbs_header_the_shim_has_only_tcp(tmp_path, monkeypatch):
     monkeypatch.setattr(library, "VERBS_HEADER", tmp_path / "absent.h")
     folder = shim_folder({"HOME": str(tmp_path)})
-    assert exported(folder / PRELOADED) == {"connect"}
+    assert exported(folder / PRELOADED) == {"connect", "listen"}
     assert set(with_shim({}, folder, "relay")) == {"LD_PRELOAD", "HOCKET_SHIM_SOCKET"}
 
 

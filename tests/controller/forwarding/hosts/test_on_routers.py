@@ -1,5 +1,6 @@
 """`observe` and `hosts` on FRR routers, judged by the bytes that the links carry."""
 
+import sys
 import time
 from contextlib import ExitStack, contextmanager
 
@@ -101,6 +102,37 @@ def test_observe_names_the_links_that_flows_share(network):
         assert {(each.src, each.dst) for each in state.observation.collisions} == shared
         assert not any(job.installed for job in state.jobs)
         printed = hocket("status", "--controller", daemon.address).stdout
-        print(printed)
         assert "8 flows known and 0 unknown" in printed
         assert "probed paths" in printed
+
+
+BOTH_WAYS = """
+import socket, sys, time
+if sys.argv[1] == "listen":
+    peer, _ = socket.create_server(("", 5000)).accept()
+else:
+    peer = socket.create_connection((sys.argv[1], 5000))
+for _ in range(300):
+    peer.sendall(bytes(20_000))
+    peer.recv(20_000, socket.MSG_WAITALL)
+    time.sleep(0.1)
+"""
+
+
+def test_an_unmodified_program_is_steered_in_both_directions_of_one_connection(network):
+    with Daemon(network, "--forwarding", "hosts", "--probe-wait", "20s") as daemon:
+        daemon.submit(JOBS[0])
+        env = {"HOCKET_CONTROLLER": daemon.address, "HOCKET_JOB": "a"}
+        run = [sys.executable, "-m", "hocket.cli", "run", "--steering", "ports", "--"]
+        run += [sys.executable, "-c", BOTH_WAYS]
+        programs = [network.spawn([*run, "listen"], "h0", log="listener", env=env)]
+        wait_for(lambda: ":5000" in network.run(["ss", "-ltn"], "h0").stdout, "the listener", 60)
+        address = network.fabric.hosts["h0"].address
+        programs.append(network.spawn([*run, address], "h4", log="opener", env=env))
+        try:
+            wait_for(lambda: daemon.state().observation.flows_known == 2, "both paths", 60)
+            assert daemon.job("a").installed
+            assert reported(daemon.state()).keys() == carrying(network)
+        finally:
+            for program in programs:
+                program.kill()
