@@ -28,6 +28,11 @@ class Gain(NamedTuple):
     current_s: float
     steered_s: float
 
+    @property
+    def saved(self) -> float:
+        """The part of an iteration that steering would save."""
+        return 1 - self.steered_s / self.current_s if self.current_s else 0.0
+
 
 @dataclass(frozen=True)
 class Assessment:

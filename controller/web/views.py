@@ -8,6 +8,7 @@ from typing import Any
 
 from hocket.controller.network.usage import Burst
 from hocket.controller.status.decisions import Decision
+from hocket.controller.status.observer import Observer
 from hocket.controller.tasks import gently
 from hocket.controller.web.watch import Watch, fault_kind
 from hocket.routing.plan import Route
@@ -47,6 +48,8 @@ async def live_view(watch: Watch) -> Document:
         "term": watch.term,
         "policy": settings.policy,
         "shadow": settings.shadow,
+        "forwarding": settings.forwarding,
+        "observation": _observation(network.observer) if network.observer else None,
         "pending": network.pending(),
         "away": [name for name, switch in network.switches().items() if not switch.connected],
         "unseen": sorted(network.links.unseen),
@@ -61,6 +64,23 @@ async def live_view(watch: Watch) -> Document:
         "stalled_count": sum(job.stalled_s is not None for job in jobs),
         "mean_slowdown": sum(slowdowns.values()) / len(slowdowns) if slowdowns else None,
         "decisions": list(map(_decision, islice(reversed(watch.decisions.recent), MOST_DECISIONS))),
+    }
+
+
+def _observation(observer: Observer) -> Document:
+    assessment = observer.assessment
+    collisions = assessment.collisions if assessment else ()
+    gains = assessment.gains if assessment else {}
+    largest = nlargest(MOST_LANES, gains, key=lambda job: gains[job].saved)
+    return {
+        "probes": observer.forwarding.probes,
+        "flows_known": observer.latest.flows_known,
+        "flows_unknown": observer.latest.flows_unknown,
+        "assessing": assessment is None,
+        "modelled": bool(assessment and assessment.modelled),
+        "collision_count": len(collisions),
+        "collisions": [each._asdict() for each in collisions[:MOST_FLOWS]],
+        "gains": [{"job": job, **gains[job]._asdict()} for job in largest],
     }
 
 

@@ -46,7 +46,7 @@ export function busiestLinks(fabric, held) {
 export function nodeDetail(fabric, node) {
   const port = (link) => (link.a === node.name ? link.aPort : link.bPort);
   const absence = fabric.unseen.has(node.name) ? "never connected" : "away; it forwards as it was left";
-  const connection = fabric.away.has(node.name) ? absence : "connected";
+  const connection = fabric.away.has(node.name) ? absence : fabric.unseen.has(node.name) ? "not read" : "connected";
   const service = fabric.drainedHosts.has(node.name) ? "drained, so it takes no new job" : "in service";
   return [
     html("h2", null, node.height ? "Switch " : "Host ", name(node.name)),

@@ -11,6 +11,7 @@ import { assignColours, jobTable } from "./jobs.js";
 import { busiestLinks } from "./links.js";
 import { FabricMap } from "./map.js";
 import { connectSearch } from "./search.js";
+import { observation } from "./observation.js";
 import { alarms, pill, status, tiles } from "./summary.js";
 
 const POLL_MS = 1000;
@@ -36,7 +37,9 @@ async function refresh() {
   show(part("tiles"), tiles(fabric, live));
   show(part("alarms"), alarms(live));
   show(part("jobs"), jobTable(live));
-  show(part("links"), busiestLinks(fabric, part("links").matches(":hover, :focus-within")));
+  show(part("links"), live.observation
+    ? observation(fabric, live.observation)
+    : busiestLinks(fabric, part("links").matches(":hover, :focus-within")));
   show(part("decisions"), decisionList(fabric, live));
   await showSelection();
 }

@@ -24,17 +24,22 @@ export function tiles(fabric, live) {
   const broken = live.faults.some(([, fault]) => fault !== "drained");
   const unknown = fabric.links.filter((link) => link.unknown).length;
   const inUse = unknown ? `in use, ${whole(unknown)} unknown` : "in use";
+  const seen = live.observation;
   const stalled = live.stalled_count;
   const slowdown = live.mean_slowdown;
   return [
-    tile("Switches", ...share(fabric.switches.length, live.away.length, "connected")),
-    tile("Links", ...share(fabric.links.length, live.faults.length + unknown, inUse,
-      broken ? "bad" : unknown ? "warn" : null)),
+    live.observation
+      ? tile("Switches", whole(fabric.switches.length), `untouched, under ${live.forwarding}`)
+      : tile("Switches", ...share(fabric.switches.length, live.away.length, "connected")),
+    live.observation
+      ? tile("Paths", ...share(seen.flows_known + seen.flows_unknown, seen.flows_unknown, "flows known", "warn"))
+      : tile("Links", ...share(fabric.links.length, live.faults.length + unknown, inUse,
+        broken ? "bad" : unknown ? "warn" : null)),
     stalled
       ? tile("Jobs", whole(stalled), `of ${whole(live.job_count)} stalled`, "bad")
       : tile("Jobs", whole(live.job_count), `in a fabric of ${whole(fabric.hosts.length)} hosts`),
     tile("Mean slowdown", slowdown ? times(slowdown) : "–", "against ideal"),
-    tile("Busiest link", ...(peak < 0 ? ["unknown", "until counters are read"] : [percent(peak), "of its rate"])),
+    tile("Busiest link", ...(peak < 0 ? ["unknown", seen ? "as no switch is read" : "until counters are read"] : [percent(peak), "of its rate"])),
   ];
 }
 

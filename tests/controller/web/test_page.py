@@ -224,3 +224,16 @@ def test_at_1024_hosts_all_are_drawn_and_any_can_be_found(browser, tmp_path, exp
             for _ in range(3):
                 page.locator("#zoom-in").click()
             expect(page.locator("#map text", has_text="e15-7")).to_be_in_viewport()
+
+
+def test_observing_without_probes_shows_a_modelled_figure_and_no_collision(
+    browser, expect, tmp_path
+):
+    with WebDaemon(tmp_path, FABRIC, forwarding="observe") as daemon:
+        daemon.submit(ring_request(JOB, "h0 h2"))
+        with opened(browser, daemon) as page:
+            expect(page.locator("#links")).to_contain_text("Paths are unknown")
+            expect(page.locator("#links table")).to_contain_text("Modelled hashing")
+            expect(page.locator("#links table")).to_contain_text(JOB)
+            expect(page.locator("#tiles")).to_contain_text("0 of 2 flows known")
+            expect(page.locator("#status")).to_contain_text("nothing is installed")

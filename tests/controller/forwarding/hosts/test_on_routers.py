@@ -61,8 +61,8 @@ def carrying(network):
     return {
         (channel.src, channel.dst)
         for index, channel in enumerate(fabric.channels)
-        if after[index] - before[index] > SIZE_BYTES / 2
-        and {channel.src, channel.dst} <= fabric.switches.keys()
+        if {channel.src, channel.dst} <= fabric.switches.keys()
+        and after[index] - before[index] > SIZE_BYTES / 2
     }
 
 

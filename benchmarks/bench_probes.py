@@ -1,0 +1,91 @@
+"""The probes and the time that a job of 1,024 GPUs needs under `hosts`, beside plain hashing.
+
+The controller's own steering runs against modelled routers, in virtual time, with a budget of 10
+replies a second for each. Every NIC opens its two queue pairs one after the other.
+"""
+
+import asyncio
+import random
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from hocket.controller.forwarding.hosts.steering import PortSteering
+from hocket.controller.jobs.connections import directions_of
+from hocket.controller.jobs.sessions import Connection
+from hocket.emulation.network.addressing import with_routed_addresses
+from hocket.routing.router import RoutingOptions, route
+from hocket.topology.document import fabric_from_document
+from hocket.traffic.job import Job
+from hocket.traffic.profile import Collective, Compute, Profile
+from support.hashing_routers import HashingRouters, ModelProber, run_in_virtual_time
+
+QUEUE_PAIRS = 2
+RAILS = {"kind": "leaf-spine", "leaves": 32, "spines": 32, "hosts_per_leaf": 32, "rails": 8}
+
+
+def planned(fabric, shuffled):
+    servers = list(fabric.servers.values())
+    if shuffled:
+        random.Random(0).shuffle(servers)
+    hosts = tuple(nic for server in servers for nic in server.nics)
+    profile = Profile(len(hosts), (Compute(1.0), Collective("all_reduce", 1e10)), "nccl")
+    job = Job("job", hosts, profile, connections=QUEUE_PAIRS)
+    return dict(route(fabric, [job], RoutingOptions(max_paths=QUEUE_PAIRS)).routes)
+
+
+def queue_pair(fabric, flow, port=0):
+    addresses = fabric.hosts[flow.src].address, fabric.hosts[flow.dst].address
+    return Connection("roce", flow.src, flow.dst, *addresses, port, 4791)
+
+
+def busiest(routers, connections):
+    """The load of the busiest link between switches, in NICs that send at full rate."""
+    paths = (routers.path_of(next(directions_of(each))[1]) for each in connections)
+    return max(Counter(hop for path in paths for hop in path[1:-1]).values()) / QUEUE_PAIRS
+
+
+async def connect(routers, routes, wait_s):
+    fabric, opened = routers.fabric, []
+    steering = PortSteering(fabric, True, 10, wait_s, lambda: None)
+    steering.apply(routes)
+    probers = {flow.src: ModelProber(routers, "job", flow.src) for flow in routes}
+
+    async def open_queue_pairs(flow):
+        for number in range(QUEUE_PAIRS):
+            ports = await steering.ports_for(probers[flow.src], queue_pair(fabric, flow), False)
+            opened.append(queue_pair(fabric, flow, ports[0] if ports else 50000 + number))
+            steering.opened(probers[flow.src], opened[-1], False)
+
+    with ExitStack() as stack:
+        for prober in probers.values():
+            stack.enter_context(steering.attached(prober))
+        await asyncio.gather(*map(open_queue_pairs, routes))
+    return steering.tracer.sent, asyncio.get_running_loop().time(), busiest(routers, opened)
+
+
+def measure(name, shape, shuffled, waits_s):
+    fabric = with_routed_addresses(fabric_from_document(shape))
+    routes, routers, draw = planned(fabric, shuffled), HashingRouters(fabric, 0), random.Random(0)
+    hashed = [queue_pair(fabric, f, draw.randrange(49152, 65536)) for f in [*routes] * QUEUE_PAIRS]
+    crossing = sum(len(each[0].path) > 2 for each in routes.values())
+    print(
+        f"{name}: {crossing:,} flows leave their leaf; hashed, {busiest(routers, hashed):g} a link"
+    )
+    for wait_s in waits_s:
+        started = time.process_time()
+        probes, seconds, load = run_in_virtual_time(connect(routers, routes, wait_s))
+        print(
+            f"  waiting up to {wait_s} s: {probes:,} probes in {seconds:.1f} s, {load:g} a link "
+            f"({time.process_time() - started:.1f} s of CPU, with the model's)"
+        )
+
+
+if __name__ == "__main__":
+    measure("8 rails, servers in order", RAILS, False, (5, 25))
+    measure("8 rails, servers shuffled", RAILS, True, (5, 25, 1000))
+    measure("fat-tree of k=16, hosts shuffled", {"kind": "fat-tree", "k": 16}, True, (5, 25))

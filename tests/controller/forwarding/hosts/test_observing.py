@@ -1,0 +1,155 @@
+"""The daemon under `observe` and `hosts`, with probers that speak gRPC and modelled routers."""
+
+import socket
+from contextlib import ExitStack, closing
+
+import pytest
+
+from hocket.agent import prober
+from hocket.agent.probes import Answer, FiveTuple, send_probe
+from hocket.agent.settings import read_settings
+from hocket.controller.jobs import connections
+from hocket.controller.settings import configure
+from hocket.emulation.network.addressing import interface_address, with_routed_addresses
+from hocket.emulation.waiting import wait_for
+from hocket.formats.errors import InputError
+from hocket.topology.fabric import reverse
+from support.daemons import LocalDaemon
+from support.fabrics import generated
+from support.hashing_routers import HashingRouters
+from support.jobs import ring_request
+from support.live import explanation
+
+FABRIC = with_routed_addresses(generated("leaf-spine", leaves=2, spines=2, hosts_per_leaf=2))
+ROUTERS = HashingRouters(FABRIC, seed=0)
+JOBS = {"a": ("h0", "h2"), "b": ("h1", "h3")}
+
+
+def path_of(probe):
+    return ROUTERS.path_of(connections.FiveTuple(connections.UDP, *probe[1:]))
+
+
+@pytest.fixture
+def probes(monkeypatch):
+    """The probes that were asked for. The model answers them, so no packet is sent."""
+    sent = []
+
+    def answer(probe, ttl):
+        sent.append(probe)
+        address = interface_address(FABRIC, reverse(path_of(probe)[ttl - 1]))
+        return Answer("expired", address.partition("/")[0])
+
+    monkeypatch.setattr(prober, "send_probe", answer)
+    return sent
+
+
+def queue_pair(src, dst, port=0):
+    return FiveTuple("roce", FABRIC.hosts[src].address, FABRIC.hosts[dst].address, port, 4791)
+
+
+def start_prober(stack, daemon, job, **given):
+    settings = read_settings({}, job=job, controller=daemon.address, **given)
+    addresses = [host.address for host in FABRIC.hosts.values()]
+    started = stack.enter_context(closing(prober.Prober(settings, addresses)))
+    assert started.settled.wait(20)
+    return started
+
+
+def submit_jobs(daemon):
+    for job, hosts in JOBS.items():
+        request = ring_request(job, " ".join(hosts), size_bytes=1e10, steering="ports")
+        request.wait_seconds = 60
+        assert not daemon.call("SubmitJob", request).receipt.installed
+
+
+def assessed(daemon, flows_known):
+    def state():
+        seen = (state := daemon.state()).observation
+        return state if len(seen.gains) == 2 and seen.flows_known == flows_known else None
+
+    return wait_for(state, "the assessment", 120)
+
+
+def test_observe_names_a_collision_only_once_probes_have_shown_it(tmp_path, probes):
+    with LocalDaemon(tmp_path, FABRIC, forwarding="observe", probes=True) as daemon:
+        submit_jobs(daemon)
+        blind = assessed(daemon, 0)
+        assert not blind.observation.collisions
+        assert all(gain.modelled for gain in blind.observation.gains)
+        assert not any(job.flows for job in blind.jobs)
+        with ExitStack() as stack:
+            for job, hosts in JOBS.items():
+                agent = start_prober(stack, daemon, job)
+                for ends in hosts, hosts[::-1]:
+                    assert agent.ask(queue_pair(*ends)).result(10) == []
+                    any_port = (queue_pair(*ends, port) for port in range(50000, 50100))
+                    agent.opened(next(q for q in any_port if "s0" in FABRIC.nodes_of(path_of(q))))
+            state = assessed(daemon, 4)
+            findings = [each.summary for each in explanation(daemon, "a").findings]
+        links = {(each.src, each.dst) for each in state.observation.collisions}
+        assert links == {("l0", "s0"), ("s0", "l1"), ("l1", "s0"), ("s0", "l0")}
+        for gain in state.observation.gains:
+            assert not gain.modelled
+            assert gain.current_seconds > 1.1 * gain.steered_seconds
+        assert any("s0" in each and "job 'b'" in each for each in findings)
+        assert not any(job.installed for job in state.jobs)
+        assessed(daemon, 0)
+
+
+def test_without_probes_nothing_is_sent_and_paths_are_called_unknown(tmp_path, probes):
+    with LocalDaemon(tmp_path, FABRIC, forwarding="observe") as daemon, ExitStack() as stack:
+        agent = start_prober(stack, daemon, "a")
+        agent.opened(queue_pair("h0", "h2", 50000))
+        submit_jobs(daemon)
+        wait_for(lambda: "since probes are off" in daemon.job("a").note, "the note")
+        assert (agent.wait_s, probes) == (0, [])
+        with socket.create_server(("127.0.0.1", int(daemon.openflow.split(":")[1]))):
+            pass  # Nothing listens for switches.
+
+
+def test_hosts_steers_queue_pairs_and_probes_only_between_a_jobs_own_hosts(tmp_path, probes):
+    token = "t" * 16
+    (tmp_path / "token").write_text(token)
+    flags = {"forwarding": "hosts", "token_file": tmp_path / "token"}
+    with LocalDaemon(tmp_path, FABRIC, **flags) as daemon, ExitStack() as stack:
+        request = ring_request("a", "h0 h2", steering="ports")
+        request.wait_seconds = 60
+        agent = start_prober(
+            stack, daemon, "a", token=daemon.call("SubmitJob", request, token).token
+        )
+        undeclared = queue_pair("h0", "h2")._replace(destination="127.0.0.1")
+        for refused in undeclared, queue_pair("h0", "h3"), queue_pair("h1", "h2"):
+            assert agent.ask(refused).result(10) == []
+        assert start_prober(stack, daemon, "a", token="w" * 16).wait_s == 0
+        assert probes == []
+
+        rollout = daemon.pipeline.rollout
+        for flow, route in daemon.pipeline.replanner.outcome.routes_of("a").items():
+            assert not rollout.is_installed("a")
+            (port,) = agent.ask(queue_pair(flow.src, flow.dst)).result(10)
+            agent.opened(opened := queue_pair(flow.src, flow.dst, port))
+            assert path_of(opened) == route[0].path
+        wait_for(lambda: rollout.is_installed("a"), "the job to be installed")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ({"forwarding": "hosts", "probes": False}, "cannot be off"),
+        ({"probes": True}, "is for --forwarding observe and hosts"),
+        ({"forwarding": "host"}, "--forwarding"),
+    ],
+)
+def test_settings_that_contradict_each_other_are_refused(tmp_path, flags, cause):
+    with pytest.raises(InputError, match=cause):
+        configure(None, LocalDaemon(tmp_path, FABRIC, **flags).flags)
+
+
+def test_a_probe_says_when_it_arrives_and_when_its_port_is_taken():
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        ports = listener.getsockname()[1], closed.getsockname()[1]
+        probe = FiveTuple("tcp", "127.0.0.1", "127.0.0.1", *ports)
+        assert send_probe(probe, 2) == Answer("port_in_use")
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        assert send_probe(probe, 2) == Answer("arrived")

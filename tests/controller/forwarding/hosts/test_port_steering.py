@@ -1,0 +1,264 @@
+"""Choosing ports by probes, against a seeded model of routers that hash."""
+
+import asyncio
+from bisect import bisect_right
+from contextlib import ExitStack
+from itertools import count
+
+import pytest
+
+from hocket.controller.forwarding.hosts.steering import PortSteering
+from hocket.controller.jobs.connections import directions_of
+from hocket.controller.jobs.sessions import Connection
+from hocket.controller.tasks import running
+from hocket.emulation.network.addressing import with_routed_addresses
+from hocket.routing.plan import Flow, PathShare
+from hocket.topology.fabric import link_of
+from hocket.topology.paths import Paths
+from support.fabrics import generated, spelled_out
+from support.hashing_routers import HashingRouters, ModelProber, run_in_virtual_time
+
+FAT_TREE = generated("fat-tree", k=4)
+FABRICS = {
+    "fat-tree": FAT_TREE,
+    "leaf-spine": generated("leaf-spine", leaves=2, spines=5, hosts_per_leaf=4),
+    "two ports": generated("leaf-spine", leaves=4, spines=2, hosts_per_leaf=4, dual_tor=True),
+    "parallel links": spelled_out({"h0": "a", "h4": "b"}, "a-b a-b a-b"),
+}
+PAIR = "h0", "h4"
+every_seed = pytest.mark.parametrize("seed", range(4))
+
+
+class Cluster:
+    def __init__(self, fabric, seed, steers):
+        self.fabric = with_routed_addresses(fabric)
+        self.routers = HashingRouters(self.fabric, seed)
+        self.steering = PortSteering(self.fabric, steers, 10, 20, lambda: None)
+        self.probers = {host: ModelProber(self.routers, "job", host) for host in fabric.hosts}
+        self._listening = count(5000)
+
+    def paths(self, pair=PAIR):
+        return list(Paths(self.fabric).between(*pair))
+
+    def plan(self, *paths):
+        nodes = self.fabric.nodes_of(paths[0])
+        route = tuple(PathShare(path, 1 / len(paths)) for path in paths)
+        self.steering.apply({Flow("job", nodes[0], nodes[-1]): route})
+
+    async def open(self, transport, pair=PAIR, movable=False, port=0):
+        addresses = (self.fabric.hosts[host].address for host in pair)
+        dst_port = next(self._listening) if transport == "tcp" else 4791
+        asked, opener = (
+            Connection(transport, *pair, *addresses, port, dst_port),
+            self.probers[pair[0]],
+        )
+        ports = await self.steering.ports_for(opener, asked, movable)
+        opened = [asked._replace(src_port=each) for each in ports or [port or 40000]]
+        for connection in opened:
+            self.steering.opened(opener, connection, movable)
+        return opened
+
+    def taken(self, connection):
+        return [self.routers.path_of(headers) for _, headers in directions_of(connection)]
+
+    def reported(self, pair=PAIR):
+        return [path for path, _ in self.steering.ledger.known_route(Flow("job", *pair)) or ()]
+
+
+def play(story, seed=0, fabric=FAT_TREE, steers=True):
+    async def run():
+        cluster = Cluster(fabric, seed, steers)
+        with ExitStack() as stack:
+            for prober in cluster.probers.values():
+                stack.enter_context(cluster.steering.attached(prober))
+            async with running(cluster.steering.run()):
+                await story(cluster)
+
+    run_in_virtual_time(run())
+
+
+@pytest.mark.parametrize("transport", ["tcp", "roce"])
+@pytest.mark.parametrize("name", FABRICS)
+def test_a_new_connection_takes_whichever_path_is_planned(name, transport):
+    async def story(cluster):
+        for path in cluster.paths():
+            cluster.plan(path)
+            assert cluster.steering.ledger.unsettled
+            (connection,) = await cluster.open(transport)
+            assert cluster.taken(connection)[0] == path
+            await asyncio.sleep(25)
+            assert cluster.reported() == [path]
+            assert not cluster.steering.ledger.unsettled
+            cluster.steering.closed(cluster.probers["h0"], connection)
+
+    play(story, fabric=FABRICS[name])
+
+
+@every_seed
+def test_one_tcp_port_is_found_that_suits_both_directions(seed):
+    async def story(cluster):
+        there, back = cluster.paths()[1], cluster.paths(PAIR[::-1])[2]
+        cluster.plan(there)
+        cluster.plan(back)
+        assert cluster.taken(*await cluster.open("tcp")) == [there, back]
+
+    play(story, seed)
+
+
+def test_a_split_route_gets_a_connection_on_each_path():
+    async def story(cluster):
+        cluster.plan(*cluster.paths()[1:])
+        opened = await cluster.open("tcp", movable=True)
+        assert sorted(cluster.taken(each)[0] for each in opened) == sorted(cluster.paths()[1:])
+
+    play(story)
+
+
+@every_seed
+def test_with_no_plan_queue_pairs_are_spread_evenly(seed):
+    async def story(cluster):
+        taken = [cluster.taken(*await cluster.open("roce"))[0] for _ in range(4)]
+        assert sorted(taken) == sorted(cluster.paths())
+
+    play(story, seed)
+
+
+@every_seed
+def test_a_planned_path_is_given_up_for_a_free_one_if_a_stray_holds_it(seed):
+    async def story(cluster):
+        cluster.probers["h1"].job = "other"
+        (stray,) = cluster.taken(*await cluster.open("roce", ("h1", "h5")))
+        cluster.plan(next(path for path in cluster.paths() if path[1:-1] == stray[1:-1]))
+        (path,) = cluster.taken(*await cluster.open("roce"))
+        assert set(path).isdisjoint(stray)
+        assert not cluster.steering.ledger.unsettled
+
+    play(story, seed)
+
+
+def test_nothing_is_probed_where_there_is_no_choice_or_no_traffic_or_a_fresh_trace():
+    async def story(cluster):
+        tracer = cluster.steering.tracer
+        await cluster.open("roce", ("h0", "h1"))
+        assert tracer.sent == 0
+        cluster.plan(cluster.paths()[3])
+        await cluster.open("tcp", ("h0", "h9"))
+        assert tracer.sent == 0
+        (first,) = await cluster.open("roce")
+        assert {cluster.fabric.tiers[router] for router in cluster.routers.replied_at} == {2, 3}
+        cluster.steering.closed(cluster.probers["h0"], first)
+        sent = tracer.sent
+        assert await cluster.open("roce") == [first]
+        assert tracer.sent == sent
+
+    play(story)
+
+
+def test_a_job_that_runs_again_is_probed_only_where_it_sent_before():
+    async def story(cluster):
+        pairs = [PAIR, ("h4", "h8"), ("h8", "h0")]
+        for pair in pairs:
+            cluster.plan(cluster.paths(pair)[0])
+        cluster.steering.apply({Flow("job", *pair): None for pair in pairs})
+        await cluster.open("roce", ("h4", "h0"))
+        assert cluster.steering.tracer.sent == 0
+        await cluster.open("roce")
+        assert cluster.reported()
+
+    play(story)
+
+
+@every_seed
+def test_no_router_is_asked_for_more_than_its_budget_by_all_agents_together(seed):
+    async def story(cluster):
+        pairs = [(f"h{n}", f"h{(n + step) % 16}") for n in range(16) for step in (4, 8)]
+        for pair in pairs:
+            cluster.plan(cluster.paths(pair)[0])
+        await asyncio.gather(*(cluster.open("tcp", pair) for pair in pairs))
+        await asyncio.sleep(30)
+        for window_s, most in (0.01, 5), (1, 15), (5, 55):
+            busiest = max(
+                bisect_right(times, at + window_s) - index
+                for times in cluster.routers.replied_at.values()
+                for index, at in enumerate(times)
+            )
+            assert most / 2 < busiest <= most
+
+    play(story, seed)
+
+
+def test_silent_routers_leave_connections_to_hashing_with_little_delay():
+    async def story(cluster):
+        cluster.routers.silent = set(cluster.fabric.switches)
+        cluster.plan(cluster.paths()[0])
+        for _ in range(5):
+            assert [each.src_port for each in await cluster.open("tcp", movable=True)] == [40000]
+        assert asyncio.get_running_loop().time() < 2
+        await asyncio.sleep(60)
+        assert not cluster.reported()
+        assert cluster.steering.ledger.unsettled
+        assert "does not answer" in cluster.steering.tracer.failures[PAIR]
+        assert not cluster.probers["h0"].told_to_reopen
+
+        cluster.routers.silent = set()
+        await asyncio.sleep(15)
+        assert cluster.probers["h0"].told_to_reopen
+
+    play(story)
+
+
+@every_seed
+@pytest.mark.parametrize("change", ["cut", "new hash"])
+@pytest.mark.parametrize("transport", ["tcp", "roce"])
+def test_a_change_of_routing_is_noticed_and_no_wrong_path_stays_reported(transport, change, seed):
+    async def story(cluster):
+        cluster.plan(planned := cluster.paths()[0])
+        (connection,) = await cluster.open(transport)
+        await asyncio.sleep(5)
+        while cluster.taken(connection)[0] == planned:
+            if change == "cut":
+                cluster.routers.set_down([link_of(planned[3])])
+            else:
+                cluster.routers.seed += 100
+        await asyncio.sleep(12)
+        assert cluster.steering.moves == 1
+        assert cluster.reported() == ([] if transport == "tcp" else cluster.taken(connection))
+
+    play(story, seed)
+
+
+@every_seed
+def test_after_a_cut_a_movable_connection_is_reopened_once_on_a_path_that_works(seed):
+    async def story(cluster):
+        opener = cluster.probers["h0"]
+        cluster.plan(planned := cluster.paths()[0])
+        (connection,) = await cluster.open("tcp", movable=True)
+        await asyncio.sleep(5)
+        cluster.routers.set_down([link_of(planned[2])])
+        await asyncio.sleep(12)
+        assert opener.told_to_reopen == {connection.dst_address}
+        opener.told_to_reopen.clear()
+        cluster.steering.closed(opener, connection)
+        (connection,) = await cluster.open("tcp", movable=True)
+        assert asyncio.get_running_loop().time() < 30
+        await asyncio.sleep(100)
+        assert cluster.reported() == cluster.taken(connection)[:1]
+        assert not opener.told_to_reopen
+
+    play(story, seed)
+
+
+def test_observing_traces_the_senders_own_ports_and_asks_for_no_change():
+    async def story(cluster):
+        (tcp,) = await cluster.open("tcp", port=33333)
+        (roce,) = await cluster.open("roce", ("h1", "h9"))
+        (movable,) = await cluster.open("tcp", ("h2", "h12"), movable=True, port=33334)
+        await asyncio.sleep(30)
+        assert (tcp.src_port, roce.src_port, movable.src_port) == (33333, 40000, 33334)
+        assert cluster.reported() + cluster.reported(PAIR[::-1]) == cluster.taken(tcp)
+        assert cluster.reported(("h1", "h9")) == cluster.taken(roce)
+        cluster.routers.seed += 1
+        await asyncio.sleep(30)
+        assert not any(prober.told_to_reopen for prober in cluster.probers.values())
+
+    play(story, steers=False)
