@@ -1,12 +1,13 @@
 """Rail-optimised clusters of H100 servers, filled with jobs that are given by their models."""
 
 import random
+from collections.abc import Callable
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 MODELS = Path(__file__).parents[1] / "examples" / "models"
 RAILS = 8
-SEQUENCE = 8192
 
 
 def dense(gpus, rng):
@@ -39,40 +40,54 @@ def fat_tree(k, hosts_per_edge):
     return lambda rng: ({"kind": "fat-tree", "k": k, "hosts_per_edge": hosts_per_edge}, gpus)
 
 
-USUAL, LARGE = (8, 16, 16, 32), (32, 64)
+class Shape(NamedTuple):
+    """A fabric and its jobs, whose `sizes` are in servers. Batches are cut by `batch_divisor`."""
+
+    fabric_of: Callable
+    sizes: tuple[int, ...] = (8, 16, 16, 32)
+    link_rate: str = "400Gbps"
+    sequence: int = 8192
+    batch_divisor: int = 1
+
+
+NETWORK_BOUND = {"link_rate": "200Gbps", "sequence": 4096, "batch_divisor": 2}
+"""Slower NICs and less work in an iteration, so that compute hides far less of the traffic."""
+
 SHAPES = {
-    "full": (leaf_spine(32), USUAL),
-    "2:1": (leaf_spine(16), USUAL),
-    "full, 5% down": (leaf_spine(32, 0.05), USUAL),
-    "2:1, 5% down": (leaf_spine(16, 0.05), USUAL),
-    "4:1": (leaf_spine(8), USUAL),
-    "large, 5% down": (leaf_spine(16, 0.05), LARGE),
-    "three tiers": (fat_tree(16, 8), USUAL),
-    "16k": (fat_tree(32, 32), (32, 64, 128, 256)),
+    "full": Shape(leaf_spine(32)),
+    "2:1": Shape(leaf_spine(16)),
+    "full, 5% down": Shape(leaf_spine(32, 0.05)),
+    "2:1, 5% down": Shape(leaf_spine(16, 0.05)),
+    "4:1": Shape(leaf_spine(8)),
+    "large, 5% down": Shape(leaf_spine(16, 0.05), (32, 64)),
+    "three tiers": Shape(fat_tree(16, 8)),
+    "bound, full, 5% down": Shape(leaf_spine(32, 0.05), **NETWORK_BOUND),
+    "bound, 2:1, 5% down": Shape(leaf_spine(16, 0.05), **NETWORK_BOUND),
+    "16k": Shape(fat_tree(32, 32), (32, 64, 128, 256)),
 }
-"""Each shape's fabric, and the sizes of its jobs in servers."""
 
 
-def cluster_document(shape, seed, connections=4):
+def cluster_document(name, seed, connections=4):
     """Dense, sharded and expert jobs in turn, each on servers drawn from the whole cluster."""
-    rng, (fabric_of, sizes) = random.Random(seed), SHAPES[shape]
-    fabric, gpus = fabric_of(random.Random(-seed))
+    rng, shape = random.Random(seed), SHAPES[name]
+    fabric, gpus = shape.fabric_of(random.Random(-seed))
     free, jobs = rng.sample(range(gpus // RAILS), gpus // RAILS), []
     while free:
-        count = rng.choice([size for size in sizes if size <= len(free)])
+        count = rng.choice([size for size in shape.sizes if size <= len(free)])
         servers, free = free[:count], free[count:]
         kind = (dense, sharded, experts)[len(jobs) % 3]
         model, parallel, microbatches = kind(count * RAILS, rng)
+        batch = max(1, microbatches // shape.batch_divisor) * parallel["dp"]
         jobs.append(
             {
                 "name": f"{kind.__name__}{len(jobs)}",
                 "model": str(MODELS / f"{model}.json"),
                 "gpu": "H100-80",
                 "parallel": parallel,
-                "training": {"sequence": SEQUENCE, "global_batch": microbatches * parallel["dp"]},
+                "training": {"sequence": shape.sequence, "global_batch": batch},
                 "servers": [f"server{number}" for number in servers],
                 "connections": connections,
                 "steering": "ports",
             }
         )
-    return {"fabric": fabric | {"rails": RAILS, "link_rate": "400Gbps"}, "jobs": jobs}
+    return {"fabric": fabric | {"rails": RAILS, "link_rate": shape.link_rate}, "jobs": jobs}

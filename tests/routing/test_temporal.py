@@ -117,6 +117,7 @@ def test_pacing_interleaves_periods_in_simple_ratios():
     jobs = [sender("short", 0, 2, 0.6, 0.4), sender("long", 1, 3, 1.45, 0.5)]
     plan = checked_route(fabric, jobs, pace=True)
     assert plan.pacing["long"].period_s == pytest.approx(2 * plan.pacing["short"].period_s)
+    # The slack grows in steps of 0.5% and rests on three runs, so their luck moves it a few steps.
     assert mean_slowdown(fabric, jobs, plan) < min(1.05, mean_slowdown(fabric, jobs) - 0.02)
 
 
