@@ -50,6 +50,15 @@ def serve(
     probe_wait: Annotated[
         str | None, _option("The longest that a new connection waits for probes. [default: 5s]")
     ] = None,
+    pin_lease: Annotated[
+        str | None, _option("Under hybrid, how long pins outlive the controller. [default: 30s]")
+    ] = None,
+    link_settle: Annotated[
+        str | None, _option("Under hybrid, how long a restored link gets no pin. [default: 30s]")
+    ] = None,
+    take_over: Annotated[
+        bool | None, _option("Under openflow, program even a switch that looks routed.")
+    ] = None,
     policy: Annotated[str | None, _option("The routing policy. [default: temporal]")] = None,
     max_paths: Annotated[
         int | None, _option("Split a pair of hosts over up to this many paths. [default: 1]")

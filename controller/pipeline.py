@@ -217,7 +217,8 @@ class Pipeline:
 
     def _make_telemetry(self) -> None:
         steers, period_s = self.forwarding.capabilities.steers, self.progress.period_s
-        counters = self.forwarding.counters if steers else None
+        counts = steers and self.forwarding.capabilities.counts_pairs
+        counters = self.forwarding.counters if counts else None
         self.inference = Inference(
             self.fabric, counters, self.meter, self.registry, self.errors.survive
         )

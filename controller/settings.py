@@ -77,6 +77,9 @@ class Settings(Schema):
     probes: bool | None = None
     probe_replies_per_second: Annotated[float, Field(ge=0.1, le=10_000)] = 10.0
     probe_wait: Annotated[Seconds, Field(ge=0.1, le=25)] = 5.0
+    pin_lease: Annotated[Seconds, Field(ge=3, le=65_535)] = 30.0
+    link_settle: Annotated[Seconds, Field(ge=0, le=3600)] = 30.0
+    take_over: bool = False
 
     policy: str = "temporal"
     max_paths: Annotated[int, Field(ge=1, le=16)] = 1
@@ -141,6 +144,10 @@ def configure(file: Path | None, flags: Mapping[str, Any]) -> Configuration:
         raise InputError("name a fabric file, as an argument or as `fabric` in the configuration")
     if settings.forwarding == "hosts" and settings.probes is False:
         raise InputError("--forwarding hosts finds its paths by probes, so they cannot be off")
+    if settings.forwarding == "hybrid" and settings.detours:
+        raise InputError(
+            "--detours is for --forwarding openflow; under hybrid, the routing decides"
+        )
     if settings.probes and settings.programs_switches:
         raise InputError("--probes is for --forwarding observe and hosts")
     token = _read_token(settings.token_file)

@@ -29,6 +29,8 @@ class Capabilities:
     """Whether it can hold an open connection to a path. If so, it is given `ConnectionRoute`s."""
     writes_rules: bool = True
     """Whether it can install a plan by itself. If not, only senders can, as they connect."""
+    counts_pairs: bool = True
+    """Whether its counters, if it has any, can count traffic that has no pin."""
 
 
 class ConnectionRoute(tuple[PathShare, ...]):
@@ -113,6 +115,9 @@ class Counters(Protocol):
 
     async def read_ports(self, switch: str) -> Mapping[int, PortCounters]:
         """Read the counters of a switch's ports, by port number."""
+
+    def refresh_s(self, switch: str) -> float:
+        """How long a switch's counters stand still, or 0 unless they have been found slow."""
 
     def counting(self, pairs: Collection[Counted]) -> AbstractAsyncContextManager[None]:
         """Count the bytes of these pairs of hosts and connections, while the context lasts."""

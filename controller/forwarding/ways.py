@@ -3,10 +3,10 @@
 from contextlib import AbstractAsyncContextManager
 
 from hocket.controller.forwarding.hosts.forwarding import open_hosts
+from hocket.controller.forwarding.hybrid.forwarding import open_hybrid
 from hocket.controller.forwarding.interface import StartForwarding
 from hocket.controller.forwarding.openflow.forwarding import open_openflow
 from hocket.controller.settings import Configuration
-from hocket.formats.errors import InputError
 
 
 def open_forwarding(config: Configuration) -> AbstractAsyncContextManager[StartForwarding]:
@@ -16,6 +16,6 @@ def open_forwarding(config: Configuration) -> AbstractAsyncContextManager[StartF
         return open_hosts(config)
 
     if way == "hybrid":
-        raise InputError("--forwarding hybrid is not available")
+        return open_hybrid(config)
 
     return open_openflow(config)

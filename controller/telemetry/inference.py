@@ -83,10 +83,14 @@ class Inference:
         rested_s = time.monotonic() - self._watched_at.get(record.nonce, float("-inf"))
         if record.source == "declared" or record.has_agents or rested_s < REWATCH_S:
             return False
+        outgoing = self._fabric.outgoing
+        # Slow counters would show their own period as the job's.
+        if any(self._meter.refresh_s(out) for host in job.hosts for out in outgoing.get(host, ())):
+            return False
         return can_count(self._fabric, job) and any(
             self._meter.sent_lately(out)
             for host in job.hosts
-            for out in self._fabric.outgoing[host]
+            for out in outgoing[host]
         )
 
     async def _find_profile(self, record: JobRecord) -> None:

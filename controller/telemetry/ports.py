@@ -15,6 +15,7 @@ _SAMPLES_KEPT = 32
 _CLOSE_S = 0.05
 _CHATTER = 0.002
 _MISSED_SWEEPS = 5
+_REFRESHES_A_WINDOW = 10
 
 
 class Sample(NamedTuple):
@@ -68,10 +69,18 @@ class PortMeter:
         src, _, dst, _, _ = self._fabric.channels[channel]
         return src if src in self._fabric.switches else dst
 
+    def refresh_s(self, channel: int) -> float:
+        """How long the channel's counter stands still, or 0 unless it has been found slow."""
+        return self._counters.refresh_s(self.counting_switch(channel)) if self._counters else 0.0
+
     def silent_s(self, channel: int) -> float:
         """For how long the channel is known to have carried nothing."""
         latest = self.latest.get(channel)
-        return latest.at_s - self._changed_at[channel] if latest else 0.0
+        return (
+            latest.at_s - self._changed_at[channel]
+            if latest and not self.refresh_s(channel)
+            else 0.0
+        )
 
     def is_sending(self, channel: int) -> bool:
         """Whether it carried anything between the last two readings, and those were close."""
@@ -88,6 +97,7 @@ class PortMeter:
         if len(history) < 2:
             return None
         end = self.latest[channel]
+        window_s = max(window_s, _REFRESHES_A_WINDOW * self.refresh_s(channel))
         if time.monotonic() - end.at_s > _MISSED_SWEEPS * self._sweep_s:
             return None
         start = next((s for s in reversed(history) if end.at_s - s.at_s >= window_s), history[0])

@@ -53,7 +53,7 @@ class BaseLayer:
         self, layout: ForwardingLayout, intact: NextHopTable, classes: PortClasses | None
     ) -> None:
         self._layout = layout
-        self._intact = intact
+        self.intact = intact
         self._classes = classes
         self._upward_keys, self._downward_keys = (
             [_keys(priority, each.prefixes) for each in layout.destinations]
@@ -65,7 +65,7 @@ class BaseLayer:
         destination = self._layout.destination_of[host]
         return (
             hops.climbs
-            and not self._intact.next_hops(switch, destination).climbs
+            and not self.intact.next_hops(switch, destination).climbs
             and not now.detoured[self.destination_of(now, host)]
         )
 
@@ -106,7 +106,7 @@ class BaseLayer:
         """A switch's rules for the prefixes of these destinations."""
         rules, uplinks = Rules(), now.live_uplinks(switch)
         is_edge = switch in self._layout.fabric.hosts_at
-        for hops, intact, members in now.grouped(switch, destinations, self._intact):
+        for hops, intact, members in now.grouped(switch, destinations, self.intact):
             if hops.climbs and not intact.climbs and not now.detoured[members[0]]:
                 prefixes = self._prefixes(members)
                 self._add_climb(rules, switch, Priority.TURNED_FROM_BELOW, prefixes, hops)

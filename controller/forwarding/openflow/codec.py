@@ -16,7 +16,14 @@ from os_ken.ofproto import ofproto_v1_3_parser as messages
 from os_ken.ofproto.ofproto_protocol import ProtocolDesc
 
 from hocket.controller.forwarding.openflow.matches import MalformedError, decode_match, encode_match
-from hocket.controller.forwarding.openflow.rules import DROP, UNKNOWN, Action, RuleKey, output
+from hocket.controller.forwarding.openflow.rules import (
+    DROP,
+    ROUTES,
+    UNKNOWN,
+    Action,
+    RuleKey,
+    output,
+)
 
 DATAPATH = ProtocolDesc(ofp.OFP_VERSION)
 HEADER = struct.Struct(ofp.OFP_HEADER_PACK_STR)
@@ -43,6 +50,8 @@ _BUNDLE_KIND = (
     _SYMMETRIC_L3L4_UDP,
 )
 _PORT_MEMBERS = 2
+_SET_FIELD = ofp.OFPAT_SET_FIELD.to_bytes(2, "big")
+_ETH_SRC, _ETH_DST = (each.to_bytes(4, "big") for each in (ofp.OXM_OF_ETH_SRC, ofp.OXM_OF_ETH_DST))
 # Switches of a tier hold mostly the same rules, so each is encoded and decoded once.
 _CACHED_RULES = 1 << 16
 # Every pin is read again at each audit.
@@ -56,6 +65,19 @@ class Bundle(NamedTuple):
     basis: int
 
 
+class NextHop(NamedTuple):
+    """A fast-failover group that routes by its first port.
+
+    Its other buckets hand the packet, unchanged, to the switch's own routing. A bucket must watch
+    some port, so there is one for each other port that the routing could use.
+    """
+
+    ports: tuple[int, ...]
+    src_mac: bytes
+    dst_mac: bytes
+
+
+Group = Action | NextHop
 Target = Action | Bundle | int
 """What a rule does on the wire. A number refers to a group."""
 
@@ -78,8 +100,9 @@ def xid_of(key: RuleKey) -> int:
 
 
 @lru_cache(_CACHED_RULES)
-def add_rule(key: RuleKey, target: Target) -> bytes:
-    return _flow_mod(key, ofp.OFPFC_ADD, 0, ofp.OFPFF_SEND_FLOW_REM, _instructions(target))
+def add_rule(key: RuleKey, target: Target, lease_s: int = 0) -> bytes:
+    """With a lease, the switch itself removes the rule that long after it was last written."""
+    return _flow_mod(key, ofp.OFPFC_ADD, 0, ofp.OFPFF_SEND_FLOW_REM, _instructions(target), lease_s)
 
 
 def delete_rule(key: RuleKey) -> bytes:
@@ -90,9 +113,11 @@ def _frame(kind: int, xid: int, body: bytes) -> bytes:
     return HEADER.pack(ofp.OFP_VERSION, kind, HEADER.size + len(body), xid) + body
 
 
-def _flow_mod(key: RuleKey, command: int, mask: int, flags: int, instructions: bytes) -> bytes:
+def _flow_mod(
+    key: RuleKey, command: int, mask: int, flags: int, instructions: bytes, lease_s: int = 0
+) -> bytes:
     anywhere = ofp.OFP_NO_BUFFER, ofp.OFPP_ANY, ofp.OFPG_ANY
-    fixed = _FLOW_MOD.pack(COOKIE, mask, 0, command, 0, 0, key.priority, *anywhere, flags)
+    fixed = _FLOW_MOD.pack(COOKIE, mask, 0, command, 0, lease_s, key.priority, *anywhere, flags)
     return _frame(ofp.OFPT_FLOW_MOD, xid_of(key), fixed + encode_match(key.match) + instructions)
 
 
@@ -122,9 +147,14 @@ def _instructions(target: Target) -> bytes:
     )
 
 
-def add_group(number: int, action: Action) -> bytes:
-    fixed = _GROUP_MOD.pack(ofp.OFPGC_ADD, _GROUP_TYPES[action.choose], number)
-    return _frame(ofp.OFPT_GROUP_MOD, number, fixed + _buckets(action))
+def add_group(number: int, group: Group, hashes_watch_ports: bool = True) -> bytes:
+    if isinstance(group, NextHop):
+        kind, buckets = ofp.OFPGT_FF, _routing_buckets(group)
+    else:
+        watches = hashes_watch_ports or group.choose != "hash"
+        kind, buckets = _GROUP_TYPES[group.choose], _buckets(group, watches)
+    fixed = _GROUP_MOD.pack(ofp.OFPGC_ADD, kind, number)
+    return _frame(ofp.OFPT_GROUP_MOD, number, fixed + buckets)
 
 
 def delete_group(number: int) -> bytes:
@@ -132,13 +162,27 @@ def delete_group(number: int) -> bytes:
 
 
 @lru_cache(1024)
-def _buckets(action: Action) -> bytes:
-    return b"".join(_bucket(int(action.choose == "hash"), port) for port in action.ports)
+def _buckets(action: Action, watches: bool) -> bytes:
+    weight = int(action.choose == "hash")
+    return b"".join(_bucket(weight, p if watches else ofp.OFPP_ANY, p) for p in action.ports)
 
 
 @lru_cache(4096)
-def _bucket(weight: int, port: int) -> bytes:
-    return _serialized(messages.OFPBucket(weight, port, actions=[messages.OFPActionOutput(port)]))
+def _bucket(weight: int, watched: int, port: int) -> bytes:
+    actions = [messages.OFPActionOutput(port)]
+    return _serialized(messages.OFPBucket(weight, watched, actions=actions))
+
+
+def _routing_buckets(group: NextHop) -> bytes:
+    port, *others = group.ports
+    actions = [
+        messages.OFPActionSetField(eth_src=group.src_mac.hex(":")),
+        messages.OFPActionSetField(eth_dst=group.dst_mac.hex(":")),
+        messages.OFPActionDecNwTtl(),
+        messages.OFPActionOutput(port),
+    ]
+    fall_through = (_bucket(0, other, ofp.OFPP_NORMAL) for other in others)
+    return _serialized(messages.OFPBucket(0, port, actions=actions)) + b"".join(fall_through)
 
 
 def packet_out(port: int, packet: bytes) -> bytes:
@@ -183,7 +227,7 @@ def describe_error(frame: bytes) -> str:
 
 def flow_entries(page: bytes) -> Iterator[tuple[RuleKey, Target, bool, int]]:
     """Each rule in one page of a dump: its key and target, whether it is ours, and its bytes."""
-    for entry in _pieces(page, ofp.OFP_MULTIPART_REPLY_SIZE, 0, ofp.OFP_FLOW_STATS_SIZE):
+    for entry in pieces(page, ofp.OFP_MULTIPART_REPLY_SIZE, 0, ofp.OFP_FLOW_STATS_SIZE):
         _, _, _, _, priority, _, _, _, cookie, _, bytes_seen = _FLOW_STATS.unpack_from(entry)
         key, target = _decode_rule(priority, entry[_FLOW_STATS.size :])
         yield key, target, cookie == COOKIE, bytes_seen
@@ -198,35 +242,55 @@ def _decode_rule(priority: int, body: bytes) -> tuple[RuleKey, Target]:
 @lru_cache(4096)
 def _decode_instructions(instructions: bytes) -> Target:
     actions: list[bytes] = []
-    for instruction in _pieces(instructions, 0, 2, 8):
+    for instruction in pieces(instructions, 0, 2, 8):
         if int.from_bytes(instruction[:2], "big") != ofp.OFPIT_APPLY_ACTIONS:
             return UNKNOWN
-        actions += _pieces(instruction, ofp.OFP_INSTRUCTION_ACTIONS_SIZE, 2, 8)
+        actions += pieces(instruction, ofp.OFP_INSTRUCTION_ACTIONS_SIZE, 2, 8)
     return _target_of(actions)
 
 
-def group_entries(page: bytes) -> Iterator[tuple[int, Action]]:
+def group_entries(page: bytes) -> Iterator[tuple[int, Group]]:
     """The groups in one page of a dump, by number."""
-    for entry in _pieces(page, ofp.OFP_MULTIPART_REPLY_SIZE, 0, ofp.OFP_GROUP_DESC_STATS_SIZE):
+    for entry in pieces(page, ofp.OFP_MULTIPART_REPLY_SIZE, 0, ofp.OFP_GROUP_DESC_STATS_SIZE):
         yield _decode_group(entry)
 
 
 @lru_cache(4096)
-def _decode_group(entry: bytes) -> tuple[int, Action]:
+def _decode_group(entry: bytes) -> tuple[int, Group]:
     _, kind, number = struct.unpack_from(ofp.OFP_GROUP_DESC_STATS_PACK_STR, entry)
     hashes = kind == ofp.OFPGT_SELECT
-    ports = []
-    for bucket in _pieces(entry, ofp.OFP_GROUP_DESC_STATS_SIZE, 0, ofp.OFP_BUCKET_SIZE):
+    buckets = []
+    for bucket in pieces(entry, ofp.OFP_GROUP_DESC_STATS_SIZE, 0, ofp.OFP_BUCKET_SIZE):
         _, weight, watched, _ = struct.unpack_from(ofp.OFP_BUCKET_PACK_STR, bucket)
-        target = _target_of(list(_pieces(bucket, ofp.OFP_BUCKET_SIZE, 2, 8)))
-        if target != output(watched) or (hashes and weight != 1):
+        buckets.append((weight, watched, list(pieces(bucket, ofp.OFP_BUCKET_SIZE, 2, 8))))
+    if buckets and _target_of(buckets[0][2]) is ROUTES:
+        return number, _next_hop_of(buckets) if kind == ofp.OFPGT_FF else ROUTES
+    ports = []
+    for weight, watched, actions in buckets:
+        target = _target_of(actions)
+        port = target.ports[0] if isinstance(target, Action) and target.ports else None
+        # Some switches read a select group's watched port back as ANY.
+        is_watched = watched == port or (hashes and watched == ofp.OFPP_ANY)
+        if port is None or not is_watched or (hashes and weight != 1):
             return number, UNKNOWN
-        ports.append(watched)
+        ports.append(port)
     known = kind in _GROUP_TYPES.values()
     return number, Action("hash" if hashes else "first", tuple(ports)) if known else UNKNOWN
 
 
+def _next_hop_of(buckets: list[tuple[int, int, list[bytes]]]) -> Group:
+    (_, port, actions), *others = buckets
+    macs = {each[4:8]: each[8:14] for each in actions if each.startswith(_SET_FIELD)}
+    src_mac, dst_mac = macs.get(_ETH_SRC), macs.get(_ETH_DST)
+    falls_through = all(_target_of(each) is output(ofp.OFPP_NORMAL) for _, _, each in others)
+    if src_mac and dst_mac and falls_through and _target_of(actions[3:]) is output(port):
+        return NextHop(tuple(watched for _, watched, _ in buckets), src_mac, dst_mac)
+    return ROUTES
+
+
 def _target_of(actions: list[bytes]) -> Target:
+    if any(int.from_bytes(each[:2], "big") == ofp.OFPAT_DEC_NW_TTL for each in actions):
+        return ROUTES
     if len(actions) != 1:
         return UNKNOWN if actions else DROP
     kind, _, argument = struct.unpack_from("!HHI", actions[0])
@@ -239,7 +303,7 @@ def _target_of(actions: list[bytes]) -> Target:
     return output(argument) if kind == ofp.OFPAT_OUTPUT else UNKNOWN
 
 
-def _pieces(data: bytes, start: int, length_at: int, shortest: int) -> Iterator[bytes]:
+def pieces(data: bytes, start: int, length_at: int, shortest: int) -> Iterator[bytes]:
     """Split a list of items that each carry their own length."""
     while start < len(data):
         length = int.from_bytes(data[start + length_at : start + length_at + 2], "big")

@@ -28,6 +28,9 @@ _SAME_ROUTE: Route = ()
 class Compiler:
     """Keeps `desired` equal to what a new compiler would make of the same links and routes."""
 
+    base_layer_class = BaseLayer
+    pin_compiler_class = PinCompiler
+
     def __init__(
         self,
         fabric: Fabric,
@@ -39,8 +42,8 @@ class Compiler:
         self.desired = DesiredTables(fabric.switches)
         intact, classes = NextHopTable(layout), PortClasses(layout) if port_classes else None
         self.next_hops = NextHopTable(layout, detours, down) if down or detours else intact
-        self._base = BaseLayer(layout, intact, classes)
-        self._pins = PinCompiler(layout, self._base, classes)
+        self._base = self.base_layer_class(layout, intact, classes)
+        self._pins = self.pin_compiler_class(layout, self._base, classes)
         self.flows = PinnedFlows(layout, self._pins, self.desired)
         self._choosing_ports: frozenset[str] = frozenset()
         self._queued: defaultdict[str, dict[Flow, Route | None]] = defaultdict(dict)

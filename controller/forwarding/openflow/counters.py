@@ -25,6 +25,9 @@ class SwitchCounters:
     async def read_ports(self, switch: str) -> Mapping[int, PortCounters]:
         return await self._connected(switch).read_port_counters()
 
+    def refresh_s(self, switch: str) -> float:
+        return self._switches[switch].counter_refresh_s if switch in self._switches else 0.0
+
     @asynccontextmanager
     async def counting(self, pairs: Collection[Counted]) -> AsyncIterator[None]:
         self._counted.update(pairs)

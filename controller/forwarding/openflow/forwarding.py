@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from itertools import islice
+from typing import Any
 
 from hocket.controller.forwarding.interface import (
     Capabilities,
@@ -19,12 +20,15 @@ from hocket.controller.forwarding.openflow.compiler import Compiler
 from hocket.controller.forwarding.openflow.counters import SwitchCounters
 from hocket.controller.forwarding.openflow.installer import Installer
 from hocket.controller.forwarding.openflow.listener import SwitchListener
+from hocket.controller.forwarding.openflow.owning_server import OwningServer
+from hocket.controller.forwarding.openflow.rules import Table
 from hocket.controller.forwarding.openflow.server import SwitchServer
 from hocket.controller.forwarding.openflow.walk import ip_headers, walk
 from hocket.controller.settings import Configuration, Settings
 from hocket.controller.store.base import Term
 from hocket.formats.errors import InputError
 from hocket.routing.plan import Flow, Route
+from hocket.topology.fabric import Fabric
 
 
 @asynccontextmanager
@@ -34,9 +38,9 @@ async def open_openflow(config: Configuration) -> AsyncIterator[StartForwarding]
         raise InputError(
             f"{settings.fabric}: this fabric is routed (it has gateways, or several subnets), and "
             "OpenFlow forwarding would take over its switches and drop the gateways' ARP and BGP. "
-            "`hocket serve` needs hosts in one subnet; `simulate` and `route` take either kind"
+            "Give --forwarding observe, hosts or hybrid"
         )
-    listener = SwitchListener(config)
+    listener = SwitchListener(settings.openflow, config.switch_tls, len(fabric.switches))
     async with listener.listening():
         # A follower compiles the base layer while it waits, so that a takeover need not.
         by_port = _capabilities(settings).steers_by_port
@@ -63,16 +67,16 @@ class OpenFlowForwarding:
         links: Links,
         on_confirmed: Callable[[set[str]], None],
     ) -> None:
-        self.capabilities = _capabilities(config.settings)
+        self.capabilities = self._capabilities(config.settings)
         self._fabric, self._detours = config.fabric, config.settings.detours
         self._listener, self._term, self._links = listener, term, links
         self._compiler, self._on_confirmed = compiler, on_confirmed
-        self._server = SwitchServer(self._fabric, links, self.repair, term)
+        self._server = self._new_server(config)
         self._installer = Installer(compiler, self._server.switches, lambda: links.down)
         self.counters = SwitchCounters(self._fabric, self._server.switches, self._installer)
 
     async def run(self) -> None:
-        self._listener.hand_over(self._term, self._server.attend)
+        self._listener.hand_over(self._term.is_held, self._server.attend)
         try:
             await self._installer.run(self._on_confirmed)
         finally:
@@ -137,4 +141,16 @@ class OpenFlowForwarding:
         above = self._compiler.layout.ends_of(fabric.links_above([src, dst]))
         nearby = fabric.switches if self._detours else above
         tables = {n: dict(s.rules) for n, s in self._server.switches.items() if n in nearby}
+        tables = await asyncio.to_thread(self._as_forwarded, fabric, tables, dst)
         return await asyncio.to_thread(list, islice(walk(fabric, tables, src, headers), limit))
+
+    def _capabilities(self, settings: Settings) -> Capabilities:
+        return _capabilities(settings)
+
+    def _new_server(self, config: Configuration) -> SwitchServer[Any]:
+        tables = self._compiler.desired.tables
+        return OwningServer(config, tables, self._links, self.repair, self._term)
+
+    def _as_forwarded(self, fabric: Fabric, tables: dict[str, Table], dst: str) -> dict[str, Table]:
+        """The tables, with whatever else decides where the switches send a packet for `dst`."""
+        return tables

@@ -5,12 +5,13 @@ A switch that was refused would redial ever more slowly, and a takeover would wa
 
 import asyncio
 import logging
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 from hocket.controller.forwarding.openflow.connection import Connection
-from hocket.controller.settings import Configuration, split_address
-from hocket.controller.store.base import StoreError, Term
+from hocket.controller.settings import split_address
+from hocket.controller.store.base import StoreError
 from hocket.controller.tasks import run_together
 from hocket.formats.errors import InputError
 
@@ -25,18 +26,19 @@ log = logging.getLogger(__name__)
 class SwitchListener:
     """Lasts for one term, and for the wait before it."""
 
-    def __init__(self, config: Configuration) -> None:
-        self._config = config
+    def __init__(self, address: str, tls: ssl.SSLContext | None, switches: int) -> None:
+        self._address, self._tls = address, tls
+        self._most_connections = switches + _SPARE_CONNECTIONS
         self._connections: set[Connection] = set()
-        self._leader: tuple[Term, Attend] | None = None
+        self._leader: tuple[Callable[[], bool], Attend] | None = None
         self._leading = asyncio.Event()
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
-        address = self._config.settings.openflow
+        address = self._address
         try:
             server = await asyncio.start_server(
-                self._accept, *split_address(address), ssl=self._config.switch_tls, backlog=_BACKLOG
+                self._accept, *split_address(address), ssl=self._tls, backlog=_BACKLOG
             )
         except OSError as error:
             raise InputError(f"--openflow {address}: {error.strerror}") from None
@@ -46,9 +48,9 @@ class SwitchListener:
             server.close()
             self.hang_up()
 
-    def hand_over(self, term: Term, attend: Attend) -> None:
+    def hand_over(self, leads: Callable[[], bool], attend: Attend) -> None:
         """Give `attend` each connection that is waiting, and each that comes."""
-        self._leader = term, attend
+        self._leader = leads, attend
         self._leading.set()
 
     def hang_up(self) -> None:
@@ -57,7 +59,7 @@ class SwitchListener:
 
     async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         connection = Connection(reader, writer, self._may_speak)
-        if len(self._connections) >= len(self._config.fabric.switches) + _SPARE_CONNECTIONS:
+        if len(self._connections) >= self._most_connections:
             connection.close()
             return
         self._connections.add(connection)
@@ -77,7 +79,7 @@ class SwitchListener:
 
     def _may_speak(self) -> bool:
         """Before the term, only hellos and echoes are sent."""
-        return self._leader is None or self._leader[0].is_held()
+        return self._leader is None or self._leader[0]()
 
     async def _attend_once_leading(self, connection: Connection) -> None:
         await self._leading.wait()

@@ -4,7 +4,7 @@ A pin only picks among the base layer's own choices, so a packet arrives whichev
 there. Switches with no choice get no rule.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -54,7 +54,7 @@ class Pin(NamedTuple):
     """Whether it holds the flow to all of its route. Paths that are dead are left out."""
 
 
-class _Choice(NamedTuple):
+class Fork(NamedTuple):
     """A switch on a path that could send the flow another way."""
 
     switch: str
@@ -66,7 +66,7 @@ class _Choice(NamedTuple):
 class _LivePath(NamedTuple):
     first_channel: int
     share: float
-    choices: list[_Choice]
+    choices: list[Fork]
 
 
 class PinCompiler:
@@ -147,7 +147,7 @@ class PinCompiler:
 
     def _choices(
         self, now: NextHopTable, path: Path, dst: str, destination: int
-    ) -> list[_Choice] | None:
+    ) -> list[Fork] | None:
         """Returns None for a path that the base layer no longer allows."""
         if not now.down.isdisjoint(map(link_of, path)):
             return None
@@ -165,24 +165,22 @@ class PinCompiler:
                 is_turned = now.down and self._base.is_turned(now, switch, dst, hops)
                 options = () if is_turned else hops.ports
             if len(options) > 1:
-                choices.append(_Choice(switch, port, options, in_port))
+                choices.append(Fork(switch, port, options, in_port))
             in_port = next_in_port
         return choices
 
-    def _hops(self, keys: Iterable[tuple[_Choice, RuleKey]]) -> tuple[Hop, ...]:
-        wanted: dict[tuple[str, RuleKey], dict[int, _Choice]] = {}
+    def _hops(self, keys: Iterable[tuple[Fork, RuleKey]]) -> tuple[Hop, ...]:
+        wanted: dict[tuple[str, RuleKey], dict[int, Fork]] = {}
         for choice, key in keys:
             wanted.setdefault((choice.switch, key), {})[choice.port] = choice
-        hops = []
-        for (switch, key), choices in wanted.items():
-            choice, *others = choices.values()
-            # Paths from a NIC's two ports that have met cannot be told apart where they part again.
-            if others:
-                action = self._layout.spread(self._fabric.heights[switch], tuple(sorted(choices)))
-            else:
-                action = _prefer(choice.port, choice.options)
-            hops.append(Hop(switch, key, action))
-        return tuple(hops)
+        return tuple(Hop(at, key, self._action(at, forks)) for (at, key), forks in wanted.items())
+
+    def _action(self, switch: str, forks: Mapping[int, Fork]) -> Action:
+        fork, *others = forks.values()
+        # Paths from a NIC's two ports that have met cannot be told apart where they part again.
+        if others:
+            return self._layout.spread(self._fabric.heights[switch], tuple(sorted(forks)))
+        return _prefer(fork.port, fork.options)
 
     def _match(
         self, src: str, dst: str, in_port: int, connection: FiveTuple | None = None

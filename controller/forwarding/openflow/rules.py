@@ -113,7 +113,7 @@ class RuleKey:
         return ",".join((f"priority={self.priority}", *fields))
 
 
-Choice = Literal["only", "hash", "hash-udp", "first", "unknown"]
+Choice = Literal["only", "hash", "hash-udp", "first", "route", "unknown"]
 
 
 class Action:
@@ -121,6 +121,7 @@ class Action:
 
     `hash` picks among the live ports by connection, and `first` takes the first live one.
     `hash-udp` is a hash that must read UDP's ports, which some switches have to be asked for.
+    `route` routes by the first port, or else leaves the packet to the switch's own routing.
     `unknown` is something on a switch that Hocket would not have written.
     """
 
@@ -144,6 +145,8 @@ class Action:
 
 DROP = Action("only")
 UNKNOWN = Action("unknown")
+ROUTES = Action("route")
+"""Stands for someone else's actions that decrement the TTL."""
 
 Table = dict[RuleKey, Action]
 

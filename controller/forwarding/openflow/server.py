@@ -4,45 +4,58 @@ import asyncio
 import logging
 import random
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from itertools import islice
+from typing import Generic, TypeVar
 
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
 from hocket.controller.forwarding.interface import Links
 from hocket.controller.forwarding.openflow import codec
-from hocket.controller.forwarding.openflow.cabling import CablingProbes
+from hocket.controller.forwarding.openflow.admission import Examiner, UnfitError, time_counters
 from hocket.controller.forwarding.openflow.connection import Connection, RefusedError
+from hocket.controller.forwarding.openflow.features import Needs
 from hocket.controller.forwarding.openflow.switch import Switch
+from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Term
 from hocket.controller.tasks import run_together, wait_for_event
-from hocket.topology.fabric import Fabric
+from hocket.topology.readers.survey import some_of
 
 AUDIT_INTERVAL_S = 10.0
-PROBE_INTERVAL_S = 5.0
 _AUDITED_RULES_PER_S = 20_000
 _PROBES_PER_S = 2_000
-_FIRST_PROBE_S = 0.25
+_RETIME_COUNTERS_S = 600.0
+_RETIME_SLOW_COUNTERS_S = 30.0
+_PORTS_TIMED = 2
 _HALF_OPEN_TIMEOUT_S = 1.0
+
+Connected = TypeVar("Connected", bound=Switch)
 
 log = logging.getLogger(__name__)
 
 
-class SwitchServer:
+class SwitchServer(ABC, Generic[Connected]):
+    """Each way of forwarding says what it needs of a switch, and how it checks the cables."""
+
     def __init__(
         self,
-        fabric: Fabric,
+        config: Configuration,
         links: Links,
         on_change: Callable[[], None],
         term: Term,
     ) -> None:
         """`on_change` is called when a switch comes or goes, or its table is not as it was left."""
-        self.switches: dict[str, Switch] = {}
-        self._fabric = fabric
+        self.switches: dict[str, Connected] = {}
+        self._fabric = fabric = config.fabric
+        self._settings = config.settings
         self._links = links
         self._on_change = on_change
         self._term = term
         self._names = {switch.dpid: name for name, switch in fabric.switches.items()}
-        self._probes = CablingProbes(fabric)
+        self._examiner = Examiner()
+        self._round_s = 2 * len(fabric.links) / _PROBES_PER_S
+        """The least time in which every cable may be probed from both ends."""
         self._owners: dict[str, Connection] = {}
         self._complaints: dict[Connection, str] = {}
         self._next_audit_at = 0.0
@@ -54,12 +67,45 @@ class SwitchServer:
             self._complaints.pop(connection, None)
 
     def alarms(self) -> list[str]:
-        foreign = [
-            f"{name} holds {switch.foreign_rules} rules that are not Hocket's; they are left alone"
-            for name, switch in self.switches.items()
-            if switch.foreign_rules
-        ]
-        return [*self._complaints.values(), *foreign]
+        alarms = list(self._complaints.values())
+        for name, switch in self.switches.items():
+            alarms += (
+                f"{name} {note}" for note in (*switch.notes, self._foreign_alarm(switch)) if note
+            )
+        slow = {
+            name: s.counter_refresh_s for name, s in self.switches.items() if s.counter_refresh_s
+        }
+        if slow:
+            alarms.append(
+                f"the counters of {some_of(list(slow))} refresh only every {max(slow.values()):.2g} s "
+                "or so. There, flows are moved without waiting for a pause, no job is learned "
+                "from counters, and loads are means over a longer time"
+            )
+        return alarms
+
+    @abstractmethod
+    def _new_switch(self, name: str, connection: Connection) -> Connected: ...
+
+    @abstractmethod
+    async def _admit(self, name: str, switch: Connected) -> None:
+        """Return when a switch whose table has been read may be used, or raise `UnfitError`."""
+
+    def _see_leaving(self, name: str, switch: Connected) -> None:
+        """Take note that an admitted switch has disconnected."""
+
+    @abstractmethod
+    def _foreign_alarm(self, switch: Connected) -> str | None:
+        """Say what an operator should know of the rules that others wrote."""
+
+    @abstractmethod
+    def _probe_frames(self, name: str, switch: Connected) -> dict[int, bytes]:
+        """The frames that check a switch's cables, by port."""
+
+    @abstractmethod
+    def _see_packet(self, name: str, switch: Connected, port: int, packet: bytes) -> None: ...
+
+    @abstractmethod
+    async def _probe_forever(self, name: str, switch: Connected) -> None: ...
 
     async def _attend(self, connection: Connection) -> None:
         dpid = await connection.datapath_id()
@@ -79,10 +125,11 @@ class SwitchServer:
             await asyncio.sleep(0.01)  # Its task gives up the name once it sees the close.
         self._owners[name] = connection
         try:
-            await self._serve(name, Switch(connection, dpid))
+            await self._serve(name, self._new_switch(name, connection))
         finally:
             del self._owners[name]
-            if self.switches.pop(name, None):
+            if switch := self.switches.pop(name, None):
+                self._see_leaving(name, switch)
                 self._links.see_switch(name, connected=False)
                 log.warning(
                     "switch %s disconnected; it forwards as it was left",
@@ -95,10 +142,18 @@ class SwitchServer:
         self, connection: Connection, complaint: str, until: Connection | None = None
     ) -> None:
         """Keep a connection open and unused, since closing it would only bring it back."""
-        self._complaints[connection] = f"the switch at {connection.peer} {complaint}"
-        log.warning("%s", self._complaints[connection])
+        self._complain(connection, complaint)
         await (until or connection).closed.wait()
         del self._complaints[connection]
+
+    def _complain(self, connection: Connection, complaint: str) -> None:
+        alarm = f"the switch at {connection.peer} {complaint}"
+        if self._complaints.get(connection) != alarm:
+            log.warning("%s", alarm)
+        self._complaints[connection] = alarm
+
+    async def _examine(self, switch: Switch, needs: Needs) -> None:
+        switch.notes += await self._examiner.examine(switch, needs)
 
     async def _claim(self, switch: Switch) -> None:
         term = self._term
@@ -111,56 +166,53 @@ class SwitchServer:
             await term.outrank(await switch.read_generation())
             await switch.claim(term.generation)
 
-    async def _serve(self, name: str, switch: Switch) -> None:
+    async def _serve(self, name: str, switch: Connected) -> None:
         try:
             await self._claim(switch)
         except RefusedError as error:
             await self._hold(switch.connection, f"({name}) refuses this leader: {error}")
             return
-        suspect, recabled = asyncio.Event(), asyncio.Event()
         early: list[bytes] = []
         switch.connection.on_event = early.append
         self._links.see_ports(name, await switch.read_ports(), time.monotonic())
-        switch.connection.on_event = lambda frame: self._handle(
-            name, switch, frame, suspect, recabled
-        )
+        switch.connection.on_event = lambda frame: self._handle(name, switch, frame)
         for frame in early:
             switch.connection.on_event(frame)
         await switch.read_make()
         await switch.read_table()
+        try:
+            await self._admit(name, switch)
+        except UnfitError as error:
+            await self._hold(switch.connection, f"({name}) cannot be used: {error}")
+            return
         self.switches[name] = switch
         self._links.see_switch(name, connected=True)
         log.info(
-            "switch %s connected from %s", name, switch.connection.peer, extra={"switch": name}
+            "switch %s connected from %s (%s; OpenFlow does not show its fail mode)",
+            name,
+            switch.connection.peer,
+            " ".join(switch.make[:2]).strip() or "of unknown make",
+            extra={"switch": name},
         )
         self._on_change()
         await run_together(
-            self._audit_forever(switch, suspect), self._probe_forever(name, switch, recabled)
+            self._audit_forever(switch),
+            self._probe_forever(name, switch),
+            self._time_counters_forever(name, switch),
         )
 
-    def _handle(
-        self,
-        name: str,
-        switch: Switch,
-        frame: bytes,
-        suspect: asyncio.Event,
-        recabled: asyncio.Event,
-    ) -> None:
+    def _handle(self, name: str, switch: Connected, frame: bytes) -> None:
         if frame[1] == ofp.OFPT_PORT_STATUS:
-            event = codec.decode(frame)
-            port = event.desc
-            up = event.reason != ofp.OFPPR_DELETE and switch.is_up(port.config, port.state)
-            self._links.see_port(name, port.port_no, up, time.monotonic())
-            recabled.set()
+            self._links.see_port(name, *switch.see_port_status(frame), time.monotonic())
+            switch.recabled.set()
         elif frame[1] == ofp.OFPT_FLOW_REMOVED:
             if codec.removed_rule(frame) in switch.rules:
-                suspect.set()
+                switch.suspect.set()
         else:
-            in_port, packet = codec.packet_in(frame)
-            if (sender := self._probes.sender_of(packet)) is not None:
-                self._links.see_cable(sender, name, in_port)
+            self._see_packet(name, switch, *codec.packet_in(frame))
 
-    async def _audit_forever(self, switch: Switch, suspect: asyncio.Event) -> None:
+    async def _audit_forever(self, switch: Switch) -> None:
+        suspect = switch.suspect
         while True:
             # Spread out, so that switches that connected together are not read together.
             if not await wait_for_event(suspect, AUDIT_INTERVAL_S * random.uniform(0.5, 1)):
@@ -175,11 +227,11 @@ class SwitchServer:
                 self._on_change()
             await switch.remove_unused_groups()
 
-    async def _probe_forever(self, name: str, switch: Switch, recabled: asyncio.Event) -> None:
-        round_s = 2 * len(self._fabric.links) / _PROBES_PER_S
-        interval_s = _FIRST_PROBE_S + round_s * random.random()
+    async def _time_counters_forever(self, name: str, switch: Connected) -> None:
+        await asyncio.sleep(self._round_s * random.random())
         while True:
-            changed = await wait_for_event(recabled, interval_s)
-            later_s = max(round_s, min(2 * interval_s, PROBE_INTERVAL_S))
-            interval_s = _FIRST_PROBE_S if changed else later_s
-            switch.send_packets(self._probes.frames_of(name))
+            frames = self._probe_frames(name, switch).items()
+            live = dict(islice((f for f in frames if switch.is_port_up(f[0])), _PORTS_TIMED))
+            await time_counters(switch, live)
+            is_fast = live and not switch.counter_refresh_s
+            await asyncio.sleep(_RETIME_COUNTERS_S if is_fast else _RETIME_SLOW_COUNTERS_S)

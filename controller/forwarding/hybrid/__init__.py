@@ -1,0 +1,1 @@
+"""Pins on switches that keep their own routing."""

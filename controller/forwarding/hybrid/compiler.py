@@ -1,0 +1,53 @@
+"""The tables of hybrid switches. Their own routing takes the place of the base layer."""
+
+from collections.abc import Iterable, Mapping
+
+from hocket.controller.forwarding.openflow import arp
+from hocket.controller.forwarding.openflow.base_layer import BaseLayer, Rules
+from hocket.controller.forwarding.openflow.compiler import Compiler
+from hocket.controller.forwarding.openflow.next_hops import NextHopTable
+from hocket.controller.forwarding.openflow.pins import Fork, PinCompiler
+from hocket.controller.forwarding.openflow.rules import CONTROLLER_PORT, Action, Table, output
+from hocket.topology.fabric import Path, link_of
+
+ARP_RULE = {arp.ANSWERS: output(CONTROLLER_PORT)}
+
+
+class _OwnRouting(BaseLayer):
+    """The only rule that is no pin brings the answers to Hocket's own ARP questions."""
+
+    def whole(self, now: NextHopTable, switch: str) -> Rules:
+        return Rules(dict(ARP_RULE))
+
+    def towards(self, now: NextHopTable, switch: str, destinations: Iterable[int]) -> Rules:
+        return Rules()
+
+    def by_other_port(self, now: NextHopTable, host: str) -> dict[str, Table]:
+        return {}
+
+
+class _RoutedPins(PinCompiler):
+    def _choices(
+        self, now: NextHopTable, path: Path, dst: str, destination: int
+    ) -> list[Fork] | None:
+        """Choose among the next hops of the whole fabric, since routing still uses a drained link.
+
+        That also keeps pins to the shortest paths, which any routing offers. A longer way round a
+        failure may be one that its policy forbids.
+        """
+        if not now.down.isdisjoint(map(link_of, path)):
+            return None
+        forks = super()._choices(self._base.intact, path, dst, destination)
+        # The last switch alone knows the host's MAC address.
+        last_switch = self._fabric.channels[path[-1]].src
+        return forks and [fork for fork in forks if fork.switch != last_switch]
+
+    def _action(self, switch: str, forks: Mapping[int, Fork]) -> Action:
+        """Where paths that have met cannot be told apart, they leave together by one port."""
+        port = min(forks)
+        return Action("route", (port, *(each for each in forks[port].options if each != port)))
+
+
+class HybridCompiler(Compiler):
+    base_layer_class = _OwnRouting
+    pin_compiler_class = _RoutedPins

@@ -1,0 +1,119 @@
+"""Keeps hybrid switches' next hops known, and their pins alive."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from os_ken.ofproto import ofproto_v1_3 as ofp
+
+from hocket.controller.forwarding.hybrid.compiler import ARP_RULE
+from hocket.controller.forwarding.hybrid.settling import SettlingLinks
+from hocket.controller.forwarding.hybrid.switch import MISSES_ALLOWED, HybridSwitch, Neighbour
+from hocket.controller.forwarding.interface import Links
+from hocket.controller.forwarding.openflow import arp
+from hocket.controller.forwarding.openflow.connection import Connection
+from hocket.controller.forwarding.openflow.features import Needs
+from hocket.controller.forwarding.openflow.rules import IPV4, Action, Priority
+from hocket.controller.forwarding.openflow.server import SwitchServer
+from hocket.controller.settings import Configuration
+from hocket.controller.store.base import Term
+from hocket.controller.tasks import run_together
+from hocket.topology.fabric import link_of
+
+ARP_INTERVAL_S = 1.0
+_FIRST_ANSWERS_S = 1.0
+_POLL_S = 0.01
+_RENEWALS_A_LEASE = 3
+_PIN_ACTIONS = frozenset({ofp.OFPAT_OUTPUT, ofp.OFPAT_SET_FIELD, ofp.OFPAT_DEC_NW_TTL})
+
+
+class HybridServer(SwitchServer[HybridSwitch]):
+    def __init__(
+        self,
+        config: Configuration,
+        links: Links,
+        on_change: Callable[[], None],
+        term: Term,
+    ) -> None:
+        self._settling = SettlingLinks(config.fabric, links, config.settings.link_settle)
+        super().__init__(config, self._settling, on_change, term)
+
+    def _foreign_alarm(self, switch: HybridSwitch) -> str | None:
+        """Other rules are expected here, but one that catches all traffic first hides the pins."""
+        for key in switch.foreign:
+            fields = {field for field in key.match if field != ("eth_type", IPV4)}
+            if key.priority >= Priority.PAIR and all(name == "in_port" for name, _ in fields):
+                return f"has a rule {key} that hides pins; give it a priority below 500"
+        return None
+
+    def _new_switch(self, name: str, connection: Connection) -> HybridSwitch:
+        fabric, neighbours = self._fabric, {}
+        for out in fabric.outgoing[name]:
+            _, port, peer, _, _ = fabric.channels[out]
+            if peer in fabric.switches:
+                link = fabric.links[link_of(out)]
+                address = link.a_address if peer == link.a else link.b_address
+                address = address or fabric.switches[peer].loopback
+                neighbours[port] = Neighbour(peer, address and address.partition("/")[0])
+        dpid, lease_s = fabric.switches[name].dpid, round(self._settings.pin_lease)
+        return HybridSwitch(connection, dpid, neighbours, lease_s)
+
+    def _needs(self, name: str, switch: HybridSwitch) -> Needs:
+        needs, heights = Needs.of(ARP_RULE), self._fabric.heights
+        peers = [each.name for each in switch.neighbours.values()]
+        uplinks = sum(heights[peer] > heights[name] for peer in peers)
+        choices = max([uplinks, *map(peers.count, peers)])
+        if choices < 2:
+            return needs
+        sample = Action("route", tuple(switch.neighbours)[:choices])
+        groups = {ofp.OFPGT_FF: choices}
+        return Needs(needs.rules, needs.fields, needs.masked_fields, groups, _PIN_ACTIONS, sample)
+
+    async def _admit(self, name: str, switch: HybridSwitch) -> None:
+        await self._examine(switch, self._needs(name, switch))
+        # The next hops come first, so that the pins of an earlier term are known to be right.
+        await switch.write(ARP_RULE)
+        asked = self._probe_frames(name, switch)
+        switch.send_packets(asked)
+        deadline = time.monotonic() + _FIRST_ANSWERS_S
+        while time.monotonic() < deadline:
+            if all(switch.neighbours[port].mac for port in asked):
+                break
+            await asyncio.sleep(_POLL_S)
+        await switch.read_table()
+
+    def _probe_frames(self, name: str, switch: HybridSwitch) -> dict[int, bytes]:
+        return {
+            port: arp.question(neighbour.address)
+            for port, neighbour in switch.neighbours.items()
+            if neighbour.address and switch.is_port_up(port)
+        }
+
+    def _see_packet(self, name: str, switch: HybridSwitch, port: int, packet: bytes) -> None:
+        neighbour, answer = switch.neighbours.get(port), arp.answer_in(packet)
+        if neighbour and answer and answer[0] == neighbour.address:
+            if neighbour.mac not in (None, answer[1]):
+                switch.suspect.set()
+            neighbour.mac, neighbour.unanswered = answer[1], 0
+
+    async def _probe_forever(self, name: str, switch: HybridSwitch) -> None:
+        await run_together(self._ask_forever(name, switch), self._renew_forever(switch))
+
+    async def _ask_forever(self, name: str, switch: HybridSwitch) -> None:
+        """Questions are counted, not seconds, so a stall of the controller silences no router."""
+        while True:
+            await asyncio.sleep(max(ARP_INTERVAL_S, self._round_s))
+            asked = self._probe_frames(name, switch)
+            for port, neighbour in switch.neighbours.items():
+                neighbour.unanswered += port in asked
+                # One that has never answered may only have a wrong address in the fabric's file.
+                is_lost = neighbour.mac is not None and not neighbour.answers
+                if is_lost and neighbour.unanswered == MISSES_ALLOWED + 1:
+                    switch.suspect.set()
+                self._settling.see_next_hop(name, port, not is_lost, time.monotonic())
+            switch.send_packets(asked)
+
+    async def _renew_forever(self, switch: HybridSwitch) -> None:
+        while True:
+            await switch.renew()
+            await asyncio.sleep(switch.lease_s / _RENEWALS_A_LEASE)

@@ -1,0 +1,62 @@
+"""Which links of a routed fabric a pin may use."""
+
+from collections.abc import Mapping
+
+from hocket.controller.forwarding.interface import Links
+from hocket.topology.fabric import Fabric, link_of
+
+
+class SettlingLinks:
+    """Implements `Links`, and passes a port on as up only when routing can be expected to use it.
+
+    A link has a carrier before its BGP session has routes, and a pin that came back at once would
+    lead to a router that cannot yet forward. A router that has stopped answering counts as down.
+    """
+
+    def __init__(self, fabric: Fabric, links: Links, settle_s: float) -> None:
+        self._fabric = fabric
+        self._links = links
+        self._settle_s = settle_s
+        self._dark: set[tuple[str, int]] = set()
+        self._silent: set[tuple[str, int]] = set()
+        self._settled_at: dict[tuple[str, int], float] = {}
+
+    @property
+    def down(self) -> Mapping[int, str]:
+        return self._links.down
+
+    def see_ports(self, switch: str, ports: Mapping[int, bool], now: float) -> None:
+        for port, up in ports.items():
+            (self._dark.discard if up else self._dark.add)((switch, port))
+            self._silent.discard((switch, port))
+        self._links.see_ports(switch, {p: self._is_usable(switch, p, now) for p in ports}, now)
+
+    def see_port(self, switch: str, port: int, up: bool, now: float) -> None:
+        (self._dark.discard if up else self._dark.add)((switch, port))
+        self._pass_on(switch, port, now)
+
+    def see_next_hop(self, switch: str, port: int, answers: bool, now: float) -> None:
+        if answers == ((switch, port) in self._silent):
+            (self._silent.discard if answers else self._silent.add)((switch, port))
+            self._pass_on(switch, port, now)
+        elif (switch, port) in self._settled_at and self._settled_at[switch, port] <= now:
+            self._pass_on(switch, port, now)
+
+    def see_cable(self, sent_into: int, switch: str, port: int) -> None:
+        self._links.see_cable(sent_into, switch, port)
+
+    def see_switch(self, switch: str, connected: bool) -> None:
+        self._links.see_switch(switch, connected)
+
+    def _pass_on(self, switch: str, port: int, now: float) -> None:
+        self._links.see_port(switch, port, self._is_usable(switch, port, now), now)
+
+    def _is_usable(self, switch: str, port: int, now: float) -> bool:
+        end, out = (switch, port), self._fabric.channel_at(switch, port)
+        is_live = end not in self._dark and end not in self._silent
+        if is_live and out is not None and self._fabric.channels[out].dst in self._fabric.switches:
+            was_down = self.down.get(link_of(out)) == "down"
+            if was_down and now < self._settled_at.setdefault(end, now + self._settle_s):
+                return False
+        self._settled_at.pop(end, None)
+        return is_live
