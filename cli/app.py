@@ -20,6 +20,7 @@ from hocket.cli import (
     simulate,
     status,
     store,
+    switches,
     trace,
 )
 
@@ -34,6 +35,7 @@ app.add_typer(job.app, name="job")
 app.add_typer(plan.app, name="plan")
 app.add_typer(store.app, name="store")
 app.command()(serve.serve)
+app.command()(switches.remove_rules)
 app.command()(status.status)
 app.command()(links.links)
 app.command()(grants.grants)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hocket.cli import discover
 from hocket.cli.fabric_options import FabricPath, with_fabric_flags
 from hocket.cli.files import save
 from hocket.cli.options import Json
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
     from hocket.topology.readers.survey import Supplement
 
 app = typer.Typer(
-    help="Show, check, draw or convert a fabric.", no_args_is_help=True, rich_markup_mode=None
+    help="Show, check, draw, convert or discover a fabric.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
 )
 
 _FORMAT_OF_ENDING = {".json": "json", ".dot": "dot", ".gv": "dot", ".conf": "slurm"}
@@ -145,3 +148,7 @@ def convert(
         save(output, text, (file, reading.path))
     else:
         sys.stdout.write(text)
+
+
+app.command()(discover.discover)
+app.command()(discover.probe)

@@ -153,7 +153,7 @@ def configure(file: Path | None, flags: Mapping[str, Any]) -> Configuration:
     token = _read_token(settings.token_file)
     _check_exposure(settings, token)
     web_tls = tls_context(settings) if settings.tls_cert else None
-    switch_tls = tls_context(settings, settings.switch_ca) if settings.switch_ca else None
+    switch_tls = switch_tls_context(settings) if settings.programs_switches else None
     fabric = load_fabric(settings.fabric)
     cluster = load_inventory(settings.cluster, fabric) if settings.cluster else Inventory()
     return Configuration(settings, settings.routing, fabric, token, switch_tls, web_tls, cluster)
@@ -184,9 +184,7 @@ def _read_token(file: Path | None) -> str | None:
 
 
 def _check_exposure(settings: Settings, token: str | None) -> None:
-    if bool(settings.tls_cert) != bool(settings.tls_key) or (
-        settings.switch_ca and not settings.tls_cert
-    ):
+    if bool(settings.tls_cert) != bool(settings.tls_key):
         raise InputError("TLS needs both --tls-cert and --tls-key")
     if settings.insecure:
         return
@@ -196,11 +194,20 @@ def _check_exposure(settings: Settings, token: str | None) -> None:
                 f"{flag} {address} is not loopback: give --tls-cert, --tls-key and "
                 "--token-file, or --insecure"
             )
-    if settings.programs_switches and not is_loopback(settings.openflow) and not settings.switch_ca:
+
+
+def switch_tls_context(settings: Settings) -> ssl.SSLContext | None:
+    """The TLS for switches' connections. Without it, they may come only from this machine."""
+    if settings.switch_ca:
+        if not (settings.tls_cert and settings.tls_key):
+            raise InputError("TLS needs both --tls-cert and --tls-key")
+        return tls_context(settings, settings.switch_ca)
+    if not settings.insecure and not is_loopback(settings.openflow):
         raise InputError(
             f"--openflow {settings.openflow} is not loopback: give --tls-cert, --tls-key and "
             "--switch-ca, or --insecure"
         )
+    return None
 
 
 def tls_context(settings: Settings, client_ca: Path | None = None) -> ssl.SSLContext:

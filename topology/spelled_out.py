@@ -134,10 +134,12 @@ class SpelledOut(Schema):
 def fabric_to_document(fabric: Fabric) -> dict[str, Any]:
     """The spelled-out form, with nothing left to derive."""
     servers = [
-        _said(name=name, gpus=each.gpus, interconnect_rate=each.interconnect_bps, gpu=each.gpu_type)
+        without_blanks(
+            name=name, gpus=each.gpus, interconnect_rate=each.interconnect_bps, gpu=each.gpu_type
+        )
         for name, each in fabric.hardware.items()
     ]
-    return _said(
+    return without_blanks(
         version=FORMAT_VERSION,
         hosts=list(map(_host_entry, fabric.hosts.values())),
         servers=servers,
@@ -146,12 +148,12 @@ def fabric_to_document(fabric: Fabric) -> dict[str, Any]:
     )
 
 
-def _said(**values: Any) -> dict[str, Any]:
+def without_blanks(**values: Any) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None and value != []}
 
 
 def _host_entry(host: Host) -> dict[str, Any]:
-    return _said(
+    return without_blanks(
         name=host.name,
         address=host.interface,
         server=host.server,
@@ -162,7 +164,7 @@ def _host_entry(host: Host) -> dict[str, Any]:
 
 
 def _switch_entry(switch: Switch) -> dict[str, Any]:
-    return _said(
+    return without_blanks(
         name=switch.name,
         dpid=hex(switch.dpid),
         tier=switch.tier,
@@ -173,7 +175,7 @@ def _switch_entry(switch: Switch) -> dict[str, Any]:
 
 def _link_entry(link: Link) -> dict[str, Any]:
     addresses = [link.a_address, link.b_address]
-    return _said(
+    return without_blanks(
         between=[link.a, link.b],
         ports=[link.a_port, link.b_port],
         rate=link.rate_bps,

@@ -13,7 +13,7 @@ from hocket.topology.servers import Hardware
 from hocket.topology.spelled_out import fabric_to_document
 
 
-def _exact_rate(rate_bps: float) -> str | float:
+def exact_rate(rate_bps: float) -> str | float:
     for unit, scale in (("Gbps", 1e9), ("Mbps", 1e6)):
         if (rate_bps / scale).is_integer():
             return f"{rate_bps / scale:.0f}{unit}"
@@ -23,10 +23,10 @@ def _exact_rate(rate_bps: float) -> str | float:
 def _document(reading: Reading) -> dict[str, Any]:
     document = fabric_to_document(reading.complete())
     for link in document["links"]:
-        link["rate"] = _exact_rate(link["rate"])
+        link["rate"] = exact_rate(link["rate"])
     for server in document.get("servers", ()):
         if "interconnect_rate" in server:
-            server["interconnect_rate"] = _exact_rate(server["interconnect_rate"])
+            server["interconnect_rate"] = exact_rate(server["interconnect_rate"])
     return document
 
 
@@ -53,7 +53,7 @@ def _as_dot(reading: Reading) -> str:
             ports_per_nic=2 if len(fabric.edges_of(name)) > 1 else None,
             gpus=inside.gpus,
             gpu=inside.gpu_type,
-            interconnect_rate=inside.interconnect_bps and _exact_rate(inside.interconnect_bps),
+            interconnect_rate=inside.interconnect_bps and exact_rate(inside.interconnect_bps),
         )
         lines.append(f"{_quoted(name)} [{attributes}]")
     for name, switch in fabric.switches.items():
@@ -64,7 +64,7 @@ def _as_dot(reading: Reading) -> str:
             lines.append(f"{_quoted(name)} [{said}]")
     for link in fabric.links:
         attributes = _attributes(
-            speed=_exact_rate(link.rate_bps), tailaddress=link.a_address, headaddress=link.b_address
+            speed=exact_rate(link.rate_bps), tailaddress=link.a_address, headaddress=link.b_address
         )
         lines.append(f"{end(link.a, link.a_port)} -- {end(link.b, link.b_port)} [{attributes}]")
     return "graph fabric {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"

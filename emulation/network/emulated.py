@@ -125,13 +125,16 @@ class Network(ABC):
         rates_bps = self._rates_bps.items()
         self._batch("tc", {link: shaping.queues("{0}", rate) for link, rate in rates_bps})
 
+    def _place_of(self, node: str) -> str | None:
+        """The node in whose namespaces a node's cables end, or None for the controller's."""
+        return node if node in self._pids else None
+
     def _batch(self, program: str, templates: Mapping[int, str]) -> None:
         """Fill in each link's template for both its interfaces, and run it where each one is."""
         scripts: defaultdict[str | None, str] = defaultdict(str)
         for link, template in templates.items():
             for node, port, *_ in self.fabric.channels[2 * link : 2 * link + 2]:
-                place = node if node in self._pids else None
-                scripts[place] += template.format(self.interface(node, port))
+                scripts[self._place_of(node)] += template.format(self.interface(node, port))
         for place, script in scripts.items():
             self.run([program, "-batch", "-"], place, stdin=script)
 
@@ -145,16 +148,10 @@ def open_network(fabric: Fabric, terminal: bool = False) -> Iterator["BridgedNet
         yield BridgedNetwork(fabric, sandbox)
 
 
-class BridgedNetwork(Network):
-    """Each switch is a bridge of one Open vSwitch, which runs beside the controller."""
+class OnOpenVSwitch(Network):
+    """A network whose cables end at the bridges of one Open vSwitch, beside the controller."""
 
-    description = "Open vSwitch bridges"
-
-    def __init__(self, fabric: Fabric, sandbox: Sandbox) -> None:
-        self.ovs = OpenVSwitch(sandbox)
-        super().__init__(fabric, sandbox, FabricTopo)
-        self._tune()
-        self.set_controllers([OPENFLOW_ADDRESS])
+    ovs: OpenVSwitch
 
     def ofctl(self, switch: str, action: str, *arguments: object, stdin: str = "") -> str:
         command = ["ovs-ofctl", "-O", "OpenFlow13", action, self.names[switch], *arguments]
@@ -172,11 +169,6 @@ class BridgedNetwork(Network):
             arguments += [f"controller=[{','.join(rows)}]"]
         self.ovs.vsctl(*arguments)
 
-    def restart_switches(self) -> None:
-        """Kill the switch daemon and start it again, which empties every table."""
-        self.ovs.restart()
-        self._tune()
-
     def switches_waited_s(self) -> float:
         return self.ovs.waited_s()
 
@@ -188,6 +180,29 @@ class BridgedNetwork(Network):
                 if (channel := self.fabric.channel_at(switch, int(port))) is not None:
                     counts[channel] = int(sent)
         return counts
+
+    def _widen_buffers(self) -> None:
+        host = next(iter(self.fabric.hosts))
+        _, _, edge, port, _ = self.fabric.channels[self.fabric.outgoing[host][0]]
+        self.ofctl(edge, "packet-out", f"in_port=controller packet={_INERT_FRAME} actions={port}")
+        self.ovs.widen_buffers()
+
+
+class BridgedNetwork(OnOpenVSwitch):
+    """Each switch is a bridge of one Open vSwitch, which runs beside the controller."""
+
+    description = "Open vSwitch bridges"
+
+    def __init__(self, fabric: Fabric, sandbox: Sandbox) -> None:
+        self.ovs = OpenVSwitch(sandbox)
+        super().__init__(fabric, sandbox, FabricTopo)
+        self._tune()
+        self.set_controllers([OPENFLOW_ADDRESS])
+
+    def restart_switches(self) -> None:
+        """Kill the switch daemon and start it again, which empties every table."""
+        self.ovs.restart()
+        self._tune()
 
     def next_hop(self, channel: int) -> str:
         return f"dev {self.interface(*self.fabric.channels[channel][:2])}"
@@ -209,7 +224,4 @@ class BridgedNetwork(Network):
     def _tune(self) -> None:
         """Shape the links. The switch resets a port's queues when it takes it, so this follows."""
         self._shape()
-        host = next(iter(self.fabric.hosts))
-        _, _, edge, port, _ = self.fabric.channels[self.fabric.outgoing[host][0]]
-        self.ofctl(edge, "packet-out", f"in_port=controller packet={_INERT_FRAME} actions={port}")
-        self.ovs.widen_buffers()
+        self._widen_buffers()

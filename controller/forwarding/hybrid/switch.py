@@ -74,7 +74,7 @@ class HybridSwitch(Switch):
         return NextHop(ports, own, self.neighbours[ports[0]].mac or _ANY_MAC)
 
     def _action_of(self, key: RuleKey, group: Group) -> Action:
-        """A pin whose next hop has changed or gone reads as unknown, and so is replaced or removed."""
+        """A pin whose next hop has changed or gone reads as unknown, to be replaced or removed."""
         if not isinstance(group, NextHop) or group.ports[0] not in self.neighbours:
             return UNKNOWN
         for action in (self.rules.get(key, UNKNOWN), Action("route", group.ports)):

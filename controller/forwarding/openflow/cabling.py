@@ -8,7 +8,7 @@ from os_ken.lib.packet import ethernet, lldp, packet
 from hocket.controller.forwarding.openflow.rules import LLDP
 from hocket.topology.fabric import Fabric
 
-_SOURCE_MAC = "02:00:00:00:00:01"
+SOURCE_MAC = "02:00:00:00:00:01"
 _TIME_TO_LIVE_S = 30
 _DPID, _PORT, _WORD = b"D" * 16, b"P" * 10, b"W" * 16
 
@@ -20,7 +20,6 @@ class CablingProbes:
         self._fabric = fabric
         self._frames: dict[str, dict[int, bytes]] = {}
         self._senders: dict[bytes, int] = {}
-        self._frame_bytes = 0
 
     def frames_of(self, switch: str) -> dict[int, bytes]:
         """A frame for each port that should lead to another switch."""
@@ -29,18 +28,22 @@ class CablingProbes:
             for out in self._fabric.outgoing[switch]:
                 channel = self._fabric.channels[out]
                 if channel.dst in self._fabric.switches:
-                    frame = _frame(self._fabric.switches[switch].dpid, channel.src_port)
+                    frame = lldp_frame(self._fabric.switches[switch].dpid, channel.src_port)
                     frames[channel.src_port] = frame
                     self._senders[frame] = out
-                    self._frame_bytes = len(frame)
         return self._frames[switch]
 
     def sender_of(self, frame: bytes) -> int | None:
         """The channel that a frame was sent into; None for one that is not ours."""
-        return self._senders.get(frame[: self._frame_bytes])
+        return self._senders.get(frame[: frame_bytes()])
 
 
-def _frame(dpid: int, port: int) -> bytes:
+def frame_bytes() -> int:
+    """The length of our frames, after which a switch may have added padding."""
+    return len(_template())
+
+
+def lldp_frame(dpid: int, port: int) -> bytes:
     fields = {_DPID: b"%016x" % dpid, _PORT: b"%010d" % port, _WORD: secrets.token_hex(8).encode()}
     frame = _template()
     for blank, value in fields.items():
@@ -59,7 +62,7 @@ def _template() -> bytes:
         lldp.End(),
     ]
     frame = packet.Packet()
-    frame.add_protocol(ethernet.ethernet(lldp.LLDP_MAC_NEAREST_BRIDGE, _SOURCE_MAC, LLDP))
+    frame.add_protocol(ethernet.ethernet(lldp.LLDP_MAC_NEAREST_BRIDGE, SOURCE_MAC, LLDP))
     frame.add_protocol(lldp.lldp(fields))
     frame.serialize()
     return bytes(frame.data)

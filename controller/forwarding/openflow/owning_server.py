@@ -44,12 +44,15 @@ class OwningServer(SwitchServer[Switch]):
         await self._examine(switch, Needs.of(self._tables[name]))
         left_at = self._left_programmed_at.pop(name, None)
         # OpenFlow cannot read the fail mode, but this is what any other than `secure` looks like.
-        if left_at is not None and not switch.rules:
-            if await switch.read_uptime_s() > time.monotonic() - left_at + 1:
-                switch.notes.append(
-                    "lost its rules while it had no controller, though it did not restart; "
-                    "set its fail mode to secure"
-                )
+        if (
+            left_at
+            and not switch.rules
+            and await switch.read_uptime_s() > time.monotonic() - left_at + 1
+        ):
+            switch.notes.append(
+                "lost its rules while it had no controller, though it did not restart; "
+                "set its fail mode to secure"
+            )
 
     def _see_leaving(self, name: str, switch: Switch) -> None:
         if switch.rules:

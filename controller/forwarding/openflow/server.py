@@ -77,8 +77,9 @@ class SwitchServer(ABC, Generic[Connected]):
         }
         if slow:
             alarms.append(
-                f"the counters of {some_of(list(slow))} refresh only every {max(slow.values()):.2g} s "
-                "or so. There, flows are moved without waiting for a pause, no job is learned "
+                f"the counters of {some_of(list(slow))} refresh only "
+                f"every {max(slow.values()):.2g} s or so. There, "
+                "flows are moved without waiting for a pause, no job is learned "
                 "from counters, and loads are means over a longer time"
             )
         return alarms

@@ -1,0 +1,1 @@
+"""From what switches or probes show to a fabric file."""
