@@ -9,7 +9,13 @@ from functools import partial
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
 from hocket.controller.forwarding.openflow import arp, cabling, codec
-from hocket.controller.forwarding.openflow.rules import ARP, CONTROLLER_PORT, LLDP, RuleKey, output
+from hocket.controller.forwarding.openflow.rules import (
+    CONTROLLER_PORT,
+    LLDP,
+    RuleKey,
+    Table,
+    output,
+)
 from hocket.controller.forwarding.openflow.switch import Switch
 from hocket.controller.forwarding.openflow.visits import visiting
 from hocket.controller.settings import Settings
@@ -24,14 +30,9 @@ _ROUNDS = 2
 _LAST_ANSWERS_S = 0.5
 _HOSTS_AT_ONCE = 16
 _LEASE_S = 3600
-# They match only frames that carry our own MAC addresses, so they can safely outrank all others.
-_CATCHERS = dict.fromkeys(
-    (
-        RuleKey.of(65_000, eth_type=LLDP, eth_src=cabling.SOURCE_MAC),
-        RuleKey.of(65_000, eth_type=ARP, eth_dst=arp.ASKING_MAC),
-    ),
-    output(CONTROLLER_PORT),
-)
+# These rules match only frames with our own MAC addresses, so they can safely outrank all others.
+_PRIORITY = 65_000
+_OUR_LLDP = RuleKey.of(_PRIORITY, eth_type=LLDP, eth_src=cabling.SOURCE_MAC)
 
 End = tuple[int, int]
 """A datapath id and a port."""
@@ -52,9 +53,13 @@ async def discover_from_switches(
             await all_of(*map(_remove_catchers, switches.values()))
 
 
+def _catchers(switch: Switch) -> Table:
+    return {_OUR_LLDP: output(CONTROLLER_PORT)} | arp.catching_rule(switch.dpid, _PRIORITY)
+
+
 async def _remove_catchers(switch: Switch) -> None:
     with suppress(ConnectionError):
-        await switch.remove(_CATCHERS)
+        await switch.remove(_catchers(switch))
 
 
 class _Exploration:
@@ -77,7 +82,7 @@ class _Exploration:
         for dpid, switch in self._switches.items():
             switch.lease_s = _LEASE_S
             switch.connection.on_event = partial(self._see, dpid)
-            if refused := await switch.write(_CATCHERS):
+            if refused := await switch.write(_catchers(switch)):
                 why = next(iter(refused.values()))
                 self._notes.append(f"Switch {dpid:#x} cannot show what it hears: {why}.")
         for _ in range(_ROUNDS):
@@ -111,7 +116,7 @@ class _Exploration:
             taken = cabled.union(*filter(_is_one_nic, self._answers.values()))
             free = [end for end in self._ends if end not in taken]
             for address in missing[start : start + _HOSTS_AT_ONCE]:
-                await self._send(dict.fromkeys(free, arp.question(address)))
+                await self._send({end: arp.question(end[0], address) for end in free})
         await asyncio.sleep(_LAST_ANSWERS_S if missing else 0)
 
     def _result(self) -> Discovery:

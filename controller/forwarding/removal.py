@@ -42,4 +42,5 @@ async def remove_rules(
 
 
 def _has_base_layer(switch: Switch) -> bool:
-    return any(key.priority < Priority.COUNTED and key is not arp.ANSWERS for key in switch.rules)
+    ours = switch.rules.keys() - arp.catching_rule(switch.dpid).keys()
+    return any(key.priority < Priority.COUNTED for key in ours)

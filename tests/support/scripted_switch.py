@@ -5,6 +5,8 @@ import struct
 import threading
 from contextlib import suppress
 
+from hocket.controller.forwarding.openflow import codec
+
 HELLO, ECHO, ECHO_REPLY, FEATURES, FLOW_MOD, GROUP_MOD, MULTIPART, BARRIER = (
     0,
     2,
@@ -16,6 +18,8 @@ HELLO, ECHO, ECHO_REPLY, FEATURES, FLOW_MOD, GROUP_MOD, MULTIPART, BARRIER = (
     20,
 )
 FLOW_DUMP, PORT_DUMP = 1, 13
+ERROR, GROUP_MOD_FAILED, OUT_OF_BUCKETS, WATCH_UNSUPPORTED = 1, 6, 4, 6
+SELECT, DELETE, ANY_PORT = 1, 2, 2**32 - 1
 
 
 def frame(kind, body=b"", xid=0):
@@ -26,13 +30,22 @@ def page(kind, body, xid, more=False):
     return frame(MULTIPART + 1, struct.pack("!HH4x", kind, more) + body, xid)
 
 
+def dump_entry(key, target, cookie=codec.COOKIE):
+    """A rule as a switch lists it: a flow mod's match and instructions, after other fields."""
+    body = codec.add_rule(key, target)[48:]
+    return struct.pack("!H10xH10xQ16x", 48 + len(body), key.priority, cookie) + body
+
+
 class ScriptedSwitch:
     """Has live ports and an empty table. `dumps` maps a kind of dump to a function of the xid."""
 
-    def __init__(self, address, dpid, dumps=()):
+    def __init__(self, address, dpid, dumps=(), most_buckets=None, watches=True):
         host, port = address.split(":")
         self.socket = socket.create_connection((host, int(port)))
         self.dpid, self.dumps = dpid, dict(dumps)
+        self.most_buckets, self.watches = most_buckets, watches
+        self.groups = {}
+        """The port that each bucket of each group watches."""
         self.received = []
         self.deaf = False
         self.closed = threading.Event()
@@ -61,11 +74,26 @@ class ScriptedSwitch:
                     self.socket.sendall(self._reply(kind, body, xid))
         self.closed.set()
 
+    def _change_group(self, body):
+        """Returns the code of its refusal, if any."""
+        command, kind, number = struct.unpack_from("!HBxI", body)
+        watched = [int.from_bytes(bucket[4:8], "big") for bucket in codec.pieces(body, 8, 0, 16)]
+        if self.most_buckets and len(watched) > self.most_buckets:
+            return OUT_OF_BUCKETS
+        if kind == SELECT and not self.watches and set(watched) != {ANY_PORT}:
+            return WATCH_UNSUPPORTED
+        self.groups[number] = watched
+        if command == DELETE:
+            del self.groups[number]
+        return None
+
     def _reply(self, kind, body, xid):
         if kind == FEATURES:
             return frame(kind + 1, struct.pack("!Q16x", self.dpid), xid)
         if kind in (ECHO, BARRIER):
             return frame(kind + 1, body, xid)
+        if kind == GROUP_MOD and (code := self._change_group(body)):
+            return frame(ERROR, struct.pack("!HH", GROUP_MOD_FAILED, code), xid)
         if kind != MULTIPART:
             return b""
         (dump,) = struct.unpack_from("!H", body)

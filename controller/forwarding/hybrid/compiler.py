@@ -7,17 +7,15 @@ from hocket.controller.forwarding.openflow.base_layer import BaseLayer, Rules
 from hocket.controller.forwarding.openflow.compiler import Compiler
 from hocket.controller.forwarding.openflow.next_hops import NextHopTable
 from hocket.controller.forwarding.openflow.pins import Fork, PinCompiler
-from hocket.controller.forwarding.openflow.rules import CONTROLLER_PORT, Action, Table, output
+from hocket.controller.forwarding.openflow.rules import Action, Table
 from hocket.topology.fabric import Path, link_of
-
-ARP_RULE = {arp.ANSWERS: output(CONTROLLER_PORT)}
 
 
 class _OwnRouting(BaseLayer):
     """The only rule that is no pin brings the answers to Hocket's own ARP questions."""
 
     def whole(self, now: NextHopTable, switch: str) -> Rules:
-        return Rules(dict(ARP_RULE))
+        return Rules(arp.catching_rule(self._layout.fabric.switches[switch].dpid))
 
     def towards(self, now: NextHopTable, switch: str, destinations: Iterable[int]) -> Rules:
         return Rules()

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
-from hocket.controller.forwarding.hybrid.compiler import ARP_RULE
 from hocket.controller.forwarding.hybrid.settling import SettlingLinks
 from hocket.controller.forwarding.hybrid.switch import MISSES_ALLOWED, HybridSwitch, Neighbour
 from hocket.controller.forwarding.interface import Links
@@ -59,7 +58,7 @@ class HybridServer(SwitchServer[HybridSwitch]):
         return HybridSwitch(connection, dpid, neighbours, lease_s)
 
     def _needs(self, name: str, switch: HybridSwitch) -> Needs:
-        needs, heights = Needs.of(ARP_RULE), self._fabric.heights
+        needs, heights = Needs.of(arp.catching_rule(switch.dpid)), self._fabric.heights
         peers = [each.name for each in switch.neighbours.values()]
         uplinks = sum(heights[peer] > heights[name] for peer in peers)
         choices = max([uplinks, *map(peers.count, peers)])
@@ -72,7 +71,7 @@ class HybridServer(SwitchServer[HybridSwitch]):
     async def _admit(self, name: str, switch: HybridSwitch) -> None:
         await self._examine(switch, self._needs(name, switch))
         # The next hops come first, so that the pins of an earlier term are known to be right.
-        await switch.write(ARP_RULE)
+        await switch.write(arp.catching_rule(switch.dpid))
         asked = self._probe_frames(name, switch)
         switch.send_packets(asked)
         deadline = time.monotonic() + _FIRST_ANSWERS_S
@@ -84,7 +83,7 @@ class HybridServer(SwitchServer[HybridSwitch]):
 
     def _probe_frames(self, name: str, switch: HybridSwitch) -> dict[int, bytes]:
         return {
-            port: arp.question(neighbour.address)
+            port: arp.question(switch.dpid, neighbour.address)
             for port, neighbour in switch.neighbours.items()
             if neighbour.address and switch.is_port_up(port)
         }

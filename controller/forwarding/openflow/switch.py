@@ -71,7 +71,7 @@ class Switch:
         self.suspect = asyncio.Event()
         """Set when its table may not be as it was left."""
         self.recabled = asyncio.Event()
-        self._dpid = dpid
+        self.dpid = dpid
         self._bundle_basis: int | None = None
         """What it mixes into its hash of UDP, where that needs a bundle in place of a group."""
         self._groups: dict[int, Group] = {}
@@ -92,7 +92,7 @@ class Switch:
     async def read_make(self) -> None:
         self.make = decode_make(await self.ask(_DESCRIBE))
         if self.make.is_open_vswitch:
-            self._bundle_basis = crc32(self._dpid.to_bytes(8, "big")) & 0xFFFF
+            self._bundle_basis = crc32(self.dpid.to_bytes(8, "big")) & 0xFFFF
 
     async def try_group(self, action: Action) -> str | None:
         """Add a group that no rule uses, and delete it again. Returns why it was refused."""

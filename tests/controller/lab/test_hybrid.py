@@ -133,7 +133,9 @@ def test_a_pin_into_a_failure_further_on_expires_without_the_controller(network)
         spine, pins = path_of(daemon, "gpt", "h0")[2], rules_on(network, "l0")
         time.sleep(4)
         assert rules_on(network, "l0") == pins
-        assert [each.rules_written for each in state_of(daemon).switches if each.name == "l0"] == [2]
+        assert [each.rules_written for each in state_of(daemon).switches if each.name == "l0"] == [
+            2
+        ]
     network.cut(cut := link_between(network, spine, "l1"))
     wait_for(lambda: rules_on(network, "l0") == ["priority=0 actions=NORMAL"], "expiry", 5)
     network.await_routes()

@@ -1,6 +1,5 @@
 import asyncio
 import random
-import struct
 import threading
 from contextlib import suppress
 
@@ -18,7 +17,7 @@ from hocket.formats.errors import InputError
 from hocket.topology.document import fabric_from_document
 from support.daemons import LocalDaemon
 from support.fabrics import generated
-from support.scripted_switch import FLOW_DUMP, ScriptedSwitch, frame, page
+from support.scripted_switch import FLOW_DUMP, ScriptedSwitch, dump_entry, frame, page
 
 FABRIC = generated("leaf-spine", leaves=2, spines=2, hosts_per_leaf=1)
 
@@ -35,12 +34,6 @@ def switch_state(daemon, dpid):
 
 def wait_until_in_sync(daemon, dpid):
     wait_for(lambda: switch_state(daemon, dpid).in_sync, f"switch {dpid} to be in sync")
-
-
-def dump_entry(key, target):
-    """A rule as a switch lists it: a flow mod's match and instructions, after other fields."""
-    body = codec.add_rule(key, target)[48:]
-    return struct.pack("!H10xH10xQ16x", 48 + len(body), key.priority, codec.COOKIE) + body
 
 
 STRAY = RuleKey.of(1000, eth_type=IPV4, ipv4_dst=("10.9.0.0", "255.255.0.0"))
