@@ -18,6 +18,9 @@ def frame(kind, body=b"", xid=0):
     return HEADER.pack(4, kind, HEADER.size + len(body), xid) + body
 
 
+PACKET_OUT = 13
+
+
 def port_entry(port, state):
     return struct.pack("!I32xI24x", port, state)
 
@@ -52,6 +55,7 @@ class _Switch(asyncio.Protocol):
         self.dpid = fabric.switches[name].dpid
         self.ports = [fabric.channels[out].src_port for out in fabric.outgoing[name]]
         self.rules, self.groups, self.unread = {}, {}, b""
+        self.probes_sent = dict.fromkeys(self.ports, 0)
 
     def connection_made(self, transport):
         self.transport = transport
@@ -91,6 +95,8 @@ class _Switch(asyncio.Protocol):
     def _reply(self, kind, body, xid):
         if kind == GROUP_MOD:
             self.groups[body[4:8]] = b"" if body[1] else struct.pack("!H", len(body)) + body[2:]
+        if kind == PACKET_OUT:
+            self.probes_sent[int.from_bytes(body[20:24], "big")] += 1
         if kind == FEATURES:
             return frame(kind + 1, struct.pack("!Q16x", self.dpid), xid)
         if kind in (ECHO, BARRIER):
@@ -114,5 +120,5 @@ class _Switch(asyncio.Protocol):
         if dump == PORT_DUMP:
             return [port_entry(port, LIVE) for port in self.ports]
         if dump == PORT_COUNTERS:
-            return [struct.pack("!I108x", port) for port in self.ports]
+            return [struct.pack("!I28xQ72x", *counted) for counted in self.probes_sent.items()]
         return self.groups.values() if dump == GROUP_DUMP else ()

@@ -88,9 +88,7 @@ class Inference:
         if any(self._meter.refresh_s(out) for host in job.hosts for out in outgoing.get(host, ())):
             return False
         return can_count(self._fabric, job) and any(
-            self._meter.sent_lately(out)
-            for host in job.hosts
-            for out in outgoing[host]
+            self._meter.sent_lately(out) for host in job.hosts for out in outgoing[host]
         )
 
     async def _find_profile(self, record: JobRecord) -> None:

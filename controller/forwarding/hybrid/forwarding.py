@@ -37,6 +37,8 @@ async def open_hybrid(config: Configuration) -> AsyncIterator[StartForwarding]:
 class HybridForwarding(OpenFlowForwarding):
     """It pins whole pairs or single connections. Source-port classes would need a base layer."""
 
+    _without_detours = "the routing decides"
+
     def _capabilities(self, settings: Settings) -> Capabilities:
         return Capabilities(not settings.shadow, False, pins_connections=True, counts_pairs=False)
 
@@ -52,7 +54,8 @@ class HybridForwarding(OpenFlowForwarding):
                 for out in fabric.outgoing[switch]
                 if fabric.is_up(out)
             }
-            ahead = paths.next_channels(switch, paths.layout.node_of(dst))
+            direct = [out for out in fabric.outgoing[switch] if fabric.channels[out].dst == dst]
+            ahead = direct or paths.next_channels(switch, paths.layout.node_of(dst))
             routed = Action("hash", tuple(fabric.channels[out].src_port for out in ahead))
             forwarded[switch] = {_OWN_ROUTING: routed} | {
                 key: Action("only", action.ports[:1]) if action.ports[0] in live else routed

@@ -58,6 +58,8 @@ def _capabilities(settings: Settings) -> Capabilities:
 class OpenFlowForwarding:
     """Implements `Forwarding`, which documents its methods."""
 
+    _without_detours = "see --detours"
+
     def __init__(
         self,
         config: Configuration,
@@ -114,7 +116,7 @@ class OpenFlowForwarding:
             pairs, source, destination = cut_off
             edges = " or ".join(sorted(self._compiler.layout.destinations[destination].edges))
             others = f" and for {pairs - 1} more pairs" if pairs > 1 else ""
-            remedy = "any detour is used" if self._detours else "see --detours"
+            remedy = "any detour is used" if self._detours else self._without_detours
             alarms.append(
                 f"no up-then-down path is left from {source} to {edges}{others}; {remedy}"
             )

@@ -1,6 +1,7 @@
 """Hybrid's tables, and which links its pins may use."""
 
 import asyncio
+from contextlib import ExitStack
 from itertools import pairwise
 
 import pytest
@@ -88,6 +89,18 @@ def test_no_pin_is_written_towards_a_next_hop_whose_mac_is_not_known(tmp_path):
         assert "does not answer ARP" in alarm
         assert not switch.groups
         assert not daemon.job("gpt").installed
+
+
+def test_a_trace_follows_the_routing_where_there_is_no_pin(tmp_path):
+    fabric = with_routed_addresses(leaf_spine())
+    with LocalDaemon(tmp_path, fabric, forwarding="hybrid") as daemon, ExitStack() as stack:
+        for switch in fabric.switches.values():
+            stack.enter_context(ScriptedSwitch(daemon.openflow, switch.dpid))
+        wait_for(lambda: daemon.state().receipt.installed, "the switches")
+        journeys = asyncio.run(daemon.pipeline.forwarding.trace("h0", "h2", 6, 40000, 8))
+    assert [(ending, fabric.nodes_of(path)) for ending, path, _ in journeys] == [
+        ("delivered", ["h0", "l0", spine, "l1", "h2"]) for spine in ("s0", "s1")
+    ]
 
 
 def test_a_fabric_that_is_not_routed_is_refused(tmp_path):
