@@ -126,7 +126,8 @@ class _Exploration:
         }
         answers = {host: self._answers.get(address, {}) for host, address in self._hosts.items()}
         uses = Counter(end for ends in (*self._heard, *answers.values()) for end in ends)
-        links, unclear = [], []
+        links: list[SeenLink] = []
+        unclear = []
         for host, ends in answers.items():
             if _is_one_nic(ends) and all(uses[end] == 1 for end in ends):
                 links += (SeenLink(host, hex(dpid), b_port=port) for dpid, port in sorted(ends))

@@ -102,7 +102,7 @@ class _Seen:
         self._gaps = 0
         for trace in traces:
             hops = [
-                address and _Interface(address, "" if place or by_loopback else trace.src)
+                _Interface(address, "" if place or by_loopback else trace.src) if address else None
                 for place, address in enumerate(trace.routers)
             ]
             self._times.update(filter(None, hops))
@@ -123,7 +123,7 @@ class _Seen:
             for host, gateways in self._first.items():
                 if len(gateways) == 1:
                     routers.union(*gateways, *self._last.get(host, ()))
-        labels = {}
+        labels: dict[_Interface, str] = {}
         for members in routers.to_sets():
             lowest = min(members, key=lambda each: (each.host, each.address))
             labels |= dict.fromkeys(members, f"{lowest.address} {lowest.host}".strip())
@@ -133,9 +133,7 @@ class _Seen:
         links = [
             SeenLink(host, router)
             for host in self._first | self._last
-            for router in sorted(
-                {label[each] for each in self._first.get(host) or self._last.get(host, ())}
-            )
+            for router in sorted({label[each] for each in self._first[host] or self._last[host]})
         ]
         links += self._links_between_routers(label, bits)
         on_links = {address for link in links for address in (link.a_address, link.b_address)}
@@ -150,7 +148,7 @@ class _Seen:
         arrivals: defaultdict[tuple[str, str], set[IPv4Address]] = defaultdict(set)
         for before, after in self.steps:
             arrivals[label[before], label[after]].add(after.address)
-        links = []
+        links: list[SeenLink] = []
         for a, b in sorted({(min(ends), max(ends)) for ends in arrivals}):
             at_a, at_b = arrivals.get((b, a), set()), arrivals.get((a, b), set())
             ends: list[tuple[IPv4Address | None, IPv4Address | None]]

@@ -15,7 +15,6 @@ from hocket.controller.forwarding.openflow.rules import (
     IPV4,
     LLDP,
     SOURCE_PORT_FIELDS,
-    UDP,
     Action,
     MatchValue,
     Priority,
@@ -25,6 +24,7 @@ from hocket.controller.forwarding.openflow.rules import (
     output,
     prefer,
 )
+from hocket.controller.jobs.connections import UDP
 from hocket.topology.fabric import link_of, reverse
 
 _CACHED_KEYS = 1 << 16
