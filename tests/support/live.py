@@ -5,12 +5,15 @@ import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from subprocess import PIPE
 
 from hocket.controller.api.client import connect
+from hocket.emulation.network.emulated import OPENFLOW_ADDRESS
 from hocket.emulation.waiting import wait_for
 from hocket.emulation.workloads.worker import Worker
 from hocket.proto.v1.controller_pb2 import GetStateRequest
 from hocket.proto.v1.operations_pb2 import ExplainRequest
+from support.commands import HOCKET
 
 
 def state_of(daemon):
@@ -62,6 +65,17 @@ def training(network, job, controller=None):
         finally:
             enough.set()
             running.result()
+
+
+def in_place_of_the_daemon(network, *arguments):
+    """Run a command beside the switches, and have them dial it at once."""
+    network.set_controllers(["127.0.0.1:1"])
+    with network.spawn([*HOCKET, *arguments], stdout=PIPE, stderr=PIPE) as process:
+        listening = ["ss", "-Htln", "src", OPENFLOW_ADDRESS]
+        wait_for(lambda: process.poll() is not None or network.run(listening).stdout, "a listener")
+        network.set_controllers([OPENFLOW_ADDRESS])
+        output, errors = process.communicate(timeout=60)
+    return process.returncode, output, errors
 
 
 def explanation(daemon, job):
