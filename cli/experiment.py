@@ -46,7 +46,7 @@ def experiment(
     from hocket.routing.options import RoutingOptions
 
     options = dict.fromkeys(RoutingOptions(name, max_paths, pace) for name in policies.split(","))
-    scenario = load_placed(file)
+    scenario = load_placed(file, may_queue=not in_lab)
     try:
         output.mkdir(parents=True, exist_ok=True)
     except OSError as error:

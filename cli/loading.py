@@ -4,19 +4,49 @@ from pathlib import Path
 from typing import Any
 
 from hocket.formats.documents import load_document
+from hocket.formats.errors import FieldError, InputError
 from hocket.simulation.document import scenario_from_document
 from hocket.simulation.scenario import Scenario
 
 
-def load_placed(path: Path) -> Scenario:
-    """A scenario in which the planner has given hosts to every job that named none."""
+def load_placed(path: Path, may_queue: bool = False) -> Scenario:
+    """A scenario in which the planner has given hosts to every job that named none.
+
+    With `may_queue`, jobs that can take turns on the GPUs are left for the simulator to place.
+    """
 
     def build(data: Any) -> Scenario:
         scenario = scenario_from_document(data, path.parent)
         if all(job.hosts for job in scenario.jobs):
             return scenario
-        from hocket.planning.placement import place_scenario  # SciPy is slow to load.
+        if not scenario.takes_turns:
+            return _placed_at_once(scenario)
+        from hocket.simulation.job_queue import JobQueue
 
-        return place_scenario(scenario)
+        try:
+            JobQueue(scenario)
+        except InputError as too_large:
+            # The queue gives a job GPUs of one kind, and this one may fit on several.
+            return _placed_at_once(scenario, too_large)
+        if may_queue and any(entry.start_s for entry in scenario.entries):
+            return scenario
+        try:
+            return _placed_at_once(scenario)
+        except FieldError:
+            if may_queue:
+                return scenario
+        raise InputError(
+            "the jobs do not all fit at once, so they would take turns on the GPUs; only "
+            "`hocket simulate`, and `hocket experiment` without --lab, can queue them"
+        )
 
     return load_document(path, build)
+
+
+def _placed_at_once(scenario: Scenario, otherwise: InputError | None = None) -> Scenario:
+    from hocket.planning.placement import place_scenario  # SciPy is slow to load.
+
+    try:
+        return place_scenario(scenario)
+    except FieldError as error:
+        raise otherwise or error from None

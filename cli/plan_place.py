@@ -15,8 +15,8 @@ from hocket.formats.errors import InputError
 if TYPE_CHECKING:
     from hocket.planning.launch import Launch
     from hocket.planning.placement.request import Placed
+    from hocket.simulation.scenario import ScenarioJob
     from hocket.topology.readers.survey import Reading, Supplement
-    from hocket.traffic.job import Job
 
 
 def _option(text: str, **more: Any) -> Any:
@@ -45,10 +45,12 @@ def place(
 
     if job and (ranks or profile):
         raise InputError("give either --job, or --ranks and --profile")
-    reading, jobs = _load_site(file, given)
+    reading, entries = _load_site(file, given)
+    jobs = [each.job for each in entries]
     wanted = new_job(file, jobs, job, ranks, profile)
     options = RoutingOptions(max_paths=max_paths, seed=seed)
-    placed = answer(reading, jobs, wanted, busy, options)
+    gpu_types = next((each.gpu_types for each in entries if each.job.name == wanted.name), ())
+    placed = answer(reading, jobs, wanted, busy, options, gpu_types)
     launch = launch_for(reading, placed.hosts)
     if reading.lacks:
         unknown = " and ".join(f"--{key.replace('_', '-')}" for key in reading.lacks)
@@ -71,7 +73,7 @@ def place(
         _print(placed, launch, port)
 
 
-def _load_site(path: Path, given: "Supplement") -> "tuple[Reading, list[Job]]":
+def _load_site(path: Path, given: "Supplement") -> "tuple[Reading, tuple[ScenarioJob, ...]]":
     """A fabric, which may lack its rates, and its jobs if the file is a scenario."""
     from hocket.formats.documents import keys_of, load_document
     from hocket.simulation.document import scenario_from_document
@@ -79,11 +81,11 @@ def _load_site(path: Path, given: "Supplement") -> "tuple[Reading, list[Job]]":
 
     reading = read_fabric(path, given)
 
-    def jobs_of(data: Any) -> "list[Job]":
+    def jobs_of(data: Any) -> "tuple[ScenarioJob, ...]":
         spelled_out = keys_of(data) | {"fabric": fabric_to_document(reading.fabric)}
-        return scenario_from_document(spelled_out, path.parent).jobs
+        return scenario_from_document(spelled_out, path.parent).entries
 
-    return reading, load_document(path, jobs_of) if reading.has_jobs else []
+    return reading, load_document(path, jobs_of) if reading.has_jobs else ()
 
 
 def _print(placed: "Placed", launch: "Launch", port: int) -> None:

@@ -48,7 +48,7 @@ def simulate(
     from hocket.routing.options import RoutingOptions
     from hocket.simulation import comparison, export
     from hocket.simulation.margins import Effort
-    from hocket.simulation.simulator import Simulation
+    from hocket.simulation.simulator import simulation_of
 
     sprays = (policy or "").strip().lower() == comparison.SPRAY
     name = "temporal" if sprays or policy is None else policy
@@ -57,12 +57,12 @@ def simulate(
     effort = Effort(runs, margin)
     _check_outputs(file, csv, chart)
     with progress_on_stderr() as progress:
-        scenario = load_placed(file)
+        scenario = load_placed(file, may_queue=True)
         try:
             if policy is None and not as_json if compare is None else compare:
                 found = comparison.compare(scenario, options, effort, progress, bool(compare))
             else:
-                simulation = Simulation(scenario, effort, seed)
+                simulation = simulation_of(scenario, effort, seed)
                 result = simulation.under(None if sprays else options, progress)
                 found = comparison.Comparison({chosen: result})
             if chosen in found.skipped:

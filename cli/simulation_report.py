@@ -1,6 +1,7 @@
 """A simulation's results as tables and sentences."""
 
 import sys
+from statistics import fmean
 
 from hocket.cli.output import print_table
 from hocket.formats.units import format_seconds
@@ -10,6 +11,7 @@ from hocket.simulation.result import Result
 
 _WORTH_SAYING = 0.01
 _NEGLIGIBLE = 0.0005
+_HOUR_S = 3600
 
 
 def warn(names: list[str], found: Comparison, chosen: str, effort: Effort) -> None:
@@ -35,19 +37,29 @@ def warn(names: list[str], found: Comparison, chosen: str, effort: Effort) -> No
 
 def print_jobs(label: str, result: Result) -> None:
     timed = any(job.started_s is not None for job in result.jobs)
+    queues = any(job.submitted_s is not None for job in result.jobs)
     rows = [
         (
             job.name,
             format_seconds(job.ideal_s),
-            "cut off" if job.cut_off else format_seconds(job.iteration_s),
+            ("cut off" if job.started_s is not None or not queues else "never starts")
+            if job.cut_off
+            else format_seconds(job.iteration_s),
             "" if job.cut_off else _with_margin(job.slowdown, job.slowdown_margin),
             "yes" if job.paced else "no",
+            *(_moment(time_s) for time_s in (job.submitted_s, job.queued_s) if queues),
             *(_moment(time_s) for time_s in (job.started_s, job.finished_s) if timed),
         )
         for job in result.jobs
     ]
-    headings = ("job", "ideal", "iteration", "slowdown", "paced", *("started", "finished") * timed)
-    print_table(headings, rows)
+    times = ("submitted", "queued") * queues + ("started", "finished") * timed
+    print_table(("job", "ideal", "iteration", "slowdown", "paced", *times), rows)
+    if waits := [job.queued_s for job in result.jobs if job.queued_s is not None]:
+        restarts = sum(job.restarts for job in result.jobs)
+        print(
+            f"\nTime in the queue: {_moment(fmean(waits))} on average, and {_moment(max(waits))} "
+            f"at most. Restarts: {restarts:,}."
+        )
     if result.worst_job is None:
         print("\nThere is no mean slowdown: every job is cut off.")
         return
@@ -128,4 +140,6 @@ def _percent(part: float) -> str:
 
 
 def _moment(time_s: float | None) -> str:
-    return "" if time_s is None else format_seconds(time_s)
+    if time_s is None:
+        return ""
+    return format_seconds(time_s) if time_s < _HOUR_S else f"{time_s / _HOUR_S:,.2f} h"

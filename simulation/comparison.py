@@ -9,13 +9,12 @@ from hocket.routing.options import RoutingOptions
 from hocket.simulation.margins import Effort, Progress
 from hocket.simulation.result import Result
 from hocket.simulation.scenario import Scenario
-from hocket.simulation.simulator import Simulation, is_steady
+from hocket.simulation.simulator import is_steady, simulation_of
 
 SPRAY = "spray"
 
 _SPLIT_PATHS = 4
 _ONE_PATH = ("crux", "cassini", "optimal")
-_MOST_PAIRS_FOR_ALL_ROWS = 1000
 
 
 class Saving(NamedTuple):
@@ -79,7 +78,7 @@ def compare(
     """
     from hocket.routing.baselines.bound import lower_bound  # SciPy's solvers are slow to load.
 
-    simulation = Simulation(scenario, effort or Effort(), options.seed)
+    simulation = simulation_of(scenario, effort or Effort(), options.seed)
     plain = replace(options, policy="temporal", max_paths=1, pace=False)
     split = replace(plain, max_paths=options.max_paths if options.max_paths > 1 else _SPLIT_PATHS)
 
@@ -93,7 +92,7 @@ def compare(
         [replace(split, pace=True)],
     )
     skipped = {}
-    if not every_row and simulation.problem.pairs > _MOST_PAIRS_FOR_ALL_ROWS:
+    if not every_row and simulation.is_large:
         omitted = {label_of(each): each for rows in slow for each in rows}
         skipped = dict.fromkeys(omitted, "slow at this size; --compare runs it")
         slow = [], []

@@ -1,6 +1,5 @@
 """One run of a scenario: steady, or with arrivals, endings and faults."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from hocket.routing.fluid.sampler import Sample
 from hocket.routing.fluid.steady import Trace, dilation_of, first_starts_s
 from hocket.routing.kernels import Floats
 from hocket.simulation.forwarding import Conditions, Forwarder, Forwarding
-from hocket.simulation.scenario import Scenario
+from hocket.simulation.scenario import Scenario, faulty_at
 
 # Events make a run long, and a long run averages more, so that fewer are needed.
 _LONGER = 2
@@ -108,9 +107,4 @@ class Eventful:
             for job, entry in enumerate(self.entries)
             if entry.start_s <= now_s and not ended[job]
         )
-        rates: dict[int, float] = {}
-        for fault in self.faults:
-            if fault.at_s <= now_s < (fault.until_s or math.inf):
-                for link in fault.links:
-                    rates[link] = min(rates.get(link, math.inf), fault.rate_bps or 0.0)
-        return Conditions(running, frozenset(rates.items()))
+        return Conditions(running, faulty_at(self.faults, now_s))

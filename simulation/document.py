@@ -9,13 +9,12 @@ from pydantic import Field
 from hocket.formats.documents import load_document
 from hocket.formats.errors import FieldError, suggest
 from hocket.formats.schema import Name, Rate, Schema, Seconds, Version, validate
+from hocket.simulation.arrivals import ArrivalsEntry
 from hocket.simulation.job_document import JobEntry
-from hocket.simulation.scenario import Fault, Scenario, ScenarioJob
+from hocket.simulation.scenario import MAX_JOBS, Fault, Scenario, ScenarioJob
 from hocket.topology.document import fabric_of_field
 from hocket.topology.fabric import Fabric
 from hocket.traffic.traces.document import with_profile_files
-
-MAX_JOBS = 10_000
 
 Entry = TypeVar("Entry")
 Built = TypeVar("Built")
@@ -48,7 +47,9 @@ class FaultEntry(Schema):
 class ScenarioFile(Schema):
     version: Version = 1
     fabric: Any
-    jobs: Annotated[tuple[JobEntry, ...], Field(min_length=1, max_length=MAX_JOBS)]
+    jobs: Annotated[tuple[JobEntry, ...], Field(max_length=MAX_JOBS)] = ()
+    arrivals: ArrivalsEntry | None = None
+    rescale: Seconds = 0.0
     faults: tuple[FaultEntry, ...] = ()
 
 
@@ -67,6 +68,8 @@ def _build_each(
 def scenario_from_document(data: Any, folder: Path = Path()) -> Scenario:
     """`folder` is where the paths of fabric, model and profile files start from."""
     file = validate(ScenarioFile, with_profile_files(data, folder))
+    if not file.jobs and not file.arrivals:
+        raise FieldError(("jobs",), "give at least one job, or `arrivals`")
     fabric = fabric_of_field(file.fabric, folder)
 
     def build_job(entry: JobEntry) -> ScenarioJob:
@@ -79,10 +82,17 @@ def scenario_from_document(data: Any, folder: Path = Path()) -> Scenario:
     for index, job in enumerate(file.jobs):
         if first.setdefault(job.name, index) != index:
             raise FieldError(("jobs", index, "name"), f"two jobs are named {job.name!r}")
+    try:
+        arrivals = file.arrivals.build(fabric, folder) if file.arrivals else ()
+    except FieldError as error:
+        raise error.within("arrivals") from None
+    if name := next((each.job.name for each in arrivals if each.job.name in first), None):
+        raise FieldError(("jobs", first[name], "name"), f"one of the `arrivals` is named {name!r}")
     return Scenario(
         fabric,
-        _build_each("jobs", file.jobs, build_job),
+        _build_each("jobs", file.jobs, build_job) + arrivals,
         _build_each("faults", file.faults, lambda fault: fault.build(fabric)),
+        file.rescale,
     )
 
 

@@ -40,6 +40,11 @@ def _means(result: Result) -> dict[str, Any]:
 
 
 def _job_to_document(result: Result, job: JobResult) -> dict[str, Any]:
+    queue = {
+        "submitted_seconds": job.submitted_s,
+        "queued_seconds": job.queued_s,
+        "restarts": job.restarts,
+    }
     return {
         "name": job.name,
         "ideal_seconds": job.ideal_s,
@@ -51,7 +56,7 @@ def _job_to_document(result: Result, job: JobResult) -> dict[str, Any]:
         "started_seconds": job.started_s,
         "finished_seconds": job.finished_s,
         "note": job.cut_off_reason or result.notes.get(job.name),
-    }
+    } | (queue if job.submitted_s is not None else {})
 
 
 def _finite(value: float) -> float | None:

@@ -15,16 +15,17 @@ from hocket.routing.router import route
 from hocket.routing.table import routing_of
 from hocket.simulation.hash_luck import HashLuck
 from hocket.simulation.margins import Progress
+from hocket.simulation.scenario import Faulty
 from hocket.topology.fabric import Fabric
 
 _KEPT_LINKS = 8
 
 
 class Conditions(NamedTuple):
-    """The jobs that are running, and the rate of each faulty link: 0 for one that is cut."""
+    """The jobs that are running, and the links that are faulty."""
 
     running: frozenset[str]
-    faulty_bps: frozenset[tuple[int, float]] = frozenset()
+    faulty_bps: Faulty = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,19 @@ class Forwarding:
     @property
     def pacing(self) -> Mapping[str, Slot]:
         return self.plan.pacing
+
+    def missing_path(self, job: int) -> str:
+        """Why a job is cut off."""
+        problem = self.problem
+        lost = problem.flows((problem.job_of_pair == job) & (problem.ends.hops < 0))
+        others = f", nor between {len(lost) - 1:,} other pairs of its hosts" * (len(lost) > 2)
+        return f"no path leads from {lost[0].src} to {lost[0].dst}{others}"
+
+
+def with_faults(fabric: Fabric, faulty_bps: Faulty) -> Fabric:
+    slowed = {link: rate for link, rate in faulty_bps if rate}
+    fabric = fabric.with_rates(slowed) if slowed else fabric
+    return fabric.with_down(link for link, rate in faulty_bps if not rate)
 
 
 class Forwarder:
@@ -57,9 +71,7 @@ class Forwarder:
         return before.successors[conditions]
 
     def _replan(self, before: Forwarding, conditions: Conditions) -> Forwarding:
-        slowed = {link: rate for link, rate in conditions.faulty_bps if rate}
-        fabric = self.fabric.with_rates(slowed) if slowed else self.fabric
-        fabric = fabric.with_down(link for link, rate in conditions.faulty_bps if not rate)
+        fabric = with_faults(self.fabric, conditions.faulty_bps)
         problem = Problem(fabric, before.problem.jobs, before.problem)
         # A run can change its routes, but not its transfers. Its baseline has no faults either.
         problem.sampler = before.problem.sampler

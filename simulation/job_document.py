@@ -21,6 +21,7 @@ from hocket.traffic.profile import Profile
 from hocket.traffic.traces.document import ProfileFile
 from hocket.training.document import TrainingEntry
 from hocket.training.estimate import estimate
+from hocket.training.gpus import name_of
 from hocket.training.job import ServerShape, TrainingJob
 from hocket.training.phases import profile_of
 
@@ -58,7 +59,8 @@ class JobEntry(TrainingEntry, ProfileFile):
             self.name, hosts[:ranks], profile, self.weight, steering, can_pace, self.connections
         )
         notes = _memory_notes(self.name, training) if training else ()
-        return ScenarioJob(job, self.start, self.iterations, self.command, notes)
+        gpu_types = tuple(dict.fromkeys(map(name_of, training.gpu_types))) if training else ()
+        return ScenarioJob(job, self.start, self.iterations, self.command, notes, gpu_types)
 
     def unsized_profile(self) -> Profile:
         """For a client that has no fabric. Where the entry has no `ranks`, the profile has 0."""

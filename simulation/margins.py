@@ -15,6 +15,11 @@ from hocket.simulation.hash_luck import HashLuck
 
 MARGIN = 0.005
 
+WORK_LIMIT = 400_000_000
+"""The most updates of a link's load in all runs of one policy on 1,024 GPUs."""
+UPDATES_TO_SET_UP_A_RUN = 60_000
+
+_RUNS_A_SEED = 1 << 20
 _FEWEST_RUNS = 6
 _FEWEST_RUNS_AT_THE_LIMIT = 3
 # A spread estimated from few runs can miss a rare collision, so cheap runs are made regardless.
@@ -55,6 +60,11 @@ class Estimate(NamedTuple):
     slowdowns: Floats
     margins: list[float | None]
     margin: float | None
+
+
+def seeds_of(seed: int) -> range:
+    """Each seed has a block of runs to itself, so that two seeds give independent results."""
+    return range(seed * _RUNS_A_SEED, (seed + 1) * _RUNS_A_SEED)
 
 
 def next_estimate(runs: int) -> int:

@@ -13,7 +13,8 @@ class JobResult:
     """Means over all runs. `ideal_s` is the job's mean on its host links alone, with its jitter.
 
     For a job that is cut off, `iteration_s` is inf and `cut_off_reason` says why. Only a job with
-    a number of `iterations` has `started_s` and `finished_s`.
+    a number of `iterations` has `started_s` and `finished_s`. In a scenario with a queue, every
+    job has `submitted_s`, and `queued_s` is all its time without GPUs, unless it waits for ever.
     """
 
     name: str
@@ -27,6 +28,9 @@ class JobResult:
     started_s: float | None = None
     finished_s: float | None = None
     cut_off_reason: str | None = None
+    submitted_s: float | None = None
+    queued_s: float | None = None
+    restarts: int = 0
 
     @property
     def slowdown(self) -> float:

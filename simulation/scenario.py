@@ -1,9 +1,16 @@
 """A fabric, the jobs on it, and what goes wrong when."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
+
+MAX_JOBS = 10_000
+
+Faulty = frozenset[tuple[int, float]]
+"""The rate of each faulty link: 0 for one that is cut."""
 
 
 @dataclass(frozen=True)
@@ -11,6 +18,7 @@ class ScenarioJob:
     """A job and its lifetime. In the lab, each rank runs `command` where one is given.
 
     `notes` are what the user should know of it, such as that it would not fit in memory.
+    `gpu_types` are those that it was sized for, if it is given by its model.
     """
 
     job: Job
@@ -18,6 +26,7 @@ class ScenarioJob:
     iterations: int | None = None
     command: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
+    gpu_types: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -30,11 +39,29 @@ class Fault:
     rate_bps: float | None = None
 
 
+def faulty_at(faults: Iterable[Fault], now_s: float) -> Faulty:
+    rates: dict[int, float] = {}
+    for fault in faults:
+        if fault.at_s <= now_s < (fault.until_s or math.inf):
+            for link in fault.links:
+                rates[link] = min(rates.get(link, math.inf), fault.rate_bps or 0.0)
+    return frozenset(rates.items())
+
+
 @dataclass(frozen=True)
 class Scenario:
+    """A job that the planner has stopped or moved makes no iterations for `rescale_s`."""
+
     fabric: Fabric
     entries: tuple[ScenarioJob, ...]
     faults: tuple[Fault, ...] = ()
+    rescale_s: float = 0.0
+
+    @property
+    def takes_turns(self) -> bool:
+        """Whether a job that has no hosts could get those of one that ends."""
+        entries = self.entries
+        return any(each.iterations for each in entries) and not all(j.hosts for j in self.jobs)
 
     @property
     def jobs(self) -> list[Job]:

@@ -1,7 +1,10 @@
 """A scenario, run through the fluid model with the router in the loop."""
 
 import math
+from dataclasses import replace
 from functools import cache
+from itertools import cycle, islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,27 +21,28 @@ from hocket.simulation.forwarding import Forwarder, Forwarding
 from hocket.simulation.margins import (
     ENOUGH_RUNS,
     MARGIN,
+    UPDATES_TO_SET_UP_A_RUN,
+    WORK_LIMIT,
     Effort,
     Estimate,
     Progress,
     estimate,
     next_estimate,
+    seeds_of,
 )
 from hocket.simulation.notes import notes_of
 from hocket.simulation.result import JobResult, Result
 from hocket.simulation.scenario import Scenario
 
-__all__ = ["simulate", "simulate_spraying"]
+if TYPE_CHECKING:
+    from hocket.simulation.queued import QueuedSimulation
 
-WORK_LIMIT = 400_000_000
-"""The most updates of a link's load in all runs of one policy on 1,024 GPUs."""
+__all__ = ["simulate", "simulate_spraying"]
 
 MAX_PAIRS = 2_000_000
 
 _LEAST_ALLOWANCE = 0.5
-_UPDATES_TO_SET_UP_A_RUN = 60_000
-# Each seed has a block of runs to itself, so that two seeds give independent results.
-_RUNS_A_SEED = 1 << 20
+_MOST_PAIRS_OF_A_SMALL_ONE = 1000
 
 
 def simulate(
@@ -53,8 +57,9 @@ def simulate(
 
     Without `runs`, they go on until the mean slowdown has this 95% `margin`, or the work limit is
     reached. The router replans at once when a job arrives or ends, and when a fault begins or ends.
+    Where some jobs end, those without hosts are placed as they arrive, and queue for their GPUs.
     """
-    return Simulation(scenario, Effort(runs, margin), options.seed).under(options, progress)
+    return simulation_of(scenario, Effort(runs, margin), options.seed).under(options, progress)
 
 
 def simulate_spraying(
@@ -66,7 +71,7 @@ def simulate_spraying(
     progress: Progress | None = None,
 ) -> Result:
     """`simulate` on switches that spread every packet evenly over all paths."""
-    return Simulation(scenario, Effort(runs, margin), seed).under(None, progress)
+    return simulation_of(scenario, Effort(runs, margin), seed).under(None, progress)
 
 
 def is_steady(scenario: Scenario) -> bool:
@@ -75,20 +80,31 @@ def is_steady(scenario: Scenario) -> bool:
     return not timed and not scenario.faults
 
 
+def simulation_of(scenario: Scenario, effort: Effort, seed: int) -> "Simulation | QueuedSimulation":
+    everywhere = [host for server in scenario.fabric.servers.values() for host in server.rank_hosts]
+    for job in scenario.jobs:
+        if not job.hosts and not scenario.takes_turns:
+            raise InputError(f"job {job.name!r} has no hosts yet; place it first")
+        hosts = job.hosts or tuple(islice(cycle(everywhere), job.profile.ranks))
+        if too_fine(scenario.fabric, replace(job, hosts=hosts), MAX_PAIRS):
+            raise InputError(
+                f"job {job.name!r} has a phase between more than {MAX_PAIRS:,} pairs of hosts, "
+                "which is too many to simulate; give its collective smaller `groups`"
+            )
+    if not scenario.takes_turns:
+        return Simulation(scenario, effort, seed)
+    from hocket.simulation.queued import QueuedSimulation  # The planner is slow to load.
+
+    return QueuedSimulation(scenario, effort, seed)
+
+
 class Simulation:
     """A scenario, ready to run under any policy. Each meets the same starts and jitter."""
 
     def __init__(self, scenario: Scenario, effort: Effort, seed: int) -> None:
-        for job in scenario.jobs:
-            if not job.hosts:
-                raise InputError(f"job {job.name!r} has no hosts yet; place it first")
-            if too_fine(scenario.fabric, job, MAX_PAIRS):
-                raise InputError(
-                    f"job {job.name!r} has a phase between more than {MAX_PAIRS:,} pairs of hosts, "
-                    "which is too many to simulate; give its collective smaller `groups`"
-                )
         self.scenario, self.effort, self.seed = scenario, effort, seed
         self.problem = Problem(scenario.fabric, scenario.jobs)
+        self.is_large = self.problem.pairs > _MOST_PAIRS_OF_A_SMALL_ONE
         if not self.problem.ideal_s.any():
             raise InputError("no job has `phases` that take time, so there is nothing to simulate")
 
@@ -99,7 +115,7 @@ class Simulation:
         course = (Steady if is_steady(scenario) else Eventful)(scenario, forwarder)
         limit = WORK_LIMIT * max(allowance(self.problem.demands), _LEAST_ALLOWANCE)
         baseline_s = self.problem.sampler.baseline_s
-        seeds = range(self.seed * _RUNS_A_SEED, (self.seed + 1) * _RUNS_A_SEED)
+        seeds = seeds_of(self.seed)
         report("simulating", 0.0)
         first = outcome = course.run(seeds[0], None)
         luck = cache(lambda: forwarder.hash_luck(first.history[-1], self.seed))
@@ -108,7 +124,7 @@ class Simulation:
         while True:
             rows.append(outcome.sample.seconds / np.where(baseline_s > 0, baseline_s, 1))
             total_s, runs = total_s + outcome.sample.seconds, len(rows)
-            work += (outcome.sample.trace.updates + _UPDATES_TO_SET_UP_A_RUN) / limit
+            work += (outcome.sample.trace.updates + UPDATES_TO_SET_UP_A_RUN) / limit
             if runs >= due or self.effort.part_done(runs, None, work) >= 1:
                 control = luck() if runs >= ENOUGH_RUNS else None
                 found = estimate(np.array(rows), seeds[:runs], control, self.effort.margin)
@@ -139,9 +155,7 @@ class Simulation:
                 slowdown_margin=estimated.margins[index],
                 started_s=entry.start_s if entry.iterations else None,
                 finished_s=entry.start_s + lasted_s if lasted_s < math.inf else None,
-                cut_off_reason=_missing_path(history[-1], index)
-                if iteration_s == math.inf
-                else None,
+                cut_off_reason=history[-1].missing_path(index) if iteration_s == math.inf else None,
             )
             jobs.append(found)
         return Result(
@@ -165,13 +179,6 @@ class Simulation:
         if dilation.max() > 1:
             ways.append(f"one iteration of a job stood for up to {dilation.max():,.1f}")
         return "; ".join(ways) or None
-
-
-def _missing_path(last: Forwarding, job: int) -> str:
-    problem = last.problem
-    lost = problem.flows((problem.job_of_pair == job) & (problem.ends.hops < 0))
-    others = f", nor between {len(lost) - 1:,} other pairs of its hosts" * (len(lost) > 2)
-    return f"no path leads from {lost[0].src} to {lost[0].dst}{others}"
 
 
 def _paths_per_pair(history: list[Forwarding]) -> float | None:

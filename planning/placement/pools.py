@@ -21,13 +21,19 @@ class NoRoomError(InputError):
     """The fabric has too few free GPUs that reach each other."""
 
 
+def unplugged_hosts(paths: Paths) -> frozenset[str]:
+    layout = paths.layout
+    return frozenset(
+        layout.host_names[h] for h in np.flatnonzero(~paths.is_up[layout.host_channel])
+    )
+
+
 def free_slots(
     paths: Paths, ranks: int, busy: Collection[str], room: Mapping[str, int] | None
 ) -> Ints:
     """A GPU is free if all its NICs are. `room` says instead how many ranks each NIC takes."""
     layout = paths.layout
-    unplugged = np.flatnonzero(~paths.is_up[layout.host_channel])
-    taken = {*busy, *(layout.host_names[host] for host in unplugged)}
+    taken = unplugged_hosts(paths).union(busy)
     counts: Counter[str] = Counter()
     for server in layout.servers.values():
         if room is not None:

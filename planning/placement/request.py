@@ -8,6 +8,7 @@ from pathlib import Path
 from hocket.formats.errors import FieldError, InputError, suggest
 from hocket.planning.launch import Launch, check_server_name, launch_of
 from hocket.planning.placement.choosing import Neighbours, place
+from hocket.planning.placement.gpu_types import unsuitable_hosts
 from hocket.planning.placement.packing import pack
 from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Plan
@@ -49,11 +50,17 @@ def new_job(
 
 
 def answer(
-    reading: Reading, jobs: Sequence[Job], job: Job, avoid: str, options: RoutingOptions
+    reading: Reading,
+    jobs: Sequence[Job],
+    job: Job,
+    avoid: str,
+    options: RoutingOptions,
+    gpu_types: Sequence[str] = (),
 ) -> Placed:
     fabric = reading.fabric
     running = [each for each in jobs if each.hosts and each.name != job.name]
     busy = _hosts_named(fabric, avoid).union(*(each.hosts for each in running))
+    busy |= unsuitable_hosts(fabric, gpu_types)
     if reading.lacks:
         return Placed(pack(fabric, job.profile, busy))
     plan = route(fabric, running, options)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 from hocket.formats.errors import FieldError
 from hocket.planning.placement.choosing import Neighbours, place
+from hocket.planning.placement.gpu_types import unsuitable_hosts
 from hocket.planning.placement.pools import NoRoomError
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
@@ -19,6 +20,9 @@ class _Dataclass(Protocol):
 class _Entry(_Dataclass, Protocol):
     @property
     def job(self) -> Job: ...
+
+    @property
+    def gpu_types(self) -> Sequence[str]: ...
 
 
 class _Scenario(_Dataclass, Protocol):
@@ -42,6 +46,7 @@ def place_scenario(scenario: S) -> S:
             busy = {host for job in placed for host in job.hosts}
             room = _room_by_ports(scenario.fabric, entry.job)
             try:
+                busy |= unsuitable_hosts(scenario.fabric, entry.gpu_types)
                 hosts = place(scenario.fabric, entry.job.profile, busy, Neighbours(placed), room)
             except NoRoomError as error:
                 raise FieldError(("jobs", index, "ranks"), str(error)) from None

@@ -14,7 +14,8 @@ MAX_SIZES = 64
 _LEAST, _MOST = 1e-9, 1e15
 _NOT_MEASURED = ("", "nan", "na", "n/a", "#n/a", "-", "null", "none")
 _GPU_COUNT = re.compile(r"[1-9][0-9]{0,5}")
-_TIMES = {"submission_time": ("submit_time", "arrival"), "deadline": ()}
+_ARRIVAL = {"submission_time": ("submit_time", "arrival")}
+_OPTIONAL = {"job_id": ("job", "name"), "deadline": ()}
 _WORK = {
     "num_iteration": ("num_iterations", "iterations"),
     "model_name": ("model",),
@@ -57,9 +58,9 @@ def read_trace(path: Path, throughputs: Mapping[str, Path]) -> list[Submission]:
 
 
 def timed_rows(path: Path, columns: Columns) -> Iterator[tuple[Row, str, float, float | None]]:
-    """Each row, with its job's name, arrival and deadline. An empty deadline means best-effort."""
+    """Each row, with its job's name, arrival and deadline. A job with none is best-effort."""
     lines: dict[str, int] = {}
-    for row in read_table(path, {**_TIMES, **columns}, {"job_id": ("job", "name")}):
+    for row in read_table(path, {**_ARRIVAL, **columns}, _OPTIONAL):
         name = row.cells.get("job_id") or f"line {row.line}"
         if lines.setdefault(name, row.line) != row.line:
             raise row.error("job_id", f"{name[:40]!r} is also on line {lines[name]}")
@@ -107,7 +108,7 @@ def positive(row: Row, column: str) -> float:
 
 
 def _is_given(row: Row, column: str) -> bool:
-    return row.cells[column].casefold() not in _NOT_MEASURED
+    return row.cells.get(column, "").casefold() not in _NOT_MEASURED
 
 
 def _time(row: Row, column: str) -> float:

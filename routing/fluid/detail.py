@@ -46,10 +46,12 @@ def allowance(demands: Sequence[Demand]) -> float:
     return math.sqrt(sum(len(demand.job.hosts) for demand in demands) / _REFERENCE_GPUS)
 
 
-def affordable(demands: Sequence[Demand], ideal_s: Floats) -> tuple[Detail, Workload]:
-    """The finest detail that fits, or else the coarsest. It does not depend on the routes."""
+def affordable(
+    demands: Sequence[Demand], ideal_s: Floats, transfers: float | None = None
+) -> tuple[Detail, Workload]:
+    """The finest detail within `transfers` a run, or else the coarsest, whatever the routes."""
     workload_of = cache(lambda parts: Workload(demands, parts))
-    most = TRANSFERS_A_RUN * max(1.0, allowance(demands))
+    most = (transfers or TRANSFERS_A_RUN) * max(1.0, allowance(demands))
 
     def fits(detail: Detail) -> bool:
         return transfers_of(detail, workload_of(detail.parts), ideal_s) <= most

@@ -31,11 +31,15 @@ class Sampler:
     """
 
     def __init__(
-        self, layout: Layout, demands: Sequence[Demand], schedules: Sequence[Schedule]
+        self,
+        layout: Layout,
+        demands: Sequence[Demand],
+        schedules: Sequence[Schedule],
+        transfers: float | None = None,
     ) -> None:
         self._layout, self._demands, self._schedules = layout, demands, schedules
         ideal_s = np.array([schedule.period_s for schedule in schedules])
-        self.detail, self.workload = affordable(demands, ideal_s)
+        self.detail, self.workload = affordable(demands, ideal_s, transfers)
         self.transfers_a_run = transfers_of(self.detail, self.workload, ideal_s)
 
     @cached_property

@@ -1,0 +1,169 @@
+"""A scenario's `arrivals`: jobs drawn at a given load, or taken from a trace."""
+
+import math
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
+
+from hocket.formats.documents import path_from
+from hocket.formats.errors import FieldError, InputError
+from hocket.formats.schema import Schema, Seconds
+from hocket.planning.scheduling.recorded import read_recorded_jobs
+from hocket.simulation.job_document import JobEntry
+from hocket.simulation.scenario import MAX_JOBS, ScenarioJob
+from hocket.topology.fabric import Fabric
+from hocket.traffic.document import MAX_RANKS
+from hocket.training.document import ParallelEntry
+
+_SPREAD = 1.0
+"""The deviation of the logarithm of a drawn job's length."""
+_MOST_SIZES = 64
+
+
+class KindEntry(JobEntry):
+    """A job of the mix. `lasts` is its mean length when the network does not slow it."""
+
+    sizes: Annotated[
+        tuple[Annotated[int, Field(ge=1, le=MAX_RANKS)], ...], Field(max_length=_MOST_SIZES)
+    ] = ()
+    share: Annotated[float, Field(gt=0, le=1e9)] = 1.0
+    lasts: Annotated[Seconds, Field(gt=0)] = 3600.0
+
+    def on(self, gpus: int) -> "KindEntry":
+        """A model grows by data parallelism, and each replica keeps its part of the batch."""
+        if self.model is None or self.training is None:
+            return self.model_copy(update={"ranks": gpus})
+        parallel = self.parallel or ParallelEntry()
+        dp, rest = divmod(gpus, replica := parallel.tp * parallel.pp * parallel.cp)
+        if rest:
+            raise FieldError(("sizes",), f"{gpus} GPUs do not make whole replicas of {replica}")
+        batch = max(1, self.training.global_batch * dp // parallel.dp)
+        return self.model_copy(
+            update={
+                "ranks": None,
+                "parallel": parallel.model_copy(update={"dp": dp}),
+                "training": self.training.model_copy(update={"global_batch": batch}),
+            }
+        )
+
+
+class _Template(NamedTuple):
+    """A kind of job at one size."""
+
+    entry: ScenarioJob
+    ideal_s: float
+
+    def arriving(self, name: str, start_s: float, lasts_s: float) -> ScenarioJob:
+        iterations = max(1, round(lasts_s / self.ideal_s))
+        job = replace(self.entry.job, name=name)
+        return replace(self.entry, job=job, start_s=start_s, iterations=iterations)
+
+
+class ArrivalsEntry(Schema):
+    mix: Annotated[tuple[KindEntry, ...], Field(min_length=1, max_length=_MOST_SIZES)]
+    load: Annotated[float, Field(gt=0, le=100)] | None = None
+    duration: Annotated[Seconds, Field(gt=0)] | None = None
+    trace: str | None = None
+    seed: Annotated[int, Field(ge=0)] = 0
+
+    def build(self, fabric: Fabric, folder: Path) -> tuple[ScenarioJob, ...]:
+        if (self.load is None) == (self.trace is None):
+            raise FieldError((), "give either a `load` and a `duration`, or a `trace`")
+        mix, draw = _Mix(self.mix, fabric, folder), random.Random(self.seed)
+        jobs = self._drawn(mix, draw) if self.load else self._recorded(mix, draw)
+        built = tuple(islice(jobs, MAX_JOBS + 1))
+        if len(built) > MAX_JOBS:
+            raise FieldError((), f"over {MAX_JOBS:,} jobs arrive; give a shorter `duration`")
+        if not built:
+            raise FieldError(("duration",), "no job arrives in so short a time")
+        return built
+
+    def _drawn(self, mix: "_Mix", draw: random.Random) -> Iterator[ScenarioJob]:
+        """A Poisson process that asks for the `load`'s share of the fabric's GPU time."""
+        if not self.duration or not self.load:
+            raise FieldError(("duration",), "say for how long jobs arrive, such as 24h")
+        choices = [
+            (kind, mix.template(index, gpus), kind.share / max(len(kind.sizes), 1))
+            for index, kind in enumerate(self.mix)
+            for gpus in kind.sizes or (None,)
+        ]
+        weights = [weight for _, _, weight in choices]
+        work = sum(w * kind.lasts * each.entry.job.profile.ranks for kind, each, w in choices)
+        per_s = self.load * len(mix.rank_hosts) * sum(weights) / work
+        now_s, number = 0.0, 0
+        while (now_s := now_s + draw.expovariate(per_s)) < self.duration:
+            kind, template, _ = draw.choices(choices, weights)[0]
+            lasts_s = draw.lognormvariate(math.log(kind.lasts) - _SPREAD**2 / 2, _SPREAD)
+            number += 1
+            yield template.arriving(f"{kind.name}-{number}", now_s, lasts_s)
+
+    def _recorded(self, mix: "_Mix", draw: random.Random) -> Iterator[ScenarioJob]:
+        """A row runs the kind that its model names, or else a drawn one that has its size."""
+        path = path_from(mix.folder, self.trace or "")
+        try:
+            recorded = read_recorded_jobs(path)
+        except InputError as error:
+            raise FieldError(("trace",), str(error)) from None
+        for job in recorded:
+            if self.duration and job.submitted_s >= self.duration:
+                return
+            place = f"{path}, line {job.line}"
+            if job.gpus > len(mix.rank_hosts):
+                cause = f"{job.gpus:,} GPUs, and the fabric has {len(mix.rank_hosts):,}"
+                raise FieldError(("trace",), f"{place}: the job has {cause}")
+            able = mix.able(job.model, job.gpus)
+            if isinstance(able, str):
+                cause = f"no job of the `mix` runs on {job.gpus} GPUs: {able}"
+                raise FieldError(("trace",), f"{place}: {cause}")
+            index = draw.choices(able, [self.mix[each].share for each in able])[0]
+            yield mix.template(index, job.gpus).arriving(job.name, job.submitted_s, job.duration_s)
+
+
+class _Mix:
+    """The kinds of job, each built once for each size."""
+
+    def __init__(self, kinds: tuple[KindEntry, ...], fabric: Fabric, folder: Path) -> None:
+        self._kinds, self._fabric, self.folder = kinds, fabric, folder
+        self.rank_hosts = [host for each in fabric.servers.values() for host in each.rank_hosts]
+        self._templates: dict[tuple[int, int | None], _Template] = {}
+        for index, kind in enumerate(kinds):
+            for key in ("hosts", "servers", "start", "iterations", "command"):
+                if getattr(kind, key):
+                    raise FieldError(("mix", index, key), "this belongs to one of the `jobs`")
+
+    def template(self, index: int, gpus: int | None) -> _Template:
+        if (index, gpus) not in self._templates:
+            try:
+                self._templates[index, gpus] = self._build(self._kinds[index], gpus)
+            except FieldError as error:
+                raise error.within("mix", index) from None
+        return self._templates[index, gpus]
+
+    def able(self, model: str, gpus: int) -> list[int] | str:
+        """The kinds that can stand for a recorded job, or why the last one cannot."""
+        named = [i for i, k in enumerate(self._kinds) if k.name.casefold() == model.casefold()]
+        able, cause = [], "their `sizes` leave it out"
+        for index in named or range(len(self._kinds)):
+            if gpus in (self._kinds[index].sizes or (gpus,)):
+                try:
+                    self.template(index, gpus)
+                    able.append(index)
+                except FieldError as error:
+                    cause = str(error)
+        return able or cause
+
+    def _build(self, kind: KindEntry, gpus: int | None) -> _Template:
+        from hocket.routing.predict import ideal_seconds  # Its kernels are slow to load.
+
+        entry = (kind.on(gpus) if gpus else kind).build(self._fabric, self.folder)
+        if (ranks := entry.job.profile.ranks) > len(self.rank_hosts):
+            raise FieldError((), f"needs {ranks:,} GPUs, and there are {len(self.rank_hosts):,}")
+        anywhere = replace(entry.job, hosts=tuple(self.rank_hosts[:ranks]))
+        if not (ideal_s := ideal_seconds(self._fabric, anywhere)):
+            raise FieldError((), "give its `model`, or `phases` that take time")
+        return _Template(entry, ideal_s)
