@@ -136,6 +136,7 @@ class Attachment:
             steering=f"STEERING_{settings.steering.upper().replace('-', '_')}",
             can_pace=settings.pace,
             run=pb.Run(**asdict(settings.run)) if settings.run else None,
+            series=settings.series,
             life=self._life,
             reports_connections=bool(settings.launch),
             **asdict(place),

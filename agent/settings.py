@@ -41,6 +41,8 @@ class Settings:
     run: Run | None = None
     launch: str = ""
     """The `hocket run` that loaded the shim into this process, if one did."""
+    series: str = ""
+    """The name by which the job's profile is remembered, if its own changes at each run."""
 
 
 def read_settings(environ: Mapping[str, str], **given: object) -> Settings:
@@ -81,6 +83,7 @@ def read_settings(environ: Mapping[str, str], **given: object) -> Settings:
         pace=_SWITCHES[pace.lower()],
         run=None if lookup("job")[0] else _run(environ, ranks),
         launch=environ.get("HOCKET_LAUNCH", "") if environ.get("HOCKET_SHIM_SOCKET") else "",
+        series=_series(environ, lookup("job")[0]),
     )
 
 
@@ -98,18 +101,12 @@ def _certificates(path: str, source: str) -> bytes | None:
 
 
 def _job_name(environ: Mapping[str, str]) -> str:
-    """A name that all ranks arrive at, and that comes again when the job runs again, if any does.
-
-    Other jobs may arrive at it too. The controller tells them apart by their `Run`.
-    """
+    """A name that all ranks arrive at. The controller tells namesakes apart by their `Run`."""
     run_id = environ.get("TORCHELASTIC_RUN_ID", "")
     master = environ.get("MASTER_ADDR", "")
     # Every torchrun that was given no id is called "none".
     if run_id not in ("", "none"):
         name = run_id
-    elif environ.get("SLURM_JOB_NAME"):
-        parts = "SLURM_JOB_NAME", "SLURM_ARRAY_TASK_ID"
-        name = "-".join(["slurm", *filter(None, map(environ.get, parts))])
     elif master:
         master = socket.gethostname() if _is_loopback(master) else master
         name = f"torch-{master}-{environ.get('MASTER_PORT', '')}"
@@ -117,6 +114,19 @@ def _job_name(environ: Mapping[str, str]) -> str:
         name = f"slurm-{environ['SLURM_JOB_ID']}.{environ.get('SLURM_STEP_ID', '0')}"
     else:
         name = f"job-{socket.gethostname()}-{environ.get('HOCKET_LAUNCHER_PID', os.getpid())}"
+    return _fit_for_a_name(name)
+
+
+def _series(environ: Mapping[str, str], given_name: str) -> str:
+    """Slurm's ids and servers change at each run, but the name in the batch script does not."""
+    is_users_name = given_name not in ("", f"slurm-{environ.get('SLURM_JOB_ID')}")
+    if is_users_name or not environ.get("SLURM_JOB_NAME"):
+        return ""
+    parts = filter(None, map(environ.get, ("SLURM_JOB_NAME", "SLURM_ARRAY_TASK_ID")))
+    return _fit_for_a_name("-".join(["slurm", *parts]))
+
+
+def _fit_for_a_name(name: str) -> str:
     if len(name) > _MAX_NAME:
         name = f"{name[: _MAX_NAME - 9]}-{zlib.crc32(os.fsencode(name)):08x}"
     return re.sub(r"[^A-Za-z0-9._-]", "-", name).lstrip("._-")

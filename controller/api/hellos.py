@@ -29,7 +29,7 @@ def checked_hello(
     job, host, is_operator = check_name(hello.job), host_of(hello, fabric), gate.is_operator(token)
     if record and not is_operator and host not in record.job.hosts:
         raise ForbiddenError(f"{host!r} is not a host of job {job!r}")
-    # A job's token serves that job alone, so its holder is never given another name.
+    # A job's token serves that job alone, so its holder gets no other name and no series.
     may_be_renamed = is_operator and hello.HasField("run")
     return Hello(
         job,
@@ -41,6 +41,7 @@ def checked_hello(
         Run(job, hello.run.scheduler_job, hello.run.rendezvous) if may_be_renamed else None,
         hello.life,
         hello.reports_connections,
+        check_name(hello.series) if hello.series and is_operator else None,
     )
 
 

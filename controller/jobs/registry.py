@@ -64,6 +64,8 @@ class JobRecord:
     """Whether it runs under the shim, and so is steered by connection and not by port class."""
     mismatches: tuple[Mismatch, ...] = ()
     """Where it was seen to send other bytes than its profile implies, on these hosts."""
+    series: str | None = None
+    """The name that it shares with its earlier and later runs, if that is not its own."""
 
     @property
     def uses_port_classes(self) -> bool:
@@ -165,9 +167,10 @@ class JobRegistry:
             }
         )
         ending = [
-            old.job
+            replace(old.job, name=known_as)
             for name, new in records.items()
             if (old := self.records.get(name)) and _loses_profile(old, new)
+            for known_as in filter(None, (name, old.series))
         ]
         kept = await asyncio.to_thread(self.remembered.writes_for, ending) if ending else {}
         await self._stored.write({**writes, **kept, **also})
@@ -181,8 +184,8 @@ class JobRegistry:
             self._on_change(name, before, record)
 
     def with_remembered(self, record: JobRecord) -> JobRecord:
-        """A job with no profile starts with that of the last run of its name and size."""
-        name, blank = record.job.name, record.job.profile
+        """A job with no profile starts with that of the last run of the same size."""
+        name, blank = record.series or record.job.name, record.job.profile
         profile = None if blank.phases else self.remembered.recall(name, blank.ranks)
         return record.with_profile(profile, "remembered") if profile else record
 
@@ -237,6 +240,7 @@ def _encode(record: JobRecord) -> str:
             "run": astuple(record.run) if record.run else None,
             "reports_connections": record.reports_connections,
             "mismatches": record.mismatches,
+            "series": record.series,
         }
     )
 
@@ -254,7 +258,8 @@ def _decode(name: str, text: str) -> JobRecord:
         Mismatch(str(src), str(dst), float(derived), float(observed))
         for src, dst, derived, observed in kept.get("mismatches", ())
     )
-    return JobRecord(job, *origin, kept.get("scheduled", False), run, reports, mismatches)
+    series = str(kept["series"]) if kept.get("series") else None
+    return JobRecord(job, *origin, kept.get("scheduled", False), run, reports, mismatches, series)
 
 
 def _check_fields(job: Job, source: object) -> None:

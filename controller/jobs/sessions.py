@@ -41,6 +41,7 @@ class Hello:
     life: int = 0
     """It is drawn when the rank starts, and is 0 from an agent of release 0.1.0."""
     reports_connections: bool = False
+    series: str | None = None
 
 
 class Connection(NamedTuple):
@@ -186,6 +187,7 @@ class AgentSessions:
         # One server on which the shim failed does not stop the others being steered.
         others_report = record.reports_connections and bool(session and session.connections)
         reports = steering == "ports" and (hello.reports_connections or others_report)
+        record = replace(record, series=hello.series or record.series)
         return replace(record, job=job, has_agents=True, reports_connections=reports)
 
     def _refuse_rival(self, session: JobSession, hello: Hello, now: float) -> None:

@@ -59,15 +59,19 @@ def test_the_address_is_the_chosen_interfaces_or_else_the_hosts_name():
     assert own_address(no_route) == own_address({}) == socket.gethostname()
 
 
-def test_a_slurm_job_is_named_alike_each_time_and_its_runs_differ():
+def test_a_slurm_job_has_a_name_of_its_own_and_the_series_of_its_script():
     def settings(job_id, master, **more):
         named = {"SLURM_JOB_NAME": "llama 3", "SLURM_JOB_ID": job_id, "MASTER_ADDR": master}
         return read_settings(SLURM | named | {"MASTER_PORT": "29500"} | more)
 
     first, again = settings("7", "n1"), settings("8", "n5")
-    assert first.job == again.job == "slurm-llama-3"
+    assert (first.job, again.job) == ("torch-n1-29500", "torch-n5-29500")
+    assert settings("7", "").job == "slurm-7.2"
+    assert first.series == again.series == "slurm-llama-3"
+    assert settings("7", "n1", HOCKET_JOB="slurm-7").series == "slurm-llama-3"
+    assert settings("7", "n1", HOCKET_JOB="mine").series == ""
     assert (first.run, again.run) == (Run("7", "n1:29500"), Run("8", "n5:29500"))
     assert settings("7", "localhost").run == Run("7", "")
-    assert settings("7", "n1", SLURM_ARRAY_TASK_ID="4").job == "slurm-llama-3-4"
+    assert settings("7", "n1", SLURM_ARRAY_TASK_ID="4").series == "slurm-llama-3-4"
     assert settings("7", "n1", TORCHELASTIC_RUN_ID="101").job == "101"
     assert settings("7", "n1", HOCKET_JOB="mine").run is None

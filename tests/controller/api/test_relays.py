@@ -11,6 +11,7 @@ from hocket.controller.jobs import sessions
 from hocket.emulation.waiting import wait_for
 from hocket.proto.v1 import agent_pb2 as pb
 from hocket.proto.v1.agent_pb2_grpc import AgentsStub
+from hocket.proto.v1.controller_pb2 import FinishJobRequest, JobState
 from support.daemons import LocalDaemon
 from support.fabrics import generated
 from support.jobs import ring_request
@@ -131,6 +132,23 @@ def test_a_job_that_runs_again_has_its_name_again(daemon):
     with relay(daemon) as say:
         say(hello(1, "h0", run=run("7", "a:1")), lost(1), hello(2, "h1", run=run("8", "b:2")))
         assert hosts(daemon) == {"101": "h1"}
+
+
+def test_jobs_of_one_series_stay_apart_and_start_with_the_profile_of_its_last_run(tmp_path):
+    def of_series(number, host, series="slurm-gpt"):
+        return hello(number, host, job=f"slurm-{number}", ranks=2, series=series)
+
+    with LocalDaemon(tmp_path, FABRIC) as daemon, relay(daemon) as say:
+        daemon.call("SubmitJob", ring_request("slurm-1", "h0 h2"))
+        say(of_series(1, "h0"))
+    with LocalDaemon(tmp_path, FABRIC) as daemon, relay(daemon) as say:
+        daemon.call("FinishJob", FinishJobRequest(job="slurm-1"))
+        say(of_series(2, "h0"), of_series(3, "h1"), of_series(4, "h2", "slurm-other"))
+        sources = {job.name: job.profile_source for job in daemon.state().jobs}
+        remembered = JobState.PROFILE_SOURCE_REMEMBERED
+        assert sources == {"slurm-2": remembered, "slurm-3": remembered, "slurm-4": 0}
+        assert daemon.pipeline.registry.remembered.names() == {"slurm-1", "slurm-gpt"}
+        assert refusals(say(of_series(5, "h3", "x" * 10_000))) == {5: "INVALID_ARGUMENT"}
 
 
 def test_a_server_that_knows_no_rendezvous_joins_its_job(daemon):
