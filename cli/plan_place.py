@@ -34,7 +34,9 @@ def place(
         str, _option("Hosts or servers to avoid, such as 'gpu[01-16]'.", metavar="LIST")
     ] = "",
     hostfile: Annotated[Path | None, _option("Write a line for each rank to this file.")] = None,
-    port: Annotated[int, typer.Option(min=1, max=65535, help="For torchrun's meeting.")] = 29500,
+    port: Annotated[
+        int | None, _option("Of the rendezvous: 29500 plus rank 0's GPU.", min=1, max=65535)
+    ] = None,
     max_paths: MaxPaths = 1,
     seed: Seed = 0,
     as_json: Json = False,
@@ -88,7 +90,7 @@ def _load_site(path: Path, given: "Supplement") -> "tuple[Reading, tuple[Scenari
     return reading, load_document(path, jobs_of) if reading.has_jobs else ()
 
 
-def _print(placed: "Placed", launch: "Launch", port: int) -> None:
+def _print(placed: "Placed", launch: "Launch", port: int | None) -> None:
     if placed.slowdown:
         print(f"Predicted slowdown: {placed.slowdown:.3f}")
     for name, change in placed.neighbours.items():

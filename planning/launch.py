@@ -12,7 +12,7 @@ from hocket.formats.errors import InputError
 from hocket.formats.hostlists import fold
 from hocket.topology.fabric import Fabric
 
-DEFAULT_PORT = 29500
+FIRST_PORT = 29500
 
 _HOST_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
@@ -54,14 +54,19 @@ class Launch:
         """For Slurm's --nodelist, which ignores order: the hostfile carries that."""
         return fold(map(check_server_name, self.servers))
 
-    def torchrun(self, port: int = DEFAULT_PORT) -> list[Torchrun]:
+    @property
+    def port(self) -> int:
+        """The rendezvous's port follows rank 0's GPU, so jobs that share a server differ in it."""
+        return FIRST_PORT + (self.gpus[0] if self.gpus else 0)
+
+    def torchrun(self, port: int | None = None) -> list[Torchrun]:
         """The static rendezvous, since the elastic one numbers servers by its own rule."""
         runs = [
             (check_server_name(server), len(list(ranks))) for server, ranks in groupby(self.servers)
         ]
         if len(runs) > len(set(self.servers)):
             raise InputError("torchrun needs the ranks of each server to be consecutive")
-        meeting = f"--master-addr={self.servers[0]}", f"--master-port={port}"
+        meeting = f"--master-addr={self.servers[0]}", f"--master-port={port or self.port}"
         return [
             Torchrun(
                 server,

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -15,7 +16,7 @@ from hocket.planning.cluster.inventory import Inventory
 from hocket.planning.cluster.ledger import Ledger
 from hocket.planning.cluster.models import configurations_of_model
 from hocket.planning.cluster.specs import Spec, configurations_of_table
-from hocket.planning.launch import launch_of
+from hocket.planning.launch import Launch
 from hocket.planning.scheduling.traces import MAX_SIZES
 from hocket.planning.sharing.model import Grant as Share
 from hocket.planning.sharing.model import Request as Need
@@ -143,13 +144,27 @@ def grant_message(ledger: Ledger, name: str, fabric: Fabric) -> pb.Grant:
     if not ledger.inventory.node_of.keys() >= set(allocation.hosts):
         return grant  # They have just been taken out of the cluster file.
     grant.addresses.extend(fabric.hosts[host].address for host in allocation.hosts)
-    launch = launch_of(fabric, allocation.hosts)
-    servers = {name: grant.servers.add(name=name) for name in dict.fromkeys(launch.servers)}
-    unused = {host: ledger.inventory.devices_at(host) for host in allocation.hosts}
-    for host, server in zip(allocation.hosts, launch.servers, strict=True):
-        servers[server].devices.extend(islice(unused[host], 1))
+    grant.checkpoint_seconds = ledger.inventory.checkpoint_s
+    if allocation.free_by is not None:
+        grant.checkpoint_seconds = max(allocation.free_by - time.time(), 0)
+    _add_launch(grant, ledger.inventory, fabric)
+    return grant
+
+
+def _add_launch(grant: pb.Grant, inventory: Inventory, fabric: Fabric) -> None:
+    unused = {host: inventory.devices_at(host) for host in grant.hosts}
+    names = tuple(fabric.hosts[host].server for host in grant.hosts)
+    servers = {name: grant.servers.add(name=name) for name in dict.fromkeys(names)}
+    for host, name in zip(grant.hosts, names, strict=True):
+        servers[name].devices.extend(islice(unused[host], 1))
+    held = {nic for n in inventory.nodes_under(grant.hosts) for nic in inventory.nodes[n].hosts}
+    for name, server in servers.items():
+        nics = fabric.servers[name].nics
+        server.nic_addresses.extend(fabric.hosts[nic].address for nic in nics if nic in held)
+        server.whole = held.issuperset(nics)
+    launch = Launch(names, tuple(gpu for server in grant.servers for gpu in server.devices))
+    grant.master_port = launch.port
     with suppress(InputError):  # A name that a launcher would misread is given to none.
         grant.hostfile, grant.slurm_node_list = launch.hostfile, launch.node_list
-        for server, arguments in launch.torchrun():
-            servers[server].torchrun_arguments.extend(arguments)
-    return grant
+        for name, arguments in launch.torchrun():
+            servers[name].torchrun_arguments.extend(arguments)

@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ScheduleJobRequest(_message.Message):
-    __slots__ = ("name", "steps", "deadline_seconds", "sizes", "model", "standby", "lease_seconds", "steering", "can_pace")
+    __slots__ = ("name", "steps", "deadline_seconds", "sizes", "model", "standby", "lease_seconds", "steering", "can_pace", "request_id")
     class Size(_message.Message):
         __slots__ = ("gpu_type", "gpus", "steps_per_second", "profile")
         GPU_TYPE_FIELD_NUMBER: _ClassVar[int]
@@ -29,6 +29,7 @@ class ScheduleJobRequest(_message.Message):
     LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     STEERING_FIELD_NUMBER: _ClassVar[int]
     CAN_PACE_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     name: str
     steps: float
     deadline_seconds: float
@@ -38,7 +39,8 @@ class ScheduleJobRequest(_message.Message):
     lease_seconds: float
     steering: _profile_pb2.Steering
     can_pace: bool
-    def __init__(self, name: _Optional[str] = ..., steps: _Optional[float] = ..., deadline_seconds: _Optional[float] = ..., sizes: _Optional[_Iterable[_Union[ScheduleJobRequest.Size, _Mapping]]] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., standby: bool = ..., lease_seconds: _Optional[float] = ..., steering: _Optional[_Union[_profile_pb2.Steering, str]] = ..., can_pace: bool = ...) -> None: ...
+    request_id: str
+    def __init__(self, name: _Optional[str] = ..., steps: _Optional[float] = ..., deadline_seconds: _Optional[float] = ..., sizes: _Optional[_Iterable[_Union[ScheduleJobRequest.Size, _Mapping]]] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., standby: bool = ..., lease_seconds: _Optional[float] = ..., steering: _Optional[_Union[_profile_pb2.Steering, str]] = ..., can_pace: bool = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class ScheduleJobReply(_message.Message):
     __slots__ = ("accepted", "grant", "token", "earliest_deadline_seconds")
@@ -77,7 +79,7 @@ class GrantRequest(_message.Message):
     def __init__(self, job: _Optional[str] = ...) -> None: ...
 
 class Grant(_message.Message):
-    __slots__ = ("job", "state", "generation", "promised", "deadline", "steps", "steps_done", "gpu_type", "hosts", "addresses", "hostfile", "slurm_node_list", "servers", "plan")
+    __slots__ = ("job", "state", "generation", "promised", "deadline", "steps", "steps_done", "gpu_type", "hosts", "addresses", "hostfile", "slurm_node_list", "servers", "plan", "master_port", "checkpoint_seconds")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATE_UNSPECIFIED: _ClassVar[Grant.State]
@@ -91,14 +93,18 @@ class Grant(_message.Message):
     STATE_CHECKPOINT: Grant.State
     STATE_ENDED: Grant.State
     class Server(_message.Message):
-        __slots__ = ("name", "devices", "torchrun_arguments")
+        __slots__ = ("name", "devices", "torchrun_arguments", "nic_addresses", "whole")
         NAME_FIELD_NUMBER: _ClassVar[int]
         DEVICES_FIELD_NUMBER: _ClassVar[int]
         TORCHRUN_ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+        NIC_ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+        WHOLE_FIELD_NUMBER: _ClassVar[int]
         name: str
         devices: _containers.RepeatedScalarFieldContainer[int]
         torchrun_arguments: _containers.RepeatedScalarFieldContainer[str]
-        def __init__(self, name: _Optional[str] = ..., devices: _Optional[_Iterable[int]] = ..., torchrun_arguments: _Optional[_Iterable[str]] = ...) -> None: ...
+        nic_addresses: _containers.RepeatedScalarFieldContainer[str]
+        whole: bool
+        def __init__(self, name: _Optional[str] = ..., devices: _Optional[_Iterable[int]] = ..., torchrun_arguments: _Optional[_Iterable[str]] = ..., nic_addresses: _Optional[_Iterable[str]] = ..., whole: bool = ...) -> None: ...
     JOB_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
@@ -113,6 +119,8 @@ class Grant(_message.Message):
     SLURM_NODE_LIST_FIELD_NUMBER: _ClassVar[int]
     SERVERS_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
+    MASTER_PORT_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     job: str
     state: Grant.State
     generation: int
@@ -127,7 +135,9 @@ class Grant(_message.Message):
     slurm_node_list: str
     servers: _containers.RepeatedCompositeFieldContainer[Grant.Server]
     plan: str
-    def __init__(self, job: _Optional[str] = ..., state: _Optional[_Union[Grant.State, str]] = ..., generation: _Optional[int] = ..., promised: bool = ..., deadline: _Optional[float] = ..., steps: _Optional[float] = ..., steps_done: _Optional[float] = ..., gpu_type: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., addresses: _Optional[_Iterable[str]] = ..., hostfile: _Optional[str] = ..., slurm_node_list: _Optional[str] = ..., servers: _Optional[_Iterable[_Union[Grant.Server, _Mapping]]] = ..., plan: _Optional[str] = ...) -> None: ...
+    master_port: int
+    checkpoint_seconds: float
+    def __init__(self, job: _Optional[str] = ..., state: _Optional[_Union[Grant.State, str]] = ..., generation: _Optional[int] = ..., promised: bool = ..., deadline: _Optional[float] = ..., steps: _Optional[float] = ..., steps_done: _Optional[float] = ..., gpu_type: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., addresses: _Optional[_Iterable[str]] = ..., hostfile: _Optional[str] = ..., slurm_node_list: _Optional[str] = ..., servers: _Optional[_Iterable[_Union[Grant.Server, _Mapping]]] = ..., plan: _Optional[str] = ..., master_port: _Optional[int] = ..., checkpoint_seconds: _Optional[float] = ...) -> None: ...
 
 class ProgressReport(_message.Message):
     __slots__ = ("job", "generation", "steps_done", "released")

@@ -52,6 +52,21 @@ def shares(daemon, *names, **fields):
     return daemon.call("AcquireShares", pb.AcquireSharesRequest(needs=needs)).shares
 
 
+def test_jobs_that_share_a_server_get_their_own_port_and_nics(tmp_path):
+    fabric = leaf_spine(4, 2, 1, rails=4)
+    cluster = cluster_file(tmp_path, (list(fabric.hosts), "A100-40", 1))
+    with LocalDaemon(tmp_path, fabric, cluster=cluster, policy="ecmp") as daemon:
+        a, b = (schedule(daemon, name, 1000, 9000, {2: 1}).grant for name in "ab")
+    (on_a,), (on_b,) = a.servers, b.servers
+    assert on_a.name == on_b.name
+    assert a.master_port != b.master_port
+    assert f"--master-port={b.master_port}" in on_b.torchrun_arguments
+    assert sorted([*on_a.devices, *on_b.devices]) == [0, 1, 2, 3]
+    assert sorted(on_b.nic_addresses) == sorted(b.addresses)
+    assert not on_a.whole
+    assert a.checkpoint_seconds == 15
+
+
 def test_a_job_gets_the_hosts_that_its_deadline_needs_and_how_to_launch_on_them(daemon):
     reply = schedule(daemon, "gpt", 3000, 1200, {2: 1, 4: 3})
     grant = reply.grant
