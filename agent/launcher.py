@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from hocket.agent.nics import RDMA_DEVICES
+from hocket.agent.nics import RDMA_DEVICES, confine_nccl
 from hocket.agent.relay import announce
 from hocket.agent.settings import DEFAULT_CONTROLLER, Settings, read_settings
 from hocket.agent.shim.environment import with_shim, without_shim
@@ -27,6 +27,7 @@ _FLAGS = {
     "rank": "this process's rank (default: from PyTorch; any other program needs it)",
     "ranks": "the number of ranks (default: from PyTorch; any other program needs it)",
     "address": "this host's IPv4 address or name in the fabric (default: the route to its peers)",
+    "nics": "keep NCCL to the RDMA ports that have these IPv4 addresses, with commas between",
     "steering": "address (default); port-ranges where a pair has many connections; or ports, "
     "which loads a shim so that each queue pair and TCP connection is steered singly",
 }
@@ -53,6 +54,8 @@ def main(argv: Sequence[str]) -> int:
         settings = read_settings(environ | stand_ins, **flags)
     except ValueError as error:
         parser.error(str(error))
+    if nics := environ.get("HOCKET_NICS", "").replace(",", " ").split():
+        environ = _confined(environ, nics)
     if settings.steering == "ports":
         environ = _steered(environ, settings, is_rank)
 
@@ -65,6 +68,15 @@ def main(argv: Sequence[str]) -> int:
     except OSError as error:
         print(f"hocket run: cannot start {command[0]}: {error.strerror}", file=sys.stderr)
         return 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def _confined(environ: dict[str, str], nics: list[str]) -> dict[str, str]:
+    if ports := confine_nccl(environ, nics):
+        return environ | {"NCCL_IB_HCA": ports}
+    if any(RDMA_DEVICES.glob("*")):
+        cause = f"no RDMA port that it may use has the address {' or '.join(nics)}"
+        print(f"hocket: NCCL chooses its own NICs, since {cause}", file=sys.stderr)
+    return environ
 
 
 def _steered(environ: dict[str, str], settings: Settings, is_rank: bool) -> dict[str, str]:

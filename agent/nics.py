@@ -4,7 +4,7 @@ import fcntl
 import re
 import socket
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv6Address
@@ -114,16 +114,35 @@ def nccl_filter(text: str) -> Callable[[str, int | None], bool]:
     return passes
 
 
-def _rdma_addresses(environ: Mapping[str, str]) -> list[str]:
-    """The IPv4 address of each active RoCE port that NCCL is allowed."""
+def confine_nccl(environ: Mapping[str, str], addresses: Collection[str]) -> str | None:
+    """An NCCL_IB_HCA for the RDMA ports that have these addresses, if NCCL is allowed any."""
+    names = []
+    for port in _rdma_ports(environ):
+        with suppress(OSError):
+            if any(address in addresses for address in _gid_addresses(port, [])):
+                names.append(f"{port.parents[1].name}:{port.name}")
+    return f"={','.join(names)}" if names else None
+
+
+def _rdma_ports(environ: Mapping[str, str]) -> list[Path]:
+    """The active ports that NCCL is allowed."""
     if _numbers(environ, "NCCL_IB_DISABLE") == [1]:
         return []
-    passes, addresses = nccl_filter(environ.get("NCCL_IB_HCA", "")), []
+    passes, ports = nccl_filter(environ.get("NCCL_IB_HCA", "")), []
     for port in sorted(RDMA_DEVICES.glob("*/ports/[0-9]*")):
-        with suppress(OSError, StopIteration):
+        with suppress(OSError):
             is_active = (port / "state").read_text().split()[-1:] == ["ACTIVE"]
             if is_active and passes(port.parents[1].name, int(port.name)):
-                addresses.append(next(_gid_addresses(port, _numbers(environ, "NCCL_IB_GID_INDEX"))))
+                ports.append(port)
+    return ports
+
+
+def _rdma_addresses(environ: Mapping[str, str]) -> list[str]:
+    """The IPv4 address of each RoCE port that NCCL would use."""
+    addresses = []
+    for port in _rdma_ports(environ):
+        with suppress(OSError, StopIteration):
+            addresses.append(next(_gid_addresses(port, _numbers(environ, "NCCL_IB_GID_INDEX"))))
     return addresses
 
 

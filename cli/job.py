@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from hocket.cli import remote
+from hocket.cli import job_launch, remote
 from hocket.cli.files import save_document
 from hocket.cli.options import Json
 from hocket.cli.output import print_json
@@ -14,10 +14,11 @@ from hocket.cli.status import print_jobs
 from hocket.formats.errors import InputError
 
 app = typer.Typer(
-    help="Submit, list and finish jobs, and export their profiles.",
+    help="Submit, launch, list and finish jobs, and export their profiles.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
+app.command()(job_launch.launch)
 
 Wait = Annotated[
     float, typer.Option(min=0, max=3600, help="Seconds to wait for the rules to be installed.")

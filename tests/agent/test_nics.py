@@ -6,7 +6,7 @@ from ipaddress import IPv6Address
 import pytest
 
 from hocket.agent import Agent, nics
-from hocket.agent.nics import gpu_of, locate, nccl_filter
+from hocket.agent.nics import confine_nccl, gpu_of, locate, nccl_filter
 from hocket.controller.api.hellos import host_of
 from hocket.proto.v1 import agent_pb2 as pb
 from hocket.topology.document import fabric_from_document
@@ -45,6 +45,15 @@ def sysfs(tmp_path, monkeypatch):
 def test_device_lists_are_read_as_nccl_reads_them(text, chosen):
     ports = ("mlx5_1", 1), ("mlx5_1", 2), ("mlx5_10", 1), ("rxe0", 1)
     assert " ".join(f"{n}:{p}" for n, p in ports if nccl_filter(text)(n, p)) == chosen
+
+
+def test_nccl_is_kept_to_the_ports_that_have_the_granted_addresses(sysfs):
+    for index in (0, 1, 10):
+        add_port(sysfs, f"mlx5_{index}", [f"10.9.{index}.1", f"10.0.{index}.1"])
+    granted = ["10.0.1.1", "10.0.10.1"]
+    assert confine_nccl({}, granted) == "=mlx5_1:1,mlx5_10:1"
+    assert confine_nccl({"NCCL_IB_HCA": "^=mlx5_1"}, granted) == "=mlx5_10:1"
+    assert confine_nccl({}, ["10.0.7.1"]) is None
 
 
 def test_only_active_allowed_ports_with_an_address_count(sysfs):

@@ -1,0 +1,162 @@
+"""Follows a job's grant: starts its command, has it checkpoint in time, and starts it again."""
+
+import logging
+import math
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+
+from hocket.agent.elastic.processes import Processes
+from hocket.agent.elastic.starters import Start, Starter
+from hocket.agent.elastic.stint import Server, Stint
+from hocket.agent.grants import GrantWatcher
+from hocket.proto.v1.planner_pb2 import Grant
+
+_POLL_S = 0.1
+_KILL_AHEAD_S = 1.0
+"""The processes are killed up to this long before their hosts may be granted again."""
+
+log = logging.getLogger("hocket.launch")
+
+Settings = tuple[Sequence[str], Mapping[str, str]]
+"""The arguments and variables that a grant adds to the command."""
+
+
+@dataclass(frozen=True)
+class Command:
+    """`progress` finds the steps made in a line of output. Signal 0 asks for nothing."""
+
+    words: Sequence[str]
+    per_server: bool
+    checkpoint_signal: int
+    progress: re.Pattern[str]
+    restarts: int
+    settings_for: Callable[[Grant], Settings]
+
+
+class Follower:
+    """`ask_grant` gives the controller's word on the grant now, or None if it cannot be had."""
+
+    def __init__(
+        self,
+        command: Command,
+        starter: Starter,
+        watcher: GrantWatcher,
+        ask_grant: Callable[[], Grant | None],
+    ) -> None:
+        self.steps_done: int | None = None
+        """As the command last printed."""
+        self._command, self._starter = command, starter
+        self._watcher, self._ask_grant = watcher, ask_grant
+        self._interrupts: list[int] = []
+        self._failures = 0
+
+    def interrupt(self, number: int) -> None:
+        """The first signal has the job save and stop, and a second kills it."""
+        self._interrupts.append(number)
+
+    def run(self) -> int:
+        """Returns 0 once the command has finished, and otherwise a status to exit with."""
+        while grant := self._next_grant():
+            promise = ", with no promise" * (grant.HasField("deadline") and not grant.promised)
+            where = grant.slurm_node_list or f"{len(grant.servers)} servers"
+            log.info("granted %d %s on %s%s", len(grant.hosts), grant.gpu_type, where, promise)
+            status = self._run_stint(grant)
+            if status is None:
+                self._watcher.release(self._steps_to_report(grant))
+            elif status and self._failures < self._command.restarts:
+                self._failures += 1
+                log.warning("failed with status %d; restart %d follows", status, self._failures)
+            else:
+                return status
+        if self._interrupts:
+            return 128 + self._interrupts[0]
+        log.warning("the controller has ended the job")
+        return 1
+
+    def _next_grant(self) -> Grant | None:
+        said = False
+        while not self._interrupts:
+            if grant := self._watcher.wait_for_hosts(_POLL_S):
+                return grant
+            state = self._watcher.grant and self._watcher.grant.state
+            if state == Grant.STATE_ENDED:
+                break
+            if state == Grant.STATE_WAITING and not said:
+                log.info("waiting for GPUs")
+                said = True
+        return None
+
+    def _run_stint(self, grant: Grant) -> int | None:
+        """The command's exit status, or None if it was asked to stop."""
+        start = self._starter.start_for(grant)
+        stint = self._stint(grant, start)
+        with closing(Processes(start, stint, lambda line: self._read(line, grant))) as processes:
+            status = None
+            while status is None and not (self._interrupts or self._watcher.should_checkpoint):
+                status = processes.status_within(_POLL_S)
+            if status is None:
+                self._stop(processes, grant)
+                return None
+        # A script that watches its own grant may have heard of a change first, and left.
+        now = self._ask_grant() or grant
+        is_revoked = now.state == Grant.STATE_CHECKPOINT or now.generation != grant.generation
+        return None if is_revoked and now.state != Grant.STATE_ENDED else status
+
+    def _stop(self, processes: Processes, grant: Grant) -> None:
+        if not processes.have_started:
+            return
+        asked_at, kill_at = time.monotonic(), math.inf
+        log.info("asking for a checkpoint within %.0f s", self._seconds_left(grant))
+        processes.ask_for_checkpoint()
+        while processes.status_within(_POLL_S) is None:
+            left_s = self._seconds_left(grant)
+            kill_at = min(kill_at, time.monotonic() + left_s - min(_KILL_AHEAD_S, left_s / 10))
+            if time.monotonic() >= kill_at or len(self._interrupts) > 1:
+                log.warning("killing it after %.1f s", time.monotonic() - asked_at)
+                return
+        log.info("stopped in %.1f s", time.monotonic() - asked_at)
+        if self.steps_done is None:
+            log.warning("no line of its output gave its step, so the planner cannot follow it")
+
+    def _seconds_left(self, grant: Grant) -> float:
+        now = self._watcher.grant or grant
+        if now.state == Grant.STATE_ENDED:
+            return grant.checkpoint_seconds
+        # With any other generation, the time ran out unheard and the hosts may be another job's.
+        return now.checkpoint_seconds if now.generation == grant.generation else 0.0
+
+    def _read(self, line: str, grant: Grant) -> None:
+        found = self._command.progress.search(line)
+        digits = (found[1] or "") if found else ""
+        if digits.isdecimal() and len(digits) < 17 and int(digits) <= grant.steps:
+            self.steps_done = int(digits)
+            self._watcher.report(self._steps_to_report(grant))
+
+    def _steps_to_report(self, grant: Grant) -> float:
+        """Never all of them: that would free the GPUs while the last checkpoint is written."""
+        if self.steps_done is None:
+            return (self._watcher.grant or grant).steps_done
+        return min(self.steps_done, grant.steps - 1)
+
+    def _stint(self, grant: Grant, start: Start) -> Stint:
+        command, hosts = self._command, iter(grant.hosts if start.is_local else ())
+        arguments, variables = command.settings_for(grant)
+        environment = {
+            "HOCKET_JOB": grant.job,
+            "HOCKET_GENERATION": str(grant.generation),
+            "HOCKET_STEPS": f"{grant.steps:.0f}",
+            **({"HOCKET_PLAN": grant.plan} if grant.plan else {}),
+            **variables,
+        }
+        servers = [
+            Server(s.name, [*s.devices], [*s.nic_addresses], [*islice(hosts, len(s.devices))])
+            for s in grant.servers
+        ]
+        words, meeting = [*command.words, *arguments], (start.master, start.master_port)
+        return Stint(
+            words, command.per_server, command.checkpoint_signal, *meeting, servers, environment
+        )

@@ -1,0 +1,86 @@
+"""The ways to start a stint's supervisors: on this machine, or through Slurm."""
+
+import os
+import socket
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from hocket.proto.v1.planner_pb2 import Grant
+
+GRANTED = "hocket:granted"
+"""The comment of a Slurm job that runs a grant, so that it is not registered a second time."""
+_SUPERVISOR = [sys.executable, "-m", "hocket.agent.elastic.supervisor"]
+
+
+class StartError(Exception):
+    pass
+
+
+class Start(NamedTuple):
+    """`command` runs the supervisors, whose ranks meet at `master` and `master_port`."""
+
+    command: list[str]
+    environment: dict[str, str]
+    master: str
+    master_port: int
+    is_local: bool
+
+
+class Starter(Protocol):
+    def start_for(self, grant: Grant) -> Start: ...
+
+
+class Local:
+    """Every server's processes run here. With several servers, that is only good for a trial."""
+
+    def start_for(self, grant: Grant) -> Start:
+        # A grant's port is its own on its first server, and here all servers are one machine.
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            return Start(_SUPERVISOR, _inherited(), *probe.getsockname(), is_local=True)
+
+
+@dataclass(frozen=True)
+class Slurm:
+    """Each stint is a Slurm job of its own. `options` are srun's, and override those made here."""
+
+    options: Sequence[str] = ()
+
+    def start_for(self, grant: Grant) -> Start:
+        if not grant.slurm_node_list:
+            names = ", ".join(repr(server.name) for server in grant.servers[:8])
+            raise StartError(f"Slurm would misread the name of one of these servers: {names}")
+        command = [
+            "srun",
+            f"--job-name={grant.job}",
+            f"--nodelist={grant.slurm_node_list}",
+            f"--nodes={len(grant.servers)}",
+            f"--ntasks={len(grant.servers)}",
+            "--ntasks-per-node=1",
+            f"--gres=gpu:{max(len(server.devices) for server in grant.servers)}",
+            *(["--exclusive"] if all(server.whole for server in grant.servers) else []),
+            *self.options,
+            # The supervisors depend on these, whatever the user's or the site's defaults are.
+            f"--comment={GRANTED}",
+            "--input=all",
+            "--kill-on-bad-exit=1",
+            "--wait=0",
+            "--export=ALL",
+            *_SUPERVISOR,
+            "--slurm",
+        ]
+        environment = _inherited()
+        if "SLURM_JOB_ID" in environment:
+            # The launcher is itself a job, and srun would make a step of that on the wrong nodes.
+            environment = {
+                name: text
+                for name, text in environment.items()
+                if not name.startswith("SLURM") or name.startswith("SLURM_CONF")
+            }
+        return Start(command, environment, grant.servers[0].name, grant.master_port, is_local=False)
+
+
+def _inherited() -> dict[str, str]:
+    """The operator's token stays with the launcher."""
+    return {name: text for name, text in os.environ.items() if name != "HOCKET_TOKEN"}

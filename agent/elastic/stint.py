@@ -1,0 +1,82 @@
+"""A stint is a job's run on one grant. This says which processes it has, and their variables."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+
+@dataclass(frozen=True)
+class Server:
+    """`devices` has the GPU of each of its ranks. `hosts` has their NICs, if they must be told."""
+
+    name: str
+    devices: list[int]
+    nic_addresses: list[str]
+    hosts: list[str]
+
+
+@dataclass(frozen=True)
+class Stint:
+    """The command runs once for each GPU or, as torchrun does, once for each server."""
+
+    command: list[str]
+    per_server: bool
+    checkpoint_signal: int
+    master: str
+    master_port: int
+    servers: list[Server]
+    environment: dict[str, str]
+
+    def to_line(self) -> bytes:
+        return json.dumps(asdict(self)).encode() + b"\n"
+
+    @classmethod
+    def from_line(cls, line: bytes) -> "Stint":
+        fields = json.loads(line)
+        return cls(**fields | {"servers": [Server(**each) for each in fields["servers"]]})
+
+    def ranks_on(self, server: Server) -> range:
+        first = sum(len(each.devices) for each in self.servers[: self.servers.index(server)])
+        return range(first, first + len(server.devices))
+
+    def environments(self, server: Server, visible: list[str]) -> list[dict[str, str]]:
+        """The variables of each process on a server, whose GPUs CUDA knows as `visible`."""
+        node_rank, nodes, ranks = self.servers.index(server), len(self.servers), len(server.devices)
+        shared = {
+            "CUDA_VISIBLE_DEVICES": ",".join(visible),
+            "HOCKET_NICS": ",".join(server.nic_addresses),
+            "MASTER_ADDR": self.master,
+            "MASTER_PORT": self.master_port,
+            "NODE_RANK": node_rank,
+            "NNODES": nodes,
+        }
+        each: list[dict[str, object]]
+        if self.per_server:
+            # torchrun takes the default of each of its flags from such a variable.
+            names = "MASTER_ADDR", "MASTER_PORT", "NODE_RANK", "NNODES"
+            each = [{f"PET_{name}": shared[name] for name in names} | {"PET_NPROC_PER_NODE": ranks}]
+        else:
+            world = self.ranks_on(self.servers[-1]).stop
+            sizes = {"WORLD_SIZE": world, "LOCAL_WORLD_SIZE": ranks, "GROUP_RANK": node_rank}
+            each = [
+                {**sizes, "RANK": rank, "LOCAL_RANK": local_rank}
+                | ({"HOCKET_ADDRESS": server.hosts[local_rank]} if server.hosts else {})
+                for local_rank, rank in enumerate(self.ranks_on(server))
+            ]
+        return [self.environment | {k: str(v) for k, v in (shared | own).items()} for own in each]
+
+
+def slurm_devices(devices: list[int], environ: Mapping[str, str]) -> list[str] | None:
+    """What CUDA calls these GPUs within a Slurm step, or None if Slurm gave the step others.
+
+    A step that is confined to some of a server's GPUs finds them numbered from 0.
+    """
+    given, visible = (
+        environ.get(name, "").replace(",", " ").split()
+        for name in ("SLURM_STEP_GPUS", "CUDA_VISIBLE_DEVICES")
+    )
+    names = dict(zip(given or visible, visible, strict=False))
+    wanted = list(map(str, devices))
+    if not visible:
+        return wanted
+    return [names[gpu] for gpu in wanted] if names.keys() >= set(wanted) else None

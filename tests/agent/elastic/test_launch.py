@@ -1,0 +1,161 @@
+"""`hocket job launch` with real processes on this machine, against the real daemon."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from hocket.agent.elastic.stint import slurm_devices
+from hocket.emulation.waiting import wait_for
+from hocket.proto.v1.controller_pb2 import FinishJobRequest
+from hocket.proto.v1.operations_pb2 import DrainRequest
+from support.cluster import cluster_file, grant_of, job_request, listing
+from support.commands import hocket
+from support.daemons import LocalDaemon
+from support.lab import leaf_spine
+from support.launches import STAND_IN, Launched
+
+TOKEN = "the-operators-own-token"
+
+
+def local(folder, checkpoint="60s", **flags):
+    """Two servers of two GPUs."""
+    cluster = cluster_file(folder, ("h[0-1]", "A100-40", 2), rescale="60s", checkpoint=checkpoint)
+    return LocalDaemon(folder, leaf_spine(2, 1, 1), cluster=cluster, policy="ecmp", **flags)
+
+
+def launch(folder, daemon, *flags, sizes="2=1", modes=(), **options):
+    usual = "--steps", 1000, "--sizes", sizes, "--controller", daemon.address
+    return Launched(folder, "gpt", *usual, *flags, "--", *STAND_IN, *modes, **options)
+
+
+def told(folder, generation="*"):
+    return [json.loads(p.read_text()) for p in sorted(folder.glob(f"gpt.{generation}.*.json"))]
+
+
+def alive(ranks):
+    stats = [Path(f"/proc/{pid}/stat") for rank in ranks for pid in rank["pids"]]
+    states = []
+    for stat in stats:
+        try:
+            states.append(stat.read_text().rpartition(")")[2].split()[0])
+        except OSError:
+            states.append("Z")
+    return [state for state in states if state != "Z"]
+
+
+def test_a_job_makes_room_for_an_urgent_one_and_resumes_from_its_checkpoint(tmp_path):
+    with (
+        local(tmp_path) as daemon,
+        launch(tmp_path, daemon, "--deadline", "2h", sizes="2=1,4=2") as job,
+    ):
+        job.wait_for("step: 10.* is ready", 4)
+        first = grant_of(daemon, "gpt")
+        ranks = told(tmp_path, first.generation)
+        assert [(r["RANK"], r["LOCAL_RANK"], r["NODE_RANK"]) for r in ranks] == [
+            ("0", "0", "0"),
+            ("1", "1", "0"),
+            ("2", "0", "1"),
+            ("3", "1", "1"),
+        ]
+        assert {(r["WORLD_SIZE"], r["CUDA_VISIBLE_DEVICES"]) for r in ranks} == {("4", "0,1")}
+        assert [r["HOCKET_NICS"] for r in ranks] == list(first.addresses)
+
+        assert daemon.call("ScheduleJob", job_request("urgent", 900, 1100, {2: 1})).grant.promised
+        job.wait_for("step: 20.* is ready", 2)
+        assert not alive(ranks)
+        second = grant_of(daemon, "gpt")
+        assert second.steps_done >= 10
+        assert [r["WORLD_SIZE"] for r in told(tmp_path, second.generation)] == ["2", "2"]
+
+        (tmp_path / "gpt.done").touch()
+        assert job.status() == 0
+        assert [grant.job for grant in listing(daemon).grants] == ["urgent"]
+
+
+def test_a_job_that_ignores_the_request_is_killed_with_all_its_children_and_moved(tmp_path):
+    with local(tmp_path, "1s") as daemon, launch(tmp_path, daemon, modes=["deaf"]) as job:
+        job.wait_for("is ready", 2)
+        before, ranks = grant_of(daemon, "gpt"), told(tmp_path)
+        assert len(alive(ranks)) == 4
+        daemon.call("Drain", DrainRequest(target=before.hosts[:1]))
+        job.wait_for("is ready", 4)
+        assert "killing it" in job.output
+        assert not alive(ranks)
+        assert not set(grant_of(daemon, "gpt").hosts) & set(before.hosts)
+
+        job.process.kill()
+        wait_for(lambda: not alive(told(tmp_path)), "the ranks to die with their launcher")
+
+
+def test_an_interrupt_saves_and_frees_the_gpus_and_ranks_have_only_the_jobs_token(tmp_path):
+    (tmp_path / "token").write_text(TOKEN)
+    env = os.environ | {"HOCKET_TOKEN": TOKEN}
+    with (
+        local(tmp_path, token_file=tmp_path / "token") as daemon,
+        launch(tmp_path, daemon, env=env) as job,
+    ):
+        job.wait_for("is ready", 2)
+        assert all(rank["HOCKET_TOKEN"].startswith("job-") for rank in told(tmp_path))
+        assert TOKEN not in json.dumps(told(tmp_path))
+        flags = "--steps", 1000, "--sizes", "2=1", "--controller", daemon.address
+        twin = hocket("job", "launch", "gpt", *flags, "--", "true", env=env)
+        assert (twin.returncode, "another job is named" in twin.stderr) == (2, True)
+
+        job.process.terminate()
+        assert job.status() == 128 + signal.SIGTERM
+        assert (tmp_path / "gpt.saved").read_text() == "10"
+        assert not daemon.pipeline.registry.records
+
+
+def test_a_failure_ends_the_job_unless_it_may_restart(tmp_path):
+    with local(tmp_path) as daemon:
+        with launch(tmp_path, daemon, modes=["fail-once"]) as job:
+            assert job.status() == 7
+            assert "rank 0 on h" in job.output
+        (tmp_path / "gpt.failed").unlink()
+        with launch(tmp_path, daemon, "--restarts", 1, "--per-server", modes=["fail-once"]) as job:
+            job.wait_for("is ready")
+            (only,) = told(tmp_path, grant_of(daemon, "gpt").generation)
+            assert (only["PET_NNODES"], only["PET_NPROC_PER_NODE"]) == ("1", "2")
+            daemon.call("FinishJob", FinishJobRequest(job="gpt"))
+            assert job.status() == 1
+            assert "the controller has ended the job" in job.output
+
+
+def test_a_deadline_that_cannot_be_met_is_refused_with_one_that_can(tmp_path):
+    with local(tmp_path) as daemon, launch(tmp_path, daemon, "--deadline", "5min") as job:
+        assert job.status() == 1
+        (offer,) = job.wait_for(r"--deadline (\d+)s could be")
+        assert not told(tmp_path)
+        assert daemon.call("ScheduleJob", job_request("gpt", 1000, int(offer), {2: 1})).accepted
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--sizes 8x2 -- true", "--sizes: '8x2' is not GPUS=STEPS_A_SECOND"),
+        ("--sizes 8=2 --progress step -- true", "--progress: needs one group"),
+        ("--sizes 8=2 -- ./absent.py", "cannot start ./absent.py"),
+    ],
+)
+def test_bad_flags_are_refused_before_anything_is_booked(flags, message, nobody):
+    result = hocket("job", "launch", "gpt", "--steps", 9, "--controller", nobody, *flags.split())
+    assert (result.returncode, message in result.stderr) == (2, True), result.stderr
+
+
+@pytest.mark.parametrize(
+    ("given", "visible", "expected"),
+    [
+        ("", "", ["3", "2"]),
+        ("0,1,2,3", "0,1,2,3", ["3", "2"]),
+        ("2,3", "0,1", ["1", "0"]),
+        ("2,3", "GPU-a,GPU-b", ["GPU-b", "GPU-a"]),
+        ("0,1", "0,1", None),
+    ],
+)
+def test_granted_gpus_are_found_where_slurm_renumbers_them(given, visible, expected):
+    environ = {"SLURM_STEP_GPUS": given, "CUDA_VISIBLE_DEVICES": visible}
+    assert slurm_devices([3, 2], environ) == expected
