@@ -13,7 +13,12 @@ from hocket.formats.errors import InputError
 
 if TYPE_CHECKING:
     from hocket.emulation.experiments.demo import Demo
+    from hocket.emulation.experiments.hosts_demo import HostsDemo
+    from hocket.emulation.experiments.hosts_torch_demo import HostsTorchDemo
     from hocket.emulation.experiments.torch_demo import TorchDemo
+
+_CHARTS = {"openflow": ("policies.png", "torch.png"), "hosts": ("hosts.png", "hosts-torch.png")}
+"""The file names for each way of forwarding, without PyTorch and with it."""
 
 
 def demo(
@@ -21,24 +26,45 @@ def demo(
         bool, typer.Option("--torch", help="Learn and move two real PyTorch DDP jobs.")
     ] = False,
     quick: Annotated[
-        bool, typer.Option("--quick", help="Time one iteration, only to see that it all works.")
+        bool, typer.Option("--quick", help="Time very little, only to see that it all works.")
     ] = False,
     out: Annotated[Path, typer.Option(help="The folder for the chart.")] = Path("hocket-demo"),
     as_json: Json = False,
+    forwarding: Annotated[
+        str, typer.Option(help="openflow; or hosts, to steer on BGP routers and compare observe.")
+    ] = "openflow",
 ) -> None:
     """Compare the routing policies on an emulated fat-tree, in two minutes. Needs root."""
-    from hocket.emulation.network.machine import check_machine
+    from hocket.emulation.network.machine import check_frr, check_machine
 
     if torch and quick:
         raise InputError("--quick does not apply to --torch, whose jobs must run to be learned")
+    if forwarding not in _CHARTS:
+        raise InputError(
+            f"the demo's --forwarding is openflow or hosts, not {forwarding!r}; "
+            "`hocket emulate` runs a scenario in the other ways"
+        )
+    on_routers = forwarding == "hosts"
     with lab_errors():
         check_machine()
-        chart = _writable(out / ("torch.png" if torch else "policies.png"))
+        if on_routers:
+            check_frr()
+        chart = _writable(out / _CHARTS[forwarding][torch])
         from hocket.emulation.experiments import charts
         from hocket.emulation.experiments.demo import run_demo
+        from hocket.emulation.experiments.hosts_demo import RUNS, run_hosts_demo
+        from hocket.emulation.experiments.hosts_torch_demo import run_hosts_torch_demo
         from hocket.emulation.experiments.torch_demo import run_torch_demo
 
-        if torch:
+        if on_routers and torch:
+            launched = run_hosts_torch_demo(say)
+            print_json(launched.to_document()) if as_json else print_hosts_training(launched)
+            charts.chart_hosts_torch_demo(launched, chart)
+        elif on_routers:
+            steered = run_hosts_demo(say, 1 if quick else RUNS)
+            print_json(steered.to_document()) if as_json else print_hosts(steered)
+            charts.chart_hosts_demo(steered, chart)
+        elif torch:
             trained = run_torch_demo(say)
             print_json(trained.to_document()) if as_json else _print_training(trained)
             charts.chart_torch_demo(trained, chart)
@@ -99,3 +125,50 @@ def _print_training(demo: "TorchDemo") -> None:
         f"{counters.planned_links} planned links,\nand the quietest of those carried "
         f"{counters.evenness:.0%} as much as the busiest link."
     )
+
+
+def print_hosts(demo: "HostsDemo") -> None:
+    rows = [
+        (
+            way,
+            *map(show_seconds, run.seconds.values()),
+            show_ratio(run.mean_s / demo.ideal_s),
+            str(len(run.counted)),
+            "the same" if run.named == run.counted else f"DIFFERENT: {', '.join(run.named) or '-'}",
+        )
+        for way, runs in (("observe", demo.observe), ("hosts", demo.hosts))
+        for run in runs
+    ]
+    jobs = demo.hosts[0].seconds
+    print(f"\nMeasured iteration times, a run a row. The ideal is {show_seconds(demo.ideal_s)}.\n")
+    print_table(("forwarding", *jobs, "slowdown", "shared links", "Hocket names"), rows)
+    print(
+        f"\nShared links are found by the routers' counters. In the median, hosts is "
+        f"{demo.speedup:.2f} times as fast\nas observe, which predicted "
+        f"{show_ratio(demo.predicted_speedup)}, and takes {demo.slowdown(demo.hosts):.2f} times "
+        "the ideal."
+    )
+    cut = demo.cut
+    right = f"again after {cut.right_after_s:.1f} s" if cut.right_after_s else "NO MORE"
+    print(
+        f"With {cut.link} cut, the longest iteration took {show_seconds(cut.longest_iteration_s)},"
+        f"\nand the reported paths matched the counters {right}."
+    )
+    for doubt in demo.doubts:
+        print(f"Do not trust this result: {doubt}.")
+
+
+def print_hosts_training(demo: "HostsTorchDemo") -> None:
+    rows = [
+        (
+            way,
+            show_seconds(demo.seconds(way)),
+            show_ratio(demo.seconds(way) / demo.seconds("alone")),
+            ", ".join(map(show_seconds, demo.run_seconds(way))),
+        )
+        for way in demo.runs
+    ]
+    print("\nMeasured step times\n")
+    print_table(("", "median", "over alone", "each run"), rows)
+    print(f"\nThe losses were {'equal' if demo.same_losses else 'DIFFERENT'} in every run.")
+    print("Each run under observe is one draw of the routers' hash, which can be a lucky one.")

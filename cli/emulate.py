@@ -7,6 +7,8 @@ import typer
 from hocket.cli.lab import Forwarding, lab_errors, say, show_ratio, show_seconds
 from hocket.cli.options import Json, MaxPaths, Pace, Policy, ScenarioPath
 from hocket.cli.output import print_json, print_table
+from hocket.cli.remote import as_document
+from hocket.cli.status import print_observation
 from hocket.formats.errors import InputError
 from hocket.formats.units import format_rate
 
@@ -62,7 +64,8 @@ def emulate(
             return
         result = lab.measure(options, iterations, runs, together)
     if as_json:
-        print_json(result.to_document() | lab.to_document())
+        seen = {"observation": as_document(result.observation)} if result.observation else {}
+        print_json(result.to_document() | lab.to_document() | seen)
         return
     for job in result.jobs:
         if output := job.runs[-1].output:
@@ -86,5 +89,8 @@ def emulate(
         f"with hosts at {format_rate(lab.rate_bps)} "
         f"and times {lab.fit.scale.time:.3g} times the scenario's."
     )
+    if result.observation:
+        print("\nIn the last run, the controller reported:")
+        print_observation(result.observation, None)
     for doubt in result.doubts:
         print(f"Do not trust this result: {doubt}.")

@@ -198,7 +198,7 @@ class Lab:
             )
             for job in self.scenario.jobs
         )
-        return Measurement(options, tuple(jobs), tuple(doubts))
+        return Measurement(options, tuple(jobs), tuple(doubts), trial.observation)
 
     def shell(self, options: RoutingOptions) -> None:
         """Open Mininet's prompt, with the jobs' paths installed and no job running."""

@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from hocket.emulation.experiments.trial import JobRun
+from hocket.proto.v1.controller_pb2 import Observation
 from hocket.routing.options import RoutingOptions
 
 
@@ -49,11 +50,13 @@ class Measurement:
     """A scenario under one policy. `doubts` are the reasons, if any, not to trust its figures.
 
     Means leave out a command that reported no iteration, and are None if all jobs are such.
+    `observation` is the controller's of the last run, under `observe` and `hosts`.
     """
 
     options: RoutingOptions
     jobs: tuple[JobMeasurement, ...]
     doubts: tuple[str, ...] = ()
+    observation: Observation | None = None
 
     @property
     def mean_slowdown(self) -> float | None:

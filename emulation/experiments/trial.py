@@ -19,6 +19,7 @@ from hocket.emulation.network.emulated import Network
 from hocket.emulation.workloads.command import CommandJob
 from hocket.emulation.workloads.streams import PATIENCE_S
 from hocket.emulation.workloads.worker import Worker, cycle_of
+from hocket.proto.v1.controller_pb2 import Observation
 from hocket.routing.predict import baseline_seconds
 from hocket.simulation.scenario import Scenario, ScenarioJob
 
@@ -59,6 +60,8 @@ class Trial:
         seed: int,
     ) -> None:
         self.load = MachineLoad()
+        self.observation: Observation | None = None
+        """What the controller saw of the endless jobs' paths, as the run ended."""
         self._network, self._daemon, self._scenario = network, daemon, scenario
         self._say, self._folder = say, folder
         # TCP doubles its wait after each loss, so it can stay silent for twice an outage.
@@ -87,6 +90,8 @@ class Trial:
             # Whether a job can be paced is known only once its agents have said so.
             self._daemon.await_installed()
             asyncio.run(self._play(faults, iterations, delays_s))
+            if any(map(_is_endless, entries)):
+                self.observation = self._daemon.observation()
             for entry in filter(_is_endless, entries):
                 self._record(entry)
         return self._runs

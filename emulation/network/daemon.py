@@ -20,6 +20,7 @@ from hocket.proto.v1.controller_pb2 import (
     GetJobRequest,
     GetStateRequest,
     JobState,
+    Observation,
     State,
 )
 from hocket.proto.v1.controller_pb2_grpc import ControllerStub
@@ -118,6 +119,17 @@ class Daemon:
         """Everything that the controller reports, with the jobs' paths."""
         state: State = self._call("GetState", GetStateRequest(with_paths=True))
         return state
+
+    def observation(self) -> Observation | None:
+        """What the controller makes of the paths in use, under the ways that probe them."""
+        if self._installs_rules:
+            return None
+
+        def assessed() -> Observation | None:
+            seen = self.state().observation
+            return None if seen.assessing else seen
+
+        return wait_for(assessed, "the controller to assess the paths", _START_TIMEOUT_S)
 
     @property
     def _installs_rules(self) -> bool:

@@ -5,6 +5,7 @@ import pytest
 
 from hocket.emulation.errors import LabError
 from hocket.emulation.experiments.limits import check_scenario
+from hocket.emulation.network import machine
 from hocket.emulation.network.machine import check_machine
 from hocket.formats.errors import InputError
 from hocket.simulation.document import scenario_from_document
@@ -61,6 +62,20 @@ def test_a_user_who_is_not_root_is_told_to_use_sudo(monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     with pytest.raises(LabError, match="sudo"):
         check_machine()
+
+
+def test_a_machine_without_frr_is_told_what_to_install(monkeypatch, tmp_path):
+    monkeypatch.setattr(machine, "PROGRAMS", tmp_path)
+    with pytest.raises(LabError, match="apt-get install frr"):
+        machine.check_frr()
+
+
+def test_an_unknown_way_of_forwarding_is_refused_with_the_known_ones():
+    scenario = scenario_from_document(
+        {"fabric": SMALL, "jobs": [EVERYONE | {"name": "job", "hosts": ["h0", "h1"]}]}
+    )
+    with pytest.raises(InputError, match=r"one of observe, hosts, .*openflow, not 'bgp'"):
+        check_scenario(scenario, "bgp")
 
 
 @pytest.mark.lab
