@@ -52,7 +52,7 @@ def status(
     ]
     _print_some(("job", "path", "share"), paths, limit)
     if state.HasField("observation"):
-        _print_observation(state.observation, limit)
+        print_observation(state.observation, limit)
 
 
 def print_jobs(jobs: "Sequence[JobState]") -> None:
@@ -107,7 +107,7 @@ def _print_summary(state: "State") -> None:
         print(f"alarm: {alarm}")
 
 
-def _print_observation(seen: "Observation", limit: int | None) -> None:
+def print_observation(seen: "Observation", limit: int | None) -> None:
     print()
     if seen.probes:
         print(

@@ -149,6 +149,9 @@ class Lab:
                 daemon.kill()
                 daemon.flags = flags
                 daemon.start_and_connect()
+                # A connection's port is chosen once, so the plan must be there when it opens.
+                for job in jobs if self.forwarding in HOST_WAYS else ():
+                    daemon.submit(job)
             yield daemon
 
     def measure(

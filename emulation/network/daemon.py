@@ -103,9 +103,12 @@ class Daemon:
         return connect(self.address)
 
     def submit(self, job: Job) -> None:
-        """Submit a job with its phases, if it has any, and wait until its paths are installed."""
+        """Submit a job with its phases, if it has any, and wait until its paths are installed.
+
+        Where no rules are installed, it waits until they are planned. A job may be submitted again.
+        """
         request = submit_request(job)
-        request.wait_seconds = _INSTALL_WAIT_S if self._installs_rules else 0
+        request.wait_seconds = _INSTALL_WAIT_S
         self._call("SubmitJob", request)
 
     def finish(self, job: str) -> None:
