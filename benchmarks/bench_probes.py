@@ -86,6 +86,6 @@ def measure(name, shape, shuffled, waits_s):
 
 
 if __name__ == "__main__":
-    measure("8 rails, servers in order", RAILS, False, (5, 25))
-    measure("8 rails, servers shuffled", RAILS, True, (5, 25, 1000))
-    measure("fat-tree of k=16, hosts shuffled", {"kind": "fat-tree", "k": 16}, True, (5, 25))
+    measure("8 rails, servers in order", RAILS, False, (15,))
+    measure("8 rails, servers shuffled", RAILS, True, (5, 15, 25, 1000))
+    measure("fat-tree of k=16, hosts shuffled", {"kind": "fat-tree", "k": 16}, True, (15,))

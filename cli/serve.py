@@ -48,7 +48,7 @@ def serve(
         float | None, _option("The ICMP replies that probes may ask of one router. [default: 10]")
     ] = None,
     probe_wait: Annotated[
-        str | None, _option("The longest that a new connection waits for probes. [default: 5s]")
+        str | None, _option("The longest that a new connection waits for probes. [default: 15s]")
     ] = None,
     pin_lease: Annotated[
         str | None, _option("Under hybrid, how long pins outlive the controller. [default: 30s]")

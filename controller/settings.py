@@ -76,7 +76,7 @@ class Settings(Schema):
     forwarding: Way = "openflow"
     probes: bool | None = None
     probe_replies_per_second: Annotated[float, Field(ge=0.1, le=10_000)] = 10.0
-    probe_wait: Annotated[Seconds, Field(ge=0.1, le=25)] = 5.0
+    probe_wait: Annotated[Seconds, Field(ge=0.1, le=25)] = 15.0
     pin_lease: Annotated[Seconds, Field(ge=3, le=65_535)] = 30.0
     link_settle: Annotated[Seconds, Field(ge=0, le=3600)] = 30.0
     take_over: bool = False

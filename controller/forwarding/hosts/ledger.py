@@ -15,6 +15,8 @@ OFF_PLAN = 0.5
 """What leaving the plan costs, where sharing one link with one flow costs 1."""
 
 _TURN = 0.001
+# A flow that has not yet found a port for its planned path may never find one.
+_STILL_A_PLAN = 0.3
 _JOBS_REMEMBERED = 1000
 
 _Load = defaultdict[int, float]
@@ -134,9 +136,9 @@ class Ledger:
 
         def cost(path: Path) -> float:
             if path in shares:
-                met = sum(self._strays[hop] - own_strays.get(hop, 0) for hop in path[1:-1])
-                return met + _TURN * (taken[path] + 0.5) / shares[path]
-            return OFF_PLAN + sum(self._load[hop] - own_load.get(hop, 0) for hop in path[1:-1])
+                turn = _TURN * (taken[path] + 0.5) / shares[path]
+                return _crowding(path, self._strays, own_strays) + turn
+            return OFF_PLAN + _crowding(path, self._load, own_load)
 
         return {path: cost(path) for path in paths}
 
@@ -153,10 +155,10 @@ class Ledger:
         for path, route in known:
             for tally in (load,) if path in dict(route) else (load, strays):
                 for hop in path[1:-1]:
-                    tally[hop] += 1 / len(known)
+                    tally[hop] += 1 / max(len(known), len(route))
         for path, share in () if known else chain.from_iterable(routes.values()):
             for hop in path[1:-1]:
-                load[hop] += share
+                load[hop] += _STILL_A_PLAN * share
         self._own[pair] = load, strays
         self._tally(self._own[pair], 1)
         for job, route in routes.items():
@@ -189,3 +191,9 @@ class Ledger:
         hosts.update(pair)
         if len(self._remembered) > _JOBS_REMEMBERED:
             del self._remembered[next(iter(self._remembered))]
+
+
+def _crowding(path: Path, load: Mapping[int, float], own: Mapping[int, float]) -> float:
+    """It grows faster than the load, since a job waits for its most crowded link."""
+    others = (load[hop] - own.get(hop, 0) for hop in path[1:-1])
+    return sum(flows * (1 + flows) / 2 for flows in others)

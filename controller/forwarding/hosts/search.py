@@ -19,7 +19,7 @@ _Costs = Mapping[HostPair, Mapping[Path, float]]
 
 
 class PortSearch:
-    """It may be cancelled at any time, and `port` and `paths` are then the best so far.
+    """It may be cancelled at any time, and `best` then chooses among the ports that it has traced.
 
     A TCP connection has one port for both directions, so their costs are added.
     """
@@ -33,11 +33,10 @@ class PortSearch:
         probers: Mapping[HostPair, Prober],
     ) -> None:
         """`probers` has the sender of each direction that matters."""
-        self.port: int | None = None
-        self.paths: dict[HostPair, Path] = {}
         self.is_best = False
         self.unanswered: list[HostPair] = []
         """The directions that were given up, because routers did not answer."""
+        self._found: dict[int, dict[HostPair, Path]] = {}
         self._tracer = tracer
         self._ledger = ledger
         self._job = job
@@ -54,9 +53,17 @@ class PortSearch:
                 return
             if probes != self._tracer.sent:  # Others may have chosen while this one waited.
                 costs, probes = self._costs(), self._tracer.sent
-            if self._excess(self.paths, costs) < _TIE:
+            if self._least_excess(costs) < _TIE:
                 self.is_best = True
                 return
+
+    def best(self) -> tuple[int, Mapping[HostPair, Path]] | None:
+        """The port whose paths cost least now, after all that others have chosen meanwhile."""
+        costs = self._costs()
+        return min(self._found.items(), key=lambda each: self._excess(each[1], costs), default=None)
+
+    def _least_excess(self, costs: _Costs) -> float:
+        return min((self._excess(paths, costs) for paths in self._found.values()), default=math.inf)
 
     def _costs(self) -> _Costs:
         """How much dearer each path is than the direction's best."""
@@ -72,11 +79,13 @@ class PortSearch:
 
     async def _try(self, port: int, costs: _Costs) -> None:
         """Probing stops as soon as the port cannot beat the best so far."""
-        room, paths = self._excess(self.paths, costs) - _TIE, {}
+        room, paths = self._least_excess(costs) - _TIE, {}
         for pair, headers in directions_of(self._connection._replace(src_port=port)):
             if pair not in self._probers:
                 continue
             better = {path for path, cost in costs[pair].items() if cost < room}
+            if not better and room < math.inf:
+                return
             wanted = better if room < math.inf else None
             path = await self._tracer.trace(self._probers[pair], pair, headers, wanted)
             if isinstance(path, str):
@@ -85,8 +94,8 @@ class PortSearch:
             else:
                 self._misses[pair], paths[pair] = 0, path
                 room -= costs[pair].get(path, 0.0)
-        if paths:
-            self.port, self.paths = port, paths
+        if paths and paths not in self._found.values():
+            self._found[port] = paths
 
     def _gives_up(self, pair: HostPair, miss: Miss) -> bool:
         """A direction that cannot be probed is left to hashing, and the other is still steered."""

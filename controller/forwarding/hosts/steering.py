@@ -26,6 +26,9 @@ _FIRST_CHECK_S = 2.0
 _HELD_S = 10.0
 _MUTED_S = 10.0
 _RETRY_MOVE_S = 15.0
+# A NIC that has many peers would otherwise wait for each in turn, and hold its job up for minutes.
+_WAITS_A_NIC = 4
+_FORGIVEN_PER_SECOND = 0.1
 _WORTH_MOVING = OFF_PLAN / 2
 
 log = logging.getLogger(__name__)
@@ -61,6 +64,7 @@ class PortSteering:
         self._probers: dict[str, list[Prober]] = {}
         self._legs: dict[Prober, dict[Connection, list[Leg]]] = {}
         self._muted_until: dict[str, float] = {}
+        self._waited: dict[str, tuple[float, float]] = {}
         self._watched: dict[HostPair, _Watched] = {}
         self._to_watch: asyncio.Queue[HostPair] = asyncio.Queue()
 
@@ -107,12 +111,15 @@ class PortSteering:
         pair = connection.src, connection.dst
         route = self.ledger.route_for(opener.job, pair) if movable else ()
         count = min(sum(connections_for(tuple(share for _, share in route))), MAX_CONNECTIONS)
-        ports, deadline = [], _now() + self.wait_s
+        ports, began = [], _now()
+        patience_s = _WAITS_A_NIC * self.wait_s - self._waited_s(connection.src)
+        deadline = began + min(self.wait_s, patience_s)
         for left in range(max(count, 1), 0, -1):
             port = await self._port_for(opener, connection, movable, (deadline - _now()) / left)
             if port is None or connection.src_port:
                 break
             ports.append(port)
+        self._waited[connection.src] = self._waited_s(connection.src) + _now() - began, _now()
         return ports
 
     def opened(self, opener: Prober, connection: Connection, movable: bool) -> None:
@@ -131,6 +138,11 @@ class PortSteering:
         for leg in self._legs[opener].pop(connection, ()):
             self.ledger.remove(leg)
         self._on_change()
+
+    def _waited_s(self, host: str) -> float:
+        """How long a NIC's connections have lately waited for probes."""
+        waited_s, until = self._waited.get(host, (0.0, 0.0))
+        return max(0.0, waited_s - _FORGIVEN_PER_SECOND * (_now() - until))
 
     async def _port_for(
         self, opener: Prober, connection: Connection, movable: bool, wait_s: float
@@ -151,12 +163,14 @@ class PortSteering:
             self._muted_until[src] = _now() + _MUTED_S
         for pair in probers.keys() & self._watched.keys() if not search.is_best else ():
             self._watched[pair].may_move_at = _now() + _RETRY_MOVE_S
-        if search.port and opener in self._legs:
-            chosen = connection._replace(src_port=search.port)
-            self.closed(opener, chosen)
-            legs = self._add(opener, chosen, movable, search.paths)
-            asyncio.get_running_loop().call_later(_HELD_S, self._release, opener, chosen, legs)
-        return search.port
+        if not (best := search.best()) or opener not in self._legs:
+            return None
+        port, paths = best
+        chosen = connection._replace(src_port=port)
+        self.closed(opener, chosen)
+        legs = self._add(opener, chosen, movable, paths)
+        asyncio.get_running_loop().call_later(_HELD_S, self._release, opener, chosen, legs)
+        return port
 
     def _senders(
         self, opener: Prober, connection: Connection, movable: bool

@@ -111,7 +111,7 @@ class Tracer:
                 earlier = None
             fork, choices = fork.branches[choice], (*choices, choice)
             self._keep(pair, headers, _Trace(choices, now))
-            if wanted is not None and wanted.isdisjoint(fork.paths):
+            if fork.branches and wanted is not None and wanted.isdisjoint(fork.paths):
                 return "unwanted"
         return next(iter(fork.paths), "unanswered")
 

@@ -64,7 +64,7 @@ class PairWatch:
             if (headers := like._replace(src_port=port)) not in self.witnesses:
                 path = await self._tracer.trace(prober, self._pair, headers, wanted)
                 misses = misses + 1 if path == "unanswered" else 0
-                if not isinstance(path, str):
+                if not isinstance(path, str) and (wanted is None or path in wanted):
                     self.witnesses[headers] = path
 
     async def _trace(self, prober: Prober, headers: FiveTuple) -> Path | None:

@@ -262,3 +262,15 @@ def test_observing_traces_the_senders_own_ports_and_asks_for_no_change():
         assert not any(prober.told_to_reopen for prober in cluster.probers.values())
 
     play(story, steers=False)
+
+
+def test_a_nic_with_many_peers_waits_for_only_a_few_of_them():
+    async def story(cluster):
+        cluster.steering.wait_s = 0.2
+        cluster.plan(cluster.paths()[0])
+        cluster.plan(cluster.paths(PAIR[::-1])[0])
+        for _ in range(100):
+            await cluster.open("tcp")
+        assert 0.7 < asyncio.get_running_loop().time() < 1.1
+
+    play(story)
