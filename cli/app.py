@@ -1,5 +1,7 @@
 """The commands. Each imports its heavy libraries only when it runs, so that help is instant."""
 
+from typing import Annotated
+
 import typer
 
 from hocket.cli import (
@@ -25,7 +27,6 @@ from hocket.cli import (
 )
 
 app = typer.Typer(
-    help="Traffic engineering for training fabrics.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -52,7 +53,14 @@ app.command()(demo.demo)
 app.command()(schema.schema)
 
 
-# These two are listed for the help. `main` starts them itself, since they must not need typer.
+# These three are listed for the help. `main` handles them itself, since they must not need typer.
+
+
+@app.callback()
+def options(
+    _: Annotated[bool, typer.Option("--version", help="Print the version and exit.")] = False,
+) -> None:
+    """Traffic engineering for training fabrics."""
 
 
 @app.command()

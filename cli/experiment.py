@@ -1,26 +1,61 @@
 """`hocket experiment`."""
 
+import os
+import shlex
+import sys
+from enum import Enum
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hocket.cli.files import save
 from hocket.cli.lab import lab_errors, say
 from hocket.cli.options import Json, MaxPaths, Pace, ScenarioPath
-from hocket.cli.output import print_json, print_table
+from hocket.cli.output import print_json, print_table, progress_on_stderr
 from hocket.formats.errors import InputError
-from hocket.formats.units import format_rate
+
+if TYPE_CHECKING:
+    from hocket.emulation.sweeps.findings import Findings
+    from hocket.emulation.sweeps.grid import Point
+    from hocket.simulation.scenario import Scenario
+
+_JOURNAL = "runs.sqlite"
+
+
+class FigureFormat(str, Enum):
+    SVG = "svg"
+    PDF = "pdf"
 
 
 def experiment(
     file: ScenarioPath,
     policies: Annotated[
-        str, typer.Option(help="With commas. The first is the baseline.")
+        str,
+        typer.Option(
+            help="With commas, each with any flags of its own: 'ecmp --max-paths 4, temporal, "
+            "spray, module:function'. The first is the baseline."
+        ),
     ] = "ecmp,least-loaded,temporal",
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=A,B",
+            help="A key of the scenario and its values, such as fabric.spines=4,8. Repeat it for "
+            "every combination of several keys.",
+        ),
+    ] = None,
     seeds: Annotated[int, typer.Option(min=2, max=100, help="Runs of each policy.")] = 8,
     max_paths: MaxPaths = 1,
     pace: Pace = False,
+    workers: Annotated[
+        int | None, typer.Option(min=1, max=1024, help="Local processes. One a core by default.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+    ] = None,
     in_lab: Annotated[
         bool, typer.Option("--lab", help="Measure in Mininet, in place of simulating. Needs root.")
     ] = False,
@@ -30,55 +65,85 @@ def experiment(
     output: Annotated[
         Path, typer.Option("--output", "-o", help="The folder for results.csv and report.html.")
     ] = Path("hocket-experiment"),
+    figures: Annotated[
+        FigureFormat, typer.Option(case_sensitive=False, help="The format of the figures' files.")
+    ] = FigureFormat.SVG,
     as_json: Json = False,
 ) -> None:
-    """Run a scenario over policies and seeds, and write CSV and an HTML report."""
-    from hocket.cli.loading import load_placed
-    from hocket.emulation.experiments.report import report
-    from hocket.emulation.experiments.seeds import (
-        emulated,
-        notes_on,
-        overview,
-        simulated,
-        summarise,
-    )
-    from hocket.formats.spreadsheets import as_csv
-    from hocket.routing.options import RoutingOptions
+    """Run a scenario over policies, seeds and varied keys, and write CSV, figures and a report."""
+    from hocket.emulation.sweeps.contenders import contenders_of
+    from hocket.emulation.sweeps.findings import Findings
+    from hocket.emulation.sweeps.grid import Axis, points_of
+    from hocket.emulation.sweeps.journal import open_journal
+    from hocket.emulation.sweeps.sweep import Sweep, emulate_sweep, simulate_sweep
+    from hocket.formats.documents import read_bytes
 
-    options = dict.fromkeys(RoutingOptions(name, max_paths, pace) for name in policies.split(","))
-    scenario = load_placed(file, may_queue=not in_lab)
+    if bool(workers) + bool(scheduler) + in_lab > 1:
+        raise InputError("--workers, --scheduler and --lab each say where to run; give one")
+    contenders = contenders_of(policies, max_paths, pace)
+    axes = [Axis.parse(text) for text in vary or ()]
+    points, content = points_of(axes), read_bytes(file)
+    with progress_on_stderr() as progress:
+        scenarios = {}
+        for number, point in enumerate(points):
+            progress("loading", number / len(points))
+            scenarios[point] = _load(file, content, point, in_lab)
+    sweep = Sweep(axes, scenarios, contenders, seeds)
     try:
-        output.mkdir(parents=True, exist_ok=True)
+        (output / "figures").mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{output}: {error.strerror}") from None
-    try:
-        if in_lab:
-            from hocket.emulation.experiments.lab import open_lab
-
-            with lab_errors(), open_lab(scenario, say, file.parent) as lab:
-                observations = list(emulated(lab, options, seeds, iterations))
-            method = f"Emulated in Mininet at {format_rate(lab.rate_bps)} a host, in {seeds} runs."
-        else:
-            observations = list(simulated(scenario, options, seeds, say))
-            method = f"Simulated, with {seeds} seeds."
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from None
-
-    summaries, notes = summarise(observations), notes_on(scenario, observations)
-    table, page = output / "results.csv", output / "report.html"
-    save(table, as_csv([each._asdict() for each in observations]), [file])
-    save(page, report(file.name, method, scenario, summaries, notes), [file])
+    with open_journal(output / _JOURNAL) as journal:
+        try:
+            if in_lab:
+                with lab_errors():
+                    results = emulate_sweep(sweep, journal, iterations, file.parent, say)
+            else:
+                with progress_on_stderr() as progress:
+                    cores = workers or os.cpu_count() or 1
+                    results = simulate_sweep(sweep, journal, scheduler, cores, progress)
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from None
+    with progress_on_stderr() as progress:
+        progress("writing the report", 0.0)
+        findings = Findings(results)
+        files = _write(findings, file, content, output, figures.value)
     if as_json:
-        figures = {
-            each.policy: {
-                "slowdown": each.slowdown and each.slowdown._asdict(),
-                "saving": each.saving and each.saving._asdict(),
-                "jobs": {job: own and own._asdict() for job, own in each.by_job.items()},
-            }
-            for each in summaries
-        }
-        files = {"csv": str(table), "report": str(page)}
-        print_json({"method": method, "policies": figures, "notes": notes} | files)
+        about = {"method": results.method, "version": version("hocket"), "reused": results.reused}
+        print_json(about | findings.to_document() | files)
         return
-    print_table(*overview(summaries))
-    print("", *notes, f"{method} Wrote {table} and {page}.", sep="\n")
+    for table in filter(lambda each: each.rows, (findings.by_point(), findings.overview())):
+        print_table(*table)
+        print()
+    reused = f" {results.reused:,} runs were already in {output / _JOURNAL}." * bool(results.reused)
+    wrote = f"Wrote {files['csv']}, {files['report']} and {files['figures']}."
+    print(*findings.notes(), findings.verdict(), f"{results.method}{reused} {wrote}", sep="\n")
+
+
+def _load(file: Path, content: bytes, point: "Point", in_lab: bool) -> "Scenario":
+    from hocket.cli.loading import load_placed
+    from hocket.emulation.sweeps.grid import name_of, varied
+
+    try:
+        return load_placed(file, not in_lab, partial(varied, point=point), content)
+    except InputError as error:
+        raise InputError(f"with {name_of(point)}: " * bool(point) + str(error)) from None
+
+
+def _write(
+    findings: "Findings", file: Path, content: bytes, output: Path, kind: str
+) -> dict[str, str]:
+    from hocket.emulation.sweeps.figures import charts
+    from hocket.emulation.sweeps.report import Provenance, report
+    from hocket.formats.spreadsheets import as_csv
+
+    table, page, folder = output / "results.csv", output / "report.html", output / "figures"
+    save(table, as_csv(list(findings.result_rows())), [file])
+    drawn = charts(findings, {"svg", kind})
+    for chart in drawn:
+        save(folder / f"{chart.name}.{kind}", chart.images[kind], [file])
+    command = shlex.join(["hocket", *sys.argv[1:]])
+    source = content.decode("utf-8-sig", "replace")
+    origin = Provenance(file.name, source, command, version("hocket"))
+    save(page, report(findings, drawn, origin), [file])
+    return {"csv": str(table), "report": str(page), "figures": str(folder)}

@@ -12,7 +12,7 @@ _EXTRA_OF_MODULE = {
     "os_ken": "controller",
     "prometheus_client": "controller",
     "mininet": "lab",
-    **dict.fromkeys(("ClusterShell", "ijson", "pydot"), "tools"),
+    **dict.fromkeys(("ClusterShell", "dask", "distributed", "ijson", "pydot"), "tools"),
     **dict.fromkeys(
         ("matplotlib", "networkx", "numba", "numpy", "pydantic", "rich", "scipy", "typer", "yaml"),
         "tools",
@@ -21,6 +21,11 @@ _EXTRA_OF_MODULE = {
 
 
 def main() -> None:
+    if sys.argv[1:] == ["--version"]:
+        from importlib.metadata import version
+
+        print("hocket", version("hocket"))
+        return
     if sys.argv[1:2] == ["run"]:
         from hocket.agent.launcher import main as launch
 

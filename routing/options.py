@@ -40,8 +40,9 @@ class RoutingOptions:
         return self.policy == "cassini" or (self.pace and able)
 
     def __post_init__(self) -> None:
-        policy = _plain(self.policy)
-        if policy not in POLICIES and policy not in installed_policies():
+        is_function = ":" in self.policy and _plain(self.policy) not in installed_policies()
+        policy = self.policy.strip() if is_function else _plain(self.policy)
+        if not is_function and policy not in POLICIES and policy not in installed_policies():
             known = (*POLICIES, *installed_policies())
             hint = suggest(policy, known) or f"; the policies are {', '.join(known)}"
             raise InputError(f"there is no routing policy {self.policy!r}{hint}")

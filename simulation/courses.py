@@ -17,10 +17,14 @@ _LONGER = 2
 
 
 class Outcome(NamedTuple):
-    """A run's estimates, and how the fabric forwarded in it, in order."""
+    """A run's estimates, and how the fabric forwarded in it, in order.
+
+    `changes_s` holds when each forwarding began, and when the run ended. A steady run has none.
+    """
 
     sample: Sample
     history: list[Forwarding]
+    changes_s: tuple[float, ...] = ()
 
 
 class Steady:
@@ -82,9 +86,11 @@ class Eventful:
             run.start(job, entry.start_s + delays_s[job], iterations)
         ending = np.array([bool(entry.iterations) for entry in self.entries])
         conditions, settled_s = self._at(0.0), self.moments_s[-1] + self.settling_s
+        changes_s = [0.0]
         while True:
             if conditions != (conditions := self._at(run.now_s, run)):
                 history.append(self.forwarder.after(history[-1], conditions))
+                changes_s.append(run.now_s)
                 run.reroute(self.forwarder.links(history[-1], seed))
                 run.pace(history[-1].pacing)
             stuck = cut_off(run.workload, run.links) & ~run.ended
@@ -98,7 +104,8 @@ class Eventful:
         times = [each[: 1 if stuck[job] else None] for job, each in enumerate(run.boundaries_s())]
         trace = Trace(times, np.zeros(len(times), np.int64), self.dilation, run.updates)
         paced = np.array([any(job.name in f.pacing for f in history) for job in problem.jobs])
-        return Outcome(problem.sampler.sample(trace, paced, seed), history)
+        last_s = max(each.max(initial=changes_s[-1]) for each in times)
+        return Outcome(problem.sampler.sample(trace, paced, seed), history, (*changes_s, last_s or 1))
 
     def _at(self, now_s: float, run: Run | None = None) -> Conditions:
         ended = run.ended if run else np.zeros(len(self.entries), np.bool_)

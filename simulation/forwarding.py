@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+from hocket.routing.baselines.ecmp import hash_the_rest
 from hocket.routing.baselines.spray import sprayed
-from hocket.routing.fluid.links import Links
+from hocket.routing.fluid.links import Links, Usage
 from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Plan, Slot
 from hocket.routing.predict import links_by_seed, needs_hashing
@@ -87,6 +88,16 @@ class Forwarder:
     def links(self, forwarding: Forwarding, seed: int, lump: bool = False) -> Links:
         """Each seed is another set of connections for the switches to hash."""
         return self._links_by_seed(forwarding, lump)(seed)
+
+    def usage(self, forwarding: Forwarding, seed: int) -> Usage:
+        """Every channel that `links` gives a pair, with none left out as never the slowest."""
+        problem = forwarding.problem
+        if not self.options:
+            return sprayed(problem, every_channel=True)
+        routing = routing_of(problem, forwarding.plan, self.options.max_paths)
+        if needs_hashing(problem, routing):
+            routing = hash_the_rest(problem, routing, seed)
+        return problem.usage(routing)
 
     def hash_luck(self, forwarding: Forwarding, seed: int) -> HashLuck | None:
         """None where nothing is hashed, or the scenario is too large for many draws."""

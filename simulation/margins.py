@@ -39,6 +39,7 @@ class Effort:
 
     runs: int | None = None
     margin: float = MARGIN
+    with_utilisation: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < self.margin < math.inf:

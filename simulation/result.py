@@ -56,6 +56,8 @@ class Result:
     mean_slowdown_margin: float | None = None
     notes: Mapping[str, str] = field(default_factory=dict, hash=False)
     simplified: str | None = None
+    utilisation: Floats | None = field(default=None, compare=False, repr=False)
+    """Of the links between switches in the first run, where that was asked for and is known."""
 
     @property
     def mean_slowdown(self) -> float:

@@ -25,10 +25,11 @@ from hocket.topology.paths import Tables
 MAX_ROWS = 12_000_000
 
 
-def sprayed(problem: Problem) -> Usage:
+def sprayed(problem: Problem, every_channel: bool = False) -> Usage:
     """Of channels that carry the same shares of the same pairs, only the slowest is listed.
 
     The others cannot hold anything back, and on a whole tree they are nearly all.
+    `every_channel` lists them too.
     """
     tables, bytes_per_s = problem.paths.tables, problem.layout.bytes_per_s
     nodes, pairs = len(problem.layout.heights), np.flatnonzero(problem.ends.hops >= 0)
@@ -42,6 +43,7 @@ def sprayed(problem: Problem) -> Usage:
     _spread(*search, *scratch, listed, digest, np.ones(1, np.uint64), rows)
     by_rate = np.argsort(bytes_per_s, kind="stable")
     listed[by_rate[np.unique(digest[by_rate], return_index=True)[1]]] = True
+    listed |= every_channel
     count = _spread(*search, *scratch, listed, digest, np.ones(1, np.uint64), rows)
     of_route = np.bincount(rows.pair[:count], minlength=len(keys))
     if count > MAX_ROWS or of_route[route].sum() > MAX_ROWS:

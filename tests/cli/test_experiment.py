@@ -1,12 +1,19 @@
 import csv
 import html
 import re
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
 from statistics import fmean
 
 import pytest
+from distributed import Client
 
-from hocket.emulation.experiments.seeds import Estimate
-from support.commands import hocket, hocket_json
+from hocket.emulation.waiting import wait_until
+from support.commands import HOCKET, hocket, hocket_json
 
 SCENARIO = """\
 fabric: {kind: leaf-spine, leaves: 2, spines: 2, hosts_per_leaf: 2}
@@ -15,6 +22,25 @@ jobs:
     hosts: [h0, h2]
     phases: &loop [compute: 50ms, {collective: all_reduce, size: 2GB}]
   - {name: other, hosts: [h1, h3], phases: *loop}
+"""
+PLUGIN = Path(__file__).parents[2] / "examples" / "plugin" / "fewest_bytes.py"
+# The fifth plan of all marks its process and hangs there, until the test acts.
+HANGS_ONCE = """
+import itertools, os, pathlib, time
+from fewest_bytes import policy as plain
+
+def policy(fabric, jobs):
+    for number in itertools.count(1):
+        try:
+            pathlib.Path(f"plan-{number}").touch(exist_ok=False)
+            break
+        except FileExistsError:
+            pass
+    if number == 5:
+        pathlib.Path("pid").write_text(str(os.getpid()))
+        os.rename("pid", "hanging")
+        time.sleep(120)
+    return plain(fabric, jobs)
 """
 
 
@@ -67,6 +93,77 @@ faults: [{at: 2s, switch: e0-0}]
     assert (cut_off in gpt["note"], t5["note"], command in ddp["note"]) == (True, "", True)
 
 
+def test_a_sweep_varies_keys_and_makes_only_the_runs_that_it_lacks(tmp_path):
+    shutil.copy(PLUGIN, tmp_path / "Mine.py")
+    (tmp_path / "s.yaml").write_text(SCENARIO)
+    flags = "s.yaml", "--policies", "ecmp --max-paths 4, Mine:policy, spray", "--workers", 1
+    flags += "--vary", "fabric.spines=1,2", "--figures", "pdf", "-o", "out"
+
+    found = hocket_json("experiment", *flags, "--seeds", 2, cwd=tmp_path)
+    one, two = (point["policies"]["Mine:policy"]["slowdown"]["mean"] for point in found["points"])
+    assert two == pytest.approx(1, abs=0.001)
+    assert one > 1.2
+    first = list(csv.DictReader((tmp_path / "out/results.csv").read_text().splitlines()))
+    assert {row["fabric.spines"] for row in first} == {"1", "2"}
+    assert (tmp_path / "out/figures/curve-1-fabric-spines.pdf").read_bytes().startswith(b"%PDF")
+    page = html.unescape((tmp_path / "out/report.html").read_text())
+    for part in (SCENARIO, "--vary fabric.spines=1,2", "seeds 0 to 1", found["verdict"]):
+        assert part in page
+    assert hocket("--version").stdout == f"hocket {found['version']}\n"
+
+    with (tmp_path / "Mine.py").open("a") as plugin:
+        plugin.write("# An edit may change its plans.\n")
+    assert hocket_json("experiment", *flags, "--seeds", 3, cwd=tmp_path)["reused"] == 2 * 2 * 2
+    again = csv.DictReader((tmp_path / "out/results.csv").read_text().splitlines())
+    assert [row for row in again if row["seed"] != "2"] == first
+
+
+@pytest.mark.slow
+def test_a_killed_worker_and_an_interruption_change_no_result(tmp_path):
+    flags = "--seeds", "8", "--policies", "hangs:policy,ecmp", "-o"
+    tables = []
+    for name, sweep in (("cluster", on_a_cluster_that_loses_a_worker), ("local", interrupted)):
+        (folder := tmp_path / name).mkdir()
+        shutil.copy(PLUGIN, folder)
+        (folder / "hangs.py").write_text(HANGS_ONCE)
+        (folder / "s.yaml").write_text(SCENARIO)
+        with ExitStack() as processes:
+            sweep(folder, [*HOCKET, "experiment", "s.yaml", *flags, "."], processes)
+        tables.append((folder / "results.csv").read_text())
+    assert tables[0] == tables[1]
+    assert len(tables[0].splitlines()) == 1 + 2 * 8 * 2
+
+
+def started(command, folder, processes):
+    process = processes.enter_context(subprocess.Popen(command, cwd=folder))
+    processes.callback(process.kill)
+    return process
+
+
+def on_a_cluster_that_loses_a_worker(folder, command, processes):
+    dask = [sys.executable, "-m", "dask"]
+    local = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+    local += "--scheduler-file", "dask.json"
+    started([*dask, "scheduler", "--port", "0", *local], folder, processes)
+    worker = [*dask, "worker", "--no-nanny", "--nthreads", "1", *local]
+    workers = {each.pid: each for each in (started(worker, folder, processes) for _ in range(2))}
+    with Client(scheduler_file=folder / "dask.json", timeout=120) as client:
+        client.wait_for_workers(2, timeout=120)
+        sweep = started([*command, "--scheduler", client.scheduler.address], folder, processes)
+    assert wait_until((folder / "hanging").exists, 120)
+    workers[int((folder / "hanging").read_text())].kill()
+    assert sweep.wait(120) == 0
+
+
+def interrupted(folder, command, processes):
+    sweep = started([*command, "--workers", "1"], folder, processes)
+    assert wait_until((folder / "hanging").exists, 120)
+    sweep.send_signal(signal.SIGINT)
+    assert sweep.wait(120) != 0
+    resumed = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
+    assert "runs were already in" in resumed.stdout
+
+
 @pytest.mark.lab
 @pytest.mark.alone
 @pytest.mark.slow
@@ -76,8 +173,3 @@ def test_the_same_in_the_lab(tmp_path):
     assert [row["seed"] for row in rows] == ["0", "1"] * 2
     assert policies["temporal"]["slowdown"]["mean"] == pytest.approx(1, abs=0.15)
     assert "Emulated in Mininet" in page
-
-
-def test_the_interval_is_students():
-    assert Estimate.of([1.0, 2.0, 3.0]) == pytest.approx((2.0, 4.3027 / 3**0.5), rel=1e-4)
-    assert Estimate.of([1.0]) is None

@@ -1,0 +1,1 @@
+"""A scenario over policies, seeds and varied keys, and the report of it."""
