@@ -16,9 +16,9 @@ from hocket.planning.sizing.job_file import JobFile
 from hocket.planning.sizing.loading import GpusEntry, ModelEntry
 from hocket.routing.plan_document import PlanFile
 from hocket.simulation.document import ScenarioFile
-from hocket.topology.document import SpelledOut
 from hocket.topology.generators import GENERATORS
 from hocket.topology.readers.survey import ForeignFile
+from hocket.topology.spelled_out import SpelledOut
 from hocket.traffic.traces.document import ProfileFile
 
 _FABRICS: tuple[type[Schema], ...] = (*GENERATORS.values(), SpelledOut, ForeignFile)

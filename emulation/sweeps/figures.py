@@ -96,8 +96,7 @@ def _policies(summaries: Sequence[Summary]) -> Figure:
     for row, each in enumerate(summaries):
         axes.plot(list(each.by_seed.values()), [row] * len(each.by_seed), ".", color="#bbbbbb")
         if slowdown := each.slowdown:
-            style = _style(row) | {"linestyle": "none", "capsize": 3}
-            axes.errorbar(slowdown.mean, row, xerr=slowdown.margin, **style)
+            axes.errorbar(slowdown.mean, row, xerr=slowdown.margin, capsize=3, **_style(row))
     axes.set_yticks(range(len(labels)), labels)
     axes.set(ylim=(len(labels) - 0.5, -0.5), xlabel="mean slowdown")
     axes.locator_params(axis="x", nbins=4)

@@ -74,7 +74,7 @@ def simulate_sweep(
         for (point, each), key in _keys(sweep, digests).items()
     }
     distinct = {task.key: task for listed in tasks.values() for task in listed}
-    done = {key: runs[0] for key in distinct if (runs := journal.get(key))}
+    done = {key: kept[0] for key in distinct if (kept := journal.get(key))}
     reused, missing = len(done), [task for key, task in distinct.items() if key not in done]
     if missing:
         progress("waiting for Dask's workers", 0.0)
@@ -103,7 +103,7 @@ def emulate_sweep(
         for point, each in sweep.scenarios.items()
     }
     keys = _keys(sweep, digests)
-    done = {key: runs for key in keys.values() if (runs := journal.get(key))}
+    done = {key: kept for key in keys.values() if (kept := journal.get(key))}
     reused, rates_bps = len(done) * sweep.seeds, set()
     for point, scenario in sweep.scenarios.items():
         missing = {

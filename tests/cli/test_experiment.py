@@ -12,7 +12,7 @@ from statistics import fmean
 import pytest
 from distributed import Client
 
-from hocket.emulation.waiting import wait_until
+from hocket.emulation.waiting import wait_for
 from support.commands import HOCKET, hocket, hocket_json
 
 SCENARIO = """\
@@ -150,14 +150,14 @@ def on_a_cluster_that_loses_a_worker(folder, command, processes):
     with Client(scheduler_file=folder / "dask.json", timeout=120) as client:
         client.wait_for_workers(2, timeout=120)
         sweep = started([*command, "--scheduler", client.scheduler.address], folder, processes)
-    assert wait_until((folder / "hanging").exists, 120)
+    wait_for((folder / "hanging").exists, "the plan that hangs", 120)
     workers[int((folder / "hanging").read_text())].kill()
     assert sweep.wait(120) == 0
 
 
 def interrupted(folder, command, processes):
     sweep = started([*command, "--workers", "1"], folder, processes)
-    assert wait_until((folder / "hanging").exists, 120)
+    wait_for((folder / "hanging").exists, "the plan that hangs", 120)
     sweep.send_signal(signal.SIGINT)
     assert sweep.wait(120) != 0
     resumed = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)

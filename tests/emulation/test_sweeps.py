@@ -17,7 +17,7 @@ from hocket.formats.errors import InputError
 from hocket.formats.yaml_text import parse_yaml
 from hocket.routing.options import RoutingOptions
 from hocket.simulation.document import load_scenario, scenario_from_document
-from support.chromium import open_chromium
+from support.chromium import open_browser
 
 DOCUMENT = parse_yaml(b"""
 Fabric: {kind: leaf-spine, leaves: 2, spines: 2, hosts_per_leaf: 2, link_rate: 80Gbps}
@@ -161,7 +161,7 @@ def test_twenty_long_names_stay_readable_on_a_phone_and_in_print():
     by_policy = {name: [1 + n / 10, 1.1 + n / 10, 1.05 + n / 10] for n, name in enumerate(names)}
     findings = findings_of({f"a-long-fabric-file-{n}.yaml": by_policy for n in range(4)}, names)
     origin = Provenance("s.yaml", "jobs: " + "x" * 300, "hocket experiment " + ",".join(names), "1")
-    with open_chromium() as browser:
+    with open_browser() as browser:
         page = browser.new_page()
         page.set_content(report(findings, charts(findings, ["svg"]), origin))
         for media, width in (("screen", 390), ("print", 700)):
