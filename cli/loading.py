@@ -1,5 +1,6 @@
 """Loading a scenario for a command."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,20 @@ from hocket.simulation.document import scenario_from_document
 from hocket.simulation.scenario import Scenario
 
 
-def load_placed(path: Path, may_queue: bool = False) -> Scenario:
+def load_placed(
+    path: Path,
+    may_queue: bool = False,
+    edit: Callable[[Any], Any] = lambda data: data,
+    content: bytes | None = None,
+) -> Scenario:
     """A scenario in which the planner has given hosts to every job that named none.
 
     With `may_queue`, jobs that can take turns on the GPUs are left for the simulator to place.
+    `edit` changes the document first, and `content` is the file's, if it has been read.
     """
 
     def build(data: Any) -> Scenario:
-        scenario = scenario_from_document(data, path.parent)
+        scenario = scenario_from_document(edit(data), path.parent)
         if all(job.hosts for job in scenario.jobs):
             return scenario
         if not scenario.takes_turns:
@@ -40,7 +47,7 @@ def load_placed(path: Path, may_queue: bool = False) -> Scenario:
             "`hocket simulate`, and `hocket experiment` without --lab, can queue them"
         )
 
-    return load_document(path, build)
+    return load_document(path, build, content)
 
 
 def _placed_at_once(scenario: Scenario, otherwise: InputError | None = None) -> Scenario:

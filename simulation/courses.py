@@ -105,7 +105,9 @@ class Eventful:
         trace = Trace(times, np.zeros(len(times), np.int64), self.dilation, run.updates)
         paced = np.array([any(job.name in f.pacing for f in history) for job in problem.jobs])
         last_s = max(each.max(initial=changes_s[-1]) for each in times)
-        return Outcome(problem.sampler.sample(trace, paced, seed), history, (*changes_s, last_s or 1))
+        return Outcome(
+            problem.sampler.sample(trace, paced, seed), history, (*changes_s, last_s or 1)
+        )
 
     def _at(self, now_s: float, run: Run | None = None) -> Conditions:
         ended = run.ended if run else np.zeros(len(self.entries), np.bool_)

@@ -33,6 +33,7 @@ from hocket.simulation.margins import (
 from hocket.simulation.notes import notes_of
 from hocket.simulation.result import JobResult, Result
 from hocket.simulation.scenario import Scenario
+from hocket.simulation.utilisation import utilisation
 
 if TYPE_CHECKING:
     from hocket.simulation.queued import QueuedSimulation
@@ -129,7 +130,10 @@ class Simulation:
                 control = luck() if runs >= ENOUGH_RUNS else None
                 found = estimate(np.array(rows), seeds[:runs], control, self.effort.margin)
                 if (done := self.effort.part_done(runs, found.margin, work)) >= 1:
-                    return self._result(found, runs, first)
+                    result = self._result(found, runs, first)
+                    if self.effort.with_utilisation:
+                        return replace(result, utilisation=utilisation(forwarder, first, seeds[0]))
+                    return result
                 report("simulating", done)
                 due = next_estimate(runs)
             outcome = course.run(seeds[runs], total_s / runs)

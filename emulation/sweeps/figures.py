@@ -59,7 +59,9 @@ def _figures(findings: Findings) -> Iterator[tuple[str, str, Figure]]:
     summaries, axes = findings.overall, findings.results.sweep.axes
     yield "slowdown", "Mean slowdown, with a grey dot for each seed.", _policies(summaries)
     for number, axis in enumerate(axes, 1):
-        caption = f"Mean slowdown by {axis.key}" + ", averaged over the other keys" * (len(axes) > 1)
+        caption = f"Mean slowdown by {axis.key}" + ", averaged over the other keys" * (
+            len(axes) > 1
+        )
         slug = re.sub(r"\W+", "-", axis.key)[:80]
         yield f"curve-{number}-{slug}", f"{caption}.", _curves(findings, axis)
     distributions: list[tuple[str, str, str, Callable[[Run], Iterable[float]]]] = [

@@ -88,14 +88,22 @@ class Findings:
 
     def pairs(self) -> Table:
         rows = [
-            (each.faster, each.slower, show(each.saving, ".1%") + ", not clear" * (not each.is_clear))
+            (
+                each.faster,
+                each.slower,
+                show(each.saving, ".1%") + ", not clear" * (not each.is_clear),
+            )
             for each in differences(self.overall)
         ]
         return Table(("faster", "slower", "time saved"), rows)
 
     def link_use(self) -> Table:
         rows = [
-            (each.policy, f"{fmean(u.mean for u in use):.1%}", f"{fmean(u.busiest for u in use):.1%}")
+            (
+                each.policy,
+                f"{fmean(u.mean for u in use):.1%}",
+                f"{fmean(u.busiest for u in use):.1%}",
+            )
             for each in self.overall
             if (use := [run.links for run in each.runs if run.links])
         ]

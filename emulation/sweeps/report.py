@@ -90,7 +90,8 @@ def _method(findings: Findings, scenario: Scenario, origin: Provenance) -> str:
                 f"links limit it. Intervals are {CONFIDENCE:.0%} confidence intervals of the mean "
                 "over seeds, by Student's t. A difference is paired seed by seed, and is clear "
                 "when its interval leaves out zero, with no correction for the number of pairs."
-                + " Where no setting is named, all settings count equally." * bool(findings.at)
+                + " Where no setting is named, all settings count equally."
+                * bool(findings.at)
             ),
             _paragraph(f"Made by Hocket {origin.version}, with seeds 0 to {seeds - 1}:"),
             f"<pre>{escape(origin.command)}</pre>",
