@@ -12,6 +12,7 @@ from hocket.cli import (
     explain,
     fabric,
     grants,
+    headroom,
     job,
     links,
     plan,
@@ -44,6 +45,7 @@ app.command()(explain.explain)
 app.command()(trace.trace)
 app.command("drain")(drain.drain)
 app.command("undrain")(drain.undrain)
+app.command()(headroom.headroom)
 app.command()(profile.profile)
 app.command()(route.route)
 app.command()(simulate.simulate)

@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from hocket.proto.v1.controller_pb2 import FlowState
     from hocket.proto.v1.operations_pb2 import Explanation
 
-_TIMEOUT_S = 300
-
 
 def explain(
     job: Annotated[str, typer.Argument(help="A job of a running controller.")],
@@ -29,7 +27,9 @@ def explain(
     from hocket.proto.v1.operations_pb2 import ExplainRequest
 
     with remote.controller(address, token, ca_file) as stub:
-        told = stub.Explain(ExplainRequest(job=job, src=src, dst=dst), timeout=_TIMEOUT_S)
+        told = stub.Explain(
+            ExplainRequest(job=job, src=src, dst=dst), timeout=remote.ANALYSIS_TIMEOUT_S
+        )
     if as_json:
         remote.print_message(told)
         return

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from hocket.proto.v1.controller_pb2 import Receipt
 
 TIMEOUT_S = 30.0
+ANALYSIS_TIMEOUT_S = 300.0
+"""For a call that runs the router or the fluid model."""
 
 Address = Annotated[
     str,

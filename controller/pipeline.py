@@ -136,7 +136,7 @@ class Pipeline:
                 self.drains,
                 self.rollout,
                 self.explainer,
-                WhatIf(self._neighbours, self._analysts),
+                self.what_if,
             ),
             PlannerService(self.planner, self.registry, self.lifecycle, self.config, gate),
             ProbesService(*common, self.observer.forwarding) if self.observer else None,
@@ -282,6 +282,8 @@ class Pipeline:
             self.directives,
             self._outcome_in_use,
         )
+        steers = self.forwarding.capabilities.steers
+        self.what_if = WhatIf(self._neighbours, self.registry.records, steers, self._analysts)
         self.explainer = Explainer(
             self.fabric, self.links, self.usage, self.load, *jobs, self._analysts, self.observer
         )

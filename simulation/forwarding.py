@@ -53,7 +53,7 @@ class Forwarding:
 def with_faults(fabric: Fabric, faulty_bps: Faulty) -> Fabric:
     slowed = {link: rate for link, rate in faulty_bps if rate}
     fabric = fabric.with_rates(slowed) if slowed else fabric
-    return fabric.with_down(link for link, rate in faulty_bps if not rate)
+    return fabric.with_down(fabric.down.union(link for link, rate in faulty_bps if not rate))
 
 
 class Forwarder:

@@ -13,10 +13,11 @@ from hocket.controller.jobs.registry import JobRegistry
 from hocket.controller.network.drains import Drains, targets_named
 from hocket.controller.network.rollout import Rollout
 from hocket.controller.status.explainer import Explainer
-from hocket.controller.status.what_if import WhatIf
+from hocket.controller.status.what_if import Effect, WhatIf
 from hocket.controller.tasks import gently
 from hocket.controller.telemetry.load import LoadWatch
 from hocket.formats.errors import InputError, suggest
+from hocket.planning.headroom import Question
 from hocket.proto.v1 import operations_pb2 as pb
 from hocket.proto.v1.operations_pb2_grpc import OperationsServicer
 from hocket.topology.fabric import Fabric, link_of
@@ -101,6 +102,14 @@ class OperationsService(OperationsServicer):
     async def Undrain(self, request: pb.DrainRequest, context: Context) -> pb.DrainReply:
         return await self._change_drain(request, context, drained=False)
 
+    @rpc
+    async def GetHeadroom(self, request: pb.HeadroomRequest, context: Context) -> pb.Headroom:
+        self.gate.admit(token_of(context))
+        question = Question(request.within, request.of_now, request.taper, request.every_step)
+        headroom, unmodelled = await self.what_if.headroom(question)
+        steps = [pb.Headroom.Step(**vars(step)) async for step in gently(headroom.steps)]
+        return pb.Headroom(**vars(headroom) | {"steps": steps}, unmodelled_jobs=unmodelled)
+
     async def _change_drain(
         self, request: pb.DrainRequest, context: Context, drained: bool
     ) -> pb.DrainReply:
@@ -108,14 +117,32 @@ class OperationsService(OperationsServicer):
         wait_s, busy = checked_wait_s(request.wait_seconds), self.registry.busy_hosts()
         targets = targets_named(self.fabric, request.target, self.drains.targets)
         change = await self.drains.check(targets, drained, busy)
-        reply = pb.DrainReply(links=change.links, hosts=change.hosts)
-        for job, moved, before_s, after_s in await self.what_if.links_down(change.down):
-            reply.effects.add(
-                job=job, flows_moved=moved, before_seconds=before_s, after_seconds=after_s
-            )
+        switches = sorted(
+            name for name, *other in targets if not other and name in self.fabric.switches
+        )
+        reply = pb.DrainReply(links=change.links, hosts=change.hosts, switches=switches)
+        if request.preview or change.links:
+            async for effect in gently(await self.what_if.drain(change)):
+                message = _effect_message(effect)
+                reply.jobs.append(message)
+                if effect.is_noticed:
+                    reply.effects.append(message)
         pending: str | None = "a preview"
         if not request.preview:
             await self.drains.change(targets, drained, self.registry.busy_hosts())
             pending = await self.rollout.wait(wait_s, jobs=())
         reply.receipt.CopyFrom(receipt(pending))
         return reply
+
+
+def _effect_message(effect: Effect) -> pb.DrainReply.Effect:
+    return pb.DrainReply.Effect(
+        job=effect.job,
+        flows_moved=effect.flows_moved,
+        before_seconds=effect.before_s,
+        after_seconds=effect.after_s,
+        slowdown_before=effect.slowdown(effect.before_s),
+        slowdown_after=effect.slowdown(effect.after_s),
+        hosts_named=effect.hosts_named,
+        unmodelled=effect.baseline_s is None,
+    )

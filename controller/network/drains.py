@@ -5,17 +5,18 @@ import json
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import permutations, product
 
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.store.records import StoredRecords
 from hocket.controller.workers import WorkerPool
 from hocket.formats.errors import FieldError, InputError, suggest
+from hocket.formats.hostlists import expand
 from hocket.topology.fabric import Fabric, link_of
 from hocket.topology.naming import resolve_nics
-from hocket.topology.paths import Paths
+from hocket.topology.partitions import parting
 
 _KEY = "drains"
+_WHAT_TO_NAME = "name the two ends of a link, or switches, hosts and servers"
 
 Target = tuple[str, ...]
 """A host, a switch, or the two ends of a link in sorted order."""
@@ -36,21 +37,26 @@ class DrainChange:
 
 
 def targets_named(fabric: Fabric, names: Sequence[str], drained: Collection[Target]) -> set[Target]:
-    """Read a switch, the two ends of a link, or any number of hosts, servers and ranges."""
+    """Read the two ends of a link, or any number of switches, hosts, servers and ranges."""
     whole = tuple(sorted(names))
-    if whole in drained:  # It may have left the fabric since.
+    is_link = len(names) == 2 and fabric.links_between(*names)
+    if is_link or whole in drained:  # What is drained may have left the fabric since.
         return {whole}
-    if names and fabric.switches.keys().isdisjoint(names):
-        try:
-            return {(host,) for host in resolve_nics(fabric, list(names))}
-        except FieldError as error:
-            name = names[int(error.location[0])]
-            if "[" in name or "," in name:
-                raise InputError(error.cause) from None
-            hint = suggest(name, (*fabric.outgoing, *fabric.nics_by_server))
-            raise InputError(f"the fabric has no {name!r}{hint}") from None
-    links_of(fabric, whole)
-    return {whole}
+    targets: set[Target] = set()
+    for item in names:
+        is_one_name = item in fabric.outgoing or item in fabric.nics_by_server
+        for name in [item] if is_one_name else expand(item):
+            if name in fabric.switches or (name,) in drained:
+                targets.add((name,))
+                continue
+            try:
+                targets.update((host,) for host in resolve_nics(fabric, name))
+            except FieldError:
+                hint = suggest(name[:80], (*fabric.outgoing, *fabric.nics_by_server))
+                raise InputError(f"the fabric has no {name[:80]!r}{hint}") from None
+    if not targets:
+        raise InputError(_WHAT_TO_NAME)
+    return targets
 
 
 def links_of(fabric: Fabric, target: Target) -> list[int]:
@@ -62,7 +68,7 @@ def links_of(fabric: Fabric, target: Target) -> list[int]:
         leaving = fabric.outgoing[target[0]] if target[0] in fabric.switches else ()
         return [link_of(out) for out in leaving if fabric.channels[out].dst in fabric.switches]
     if len(target) != 2 or not (links := fabric.links_between(*target)):
-        raise InputError("name a switch, the two ends of a link, or hosts and servers")
+        raise InputError(_WHAT_TO_NAME)
     return links
 
 
@@ -107,10 +113,10 @@ class Drains:
             freed = {link for link in released if self._health.down.get(link) == "drained"}
             return DrainChange(len(links), hosts, down - freed)
         if links:
-            idle = self.hosts.difference(busy_hosts)
+            idle = self.hosts.union(hosts).difference(busy_hosts)
             arguments = self._fabric.with_down(down), links, set(busy_hosts), idle
-            if parting := await self._workers.call(_parting, *arguments):
-                raise PartitionError(f"that would leave {parting}")
+            if parted := await self._workers.call(parting, *arguments):
+                raise PartitionError(f"that would leave {parted}")
         return DrainChange(len(links), hosts, down | links)
 
     async def change(self, targets: set[Target], drained: bool, busy: Collection[str]) -> None:
@@ -145,26 +151,3 @@ def _decode(text: str) -> frozenset[Target]:
     if not all(isinstance(t, list) and t and all(isinstance(n, str) for n in t) for t in targets):
         raise ValueError("a drained target is not a list of names")
     return frozenset(map(tuple, targets))
-
-
-def _parting(before: Fabric, links: set[int], busy: set[str], idle: Collection[str]) -> str | None:
-    """Say what losing these links would part. `idle` hosts are drained, and need no path."""
-    after = before.with_down(before.down | links)
-    for host in sorted(busy & before.hosts.keys()):
-        if before.is_plugged(host) and not after.is_plugged(host):
-            return f"no path to {host}, which runs a job"
-
-    def edges(fabric: Fabric, host: str) -> tuple[str, ...]:
-        ports = filter(fabric.is_up, fabric.outgoing[host])
-        return tuple(fabric.channels[out].dst for out in ports)
-
-    def joins(paths: Paths, sources: Iterable[str], destinations: Iterable[str]) -> bool:
-        return any(a == b or paths.next_channels(a, b) for a, b in product(sources, destinations))
-
-    in_service = (host for host in before.hosts if host not in idle and after.is_plugged(host))
-    groups = sorted({(edges(before, host), edges(after, host)) for host in in_service})
-    was, will = Paths(before), Paths(after)
-    for (src_was, src), (dst_was, dst) in permutations(groups, 2):
-        if not joins(will, src, dst) and joins(was, src_was, dst_was):
-            return f"no path from {src[0]} to {dst[0]}"
-    return None

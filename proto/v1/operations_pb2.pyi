@@ -138,24 +138,86 @@ class DrainRequest(_message.Message):
     def __init__(self, target: _Optional[_Iterable[str]] = ..., preview: bool = ..., wait_seconds: _Optional[float] = ...) -> None: ...
 
 class DrainReply(_message.Message):
-    __slots__ = ("receipt", "links", "effects", "hosts")
+    __slots__ = ("receipt", "links", "effects", "hosts", "switches", "jobs")
     class Effect(_message.Message):
-        __slots__ = ("job", "flows_moved", "before_seconds", "after_seconds")
+        __slots__ = ("job", "flows_moved", "before_seconds", "after_seconds", "slowdown_before", "slowdown_after", "hosts_named", "unmodelled")
         JOB_FIELD_NUMBER: _ClassVar[int]
         FLOWS_MOVED_FIELD_NUMBER: _ClassVar[int]
         BEFORE_SECONDS_FIELD_NUMBER: _ClassVar[int]
         AFTER_SECONDS_FIELD_NUMBER: _ClassVar[int]
+        SLOWDOWN_BEFORE_FIELD_NUMBER: _ClassVar[int]
+        SLOWDOWN_AFTER_FIELD_NUMBER: _ClassVar[int]
+        HOSTS_NAMED_FIELD_NUMBER: _ClassVar[int]
+        UNMODELLED_FIELD_NUMBER: _ClassVar[int]
         job: str
         flows_moved: int
         before_seconds: float
         after_seconds: float
-        def __init__(self, job: _Optional[str] = ..., flows_moved: _Optional[int] = ..., before_seconds: _Optional[float] = ..., after_seconds: _Optional[float] = ...) -> None: ...
+        slowdown_before: float
+        slowdown_after: float
+        hosts_named: int
+        unmodelled: bool
+        def __init__(self, job: _Optional[str] = ..., flows_moved: _Optional[int] = ..., before_seconds: _Optional[float] = ..., after_seconds: _Optional[float] = ..., slowdown_before: _Optional[float] = ..., slowdown_after: _Optional[float] = ..., hosts_named: _Optional[int] = ..., unmodelled: bool = ...) -> None: ...
     RECEIPT_FIELD_NUMBER: _ClassVar[int]
     LINKS_FIELD_NUMBER: _ClassVar[int]
     EFFECTS_FIELD_NUMBER: _ClassVar[int]
     HOSTS_FIELD_NUMBER: _ClassVar[int]
+    SWITCHES_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
     receipt: _controller_pb2.Receipt
     links: int
     effects: _containers.RepeatedCompositeFieldContainer[DrainReply.Effect]
     hosts: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, receipt: _Optional[_Union[_controller_pb2.Receipt, _Mapping]] = ..., links: _Optional[int] = ..., effects: _Optional[_Iterable[_Union[DrainReply.Effect, _Mapping]]] = ..., hosts: _Optional[_Iterable[str]] = ...) -> None: ...
+    switches: _containers.RepeatedScalarFieldContainer[str]
+    jobs: _containers.RepeatedCompositeFieldContainer[DrainReply.Effect]
+    def __init__(self, receipt: _Optional[_Union[_controller_pb2.Receipt, _Mapping]] = ..., links: _Optional[int] = ..., effects: _Optional[_Iterable[_Union[DrainReply.Effect, _Mapping]]] = ..., hosts: _Optional[_Iterable[str]] = ..., switches: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[DrainReply.Effect, _Mapping]]] = ...) -> None: ...
+
+class HeadroomRequest(_message.Message):
+    __slots__ = ("within", "of_now", "taper", "every_step")
+    WITHIN_FIELD_NUMBER: _ClassVar[int]
+    OF_NOW_FIELD_NUMBER: _ClassVar[int]
+    TAPER_FIELD_NUMBER: _ClassVar[int]
+    EVERY_STEP_FIELD_NUMBER: _ClassVar[int]
+    within: float
+    of_now: bool
+    taper: bool
+    every_step: bool
+    def __init__(self, within: _Optional[float] = ..., of_now: bool = ..., taper: bool = ..., every_step: bool = ...) -> None: ...
+
+class Headroom(_message.Message):
+    __slots__ = ("total", "can_go", "switches", "steps", "unmodelled_jobs")
+    class Step(_message.Message):
+        __slots__ = ("removed", "taper", "slowdowns", "is_within", "mean_slowdown", "worst_job", "obstacle")
+        class SlowdownsEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: float
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+        REMOVED_FIELD_NUMBER: _ClassVar[int]
+        TAPER_FIELD_NUMBER: _ClassVar[int]
+        SLOWDOWNS_FIELD_NUMBER: _ClassVar[int]
+        IS_WITHIN_FIELD_NUMBER: _ClassVar[int]
+        MEAN_SLOWDOWN_FIELD_NUMBER: _ClassVar[int]
+        WORST_JOB_FIELD_NUMBER: _ClassVar[int]
+        OBSTACLE_FIELD_NUMBER: _ClassVar[int]
+        removed: int
+        taper: float
+        slowdowns: _containers.ScalarMap[str, float]
+        is_within: bool
+        mean_slowdown: float
+        worst_job: str
+        obstacle: str
+        def __init__(self, removed: _Optional[int] = ..., taper: _Optional[float] = ..., slowdowns: _Optional[_Mapping[str, float]] = ..., is_within: bool = ..., mean_slowdown: _Optional[float] = ..., worst_job: _Optional[str] = ..., obstacle: _Optional[str] = ...) -> None: ...
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    CAN_GO_FIELD_NUMBER: _ClassVar[int]
+    SWITCHES_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    UNMODELLED_JOBS_FIELD_NUMBER: _ClassVar[int]
+    total: int
+    can_go: int
+    switches: _containers.RepeatedScalarFieldContainer[str]
+    steps: _containers.RepeatedCompositeFieldContainer[Headroom.Step]
+    unmodelled_jobs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, total: _Optional[int] = ..., can_go: _Optional[int] = ..., switches: _Optional[_Iterable[str]] = ..., steps: _Optional[_Iterable[_Union[Headroom.Step, _Mapping]]] = ..., unmodelled_jobs: _Optional[_Iterable[str]] = ...) -> None: ...

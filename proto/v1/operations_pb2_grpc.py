@@ -40,6 +40,11 @@ class OperationsStub(object):
                 request_serializer=hocket_dot_proto_dot_v1_dot_operations__pb2.DrainRequest.SerializeToString,
                 response_deserializer=hocket_dot_proto_dot_v1_dot_operations__pb2.DrainReply.FromString,
                 )
+        self.GetHeadroom = channel.unary_unary(
+                '/hocket.v1.Operations/GetHeadroom',
+                request_serializer=hocket_dot_proto_dot_v1_dot_operations__pb2.HeadroomRequest.SerializeToString,
+                response_deserializer=hocket_dot_proto_dot_v1_dot_operations__pb2.Headroom.FromString,
+                )
 
 
 class OperationsServicer(object):
@@ -79,6 +84,13 @@ class OperationsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetHeadroom(self, request, context):
+        """How many spines or uplinks the running jobs can do without. It changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_OperationsServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -106,6 +118,11 @@ def add_OperationsServicer_to_server(servicer, server):
                     servicer.Undrain,
                     request_deserializer=hocket_dot_proto_dot_v1_dot_operations__pb2.DrainRequest.FromString,
                     response_serializer=hocket_dot_proto_dot_v1_dot_operations__pb2.DrainReply.SerializeToString,
+            ),
+            'GetHeadroom': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetHeadroom,
+                    request_deserializer=hocket_dot_proto_dot_v1_dot_operations__pb2.HeadroomRequest.FromString,
+                    response_serializer=hocket_dot_proto_dot_v1_dot_operations__pb2.Headroom.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -200,5 +217,22 @@ class Operations(object):
         return grpc.experimental.unary_unary(request, target, '/hocket.v1.Operations/Undrain',
             hocket_dot_proto_dot_v1_dot_operations__pb2.DrainRequest.SerializeToString,
             hocket_dot_proto_dot_v1_dot_operations__pb2.DrainReply.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetHeadroom(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/hocket.v1.Operations/GetHeadroom',
+            hocket_dot_proto_dot_v1_dot_operations__pb2.HeadroomRequest.SerializeToString,
+            hocket_dot_proto_dot_v1_dot_operations__pb2.Headroom.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
