@@ -10,6 +10,7 @@ the `_on_...` methods at the end.
 
 import time
 from collections.abc import Collection
+from dataclasses import replace
 
 from hocket.controller.api.access import Gate
 from hocket.controller.api.agents_service import AgentsService
@@ -24,6 +25,7 @@ from hocket.controller.forwarding.hosts.forwarding import HostForwarding
 from hocket.controller.forwarding.interface import StartForwarding
 from hocket.controller.jobs.connections import ConnectionRecord
 from hocket.controller.jobs.grants.planner import Planner
+from hocket.controller.jobs.grants.rater import Rater
 from hocket.controller.jobs.learning import ProfileLearning
 from hocket.controller.jobs.lifecycle import JobLifecycle
 from hocket.controller.jobs.progress import JobProgress
@@ -84,6 +86,7 @@ class Pipeline:
         memory_bytes = config.settings.planning_memory
         self._router = Worker(memory_bytes)
         self._placers = WorkerPool(memory_bytes)
+        self._sizers = WorkerPool(memory_bytes)
         self._analysts = WorkerPool(memory_bytes)
         self._choosing_ports: set[str] = set()
 
@@ -105,6 +108,7 @@ class Pipeline:
             self.connections.run(),
             self.progress.run(),
             self.planner.run(),
+            self.rater.run(),
             self.link_upkeep.run(),
             self.replanner.run(),
             self.mover.run(),
@@ -118,7 +122,7 @@ class Pipeline:
         )
 
     def stop_workers(self) -> None:
-        for workers in (self._router, self._placers, self._analysts):
+        for workers in (self._router, self._placers, self._sizers, self._analysts):
             workers.stop()
 
     def services(self) -> Services:
@@ -138,7 +142,15 @@ class Pipeline:
                 self.explainer,
                 self.what_if,
             ),
-            PlannerService(self.planner, self.registry, self.lifecycle, self.config, gate),
+            PlannerService(
+                self.planner,
+                self.rater,
+                self.registry,
+                self.lifecycle,
+                self._sizers,
+                self.config,
+                gate,
+            ),
             ProbesService(*common, self.observer.forwarding) if self.observer else None,
         )
 
@@ -159,9 +171,13 @@ class Pipeline:
             registry,
             self.stored,
             lambda: self.drains.out_of_service(),
+            lambda: self.links.current_fabric(),
             self._neighbours,
             self._placers,
             errors,
+        )
+        self.rater = Rater(
+            self.planner, registry, self._neighbours_as_forwarded, self._sizers, errors
         )
         self.submissions = Submissions(registry, self._neighbours, self._off_limits, self._placers)
         self.lifecycle = JobLifecycle(
@@ -297,6 +313,13 @@ class Pipeline:
         fabric, options = self.links.current_fabric(), self.config.routing
         jobs = self.snapshots.modelled_jobs(options.max_pairs)
         return fabric, Neighbours(jobs, self.replanner.outcome.plan, options)
+
+    def _neighbours_as_forwarded(self) -> tuple[Fabric, Neighbours]:
+        """Where nothing is steered, a job runs as the switches hash it, whatever the plan says."""
+        fabric, neighbours = self._neighbours()
+        if self.forwarding.capabilities.steers:
+            return fabric, neighbours
+        return fabric, Neighbours(neighbours.jobs, None, replace(neighbours.options, policy="ecmp"))
 
     def _off_limits(self, named: Collection[str]) -> set[str]:
         return self.planner.off_limits(named) | self.drains.hosts

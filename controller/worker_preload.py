@@ -4,7 +4,7 @@ import gc
 
 import hocket.controller.jobs.submission
 import hocket.controller.status.diagnosis
-import hocket.planning.cluster.placing  # noqa: F401
+import hocket.planning.cluster.rates  # noqa: F401
 from hocket.controller.network.routing_session import warm_up
 from hocket.controller.settings import Settings
 

@@ -65,7 +65,8 @@ class Contention:
 
     def paces(self, jobs: Sequence[Job]) -> dict[str, Pace]:
         self._problem = Problem(self._healthy, jobs, self._problem)
-        self._reach = {m: self._reach.get(m) or self._reach_of(m) for m in self._problem.models}
+        reach_of = self._subtrees.reach_of
+        self._reach = {m: self._reach.get(m) or reach_of(m) for m in self._problem.models}
         groups = list(self._groups())
         meeting = [group for group in groups if not self._is_alone(group)]
         routes = self._options and self._options.policy != "ecmp"
@@ -74,19 +75,6 @@ class Contention:
             self.notes |= plan_notes(self._plan)
         self._paces = {group: self._paces.get(group) or self._simulate(group) for group in groups}
         return {name: pace for each in self._paces.values() for name, pace in each.items()}
-
-    def _reach_of(self, model: JobModel) -> list[int]:
-        """The racks and pods whose uplinks the job uses, and its hosts as negative numbers."""
-        src, dst, layout = model.demand.src, model.demand.dst, self._subtrees.layout
-        edge = layout.head[layout.host_channel]
-        leaving, arriving = self._subtrees.of_host[:, src], self._subtrees.of_host[:, dst]
-        crosses = leaving != arriving
-        crosses[0] |= edge[src] != edge[dst]
-        # Where edge switches are wired to each other, a flow may pass through any rack.
-        if crosses.any() and (np.isin(layout.tail, edge) & np.isin(layout.head, edge)).any():
-            leaving = np.zeros_like(leaving)
-        reach = np.concatenate((leaving[crosses], arriving[crosses], -1 - src, -1 - dst))
-        return list(np.unique(reach).tolist())
 
     def _groups(self) -> Iterator[frozenset[JobModel]]:
         first_user: dict[int, JobModel] = {}

@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from hocket.formats.errors import InputError
-from hocket.planning.cluster.events import Event, Finished, Network, Placed, Submitted
+from hocket.planning.cluster.events import Event, Finished, Placed, Submitted
 from hocket.planning.cluster.inventory import Inventory, Node, Pool
+from hocket.planning.cluster.islands import Network
 from hocket.planning.cluster.ledger import Ledger
 from hocket.planning.cluster.placing import choose_hosts
-from hocket.planning.cluster.specs import Configuration, Spec
+from hocket.planning.cluster.specs import Spec, configuration_in
 from hocket.planning.cluster.step import step
 from hocket.planning.placement import Neighbours, NoRoomError
 from hocket.planning.placement.gpu_types import is_suitable
@@ -39,7 +40,7 @@ class JobQueue:
         now_s: float,
         arrived: Collection[str],
         finished: Collection[str],
-        withheld_hosts: frozenset[str],
+        network: Network,
         site: Callable[[Sequence[Job]], tuple[Fabric, Neighbours]],
     ) -> None:
         """`site` gives the fabric, and all that runs on it beside these jobs of the queue's."""
@@ -49,7 +50,7 @@ class JobQueue:
         )
         refused: set[str] = set()
         while True:
-            self._ledger, changes = step(self._ledger, events, Network(withheld_hosts), now_s)
+            self._ledger, changes = step(self._ledger, events, network, now_s)
             for name in sorted(changes.moved):
                 self.running.pop(name, None)
                 if held := self._ledger.allocations.get(name):
@@ -73,7 +74,9 @@ def _inventory_of(fabric: Fabric) -> Inventory:
         for nic, gpus in Counter(server.rank_hosts).items():
             first, pool = server.rank_hosts.index(nic), Pool(server.gpu_type or "", gpus)
             hosts = frozenset(server.nics_of(first))
-            nodes[nic] = Node(pool, range(first, first + gpus), (nic,) * gpus, hosts, None)
+            nodes[nic] = Node(
+                server.name, pool, range(first, first + gpus), (nic,) * gpus, hosts, None
+            )
     return Inventory(nodes, rescale_s=0.0, checkpoint_s=0.0)
 
 
@@ -91,7 +94,7 @@ def _spec_of(entry: ScenarioJob, inventory: Inventory) -> Spec:
             f"{most:,}"
         )
     configurations = (
-        Configuration(pool, 1.0, profile, (1,) * profile.ranks)
+        configuration_in(pool, 1.0, profile, inventory)
         for pool, count in gpus.items()
         if profile.ranks <= count
     )

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from hocket.planning.cluster.islands import Network
 from hocket.planning.placement import Neighbours
 from hocket.routing.fluid.steady import ITERATIONS
 from hocket.routing.kernels import Floats
@@ -128,7 +129,7 @@ class Timeline:
             return fabric, contention.neighbours([*fixed, *placed])
 
         withheld = contention.unplugged.union(*(job.hosts for job in fixed))
-        self.queue.advance(now_s, arrived, finished, withheld, site)
+        self.queue.advance(now_s, arrived, finished, Network(withheld, fabric), site)
         running = {job.name: job for job in fixed} | self.queue.running
         paces = contention.paces(list(running.values()))
         for name, life in present.items():

@@ -14,8 +14,8 @@ from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import MAX_SECONDS, validate
 from hocket.planning.cluster.inventory import Inventory
 from hocket.planning.cluster.ledger import Ledger
-from hocket.planning.cluster.models import configurations_of_model
-from hocket.planning.cluster.specs import Spec, configurations_of_table
+from hocket.planning.cluster.models import configurations_of_config, configurations_of_model
+from hocket.planning.cluster.specs import Configuration, Spec, configurations_of_table
 from hocket.planning.launch import Launch
 from hocket.planning.scheduling.traces import MAX_SIZES
 from hocket.planning.sharing.model import Grant as Share
@@ -28,6 +28,9 @@ from hocket.proto.v1 import planner_pb2 as pb
 from hocket.topology.fabric import Fabric
 from hocket.traffic.document import MAX_RANKS
 from hocket.traffic.profile import Profile
+from hocket.training.document import MAX_BATCH, MAX_SEQUENCE, SettingsEntry
+from hocket.training.frameworks import framework_named
+from hocket.training.huggingface import transformer_from_config
 
 MAX_STEPS = 1e15
 _NOT_A_FILE = re.compile(r"(?!.*\.(json|ya?ml)$)[\w .+-]+", re.IGNORECASE)
@@ -39,17 +42,15 @@ def checked(value: float, least: float, most: float, *place: str | int) -> float
     return value
 
 
-def spec_from(request: pb.ScheduleJobRequest, inventory: Inventory, lease_s: float) -> Spec:
+def spec_from(
+    request: pb.ScheduleJobRequest, inventory: Inventory, fabric: Fabric, lease_s: float
+) -> Spec:
     steps = checked(request.steps, 1, MAX_STEPS, "steps")
     lease_s = checked(request.lease_seconds or lease_s, 1, MAX_SECONDS, "lease_seconds")
     if bool(request.sizes) == request.HasField("model"):
         raise InputError("give either `sizes` or `model`")
     if not request.sizes:
-        return Spec(
-            steps,
-            lease_s,
-            configurations_of_model(workload_from(request.model, inventory), inventory),
-        )
+        return Spec(steps, lease_s, _sized(request.model, inventory, fabric))
     if len(request.sizes) > MAX_SIZES:
         raise FieldError(("sizes",), f"at most {MAX_SIZES}")
     table = []
@@ -65,7 +66,38 @@ def spec_from(request: pb.ScheduleJobRequest, inventory: Inventory, lease_s: flo
     return Spec(steps, lease_s, configurations_of_table(table, inventory))
 
 
+def _sized(model: pb.Model, inventory: Inventory, fabric: Fabric) -> tuple[Configuration, ...]:
+    if not model.config:
+        return configurations_of_model(workload_from(model, inventory), inventory)
+    for key in ("name", "num_layers", "hidden_size", "heads", "vocab_size"):
+        if getattr(model, key):
+            raise FieldError(("model", key), "give either this or a `config`")
+    config = _json(model.config.removeprefix("\ufeff"), "model", "config")
+    try:
+        transformer = transformer_from_config(config)
+    except FieldError as error:
+        raise error.within("model", "config") from None
+    batch = checked(model.global_batch_size, 1, MAX_BATCH, "model", "global_batch_size")
+    checked(model.sequence_length, 0, MAX_SEQUENCE, "model", "sequence_length")
+    settings = {
+        "global_batch": batch,
+        "sequence": model.sequence_length or None,
+        "precision": model.precision or "bf16",
+    }
+    try:
+        training = validate(SettingsEntry, settings).build(transformer)
+    except FieldError as error:
+        raise error.within("model") from None
+    framework = framework_named(model.framework) if model.framework else None
+    return configurations_of_config(transformer, config, training, inventory, fabric, framework)
+
+
 def workload_from(model: pb.Model, inventory: Inventory) -> Workload:
+    for key in ("config", "precision", "framework"):
+        if getattr(model, key):
+            raise FieldError(
+                ("model", key), "only ScheduleJob takes this, and only with a `config`"
+            )
     if not model.name:
         try:
             entry = validate(ModelEntry, MessageToDict(model, preserving_proto_field_name=True))
@@ -81,11 +113,14 @@ def workload_from(model: pb.Model, inventory: Inventory) -> Workload:
 
 
 def plan_from(text: str, workload: Workload) -> Plan:
+    return plan_from_document(_json(text, "plan"), workload.hardware)
+
+
+def _json(text: str, *place: str) -> Any:
     try:
-        document: Any = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise FieldError(("plan",), f"not valid JSON: {error}") from None
-    return plan_from_document(document, workload.hardware)
+        raise FieldError(place, f"not valid JSON: {error}") from None
 
 
 def estimate_message(workload: Workload, plan: Plan) -> pb.PlanEstimate:
@@ -140,6 +175,7 @@ def grant_message(ledger: Ledger, name: str, fabric: Fabric) -> pb.Grant:
         configuration.pool.gpu_type,
         configuration.plan,
     )
+    grant.steps_per_second = allocation.size.steps_per_s
     grant.hosts.extend(allocation.hosts)
     if not ledger.inventory.node_of.keys() >= set(allocation.hosts):
         return grant  # They have just been taken out of the cluster file.

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from hashlib import sha256
 
 from hocket.controller.api import planner_messages as messages
@@ -11,10 +11,12 @@ from hocket.controller.api.access import Gate
 from hocket.controller.api.calls import Context, rpc, token_of
 from hocket.controller.api.messages import steering_from
 from hocket.controller.jobs.grants.planner import Planner
+from hocket.controller.jobs.grants.rater import Rater
 from hocket.controller.jobs.lifecycle import JobLifecycle
 from hocket.controller.jobs.registry import JobRecord, JobRegistry, UnknownJobError
 from hocket.controller.settings import Configuration
 from hocket.controller.store.base import StoreError
+from hocket.controller.workers import WorkerPool
 from hocket.formats.errors import InputError
 from hocket.formats.schema import MAX_SECONDS, check_name
 from hocket.planning.cluster.events import (
@@ -24,6 +26,7 @@ from hocket.planning.cluster.events import (
     SharesRenewed,
     Submitted,
 )
+from hocket.planning.cluster.islands import whole_pool
 from hocket.planning.placement import NoRoomError
 from hocket.planning.sharing.model import Grant as Share
 from hocket.planning.sizing.search import Goal, search
@@ -42,12 +45,15 @@ class PlannerService(PlannerServicer):
     def __init__(
         self,
         planner: Planner,
+        rater: Rater,
         registry: JobRegistry,
         lifecycle: JobLifecycle,
+        workers: WorkerPool,
         config: Configuration,
         gate: Gate,
     ) -> None:
         self._planner, self._registry, self._lifecycle = planner, registry, lifecycle
+        self._rater, self._workers = rater, workers
         self._inventory, self._fabric, self._gate = config.cluster, config.fabric, gate
         self._usual_lease_s = config.settings.expire_after
         # Searches run one at a time, so that they cannot take every thread from other work.
@@ -178,13 +184,16 @@ class PlannerService(PlannerServicer):
             steering_from(request.steering),
             request.can_pace,
         )
-        async with self._searching if request.HasField("model") else nullcontext():
-            spec = await asyncio.to_thread(
-                messages.spec_from, request, self._inventory, self._usual_lease_s
-            )
+        asked = request, self._inventory, self._fabric, self._usual_lease_s
+        if request.HasField("model"):
+            async with self._searching:
+                spec = await self._workers.call(messages.spec_from, *asked)
+        else:
+            spec = await asyncio.to_thread(messages.spec_from, *asked)
+        tried = await self._rater.try_sizes(job, spec)
         record = JobRecord(job, submission=digest, scheduled=True)
         earliest_s = await self._planner.schedule(
-            record, Submitted(job.name, spec, within_s, request.standby)
+            record, Submitted(job.name, spec, within_s, request.standby, tried)
         )
         return earliest_s and earliest_s * _OFFER_MARGIN
 
@@ -205,13 +214,14 @@ class PlannerService(PlannerServicer):
         return messages.grant_message(self._planner.ledger, name, self._fabric)
 
     def _pools(self) -> list[pb.GrantList.Pool]:
-        idle = self._planner.ledger.idle(self._planner.usable_nodes())
+        by_island = self._planner.ledger.idle(self._planner.usable_nodes())
+        idle = Counter(whole_pool(pool) for pool, nodes in by_island.items() for _ in nodes)
         return [
             pb.GrantList.Pool(
                 gpu_type=pool.gpu_type,
                 gpus_per_host=pool.gpus_per_node,
                 hosts=hosts,
-                idle_hosts=len(idle.get(pool.name, ())),
+                idle_hosts=idle[pool.name],
             )
             for pool, hosts in self._inventory.pools.items()
         ]

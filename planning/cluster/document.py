@@ -1,10 +1,10 @@
 """The ledger as JSON documents: one for the schedule, which changes often, and one for each share.
 
 Each job's spec has a document of its own too, in `specs`. Version 1 kept the shares with the
-schedule, so that every renewal rewrote all of it.
+schedule, so that every renewal rewrote all of it. Before version 3, a size counted nodes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from typing import Any
 
@@ -14,7 +14,7 @@ from hocket.planning.scheduling.jobs import Size
 from hocket.planning.scheduling.state import scheduler_from_document, scheduler_to_document
 from hocket.planning.sharing.document import grants_from_document
 
-VERSION = 2
+VERSION = 3
 
 
 def ledger_to_document(ledger: Ledger) -> dict[str, Any]:
@@ -22,6 +22,7 @@ def ledger_to_document(ledger: Ledger) -> dict[str, Any]:
     return {
         "version": VERSION,
         "scheduler": scheduler_to_document(ledger.scheduler),
+        "sizes": ledger.sizes,
         "steps_done": ledger.steps_done,
         "holdings": {name: astuple(held) for name, held in ledger.allocations.items()},
         "generation": ledger.generation,
@@ -31,6 +32,8 @@ def ledger_to_document(ledger: Ledger) -> dict[str, Any]:
 
 def ledger_from_document(document: Mapping[str, Any], inventory: Inventory) -> Ledger:
     """A ledger with no specs yet. It has shares only if the document is of version 1."""
+    if document["version"] < 3:
+        document = _in_gpus(document)
     scheduler = scheduler_from_document(document["scheduler"])
     scheduler.rescale_s = inventory.rescale_s
     allocations = {
@@ -45,9 +48,42 @@ def ledger_from_document(document: Mapping[str, Any], inventory: Inventory) -> L
     return Ledger(
         inventory,
         scheduler,
+        sizes={
+            name: tuple(Size(str(pool), int(gpus), float(rate)) for pool, gpus, rate in sizes)
+            for name, sizes in document["sizes"].items()
+        },
         steps_done={name: float(done) for name, done in document["steps_done"].items()},
         allocations=allocations,
         shares={share.request.name: share for share in shares},
         generation=int(document["generation"]),
         broken_promises=frozenset(document.get("broken_promises", ())),
     )
+
+
+def _in_gpus(document: Mapping[str, Any]) -> dict[str, Any]:
+    """A document that counted nodes. A pool's name begins with the GPUs of one node."""
+
+    def gpus(pool: str, nodes: int) -> int:
+        return nodes * int(pool.split()[0])
+
+    def size(old: Sequence[Any] | None) -> list[Any] | None:
+        return [old[0], gpus(old[0], old[1]), old[2]] if old else None
+
+    old = document["scheduler"]
+    scheduler = old | {
+        "capacity": {pool: gpus(pool, nodes) for pool, nodes in old["capacity"].items()},
+        "jobs": [
+            job | {"sizes": list(map(size, job["sizes"])), "size": size(job["size"])}
+            for job in old["jobs"]
+        ],
+        "itineraries": [
+            (name, [(start, end, size(each)) for start, end, each in bookings])
+            for name, bookings in old["itineraries"]
+        ],
+        "arrivals": [
+            (name, time, {pool: (gpus(pool, n), seconds) for pool, (n, seconds) in needs.items()})
+            for name, time, needs in old["arrivals"]
+        ],
+    }
+    holdings = {name: (size(each), *rest) for name, (each, *rest) in document["holdings"].items()}
+    return {**document, "scheduler": scheduler, "holdings": holdings, "sizes": {}}

@@ -4,15 +4,9 @@ from dataclasses import dataclass
 
 from hocket.planning.cluster.placing import Placement
 from hocket.planning.cluster.specs import Spec
+from hocket.planning.scheduling.jobs import Size
 from hocket.planning.sharing.model import Grant as Share
 from hocket.planning.sharing.model import Request as Need
-
-
-@dataclass(frozen=True)
-class Network:
-    """What lies outside the planner: the hosts that are out of service or run an outside job."""
-
-    withheld_hosts: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -23,6 +17,17 @@ class Submitted:
     spec: Spec
     within_s: float | None = None
     standby: bool = False
+    tried: tuple[Size, ...] = ()
+    """The sizes whose rates on the fabric are known. The others run as the spec says."""
+
+
+@dataclass(frozen=True)
+class Rated:
+    """The fabric or the neighbours have changed the rates of some of a job's sizes."""
+
+    job: str
+    spec: Spec
+    sizes: tuple[Size, ...]
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,7 @@ class ClockStepped:
 
 Event = (
     Submitted
+    | Rated
     | Placed
     | Reported
     | Finished

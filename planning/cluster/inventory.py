@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from statistics import mode
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -43,6 +44,7 @@ class Pool:
 class Node:
     """Its GPU i is device `devices[i]` of its server, and sends from `rank_hosts[i]`."""
 
+    server: str
     pool: Pool
     devices: range
     rank_hosts: tuple[str, ...]
@@ -67,9 +69,26 @@ class Inventory:
         return Counter(node.pool for node in self.nodes.values())
 
     @cached_property
+    def pool_of(self) -> Mapping[str, str]:
+        """The name of each node's pool."""
+        return {name: node.pool.name for name, node in self.nodes.items()}
+
+    @cached_property
     def node_of(self) -> Mapping[str, str]:
         """The node that each host belongs to."""
         return {host: name for name, node in self.nodes.items() for host in node.hosts}
+
+    def gpus_a_server(self, pool: Pool) -> int:
+        """How many of a pool's GPUs most of its servers have."""
+        return self._nodes_a_server[pool] * pool.gpus_per_node
+
+    @cached_property
+    def _nodes_a_server(self) -> Mapping[Pool, int]:
+        counts = Counter((node.pool, node.server) for node in self.nodes.values())
+        return {
+            pool: mode(count for (own, _), count in counts.items() if own == pool)
+            for pool in self.pools
+        }
 
     def nodes_under(self, hosts: Iterable[str]) -> set[str]:
         """The nodes that these hosts belong to. Hosts outside the inventory belong to none."""
@@ -164,6 +183,7 @@ def _nodes(entry: ClusterEntry, groups: Mapping[str, int], fabric: Fabric) -> di
             hosts = frozenset(server.nics if is_whole else [name])
             if devices:
                 pool = Pool(gpu_type, len(devices))
-                nodes[name] = Node(pool, devices, rank_hosts, hosts, group.memory or usual_bytes)
+                memory_bytes = group.memory or usual_bytes
+                nodes[name] = Node(server.name, pool, devices, rank_hosts, hosts, memory_bytes)
             first_device = devices.stop
     return nodes

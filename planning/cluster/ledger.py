@@ -10,7 +10,9 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from hocket.planning.cluster.inventory import Inventory
+from hocket.planning.cluster.islands import whole_pool
 from hocket.planning.cluster.specs import Spec
+from hocket.planning.cluster.stock import Stock
 from hocket.planning.scheduling.jobs import Size
 from hocket.planning.scheduling.scheduler import Scheduler
 from hocket.planning.sharing.model import Grant as Share
@@ -31,18 +33,22 @@ class Allocation:
 class Ledger:
     """Only `step` changes a ledger, and only its own copy of one.
 
-    In the methods, `usable` is the nodes that are in service and that no outside job runs on.
+    In the methods, `usable` is what `usable_nodes` gives.
     """
 
     inventory: Inventory
     scheduler: Scheduler
     specs: dict[str, Spec] = field(default_factory=dict)
+    sizes: dict[str, tuple[Size, ...]] = field(default_factory=dict)
+    """Each job's sizes, at the rates that the fabric was last found to give them."""
     steps_done: dict[str, float] = field(default_factory=dict)
     allocations: dict[str, Allocation] = field(default_factory=dict)
     shares: Mapping[str, Share] = field(default_factory=dict)
     generation: int = 0
     broken_promises: frozenset[str] = frozenset()
     """The jobs that were promised their deadlines, and no longer are."""
+    stock: Stock | None = field(default=None, compare=False, repr=False)
+    """The nodes that the scheduler was last told of. It is not stored."""
 
     @classmethod
     def empty(cls, inventory: Inventory) -> "Ledger":
@@ -53,29 +59,35 @@ class Ledger:
             self,
             scheduler=self.scheduler.copy(),
             specs=dict(self.specs),
+            sizes=dict(self.sizes),
             steps_done=dict(self.steps_done),
             allocations=dict(self.allocations),
         )
 
     def end(self, name: str, now: float) -> None:
         self.scheduler.finish(name, now)
-        for entries in (self.specs, self.steps_done, self.allocations):
+        for entries in (self.specs, self.sizes, self.steps_done, self.allocations):
             entries.pop(name, None)
         self.broken_promises -= {name}
+
+    def revoke(self, name: str, now: float) -> None:
+        free_by = now + self.inventory.checkpoint_s
+        self.allocations[name] = replace(self.allocations[name], free_by=free_by)
+
+    def rate_of(self, name: str, size: Size) -> float:
+        """The steps a second that a job is taken to make on so many GPUs of that pool."""
+        key = whole_pool(size.gpu_type), size.gpus
+        return next((each.steps_per_s for each in self.sizes[name] if each[:2] == key), 0.0)
 
     def is_promised(self, name: str) -> bool:
         return name in self.scheduler.reservations
 
-    def schedulable(self, usable: Collection[str]) -> dict[str, str]:
+    def schedulable(self, usable: Mapping[str, str]) -> Mapping[str, str]:
         """The usable nodes that hold no share, each with the name of its pool."""
         shared = {share.gpu.host for share in self.shares.values()}
-        return {
-            name: node.pool.name
-            for name, node in self.inventory.nodes.items()
-            if name in usable and name not in shared
-        }
+        return {n: pool for n, pool in usable.items() if n not in shared} if shared else usable
 
-    def idle(self, usable: Collection[str]) -> dict[str, list[str]]:
+    def idle(self, usable: Mapping[str, str]) -> dict[str, list[str]]:
         """The schedulable nodes that no job holds, by the name of their pool."""
         held = self.inventory.nodes_under(
             [h for each in self.allocations.values() for h in each.hosts]
@@ -86,12 +98,13 @@ class Ledger:
                 idle.setdefault(pool, []).append(node)
         return idle
 
-    def lendable(self, usable: Collection[str], wanted: Collection[str] = ()) -> Iterator[str]:
+    def lendable(self, usable: Mapping[str, str], wanted: Collection[str] = ()) -> Iterator[str]:
         """Idle nodes that could all be taken for good and break no promise, `wanted` first."""
         nodes, needed = Counter(self.schedulable(usable).values()), self.scheduler.peak_use()
         for pool, idle in self.idle(usable).items():
             idle.sort(key=lambda node: node not in wanted)
-            yield from idle[: max(nodes[pool] - needed.get(pool, 0), 0)]
+            width = self.inventory.nodes[idle[0]].pool.gpus_per_node
+            yield from idle[: max(nodes[pool] - needed.get(pool, 0) // width, 0)]
 
     def next_change(self) -> float:
         """When `step` must next be called, even if nothing happens."""

@@ -1,10 +1,11 @@
 """Giving a job its nodes, clear of its neighbours' traffic."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
+from hocket.planning.cluster.blocks import blocks_of
 from hocket.planning.cluster.inventory import Node
 from hocket.planning.cluster.specs import Configuration
 from hocket.planning.placement import Neighbours, place
@@ -25,29 +26,28 @@ class Placement:
 
 def choose_hosts(placement: Placement, fabric: Fabric, neighbours: Neighbours) -> tuple[str, ...]:
     """The host of each of the job's GPUs, in rank order. For a large job this takes long."""
-    configuration, nodes = placement.configuration, placement.idle
-    node_of = {host: node for node in nodes for host in node.hosts}
+    configuration = placement.configuration
+    blocks = blocks_of(placement.idle, configuration.nodes_a_block)
+    slots = [_slots(block, configuration) for block in blocks]
+    offered = {host for node in placement.idle for host in node.hosts}
     # A job that is still on the books at idle hosts has just left them.
-    jobs = [
-        job
-        for job in neighbours.jobs
-        if job.name != placement.job and node_of.keys().isdisjoint(job.hosts)
-    ]
+    jobs = [j for j in neighbours.jobs if j.name != placement.job and offered.isdisjoint(j.hosts)]
     neighbours = replace(neighbours, jobs=jobs)
     profile = profile_to_place(Job(placement.job, (), configuration.profile), fabric, neighbours)
 
-    def place_on(nodes: Sequence[Node]) -> tuple[str, ...]:
-        room = Counter(slot[0] for node in nodes for slot in _slots(node, configuration))
+    def place_on(blocks: Iterable[int]) -> tuple[str, ...]:
+        room = Counter(slot[0] for block in blocks for slot in slots[block])
         return place(fabric, profile, (), neighbours, room)
 
-    workers = place_on(nodes)
-    used = Counter(map(node_of.__getitem__, workers))
-    if len(used) > configuration.size.gpus:
-        # It was booked for no more nodes than it can fill.
-        workers = place_on([node for node, _ in used.most_common(configuration.size.gpus)])
+    workers = place_on(range(len(blocks)))
+    block_at = {slot[0]: block for block, own in enumerate(slots) for slot in own}
+    used = Counter(map(block_at.__getitem__, workers))
+    if len(used) > configuration.blocks:
+        # It was booked for no more blocks than it can fill.
+        workers = place_on(block for block, _ in used.most_common(configuration.blocks))
     slots_at = defaultdict(list)
-    for node in used:
-        for slot in _slots(node, configuration):
+    for block in used:
+        for slot in slots[block]:
             slots_at[slot[0]].append(slot)
     return tuple(
         host
@@ -63,8 +63,8 @@ def profile_to_place(job: Job, fabric: Fabric, neighbours: Neighbours) -> Profil
     return replace(job.profile, phases=()) if is_fine else job.profile
 
 
-def _slots(node: Node, configuration: Configuration) -> list[tuple[str, ...]]:
-    """The hosts of each run of a node's GPUs that one worker can take."""
-    width = max(configuration.widths)
-    starts = range(0, width * configuration.workers_per_node, width)
-    return [node.rank_hosts[start : start + width] for start in starts]
+def _slots(block: Iterable[Node], configuration: Configuration) -> list[tuple[str, ...]]:
+    """The hosts of each run of a block's GPUs that one worker can take."""
+    hosts, width = tuple(h for node in block for h in node.rank_hosts), max(configuration.widths)
+    starts = range(0, width * configuration.workers_a_block, width)
+    return [hosts[start : start + width] for start in starts]

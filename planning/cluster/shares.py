@@ -1,6 +1,6 @@
 """Shares of GPUs, on nodes that the scheduler lends until their last share ends."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from hocket.formats.errors import InputError
 from hocket.planning.cluster.events import Event, SharesAsked, SharesRenewed
@@ -17,7 +17,7 @@ class LeaseEndedError(InputError):
 
 
 def acquire(
-    ledger: Ledger, requests: Sequence[Request], usable: Collection[str], now: float
+    ledger: Ledger, requests: Sequence[Request], usable: Mapping[str, str], now: float
 ) -> tuple[Grant, ...]:
     if len(ledger.shares.keys() | {request.name for request in requests}) > MAX_SHARES:
         raise NoRoomError(f"the controller holds its limit of {MAX_SHARES:,} shares")

@@ -1,13 +1,17 @@
 """What the planner keeps of a job's request: each way to run it, in whole nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
 from hocket.formats.errors import InputError, suggest
 from hocket.formats.schema import validate
-from hocket.planning.cluster.inventory import Inventory, Pool
+from hocket.planning.cluster.blocks import blocks_of
+from hocket.planning.cluster.inventory import Inventory, Node, Pool
+from hocket.planning.cluster.islands import whole_pool
+from hocket.planning.placement.pools import ranks_kept_together
 from hocket.planning.scheduling.jobs import Size
 from hocket.traffic.document import ProfileEntry, profile_to_document
 from hocket.traffic.profile import Block, Collective, Exchange, Phase, Profile
@@ -15,25 +19,50 @@ from hocket.traffic.profile import Block, Collective, Exchange, Phase, Profile
 
 @dataclass(frozen=True)
 class Configuration:
-    """Rank i of `profile` is a worker: `widths[i]` GPUs of one node, in tensor parallel."""
+    """Rank i of `profile` is a worker: `widths[i]` GPUs of one server, in tensor parallel.
+
+    `steps_per_s` is what its table or its plan says, whatever the fabric.
+    """
 
     pool: Pool
     steps_per_s: float
     profile: Profile
     widths: tuple[int, ...]
     plan: str = ""
+    together: int = 1
+    """Each run of this many workers belongs on one server."""
+
+    @cached_property
+    def nodes_a_block(self) -> int:
+        """A job takes its nodes in blocks, each of which lies in one server."""
+        return -(-self.together * max(self.widths) // self.pool.gpus_per_node)
+
+    @cached_property
+    def workers_a_block(self) -> int:
+        gpus = self.nodes_a_block * self.pool.gpus_per_node
+        return gpus // (self.together * max(self.widths)) * self.together
 
     @property
-    def workers_per_node(self) -> int:
-        return self.pool.gpus_per_node // max(self.widths)
+    def blocks(self) -> int:
+        return -(-len(self.widths) // self.workers_a_block)
+
+    @property
+    def nodes(self) -> int:
+        return self.blocks * self.nodes_a_block
 
     @property
     def size(self) -> Size:
-        """The scheduler counts nodes, so that whatever it promises can be placed."""
-        return Size(self.pool.name, -(-len(self.widths) // self.workers_per_node), self.steps_per_s)
+        """It counts all the GPUs of its nodes, so that whatever is promised can be placed."""
+        return Size(self.pool.name, self.nodes * self.pool.gpus_per_node, self.steps_per_s)
+
+    def fits_on(self, nodes: Iterable[Node]) -> bool:
+        return len(blocks_of(nodes, self.nodes_a_block)) >= self.blocks
 
     def profile_by_gpu(self) -> Profile:
-        """The profile with a rank for each GPU, as agents count. A worker's first GPU sends."""
+        """The profile with a rank for each GPU, as agents count.
+
+        A worker's GPUs share its collectives, and its first sends the pipeline's messages.
+        """
         *first, gpus = accumulate(self.widths, initial=0)
         if gpus == len(first):
             return self.profile
@@ -43,7 +72,9 @@ class Configuration:
                 return replace(phase, phases=tuple(map(renumbered, phase.phases)))
             if isinstance(phase, Collective):
                 groups = phase.groups or [range(len(first))]
-                return replace(phase, groups=tuple(tuple(first[r] for r in g) for g in groups))
+                width = min(self.widths[rank] for group in groups for rank in group)
+                shared = tuple(tuple(first[r] + i for r in g) for g in groups for i in range(width))
+                return replace(phase, size_bytes=phase.size_bytes / width, groups=shared)
             if isinstance(phase, Exchange):
                 flows = tuple((first[a], first[b], size) for a, b, size in phase.flows)
                 return replace(phase, flows=flows)
@@ -60,10 +91,29 @@ class Spec:
     lease_s: float
     configurations: tuple[Configuration, ...]
 
+    @cached_property
+    def fastest(self) -> Mapping[tuple[str, int], Configuration]:
+        """The best configuration for each pool and number of GPUs."""
+        fastest: dict[tuple[str, int], Configuration] = {}
+        for each in sorted(self.configurations, key=lambda each: -each.steps_per_s):
+            fastest.setdefault(each.size[:2], each)
+        return fastest
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        return tuple(configuration.size for configuration in self.fastest.values())
+
     def configuration_of(self, size: Size) -> Configuration:
-        return next(
-            configuration for configuration in self.configurations if configuration.size == size
-        )
+        return self.fastest[whole_pool(size.gpu_type), size.gpus]
+
+
+def configuration_in(
+    pool: Pool, steps_per_s: float, profile: Profile, inventory: Inventory
+) -> Configuration:
+    """A profile with a rank for each GPU. NCCL's tensor-parallel groups stay inside servers."""
+    width, is_nccl = inventory.gpus_a_server(pool), profile.backend == "nccl"
+    together = ranks_kept_together(profile, width) if is_nccl else 1
+    return Configuration(pool, steps_per_s, profile, (1,) * profile.ranks, together=together)
 
 
 def configurations_of_table(
@@ -72,7 +122,7 @@ def configurations_of_table(
     """Rows are (GPU type, steps a second, profile). Those that the cluster cannot hold are left."""
     pools = inventory.pools
     configurations = [
-        Configuration(pool, steps_per_s, profile, (1,) * profile.ranks)
+        configuration_in(pool, steps_per_s, profile, inventory)
         for gpu_type, steps_per_s, profile in table
         for pool, nodes in pools.items()
         if pool.gpu_type.upper() == gpu_type.upper() and profile.ranks <= nodes * pool.gpus_per_node
@@ -97,6 +147,7 @@ def spec_to_document(spec: Spec) -> dict[str, Any]:
             "profile": profile_to_document(configuration.profile),
             "widths": configuration.widths,
             "plan": configuration.plan,
+            "together": configuration.together,
         }
         for configuration in spec.configurations
     ]
@@ -111,6 +162,7 @@ def spec_from_document(document: dict[str, Any]) -> Spec:
             validate(ProfileEntry, kept["profile"]).profile(len(kept["widths"])),
             tuple(kept["widths"]),
             kept["plan"],
+            kept.get("together", 1),
         )
         for kept in document["variants"]
     )

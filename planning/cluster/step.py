@@ -2,10 +2,11 @@
 
 A step is always short, because it chooses no hosts. It lists the `Placement`s that are due; the
 caller works each out with `choose_hosts`, for as long as that takes, and answers with `Placed`.
+Step rates are worked out by the caller too, with `rates`.
 """
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 from hocket.planning.cluster import shares
@@ -14,21 +15,25 @@ from hocket.planning.cluster.events import (
     ClockStepped,
     Event,
     Finished,
-    Network,
     Placed,
+    Rated,
     Reported,
     SharesAsked,
     SharesReleased,
     SharesRenewed,
     Submitted,
 )
-from hocket.planning.cluster.inventory import Inventory
-from hocket.planning.cluster.ledger import Allocation, Ledger
-from hocket.planning.cluster.placing import Placement
-from hocket.planning.scheduling.jobs import Request
+from hocket.planning.cluster.islands import Network, usable_nodes
+from hocket.planning.cluster.ledger import Ledger
+from hocket.planning.cluster.settling import settle
+from hocket.planning.cluster.stock import Stock
+from hocket.planning.cluster.stocktaking import take_stock
+from hocket.planning.scheduling.jobs import Request, Size
 
 MARGIN = 1.05
 """Jobs are booked for this multiple of their steps, so that a small delay breaks no promise."""
+_LEAST_CHANGE = 0.05
+"""A rate is booked anew only if it has changed by this much, since predictions are noisy."""
 
 
 def step(
@@ -50,20 +55,21 @@ def step(
             ledger.end(each.job, now)
         elif isinstance(each, Reported):
             _note_progress(ledger, each, now)
-    _take_stock(ledger, usable, now)
+    rerated = [each.job for each in events if isinstance(each, Rated) and _rerate(ledger, each)]
+    stock = take_stock(ledger, usable, now, dict.fromkeys(rerated))
     answer = Changes()
     for each in events:
         if isinstance(each, Submitted):
-            answer = Changes(offer_s=_admit(ledger, each, now))
+            answer = Changes(offer_s=_admit(ledger, each, stock, now))
         elif isinstance(each, SharesAsked):
             answer = Changes(shares=shares.acquire(ledger, each.needs, usable, now))
         elif isinstance(each, SharesRenewed):
             answer = Changes(shares=shares.renew(ledger, each.names, now))
         elif isinstance(each, SharesReleased):
             answer = Changes(shares=shares.release(ledger, each.names))
-    _take_stock(ledger, usable, now)
+    stock = take_stock(ledger, usable, now)
     placed = [each for each in events if isinstance(each, Placed)]
-    placements = tuple(_settle(ledger, placed, usable, now))
+    placements = settle(ledger, placed, stock, now)
 
     ledger.broken_promises = frozenset(
         job
@@ -78,23 +84,44 @@ def step(
     )
 
 
-def usable_nodes(inventory: Inventory, network: Network) -> set[str]:
-    return inventory.nodes.keys() - inventory.nodes_under(network.withheld_hosts)
+def changed_rates(ledger: Ledger, rated: Rated) -> list[Size]:
+    """Those of an event's sizes that are worth booking anew."""
+    if ledger.specs.get(rated.job) is not rated.spec:
+        return []
+    return [
+        size
+        for size in rated.sizes
+        if not math.isclose(
+            size.steps_per_s, ledger.rate_of(rated.job, size), rel_tol=_LEAST_CHANGE
+        )
+    ]
 
 
-def _admit(ledger: Ledger, job: Submitted, now: float) -> float | None:
+def _admit(ledger: Ledger, job: Submitted, stock: Stock, now: float) -> float | None:
     """If the job gets no promise, this returns the least `within_s` that would get one."""
-    sizes = tuple(configuration.size for configuration in job.spec.configurations)
+    rated = _with_rates(job.spec.sizes, job.tried)
+    sizes = stock.sizes_for(job.spec, rated)
     deadline = None if job.within_s is None else now + job.within_s
     # Even its first nodes may have to be vacated.
     request = Request(job.job, job.spec.steps * MARGIN, sizes, deadline, first_start_pauses=True)
     promised = ledger.scheduler.submit(request, now, job.standby)
     if job.job in ledger.scheduler.jobs:
-        ledger.specs[job.job] = job.spec
+        ledger.specs[job.job], ledger.sizes[job.job] = job.spec, rated
     if promised or deadline is None:
         return None
     earliest = ledger.scheduler.earliest_deadline(request, now, job.standby)
     return earliest and earliest - now
+
+
+def _rerate(ledger: Ledger, rated: Rated) -> bool:
+    if changed := changed_rates(ledger, rated):
+        ledger.sizes[rated.job] = _with_rates(ledger.sizes[rated.job], changed)
+    return bool(changed)
+
+
+def _with_rates(sizes: Iterable[Size], rated: Iterable[Size]) -> tuple[Size, ...]:
+    new = {size[:2]: size for size in rated}
+    return tuple(new.get(size[:2], size) for size in sizes)
 
 
 def _note_progress(ledger: Ledger, report: Reported, now: float) -> None:
@@ -123,66 +150,6 @@ def _shift(ledger: Ledger, seconds: float) -> None:
         name: replace(share, expires_at=share.expires_at + seconds)
         for name, share in ledger.shares.items()
     }
-
-
-def _take_stock(ledger: Ledger, usable: Collection[str], now: float) -> None:
-    """End the shares and allocations that cannot go on, and tell the scheduler its nodes."""
-    shares.end_lapsed(ledger, usable, now)
-    pool_of, node_of = ledger.schedulable(usable), ledger.inventory.node_of
-    broken = [
-        name
-        for name, held in ledger.allocations.items()
-        if held.free_by is None
-        and any(pool_of.get(node_of.get(host, "")) != held.size.gpu_type for host in held.hosts)
-    ]
-    for name in broken:
-        _revoke(ledger, name, now)
-    nodes = Counter(pool_of.values())
-    pools = {*ledger.scheduler.capacity, *(pool.name for pool in ledger.inventory.pools)}
-    capacity = {pool: nodes[pool] for pool in pools}
-    if broken or capacity != ledger.scheduler.capacity:
-        ledger.scheduler.resize(capacity, now, broken)
-
-
-def _settle(
-    ledger: Ledger, placed: Sequence[Placed], usable: Collection[str], now: float
-) -> Iterator[Placement]:
-    """Bring the allocations into line with the scheduler, and yield the jobs to be placed."""
-    wanted = ledger.scheduler.allocate(now)
-    for name, held in ledger.allocations.items():
-        if held.free_by is None and wanted.get(name) != held.size:
-            _revoke(ledger, name, now)
-    ledger.allocations = {
-        name: held
-        for name, held in ledger.allocations.items()
-        if held.free_by is None or held.free_by > now
-    }
-    idle = ledger.idle(usable)
-    unclaimed = Counter({pool: len(nodes) for pool, nodes in idle.items()})
-    due = {}
-    waiting = [name for name in wanted if name not in ledger.allocations]
-    for name in sorted(waiting, key=lambda name: not ledger.is_promised(name)):
-        if unclaimed[wanted[name].gpu_type] >= wanted[name].gpus:
-            unclaimed[wanted[name].gpu_type] -= wanted[name].gpus
-            due[name] = wanted[name]
-    for each in placed:
-        name, configuration = each.placement.job, each.placement.configuration
-        size, nodes = configuration.size, ledger.inventory.nodes_under(each.hosts)
-        is_due = due.get(name) == size and configuration == ledger.specs[name].configuration_of(
-            size
-        )
-        if is_due and nodes <= set(idle[size.gpu_type]):
-            ledger.generation += 1
-            ledger.allocations[name] = Allocation(due.pop(name), each.hosts, ledger.generation)
-            idle[size.gpu_type] = [node for node in idle[size.gpu_type] if node not in nodes]
-    choices = {pool: tuple(map(ledger.inventory.nodes.__getitem__, idle[pool])) for pool in idle}
-    for name, size in due.items():
-        yield Placement(name, ledger.specs[name].configuration_of(size), choices[size.gpu_type])
-
-
-def _revoke(ledger: Ledger, name: str, now: float) -> None:
-    free_by = now + ledger.inventory.checkpoint_s
-    ledger.allocations[name] = replace(ledger.allocations[name], free_by=free_by)
 
 
 def _generation(ledger: Ledger, name: str) -> int | None:

@@ -5,6 +5,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from hocket.routing.kernels import Floats, Ints
+from hocket.routing.problem import JobModel
 from hocket.topology.paths import Layout, Paths
 
 _MOST_LEVELS = 4
@@ -43,6 +44,22 @@ class Subtrees:
         self.of_host: Ints = np.array(of_host, np.int64)
         self.of_server: Ints = np.array(of_server, np.int64)
         self.uplink_bytes_per_s: Floats = np.concatenate(uplinks)
+
+    def reach_of(self, model: JobModel) -> list[int]:
+        """The racks and pods whose uplinks a job uses, and its hosts as negative numbers.
+
+        Two jobs can meet on a link only if they have one of these in common.
+        """
+        src, dst, layout = model.demand.src, model.demand.dst, self.layout
+        edge = layout.head[layout.host_channel]
+        leaving, arriving = self.of_host[:, src], self.of_host[:, dst]
+        crosses = leaving != arriving
+        crosses[0] |= edge[src] != edge[dst]
+        # Where edge switches are wired to each other, a flow may pass through any rack.
+        if crosses.any() and (np.isin(layout.tail, edge) & np.isin(layout.head, edge)).any():
+            leaving = np.zeros_like(leaving)
+        reach = np.concatenate((leaving[crosses], arriving[crosses], -1 - src, -1 - dst))
+        return list(np.unique(reach).tolist())
 
 
 def _first_rail(layout: Layout) -> Ints:

@@ -22,6 +22,13 @@ class Size(NamedTuple):
     steps_per_s: float
 
 
+class Revision(NamedTuple):
+    """A job's new sizes, and the one that now stands for the GPUs that it is on."""
+
+    sizes: tuple[Size, ...]
+    size: Size | None
+
+
 @dataclass(frozen=True)
 class Request:
     name: str

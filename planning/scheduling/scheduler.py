@@ -1,7 +1,7 @@
 """The online scheduler. It reads no clock: every call is told the time."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from copy import copy
 from dataclasses import replace
 
@@ -13,6 +13,7 @@ from hocket.planning.scheduling.jobs import (
     Capacity,
     Progress,
     Request,
+    Revision,
     Size,
     fitting,
     unstarted,
@@ -124,14 +125,25 @@ class Scheduler:
         if job.steps_left > expected:
             self._rebook([name])
 
-    def resize(self, capacity: Capacity, now: float, interrupted: Collection[str] = ()) -> None:
-        """GPUs came or went. The `interrupted` jobs lost theirs, and must start again."""
+    def resize(
+        self,
+        capacity: Capacity,
+        now: float,
+        interrupted: Collection[str] = (),
+        revised: Mapping[str, Revision] | None = None,
+    ) -> None:
+        """GPUs came or went. The `interrupted` jobs lost theirs, and must start again.
+
+        The `revised` jobs run on with no pause, but at other rates or under other type names.
+        """
         self._advance(now)
-        self.capacity = dict(sorted((dict.fromkeys(self.capacity, 0) | dict(capacity)).items()))
+        stale = [name for name, new in (revised or {}).items() if not self._revise(name, new)]
+        needed = {size.gpu_type: 0 for job in self.jobs.values() for size in job.request.sizes}
+        self.capacity = dict(sorted((needed | dict(capacity)).items()))
         self._prices, self.review_due = None, True
         for name in interrupted:
             self.jobs[name].switch(None, self.now, self.rescale_s)
-        self._rebook(interrupted)
+        self._rebook({*interrupted, *stale})
 
     def allocate(self, now: float) -> dict[str, Size]:
         """What each job is to run on from now. Those left out wait."""
@@ -207,6 +219,21 @@ class Scheduler:
             for name, reservation in self.reservations.items()
             if reservation[-1].end > now
         }
+
+    def _revise(self, name: str, new: Revision) -> bool:
+        """Whether the job's reservation, if it has one, is still enough."""
+        job, sizes = self.jobs[name], {size[:2]: size for size in new.sizes}
+        has_moved = (job.size and job.size[:2]) != (new.size and new.size[:2])
+        job.request, job.size = replace(job.request, sizes=new.sizes), new.size
+        old = self.reservations.get(name, ())
+        kept = tuple(
+            Booking(start, end, sizes[size[:2]])
+            for start, end, size in old
+            if size[:2] in sizes and sizes[size[:2]].steps_per_s >= size.steps_per_s
+        )
+        if kept:
+            self.reservations[name] = kept
+        return len(kept) == len(old) and not has_moved
 
     def _remember(self, request: Request) -> None:
         """A job that comes back with another deadline is no new demand."""

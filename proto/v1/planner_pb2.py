@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from hocket.proto.v1 import profile_pb2 as hocket_dot_proto_dot_v1_dot_profile__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dhocket/proto/v1/planner.proto\x12\thocket.v1\x1a\x1dhocket/proto/v1/profile.proto\"\x95\x03\n\x12ScheduleJobRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05steps\x18\x02 \x01(\x01\x12\x1d\n\x10\x64\x65\x61\x64line_seconds\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x31\n\x05sizes\x18\x04 \x03(\x0b\x32\".hocket.v1.ScheduleJobRequest.Size\x12\x1f\n\x05model\x18\x05 \x01(\x0b\x32\x10.hocket.v1.Model\x12\x0f\n\x07standby\x18\x06 \x01(\x08\x12\x15\n\rlease_seconds\x18\x07 \x01(\x01\x12%\n\x08steering\x18\x08 \x01(\x0e\x32\x13.hocket.v1.Steering\x12\x10\n\x08\x63\x61n_pace\x18\t \x01(\x08\x12\x12\n\nrequest_id\x18\x14 \x01(\t\x1a\x65\n\x04Size\x12\x10\n\x08gpu_type\x18\x01 \x01(\t\x12\x0c\n\x04gpus\x18\x02 \x01(\r\x12\x18\n\x10steps_per_second\x18\x03 \x01(\x01\x12#\n\x07profile\x18\x04 \x01(\x0b\x32\x12.hocket.v1.ProfileB\x13\n\x11_deadline_seconds\"\x9a\x01\n\x10ScheduleJobReply\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x12\x1f\n\x05grant\x18\x02 \x01(\x0b\x32\x10.hocket.v1.Grant\x12\r\n\x05token\x18\x03 \x01(\t\x12&\n\x19\x65\x61rliest_deadline_seconds\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x1c\n\x1a_earliest_deadline_seconds\"\x95\x01\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x19\n\x11global_batch_size\x18\x02 \x01(\r\x12\x12\n\nnum_layers\x18\x03 \x01(\r\x12\x13\n\x0bhidden_size\x18\x04 \x01(\r\x12\r\n\x05heads\x18\x05 \x01(\r\x12\x17\n\x0fsequence_length\x18\x06 \x01(\r\x12\x12\n\nvocab_size\x18\x07 \x01(\r\"\x1b\n\x0cGrantRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"\xc8\x04\n\x05Grant\x12\x0b\n\x03job\x18\x01 \x01(\t\x12%\n\x05state\x18\x02 \x01(\x0e\x32\x16.hocket.v1.Grant.State\x12\x12\n\ngeneration\x18\x03 \x01(\x04\x12\x10\n\x08promised\x18\x04 \x01(\x08\x12\x15\n\x08\x64\x65\x61\x64line\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05steps\x18\x06 \x01(\x01\x12\x12\n\nsteps_done\x18\x07 \x01(\x01\x12\x10\n\x08gpu_type\x18\x08 \x01(\t\x12\r\n\x05hosts\x18\t \x03(\t\x12\x11\n\taddresses\x18\n \x03(\t\x12\x10\n\x08hostfile\x18\x0b \x01(\t\x12\x17\n\x0fslurm_node_list\x18\x0c \x01(\t\x12(\n\x07servers\x18\r \x03(\x0b\x32\x17.hocket.v1.Grant.Server\x12\x0c\n\x04plan\x18\x0e \x01(\t\x12\x13\n\x0bmaster_port\x18\x14 \x01(\r\x12\x1a\n\x12\x63heckpoint_seconds\x18\x15 \x01(\x01\x1ai\n\x06Server\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x65vices\x18\x02 \x03(\r\x12\x1a\n\x12torchrun_arguments\x18\x03 \x03(\t\x12\x15\n\rnic_addresses\x18\x04 \x03(\t\x12\r\n\x05whole\x18\x05 \x01(\x08\"k\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n\rSTATE_WAITING\x10\x01\x12\x11\n\rSTATE_RUNNING\x10\x02\x12\x14\n\x10STATE_CHECKPOINT\x10\x03\x12\x0f\n\x0bSTATE_ENDED\x10\x04\x42\x0b\n\t_deadline\"W\n\x0eProgressReport\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\x12\x12\n\nsteps_done\x18\x03 \x01(\x01\x12\x10\n\x08released\x18\x04 \x01(\x08\"\x13\n\x11ListGrantsRequest\"\xcd\x01\n\tGrantList\x12 \n\x06grants\x18\x01 \x03(\x0b\x32\x10.hocket.v1.Grant\x12 \n\x06shares\x18\x02 \x03(\x0b\x32\x10.hocket.v1.Share\x12(\n\x05pools\x18\x03 \x03(\x0b\x32\x19.hocket.v1.GrantList.Pool\x1aR\n\x04Pool\x12\x10\n\x08gpu_type\x18\x01 \x01(\t\x12\x15\n\rgpus_per_host\x18\x02 \x01(\r\x12\r\n\x05hosts\x18\x03 \x01(\r\x12\x12\n\nidle_hosts\x18\x04 \x01(\r\"D\n\x13\x45stimatePlanRequest\x12\x1f\n\x05model\x18\x01 \x01(\x0b\x32\x10.hocket.v1.Model\x12\x0c\n\x04plan\x18\x02 \x01(\t\"\x99\x02\n\x11SearchPlanRequest\x12\x1f\n\x05model\x18\x01 \x01(\x0b\x32\x10.hocket.v1.Model\x12\x34\n\x04gpus\x18\x02 \x03(\x0b\x32&.hocket.v1.SearchPlanRequest.GpusEntry\x12\x10\n\x08\x63heapest\x18\x03 \x01(\x08\x12\x1b\n\x0e\x62udget_dollars\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12#\n\x16least_steps_per_second\x18\x05 \x01(\x01H\x01\x88\x01\x01\x1a+\n\tGpusEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x42\x11\n\x0f_budget_dollarsB\x19\n\x17_least_steps_per_second\"\x82\x01\n\x0cPlanEstimate\x12\x0c\n\x04plan\x18\x01 \x01(\t\x12\x19\n\x11iteration_seconds\x18\x02 \x01(\x01\x12\x19\n\x11peak_memory_bytes\x18\x03 \x01(\x01\x12\x0c\n\x04\x66its\x18\x04 \x01(\x08\x12\x14\n\x07\x64ollars\x18\x05 \x01(\x01H\x00\x88\x01\x01\x42\n\n\x08_dollars\"\xd7\x01\n\x14\x41\x63quireSharesRequest\x12\x33\n\x05needs\x18\x01 \x03(\x0b\x32$.hocket.v1.AcquireSharesRequest.Need\x1a\x89\x01\n\x04Need\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ompute\x18\x02 \x01(\x01\x12\x14\n\x0cmemory_bytes\x18\x03 \x01(\x01\x12\x15\n\rlease_seconds\x18\x04 \x01(\x01\x12\x10\n\x08workload\x18\x05 \x01(\t\x12\x10\n\x08workflow\x18\x06 \x01(\t\x12\x11\n\tgpu_types\x18\x07 \x03(\t\"\x1b\n\nShareNames\x12\r\n\x05names\x18\x01 \x03(\t\"\xb3\x01\n\x05Share\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\r\x12\x36\n\x0b\x65nvironment\x18\x04 \x03(\x0b\x32!.hocket.v1.Share.EnvironmentEntry\x12\x12\n\nexpires_at\x18\x05 \x01(\x01\x1a\x32\n\x10\x45nvironmentEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"-\n\tShareList\x12 \n\x06shares\x18\x01 \x03(\x0b\x32\x10.hocket.v1.Share2\x97\x05\n\x07Planner\x12I\n\x0bScheduleJob\x12\x1d.hocket.v1.ScheduleJobRequest\x1a\x1b.hocket.v1.ScheduleJobReply\x12\x35\n\x08GetGrant\x12\x17.hocket.v1.GrantRequest\x1a\x10.hocket.v1.Grant\x12\x39\n\nWatchGrant\x12\x17.hocket.v1.GrantRequest\x1a\x10.hocket.v1.Grant0\x01\x12=\n\x0eReportProgress\x12\x19.hocket.v1.ProgressReport\x1a\x10.hocket.v1.Grant\x12@\n\nListGrants\x12\x1c.hocket.v1.ListGrantsRequest\x1a\x14.hocket.v1.GrantList\x12G\n\x0c\x45stimatePlan\x12\x1e.hocket.v1.EstimatePlanRequest\x1a\x17.hocket.v1.PlanEstimate\x12\x43\n\nSearchPlan\x12\x1c.hocket.v1.SearchPlanRequest\x1a\x17.hocket.v1.PlanEstimate\x12\x46\n\rAcquireShares\x12\x1f.hocket.v1.AcquireSharesRequest\x1a\x14.hocket.v1.ShareList\x12:\n\x0bRenewShares\x12\x15.hocket.v1.ShareNames\x1a\x14.hocket.v1.ShareList\x12<\n\rReleaseShares\x12\x15.hocket.v1.ShareNames\x1a\x14.hocket.v1.ShareListb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dhocket/proto/v1/planner.proto\x12\thocket.v1\x1a\x1dhocket/proto/v1/profile.proto\"\x95\x03\n\x12ScheduleJobRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05steps\x18\x02 \x01(\x01\x12\x1d\n\x10\x64\x65\x61\x64line_seconds\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x31\n\x05sizes\x18\x04 \x03(\x0b\x32\".hocket.v1.ScheduleJobRequest.Size\x12\x1f\n\x05model\x18\x05 \x01(\x0b\x32\x10.hocket.v1.Model\x12\x0f\n\x07standby\x18\x06 \x01(\x08\x12\x15\n\rlease_seconds\x18\x07 \x01(\x01\x12%\n\x08steering\x18\x08 \x01(\x0e\x32\x13.hocket.v1.Steering\x12\x10\n\x08\x63\x61n_pace\x18\t \x01(\x08\x12\x12\n\nrequest_id\x18\x14 \x01(\t\x1a\x65\n\x04Size\x12\x10\n\x08gpu_type\x18\x01 \x01(\t\x12\x0c\n\x04gpus\x18\x02 \x01(\r\x12\x18\n\x10steps_per_second\x18\x03 \x01(\x01\x12#\n\x07profile\x18\x04 \x01(\x0b\x32\x12.hocket.v1.ProfileB\x13\n\x11_deadline_seconds\"\x9a\x01\n\x10ScheduleJobReply\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x12\x1f\n\x05grant\x18\x02 \x01(\x0b\x32\x10.hocket.v1.Grant\x12\r\n\x05token\x18\x03 \x01(\t\x12&\n\x19\x65\x61rliest_deadline_seconds\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x1c\n\x1a_earliest_deadline_seconds\"\xcb\x01\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x19\n\x11global_batch_size\x18\x02 \x01(\r\x12\x12\n\nnum_layers\x18\x03 \x01(\r\x12\x13\n\x0bhidden_size\x18\x04 \x01(\r\x12\r\n\x05heads\x18\x05 \x01(\r\x12\x17\n\x0fsequence_length\x18\x06 \x01(\r\x12\x12\n\nvocab_size\x18\x07 \x01(\r\x12\x0e\n\x06\x63onfig\x18\x08 \x01(\t\x12\x11\n\tprecision\x18\t \x01(\t\x12\x11\n\tframework\x18\n \x01(\t\"\x1b\n\x0cGrantRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"\xe2\x04\n\x05Grant\x12\x0b\n\x03job\x18\x01 \x01(\t\x12%\n\x05state\x18\x02 \x01(\x0e\x32\x16.hocket.v1.Grant.State\x12\x12\n\ngeneration\x18\x03 \x01(\x04\x12\x10\n\x08promised\x18\x04 \x01(\x08\x12\x15\n\x08\x64\x65\x61\x64line\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05steps\x18\x06 \x01(\x01\x12\x12\n\nsteps_done\x18\x07 \x01(\x01\x12\x10\n\x08gpu_type\x18\x08 \x01(\t\x12\r\n\x05hosts\x18\t \x03(\t\x12\x11\n\taddresses\x18\n \x03(\t\x12\x10\n\x08hostfile\x18\x0b \x01(\t\x12\x17\n\x0fslurm_node_list\x18\x0c \x01(\t\x12(\n\x07servers\x18\r \x03(\x0b\x32\x17.hocket.v1.Grant.Server\x12\x0c\n\x04plan\x18\x0e \x01(\t\x12\x18\n\x10steps_per_second\x18\x0f \x01(\x01\x12\x13\n\x0bmaster_port\x18\x14 \x01(\r\x12\x1a\n\x12\x63heckpoint_seconds\x18\x15 \x01(\x01\x1ai\n\x06Server\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x65vices\x18\x02 \x03(\r\x12\x1a\n\x12torchrun_arguments\x18\x03 \x03(\t\x12\x15\n\rnic_addresses\x18\x04 \x03(\t\x12\r\n\x05whole\x18\x05 \x01(\x08\"k\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n\rSTATE_WAITING\x10\x01\x12\x11\n\rSTATE_RUNNING\x10\x02\x12\x14\n\x10STATE_CHECKPOINT\x10\x03\x12\x0f\n\x0bSTATE_ENDED\x10\x04\x42\x0b\n\t_deadline\"W\n\x0eProgressReport\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\x12\x12\n\nsteps_done\x18\x03 \x01(\x01\x12\x10\n\x08released\x18\x04 \x01(\x08\"\x13\n\x11ListGrantsRequest\"\xcd\x01\n\tGrantList\x12 \n\x06grants\x18\x01 \x03(\x0b\x32\x10.hocket.v1.Grant\x12 \n\x06shares\x18\x02 \x03(\x0b\x32\x10.hocket.v1.Share\x12(\n\x05pools\x18\x03 \x03(\x0b\x32\x19.hocket.v1.GrantList.Pool\x1aR\n\x04Pool\x12\x10\n\x08gpu_type\x18\x01 \x01(\t\x12\x15\n\rgpus_per_host\x18\x02 \x01(\r\x12\r\n\x05hosts\x18\x03 \x01(\r\x12\x12\n\nidle_hosts\x18\x04 \x01(\r\"D\n\x13\x45stimatePlanRequest\x12\x1f\n\x05model\x18\x01 \x01(\x0b\x32\x10.hocket.v1.Model\x12\x0c\n\x04plan\x18\x02 \x01(\t\"\x99\x02\n\x11SearchPlanRequest\x12\x1f\n\x05model\x18\x01 \x01(\x0b\x32\x10.hocket.v1.Model\x12\x34\n\x04gpus\x18\x02 \x03(\x0b\x32&.hocket.v1.SearchPlanRequest.GpusEntry\x12\x10\n\x08\x63heapest\x18\x03 \x01(\x08\x12\x1b\n\x0e\x62udget_dollars\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12#\n\x16least_steps_per_second\x18\x05 \x01(\x01H\x01\x88\x01\x01\x1a+\n\tGpusEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x42\x11\n\x0f_budget_dollarsB\x19\n\x17_least_steps_per_second\"\x82\x01\n\x0cPlanEstimate\x12\x0c\n\x04plan\x18\x01 \x01(\t\x12\x19\n\x11iteration_seconds\x18\x02 \x01(\x01\x12\x19\n\x11peak_memory_bytes\x18\x03 \x01(\x01\x12\x0c\n\x04\x66its\x18\x04 \x01(\x08\x12\x14\n\x07\x64ollars\x18\x05 \x01(\x01H\x00\x88\x01\x01\x42\n\n\x08_dollars\"\xd7\x01\n\x14\x41\x63quireSharesRequest\x12\x33\n\x05needs\x18\x01 \x03(\x0b\x32$.hocket.v1.AcquireSharesRequest.Need\x1a\x89\x01\n\x04Need\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ompute\x18\x02 \x01(\x01\x12\x14\n\x0cmemory_bytes\x18\x03 \x01(\x01\x12\x15\n\rlease_seconds\x18\x04 \x01(\x01\x12\x10\n\x08workload\x18\x05 \x01(\t\x12\x10\n\x08workflow\x18\x06 \x01(\t\x12\x11\n\tgpu_types\x18\x07 \x03(\t\"\x1b\n\nShareNames\x12\r\n\x05names\x18\x01 \x03(\t\"\xb3\x01\n\x05Share\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\r\x12\x36\n\x0b\x65nvironment\x18\x04 \x03(\x0b\x32!.hocket.v1.Share.EnvironmentEntry\x12\x12\n\nexpires_at\x18\x05 \x01(\x01\x1a\x32\n\x10\x45nvironmentEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"-\n\tShareList\x12 \n\x06shares\x18\x01 \x03(\x0b\x32\x10.hocket.v1.Share2\x97\x05\n\x07Planner\x12I\n\x0bScheduleJob\x12\x1d.hocket.v1.ScheduleJobRequest\x1a\x1b.hocket.v1.ScheduleJobReply\x12\x35\n\x08GetGrant\x12\x17.hocket.v1.GrantRequest\x1a\x10.hocket.v1.Grant\x12\x39\n\nWatchGrant\x12\x17.hocket.v1.GrantRequest\x1a\x10.hocket.v1.Grant0\x01\x12=\n\x0eReportProgress\x12\x19.hocket.v1.ProgressReport\x1a\x10.hocket.v1.Grant\x12@\n\nListGrants\x12\x1c.hocket.v1.ListGrantsRequest\x1a\x14.hocket.v1.GrantList\x12G\n\x0c\x45stimatePlan\x12\x1e.hocket.v1.EstimatePlanRequest\x1a\x17.hocket.v1.PlanEstimate\x12\x43\n\nSearchPlan\x12\x1c.hocket.v1.SearchPlanRequest\x1a\x17.hocket.v1.PlanEstimate\x12\x46\n\rAcquireShares\x12\x1f.hocket.v1.AcquireSharesRequest\x1a\x14.hocket.v1.ShareList\x12:\n\x0bRenewShares\x12\x15.hocket.v1.ShareNames\x1a\x14.hocket.v1.ShareList\x12<\n\rReleaseShares\x12\x15.hocket.v1.ShareNames\x1a\x14.hocket.v1.ShareListb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,43 +33,43 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_SCHEDULEJOBREPLY']._serialized_start=484
   _globals['_SCHEDULEJOBREPLY']._serialized_end=638
   _globals['_MODEL']._serialized_start=641
-  _globals['_MODEL']._serialized_end=790
-  _globals['_GRANTREQUEST']._serialized_start=792
-  _globals['_GRANTREQUEST']._serialized_end=819
-  _globals['_GRANT']._serialized_start=822
-  _globals['_GRANT']._serialized_end=1406
-  _globals['_GRANT_SERVER']._serialized_start=1179
-  _globals['_GRANT_SERVER']._serialized_end=1284
-  _globals['_GRANT_STATE']._serialized_start=1286
-  _globals['_GRANT_STATE']._serialized_end=1393
-  _globals['_PROGRESSREPORT']._serialized_start=1408
-  _globals['_PROGRESSREPORT']._serialized_end=1495
-  _globals['_LISTGRANTSREQUEST']._serialized_start=1497
-  _globals['_LISTGRANTSREQUEST']._serialized_end=1516
-  _globals['_GRANTLIST']._serialized_start=1519
-  _globals['_GRANTLIST']._serialized_end=1724
-  _globals['_GRANTLIST_POOL']._serialized_start=1642
-  _globals['_GRANTLIST_POOL']._serialized_end=1724
-  _globals['_ESTIMATEPLANREQUEST']._serialized_start=1726
-  _globals['_ESTIMATEPLANREQUEST']._serialized_end=1794
-  _globals['_SEARCHPLANREQUEST']._serialized_start=1797
-  _globals['_SEARCHPLANREQUEST']._serialized_end=2078
-  _globals['_SEARCHPLANREQUEST_GPUSENTRY']._serialized_start=1989
-  _globals['_SEARCHPLANREQUEST_GPUSENTRY']._serialized_end=2032
-  _globals['_PLANESTIMATE']._serialized_start=2081
-  _globals['_PLANESTIMATE']._serialized_end=2211
-  _globals['_ACQUIRESHARESREQUEST']._serialized_start=2214
-  _globals['_ACQUIRESHARESREQUEST']._serialized_end=2429
-  _globals['_ACQUIRESHARESREQUEST_NEED']._serialized_start=2292
-  _globals['_ACQUIRESHARESREQUEST_NEED']._serialized_end=2429
-  _globals['_SHARENAMES']._serialized_start=2431
-  _globals['_SHARENAMES']._serialized_end=2458
-  _globals['_SHARE']._serialized_start=2461
-  _globals['_SHARE']._serialized_end=2640
-  _globals['_SHARE_ENVIRONMENTENTRY']._serialized_start=2590
-  _globals['_SHARE_ENVIRONMENTENTRY']._serialized_end=2640
-  _globals['_SHARELIST']._serialized_start=2642
-  _globals['_SHARELIST']._serialized_end=2687
-  _globals['_PLANNER']._serialized_start=2690
-  _globals['_PLANNER']._serialized_end=3353
+  _globals['_MODEL']._serialized_end=844
+  _globals['_GRANTREQUEST']._serialized_start=846
+  _globals['_GRANTREQUEST']._serialized_end=873
+  _globals['_GRANT']._serialized_start=876
+  _globals['_GRANT']._serialized_end=1486
+  _globals['_GRANT_SERVER']._serialized_start=1259
+  _globals['_GRANT_SERVER']._serialized_end=1364
+  _globals['_GRANT_STATE']._serialized_start=1366
+  _globals['_GRANT_STATE']._serialized_end=1473
+  _globals['_PROGRESSREPORT']._serialized_start=1488
+  _globals['_PROGRESSREPORT']._serialized_end=1575
+  _globals['_LISTGRANTSREQUEST']._serialized_start=1577
+  _globals['_LISTGRANTSREQUEST']._serialized_end=1596
+  _globals['_GRANTLIST']._serialized_start=1599
+  _globals['_GRANTLIST']._serialized_end=1804
+  _globals['_GRANTLIST_POOL']._serialized_start=1722
+  _globals['_GRANTLIST_POOL']._serialized_end=1804
+  _globals['_ESTIMATEPLANREQUEST']._serialized_start=1806
+  _globals['_ESTIMATEPLANREQUEST']._serialized_end=1874
+  _globals['_SEARCHPLANREQUEST']._serialized_start=1877
+  _globals['_SEARCHPLANREQUEST']._serialized_end=2158
+  _globals['_SEARCHPLANREQUEST_GPUSENTRY']._serialized_start=2069
+  _globals['_SEARCHPLANREQUEST_GPUSENTRY']._serialized_end=2112
+  _globals['_PLANESTIMATE']._serialized_start=2161
+  _globals['_PLANESTIMATE']._serialized_end=2291
+  _globals['_ACQUIRESHARESREQUEST']._serialized_start=2294
+  _globals['_ACQUIRESHARESREQUEST']._serialized_end=2509
+  _globals['_ACQUIRESHARESREQUEST_NEED']._serialized_start=2372
+  _globals['_ACQUIRESHARESREQUEST_NEED']._serialized_end=2509
+  _globals['_SHARENAMES']._serialized_start=2511
+  _globals['_SHARENAMES']._serialized_end=2538
+  _globals['_SHARE']._serialized_start=2541
+  _globals['_SHARE']._serialized_end=2720
+  _globals['_SHARE_ENVIRONMENTENTRY']._serialized_start=2670
+  _globals['_SHARE_ENVIRONMENTENTRY']._serialized_end=2720
+  _globals['_SHARELIST']._serialized_start=2722
+  _globals['_SHARELIST']._serialized_end=2767
+  _globals['_PLANNER']._serialized_start=2770
+  _globals['_PLANNER']._serialized_end=3433
 # @@protoc_insertion_point(module_scope)

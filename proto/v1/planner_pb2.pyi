@@ -55,7 +55,7 @@ class ScheduleJobReply(_message.Message):
     def __init__(self, accepted: bool = ..., grant: _Optional[_Union[Grant, _Mapping]] = ..., token: _Optional[str] = ..., earliest_deadline_seconds: _Optional[float] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("name", "global_batch_size", "num_layers", "hidden_size", "heads", "sequence_length", "vocab_size")
+    __slots__ = ("name", "global_batch_size", "num_layers", "hidden_size", "heads", "sequence_length", "vocab_size", "config", "precision", "framework")
     NAME_FIELD_NUMBER: _ClassVar[int]
     GLOBAL_BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
     NUM_LAYERS_FIELD_NUMBER: _ClassVar[int]
@@ -63,6 +63,9 @@ class Model(_message.Message):
     HEADS_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_LENGTH_FIELD_NUMBER: _ClassVar[int]
     VOCAB_SIZE_FIELD_NUMBER: _ClassVar[int]
+    CONFIG_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
+    FRAMEWORK_FIELD_NUMBER: _ClassVar[int]
     name: str
     global_batch_size: int
     num_layers: int
@@ -70,7 +73,10 @@ class Model(_message.Message):
     heads: int
     sequence_length: int
     vocab_size: int
-    def __init__(self, name: _Optional[str] = ..., global_batch_size: _Optional[int] = ..., num_layers: _Optional[int] = ..., hidden_size: _Optional[int] = ..., heads: _Optional[int] = ..., sequence_length: _Optional[int] = ..., vocab_size: _Optional[int] = ...) -> None: ...
+    config: str
+    precision: str
+    framework: str
+    def __init__(self, name: _Optional[str] = ..., global_batch_size: _Optional[int] = ..., num_layers: _Optional[int] = ..., hidden_size: _Optional[int] = ..., heads: _Optional[int] = ..., sequence_length: _Optional[int] = ..., vocab_size: _Optional[int] = ..., config: _Optional[str] = ..., precision: _Optional[str] = ..., framework: _Optional[str] = ...) -> None: ...
 
 class GrantRequest(_message.Message):
     __slots__ = ("job",)
@@ -79,7 +85,7 @@ class GrantRequest(_message.Message):
     def __init__(self, job: _Optional[str] = ...) -> None: ...
 
 class Grant(_message.Message):
-    __slots__ = ("job", "state", "generation", "promised", "deadline", "steps", "steps_done", "gpu_type", "hosts", "addresses", "hostfile", "slurm_node_list", "servers", "plan", "master_port", "checkpoint_seconds")
+    __slots__ = ("job", "state", "generation", "promised", "deadline", "steps", "steps_done", "gpu_type", "hosts", "addresses", "hostfile", "slurm_node_list", "servers", "plan", "steps_per_second", "master_port", "checkpoint_seconds")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATE_UNSPECIFIED: _ClassVar[Grant.State]
@@ -119,6 +125,7 @@ class Grant(_message.Message):
     SLURM_NODE_LIST_FIELD_NUMBER: _ClassVar[int]
     SERVERS_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
+    STEPS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     MASTER_PORT_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     job: str
@@ -135,9 +142,10 @@ class Grant(_message.Message):
     slurm_node_list: str
     servers: _containers.RepeatedCompositeFieldContainer[Grant.Server]
     plan: str
+    steps_per_second: float
     master_port: int
     checkpoint_seconds: float
-    def __init__(self, job: _Optional[str] = ..., state: _Optional[_Union[Grant.State, str]] = ..., generation: _Optional[int] = ..., promised: bool = ..., deadline: _Optional[float] = ..., steps: _Optional[float] = ..., steps_done: _Optional[float] = ..., gpu_type: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., addresses: _Optional[_Iterable[str]] = ..., hostfile: _Optional[str] = ..., slurm_node_list: _Optional[str] = ..., servers: _Optional[_Iterable[_Union[Grant.Server, _Mapping]]] = ..., plan: _Optional[str] = ..., master_port: _Optional[int] = ..., checkpoint_seconds: _Optional[float] = ...) -> None: ...
+    def __init__(self, job: _Optional[str] = ..., state: _Optional[_Union[Grant.State, str]] = ..., generation: _Optional[int] = ..., promised: bool = ..., deadline: _Optional[float] = ..., steps: _Optional[float] = ..., steps_done: _Optional[float] = ..., gpu_type: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., addresses: _Optional[_Iterable[str]] = ..., hostfile: _Optional[str] = ..., slurm_node_list: _Optional[str] = ..., servers: _Optional[_Iterable[_Union[Grant.Server, _Mapping]]] = ..., plan: _Optional[str] = ..., steps_per_second: _Optional[float] = ..., master_port: _Optional[int] = ..., checkpoint_seconds: _Optional[float] = ...) -> None: ...
 
 class ProgressReport(_message.Message):
     __slots__ = ("job", "generation", "steps_done", "released")

@@ -29,17 +29,17 @@ from hocket.planning.cluster.events import (
     ClockStepped,
     Event,
     Finished,
-    Network,
     Placed,
     Reported,
     SharesReleased,
     Submitted,
 )
 from hocket.planning.cluster.inventory import Inventory
+from hocket.planning.cluster.islands import Network, usable_nodes
 from hocket.planning.cluster.ledger import Ledger
 from hocket.planning.cluster.placing import Placement, choose_hosts
 from hocket.planning.cluster.shares import only_renewed
-from hocket.planning.cluster.step import step, usable_nodes
+from hocket.planning.cluster.step import step
 from hocket.planning.placement import Neighbours, NoRoomError
 from hocket.planning.scheduling.jobs import Request, Size
 from hocket.planning.scheduling.scheduler import Scheduler
@@ -69,6 +69,7 @@ class Planner:
         registry: JobRegistry,
         stored: StoredRecords,
         out_of_service: Callable[[], Collection[str]],
+        fabric: Callable[[], Fabric],
         neighbours: Callable[[], tuple[Fabric, Neighbours]],
         workers: WorkerPool,
         errors: BackgroundErrors,
@@ -84,6 +85,8 @@ class Planner:
         self._registry = registry
         self._stored = stored
         self._out_of_service = out_of_service
+        self._live_fabric = fabric
+        self._fabric: Fabric | None = None
         self._neighbours = neighbours
         self._workers = workers
         self._errors = errors
@@ -146,8 +149,33 @@ class Planner:
         """How long each job that holds GPUs may be silent, in seconds."""
         return {name: self.ledger.specs[name].lease_s for name in self.ledger.allocations}
 
-    def usable_nodes(self) -> set[str]:
-        return usable_nodes(self.ledger.inventory, self._network())
+    def network(self) -> Network:
+        inventory = self.ledger.inventory
+        if not inventory.nodes:
+            return Network()
+        live, known = self._live_fabric(), self._fabric
+        # The fabric stays one object until a link changes, so its islands are found only once.
+        if not known or (known.down, known.links) != (live.down, live.links):
+            self._fabric = live
+        taken = [
+            record.job.hosts
+            for record in self._registry.records.values()
+            if not record.scheduled or record.job.name in self.stranded
+        ]
+        shared = {
+            node for node, _ in damaged_shares(self._stored).values()
+        } & inventory.nodes.keys()
+        return Network(
+            frozenset(self._out_of_service()).union(
+                *taken,
+                self._registry.hosts_of_damaged() - self._granted_to_damaged(),
+                *(inventory.nodes[node].hosts for node in shared),
+            ),
+            self._fabric,
+        )
+
+    def usable_nodes(self) -> Mapping[str, str]:
+        return usable_nodes(self.ledger.inventory, self.network())
 
     def off_limits(self, wanted: Collection[str]) -> set[str]:
         """The hosts that a plain job may not have. It is refused if it names one in `wanted`."""
@@ -197,27 +225,7 @@ class Planner:
             or self._reports
             or self.ledger.next_change() <= now
             or self._finished()
-            or self._settled_on != self._network()
-        )
-
-    def _network(self) -> Network:
-        inventory = self.ledger.inventory
-        if not inventory.nodes:
-            return Network()
-        taken = [
-            record.job.hosts
-            for record in self._registry.records.values()
-            if not record.scheduled or record.job.name in self.stranded
-        ]
-        shared = {
-            node for node, _ in damaged_shares(self._stored).values()
-        } & inventory.nodes.keys()
-        return Network(
-            frozenset(self._out_of_service()).union(
-                *taken,
-                self._registry.hosts_of_damaged() - self._granted_to_damaged(),
-                *(inventory.nodes[node].hosts for node in shared),
-            )
+            or self._settled_on != self.network()
         )
 
     def _granted_to_damaged(self) -> set[str]:
@@ -244,7 +252,7 @@ class Planner:
         async def commit(decision: _Decision) -> Changes:
             if is_repeat():
                 return Changes()
-            if decision.network != self._network():  # A plain job or a failure came between.
+            if decision.network != self.network():  # A plain job or a failure came between.
                 decision = await self._decide(event)
             await self._registry.commit(self._records_after(decision, newcomer), decision.writes)
             return self._adopt(decision)
@@ -270,7 +278,7 @@ class Planner:
         return changes
 
     async def _decide(self, event: Event | None) -> _Decision:
-        before, network, (now, step_s) = self.ledger, self._network(), self._clock.read()
+        before, network, (now, step_s) = self.ledger, self.network(), self._clock.read()
         finished = self._finished()
         events = (
             *([ClockStepped(step_s)] if step_s else []),

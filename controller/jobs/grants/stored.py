@@ -26,6 +26,8 @@ def load_ledger(stored: StoredRecords, inventory: Inventory) -> Ledger:
     for name in list(ledger.scheduler.jobs):
         if name in specs:
             ledger.specs[name] = specs[name]
+            known = {size[:2]: size for size in ledger.sizes.get(name, ())}
+            ledger.sizes[name] = tuple(known.get(size[:2], size) for size in specs[name].sizes)
         else:
             ledger.end(name, ledger.scheduler.now)
     if ledger.shares:  # They are still inside a ledger of version 1.

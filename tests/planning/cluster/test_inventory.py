@@ -47,17 +47,17 @@ def test_a_server_is_one_node_and_storage_is_never_granted(tmp_path):
 
 
 def test_blocks_joins_and_checkpoints_keep_their_places_among_gpus():
-    def profile(ranks, group):
-        ring = Collective("all_reduce", 8, group, wait=False)
+    def profile(ranks, size, group):
+        ring = Collective("all_reduce", size, group, wait=False)
         return Profile(ranks, (Block((ring, Join()), repeat=3), Block((Checkpoint(9),), every=5)))
 
-    configuration = Configuration(Pool("T4", 4), 1, profile(2, None), widths=(2, 2))
-    assert configuration.profile_by_gpu() == profile(4, ((0, 2),))
+    configuration = Configuration(Pool("T4", 4), 1, profile(2, 8, None), widths=(2, 2))
+    assert configuration.profile_by_gpu() == profile(4, 4, ((0, 2), (1, 3)))
 
 
 def test_tensor_parallel_workers_count_a_rank_for_each_gpu():
     workers = Profile(3, (Collective("all_reduce", 8), Exchange(((2, 1, 5),))))
     configuration = Configuration(Pool("T4", 4), 1, workers, widths=(2, 1, 2))
-    assert configuration.size.gpus == 2
+    assert (configuration.nodes, configuration.size.gpus) == (2, 8)
     by_gpu = Collective("all_reduce", 8, ((0, 2, 3),)), Exchange(((3, 2, 5),))
     assert configuration.profile_by_gpu() == Profile(5, by_gpu)

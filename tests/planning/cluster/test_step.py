@@ -1,15 +1,15 @@
 """The planner's decisions, with the time given and no daemon."""
 
+import json
 import random
 from collections import Counter
 
 import pytest
 
-from hocket.planning.cluster.document import ledger_to_document
+from hocket.planning.cluster.document import ledger_from_document, ledger_to_document
 from hocket.planning.cluster.events import (
     ClockStepped,
     Finished,
-    Network,
     Placed,
     Reported,
     SharesAsked,
@@ -17,6 +17,7 @@ from hocket.planning.cluster.events import (
     Submitted,
 )
 from hocket.planning.cluster.inventory import Pool, load_inventory
+from hocket.planning.cluster.islands import Network
 from hocket.planning.cluster.ledger import Ledger
 from hocket.planning.cluster.placing import Placement, choose_hosts
 from hocket.planning.cluster.shares import LeaseEndedError
@@ -151,6 +152,27 @@ def test_no_node_has_two_holders_however_late_the_placements_come(cluster, seed)
         holders.update({share.gpu.host for share in cluster.state.shares.values()})
         assert max(holders.values(), default=0) <= 1
     assert cluster.state.generation >= 3
+
+
+LEDGER_OF_NODES = """{"version": 2, "steps_done": {}, "generation": 1, "broken_promises": [],
+"holdings": {"job": [["2 A100-40", 2, 1], ["h0", "h0", "h1", "h1"], 1, null]},
+"scheduler": {"version": 1, "capacity": {"2 A100-40": 4}, "rescale_seconds": 60.0, "now": 0,
+  "review_due": false, "arrivals": [["job", 0, {"2 A100-40": [2, 1050.0]}]],
+  "itineraries": [["job", [[0.0, 1110.0, ["2 A100-40", 2, 1]]]]],
+  "jobs": [{"name": "job", "steps": 1050.0, "sizes": [["2 A100-40", 2, 1]], "deadline": 1200,
+    "steps_left": 1050.0, "size": ["2 A100-40", 2, 1], "working_from": 60.0,
+    "first_start_pauses": true}]}}"""
+
+
+def test_a_ledger_that_counted_nodes_keeps_its_grants_and_promises(cluster):
+    spec = cluster.job("job", 1000, 1200, {4: 1}).spec
+    cluster.state = ledger = ledger_from_document(json.loads(LEDGER_OF_NODES), cluster.inventory)
+    ledger.specs["job"], ledger.sizes["job"] = spec, spec.sizes
+    assert ledger.scheduler.capacity == {"2 A100-40": 8}
+    assert cluster.step(10).regranted == set()
+    assert cluster.state.is_promised("job")
+    assert cluster.state.allocations["job"].size.gpus == 4
+    assert cluster.step(10, cluster.job("wide", 100, 200, {6: 1})).offer_s > 1100
 
 
 def test_tensor_parallel_workers_lie_within_whole_servers(tmp_path):

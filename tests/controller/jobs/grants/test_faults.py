@@ -118,8 +118,8 @@ def test_what_can_be_worked_out_again_is(tmp_path, taken, key):
 
 def test_shares_inside_a_ledger_of_version_1_move_out_and_renew_alone(tmp_path, taken):
     stored = records(tmp_path)
-    old = json.loads(stored["cluster/ledger"])
-    del old["broken_promises"]
+    old = json.loads(stored["cluster/ledger"].replace(b'"2 A100-40", 4,', b'"2 A100-40", 2,'))
+    del old["broken_promises"], old["sizes"]
     put(
         tmp_path,
         "cluster/ledger",

@@ -161,16 +161,19 @@ def test_a_job_found_running_on_granted_hosts_has_them_vacated(daemon):
         wait_for(lambda: grant_of(daemon, "job").state == CHECKPOINT, "the grant to be revoked")
 
 
-def test_a_model_is_sized_and_its_traffic_is_known_before_its_first_step(daemon):
-    best = daemon.call("SearchPlan", pb.SearchPlanRequest(model=MODEL))
-    assert best.fits
-    assert daemon.call("EstimatePlan", pb.EstimatePlanRequest(model=MODEL, plan=best.plan)) == best
-    within_s = 60 + 1.1 * 1000 * best.iteration_seconds
-    request = pb.ScheduleJobRequest(name="llm", steps=1000, deadline_seconds=within_s, model=MODEL)
-    grant = daemon.call("ScheduleJob", request).grant
-    stages = json.loads(grant.plan)["pipeline_list"][0]["tmp_per_stage"]
-    assert len(grant.hosts) == sum(degree for stage in stages for _, degree in stage) > 4
-    assert daemon.job("llm").profile.phases
+def test_a_model_is_sized_and_its_traffic_is_known_before_its_first_step(tmp_path):
+    cluster = cluster_file(tmp_path, ("h[0-3]", "A100-40", 2), rescale="60s")
+    with LocalDaemon(tmp_path, leaf_spine(link_rate="100Gbps"), cluster=cluster) as daemon:
+        best = daemon.call("SearchPlan", pb.SearchPlanRequest(model=MODEL))
+        assert best.fits
+        again = daemon.call("EstimatePlan", pb.EstimatePlanRequest(model=MODEL, plan=best.plan))
+        assert again == best
+        within_s = 60 + 1.1 * 1000 * best.iteration_seconds
+        request = {"name": "llm", "steps": 1000, "deadline_seconds": within_s, "model": MODEL}
+        grant = daemon.call("ScheduleJob", pb.ScheduleJobRequest(**request)).grant
+        stages = json.loads(grant.plan)["pipeline_list"][0]["tmp_per_stage"]
+        assert len(grant.hosts) == sum(degree for stage in stages for _, degree in stage) > 4
+        assert daemon.job("llm").profile.phases
 
 
 def test_a_server_is_sized_and_granted_as_one_node_of_eight(tmp_path):
