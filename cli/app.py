@@ -13,6 +13,7 @@ from hocket.cli import (
     fabric,
     grants,
     headroom,
+    history,
     job,
     links,
     plan,
@@ -33,6 +34,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(fabric.app, name="fabric")
+app.add_typer(history.app, name="history")
 app.add_typer(job.app, name="job")
 app.add_typer(plan.app, name="plan")
 app.add_typer(store.app, name="store")

@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hocket.cli import remote
+from hocket.cli import past, remote
 from hocket.cli.options import Json
-from hocket.cli.output import print_table
+from hocket.cli.output import print_json, print_table
+from hocket.formats.moments import format_moment
 from hocket.formats.units import format_seconds
 
 if TYPE_CHECKING:
@@ -15,24 +16,43 @@ if TYPE_CHECKING:
 
 
 def explain(
-    job: Annotated[str, typer.Argument(help="A job of a running controller.")],
+    job: Annotated[str, typer.Argument(help="A job that runs, or with --at one that ran.")],
     src: Annotated[str, typer.Option(help="With --dst, the flow whose path to justify.")] = "",
     dst: Annotated[str, typer.Option(help="See --src.")] = "",
+    at: past.At = None,
+    file: past.File = None,
     address: remote.Address = remote.DEFAULT_ADDRESS,
     token: remote.Token = None,
     ca_file: remote.CaFile = None,
     as_json: Json = False,
 ) -> None:
     """Say where a job's time goes, and why a flow takes the path that it does."""
+    from hocket.proto.v1.history_pb2 import ExplainAtRequest
     from hocket.proto.v1.operations_pb2 import ExplainRequest
 
-    with remote.controller(address, token, ca_file) as stub:
-        told = stub.Explain(
-            ExplainRequest(job=job, src=src, dst=dst), timeout=remote.ANALYSIS_TIMEOUT_S
-        )
+    past.check_at(at, file)
+    question, then = ExplainRequest(job=job, src=src, dst=dst), None
+    if at is None:
+        with remote.controller(address, token, ca_file) as stub:
+            told = stub.Explain(question, timeout=remote.ANALYSIS_TIMEOUT_S)
+    else:
+        request = ExplainAtRequest(question=question, at=past.moment("--at", at))
+        then = past.Source(file, address, token, ca_file).ask("ExplainAt", request)
+        told = then.explanation
     if as_json:
-        remote.print_message(told)
+        print_json(past.flattened(then, "explanation") if then else remote.as_document(told))
         return
+    if then:
+        print(f"At {format_moment(then.at)}. {then.caveat}".rstrip())
+    _print_findings(job, told)
+    if told.options:
+        _print_options(job, told)
+    if then:
+        total = f"Of the {past.gpu_hours(then.run.gpu_hours)} GPU-hours of this run"
+        print(f"\n{total}, lost to the network: {past.loss_of(then.run)}.")
+
+
+def _print_findings(job: str, told: "Explanation") -> None:
     times = (
         (told.measured_seconds, "measured"),
         (told.predicted_seconds, "predicted"),
@@ -48,8 +68,6 @@ def explain(
         print_table(("costs", "cause"), rows)
     else:
         print("No link, neighbour or late rank was found to slow it down.")
-    if told.options:
-        _print_options(job, told)
 
 
 def _path_text(path: "FlowState.Path") -> str:

@@ -38,6 +38,16 @@ def serve(
     store_ca: StoreCa = None,
     store_cert: StoreCert = None,
     store_key: StoreKey = None,
+    history: Annotated[
+        str | None, _option("The history's file, or off. [default: the store's, with .history]")
+    ] = None,
+    history_for: Annotated[str | None, _option("How long history is kept. [default: 14d]")] = None,
+    history_size: Annotated[
+        str | None, _option("The size past which the oldest history goes. [default: 1GB]")
+    ] = None,
+    history_interval: Annotated[
+        str | None, _option("How often loads and iteration times are recorded. [default: 10s]")
+    ] = None,
     forwarding: Annotated[
         str | None, _option("observe, hosts, hybrid or openflow. [default: openflow]")
     ] = None,

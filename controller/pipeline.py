@@ -15,6 +15,7 @@ from dataclasses import replace
 from hocket.controller.api.access import Gate
 from hocket.controller.api.agents_service import AgentsService
 from hocket.controller.api.controller_service import ControllerService
+from hocket.controller.api.history_service import HistoryService
 from hocket.controller.api.operations_service import OperationsService
 from hocket.controller.api.planner_service import PlannerService
 from hocket.controller.api.probes_service import ProbesService
@@ -47,6 +48,8 @@ from hocket.controller.network.usage import PlanUsage
 from hocket.controller.settings import Configuration
 from hocket.controller.status.decisions import Decisions
 from hocket.controller.status.explainer import Explainer
+from hocket.controller.status.history.archive import Archive
+from hocket.controller.status.history.recorder import Recorder, Sources
 from hocket.controller.status.jobs import JobStatuses
 from hocket.controller.status.network import NetworkStatus
 from hocket.controller.status.observer import Observer
@@ -88,11 +91,13 @@ class Pipeline:
         self._placers = WorkerPool(memory_bytes)
         self._sizers = WorkerPool(memory_bytes)
         self._analysts = WorkerPool(memory_bytes)
+        self._history_writer = Worker(memory_bytes)
         self._choosing_ports: set[str] = set()
 
         self._make_jobs()
         self._make_network(term, start_forwarding)
         self._make_telemetry()
+        self._make_history()
         self._make_status()
 
         # Every stage now exists, so the stored state can flow through them.
@@ -118,11 +123,13 @@ class Pipeline:
             self.inference.run(),
             self.verification.run(),
             self.load.run(),
+            self.recorder.run(),
             *([self.observer.run()] if self.observer else []),
         )
 
     def stop_workers(self) -> None:
-        for workers in (self._router, self._placers, self._sizers, self._analysts):
+        pools = self._placers, self._sizers, self._analysts
+        for workers in (self._router, self._history_writer, *pools):
             workers.stop()
 
     def services(self) -> Services:
@@ -136,6 +143,7 @@ class Pipeline:
                 *common,
                 self.connections,
                 self.forwarding,
+                self.links,
                 self.load,
                 self.drains,
                 self.rollout,
@@ -151,6 +159,7 @@ class Pipeline:
                 self.config,
                 gate,
             ),
+            HistoryService(gate, self.registry, self.archive),
             ProbesService(*common, self.observer.forwarding) if self.observer else None,
         )
 
@@ -263,6 +272,12 @@ class Pipeline:
             counters is not None and self.config.routing.policy != "ecmp",
         )
 
+    def _make_history(self) -> None:
+        settings, jobs = self.config.settings, (self.registry.records, self.sessions, self.progress)
+        sources = Sources(*jobs, self.links, self.load, self.meter, self._outcome_in_use)
+        self.recorder = Recorder(self.fabric, settings, sources, self._history_writer, self.errors)
+        self.archive = Archive(settings.history_path, self._analysts)
+
     def _make_status(self) -> None:
         alarms = (
             self.errors.alarms,
@@ -277,6 +292,7 @@ class Pipeline:
             self.learning.alarms,
             self.verification.alarms,
             self.pacing.alarms,
+            self.recorder.alarms,
         )
         self.decisions = Decisions(self.fabric)
         self.network_status = NetworkStatus(
@@ -344,6 +360,7 @@ class Pipeline:
             self.replanner.request()
 
     def _on_job_change(self, name: str, before: JobRecord | None, after: JobRecord | None) -> None:
+        self.recorder.see_job(name, before, after)
         self.sessions.see_change(name, after)
         self.connections.see_change(name)
         self.progress.see_change(name, before, after)
@@ -361,10 +378,12 @@ class Pipeline:
         self.forwarding.repair()  # The repair does not wait for the new plan.
         self.replanner.request()
         self.link_upkeep.wake()
+        self.recorder.see_links()
         self.planner.wake()
 
     def _on_replan(self, replan: Replan) -> None:
         self.decisions.record(replan, time.time())
+        self.recorder.see_replan(self.decisions.reason, replan.failed)
         if not replan.failed:
             steers = self.forwarding.capabilities.steers
             changes = {job: change.routes for job, change in replan.changes.items() if steers}

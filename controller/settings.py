@@ -68,6 +68,10 @@ class Settings(Schema):
     store_ca: Path | None = None
     store_cert: Path | None = None
     store_key: Path | None = None
+    history: Annotated[str, Field(min_length=1)] | None = None
+    history_for: Annotated[Seconds, Field(ge=60)] = 14 * 86400.0
+    history_size: Annotated[Bytes, Field(ge=1e6)] = 1e9
+    history_interval: Annotated[Seconds, Field(ge=1, le=3600)] = 10.0
     listen: Annotated[str, AfterValidator(_check_api_address)] = "127.0.0.1:6650"
     openflow: Annotated[str, AfterValidator(_check_address)] = "127.0.0.1:6653"
     http: Annotated[str, AfterValidator(_check_http_address)] = "127.0.0.1:6680"
@@ -97,6 +101,16 @@ class Settings(Schema):
     tls_key: Path | None = None
     switch_ca: Path | None = None
     insecure: bool = False
+
+    @property
+    def history_path(self) -> Path | None:
+        """By default it lies beside a SQLite store, or with etcd in the current folder."""
+        if self.history:
+            return None if self.history == "off" else Path(self.history).expanduser().absolute()
+        name = self.store
+        if "://" in name:
+            name = "-".join(filter(None, name.split("/")[3:])) or "hocket"
+        return Path(f"{name}.history").expanduser().absolute()
 
     @property
     def programs_switches(self) -> bool:
@@ -150,6 +164,8 @@ def configure(file: Path | None, flags: Mapping[str, Any]) -> Configuration:
         )
     if settings.probes and settings.programs_switches:
         raise InputError("--probes is for --forwarding observe and hosts")
+    if settings.history_path == Path(settings.store).expanduser().absolute():
+        raise InputError("--history needs a file of its own, and not the store's")
     token = _read_token(settings.token_file)
     _check_exposure(settings, token)
     web_tls = tls_context(settings) if settings.tls_cert else None
@@ -164,6 +180,8 @@ def _from_file(data: Any, folder: Path) -> dict[str, Any]:
     values = validate(Settings, data).model_dump(exclude_unset=True)
     if "store" in values and "://" not in values["store"]:
         values["store"] = str(folder / Path(values["store"]).expanduser())
+    if values.get("history") not in (None, "off"):
+        values["history"] = str(folder / Path(values["history"]).expanduser())
     return {
         key: folder / value.expanduser() if isinstance(value, Path) else value
         for key, value in values.items()

@@ -2,8 +2,9 @@
 
 import gc
 
+import hocket.controller.api.history_answers
 import hocket.controller.jobs.submission
-import hocket.controller.status.diagnosis
+import hocket.controller.status.history.writer
 import hocket.planning.cluster.rates  # noqa: F401
 from hocket.controller.network.routing_session import warm_up
 from hocket.controller.settings import Settings

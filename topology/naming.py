@@ -1,10 +1,10 @@
-"""From the names that a user types to the hosts of a fabric."""
+"""From the names that a user types to the hosts and links of a fabric."""
 
 from collections.abc import Sequence
 
 from hocket.formats.errors import FieldError, InputError, Location, suggest
 from hocket.formats.hostlists import MAX_NAMES, expand_in_order
-from hocket.topology.fabric import Fabric
+from hocket.topology.fabric import Fabric, link_of
 
 
 def resolve_hosts(fabric: Fabric, names: str | Sequence[str]) -> tuple[str, ...]:
@@ -19,6 +19,38 @@ def resolve_hosts(fabric: Fabric, names: str | Sequence[str]) -> tuple[str, ...]
 def resolve_nics(fabric: Fabric, names: str | Sequence[str]) -> tuple[str, ...]:
     """As `resolve_hosts`, but a server stands for all its NICs, as when it is drained or busy."""
     return tuple(dict.fromkeys(_resolve(fabric, names, every_nic=True)))
+
+
+def resolve_links(fabric: Fabric, names: Sequence[str]) -> list[int]:
+    """The links of one switch, host or server, the link at `NODE:PORT`, or those of two ends."""
+    if len(names) not in (1, 2):
+        raise InputError("name one switch, host or server, or the two ends of a link")
+    links = set.intersection(*({link_of(out) for out in _leaving(fabric, name)} for name in names))
+    if not links:
+        raise InputError(f"no link joins {' and '.join(map(repr, names))}")
+    return sorted(links)
+
+
+def resolve_channels(fabric: Fabric, names: Sequence[str]) -> Sequence[int]:
+    """Both directions of the links that `resolve_links` gives, or with no names, all channels."""
+    if not names:
+        return range(len(fabric.channels))
+    return [2 * link + way for link in resolve_links(fabric, names) for way in (0, 1)]
+
+
+def _leaving(fabric: Fabric, name: str) -> list[int]:
+    if name in fabric.outgoing:
+        return fabric.outgoing[name]
+    if name in fabric.nics_by_server:
+        return [out for nic in fabric.nics_by_server[name] for out in fabric.outgoing[nic]]
+    node, _, port = name.rpartition(":")
+    if node not in fabric.outgoing:
+        hint = suggest(name[:80], (*fabric.outgoing, *fabric.nics_by_server))
+        raise InputError(f"the fabric has no {name[:80]!r}{hint}")
+    found = [out for out in fabric.outgoing[node] if str(fabric.channels[out].src_port) == port]
+    if not found:
+        raise InputError(f"{node!r} has no link at port {port[:20]!r}")
+    return found
 
 
 def _resolve(fabric: Fabric, names: str | Sequence[str], every_nic: bool) -> tuple[str, ...]:

@@ -94,6 +94,12 @@ class ProfileLearner:
             lateness_s[rank] = max(0.0, compute_s[rank] - usual_s[peers])
         return lateness_s
 
+    def longest_compute_s(self) -> float | None:
+        """How long the slowest rank computes in an iteration."""
+        with self._learning:
+            steps = self._typical_steps()
+        return max((float(step.compute_s.sum()) for step in steps.values()), default=None)
+
     def _typical_steps(self) -> dict[int, TypicalStep]:
         for rank, window in self._windows.copy().items():
             if rank not in self._typical or self._typical[rank][0] is not window:

@@ -10,6 +10,7 @@ from hocket.controller.api.access import ForbiddenError, UnauthenticatedError
 from hocket.controller.jobs.registry import JobExistsError, TooManyError, UnknownJobError
 from hocket.controller.jobs.sessions import MismatchError
 from hocket.controller.network.drains import PartitionError
+from hocket.controller.status.history.database import NotRecordedError
 from hocket.controller.store.base import StoreError
 from hocket.controller.workers import WorkerError
 from hocket.formats.errors import InputError
@@ -29,6 +30,7 @@ _CODES: dict[type[Exception], grpc.StatusCode] = {
     JobExistsError: grpc.StatusCode.ALREADY_EXISTS,
     MismatchError: grpc.StatusCode.FAILED_PRECONDITION,
     PartitionError: grpc.StatusCode.FAILED_PRECONDITION,
+    NotRecordedError: grpc.StatusCode.OUT_OF_RANGE,
     TooManyError: grpc.StatusCode.RESOURCE_EXHAUSTED,
     NoRoomError: grpc.StatusCode.RESOURCE_EXHAUSTED,
     WorkerError: grpc.StatusCode.RESOURCE_EXHAUSTED,

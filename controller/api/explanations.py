@@ -1,6 +1,7 @@
-"""An explanation as an API message."""
+"""Explanations and loads as API messages, of the present or of the past."""
 
 from hocket.controller.api.state import route_messages
+from hocket.controller.network.usage import ChannelLoad
 from hocket.controller.status.diagnosis import Explanation
 from hocket.proto.v1 import operations_pb2 as pb
 from hocket.topology.fabric import Fabric
@@ -27,3 +28,21 @@ def explanation_message(fabric: Fabric, told: Explanation) -> pb.Explanation:
     for option in told.options:
         message.options.add(paths=route_messages(fabric, option.route), seconds=option.seconds)
     return message
+
+
+def channel_message(fabric: Fabric, load: ChannelLoad) -> pb.Load.Channel:
+    channel = fabric.channels[load.channel]
+    return pb.Load.Channel(
+        src=channel.src,
+        src_port=channel.src_port,
+        dst=channel.dst,
+        rate_bps=channel.rate_bps,
+        measured_bps=load.measured_bps,
+        unmeasured=load.measured_bps is None,
+        predicted_bps=sum(load.predicted_bps_by_job.values()),
+        background_bps=load.background_bps,
+        slow_bps=load.slow_bps,
+        jobs=sorted(load.predicted_bps_by_job),
+        predicted_bps_by_job=load.predicted_bps_by_job,
+        out_of_use=load.out_of_use,
+    )

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 from hocket.controller.api.access import Gate
 from hocket.controller.api.calls import Context, checked_wait_s, rpc, token_of
-from hocket.controller.api.explanations import explanation_message
+from hocket.controller.api.explanations import channel_message, explanation_message
 from hocket.controller.api.messages import host_named
 from hocket.controller.api.state import path_message, receipt
 from hocket.controller.forwarding.interface import Forwarding
 from hocket.controller.jobs.connections import TCP, UDP, ConnectionRecord
-from hocket.controller.jobs.registry import JobRegistry
+from hocket.controller.jobs.registry import JobRegistry, UnknownJobError
 from hocket.controller.network.drains import Drains, targets_named
+from hocket.controller.network.links import LinkHealth
 from hocket.controller.network.rollout import Rollout
 from hocket.controller.status.explainer import Explainer
 from hocket.controller.status.what_if import Effect, WhatIf
@@ -20,7 +21,8 @@ from hocket.formats.errors import InputError, suggest
 from hocket.planning.headroom import Question
 from hocket.proto.v1 import operations_pb2 as pb
 from hocket.proto.v1.operations_pb2_grpc import OperationsServicer
-from hocket.topology.fabric import Fabric, link_of
+from hocket.topology.fabric import Fabric
+from hocket.topology.naming import resolve_channels
 
 _MOST_JOURNEYS = 256
 
@@ -34,6 +36,7 @@ class OperationsService(OperationsServicer):
     registry: JobRegistry
     connections: ConnectionRecord
     forwarding: Forwarding
+    links: LinkHealth
     load: LoadWatch
     drains: Drains
     rollout: Rollout
@@ -43,7 +46,10 @@ class OperationsService(OperationsServicer):
     @rpc
     async def Explain(self, request: pb.ExplainRequest, context: Context) -> pb.Explanation:
         self.gate.admit(token_of(context), self.registry.records.get(request.job))
-        self.registry.get(request.job)
+        try:
+            self.registry.get(request.job)
+        except UnknownJobError as error:
+            raise UnknownJobError(f"{error} (for one that has ended, give a time: --at)") from None
         ends = host_named(self.fabric, request.src), host_named(self.fabric, request.dst)
         told = await self.explainer.explain(request.job, ends if any(ends) else None)
         return explanation_message(self.fabric, told)
@@ -75,23 +81,13 @@ class OperationsService(OperationsServicer):
     @rpc
     async def GetLoad(self, request: pb.GetLoadRequest, context: Context) -> pb.Load:
         self.gate.admit(token_of(context))
-        load, usage, reply = self.load, await self.load.usage(), pb.Load()
-        async for index, channel in gently(enumerate(self.fabric.channels)):
-            measured_bps = load.measured_bps(index)
-            reply.unmeasured_channels += measured_bps is None
-            if measured_bps or index in usage:
-                reply.channels.add(
-                    src=channel.src,
-                    src_port=channel.src_port,
-                    dst=channel.dst,
-                    rate_bps=channel.rate_bps,
-                    measured_bps=measured_bps,
-                    unmeasured=measured_bps is None,
-                    predicted_bps=load.predicted_bps(usage, index),
-                    background_bps=load.background_bps.get(index),
-                    slow_bps=load.slow_bps.get(link_of(index)),
-                    jobs=sorted({burst.job for burst in usage.get(index, ())}),
-                )
+        channels = resolve_channels(self.fabric, request.place)
+        usage, reply = await self.load.usage(), pb.Load()
+        async for channel in gently(channels):
+            load = self.load.load_of(usage, channel, self.links.down)
+            reply.unmeasured_channels += load.measured_bps is None
+            if request.place or load.is_notable:
+                reply.channels.append(channel_message(self.fabric, load))
         return reply
 
     @rpc

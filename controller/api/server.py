@@ -10,6 +10,7 @@ from grpc_reflection.v1alpha import reflection
 
 from hocket.controller.api.agents_service import AgentsService
 from hocket.controller.api.controller_service import ControllerService
+from hocket.controller.api.history_service import HistoryService
 from hocket.controller.api.operations_service import OperationsService
 from hocket.controller.api.planner_service import PlannerService
 from hocket.controller.api.probes_service import ProbesService
@@ -20,6 +21,7 @@ from hocket.proto.leader import SERVER_PING_OPTIONS
 from hocket.proto.v1 import (
     agent_pb2_grpc,
     controller_pb2_grpc,
+    history_pb2_grpc,
     operations_pb2_grpc,
     planner_pb2_grpc,
     probe_pb2_grpc,
@@ -31,6 +33,7 @@ _SERVICES = (
     "hocket.v1.Agents",
     "hocket.v1.Operations",
     "hocket.v1.Planner",
+    "hocket.v1.History",
 )
 _WAITING_CALLS = 200_000
 SERVER_OPTIONS = (
@@ -52,6 +55,7 @@ class Services(NamedTuple):
     agents: AgentsService
     operations: OperationsService
     planner: PlannerService
+    history: HistoryService
     probes: ProbesService | None = None
 
 
@@ -62,6 +66,7 @@ async def serving_api(settings: Settings, services: Services) -> AsyncIterator[N
     agent_pb2_grpc.add_AgentsServicer_to_server(services.agents, server)
     operations_pb2_grpc.add_OperationsServicer_to_server(services.operations, server)
     planner_pb2_grpc.add_PlannerServicer_to_server(services.planner, server)
+    history_pb2_grpc.add_HistoryServicer_to_server(services.history, server)
     served = list(_SERVICES)
     if services.probes:
         probe_pb2_grpc.add_ProbesServicer_to_server(services.probes, server)

@@ -34,6 +34,31 @@ Usage = Mapping[int, list[Burst]]
 _Routed = tuple[Job, Mapping[Flow, Route]]
 
 
+class ChannelLoad(NamedTuple):
+    """What one channel carries, by its counter and by the plan. None stands for unknown."""
+
+    channel: int
+    measured_bps: float | None
+    predicted_bps_by_job: Mapping[str, float]
+    background_bps: float | None
+    slow_bps: float | None
+    out_of_use: str | None
+
+    @property
+    def is_notable(self) -> bool:
+        return bool(self.measured_bps or self.predicted_bps_by_job)
+
+
+def rates_by_job(
+    usage: Usage, channel: int, period_s: Callable[[str], float | None]
+) -> dict[str, float]:
+    """Predict each job's bits a second from its bytes, at the pace at which it really runs."""
+    rates_bps: defaultdict[str, float] = defaultdict(float)
+    for burst in usage.get(channel, ()):
+        rates_bps[burst.job] += 8 * burst.size_bytes / (period_s(burst.job) or burst.period_s)
+    return rates_bps
+
+
 def usage_of(fabric: Fabric, job: Job, routes: Mapping[Flow, Route]) -> Usage:
     layout = layout_of(fabric)
     model = JobModel(layout, job)

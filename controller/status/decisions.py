@@ -70,6 +70,8 @@ class Decisions:
         self.cause_counts: Counter[CauseKind] = Counter()
         self.replans = 0
         self.planning_s = 0.0
+        self.reason = ""
+        """Why the latest replan was made, in words."""
         self._fabric = fabric
         self._before: Snapshot | None = None
 
@@ -86,17 +88,17 @@ class Decisions:
         self.replans += 1
         self.planning_s += replan.planning_s
         self.cause_counts.update(kind for kind, _ in found)
+        causes = [note for _, note in found] or [Note("The plan was reviewed")]
+        others = f" (and {_count(len(causes) - 1, 'other cause')})" if causes[1:] else ""
+        self.reason = self._sentence(causes[0]) + others
         if not found and not changes:
             return
-        causes = [note for _, note in found] or [Note("The plan was reviewed")]
         decision = Decision(
             now_unix_s, replan.planning_s, *_some(causes), *_some(changes), replan.failed
         )
         self.recent.append(decision)
-        others = f" (and {_count(len(causes) - 1, 'other cause')})" if causes[1:] else ""
-        because = self._sentence(causes[0]) + others
         for change in decision.changes:
-            log.info("%s: %s", because, self._sentence(change), extra={"job": change.job})
+            log.info("%s: %s", self.reason, self._sentence(change), extra={"job": change.job})
 
     def _sentence(self, note: Note) -> str:
         if note.link is not None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal
 
@@ -46,6 +46,11 @@ class Finding:
     neighbour: str = ""
     phase: int | None = None
     rank: int | None = None
+
+
+TOO_FINE = Finding(
+    "hashing", 0.0, "its traffic is too fine to pin or to model, so it is left to hashing"
+)
 
 
 @dataclass(frozen=True)
@@ -249,6 +254,13 @@ def explain(case: Case, ends: tuple[str, str] | None) -> Explanation:
     candidates, options = weigh_paths(case, flow) if flow else (0, [])
     times_s = case.measured_s, predicted_s, case.ideal_s
     return Explanation(*times_s, tuple(findings), candidates, tuple(options))
+
+
+def with_stall(told: Explanation, stalled_s: float | None) -> Explanation:
+    if not stalled_s:
+        return told
+    summary = f"it has made no progress for {format_seconds(stalled_s)}"
+    return replace(told, findings=(Finding("stalled", 0.0, summary), *told.findings))
 
 
 def _flow_in_question(

@@ -7,11 +7,10 @@ from hocket.controller.jobs.progress import JobProgress
 from hocket.controller.jobs.sessions import AgentSessions, MismatchError
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.network.usage import PlanUsage
-from hocket.controller.status.diagnosis import Case, Explanation, Finding, explain
+from hocket.controller.status.diagnosis import TOO_FINE, Case, Explanation, explain, with_stall
 from hocket.controller.status.observer import Observer
 from hocket.controller.telemetry.load import LoadWatch
 from hocket.controller.workers import WorkerPool
-from hocket.formats.units import format_seconds
 from hocket.routing.plan import Plan
 from hocket.topology.fabric import Fabric
 
@@ -49,8 +48,7 @@ class Explainer:
             )
             told = await self.workers.call(explain, case, ends)
         elif name in outcome.jobs:
-            summary = "its traffic is too fine to pin or to model, so it is left to hashing"
-            told = Explanation(measured_s, findings=(Finding("hashing", 0.0, summary),))
+            told = Explanation(measured_s, findings=(TOO_FINE,))
         elif stalled_s:
             told = Explanation()
         else:
@@ -60,7 +58,4 @@ class Explainer:
             )
         if self.observer:
             told = replace(told, findings=(*told.findings, *self.observer.findings(name)))
-        if stalled_s:
-            summary = f"it has made no progress for {format_seconds(stalled_s)}"
-            told = replace(told, findings=(Finding("stalled", 0.0, summary), *told.findings))
-        return told
+        return with_stall(told, stalled_s)

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from hocket.controller.jobs.registry import JobRecord
 from hocket.controller.network.outcome import Outcome
-from hocket.controller.network.usage import Usage
+from hocket.controller.network.usage import ChannelLoad, Usage, rates_by_job
 from hocket.controller.tasks import gently, run_together
 from hocket.controller.telemetry.bottlenecks import slow_links
 from hocket.controller.telemetry.ports import PortMeter
@@ -78,10 +78,16 @@ class LoadWatch:
         await run_together(self._review_forever(), self._search_forever())
 
     def predicted_bps(self, usage: Usage, channel: int) -> float:
-        """Predict from the jobs' bytes, at the pace at which they really run."""
-        return sum(
-            8 * burst.size_bytes / (self._period_s(burst.job) or burst.period_s)
-            for burst in usage.get(channel, ())
+        return sum(rates_by_job(usage, channel, self._period_s).values())
+
+    def load_of(self, usage: Usage, channel: int, down: Mapping[int, str]) -> ChannelLoad:
+        return ChannelLoad(
+            channel,
+            self.measured_bps(channel),
+            rates_by_job(usage, channel, self._period_s),
+            self.background_bps.get(channel),
+            self.slow_bps.get(link_of(channel)),
+            down.get(link_of(channel)),
         )
 
     def measured_bps(self, channel: int) -> float | None:

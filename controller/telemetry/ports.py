@@ -39,6 +39,11 @@ class PortMeter:
         self._sending: set[int] = set()
         self._history: dict[int, deque[Sample]] = {}
 
+    @property
+    def stale_after_s(self) -> float:
+        """The age at which a reading no longer says anything of the present."""
+        return _MISSED_SWEEPS * self._sweep_s
+
     async def sweep_forever(self) -> None:
         """Read every switch each second, or as often as half the budget allows."""
         names = list(self._fabric.switches)
@@ -98,7 +103,7 @@ class PortMeter:
             return None
         end = self.latest[channel]
         window_s = max(window_s, _REFRESHES_A_WINDOW * self.refresh_s(channel))
-        if time.monotonic() - end.at_s > _MISSED_SWEEPS * self._sweep_s:
+        if time.monotonic() - end.at_s > self.stale_after_s:
             return None
         start = next((s for s in reversed(history) if end.at_s - s.at_s >= window_s), history[0])
         return 8 * (end.total_bytes - start.total_bytes) / (end.at_s - start.at_s)

@@ -82,6 +82,7 @@ class Daemon:
         command = [sys.executable, "-m", "hocket.cli", "serve", self.fabric_path]
         command += ["--listen", self.address, "--openflow", self._openflow]
         command += ["--store", self.store_path, "--http", "off"]
+        command += ["--history", f"{self.store_path}.history"]
         # What a killed daemon leaves in its temporary folder then goes with the lab.
         env = {"TMPDIR": str(self._network.folder)}
         self.process = self._network.spawn([*command, *self.flags], log=self._name, env=env)

@@ -93,13 +93,22 @@ class TraceReply(_message.Message):
     def __init__(self, journeys: _Optional[_Iterable[_Union[TraceReply.Journey, _Mapping]]] = ...) -> None: ...
 
 class GetLoadRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("place",)
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    place: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, place: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Load(_message.Message):
     __slots__ = ("channels", "unmeasured_channels")
     class Channel(_message.Message):
-        __slots__ = ("src", "src_port", "dst", "rate_bps", "measured_bps", "predicted_bps", "background_bps", "slow_bps", "jobs", "unmeasured")
+        __slots__ = ("src", "src_port", "dst", "rate_bps", "measured_bps", "predicted_bps", "background_bps", "slow_bps", "jobs", "unmeasured", "predicted_bps_by_job", "out_of_use")
+        class PredictedBpsByJobEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: float
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
         SRC_FIELD_NUMBER: _ClassVar[int]
         SRC_PORT_FIELD_NUMBER: _ClassVar[int]
         DST_FIELD_NUMBER: _ClassVar[int]
@@ -110,6 +119,8 @@ class Load(_message.Message):
         SLOW_BPS_FIELD_NUMBER: _ClassVar[int]
         JOBS_FIELD_NUMBER: _ClassVar[int]
         UNMEASURED_FIELD_NUMBER: _ClassVar[int]
+        PREDICTED_BPS_BY_JOB_FIELD_NUMBER: _ClassVar[int]
+        OUT_OF_USE_FIELD_NUMBER: _ClassVar[int]
         src: str
         src_port: int
         dst: str
@@ -120,7 +131,9 @@ class Load(_message.Message):
         slow_bps: float
         jobs: _containers.RepeatedScalarFieldContainer[str]
         unmeasured: bool
-        def __init__(self, src: _Optional[str] = ..., src_port: _Optional[int] = ..., dst: _Optional[str] = ..., rate_bps: _Optional[float] = ..., measured_bps: _Optional[float] = ..., predicted_bps: _Optional[float] = ..., background_bps: _Optional[float] = ..., slow_bps: _Optional[float] = ..., jobs: _Optional[_Iterable[str]] = ..., unmeasured: bool = ...) -> None: ...
+        predicted_bps_by_job: _containers.ScalarMap[str, float]
+        out_of_use: str
+        def __init__(self, src: _Optional[str] = ..., src_port: _Optional[int] = ..., dst: _Optional[str] = ..., rate_bps: _Optional[float] = ..., measured_bps: _Optional[float] = ..., predicted_bps: _Optional[float] = ..., background_bps: _Optional[float] = ..., slow_bps: _Optional[float] = ..., jobs: _Optional[_Iterable[str]] = ..., unmeasured: bool = ..., predicted_bps_by_job: _Optional[_Mapping[str, float]] = ..., out_of_use: _Optional[str] = ...) -> None: ...
     CHANNELS_FIELD_NUMBER: _ClassVar[int]
     UNMEASURED_CHANNELS_FIELD_NUMBER: _ClassVar[int]
     channels: _containers.RepeatedCompositeFieldContainer[Load.Channel]

@@ -1,0 +1,1 @@
+"""What happened, kept in a file of its own: recorder -> entries -> writer -> file -> reader."""

@@ -1,0 +1,133 @@
+"""The history's SQLite file: its tables, and keeping it within its age and size.
+
+A *spell* is a time of unbroken recording on one fabric, whose numbers its rows use for links and
+channels. A row holds from `since` up to `until`, which is `OPEN` for as long as it still does.
+"""
+
+import sqlite3
+from dataclasses import dataclass
+from pathlib import Path
+
+from hocket.formats.errors import InputError
+
+OPEN = 1e18
+CHANNELS_A_BLOCK = 1024
+"""Loads are stored in blocks, so that one link's chart does not read the whole fabric's."""
+
+_APPLICATION_ID = int.from_bytes(b"hokh", "big")
+_VERSION = 1
+_BUSY_S = 10.0
+_LOG_BYTES = 2_000_000
+_PAGE_BYTES = 8192
+_PART_DROPPED = 0.02
+_SHORTEST_DROP_S = 1.0
+
+_TABLES = {
+    "spells": "interval_s, caveat",
+    "runs": """nonce UNIQUE, name, gpus, ended DEFAULT 0, gpu_s DEFAULT 0, judged_gpu_s DEFAULT 0,
+        lost_gpu_s DEFAULT 0, stalled_gpu_s DEFAULT 0, worst_slowdown, worst_at""",
+    "plans": "spell, run, ideal_s, channels, body",
+    "paces": "spell, run, measured_s, stalled_since, lateness",
+    "faults": "spell, link, why, usable_bps, slow_bps",
+    "loads": "spell, block, background, percents",
+    "events": "spell, kind, run, link, text, moves",
+}
+# A spell's row changes with every write, so its fabric is kept apart from it.
+_FABRICS = "CREATE TABLE fabrics (spell INTEGER PRIMARY KEY, body);"
+_INDEXES = {"runs": "name", "plans": "run, since", "paces": "run, since", "loads": "block, until"}
+
+
+class NotRecordedError(InputError):
+    """The history holds nothing of the time that was asked for."""
+
+
+@dataclass(frozen=True)
+class Retention:
+    path: Path
+    keep_s: float
+    size_bytes: float
+
+
+def open_to_write(path: Path) -> sqlite3.Connection:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    database = sqlite3.connect(path, _BUSY_S)
+    if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+        database.executescript(_schema())
+    _check(database, path)
+    # A power cut may lose the last writes, but leaves the file whole.
+    database.execute("PRAGMA synchronous = NORMAL")
+    database.execute(f"PRAGMA wal_autocheckpoint = {_LOG_BYTES // _PAGE_BYTES}")
+    database.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
+    return database
+
+
+def open_to_read(path: Path) -> sqlite3.Connection:
+    """Open the file as it is at this moment, whatever is written meanwhile."""
+    if not path.is_file():
+        raise NotRecordedError(f"{path}: no history has been written there")
+    database = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", _BUSY_S, uri=True)
+    database.execute("BEGIN")
+    if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+        raise NotRecordedError(f"{path}: no history has been written there")
+    _check(database, path)
+    return database
+
+
+def _schema() -> str:
+    tables = (
+        f"CREATE TABLE {name} (id INTEGER PRIMARY KEY, since REAL, until REAL, {columns});"
+        f"CREATE INDEX {name}_until ON {name} (until);"
+        for name, columns in _TABLES.items()
+    )
+    indexes = (f"CREATE INDEX {name}_lookup ON {name} ({on});" for name, on in _INDEXES.items())
+    return f"""
+        PRAGMA page_size = {_PAGE_BYTES};
+        PRAGMA auto_vacuum = FULL;
+        PRAGMA journal_mode = WAL;
+        BEGIN;
+        PRAGMA application_id = {_APPLICATION_ID};
+        PRAGMA user_version = {_VERSION};
+        {_FABRICS} {"".join(tables)} {"".join(indexes)}
+        COMMIT;
+    """
+
+
+def _check(database: sqlite3.Connection, path: Path) -> None:
+    if _pragma(database, "application_id") != _APPLICATION_ID:
+        raise InputError(f"{path}: this database is not a Hocket history")
+    if (version := _pragma(database, "user_version")) > _VERSION:
+        raise InputError(f"{path}: a later Hocket wrote this history (version {version})")
+
+
+def _pragma(database: sqlite3.Connection, name: str) -> int:
+    return int(database.execute(f"PRAGMA {name}").fetchone()[0])
+
+
+def close_open_rows(database: sqlite3.Connection) -> None:
+    """What held when the last spell ended is known only up to then."""
+    if last := database.execute("SELECT until FROM spells ORDER BY id DESC").fetchone():
+        for table in _TABLES:
+            database.execute(f"UPDATE {table} SET until = ? WHERE until = ?", (*last, OPEN))
+
+
+def prune(database: sqlite3.Connection, retention: Retention, now: float) -> bool:
+    """Drop what is too old, and then the oldest until the rest fits. Says whether it does."""
+    _drop_before(database, now - retention.keep_s)
+    while _used_bytes(database) > retention.size_bytes:
+        (oldest,) = database.execute("SELECT min(since) FROM spells").fetchone()
+        if oldest >= now:
+            return False
+        step_s = max(_PART_DROPPED * (now - oldest), _SHORTEST_DROP_S)
+        _drop_before(database, min(oldest + step_s, now))
+    return True
+
+
+def _used_bytes(database: sqlite3.Connection) -> int:
+    return _PAGE_BYTES * (_pragma(database, "page_count") - _pragma(database, "freelist_count"))
+
+
+def _drop_before(database: sqlite3.Connection, moment: float) -> None:
+    for table in _TABLES:
+        database.execute(f"DELETE FROM {table} WHERE until < ?", (moment,))
+    database.execute("DELETE FROM fabrics WHERE spell NOT IN (SELECT id FROM spells)")
+    database.execute("UPDATE spells SET since = ? WHERE since < ?", (moment, moment))

@@ -1,0 +1,87 @@
+"""What the event loop hands to the history's writer. Times are Unix seconds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hocket.routing.plan import Flow, Route, Slot
+from hocket.traffic.job import Job
+
+
+class Pace(NamedTuple):
+    """How a job has lately run. What is not known is None."""
+
+    measured_s: float | None = None
+    stalled_s: float | None = None
+    compute_s: float | None = None
+    """How long its slowest rank computes in an iteration, by its agents' reports."""
+    lateness_s: tuple[tuple[int, float], ...] = ()
+    """Its latest ranks, each with how much longer it computes than its peers."""
+
+
+class LinkFault(NamedTuple):
+    """A link that is out of use for a reason, or that has less than its rate for jobs."""
+
+    why: str | None = None
+    usable_bps: float | None = None
+    slow_bps: float | None = None
+
+
+class RoutedJob(NamedTuple):
+    """A job as the router had it, with the routes that the controller reported."""
+
+    job: Job
+    routes: Mapping[Flow, Route]
+    slot: Slot | None
+    ideal_s: float | None
+    note: str | None
+
+
+@dataclass(frozen=True)
+class JobSeen:
+    """A job has arrived, has changed its size, or was there when recording began."""
+
+    at: float
+    name: str
+    nonce: str
+    gpus: int
+
+
+@dataclass(frozen=True)
+class JobEnded:
+    at: float
+    name: str
+    pace: Pace
+
+
+@dataclass(frozen=True)
+class Faults:
+    """All the faults that stand, by link."""
+
+    at: float
+    links: Mapping[int, LinkFault]
+
+
+@dataclass(frozen=True)
+class Routed:
+    """The jobs whose routing has changed. One that is no longer routed has None."""
+
+    at: float
+    jobs: Mapping[str, RoutedJob | None]
+    reason: str
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class Readings:
+    """The periodic sample of every job's pace and every channel's counter."""
+
+    at: float
+    paces: Mapping[str, Pace]
+    counters: bytes
+    """Three doubles for each channel that was read: its number, the reading's age, its bytes."""
+    stale_after_s: float
+    background_bps: Mapping[int, float]
+
+
+Entry = JobSeen | JobEnded | Faults | Routed | Readings

@@ -1,0 +1,141 @@
+"""The fabric and its jobs at one past moment, rebuilt for the code that explains the present."""
+
+import json
+import zlib
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from hocket.controller.network.usage import ChannelLoad, Usage, merged, rates_by_job, usage_of
+from hocket.controller.status import diagnosis
+from hocket.controller.status.diagnosis import Case, Explanation, Finding
+from hocket.controller.status.history.database import CHANNELS_A_BLOCK
+from hocket.controller.status.history.encoding import unpack_routed, uses_any
+from hocket.controller.status.history.entries import LinkFault, Pace, RoutedJob
+from hocket.controller.status.history.loads import UNKNOWN
+from hocket.controller.status.history.reader import Reader, Run, Window
+from hocket.routing.plan import Plan
+from hocket.topology.fabric import link_of
+
+_HOLDS = "spell = ? AND since <= ? AND until > ?"
+_JUST_BEFORE_S = 1e-3
+
+
+class Moment:
+    """Reads each thing when it is first needed, so its reader must stay open."""
+
+    def __init__(self, reader: Reader, at: float) -> None:
+        self.spell = reader.spell_at(at)
+        self.at = min(at, self.spell.until - _JUST_BEFORE_S)
+        self.fabric = reader.fabric(self.spell.id)
+        self._reader = reader
+        self._now = self.spell.id, self.at, self.at
+
+    @cached_property
+    def faults(self) -> dict[int, LinkFault]:
+        query = f"SELECT link, why, usable_bps, slow_bps FROM faults WHERE {_HOLDS}"
+        return {link: LinkFault(*rest) for link, *rest in self._reader.rows(query, *self._now)}
+
+    @cached_property
+    def sampled(self) -> Window:
+        """The time that the measured loads are means over."""
+        query = """SELECT since, until FROM loads
+            WHERE until >= ? AND spell = ? ORDER BY until LIMIT 1"""
+        if found := self._reader.rows(query, self.at, self.spell.id).fetchone():
+            return Window(*found) if found[0] <= self.at else Window(self.at, self.at)
+        # A moment after the last sample has that sample's means.
+        found = self._reader.rows(query, self.at - self.spell.interval_s, self.spell.id).fetchone()
+        return Window(*found) if found else Window(self.at, self.at)
+
+    @cached_property
+    def measured(self) -> tuple[dict[int, float], dict[int, float]]:
+        """The measured and the background rate of each channel whose load is known."""
+        measured_bps, background_bps = {}, {}
+        query = "SELECT block, background, percents FROM loads WHERE until = ? AND spell = ?"
+        for block, taken, percents in self._reader.rows(query, self.sampled.until, self.spell.id):
+            background_bps.update(json.loads(taken))
+            for channel, percent in enumerate(zlib.decompress(percents), block * CHANNELS_A_BLOCK):
+                if percent != UNKNOWN:
+                    measured_bps[channel] = percent / 100 * self.fabric.channels[channel].rate_bps
+        return measured_bps, background_bps
+
+    def pace(self, run: int) -> Pace:
+        query = """SELECT measured_s, stalled_since, lateness, until FROM paces
+            WHERE run = ? AND spell = ? AND since <= ? ORDER BY since DESC, id DESC"""
+        found = self._reader.rows(query, run, self.spell.id, self.at).fetchone()
+        if not found or found[3] < self.at:
+            return Pace()
+        measured_s, stalled_since, lateness, _ = found
+        stalled_s = max(0.0, self.at - stalled_since) if stalled_since else None
+        return Pace(measured_s, stalled_s, None, tuple(map(tuple, json.loads(lateness or "[]"))))
+
+    def routed(self, channels: Collection[int] | None = None) -> dict[int, RoutedJob]:
+        """The routed jobs by their runs: all, or those with a path over any of these channels."""
+        found = self._reader.rows(
+            f"SELECT run, channels, body FROM plans WHERE {_HOLDS}", *self._now
+        )
+        return {
+            run: unpack_routed(body)
+            for run, used, body in found
+            if channels is None or uses_any(used, channels)
+        }
+
+    def loads(self, channels: Sequence[int]) -> list[ChannelLoad]:
+        routed, (measured_bps, background_bps) = self.routed(channels), self.measured
+        usage = self._usage(routed.values())
+        periods_s = {each.job.name: self.pace(run).measured_s for run, each in routed.items()}
+        return [
+            ChannelLoad(
+                channel,
+                measured_bps.get(channel),
+                rates_by_job(usage, channel, periods_s.get),
+                background_bps.get(channel),
+                (fault := self.faults.get(link_of(channel), LinkFault())).slow_bps,
+                fault.why,
+            )
+            for channel in channels
+        ]
+
+    def explain(
+        self, run: Run, ends: tuple[str, str] | None
+    ) -> tuple[Explanation, RoutedJob | None]:
+        """Also give the job as it was routed, if it was."""
+        routed, pace = self.routed(), self.pace(run.id)
+        own = routed.get(run.id)
+        if own is None:
+            summary = "it was not routed then: it had no profile, or was still being planned"
+            told = Explanation(pace.measured_s, findings=(Finding("hashing", 0.0, summary),))
+        elif own.ideal_s is None:
+            told = Explanation(pace.measured_s, findings=(diagnosis.TOO_FINE,))
+        else:
+            told = diagnosis.explain(self._case(own.job.name, routed.values(), pace), ends)
+            if own.note:
+                told = replace(told, findings=(*told.findings, Finding("hashing", 0.0, own.note)))
+        return diagnosis.with_stall(told, pace.stalled_s), own
+
+    def _case(self, name: str, routed: Collection[RoutedJob], pace: Pace) -> Case:
+        ideal_s = {each.job.name: each.ideal_s for each in routed if each.ideal_s is not None}
+        jobs = {each.job.name: each.job for each in routed if each.job.name in ideal_s}
+        faults = self.faults.items()
+        usable_bps = {link: fault.usable_bps for link, fault in faults if fault.usable_bps}
+        fabric = self.fabric.with_rates(usable_bps) if usable_bps else self.fabric
+        return Case(
+            declared=self.fabric,
+            fabric=fabric.with_down(link for link, fault in faults if fault.why),
+            job=jobs[name],
+            jobs=jobs,
+            plan=Plan(
+                {flow: route for each in routed for flow, route in each.routes.items()},
+                {each.job.name: each.slot for each in routed if each.slot},
+            ),
+            usage=self._usage(routed),
+            ideal_s=ideal_s[name],
+            measured_s=pace.measured_s,
+            lateness_s={rank: s for rank, s in pace.lateness_s if rank < len(jobs[name].hosts)},
+            slow_bps={link: fault.slow_bps for link, fault in faults if fault.slow_bps},
+        )
+
+    def _usage(self, routed: Collection[RoutedJob]) -> Usage:
+        return merged(
+            usage_of(self.fabric, each.job, each.routes) for each in routed if each.routes
+        )

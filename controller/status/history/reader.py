@@ -1,0 +1,192 @@
+"""Reading the history's file: its spells, its jobs and its events."""
+
+import sqlite3
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hocket.controller.jobs.registry import UnknownJobError
+from hocket.controller.status.history.database import OPEN, NotRecordedError, open_to_read
+from hocket.controller.status.history.encoding import Move, unpack_fabric, unpack_moves
+from hocket.formats.errors import InputError, suggest
+from hocket.formats.moments import format_moment
+from hocket.topology.fabric import Fabric, link_of
+from hocket.topology.naming import resolve_links
+
+_RUN_COLUMNS = """id, nonce, name, gpus, since, until, ended, gpu_s, judged_gpu_s, lost_gpu_s,
+    stalled_gpu_s, worst_slowdown, worst_at"""
+_INTERVALS_OF_GRACE = 2
+
+
+class Window(NamedTuple):
+    """From one Unix time to another."""
+
+    since: float = 0.0
+    until: float = OPEN / 2
+
+
+@dataclass(frozen=True)
+class Spell:
+    """A time of unbroken recording."""
+
+    id: int
+    since: float
+    until: float
+    interval_s: float
+    caveat: str
+
+
+@dataclass(frozen=True)
+class Run:
+    """One job from its arrival to its end. Its totals also cover time that has been pruned."""
+
+    id: int
+    nonce: str
+    name: str
+    gpus: int
+    since: float
+    until: float
+    """Its end, or when it was last seen. It is `OPEN` if the latest write saw it."""
+    ended: bool
+    gpu_s: float
+    judged_gpu_s: float
+    """The part of `gpu_s` of which it is known how much the network cost."""
+    lost_gpu_s: float
+    stalled_gpu_s: float
+    worst_slowdown: float | None
+    worst_at: float | None
+
+    @property
+    def state(self) -> str:
+        """It is unknown for a job that went while nothing was recorded."""
+        return "ended" if self.ended else "running" if self.until == OPEN else "unknown"
+
+
+@dataclass(frozen=True)
+class Event:
+    at: float
+    kind: str
+    text: str
+    job: str | None
+    fabric: Fabric
+    link: int | None
+    moves: list[Move]
+
+
+@contextmanager
+def reading(path: Path) -> Iterator["Reader"]:
+    try:
+        with closing(open_to_read(path)) as database:
+            yield Reader(database)
+    except (sqlite3.Error, zlib.error) as error:
+        raise InputError(f"{path}: cannot be read as a history: {error}") from None
+
+
+class Reader:
+    """Sees the file as it was when it was opened."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        self._fabrics: dict[int, Fabric] = {}
+        rows = self.rows("SELECT id, since, until, interval_s, caveat FROM spells ORDER BY id")
+        self.spells = [Spell(*row) for row in rows]
+        if not self.spells:
+            raise NotRecordedError("no history has been written yet")
+        self.kept = Window(min(s.since for s in self.spells), max(s.until for s in self.spells))
+
+    def rows(self, query: str, *values: Any) -> sqlite3.Cursor:
+        return self._database.execute(query, values)
+
+    def fabric(self, spell: int) -> Fabric:
+        if spell not in self._fabrics:
+            (body,) = self.rows("SELECT body FROM fabrics WHERE spell = ?", spell).fetchone()
+            self._fabrics[spell] = unpack_fabric(body)
+        return self._fabrics[spell]
+
+    def spell_at(self, at: float) -> Spell:
+        """The spell that holds a time. The latest also answers for the moments since its write."""
+        last = self.spells[-1]
+        for spell in reversed(self.spells):
+            grace_s = _INTERVALS_OF_GRACE * spell.interval_s if spell is last else 0.0
+            if spell.since <= at <= spell.until + grace_s:
+                return spell
+        if not self.kept.since <= at <= self.kept.until:
+            raise NotRecordedError(
+                f"the history reaches from {_span(*self.kept)}, and not to {format_moment(at)}"
+            )
+        before = max(spell.until for spell in self.spells if spell.until < at)
+        after = min(spell.since for spell in self.spells if spell.since > at)
+        raise NotRecordedError(
+            f"nothing was recorded from {_span(before, after)}: this controller was stopped, did "
+            "not lead, or could not write its history"
+        )
+
+    def spells_in(self, window: Window) -> list[Spell]:
+        return [s for s in self.spells if s.since <= window.until and s.until >= window.since]
+
+    def runs(self, window: Window, name: str | None = None) -> list[Run]:
+        """The runs that overlap a window, the latest first. A name that none has had is refused."""
+        if name and not self.rows("SELECT 1 FROM runs WHERE name = ?", name).fetchone():
+            known = (each for (each,) in self.rows("SELECT DISTINCT name FROM runs"))
+            hint = suggest(name[:80], known)
+            raise UnknownJobError(f"the history has no job named {name[:80]!r}{hint}")
+        query = f"""SELECT {_RUN_COLUMNS} FROM runs WHERE until >= ? AND since <= ?
+            AND coalesce(name = ?, 1) ORDER BY since DESC"""
+        return [Run(*row) for row in self.rows(query, *window, name or None)]
+
+    def run_at(self, name: str, at: float) -> Run:
+        runs = self.runs(Window(), name)
+        nearest = min(runs, key=lambda run: max(run.since - at, at - run.until))
+        if nearest.since <= at <= nearest.until:
+            return nearest
+        ran = f"from {_span(nearest.since, nearest.until)}"
+        if nearest.until == OPEN:
+            ran = f"since {format_moment(nearest.since)}"
+        raise UnknownJobError(f"job {name!r} did not run at {format_moment(at)}; it ran {ran}")
+
+    def links_named(self, window: Window, names: Sequence[str]) -> dict[int, set[int]]:
+        """The links that names stand for in each spell whose fabric has them."""
+        found, refusal = {}, None
+        for spell in self.spells_in(window):
+            try:
+                found[spell.id] = set(resolve_links(self.fabric(spell.id), names))
+            except InputError as error:
+                refusal = error
+        if refusal and not found:
+            raise refusal
+        return found
+
+    def events(
+        self, window: Window, job: str | None = None, place: Sequence[str] = ()
+    ) -> Iterator[Event]:
+        """The latest first. With a `place`, only its links' faults and the moves on or off them."""
+        if job:
+            self.runs(window, job)
+        links = self.links_named(window, place) if place else {}
+        query = """SELECT events.since, kind, text, name, spell, link, moves
+            FROM events LEFT JOIN runs ON runs.id = run
+            WHERE events.until BETWEEN ? AND ? AND (? IS NULL OR name = ?)
+            ORDER BY events.until DESC, events.id DESC"""
+        for at, kind, text, name, spell, link, packed in self.rows(query, *window, job, job):
+            moves = unpack_moves(packed) if packed else []
+            if place:
+                wanted = links.get(spell, set())
+                moves = [move for move in moves if not wanted.isdisjoint(_links_changed(move))]
+                if not moves and link not in wanted:
+                    continue
+            yield Event(at, kind, text, name, self.fabric(spell), link, moves)
+
+
+def _span(since: float, until: float) -> str:
+    return f"{format_moment(since)} to {format_moment(until)}"
+
+
+def _links_changed(move: Move) -> set[int]:
+    before, after = (
+        {(link_of(hop), share) for path, share in route for hop in path}
+        for route in (move.before, move.after)
+    )
+    return {link for link, _ in before ^ after}

@@ -1,0 +1,249 @@
+"""The event loop's part of keeping history: it notes what happens, and a process writes it down."""
+
+import asyncio
+import time
+from array import array
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from heapq import nlargest
+from pathlib import Path
+from typing import NamedTuple
+
+from hocket.controller.background_errors import BackgroundErrors
+from hocket.controller.jobs.progress import JobProgress
+from hocket.controller.jobs.registry import JobRecord
+from hocket.controller.jobs.sessions import AgentSessions
+from hocket.controller.network.links import LinkHealth
+from hocket.controller.network.outcome import Outcome
+from hocket.controller.settings import Settings
+from hocket.controller.status.history.database import Retention
+from hocket.controller.status.history.entries import (
+    Entry,
+    Faults,
+    JobEnded,
+    JobSeen,
+    LinkFault,
+    Pace,
+    Readings,
+    Routed,
+    RoutedJob,
+)
+from hocket.controller.status.history.writer import Opening, Writer, Written
+from hocket.controller.tasks import gently, running, wait_for_event
+from hocket.controller.telemetry.load import LoadWatch
+from hocket.controller.telemetry.ports import PortMeter
+from hocket.controller.workers import Worker
+from hocket.formats.units import format_bytes
+from hocket.topology.fabric import Fabric
+from hocket.traffic.learning import ProfileLearner
+
+_WRITE_EVERY_S = 1.0
+_LONGEST_WRITE_S = 300.0
+_LAST_WRITE_S = 1.0
+_CLOCK_STEP_S = 5.0
+_LATE_RANKS_KEPT = 3
+_WORTH_KEEPING = 0.01
+# Reading the ranks' reports rests this many times as long as it worked, as learning does.
+_REST_PER_WORK = 30
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The stages that the recorder reads."""
+
+    records: Mapping[str, JobRecord]
+    sessions: AgentSessions
+    progress: JobProgress
+    links: LinkHealth
+    load: LoadWatch
+    meter: PortMeter
+    outcome: Callable[[], Outcome]
+
+
+class _Replanned(NamedTuple):
+    """An outcome never changes, so it is compared with the one before only when it is written."""
+
+    at: float
+    outcome: Outcome
+    reason: str
+    failed: bool = False
+
+
+class Recorder:
+    """The `see_...` methods only append to a list. A failure costs a gap, and raises an alarm."""
+
+    def __init__(
+        self,
+        fabric: Fabric,
+        settings: Settings,
+        sources: Sources,
+        worker: Worker,
+        errors: BackgroundErrors,
+    ) -> None:
+        self.written = Written()
+        self._fabric = fabric
+        self._settings = settings
+        self._sources = sources
+        self._worker = worker
+        self._errors = errors
+        self._stopping = asyncio.Event()
+        self._reports: dict[str, Pace] = {}
+        self._reports_due = self._sample_due = self._offset_s = 0.0
+        self._opening: Opening | None = None
+        """What the present spell began with. Nothing is noted while there is none."""
+        self._pending: list[Entry | _Replanned] = []
+        self._outcome = Outcome()
+        self._sent: dict[str, RoutedJob] = {}
+
+    def alarms(self) -> list[str]:
+        size = format_bytes(self._settings.history_size)
+        full = f"the history holds only the present, which is larger than --history-size {size}"
+        return [] if self.written.fits else [full]
+
+    def see_job(self, name: str, before: JobRecord | None, after: JobRecord | None) -> None:
+        """Call it before the other stages forget a job that has ended."""
+        is_same = before and after and before.nonce == after.nonce
+        if before and not is_same:
+            self._note(JobEnded(self._now(), name, self._pace(name)))
+            self._reports.pop(name, None)
+        gpus = before.job.profile.ranks if before and is_same else None
+        if after and after.job.profile.ranks != gpus:
+            self._note(JobSeen(self._now(), name, after.nonce, after.job.profile.ranks))
+
+    def see_links(self) -> None:
+        self._note(Faults(self._now(), self._faults()))
+
+    def see_replan(self, reason: str, failed: bool = False) -> None:
+        self._outcome = self._sources.outcome()
+        self._note(_Replanned(self._now(), self._outcome, reason, failed))
+
+    async def run(self) -> None:
+        path = self._settings.history_path
+        if path is None:
+            await self._stopping.wait()
+            return
+        self._begin_spell(path)
+        async with running(self._write_until_stopped(path)) as work:
+            try:
+                await asyncio.wait(work)
+            finally:
+                self._stopping.set()
+                if self._worker.has_resident:
+                    await asyncio.wait(work, timeout=_LAST_WRITE_S)
+
+    def _begin_spell(self, path: Path) -> None:
+        """Start from the whole present, and with the wall clock as it now stands."""
+        settings = self._settings
+        self._offset_s, self._pending, self._sent = time.time() - time.monotonic(), [], {}
+        self._sample_due = at = self._now()
+        retention = Retention(path, settings.history_for, settings.history_size)
+        interval_s = settings.history_interval
+        self._opening = Opening(retention, self._fabric, interval_s, _caveat(settings), at)
+        for name, record in self._sources.records.items():
+            self._note(JobSeen(at, name, record.nonce, record.job.profile.ranks))
+        self._note(Faults(at, self._faults()))
+        self.see_replan("")
+
+    def _faults(self) -> dict[int, LinkFault]:
+        down, usable_bps = self._sources.links.down, self._sources.links.usable_bps
+        slow_bps = self._sources.load.slow_bps
+        return {
+            link: LinkFault(down.get(link), usable_bps.get(link), slow_bps.get(link))
+            for link in down.keys() | usable_bps.keys()
+        }
+
+    def _now(self) -> float:
+        """Within a spell time never steps, whatever is done to the wall clock."""
+        return time.monotonic() + self._offset_s
+
+    def _note(self, entry: Entry | _Replanned) -> None:
+        if self._opening:
+            self._pending.append(entry)
+
+    async def _write_until_stopped(self, path: Path) -> None:
+        while not self._stopping.is_set():
+            goes_on, rest_s = False, self._settings.history_interval
+            with self._errors.survive(f"keep history in {path}"):
+                async with running(self._write()) as work:
+                    if not (await asyncio.wait(work, timeout=_LONGEST_WRITE_S))[0]:
+                        raise TimeoutError(f"a write took over {_LONGEST_WRITE_S:.0f} s")
+                    goes_on, rest_s = work[0].result(), 0.0
+            if not goes_on:
+                self._worker.stop()
+                self._begin_spell(path)
+                if await wait_for_event(self._stopping, rest_s):
+                    return
+
+    async def _write(self) -> bool:
+        """Wait for a turn, and write what has gathered. Says whether the spell goes on."""
+        if not self._worker.has_resident:
+            await self._worker.install(Writer, self._opening)
+        wait_s = min(_WRITE_EVERY_S, max(0.0, self._sample_due - self._now()))
+        if await wait_for_event(self._stopping, wait_s):
+            self._stopping.set()
+        is_last = self._stopping.is_set() or abs(time.time() - self._now()) > _CLOCK_STEP_S
+        if self._sources.outcome() is not self._outcome:
+            self.see_replan("probes showed other paths")
+        if is_last or self._now() >= self._sample_due:
+            self._sample_due = self._now() + self._settings.history_interval
+            if not is_last:
+                await self._read_reports()
+            self._note(await self._readings())
+        pending, self._pending, now = self._pending, [], self._now()
+        entries = [await self._routed(e) if isinstance(e, _Replanned) else e for e in pending]
+        if entries:
+            self.written = await self._worker.call_resident(Writer.write, entries, now, is_last)
+        return not is_last
+
+    async def _routed(self, replanned: _Replanned) -> Routed:
+        outcome, sent = replanned.outcome, self._sent
+        changed: dict[str, RoutedJob | None] = dict.fromkeys(sent.keys() - outcome.jobs.keys())
+        self._sent = {}
+        async for name, job in gently(outcome.jobs.items()):
+            facts = outcome.slots.get(name), outcome.ideal_s.get(name), outcome.notes.get(name)
+            old, new = sent.get(name), RoutedJob(job, outcome.routes_of(name), *facts)
+            if not (old and old.job is job and old.routes is new.routes and old[2:] == facts):
+                changed[name] = new
+            self._sent[name] = new
+        return Routed(replanned.at, changed, replanned.reason, replanned.failed)
+
+    async def _readings(self) -> Readings:
+        sources, counters = self._sources, array("d")
+        paces = {name: self._pace(name) async for name in gently(list(sources.records))}
+        at, now = self._now(), time.monotonic()
+        async for channel in gently(list(sources.meter.latest)):
+            read_at, total_bytes = sources.meter.latest[channel]
+            counters.extend((channel, now - read_at, total_bytes))
+        background_bps = dict(sources.load.background_bps)
+        return Readings(at, paces, counters.tobytes(), sources.meter.stale_after_s, background_bps)
+
+    def _pace(self, name: str) -> Pace:
+        progress, reported = self._sources.progress, self._reports.get(name, Pace())
+        return Pace(progress.period_s(name), progress.stalled_s(name), *reported[2:])
+
+    async def _read_reports(self) -> None:
+        learners = {name: each.learner for name, each in self._sources.sessions.by_job.items()}
+        if learners and time.monotonic() >= self._reports_due:
+            self._reports, work_s = await asyncio.to_thread(_reports_of, learners)
+            self._reports_due = time.monotonic() + _REST_PER_WORK * work_s
+
+
+def _reports_of(learners: Mapping[str, ProfileLearner]) -> tuple[dict[str, Pace], float]:
+    """What only agents know of their jobs, and the CPU time that it took to find out."""
+    reports, began_s = {}, time.thread_time()
+    for name, learner in learners.items():
+        floor_s = _WORTH_KEEPING * (learner.period_s or 0.0)
+        latest = nlargest(_LATE_RANKS_KEPT, learner.lateness_s().items(), key=lambda item: item[1])
+        late = tuple(item for item in latest if item[1] > floor_s)
+        reports[name] = Pace(compute_s=learner.longest_compute_s(), lateness_s=late)
+    return reports, time.thread_time() - began_s
+
+
+def _caveat(settings: Settings) -> str:
+    if not settings.programs_switches:
+        return "Routers hashed the traffic, so only the paths that probes had shown are known."
+    if settings.policy == "ecmp":
+        return "Under ECMP the switches hashed the traffic, so who used a link is not known."
+    if settings.shadow:
+        return "In shadow mode the paths were only planned. The switches hashed the traffic."
+    return ""

@@ -1,0 +1,299 @@
+"""Turns entries into the rows of one spell. It lives in a worker process."""
+
+import json
+import math
+import sqlite3
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from hocket.controller.status.history import encoding
+from hocket.controller.status.history.database import (
+    CHANNELS_A_BLOCK,
+    OPEN,
+    Retention,
+    close_open_rows,
+    open_to_write,
+    prune,
+)
+from hocket.controller.status.history.encoding import Move
+from hocket.controller.status.history.entries import (
+    Entry,
+    Faults,
+    JobEnded,
+    JobSeen,
+    LinkFault,
+    Pace,
+    Readings,
+    Routed,
+    RoutedJob,
+)
+from hocket.controller.status.history.loads import UNKNOWN, LoadMeans
+from hocket.controller.status.history.losses import Verdict, Yardstick
+from hocket.formats.errors import InputError
+from hocket.formats.units import format_rate
+from hocket.topology.fabric import Fabric
+
+_SAME_PACE = 0.005
+"""An iteration time that changes by less than this gets no new row."""
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What a spell starts with. `caveat` says if recorded paths are not those that traffic took."""
+
+    retention: Retention
+    fabric: Fabric
+    interval_s: float
+    caveat: str
+    at: float
+
+
+@dataclass(frozen=True)
+class Written:
+    """The GPU-seconds that each running job has lost, where any of its time could be judged."""
+
+    lost_gpu_s: dict[str, float] = field(default_factory=dict)
+    fits: bool = True
+
+
+@dataclass
+class _Run:
+    """A job that runs, with its open rows."""
+
+    row: int
+    name: str
+    gpus: int
+    counted_until: float
+    yardstick: Yardstick | None = None
+    plan_row: int | None = None
+    pace: Pace = field(default_factory=Pace)
+    pace_row: int | None = None
+
+
+class Writer:
+    """After an error its memory and the file may differ, so it must not be used again."""
+
+    def __init__(self, opening: Opening) -> None:
+        self._retention, self._fabric = opening.retention, opening.fabric
+        self._runs: dict[str, _Run] = {}
+        self._faults: dict[int, tuple[LinkFault, int]] = {}
+        self._loads = LoadMeans(opening.fabric)
+        self._began_at = self._sampled_at = at = opening.at
+        self._database = open_to_write(opening.retention.path)
+        self._inode = opening.retention.path.stat().st_ino
+        with self._database:
+            close_open_rows(self._database)
+            facts = {"interval_s": opening.interval_s, "caveat": opening.caveat}
+            self._spell = self._insert("spells", since=at, until=at, **facts)
+            self._insert("fabrics", spell=self._spell, body=encoding.pack_fabric(self._fabric))
+            self._event(at, "recording", "The controller began to record")
+            prune(self._database, self._retention, at)
+
+    def write(self, entries: Iterable[Entry], now: float, is_last: bool) -> Written:
+        """Store all of the entries or none."""
+        with self._database:
+            self._run_sql("UPDATE spells SET until = ? WHERE id = ?", now, self._spell)
+            self._check_ownership()
+            for entry in entries:
+                self._take(entry)
+            fits = prune(self._database, self._retention, now)
+        totals = "SELECT name, lost_gpu_s FROM runs WHERE until = ? AND judged_gpu_s"
+        written = Written(dict(self._run_sql(totals, OPEN)), fits)
+        if is_last:
+            self._database.close()
+        return written
+
+    def _check_ownership(self) -> None:
+        path = self._retention.path
+        if not path.exists() or path.stat().st_ino != self._inode:
+            raise InputError("it was moved or deleted")
+        if self._run_sql("SELECT max(id) FROM spells").fetchone()[0] != self._spell:
+            raise InputError("another controller writes to it; give each its own --history")
+
+    def _take(self, entry: Entry) -> None:
+        match entry:
+            case JobSeen():
+                self._see_job(entry)
+            case JobEnded():
+                self._end_job(entry)
+            case Faults():
+                self._see_faults(entry)
+            case Routed():
+                if entry.failed:
+                    self._event(entry.at, "failure", f"Planning failed: {entry.reason}")
+                for name in entry.jobs.keys() & self._runs.keys():
+                    self._see_routes(self._runs[name], entry.jobs[name], entry)
+            case Readings():
+                for name in entry.paces.keys() & self._runs.keys():
+                    self._see_pace(self._runs[name], entry.paces[name], entry.at)
+                self._see_loads(entry)
+
+    def _see_job(self, seen: JobSeen) -> None:
+        at, name, gpus = seen.at, seen.name, seen.gpus
+        if run := self._runs.get(name):
+            self._see_pace(run, run.pace, at)
+            run.gpus = gpus
+            self._event(at, "job", f"job {name!r} now has {_count(gpus, 'GPU')}", run)
+        elif known := self._run_sql("SELECT id FROM runs WHERE nonce = ?", seen.nonce).fetchone():
+            run = self._runs[name] = _Run(known[0], name, gpus, at)
+        else:
+            row = self._insert("runs", since=at, nonce=seen.nonce, name=name)
+            run = self._runs[name] = _Run(row, name, gpus, at)
+            verb = "arrived" if at > self._began_at else "was running"
+            self._event(at, "job", f"job {name!r} {verb} with {_count(gpus, 'GPU')}", run)
+        self._run_sql("UPDATE runs SET until = ?, gpus = ? WHERE id = ?", OPEN, gpus, run.row)
+
+    def _end_job(self, ended: JobEnded) -> None:
+        run = self._runs.pop(ended.name)
+        self._see_pace(run, ended.pace, ended.at)
+        self._close("plans", run.plan_row, ended.at)
+        self._close("paces", run.pace_row, ended.at)
+        self._run_sql("UPDATE runs SET until = ?, ended = 1 WHERE id = ?", ended.at, run.row)
+        self._event(ended.at, "job", f"job {run.name!r} ended", run)
+
+    def _see_faults(self, faults: Faults) -> None:
+        for link in sorted(self._faults.keys() | faults.links.keys()):
+            was, row = self._faults.get(link, (None, None))
+            if (fault := faults.links.get(link)) == was:
+                continue
+            self._close("faults", row, faults.at)
+            self._faults.pop(link, None)
+            if fault:
+                row = self._open("faults", faults.at, link=link, **fault._asdict())
+                self._faults[link] = fault, row
+            text = f"link {self._fabric.links[link]} {_state(fault)}"
+            text += ", as recording begins" * (faults.at <= self._began_at)
+            self._event(faults.at, "fault" if fault else "recovery", text, link=link)
+
+    def _see_routes(self, run: _Run, routed: RoutedJob | None, entry: Routed) -> None:
+        found = self._run_sql("SELECT body FROM plans WHERE id = ?", run.plan_row).fetchone()
+        body = encoding.pack_routed(routed) if routed else None
+        if found and found[0] == body:  # Only its connections have changed.
+            return
+        self._close("plans", run.plan_row, entry.at)
+        run.plan_row = None
+        if routed is None:
+            run.yardstick = None
+            return
+        if not run.yardstick or run.yardstick.job != routed.job:
+            run.yardstick = Yardstick(self._fabric, routed.job, routed.ideal_s is not None)
+        channels = encoding.pack_channels(self._fabric, routed.routes)
+        facts = {"run": run.row, "ideal_s": routed.ideal_s, "channels": channels, "body": body}
+        run.plan_row = self._open("plans", entry.at, **facts)
+        if found and (moves := _moves(encoding.unpack_routed(found[0]), routed)):
+            text = f"job {run.name!r} has {_describe(moves)}: {entry.reason}"
+            self._event(entry.at, "moves", text, run, moves=encoding.pack_moves(moves))
+
+    def _see_pace(self, run: _Run, pace: Pace, at: float) -> None:
+        """A reading tells of the iterations before it, so it holds from the reading before."""
+        since, run.counted_until = run.counted_until, max(at, run.counted_until)
+        self._add_to_totals(run, pace, since)
+        if run.pace_row and _alike(run.pace, pace):
+            return
+        if bool(pace.stalled_s) != bool(run.pace.stalled_s):
+            text = f"job {run.name!r} is {'stalled' if pace.stalled_s else 'no longer stalled'}"
+            self._event(at, "stall", text, run)
+        self._close("paces", run.pace_row, since)
+        run.pace = pace
+        run.pace_row = self._open(
+            "paces",
+            since,
+            run=run.row,
+            measured_s=pace.measured_s,
+            stalled_since=at - pace.stalled_s if pace.stalled_s else None,
+            lateness=json.dumps(pace.lateness_s) if pace.lateness_s else None,
+        )
+
+    def _add_to_totals(self, run: _Run, pace: Pace, since: float) -> None:
+        down = frozenset(link for link, (fault, _) in self._faults.items() if fault.why)
+        unrouted = Verdict(stalled=float(bool(pace.stalled_s)))
+        verdict = run.yardstick.judge(pace, down) if run.yardstick else unrouted
+        gpu_s = run.gpus * (run.counted_until - since)
+        self._run_sql(
+            "UPDATE runs SET gpu_s = gpu_s + ?, judged_gpu_s = judged_gpu_s + ?, "
+            "lost_gpu_s = lost_gpu_s + ?, stalled_gpu_s = stalled_gpu_s + ? WHERE id = ?",
+            gpu_s,
+            *(gpu_s * part for part in verdict),
+            run.row,
+        )
+        if pace.measured_s and run.yardstick and run.yardstick.baseline_s:
+            slowdown = pace.measured_s / run.yardstick.baseline_s
+            self._run_sql(
+                "UPDATE runs SET worst_slowdown = ?, worst_at = ? "
+                "WHERE id = ? AND coalesce(worst_slowdown, 0) < ?",
+                *(slowdown, max(since, run.counted_until - 1), run.row, slowdown),
+            )
+
+    def _see_loads(self, readings: Readings) -> None:
+        percents = self._loads.since_last(readings)
+        for block, first in enumerate(range(0, len(percents), CHANNELS_A_BLOCK)):
+            part = percents[first : first + CHANNELS_A_BLOCK]
+            if (part != UNKNOWN).any():
+                taken = readings.background_bps.items()
+                background = [each for each in taken if each[0] // CHANNELS_A_BLOCK == block]
+                self._insert(
+                    "loads",
+                    since=self._sampled_at,
+                    until=readings.at,
+                    spell=self._spell,
+                    block=block,
+                    background=json.dumps(background),
+                    percents=zlib.compress(part.tobytes()),
+                )
+        self._sampled_at = readings.at
+
+    def _event(
+        self, at: float, kind: str, text: str, run: _Run | None = None, **more: object
+    ) -> None:
+        facts = {"spell": self._spell, "kind": kind, "text": text, "run": run and run.row}
+        self._insert("events", since=at, until=at, **facts, **more)
+
+    def _open(self, table: str, at: float, **values: object) -> int:
+        return self._insert(table, since=at, until=OPEN, spell=self._spell, **values)
+
+    def _close(self, table: str, row: int | None, at: float) -> None:
+        self._run_sql(f"UPDATE {table} SET until = ? WHERE id = ?", at, row)
+
+    def _insert(self, table: str, **values: object) -> int:
+        marks = ", ".join("?" * len(values))
+        statement = f"INSERT INTO {table} ({', '.join(values)}) VALUES ({marks})"
+        return self._run_sql(statement, *values.values()).lastrowid or 0
+
+    def _run_sql(self, statement: str, *values: Any) -> sqlite3.Cursor:
+        return self._database.execute(statement, values)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _state(fault: LinkFault | None) -> str:
+    if fault and fault.why:
+        return f"is {fault.why}"
+    if fault and fault.usable_bps:
+        return f"has only {format_rate(fault.usable_bps)} for jobs"
+    return "is back in full use"
+
+
+def _alike(old: Pace, new: Pace) -> bool:
+    return (
+        bool(old.stalled_s) == bool(new.stalled_s)
+        and dict(old.lateness_s).keys() == dict(new.lateness_s).keys()
+        and math.isclose(old.measured_s or 0, new.measured_s or 0, rel_tol=_SAME_PACE)
+    )
+
+
+def _moves(old: RoutedJob, new: RoutedJob) -> list[Move]:
+    return [
+        Move(flow.src, flow.dst, route, after)
+        for flow, route in old.routes.items()
+        if (after := tuple(new.routes.get(flow, ()))) != route
+    ]
+
+
+def _describe(moves: list[Move]) -> str:
+    dropped = sum(not move.after for move in moves)
+    counts = {"moved": len(moves) - dropped, "no longer routed": dropped}
+    return ", ".join(f"{_count(n, 'flow')} {what}" for what, n in counts.items() if n)

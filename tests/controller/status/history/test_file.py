@@ -1,0 +1,200 @@
+"""The writer and the readers, on made-up entries and with no daemon."""
+
+import random
+import sqlite3
+from dataclasses import replace
+
+import pytest
+
+from hocket.controller.api import history_answers as answers
+from hocket.controller.api.access import ForbiddenError
+from hocket.controller.status.history.database import NotRecordedError
+from hocket.controller.status.history.entries import Faults, JobSeen, LinkFault, Pace, Routed
+from hocket.controller.status.history.loads import UNKNOWN, LoadMeans
+from hocket.controller.status.history.losses import Yardstick
+from hocket.controller.status.history.reader import Window, reading
+from hocket.controller.status.history.series import POINTS, job_series, link_series
+from hocket.formats.errors import InputError
+from hocket.proto.v1 import history_pb2 as pb
+from support.commands import hocket
+from support.fabrics import generated
+from support.history import FABRIC, HOUR_S, SHARED, opened, readings, routed, write_night
+from support.jobs import ring
+
+BEGAN = 1_741_914_000.0
+BAD_TIME, GOOD_TIME = BEGAN + 1.5 * HOUR_S, BEGAN + 0.5 * HOUR_S
+
+
+@pytest.fixture
+def night(tmp_path):
+    write_night(tmp_path / "night", BEGAN)
+    return tmp_path / "night"
+
+
+def explain(path, job, at, only_run=None):
+    return answers.explain_at(path, pb.ExplainAtRequest(question={"job": job}, at=at), only_run)
+
+
+def load(path, at, *place):
+    return answers.load_at(path, pb.GetLoadAtRequest(question={"place": place}, at=at)).load
+
+
+def runs(path, **request):
+    return {run.job: run for run in answers.list_runs(path, pb.ListRunsRequest(**request)).runs}
+
+
+def events(path, **request):
+    return answers.list_events(path, pb.ListEventsRequest(**request)).events
+
+
+def test_a_past_slowdown_is_blamed_on_the_neighbour_of_that_time(night):
+    assert not explain(night, "gpt", GOOD_TIME).explanation.findings
+    for job, neighbour in (("gpt", "t5"), ("t5", "gpt")):
+        told = explain(night, job, BAD_TIME)
+        assert told.explanation.measured_seconds == 0.5
+        assert [each.neighbour for each in told.explanation.findings if each.link] == [neighbour]
+        assert {flow.paths[0].nodes[2] for flow in told.flows} == {"s0"}
+    with pytest.raises(InputError, match=r"job 't5' did not run at .*; it ran from"):
+        explain(night, "t5", BEGAN + 2.5 * HOUR_S)
+    with pytest.raises(InputError, match="did you mean 'gpt'"):
+        explain(night, "GPT", BAD_TIME)
+    with pytest.raises(ForbiddenError):
+        explain(night, "gpt", BAD_TIME, only_run="a later one")
+
+
+def test_a_past_link_has_its_load_its_jobs_and_its_fault(night):
+    up, down = load(night, BAD_TIME, "s0", "l0").channels
+    assert (up.src, up.measured_bps, up.jobs) == ("l0", 8e6, ["gpt", "t5"])
+    assert up.predicted_bps_by_job["t5"] == pytest.approx(8 * 2.5e5 / 0.5)
+    assert (up.unmeasured, down.unmeasured) == (False, True)
+    assert load(night, GOOD_TIME, "l0", "s0").channels[0].jobs == ["gpt"]
+    states = [load(night, at, "l0", "s1").channels[0].out_of_use for at in (GOOD_TIME, BAD_TIME)]
+    assert states == ["", "down"]
+
+
+def test_lost_gpu_hours_are_totalled_for_running_and_ended_jobs(night):
+    gpt, t5 = runs(night)["gpt"], runs(night)["t5"]
+    assert [(run.state, run.gpu_hours) for run in (gpt, t5)] == [
+        ("running", pytest.approx(6)),
+        ("ended", pytest.approx(4)),
+    ]
+    # Two GPUs lost a fifth of one hour.
+    assert [gpt.lost_gpu_hours, t5.lost_gpu_hours] == pytest.approx([0.4, 0.4], abs=0.01)
+    assert explain(night, "t5", t5.worst_at).explanation.measured_seconds == 0.5
+    assert list(runs(night, since=BEGAN + 2.5 * HOUR_S)) == ["gpt"]
+
+
+@pytest.mark.parametrize(
+    ("pace", "down", "verdict"),
+    [
+        (Pace(0.8), (), (1, 0.5, 0)),
+        (Pace(0.8, compute_s=0.6), (), (1, 0, 0)),
+        (Pace(0.8, compute_s=0.4), (), (1, 0.25, 0)),
+        (Pace(0.3), (), (1, 0, 0)),
+        (Pace(), (), (0, 0, 0)),
+        (Pace(stalled_s=60), (("l0", "s0"),), (0, 0, 1)),
+        (Pace(stalled_s=60), (("l0", "s0"), ("l1", "s1")), (1, 1, 0)),
+        (Pace(stalled_s=60), (("l0", "h0"),), (1, 1, 0)),
+    ],
+)
+def test_the_network_is_not_blamed_for_slow_compute_or_for_a_hang(pace, down, verdict):
+    yardstick = Yardstick(FABRIC, ring("gpt", "h0 h2", size_bytes=2.5e5), True)
+    links = frozenset(link for ends in down for link in FABRIC.links_between(*ends))
+    assert yardstick.judge(pace, links) == pytest.approx(verdict, abs=0.01)
+
+
+def test_events_say_which_flow_moved_from_where_to_where(night):
+    fault, moved, recovery = events(night, place=["l0", "s1"])
+    assert [each.kind for each in (fault, moved, recovery)] == ["fault", "moves", "recovery"]
+    assert moved.summary == "job 't5' has 2 flows moved: a link is down"
+    assert [(m.src, m.before[0].nodes[2], m.after[0].nodes[2]) for m in moved.moves] == [
+        ("h1", "s1", "s0"),
+        ("h3", "s1", "s0"),
+    ]
+    assert not events(night, place=["h1"])
+    assert [each.kind for each in events(night, job="t5", limit=2)] == ["moves", "job"]
+
+
+def test_a_restart_on_another_fabric_leaves_a_gap_and_keeps_the_totals(night):
+    wider = generated("leaf-spine", leaves=2, spines=3, hosts_per_leaf=2)
+    wider, back = replace(wider, links=wider.links[::-1]), BEGAN + 4 * HOUR_S
+    gpt = routed(ring("gpt", "h0 h2", size_bytes=2.5e5), "s0", wider)
+    entries = [JobSeen(back, "gpt", "gpt", 2), Routed(back, {"gpt": gpt}, "")]
+    entries.append(readings(back + HOUR_S, {"gpt": Pace(0.8)}))
+    opened(night, back, wider).write(entries, back + HOUR_S, is_last=True)
+
+    assert runs(night)["gpt"].lost_gpu_hours == pytest.approx(1.4, abs=0.02)
+    assert explain(night, "gpt", BAD_TIME).explanation.candidates == 1
+    assert explain(night, "gpt", back + 1).explanation.candidates == 3
+    with pytest.raises(NotRecordedError, match="nothing was recorded from"):
+        load(night, back - 1)
+    with pytest.raises(NotRecordedError, match="the history reaches from"):
+        load(night, BEGAN - 1)
+
+    window, link = Window(BEGAN, BEGAN + 5 * HOUR_S), FABRIC.links[SHARED]
+    with reading(night) as reader:
+        series = link_series(reader, f"{link.a}:{link.a_port}", window)
+        measured, *_ = job_series(reader, "gpt", window)
+    half_hours = slice(POINTS // 10, None, POINTS // 5)
+    assert series.percents[0].peaks[half_hours] == [50, 80, 50, None, None]
+    assert measured.peaks[half_hours] == [0.4, 0.5, 0.4, None, 0.8]
+    hours = {
+        job: [((a - BEGAN) / HOUR_S, (b - BEGAN) / HOUR_S) for a, b, _ in on]
+        for job, on in series.jobs.items()
+    }
+    assert hours == {"gpt": [(0, 3), (4, 5)], "t5": [(1, 2)]}
+
+
+def test_a_counter_that_was_reset_or_has_lapsed_gives_no_load():
+    means = LoadMeans(FABRIC)
+    samples = [(0, 0, 0), (10, 5e6, 0), (12, 5e6, 2), (20, 1e6, 0), (30, 1e6, 0), (40, 1e6, 10)]
+    found = [means.since_last(readings(at, {}, {0: total}, age))[0] for at, total, age in samples]
+    assert found == [UNKNOWN, 40, 40, UNKNOWN, 0, UNKNOWN]
+
+
+@pytest.mark.parametrize("limit", [{"keep_s": 3000}, {"size_bytes": 1e6}], ids=["age", "size"])
+def test_the_oldest_goes_first_and_what_still_holds_stays(tmp_path, limit):
+    fabric, path = generated("fat-tree", k=8), tmp_path / "history"
+    writer, draw = opened(path, BEGAN, fabric, **limit), random.Random(0)
+    gpt = routed(ring("gpt", "h0 h16"), "c0", fabric)
+    start = [JobSeen(BEGAN, "gpt", "gpt", 2), Routed(BEGAN, {"gpt": gpt}, "")]
+    writer.write(
+        [*start, Faults(BEGAN, {0: LinkFault(usable_bps=5e6, slow_bps=5e6)})], BEGAN, False
+    )
+    totals = dict.fromkeys(range(len(fabric.channels)), 0.0)
+    for at in range(int(BEGAN) + 10, int(BEGAN) + 15_001, 10):
+        totals = {channel: total + 1.25e7 * draw.random() for channel, total in totals.items()}
+        assert writer.write([readings(at, {"gpt": Pace(1.0)}, totals)], at, False).fits
+    writer.write([], at, is_last=True)
+
+    assert path.stat().st_size <= 1e6
+    since = answers.list_runs(path, pb.ListRunsRequest()).kept_since
+    assert since == at - 3000 if "keep_s" in limit else BEGAN < since < at - 6000
+    channel = load(path, since + 1, "h0").channels[0]
+    assert (channel.jobs, channel.slow_bps, channel.unmeasured) == (["gpt"], 5e6, False)
+    assert runs(path)["gpt"].gpu_hours == pytest.approx(2 * 15_000 / HOUR_S)
+    with pytest.raises(NotRecordedError):
+        load(path, since - 1)
+
+
+def test_a_writer_gives_way_to_a_later_one_and_leaves_other_files_alone(tmp_path):
+    first = opened(tmp_path / "history", BEGAN)
+    opened(tmp_path / "history", BEGAN + 1)
+    with pytest.raises(InputError, match="another controller"):
+        first.write([], BEGAN + 2, False)
+
+    sqlite3.connect(tmp_path / "other").execute("CREATE TABLE mine (a)").connection.close()
+    content = (tmp_path / "other").read_bytes()
+    with pytest.raises(InputError, match="not a Hocket history"):
+        opened(tmp_path / "other", BEGAN)
+    assert (tmp_path / "other").read_bytes() == content
+    (tmp_path / "text").write_text("not a database" * 20)
+    with pytest.raises(InputError, match="cannot be read as a history"):
+        runs(tmp_path / "text")
+
+
+def test_the_commands_read_a_file_with_no_controller(night):
+    text = hocket("links", "l0", "s0", "--at", "2025-03-14T02:30Z", "--history", night).stdout
+    assert "gpt 40%, t5 40%" in text
+    text = hocket("history", "events", "--job", "t5", "--history", night).stdout
+    assert "h1 to h3: was l0 > s1 > l1, now l0 > s0 > l1" in text
