@@ -314,8 +314,7 @@ class Pipeline:
             self.directives,
             self._outcome_in_use,
         )
-        steers = self.forwarding.capabilities.steers
-        self.what_if = WhatIf(self._neighbours, self.registry.records, steers, self._analysts)
+        self.what_if = WhatIf(self._neighbours_as_forwarded, self.registry.records, self._analysts)
         self.explainer = Explainer(
             self.fabric, self.links, self.usage, self.load, *jobs, self._analysts, self.observer
         )

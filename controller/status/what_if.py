@@ -43,14 +43,13 @@ class WhatIf:
     """Replans in a worker, and changes nothing."""
 
     present: Callable[[], tuple[Fabric, Neighbours]]
+    """Where no plan is carried out, it gives the policy as `ecmp`."""
     records: Mapping[str, JobRecord]
-    steers: bool
-    """Whether plans are carried out. Where they are not, the switches' hashing is predicted."""
     workers: WorkerPool
 
     async def drain(self, change: DrainChange) -> list[Effect]:
         """Give the effect on every job, with those that would be cut off or most slowed first."""
-        forecast, hosts = self._forecast(), set(change.hosts)
+        forecast, hosts = _Forecast(*self.present()), set(change.hosts)
         known = (
             await self.workers.call(forecast.effects, change.down) if forecast.running.jobs else {}
         )
@@ -64,13 +63,9 @@ class WhatIf:
 
     async def headroom(self, question: Question) -> tuple[Headroom, list[str]]:
         """Also name the jobs that could not be taken into account."""
-        forecast = self._forecast()
+        forecast = _Forecast(*self.present())
         unmodelled = sorted(self.records.keys() - {job.name for job in forecast.running.jobs})
         return await self.workers.call(forecast.headroom, question), unmodelled
-
-    def _forecast(self) -> "_Forecast":
-        fabric, running = self.present()
-        return _Forecast(fabric, running, self.steers and running.options.policy != "ecmp")
 
 
 def _concern(effect: Effect) -> tuple[float, int, str]:
@@ -84,7 +79,6 @@ class _Forecast:
 
     fabric: Fabric
     running: Neighbours
-    steers: bool
 
     def effects(self, down: frozenset[int]) -> dict[str, Effect]:
         jobs, after = self.running.jobs, self.fabric.with_down(down)
@@ -111,7 +105,7 @@ class _Forecast:
 
     def _plan_on(self, fabric: Fabric) -> Plan:
         """The plan that the controller would come to, from the one in force."""
-        if not self.steers:
+        if self.running.options.policy == "ecmp":
             return Plan()
         current = self.running.plan or Plan()
         if fabric.down == self.fabric.down:
