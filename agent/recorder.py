@@ -3,17 +3,18 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from threading import RLock
+from typing import Any
 
 from hocket.agent.clocks import Instant
 from hocket.agent.steps import Operation, Step
 
 MAX_OPERATIONS = 2000
 
-# Asking a device how far it has got takes time, so it is asked once a step, or after this many.
+# Marks are read once a step, or after this many.
 _MARKS_BETWEEN_READS = 1024
+_NUMBER = (float, int)
 
 
 @dataclass(slots=True, eq=False)
@@ -27,11 +28,15 @@ class Launch:
     awaited_s: float | None = None
 
 
+_Mark = tuple[float | Instant, Callable[["Recorder", float, Any], None], object]
+
+
 class Recorder:
     """Any thread may call it. Each method takes the time from its caller.
 
-    A time may be an instant that a device has yet to reach. What happens from then on is queued,
-    and a step is reported when the device has finished it.
+    Calls only queue a mark, since they come amid the script's work, when our code is out of the
+    processor's caches. The marks are read together as a step ends. A time may be an instant that
+    a device has yet to reach, and a step is reported when the device has finished it.
     """
 
     def __init__(self, emit: Callable[[Step], None], backend: str | None = None) -> None:
@@ -41,7 +46,8 @@ class Recorder:
         self._emit = emit
         # Re-entrant, because a signal handler may close the agent.
         self._lock = RLock()
-        self._queued: deque[tuple[float | Instant, Callable[[float], None]]] = deque()
+        self._queued: deque[_Mark] = deque()
+        self._read_at_length = _MARKS_BETWEEN_READS
         self._steps = 0
         self._opened_at: float | None = None
         self._opened_s = 0.0
@@ -55,60 +61,59 @@ class Recorder:
     def launch(self, operation: Operation, size_bytes: float, now: float | Instant) -> Launch:
         launch = Launch(operation, size_bytes)
         self.has_launches = True
-        self._at(now, partial(self._start, launch))
+        self._queued.append((now, Recorder._start, launch))
+        if len(self._queued) >= self._read_at_length:
+            self.catch_up()
         return launch
 
     def pause(self, now: float | Instant, *awaited: Launch) -> None:
         """The rank starts to wait, for these operations if any are given. Pauses nest."""
         for launch in awaited:
             launch.is_awaited = True
-        self._at(now, partial(self._pause, awaited))
+        self._queued.append((now, Recorder._pause, awaited))
+        if len(self._queued) >= self._read_at_length:
+            self.catch_up()
 
     def resume(self, now: float | Instant) -> None:
-        self._at(now, self._resume)
+        self._queued.append((now, Recorder._resume, None))
 
     def next_step(self, now: float | Instant) -> None:
         """Reports the open step, if there is one, and opens another."""
         self.has_launches = False
-        self._at(now, self._next_step)
+        self._queued.append((now, Recorder._next_step, None))
         self.catch_up()
 
     def drop_step(self) -> None:
         self.has_launches = False
-        self._at(0.0, self._drop_step)
+        self._queued.append((0.0, Recorder._drop_step, None))
 
     def catch_up(self) -> None:
         """Takes in what the device has done by now, without waiting for the rest."""
         with self._lock:
-            while self._queued:
-                instant, action = self._queued[0]
-                now = instant if isinstance(instant, float | int) else instant.seconds()
+            queued = self._queued
+            while queued:
+                instant, action, subject = queued[0]
+                now = instant if isinstance(instant, _NUMBER) else instant.seconds()
                 if now is None:
-                    return
-                self._queued.popleft()
-                action(now)
+                    break
+                queued.popleft()
+                action(self, now, subject)
+            self._read_at_length = len(queued) + _MARKS_BETWEEN_READS
 
-    def _at(self, now: float | Instant, action: Callable[[float], None]) -> None:
-        with self._lock:
-            if isinstance(now, float | int) and not self._queued:
-                action(now)
-                return
-            self._queued.append((now, action))
-            if len(self._queued) % _MARKS_BETWEEN_READS == 0:
-                self.catch_up()
-
-    def _start(self, launch: Launch, now: float) -> None:
+    def _start(self, now: float, launch: Launch) -> None:
         launch.started_s = self._compute_clock(now)
         if len(self._launches) < MAX_OPERATIONS:
             self._launches.append(launch)
-            self._latest[launch.operation] = launch
-        elif launch.operation in self._latest:
-            # Past the limit the bytes still count, though not when they were sent.
+            return
+        # Past the limit the bytes still count, though not when they were sent.
+        self._latest = self._latest or {each.operation: each for each in self._launches}
+        if launch.operation in self._latest:
             self._latest[launch.operation].size_bytes += launch.size_bytes
 
-    def _pause(self, awaited: tuple[Launch, ...], now: float) -> None:
+    def _pause(self, now: float, awaited: tuple[Launch, ...]) -> None:
         # A pause told of afterwards must not count again what other pauses covered.
-        now = max(now, self._resumed_at)
+        if now < self._resumed_at:
+            now = self._resumed_at
         for launch in awaited:
             if launch.awaited_s is None:
                 launch.awaited_s = self._compute_clock(now)
@@ -116,20 +121,21 @@ class Recorder:
             self._waiting_since = now
         self._waiters += 1
 
-    def _resume(self, now: float) -> None:
+    def _resume(self, now: float, _: None) -> None:
         self._waiters -= 1
         if not self._waiters:
-            self._waited_s += max(0.0, now - self._waiting_since)
+            if now > self._waiting_since:
+                self._waited_s += now - self._waiting_since
             self._resumed_at = now
 
-    def _next_step(self, now: float) -> None:
+    def _next_step(self, now: float, _: None) -> None:
         if self._opened_at is not None:
             self._steps += 1
             self._emit(self._step(now - self._opened_at, self._compute_clock(now)))
-        self._drop_step(now)
+        self._drop_step(now, None)
         self._opened_at, self._opened_s = now, self._compute_clock(now)
 
-    def _drop_step(self, now: float) -> None:
+    def _drop_step(self, now: float, _: None) -> None:
         self._opened_at = None
         self._launches, self._latest = [], {}
 
@@ -139,7 +145,7 @@ class Recorder:
     def _step(self, seconds: float, closed_s: float) -> Step:
         launches = self._launches
         marks = [self._opened_s, *(launch.started_s for launch in launches), closed_s]
-        # Threads read the time before they take the lock, so marks can be slightly out of order.
+        # Threads read the time before they queue a mark, so marks can be slightly out of order.
         return Step(
             self._steps,
             max(0.0, seconds),

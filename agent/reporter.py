@@ -54,17 +54,11 @@ class Reporter:
         if not self.active:
             yield
             return
-        self.pause(*awaited)
+        self.recorder.pause(self.now(), *awaited)
         try:
             yield
         finally:
-            self.resume()
-
-    def pause(self, *awaited: Launch) -> None:
-        self.recorder.pause(self.now(), *awaited)
-
-    def resume(self) -> None:
-        self.recorder.resume(self.now())
+            self.recorder.resume(self.now())
 
     def close(self) -> None:
         if self.active:

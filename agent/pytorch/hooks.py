@@ -64,10 +64,12 @@ def _register(namespace: str, name: str, handler: Callable[..., Any]) -> None:
     names = [parameter.name for parameter in parameters]
     defaults = {p.name: p.default_value for p in parameters if p.has_default_value()}
     below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+    redispatch = operator._handle.redispatch_boxed
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        arguments = defaults | dict(zip(names, args, strict=False)) | kwargs
-        return handler(name, arguments, lambda: operator.redispatch(keys & below, *args, **kwargs))
+        arguments = defaults | kwargs
+        arguments.update(zip(names, args))  # noqa: B905  # Defaults are left off the end.
+        return handler(name, arguments, partial(redispatch, keys & below, *args, **kwargs))
 
     _libraries.append(torch.library.Library(namespace, "IMPL"))
     _libraries[-1].impl(name, _uncompiled(kernel), "BackendSelect", with_keyset=True)
@@ -165,11 +167,18 @@ class _Hooks:
 
     def _paused(self, watcher: Watcher, awaited: Sequence[Launch], call: Callable[[], T]) -> T:
         # Reading a device's clock can fail, so it is guarded apart from the script's own call.
-        self._guarded(watcher.reporter.pause, *awaited)
+        reporter = watcher.reporter
+        try:
+            reporter.recorder.pause(reporter.now(), *awaited)
+        except Exception as error:
+            self._fail(error)
         try:
             return call()
         finally:
-            self._guarded(watcher.reporter.resume)
+            try:
+                reporter.recorder.resume(reporter.now())
+            except Exception as error:
+                self._fail(error)
 
     def _live_watcher(self) -> Watcher | None:
         watcher = self._watcher
@@ -183,9 +192,13 @@ class _Hooks:
         try:
             return action(*args)
         except Exception as error:
+            self._fail(error)
+            return None
+
+    def _fail(self, error: Exception) -> None:
+        if not self._off:
             self._off = True
             log.warning("hocket: no longer watching this rank, which trains on: %r", error)
-            return None
 
     def _launch(self, name: str, arguments: dict[str, Any]) -> list[Launch] | None:
         """Records a call. Returns the operations that it waits for, or None if it is no pause."""
@@ -196,7 +209,7 @@ class _Hooks:
         if group is None:
             return None
         self._watcher = self._watcher or _start(tensor)
-        if tensor.is_cuda and not self._watcher.streams:
+        if not self._watcher.streams and tensor.is_cuda:
             self._watcher.use_device(torch.cuda, tensor.device)
         if (watcher := self._live_watcher()) is None:
             return None

@@ -94,4 +94,5 @@ def _bytes(tensors: Any) -> int:
         return sum(map(_bytes, tensors))
     if tensors.is_sparse:
         return _bytes([tensors._indices(), tensors._values()])
-    return int(tensors.numel() * tensors.element_size())
+    size_bytes: int = tensors.nbytes
+    return size_bytes

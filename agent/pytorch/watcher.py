@@ -39,10 +39,11 @@ class Watcher:
         self, operations: tuple[Operation, ...], size_bytes: float, asynchronous: bool
     ) -> list[Launch]:
         kind = operations[0][0]
-        # These follow the data, so their sizes do not repeat.
-        shape = operations[0], None if kind in ("all_to_all", "send") else size_bytes
-        if self._leader is None and self._cycles.starts_iteration(shape):
-            self._next_iteration()
+        if self._leader is None:
+            # These follow the data, so their sizes do not repeat.
+            shape = operations[0], None if kind in ("all_to_all", "send") else size_bytes
+            if self._cycles.starts_iteration(shape):
+                self._next_iteration()
         recorder, now = self.reporter.recorder, self.reporter.now()
         launches = [recorder.launch(each, size_bytes, now) for each in operations]
         self._unawaited.append((launches, asynchronous and kind != "send"))
@@ -60,22 +61,23 @@ class Watcher:
 
     def settle(self) -> None:
         """Forgets what was waited for out of our sight, so that no later wait is taken for it."""
-        left = (entry for entry in self._unawaited.copy() if not entry[0][0].is_awaited)
+        left = [entry for entry in self._unawaited.copy() if not entry[0][0].is_awaited]
         self._unawaited = deque(left, maxlen=MAX_OPERATIONS)
 
     def waited(self, launches: list[Launch], since: float | Instant) -> None:
         """The rank has been waiting for these, out of our sight, until now."""
         self.reporter.recorder.pause(since, *launches)
-        self.reporter.resume()
+        self.reporter.recorder.resume(self.reporter.now())
         self.settle()
 
     def optimizer_stepped(self, optimizer: int) -> None:
         """One optimizer marks the iterations, however many the script has."""
         if self.streams:
             self.streams.adopt_current()
-        self._steps_since_leader[optimizer] += 1
-        if self._leader is None or self._steps_since_leader[optimizer] > _TAKEOVER_STEPS:
-            self._leader = optimizer
+        if optimizer != self._leader:
+            self._steps_since_leader[optimizer] += 1
+            if self._leader is None or self._steps_since_leader[optimizer] > _TAKEOVER_STEPS:
+                self._leader = optimizer
         # Steps that send nothing, as between the syncs of local SGD, join the next that does.
         if optimizer == self._leader:
             self._steps_since_leader.clear()

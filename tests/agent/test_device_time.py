@@ -38,9 +38,8 @@ class Rank:
         cuda.Event.record = self.hooks.event_recording(cuda.Event.record)
         cuda.Event.wait = self.hooks.event_waiting(cuda.Event.wait)
         self.wait = self.hooks.waiting(lambda done_s: cuda.current.wait_until(done_s))
-        sized = {"numel": lambda: 1000, "element_size": lambda: 2}
         self.tensor = SimpleNamespace(
-            is_meta=False, is_sparse=False, is_cuda=on_gpu, device=0, **sized
+            is_meta=False, is_sparse=False, is_cuda=on_gpu, device=0, nbytes=2000
         )
 
     def all_reduce(self, async_op):
