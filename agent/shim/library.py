@@ -82,6 +82,7 @@ def build(folder: Path, compiler: Sequence[str]) -> None:
     folder.mkdir()
     shared = [*compiler, *FLAGS, "-shared", "-fPIC"]
     sources = [_SOURCES / "relay.c", _SOURCES / "tcp.c"]
+    preloaded: list[str | Path]
     preloaded = [*shared, "-o", PRELOADED, f"-Wl,-soname,{PRELOADED}", *sources]
     if not VERBS_HEADER.exists():
         _compile([*preloaded, "-ldl"], folder)

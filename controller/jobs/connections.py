@@ -107,7 +107,7 @@ class ConnectionRecord:
     def destination_port(self, pair: HostPair, protocol: int, src_port: int) -> int | None:
         """Where the open connection from this source port leads, if there is one."""
         for job in self.by_job.values():
-            for each in chain(*job.by_pair.get(pair, ())):
+            for each in chain.from_iterable(job.by_pair.get(pair, PairConnections())):
                 if (each.protocol, each.src_port) == (protocol, src_port):
                     return each.dst_port
         return None
