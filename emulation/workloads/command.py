@@ -76,7 +76,7 @@ class CommandJob:
         variables = {
             "RANK": rank,
             "WORLD_SIZE": len(job.hosts),
-            "LOCAL_RANK": job.hosts[:rank].count(host),
+            "LOCAL_RANK": sum(hosts[h].server == hosts[host].server for h in job.hosts[:rank]),
             "MASTER_ADDR": hosts[job.hosts[0]].address,
             "MASTER_PORT": _FIRST_RENDEZVOUS_PORT + self._number,
             "GLOO_SOCKET_IFNAME": self._network.interface(host),

@@ -19,6 +19,7 @@ def main() -> None:
         "--width", type=int, default=256, help="gradients are about 4 * width² bytes"
     )
     parser.add_argument("--batch", type=int, default=32)
+    parser.add_argument("--shard", action="store_true", help="use FSDP2 in place of DDP")
     options = parser.parse_args()
 
     dist.init_process_group("gloo")
@@ -26,7 +27,12 @@ def main() -> None:
     torch.manual_seed(0)
     width = options.width
     model = nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 1))
-    model = DistributedDataParallel(model)
+    if options.shard:
+        from torch.distributed.fsdp import fully_shard
+
+        fully_shard(model)
+    else:
+        model = DistributedDataParallel(model)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
     data = torch.Generator().manual_seed(1 + dist.get_rank())
 
