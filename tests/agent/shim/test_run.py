@@ -1,5 +1,6 @@
 """`hocket run --steering ports`, with the real shim and relay, on a program that has no agent."""
 
+import json
 import os
 import signal
 import socket
@@ -11,6 +12,8 @@ import pytest
 from hocket.agent.relay.wire import Peer, relay_name
 from hocket.agent.settings import read_settings
 from hocket.agent.shim.library import shim_folder
+from hocket.emulation.waiting import wait_for
+from hocket.topology.document import fabric_to_document
 from support.commands import HOCKET, hocket
 from support.daemons import LocalDaemon
 from support.jobs import ring_request
@@ -86,6 +89,22 @@ def test_a_program_runs_on_whatever_befalls_the_controller_or_the_relay(prebuilt
                 thaw.enter_context(suppress(ProcessLookupError))
                 thaw.callback(os.kill, pid, signal.SIGCONT)
             assert len({connect("10.0.0.2") for _ in range(20)}) == 20
+
+
+@pytest.mark.slow
+def test_a_program_runs_on_when_its_controller_is_frozen_and_then_killed(prebuilt, tmp_path):
+    fabric, address = leaf_spine(), f"unix:{tmp_path}/c"
+    (tmp_path / "fabric.json").write_text(json.dumps(fabric_to_document(fabric)))
+    serve = [*HOCKET, "serve", "fabric.json", "--listen", address, "--store", "db", "--http", "off"]
+    environ = os.environ | {"TMPDIR": str(tmp_path)}
+    with private_network(), ExitStack() as stack:
+        controller = stack.enter_context(subprocess.Popen(serve, cwd=tmp_path, env=environ))
+        stack.callback(controller.kill)
+        wait_for(lambda: hocket("status", "--controller", address).returncode == 0, "it", 120)
+        connect = stack.enter_context(running(prebuilt, address))
+        for fault in (signal.SIGSTOP, signal.SIGKILL):
+            controller.send_signal(fault)
+            assert len({connect(fabric.hosts["h1"].address) for _ in range(20)}) == 20
 
 
 def relay_pid(controller):
