@@ -13,6 +13,7 @@ from pathlib import Path
 RDMA_DEVICES = Path("/sys/class/infiniband")
 
 _SIOCGIFADDR = 0x8915
+_NCCL_CHANNELS_A_NIC = 2
 _LOCAL_RANKS = ("LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK")
 
 
@@ -24,22 +25,27 @@ class Place:
     host_name: str
     nics: tuple[str, ...]
     gpu: int | None
+    queue_pairs: int = 0
+    """How many the rank's backend opens between two NICs, at least. It is 0 if not known."""
 
 
 def locate(
     environ: Mapping[str, str], address: str, uses_nccl: bool, device: int | None = None
 ) -> Place:
     """`address` is the user's, if any, and `device` is CUDA's index. This may wait for DNS."""
+    rdma = _rdma_addresses(environ) if uses_nccl else []
+    per_channel = next(iter(_numbers(environ, "NCCL_IB_QPS_PER_CONNECTION")), 1)
+    queue_pairs = _NCCL_CHANNELS_A_NIC * per_channel if rdma else 0
     if address:
         nics = [address]
     elif uses_nccl:
-        nics = _rdma_addresses(environ) or _nccl_interfaces(environ)
+        nics = rdma or _nccl_interfaces(environ)
     else:
         nics = _addresses_of(environ.get("GLOO_SOCKET_IFNAME", "").split(","))
     address = address or own_address(environ)
     # NCCL's data need not take the interface by which it met its peers, but any other's does.
     nics = nics or ([] if uses_nccl else [address])
-    return Place(address, socket.gethostname(), tuple(nics), gpu_of(environ, device))
+    return Place(address, socket.gethostname(), tuple(nics), gpu_of(environ, device), queue_pairs)
 
 
 def own_address(environ: Mapping[str, str]) -> str:

@@ -10,6 +10,7 @@ from hocket.proto.v1 import agent_pb2 as pb
 from hocket.topology.fabric import Fabric
 from hocket.topology.servers import Server
 from hocket.traffic.document import MAX_RANKS
+from hocket.traffic.job import MAX_QUEUE_PAIRS
 
 MAX_NICS = 256
 MAX_RUN_CHARACTERS = 1000
@@ -42,6 +43,7 @@ def checked_hello(
         hello.life,
         hello.reports_connections,
         check_name(hello.series) if hello.series and is_operator else None,
+        min(hello.queue_pairs, MAX_QUEUE_PAIRS) or None,
     )
 
 

@@ -66,6 +66,8 @@ class JobRecord:
     """Where it was seen to send other bytes than its profile implies, on these hosts."""
     series: str | None = None
     """The name that it shares with its earlier and later runs, if that is not its own."""
+    queue_pairs: int | None = None
+    """How many its backend opens between two NICs, as its agents read from their settings."""
 
     @property
     def uses_port_classes(self) -> bool:
@@ -241,6 +243,7 @@ def _encode(record: JobRecord) -> str:
             "reports_connections": record.reports_connections,
             "mismatches": record.mismatches,
             "series": record.series,
+            "queue_pairs": record.queue_pairs,
         }
     )
 
@@ -259,7 +262,9 @@ def _decode(name: str, text: str) -> JobRecord:
         for src, dst, derived, observed in kept.get("mismatches", ())
     )
     series = str(kept["series"]) if kept.get("series") else None
-    return JobRecord(job, *origin, kept.get("scheduled", False), run, reports, mismatches, series)
+    queue_pairs = int(kept["queue_pairs"]) if kept.get("queue_pairs") else None
+    scheduled = kept.get("scheduled", False)
+    return JobRecord(job, *origin, scheduled, run, reports, mismatches, series, queue_pairs)
 
 
 def _check_fields(job: Job, source: object) -> None:

@@ -42,6 +42,7 @@ class Hello:
     """It is drawn when the rank starts, and is 0 from an agent of release 0.1.0."""
     reports_connections: bool = False
     series: str | None = None
+    queue_pairs: int | None = None
 
 
 class Connection(NamedTuple):
@@ -188,6 +189,7 @@ class AgentSessions:
         others_report = record.reports_connections and bool(session and session.connections)
         reports = steering == "ports" and (hello.reports_connections or others_report)
         record = replace(record, series=hello.series or record.series)
+        record = replace(record, queue_pairs=hello.queue_pairs or record.queue_pairs)
         return replace(record, job=job, has_agents=True, reports_connections=reports)
 
     def _refuse_rival(self, session: JobSession, hello: Hello, now: float) -> None:

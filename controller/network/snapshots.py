@@ -100,4 +100,7 @@ class Snapshots:
         can_pace &= not job.profile.host_timed and record.source != "remembered"
         observed = tuple((each.src, each.dst, each.observed_bytes) for each in record.mismatches)
         per_pair = self._reported.get(job.name, _NONE_OPEN).per_pair or job.connections
+        # A pin by address moves all of a pair's queue pairs, so the router must know of them.
+        if job.steering == "address":
+            per_pair = per_pair or record.queue_pairs
         return replace(job, can_pace=can_pace, connections=per_pair, observed=observed)

@@ -1,5 +1,6 @@
 """From a server's sysfs and variables to the host that the controller gives a rank."""
 
+import os
 from dataclasses import asdict
 from ipaddress import IPv6Address
 
@@ -8,10 +9,12 @@ import pytest
 from hocket.agent import Agent, nics
 from hocket.agent.nics import confine_nccl, gpu_of, locate, nccl_filter
 from hocket.controller.api.hellos import host_of
+from hocket.emulation.waiting import wait_for
 from hocket.proto.v1 import agent_pb2 as pb
 from hocket.topology.document import fabric_from_document
 from support.daemons import LocalDaemon
 from support.fabrics import generated
+from support.jobs import ring_request
 
 RAILS = generated("leaf-spine", leaves=8, spines=2, hosts_per_leaf=4, rails=8)
 
@@ -117,6 +120,21 @@ def test_an_unmodified_job_on_four_servers_of_eight_nics_gets_32_hosts(tmp_path,
             agent.close()
     assert hosts == [nic for server in RAILS.servers.values() for nic in server.nics]
     assert len(set(hosts)) == 32
+
+
+def test_nccls_queue_pairs_are_not_pinned_together_to_their_cost(sysfs, monkeypatch):
+    fabric = generated("leaf-spine", leaves=2, spines=4, hosts_per_leaf=1, uplink_rate="2Mbps")
+    monkeypatch.setenv("NCCL_IB_QPS_PER_CONNECTION", "4")
+    add_port(sysfs, "mlx5_0", [fabric.hosts["h0"].address])
+    with LocalDaemon(sysfs, fabric) as daemon:
+        daemon.call("SubmitJob", ring_request("gpt", "h0 h1", size_bytes=1e6))
+        wait_for(lambda: daemon.job("gpt").flows, "its pins", 120)
+        options = {"job": "gpt", "ranks": 2, "controller": daemon.address, "backend": "nccl"}
+        with Agent(rank=0, address="h0", **options) as agent:
+            assert agent.wait_for_orders(20)
+        wait_for(lambda: "better hashed" in daemon.job("gpt").note, "its pins to go", 120)
+    assert locate(os.environ, "", uses_nccl=True).queue_pairs == 8
+    assert locate({"NCCL_IB_DISABLE": "1"}, "", uses_nccl=True).queue_pairs == 0
 
 
 def test_the_fabric_gives_the_nic_of_a_rank_that_knows_only_its_server(sysfs):
