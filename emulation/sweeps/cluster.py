@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import dask.config
 from distributed import Client, KilledWorker, LocalCluster, as_completed
 from distributed.client import FutureCancelledError
+from distributed.comm import resolve_address
 
 from hocket.emulation.sweeps.journal import digest, policy_digest, source_digest
 from hocket.emulation.sweeps.runs import Run, simulated
@@ -54,7 +55,7 @@ def dask_client(scheduler: str | None, workers: int) -> Iterator[Client]:
             )
             scheduler = stack.enter_context(cluster).scheduler_address
         try:
-            client = Client(scheduler, timeout=_CONNECT_S, set_as_default=False)
+            client = Client(resolve_address(scheduler), timeout=_CONNECT_S, set_as_default=False)
         except OSError:
             raise InputError(f"no Dask scheduler answers at {scheduler}") from None
         except ValueError:

@@ -42,7 +42,7 @@ class Findings:
             return "No job finished an iteration, so there is no winner."
         if not pairs:
             return f"Only {best[0]} was run, so there is nothing to compare it with."
-        scope = f"Over the {len(self.at)} settings" if len(self.at) > 1 else "In this scenario"
+        scope = "Over all settings" if len(self.at) > 1 else "In this scenario"
         if len(best) > 1:
             sentence = f"{scope}, there is no clear winner among {_listed(best)}"
         else:
