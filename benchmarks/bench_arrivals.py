@@ -1,6 +1,6 @@
 """What a week of arrivals on 1,024 GPUs costs in `hocket simulate`, network included.
 
-Times are CPU times of the whole command, in the unit U of bench_routing_speed.py. Arguments choose
+Times are CPU times of the whole command, in the unit U of costs.py. Arguments choose
 the policies.
 """
 
@@ -10,10 +10,9 @@ import tempfile
 from pathlib import Path
 from statistics import fmean
 
-from bench_routing_speed import unit_seconds
 from bench_simulation import simulate_command
+from costs import unit_seconds
 from llm_clusters import MODELS, RAILS, SEQUENCE
-from routing_cases import scenario_document
 
 
 def kind(model, parallel, microbatches, sizes, lasts, share):
@@ -49,8 +48,7 @@ def week_document(hours=168):
 def main(policies):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "scenario.json"
-        path.write_text(json.dumps(scenario_document("1k", 1)))
-        unit_s = unit_seconds(path)
+        unit_s = unit_seconds()
         print(f"U = {unit_s:.2f} s\n")
         print("| policy | jobs | slowdown | mean wait | restarts | time | memory |")
         print("|---" * 7 + "|")

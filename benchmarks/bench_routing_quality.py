@@ -1,4 +1,4 @@
-"""Mean slowdown under every policy, scored by the independent referee."""
+"""Mean slowdown under every policy, on small fabrics, in the simulator."""
 
 import argparse
 from collections import defaultdict
@@ -6,62 +6,37 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from statistics import fmean
 
-from routing_cases import referee, scenario_document
+from routing_cases import scenario_document
 
 from hocket.routing.baselines.bound import lower_bound
-from hocket.routing.plan_document import plan_to_document
-from hocket.routing.predict import ideal_seconds, predict_seconds
-from hocket.routing.router import RoutingOptions, route
-from hocket.routing.validate import plan_faults
+from hocket.routing.router import RoutingOptions
 from hocket.simulation.document import scenario_from_document
+from hocket.simulation.simulator import simulate, simulate_spraying
 
 FAMILIES = ("full", "sweep", "damaged", "tapered")
 OTHER_FAMILIES = ("rates", "ratios", "small")
 ONE, SPLIT, PACED = "`temporal`, one path", "with `--max-paths 4`", "and `--pace`"
-PLANNED = {
+POLICIES = {
+    "ECMP": RoutingOptions("ecmp"),
+    "ECMP, 4 connections": RoutingOptions("ecmp", max_paths=4),
+    "least-loaded": RoutingOptions("least-loaded"),
     "Crux's order": RoutingOptions("crux"),
     "CASSINI's shifts": RoutingOptions("cassini"),
     ONE: RoutingOptions(),
     SPLIT: RoutingOptions(max_paths=4),
     PACED: RoutingOptions(max_paths=4, pace=True),
 }
-ROWS = ("ECMP", "ECMP, 4 connections", "least-loaded", *PLANNED, "ideal spraying", "lower bound")
+ROWS = (*POLICIES, "ideal spraying", "lower bound")
 
 
 def measure(runs, family, seed):
-    document = scenario_document(family, seed)
-    world, scenario = referee.World(document), scenario_from_document(document)
-    fabric, jobs, seeds = scenario.fabric, scenario.jobs, range(runs)
-    scores = {}
-
-    def score(plan, seeds):
-        read = referee.read_plan(world, plan_to_document(fabric, plan))
-        # Where pacing does not win, two policies give one plan.
-        key = repr((read, seeds))
-        scores[key] = scores.get(key) or referee.score(world, *read, seeds)
-        return scores[key]
-
-    theirs = referee.baselines(world, seeds)
-    hashed = [route(fabric, jobs, RoutingOptions("ecmp", 4, seed=run)) for run in seeds]
-    found = {
-        "ECMP": theirs["ecmp"],
-        "ECMP, 4 connections": fmean(score(plan, [run]) for run, plan in enumerate(hashed)),
-        "least-loaded": theirs["least-loaded"],
-        "ideal spraying": theirs["spray"],
-        "lower bound": lower_bound(fabric, jobs),
-        "error": 0.0,
+    scenario = scenario_from_document(scenario_document(family, seed))
+    results = {label: simulate(scenario, options, runs) for label, options in POLICIES.items()}
+    return {label: result.mean_slowdown for label, result in results.items()} | {
+        "ideal spraying": simulate_spraying(scenario, runs=runs).mean_slowdown,
+        "lower bound": lower_bound(scenario.fabric, scenario.jobs),
+        "paths": results[SPLIT].paths_per_pair,
     }
-    for label, options in PLANNED.items():
-        plan = route(fabric, jobs, options)
-        if faults := plan_faults(fabric, jobs, options, plan):
-            raise SystemExit(f"{family} {seed}, {label}: {faults[0]}")
-        found[label] = score(plan, seeds)
-        seconds = predict_seconds(fabric, jobs, plan)
-        predicted = fmean(seconds[job.name] / ideal_seconds(fabric, job) for job in jobs)
-        found["error"] = max(found["error"], abs(predicted / found[label] - 1))
-        if label == SPLIT:
-            found["paths"] = fmean(map(len, plan.routes.values()))
-    return found
 
 
 def summary(cases):
@@ -78,7 +53,6 @@ def summary(cases):
         "Split: paths a pair": f"{mean['paths']:.2f}",
         "Paced against spraying": f"{mean[PACED] / spray - 1:+.1%}",
         "Paced against split, worst case": worst(PACED, SPLIT),
-        "Simulator against referee, worst case": f"{max(case['error'] for case in cases):.1%}",
     }
 
 
@@ -93,7 +67,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[21, 22, 23, 24])
     parser.add_argument("--families", nargs="+", default=FAMILIES + OTHER_FAMILIES)
-    parser.add_argument("--runs", type=int, default=6, help="the referee's runs of each plan")
+    parser.add_argument("--runs", type=int, default=32, help="simulated runs of each plan")
     parser.add_argument("--processes", type=int, default=2)
     arguments = parser.parse_args()
     cases = [

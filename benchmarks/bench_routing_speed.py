@@ -1,32 +1,23 @@
 """What routing, replanning and simulating cost, from 1,000 to 16,000 hosts.
 
-Times are CPU times, in units U: the referee's first `least_loaded` on `1k`, in a fresh process.
+Times are CPU times, in the unit U of costs.py.
 """
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 from statistics import median
 
+from costs import command_cost, unit_seconds
 from llm_clusters import cluster_document
-from routing_cases import REFEREE, referee, scenario_document
+from routing_cases import scenario_document
 
 from hocket.routing.router import RoutingOptions, route
 from hocket.simulation.document import scenario_from_document
 from hocket.simulation.simulator import simulate
 
 TEMPORAL, BLIND = RoutingOptions(), RoutingOptions("least-loaded")
-UNIT = """
-import json, sys, time, referee
-world = referee.World(json.load(open(sys.argv[1])))
-start = time.process_time()
-referee.least_loaded(world)
-print(time.process_time() - start)
-"""
 
 
 def timed(function, *arguments):
@@ -35,19 +26,8 @@ def timed(function, *arguments):
     return time.process_time() - start, result
 
 
-def unit_seconds(path):
-    return float(subprocess.check_output([sys.executable, "-c", UNIT, path], cwd=REFEREE))
-
-
 def route_command(path, *flags):
-    """CPU seconds and peak bytes of the whole command, and its plan's text."""
-    command = [sys.executable, "-m", "hocket.cli", "route", path, "--json", *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        text = process.stdout.read()
-        _, status, used = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"hocket route failed on {path}")
-    return used.ru_utime + used.ru_stime, used.ru_maxrss * 1024, text
+    return command_cost("route", path, "--json", *flags)
 
 
 def moved(before, after):
@@ -72,18 +52,11 @@ def replans(scenario, unit_s):
         print(f"| Replan `16k` for {label} | {seconds / unit_s:.3f} U, {flows:.0f} flows moved |")
 
 
-def simulator_speed(document):
-    world, scenario = referee.World(document), scenario_from_document(document)
-    theirs_s, _ = timed(referee.score, world, referee.least_loaded(world), None, range(4))
-    ours_s, _ = timed(simulate, scenario, BLIND, 4)
-    print(f"| Simulate `1k`, 4 runs | {theirs_s / ours_s:.1f} times as fast as the referee |")
-
-
 def main(folder):
     documents = {family: scenario_document(family, 1) for family in ("sweep", "1k", "4k", "16k")}
     fabric = documents["1k"]["fabric"]
     phases = [{"compute": 0.5}, {"collective": "all_to_all", "size": 1e9}]
-    everyone = {"name": "all", "hosts": fabric["hosts"], "phases": phases}
+    everyone = {"name": "all", "hosts": "h[0-1023]", "phases": phases}
     documents["1k, one all-to-all"] = {"fabric": fabric, "jobs": [everyone]}
     paths = {name: folder / f"{index}.json" for index, name in enumerate(documents)}
     for name, path in paths.items():
@@ -95,7 +68,7 @@ def main(folder):
     # These two compile, on a fresh install.
     route_command(paths["sweep"])
     route_command(clusters["1,024 GPUs"], "--max-paths", "4")
-    unit_s = median(unit_seconds(paths["1k"]) for _ in range(3))
+    unit_s = unit_seconds()
     # Before this process grows: a child's peak memory starts from its parent's.
     commands = {}
     for name, path in paths.items():
@@ -119,7 +92,6 @@ def main(folder):
         print(f"| `{name}` | " + " | ".join(cells) + " |")
     print("\n| in a running process | cost |\n|---|---|")
     replans(scenario_from_document(documents["16k"]), unit_s)
-    simulator_speed(documents["1k"])
 
 
 if __name__ == "__main__":

@@ -1,19 +1,17 @@
 """What `hocket simulate` costs on clusters of LLM jobs, and how far its margins can be trusted.
 
-Times are CPU times of the whole command, in the unit U of bench_routing_speed.py. Arguments choose
+Times are CPU times of the whole command, in the unit U of costs.py. Arguments choose
 among the parts `cost`, `simplification` and `coverage`.
 """
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-from bench_routing_speed import unit_seconds
+from costs import command_cost, unit_seconds
 from llm_clusters import cluster_document
 from routing_cases import scenario_document
 
@@ -29,13 +27,8 @@ SEEDS = 60
 
 def simulate_command(path, *flags):
     """The CPU seconds and peak bytes of the whole command, and its result."""
-    command = [sys.executable, "-m", "hocket.cli", "simulate", path, "--json", *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        text = process.stdout.read()
-        _, status, used = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"hocket simulate failed on {path}")
-    return used.ru_utime + used.ru_stime, used.ru_maxrss * 1024, json.loads(text)
+    seconds, peak_bytes, text = command_cost("simulate", path, "--json", *flags)
+    return seconds, peak_bytes, json.loads(text)
 
 
 def cost():
@@ -43,8 +36,7 @@ def cost():
         path = Path(folder) / "scenario.json"
         path.write_text(json.dumps(scenario_document("sweep", 1)))
         simulate_command(path, "--compare", "--runs", "1")  # Compiles, on a fresh install.
-        path.write_text(json.dumps(scenario_document("1k", 1)))
-        unit_s = unit_seconds(path)
+        unit_s = unit_seconds()
         print(f"U = {unit_s:.2f} s\n\n| cluster | policy | slowdown | runs | time | memory |")
         print("|---" * 6 + "|")
         for shape in SHAPES:
