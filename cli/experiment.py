@@ -104,8 +104,7 @@ def experiment(
                     results = simulate_sweep(sweep, journal, scheduler, cores, progress)
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
-    with progress_on_stderr() as progress:
-        progress("writing the report", 0.0)
+    with progress_on_stderr("writing the report"):
         findings = Findings(results)
         files = _write(findings, file, content, output, figures.value)
     if as_json:

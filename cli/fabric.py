@@ -11,12 +11,12 @@ from hocket.cli import discover
 from hocket.cli.fabric_options import FabricPath, with_fabric_flags
 from hocket.cli.files import save
 from hocket.cli.options import Json
-from hocket.cli.output import print_json, print_table
+from hocket.cli.output import print_json, print_table, progress_on_stderr
 from hocket.formats.errors import InputError
 from hocket.formats.units import format_rate
 
 if TYPE_CHECKING:
-    from hocket.topology.readers.survey import Supplement
+    from hocket.topology.readers.survey import Reading, Supplement
 
 app = typer.Typer(
     help="Show, check, draw, convert or discover a fabric.",
@@ -28,14 +28,20 @@ _FORMAT_OF_ENDING = {".json": "json", ".dot": "dot", ".gv": "dot", ".conf": "slu
 _PICTURES = ("svg", "png", "pdf")
 
 
+def _read(file: Path, given: "Supplement") -> "Reading":
+    from hocket.topology.document import read_fabric
+
+    with progress_on_stderr(f"reading {file}"):
+        return read_fabric(file, given)
+
+
 @app.command()
 @with_fabric_flags
 def show(given: "Supplement", file: FabricPath, as_json: Json = False) -> None:
     """Count a fabric's hosts, switches and links, and say what its file lacks."""
-    from hocket.topology.document import read_fabric
     from hocket.topology.inspection import summary_of, tiers_of
 
-    reading = read_fabric(file, given)
+    reading = _read(file, given)
     fabric = reading.fabric
     counts = {
         "hosts": len(fabric.hosts),
@@ -75,10 +81,9 @@ def show(given: "Supplement", file: FabricPath, as_json: Json = False) -> None:
 @with_fabric_flags
 def check(given: "Supplement", file: FabricPath, as_json: Json = False) -> None:
     """Check that a fabric can be routed. Exits 1 if some servers have no path between them."""
-    from hocket.topology.document import read_fabric
     from hocket.topology.inspection import back_end_networks, faults_of, warnings_of
 
-    reading = read_fabric(file, given)
+    reading = _read(file, given)
     fabric = reading.complete()
     faults, warnings = faults_of(fabric), list(warnings_of(fabric))
     if as_json:
@@ -112,12 +117,12 @@ def draw(
         raise InputError(f"{output}: a picture's name ends in .{', .'.join(_PICTURES)}")
 
     from hocket.topology import drawing
-    from hocket.topology.document import read_fabric
 
-    reading = read_fabric(file, given)
+    reading = _read(file, given)
     picture = io.BytesIO()
-    figure = drawing.draw(reading.fabric, file.name, with_rates="link_rate" not in reading.lacks)
-    figure.savefig(picture, format=kind)
+    with progress_on_stderr("drawing"):
+        with_rates = "link_rate" not in reading.lacks
+        drawing.draw(reading.fabric, file.name, with_rates=with_rates).savefig(picture, format=kind)
     save(output, picture.getvalue(), (file, reading.path))
     print(f"wrote {output}")
 
@@ -135,14 +140,14 @@ def convert(
     ] = None,
 ) -> None:
     """Write a fabric in Hocket's format, with every port, address and id, or in another."""
-    from hocket.topology.document import read_fabric
     from hocket.topology.writers import WRITERS
 
     kind = (to or _FORMAT_OF_ENDING.get(output.suffix.lower() if output else "", "yaml")).lower()
     if kind not in WRITERS:
         raise InputError(f"--to: {to!r} is not one of {', '.join(WRITERS)}")
-    reading = read_fabric(file, given)
-    text = WRITERS[kind](reading)
+    reading = _read(file, given)
+    with progress_on_stderr(f"writing {kind}"):
+        text = WRITERS[kind](reading)
     sys.stderr.writelines(f"hocket: {note}\n" for note in reading.notes)
     if output:
         save(output, text, (file, reading.path))

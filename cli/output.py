@@ -3,6 +3,7 @@
 import json
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -32,22 +33,25 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 @contextmanager
-def progress_on_stderr(quiet_s: float = _QUIET_S) -> Iterator[Callable[[str, float], None]]:
+def progress_on_stderr(
+    first: str = "loading", quiet_s: float = _QUIET_S
+) -> Iterator[Callable[[str, float], None]]:
     """Give a function that is told what is being done, and which part of that is finished.
 
     Nothing shows for `quiet_s`. A terminal then gets one line that is redrawn, and a log a new line
     now and then. A thread does the writing, so a long step that reports nothing still shows.
     """
-    latest, finished, redraws = "loading", threading.Event(), sys.stderr.isatty()
+    latest, finished, redraws = first, threading.Event(), sys.stderr.isatty()
 
     def report(doing: str, part: float) -> None:
         nonlocal latest
         latest = f"{doing}, {part:.0%}" if part else doing
 
     def write() -> None:
-        wait_s = quiet_s
+        wait_s, began = quiet_s, time.monotonic()
         while not finished.wait(wait_s):
-            line = f"{_ERASE_LINE}hocket: {latest}" if redraws else f"hocket: {latest}\n"
+            text = f"hocket: {latest} ({time.monotonic() - began:.0f} s)"
+            line = _ERASE_LINE + text if redraws else f"{text}\n"
             print(line, end="", file=sys.stderr, flush=True)
             wait_s = _REDRAW_S if redraws else _BETWEEN_LINES_S
         print(_ERASE_LINE * redraws, end="", file=sys.stderr, flush=True)

@@ -9,7 +9,7 @@ import typer
 from hocket.cli.fabric_options import FabricPath, with_fabric_flags
 from hocket.cli.files import save
 from hocket.cli.options import Json, MaxPaths, Seed
-from hocket.cli.output import print_json, print_table
+from hocket.cli.output import print_json, print_table, progress_on_stderr
 from hocket.formats.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,12 +47,14 @@ def place(
 
     if job and (ranks or profile):
         raise InputError("give either --job, or --ranks and --profile")
-    reading, entries = _load_site(file, given)
+    with progress_on_stderr(f"reading {file}"):
+        reading, entries = _load_site(file, given)
     jobs = [each.job for each in entries]
     wanted = new_job(file, jobs, job, ranks, profile)
     options = RoutingOptions(max_paths=max_paths, seed=seed)
     gpu_types = next((each.gpu_types for each in entries if each.job.name == wanted.name), ())
-    placed = answer(reading, jobs, wanted, busy, options, gpu_types)
+    with progress_on_stderr("placing the job"):
+        placed = answer(reading, jobs, wanted, busy, options, gpu_types)
     launch = launch_for(reading, placed.hosts)
     if reading.lacks:
         unknown = " and ".join(f"--{key.replace('_', '-')}" for key in reading.lacks)

@@ -7,7 +7,7 @@ import typer
 
 from hocket.cli.gpu_flags import by_type, gpu_counts
 from hocket.cli.options import Json
-from hocket.cli.output import print_json, print_table
+from hocket.cli.output import print_json, print_table, progress_on_stderr
 from hocket.formats.errors import InputError, suggest
 from hocket.formats.units import parse_seconds
 
@@ -53,9 +53,13 @@ def replay(
 
     result: dict[str, Any] = {"policy": policy, "jobs": len(jobs)}
     if policy == "ilp":
-        result["deadlines_met"] = optimum.most_deadlines(jobs, capacity)
+        with progress_on_stderr("solving the ILP"):
+            result["deadlines_met"] = optimum.most_deadlines(jobs, capacity)
     else:
-        outcomes = replaying.replay(jobs, capacity, replaying.POLICIES[policy], rescale_s, standby)
+        with progress_on_stderr(f"replaying {len(jobs):,} jobs"):
+            outcomes = replaying.replay(
+                jobs, capacity, replaying.POLICIES[policy], rescale_s, standby
+            )
         result |= {
             "deadlines_met": sum(job.met for job in outcomes),
             "promised": sum(job.promised for job in outcomes),

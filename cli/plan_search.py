@@ -9,6 +9,7 @@ import typer
 
 from hocket.cli.gpu_flags import gpu_counts
 from hocket.cli.options import Json
+from hocket.cli.output import progress_on_stderr
 from hocket.cli.plan_estimate import AsJob, Launch, Profiles, print_plan
 from hocket.formats.errors import FieldError, InputError
 from hocket.formats.units import format_bytes, format_seconds, parse_seconds
@@ -139,14 +140,16 @@ def _search_stages(model: str, request: _Request, effort: int) -> None:
     counts, goal, job, as_json = request.counts, request.goal, request.job, request.as_json
     workload = load_workload(model, request.profiles, request.global_batch, request.sequence)
     if request.current is None:
-        choice = search.search(workload, counts, goal, effort)
+        with progress_on_stderr("searching"):
+            choice = search.search(workload, counts, goal, effort)
         print_plan(workload, choice.plan, job, as_json, {"proven_best": choice.proven})
         return
     running = load_plan(request.current, workload)
     request.check_batch(running.global_batch)
-    decision = replan.replan(
-        workload, running, counts, request.iterations, goal, request.restart_s, effort
-    )
+    with progress_on_stderr("searching"):
+        decision = replan.replan(
+            workload, running, counts, request.iterations, goal, request.restart_s, effort
+        )
     change = decision.change and vars(decision.change)
     print_plan(workload, decision.plan, job, as_json, {"change": change, "forced": decision.forced})
     request.print_verdict(decision.change, decision.forced)
@@ -193,9 +196,10 @@ def _search_job(
     if any(value is not None for value in server_flags.values()):
         server = _from_flags(ServerEntry, server_flags).build(usual_server(stock))
 
-    choice = search_job(
-        model, request.counts, training, request.goal, server, hardware.gpus, framework
-    )
+    with progress_on_stderr("searching"):
+        choice = search_job(
+            model, request.counts, training, request.goal, server, hardware.gpus, framework
+        )
     job, change, forced = choice.job, None, False
     extra: dict[str, Any] = {"proven_best": choice.proven}
     if running:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hocket.cli.options import Json
-from hocket.cli.output import print_json, print_table
+from hocket.cli.output import print_json, print_table, progress_on_stderr
 from hocket.formats.errors import suggest
 from hocket.formats.units import format_seconds
 
@@ -42,8 +42,9 @@ def share(
             print(f"hocket: {interference} has no workload {name!r}{hint}", file=sys.stderr)
         for kind in sorted({gpu.kind for gpu in gpus if not table.knows(gpu.kind)}):
             print(f"hocket: {interference} has no GPU type {kind!r}", file=sys.stderr)
-    shared = replay(functions, gpus, table, max_slowdown)
-    whole = replay(on_whole_gpus(functions), gpus, table, max_slowdown)
+    with progress_on_stderr("replaying the functions"):
+        shared = replay(functions, gpus, table, max_slowdown)
+        whole = replay(on_whole_gpus(functions), gpus, table, max_slowdown)
     runs = [shared.runs[function.request.name] for function in functions]
     if as_json:
         print_json(

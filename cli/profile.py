@@ -8,7 +8,7 @@ import typer
 
 from hocket.cli.files import save_document
 from hocket.cli.options import Json
-from hocket.cli.output import print_json
+from hocket.cli.output import print_json, progress_on_stderr
 
 
 def profile(
@@ -35,7 +35,8 @@ def profile(
     from hocket.traffic.traces.document import traced_to_document
     from hocket.traffic.traces.profiling import profile_traces
 
-    traced = profile_traces(traces, ranks, nccl_log or ())
+    with progress_on_stderr("reading the traces"):
+        traced = profile_traces(traces, ranks, nccl_log or ())
     sys.stderr.writelines(f"hocket: {note}\n" for note in traced.notes)
     document = traced_to_document(traced.profile, traced.period_s)
     if output:

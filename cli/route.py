@@ -57,7 +57,8 @@ def route(
         left_out = {"unreachable": unreachable, "unpinned": unpinned}
         extras = {key: [flow._asdict() for flow in flows] for key, flows in left_out.items()}
         heading = plan_heading(plan) | extras | {"notes": list(notes.values())}
-        _print_with_flows(heading, _every_flow(scenario.fabric, plan, options))
+        with progress_on_stderr("writing the flows"):
+            _print_with_flows(heading, _every_flow(scenario.fabric, plan, options))
     else:
         _print_plan(scenario, plan, unpinned)
     gc.freeze()  # Nor need the interpreter look for cycles on its way out.

@@ -17,6 +17,7 @@ MAX_FILE_BYTES = 64_000_000
 
 T = TypeVar("T")
 
+_NOT_TEXT = "an unknown kind of file, not readable as text; if it is text, save it as UTF-8"
 _SLIPS = {
     b"\t": " (YAML is indented with spaces, not tabs)",
     "\N{NO-BREAK SPACE}".encode(): " (there is a no-break space here; type a plain one)",
@@ -42,7 +43,7 @@ def text_of(path: Path, content: bytes) -> str:
     try:
         return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError:
-        raise InputError(f"{path}: not readable as text; save it as UTF-8") from None
+        raise InputError(f"{path}: {_NOT_TEXT}") from None
 
 
 def path_from(folder: Path, name: str) -> Path:
@@ -75,7 +76,7 @@ def _parse(path: Path, content: bytes) -> Any:
         hint = next((hint for slip, hint in _SLIPS.items() if slip in b"".join(lines)), "")
         raise InputError(f"{place}: {error.problem}{hint}") from None
     except (yaml.YAMLError, UnicodeDecodeError):
-        raise InputError(f"{path}: not readable as text; save it as UTF-8") from None
+        raise InputError(f"{path}: {_NOT_TEXT}") from None
     except RecursionError:
         raise InputError(f"{path}: nested deeper than {MAX_DEPTH} levels") from None
     except ValueError as error:

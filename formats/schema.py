@@ -1,6 +1,7 @@
 """What the schemas of Hocket's own files share."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -9,10 +10,12 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    TypeAdapter,
     ValidationError,
     model_validator,
 )
 
+from hocket.formats.complaints import described, field_error
 from hocket.formats.documents import plain_key
 from hocket.formats.errors import FieldError, InputError, suggest
 from hocket.formats.units import parse_bytes, parse_rate, parse_seconds
@@ -78,7 +81,7 @@ class Schema(BaseModel):
     def _tidy_keys(cls, data: Any) -> Any:
         data = cls.expand(data)
         if not isinstance(data, dict):
-            found = "nothing" if data is None else repr(data)[:40]
+            found = described(data)
             raise InputError(f"expected keys such as {', '.join(cls.model_fields)}; found {found}")
         known = cls.model_fields
         if data.keys() <= known.keys():
@@ -102,18 +105,20 @@ class Schema(BaseModel):
 
 S = TypeVar("S", bound=Schema)
 
+_adapter = cache(TypeAdapter)
+
 
 def validate(schema: type[S], data: Any) -> S:
     """`data` as `schema`, or a `FieldError` for the first thing wrong with it."""
     try:
         return schema.model_validate(data)
     except ValidationError as errors:
-        error = errors.errors()[0]
-    cause = error.get("ctx", {}).get("error")
-    if isinstance(cause, FieldError):
-        raise cause.within(*error["loc"])
-    if error["type"] == "missing":
-        cause = "this is required"
-    elif error["type"] in ("list_type", "tuple_type"):
-        cause = "expected a list, such as [a, b]"
-    raise FieldError(error["loc"], str(cause or error["msg"].replace("Input should", "should")))
+        raise field_error(errors) from None
+
+
+def typed(shape: Any, data: Any, *place: str) -> Any:
+    """As `validate`, for any type. `place` is where `data` stands in its document."""
+    try:
+        return _adapter(shape).validate_python(data)
+    except ValidationError as errors:
+        raise field_error(errors).within(*place) from None

@@ -50,6 +50,8 @@ class _Builder:
             return self._alias(event)
         if kind is yaml.ScalarEvent:
             value = event.value
+            if event.tag == "tag:yaml.org,2002:binary":
+                raise _refusal("binary data has no meaning here", event)
             if event.tag not in _PLAIN_TAGS:
                 node = yaml.ScalarNode(event.tag, value, event.start_mark, event.end_mark)
                 value = self._loader.construct_document(node)

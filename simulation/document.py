@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
-from hocket.formats.documents import load_document
+from hocket.formats.documents import keys_of, load_document
 from hocket.formats.errors import FieldError, suggest
 from hocket.formats.schema import Name, Rate, Schema, Seconds, Version, validate
 from hocket.simulation.arrivals import ArrivalsEntry
@@ -67,6 +67,8 @@ def _build_each(
 
 def scenario_from_document(data: Any, folder: Path = Path()) -> Scenario:
     """`folder` is where the paths of fabric, model and profile files start from."""
+    if keys_of(data).keys().isdisjoint(ScenarioFile.model_fields.keys() - {"version"}):
+        raise FieldError((), "an unknown kind of file: a scenario has the keys `fabric` and `jobs`")
     file = validate(ScenarioFile, with_profile_files(data, folder))
     if not file.jobs and not file.arrivals:
         raise FieldError(("jobs",), "give at least one job, or `arrivals`")

@@ -11,11 +11,14 @@ from hocket.topology.fabric import Fabric
 from hocket.topology.generators import GENERATORS
 from hocket.topology.readers.assembly import assemble
 from hocket.topology.readers.containerlab import survey_containerlab
-from hocket.topology.readers.detection import survey_text
+from hocket.topology.readers.detection import UNKNOWN, survey_text
 from hocket.topology.readers.survey import ForeignFile, Reading, Supplement
 from hocket.topology.spelled_out import SpelledOut
 from hocket.topology.spelled_out import fabric_to_document as fabric_to_document
 
+_OWN_KEYS = {
+    key for schema in (SpelledOut, ForeignFile, *GENERATORS.values()) for key in schema.model_fields
+} - {"version"}
 _MOST_REFERRALS = 4
 
 
@@ -58,6 +61,8 @@ def read_fabric(path: Path, given: Supplement | None = None, depth: int = 0) -> 
         if "fabric" in keys:
             reading = _read_field(keys["fabric"], path.parent, given, depth)
             return replace(reading, has_jobs="jobs" in keys and not depth)
+        if keys.keys().isdisjoint(_OWN_KEYS):
+            raise InputError(f"{path}: {UNKNOWN}")
         return _read_own(data, path.parent, given, depth)
 
     content = read_bytes(path)  # Only once, since it may be a pipe.

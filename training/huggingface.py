@@ -3,14 +3,14 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field
 
 from hocket.formats.documents import keys_of, load_document, plain_key
 from hocket.formats.errors import FieldError, Location, suggest
+from hocket.formats.schema import typed
 from hocket.training.families import FAMILIES, GPT2, LLAMA, NESTED_DEFAULTS, UNMODELLED, Family
 from hocket.training.transformer import Attention, Layer, Mlp, Transformer
 
@@ -53,7 +53,6 @@ _HARMLESS = re.compile(
 _Size = Annotated[int, Field(ge=1, le=10**8)]
 _Count = Annotated[int, Field(ge=0, le=10**8)]
 _Ratio = Annotated[float, Field(gt=0, le=1000)]
-_adapter = cache(TypeAdapter)
 
 
 class _Config:
@@ -67,13 +66,9 @@ class _Config:
         for source in self._sources:
             for name in names:
                 if source.get(name) is not None:
-                    try:
-                        if isinstance(source[name], bool) and shape is not bool:
-                            raise FieldError((name,), "should not be true or false")
-                        return _adapter(shape).validate_python(source[name])
-                    except ValidationError as errors:
-                        cause = errors.errors()[0]["msg"].removeprefix("Input ")
-                        raise FieldError((name,), cause) from None
+                    if isinstance(source[name], bool) and shape is not bool:
+                        raise FieldError((name,), "should not be true or false")
+                    return typed(shape, source[name], name)
         return None
 
     def count(self, *names: str) -> int:

@@ -6,8 +6,9 @@ from typing import Any
 
 from hocket.formats.documents import load_document
 from hocket.formats.errors import FieldError
+from hocket.formats.schema import typed
 from hocket.planning.sharing.interference import Interference, Speeds
-from hocket.planning.sizing.external_schemas import Amount, typed
+from hocket.planning.sizing.external_schemas import Amount
 
 MAX_WORKLOADS = 500
 

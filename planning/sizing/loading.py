@@ -11,10 +11,19 @@ from pydantic import Field
 
 from hocket.formats.documents import keys_of, load_document, plain_key
 from hocket.formats.errors import FieldError, InputError, suggest
-from hocket.formats.schema import FORMAT_VERSION, Bytes, Name, Rate, Schema, Version, validate
+from hocket.formats.schema import (
+    FORMAT_VERSION,
+    Bytes,
+    Name,
+    Rate,
+    Schema,
+    Version,
+    typed,
+    validate,
+)
 from hocket.planning.sizing.document import Batch, Count, plan_from_document
 from hocket.planning.sizing.estimate import estimate
-from hocket.planning.sizing.external_schemas import Amount, Excerpt, Positive, typed
+from hocket.planning.sizing.external_schemas import Amount, Excerpt, Positive
 from hocket.planning.sizing.hardware import Curve, Floats, Hardware, Node
 from hocket.planning.sizing.layers import layer_sizes
 from hocket.planning.sizing.model import (

@@ -100,7 +100,7 @@ def test_search_replans_from_its_own_output(tmp_path):
         ("4, east]], 4", "2, east]], 4", "degree 4 needs 4 GPUs"),
         ("        - [[[A100-40, 2, west]], 2]\n", "", "1 replicas, and the stage before has 2"),
         ("gbs: 512", "gbs: 1", "line 3: gbs: too small"),
-        ("mbs: 1", "mbs: 0", "line 4: mbs: should be greater"),
+        ("mbs: 1", "mbs: 0", "line 4: mbs: expected at least 1; found"),
     ],
 )
 def test_a_bad_plan_is_told_where_and_why(tmp_path, old, new, message):

@@ -101,7 +101,7 @@ def test_progress_goes_to_stderr_in_lines_when_that_is_no_terminal(capsys):
                 break
             time.sleep(0.01)
     assert printed.out == ""
-    assert printed.err in ("hocket: simulating, 40%\n", "hocket: loading\n")
+    assert re.fullmatch(r"hocket: (simulating, 40%|loading) \(\d+ s\)\n", printed.err)
 
 
 @pytest.mark.parametrize("margin", ["0", "-1", "nan"])

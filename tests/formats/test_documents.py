@@ -51,7 +51,7 @@ def test_names_stay_text(tmp_path, name):
         ("size:", "szie:", "line 7: jobs[0].phases[1].szie: unknown key; did you mean 'size'?"),
         ("h4", "H4", "line 4: jobs[0].hosts[1]: the fabric has no host 'H4'; did you mean 'h4'?"),
         ("300ms", "soon", "line 6: jobs[0].phases[0].compute: 'soon' is not a time"),
-        ("k: 4", "k: 5", "line 1: fabric.k: should be a multiple of 2"),
+        ("k: 4", "k: 5", "line 1: fabric.k: expected a multiple of 2; found '5'"),
         ("k: 4", "k: 128", "line 1: fabric: larger than 131,072 hosts"),
         ("wait: false", "groups: [[0, 2]]", "line 7: jobs[0].phases[1].groups[0]: no rank 2"),
         ("wait: false", "size: 1GB", "line 7: the key 'size' is given twice"),

@@ -77,7 +77,7 @@ def test_a_fabric_survives_being_written(tmp_path, fabric):
         ({"links": [["a", s] for s in "stu"]}, "links[2]: host 'a' has a third link"),
         ({"links": [["a", "b"]]}, "links[0]: 'a' to 'b'"),
         ({"link_rate": None}, "links[0]: give this link a rate"),
-        ({"link_rate": 0}, "link_rate: should be greater"),
+        ({"link_rate": 0}, "link_rate: expected at least 1; found"),
         ({"switches": [{"name": "x", "dpid": 1}]}, "switches[0]: no link reaches"),
         ({"hosts": [{"name": n, "address": "10.0.0.1"} for n in "ab"]}, "given to two hosts"),
         ({"links": [{"between": [n, "s"], "ports": [0, 1]} for n in "ab"]}, "has two links"),

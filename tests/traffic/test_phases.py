@@ -68,7 +68,7 @@ def test_a_checkpoint_reaches_storage_by_the_nic_on_its_network():
         ),
         ({"compute": 1, "wait": False}, "wait: does not go with `compute`"),
         ({"repeat": 2}, "a phase is one of"),
-        ({"compute": 1, "repeat": 0}, "repeat: should be greater"),
+        ({"compute": 1, "repeat": 0}, "repeat: expected at least 1; found"),
         ({"repeat": 1000, "phases": [{"compute": 1, "repeat": 1000}]}, "limit is 100,000"),
         ({"every": 10**6, "phases": [{"compute": 1, "every": 2}]}, "limit is 1,000,000"),
         ({"collective": "all_gather", "size": 1, "algorithm": "tree"}, "only an all_reduce"),

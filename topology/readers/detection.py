@@ -9,6 +9,11 @@ from hocket.topology.readers.host_table import host_heading, survey_host_table
 from hocket.topology.readers.link_list import HEADER, survey_link_list
 from hocket.topology.readers.survey import Supplement, Survey
 
+UNKNOWN = (
+    "an unknown kind of file, and not a fabric that Hocket knows: its own YAML or JSON, DOT, "
+    "containerlab, an ns-3 or SimAI link list, a Slurm topology, or a host table, in UTF-8"
+)
+
 _HEAD_BYTES = 65_536
 _SLURM = re.compile(r"^[ \t]*(switch|block)name[ \t]*=", re.IGNORECASE | re.MULTILINE)
 _DOT = re.compile(r"^[ \t]*(strict\s+)?(di)?graph\b[^{:\n]*(\n[ \t]*)?\{", re.I | re.MULTILINE)
@@ -37,7 +42,4 @@ def survey_text(path: Path, content: bytes, given: Supplement) -> Survey | None:
         return survey_host_table(path, text_of(path, content), given.levels)
     if any(HEADER.fullmatch(line.partition("#")[0].strip()) for line in head.split("\n")):
         return survey_link_list(path, text_of(path, content))
-    raise InputError(
-        f"{path}: not a fabric that Hocket knows: its own YAML or JSON, DOT, containerlab, an ns-3 "
-        "or SimAI link list, a Slurm topology, or a host table, in UTF-8"
-    )
+    raise InputError(f"{path}: {UNKNOWN}")

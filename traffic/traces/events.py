@@ -83,7 +83,9 @@ def _opened(path: Path) -> Iterator[IO[bytes]]:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
     except (ijson.JSONError, UnicodeDecodeError, ArithmeticError) as error:
-        cause = " ".join(str(error).replace("(right here) ------^", "").split())[:160]
+        # The parser's own message quotes the bytes that it stopped at.
+        cut_short = "premature EOF" in str(error)
+        cause = "it ends too soon" if cut_short else "it is damaged, or an unknown kind of file"
         raise InputError(f"{path}: not a profiler trace in JSON and UTF-8: {cause}") from None
 
 
