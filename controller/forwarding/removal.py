@@ -2,8 +2,7 @@
 
 from contextlib import suppress
 
-from hocket.controller.forwarding.openflow import arp
-from hocket.controller.forwarding.openflow.rules import Priority
+from hocket.controller.forwarding.openflow.rules import CONTROLLER_PORT, Priority, output
 from hocket.controller.forwarding.openflow.switch import Switch
 from hocket.controller.forwarding.openflow.visits import visiting
 from hocket.controller.settings import Settings
@@ -42,5 +41,5 @@ async def remove_rules(
 
 
 def _has_base_layer(switch: Switch) -> bool:
-    ours = switch.rules.keys() - arp.catching_rule(switch.dpid).keys()
-    return any(key.priority < Priority.COUNTED for key in ours)
+    forwarding = (key for key, action in switch.rules.items() if action != output(CONTROLLER_PORT))
+    return any(key.priority < Priority.COUNTED for key in forwarding)

@@ -40,6 +40,8 @@ class Tally:
     sent: int = 0
     received: int = 0
     reordered: int = 0
+    lost_at: tuple[float, ...] = ()
+    """When each lost datagram was due to be sent, on the monotonic clock."""
 
     @property
     def lost(self) -> int:
@@ -58,9 +60,11 @@ def numbered_traffic(network: "Network", src: str, dst: str, pattern: Pattern) -
         with network.spawn([*program, "send"], src, stdin=PIPE, stdout=PIPE) as sender:
             receiver.stdout.readline()
             yield tally
-            tally.sent = int(sender.communicate("", timeout=30)[0])
+            tally.sent, start = json.loads(sender.communicate("", timeout=30)[0])
         time.sleep(_DRAIN_S)
-        tally.received, tally.reordered = json.loads(receiver.communicate("", timeout=30)[0])
+        numbers, tally.reordered = json.loads(receiver.communicate("", timeout=30)[0])
+    tally.received, missing = len(numbers), sorted(set(range(tally.sent)).difference(numbers))
+    tally.lost_at = tuple(start + each // pattern.burst * pattern.period_s for each in missing)
 
 
 def _send(address: str, pattern: Pattern) -> None:
@@ -75,7 +79,7 @@ def _send(address: str, pattern: Pattern) -> None:
             pause_s = max(0.0, start + burst * pattern.period_s - time.monotonic())
             if select([sys.stdin], [], [], pause_s)[0]:
                 break
-    print(number)
+    print(json.dumps([number, start]))
 
 
 def _receive(address: str) -> None:
@@ -83,12 +87,13 @@ def _receive(address: str) -> None:
         receiver.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 22)
         receiver.bind((address, ROCE_PORT))
         print("listening", flush=True)
-        received, reordered, highest = 0, 0, -1
+        received, reordered, highest = list[int](), 0, -1
         while receiver in select([receiver, sys.stdin], [], [], _SILENCE_S)[0]:
             number = int.from_bytes(receiver.recv(8), "big")
-            received, reordered = received + 1, reordered + (number < highest)
+            received.append(number)
+            reordered += number < highest
             highest = max(highest, number)
-            if received == 1:
+            if len(received) == 1:
                 print("flowing", flush=True)
     print(json.dumps([received, reordered]))
 

@@ -1,23 +1,21 @@
 """Fabrics found from traces, and compared with the file in use."""
 
-import json
 from dataclasses import replace
 from random import Random
 
 import networkx as nx
 import pytest
 
-from hocket.emulation.network.addressing import bare, interface_address, with_routed_addresses
+from hocket.emulation.network.addressing import with_routed_addresses
 from hocket.emulation.network.routed import open_routed_network
 from hocket.formats.errors import InputError
 from hocket.topology.discovery.result import result_of
 from hocket.topology.discovery.seen import Discovery, SeenLink, SeenSwitch, read_declared
-from hocket.topology.discovery.traces import Trace, discover_from_traces, traces_to_make
-from hocket.topology.document import fabric_from_document, fabric_to_document, load_fabric
-from hocket.topology.fabric import reverse
-from hocket.topology.paths import Paths
+from hocket.topology.discovery.traces import Trace, discover_from_traces
+from hocket.topology.document import fabric_from_document, load_fabric
 from support.commands import HOCKET, hocket
 from support.lab import fat_tree, leaf_spine
+from support.route_traces import declare, model_traces
 
 SHAPES = {
     "fat-tree": fat_tree(),
@@ -26,27 +24,6 @@ SHAPES = {
     "uneven": fat_tree(missing=[["e0-0", "a0-1"]]),
     "dual ToR": leaf_spine(dual_tor=True),
 }
-
-
-def declare(folder, fabric, *keys):
-    document, path = fabric_to_document(fabric), folder / "in-use.json"
-    path.write_text(json.dumps({key: document[key] for key in keys or document}))
-    return read_declared(path)
-
-
-def model_traces(fabric, declared, by_loopback=False):
-    paths, rng, traces = Paths(fabric), Random(0), []
-    for src in fabric.hosts:
-        for dst, _ in traces_to_make(declared, src, 64):
-            channel, routers = rng.choice(fabric.outgoing[src]), []
-            while (switch := fabric.channels[channel].dst) != dst:
-                inbound = bare(interface_address(fabric, reverse(channel)))
-                routers.append(fabric.switches[switch].loopback if by_loopback else inbound)
-                if switch in fabric.edges_of(dst):
-                    break
-                channel = rng.choice(paths.next_channels(switch, paths.layout.node_of(dst)))
-            traces.append(Trace(src=src, dst=dst, routers=routers))
-    return traces
 
 
 def wired_alike(found, true):

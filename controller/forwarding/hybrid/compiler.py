@@ -2,20 +2,24 @@
 
 from collections.abc import Iterable, Mapping
 
+from hocket.controller.forwarding.hybrid.route_checks import catching_rules
 from hocket.controller.forwarding.openflow import arp
 from hocket.controller.forwarding.openflow.base_layer import BaseLayer, Rules
 from hocket.controller.forwarding.openflow.compiler import Compiler
 from hocket.controller.forwarding.openflow.next_hops import NextHopTable
 from hocket.controller.forwarding.openflow.pins import Fork, PinCompiler
 from hocket.controller.forwarding.openflow.rules import Action, Table
-from hocket.topology.fabric import Path, link_of
+from hocket.topology.fabric import Fabric, Path, link_of
+
+
+def probe_rules(fabric: Fabric, switch: str) -> Table:
+    """The only rules that are no pins. They bring Hocket's own probes back to the controller."""
+    return arp.catching_rule(fabric.switches[switch].dpid) | catching_rules(fabric, switch)
 
 
 class _OwnRouting(BaseLayer):
-    """The only rule that is no pin brings the answers to Hocket's own ARP questions."""
-
     def whole(self, now: NextHopTable, switch: str) -> Rules:
-        return Rules(arp.catching_rule(self._layout.fabric.switches[switch].dpid))
+        return Rules(probe_rules(self._layout.fabric, switch))
 
     def towards(self, now: NextHopTable, switch: str, destinations: Iterable[int]) -> Rules:
         return Rules()

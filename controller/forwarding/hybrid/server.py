@@ -6,8 +6,10 @@ from collections.abc import Callable
 
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
+from hocket.controller.forwarding.hybrid.compiler import probe_rules
+from hocket.controller.forwarding.hybrid.route_checks import MISSES_ALLOWED, Entrance, RouteChecks
 from hocket.controller.forwarding.hybrid.settling import SettlingLinks
-from hocket.controller.forwarding.hybrid.switch import MISSES_ALLOWED, HybridSwitch, Neighbour
+from hocket.controller.forwarding.hybrid.switch import HybridSwitch, Neighbour
 from hocket.controller.forwarding.interface import Links
 from hocket.controller.forwarding.openflow import arp
 from hocket.controller.forwarding.openflow.connection import Connection
@@ -18,8 +20,9 @@ from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Term
 from hocket.controller.tasks import run_together
 from hocket.topology.fabric import link_of
+from hocket.topology.readers.survey import some_of
 
-ARP_INTERVAL_S = 1.0
+PROBE_INTERVAL_S = 1.0
 _FIRST_ANSWERS_S = 1.0
 _POLL_S = 0.01
 _RENEWALS_A_LEASE = 3
@@ -36,6 +39,36 @@ class HybridServer(SwitchServer[HybridSwitch]):
     ) -> None:
         self._settling = SettlingLinks(config.fabric, links, config.settings.link_settle)
         super().__init__(config, self._settling, on_change, term)
+        self._routing_probes: set[tuple[str, str]] = set()
+        """The hardware and software of the switches that have been seen to route a probe."""
+
+    def alarms(self) -> list[str]:
+        unused, unchecked = [], {}
+        for name, switch in self.switches.items():
+            for port, peer in switch.routes.below.items():
+                if self._is_unrouted(switch, port) and switch.is_port_up(port):
+                    unused.append(f"{name}:{port} - {peer}")
+                elif switch.routes.is_unused(port) and not self._routes_probes(switch):
+                    unchecked[name] = None
+        alarms = super().alarms()
+        if unused:
+            alarms.append(
+                f"routing does not use {some_of(unused)}, though the link is up, so no pin does; "
+                "check its BGP session"
+            )
+        if unchecked:
+            alarms.append(
+                f"no probe comes through the routing of {some_of(list(unchecked))}, so a pin may "
+                "outlast its route there; drain a link before you shut its BGP session"
+            )
+        return alarms
+
+    def _routes_probes(self, switch: HybridSwitch) -> bool:
+        """A switch need not route what a controller hands it, so silence alone proves nothing."""
+        return switch.make[:2] in self._routing_probes
+
+    def _is_unrouted(self, switch: HybridSwitch, port: int) -> bool:
+        return switch.routes.is_unused(port) and self._routes_probes(switch)
 
     def _foreign_alarm(self, switch: HybridSwitch) -> str | None:
         """Other rules are expected here, but one that catches all traffic first hides the pins."""
@@ -48,17 +81,17 @@ class HybridServer(SwitchServer[HybridSwitch]):
     def _new_switch(self, name: str, connection: Connection) -> HybridSwitch:
         fabric, neighbours = self._fabric, {}
         for out in fabric.outgoing[name]:
-            _, port, peer, _, _ = fabric.channels[out]
+            _, port, peer, peer_port, _ = fabric.channels[out]
             if peer in fabric.switches:
                 link = fabric.links[link_of(out)]
                 address = link.a_address if peer == link.a else link.b_address
                 address = address or fabric.switches[peer].loopback
-                neighbours[port] = Neighbour(peer, address and address.partition("/")[0])
+                neighbours[port] = Neighbour(peer, peer_port, address and address.partition("/")[0])
         dpid, lease_s = fabric.switches[name].dpid, round(self._settings.pin_lease)
-        return HybridSwitch(connection, dpid, neighbours, lease_s)
+        return HybridSwitch(connection, dpid, neighbours, RouteChecks(fabric, name), lease_s)
 
     def _needs(self, name: str, switch: HybridSwitch) -> Needs:
-        needs, heights = Needs.of(arp.catching_rule(switch.dpid)), self._fabric.heights
+        needs, heights = Needs.of(probe_rules(self._fabric, name)), self._fabric.heights
         peers = [each.name for each in switch.neighbours.values()]
         uplinks = sum(heights[peer] > heights[name] for peer in peers)
         choices = max([uplinks, *map(peers.count, peers)])
@@ -71,7 +104,7 @@ class HybridServer(SwitchServer[HybridSwitch]):
     async def _admit(self, name: str, switch: HybridSwitch) -> None:
         await self._examine(switch, self._needs(name, switch))
         # The next hops come first, so that the pins of an earlier term are known to be right.
-        await switch.write(arp.catching_rule(switch.dpid))
+        await switch.write(probe_rules(self._fabric, name))
         asked = self._probe_frames(name, switch)
         switch.send_packets(asked)
         deadline = time.monotonic() + _FIRST_ANSWERS_S
@@ -89,11 +122,15 @@ class HybridServer(SwitchServer[HybridSwitch]):
         }
 
     def _see_packet(self, name: str, switch: HybridSwitch, port: int, packet: bytes) -> None:
-        neighbour, answer = switch.neighbours.get(port), arp.answer_in(packet)
-        if neighbour and answer and answer[0] == neighbour.address:
+        if (neighbour := switch.neighbours.get(port)) is None:
+            return
+        if (answer := arp.answer_in(packet)) and answer[0] == neighbour.address:
             if neighbour.mac not in (None, answer[1]):
                 switch.suspect.set()
             neighbour.mac, neighbour.unanswered = answer[1], 0
+        above = self.switches.get(neighbour.name)
+        if above and above.routes.see(neighbour.port, packet):
+            self._routing_probes.add(above.make[:2])
 
     async def _probe_forever(self, name: str, switch: HybridSwitch) -> None:
         await run_together(self._ask_forever(name, switch), self._renew_forever(switch))
@@ -101,7 +138,7 @@ class HybridServer(SwitchServer[HybridSwitch]):
     async def _ask_forever(self, name: str, switch: HybridSwitch) -> None:
         """Questions are counted, not seconds, so a stall of the controller silences no router."""
         while True:
-            await asyncio.sleep(max(ARP_INTERVAL_S, self._round_s))
+            await asyncio.sleep(max(PROBE_INTERVAL_S, self._round_s))
             asked = self._probe_frames(name, switch)
             for port, neighbour in switch.neighbours.items():
                 neighbour.unanswered += port in asked
@@ -109,8 +146,21 @@ class HybridServer(SwitchServer[HybridSwitch]):
                 is_lost = neighbour.mac is not None and not neighbour.answers
                 if is_lost and neighbour.unanswered == MISSES_ALLOWED + 1:
                     switch.suspect.set()
-                self._settling.see_next_hop(name, port, not is_lost, time.monotonic())
+                is_usable = not is_lost and not self._is_unrouted(switch, port)
+                self._settling.see_next_hop(name, port, is_usable, time.monotonic())
             switch.send_packets(asked)
+            self._check_routes(switch)
+
+    def _check_routes(self, switch: HybridSwitch) -> None:
+        """Only a neighbour that is connected can catch a probe, or knows the MAC to send it to."""
+        entrances = {}
+        for port, neighbour in switch.neighbours.items():
+            peer = self.switches.get(neighbour.name)
+            mac = peer.neighbours[neighbour.port].mac if peer else None
+            if mac and neighbour.address and switch.is_port_up(port):
+                entrances[port] = Entrance(mac, neighbour.address)
+        for port in switch.routes.below.keys() & entrances.keys():
+            switch.hand_to_routing(switch.routes.next_round(port, entrances))
 
     async def _renew_forever(self, switch: HybridSwitch) -> None:
         while True:

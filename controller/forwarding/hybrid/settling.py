@@ -10,7 +10,7 @@ class SettlingLinks:
     """Implements `Links`, and passes a port on as up only when routing can be expected to use it.
 
     A link has a carrier before its BGP session has routes, and a pin that came back at once would
-    lead to a router that cannot yet forward. A router that has stopped answering counts as down.
+    lead to a router that cannot yet forward. A link that probes find dead counts as down.
     """
 
     def __init__(self, fabric: Fabric, links: Links, settle_s: float) -> None:

@@ -1,14 +1,17 @@
 """A connected switch that routes by itself, and takes pins that expire."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from os_ken.ofproto import ofproto_v1_3 as ofp
+
+from hocket.controller.forwarding.hybrid.route_checks import MISSES_ALLOWED, RouteChecks
 from hocket.controller.forwarding.openflow import codec
 from hocket.controller.forwarding.openflow.codec import Bundle, Group, NextHop
 from hocket.controller.forwarding.openflow.connection import Connection
 from hocket.controller.forwarding.openflow.rules import UNKNOWN, Action, RuleKey, Table
 from hocket.controller.forwarding.openflow.switch import Switch
 
-MISSES_ALLOWED = 3
 # A trial group sends nothing, so any address will do until the true one is known.
 _ANY_MAC = b"\2\0\0\0\0\1"
 
@@ -18,6 +21,8 @@ class Neighbour:
     """The router at the far end of a port, as ARP shows it."""
 
     name: str
+    port: int
+    """Its own port, at its end of the link."""
     address: str | None
     mac: bytes | None = None
     unanswered: int = 0
@@ -32,11 +37,21 @@ class HybridSwitch(Switch):
     """Gives each pin its MAC addresses, and refuses one that it could not write safely."""
 
     def __init__(
-        self, connection: Connection, dpid: int, neighbours: dict[int, Neighbour], lease_s: int
+        self,
+        connection: Connection,
+        dpid: int,
+        neighbours: dict[int, Neighbour],
+        routes: RouteChecks,
+        lease_s: int,
     ) -> None:
         super().__init__(connection, dpid)
         self.neighbours = neighbours
+        self.routes = routes
         self.lease_s = lease_s
+
+    def hand_to_routing(self, frames: Iterable[tuple[int, bytes]]) -> None:
+        """Have each frame routed, as if it had come in at its port and matched no rule."""
+        self.connection.send(*(codec.packet_out(ofp.OFPP_NORMAL, f, port) for port, f in frames))
 
     async def write(self, rules: Table) -> dict[RuleKey, str]:
         refused = {key: why for key in rules if (why := self._objection(key, rules[key]))}

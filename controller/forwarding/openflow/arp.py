@@ -25,18 +25,18 @@ _SHORTEST_FRAME = 60
 _OUR_MACS = b"\x02\x68"
 
 
-def _asking_mac(dpid: int) -> bytes:
+def asking_mac(dpid: int) -> bytes:
     return _OUR_MACS + crc32(dpid.to_bytes(8, "big")).to_bytes(4, "big")
 
 
 def catching_rule(dpid: int, priority: int = Priority.HOST) -> Table:
     """The rule that brings the answers to one switch's questions to the controller."""
-    key = RuleKey.of(priority, eth_type=ARP, eth_dst=_asking_mac(dpid).hex(":"))
+    key = RuleKey.of(priority, eth_type=ARP, eth_dst=asking_mac(dpid).hex(":"))
     return {key: output(CONTROLLER_PORT)}
 
 
 def question(dpid: int, address: str) -> bytes:
-    asker = _asking_mac(dpid)
+    asker = asking_mac(dpid)
     header = b"\xff" * 6, asker, ARP, _ETHERNET, IPV4, 6, 4, _REQUEST
     frame = _FRAME.pack(*header, asker, bytes(4), bytes(6), IPv4Address(address).packed)
     return frame.ljust(_SHORTEST_FRAME, b"\0")

@@ -185,14 +185,14 @@ def _routing_buckets(group: NextHop) -> bytes:
     return _serialized(messages.OFPBucket(0, port, actions=actions)) + b"".join(fall_through)
 
 
-def packet_out(port: int, packet: bytes) -> bytes:
-    return _packet_out_header(port, len(packet)) + packet
+def packet_out(port: int, packet: bytes, in_port: int = ofp.OFPP_CONTROLLER) -> bytes:
+    return _packet_out_header(port, len(packet), in_port) + packet
 
 
 @lru_cache(4096)
-def _packet_out_header(port: int, size: int) -> bytes:
+def _packet_out_header(port: int, size: int, in_port: int) -> bytes:
     actions = [messages.OFPActionOutput(port)]
-    unbuffered = ofp.OFP_NO_BUFFER, ofp.OFPP_CONTROLLER
+    unbuffered = ofp.OFP_NO_BUFFER, in_port
     return encode(messages.OFPPacketOut(DATAPATH, *unbuffered, actions, bytes(size)))[:-size]
 
 

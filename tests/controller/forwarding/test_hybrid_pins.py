@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from hocket.controller.daemon import Daemon
-from hocket.controller.forwarding.hybrid.compiler import HybridCompiler
+from hocket.controller.forwarding.hybrid.compiler import HybridCompiler, probe_rules
 from hocket.controller.forwarding.hybrid.settling import SettlingLinks
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.settings import configure
@@ -26,7 +26,6 @@ FABRIC = with_routed_addresses(fat_tree())
 
 
 def path_along(nodes):
-
     return tuple(
         next(out for out in FABRIC.outgoing[a] if FABRIC.channels[out].dst == b)
         for a, b in pairwise(nodes.split())
@@ -40,7 +39,8 @@ def pins(path, down=()):
     compile_all(compiler).set_down(frozenset(down))
     found = {}
     for switch, table in compile_all(compiler).desired.tables.items():
-        assert sum(action.choose != "route" for action in table.values()) == 1
+        others = {key: action for key, action in table.items() if action.choose != "route"}
+        assert others == probe_rules(FABRIC, switch)
         for action in (action for action in table.values() if action.choose == "route"):
             found[switch] = FABRIC.channels[FABRIC.channel_at(switch, action.ports[0])].dst
     return found

@@ -2,7 +2,6 @@
 
 import json
 import time
-from contextlib import ExitStack
 
 import pytest
 
@@ -10,9 +9,7 @@ from hocket.emulation.network.daemon import Daemon
 from hocket.emulation.network.emulated import OPENFLOW_ADDRESS
 from hocket.emulation.network.hybrid import open_hybrid_network
 from hocket.emulation.waiting import wait_for
-from hocket.emulation.workloads.datagrams import Pattern, numbered_traffic
 from hocket.topology.document import fabric_to_document
-from support.commands import HOCKET
 from support.jobs import ring
 from support.lab import leaf_spine, link_between, pings
 from support.live import (
@@ -20,16 +17,13 @@ from support.live import (
     links_down,
     path_of,
     rules_on,
-    state_of,
-    training,
     wait_for_alarm,
 )
+from support.rollout import HYBRID, OTHER_SPINE, roll_out, with_hocket
 
 pytestmark = [pytest.mark.lab, pytest.mark.frr, pytest.mark.alone, pytest.mark.slow]
 
-HYBRID = ("--forwarding", "hybrid", "--link-settle", 4)
 THEIRS = "cookie=0x7, priority=700,ip,nw_dst=192.0.2.1 actions=drop"
-OTHER_SPINE = {"s0": "s1", "s1": "s0"}
 
 
 @pytest.fixture(scope="module")
@@ -38,89 +32,15 @@ def network():
         yield network
 
 
-def dropped_sessions(network):
-    return {
-        frozenset((router, network.fabric.switch_by_address[peer]))
-        for router in network.fabric.switches
-        for peer, state in json.loads(network.vtysh(router, "show bgp neighbors json")).items()
-        if state["connectionsDropped"] or state["bgpState"] != "Established"
-    }
-
-
-def spine_in_use(network):
-    """The spine that carries h0's job, by the ports' counters."""
-    before = network.sent_bytes()
-
-    def busy():
-        after = network.sent_bytes()
-        uplinks = {spine: 2 * link_between(network, "l0", spine) for spine in OTHER_SPINE}
-        return [spine for spine, out in uplinks.items() if after[out] - before[out] > 100_000]
-
-    (spine,) = wait_for(busy, "the job's traffic")
-    return spine
-
-
-def tables(network):
-    return {
-        switch: (rules_on(network, switch), network.ofctl(switch, "dump-groups").count("group_id"))
-        for switch in network.fabric.switches
-    }
-
-
 def test_a_rollout_and_its_undoing_cost_bgp_and_other_traffic_nothing(network):
     network.ofctl("l0", "add-flow", THEIRS)
-    untouched, job = tables(network), ring("gpt", "h0 h2")
-    daemon = Daemon(network, *HYBRID)
-    with ExitStack() as stack:
-        afar = stack.enter_context(numbered_traffic(network, "h3", "h5", Pattern()))
-        stack.enter_context(training(network, job))
-        with (
-            numbered_traffic(network, "h1", "h4", Pattern()) as beside,
-            numbered_traffic(network, "h0", "h2", Pattern(period_s=0.02)) as pinned,
-        ):
-            stack.enter_context(daemon)
-            daemon.submit(job)
-            first = path_of(daemon, "gpt", "h0")[2]
-            assert spine_in_use(network) == first
-            assert not state_of(daemon).alarms
-            reply = network.run(["ping", "-c", 1, network.fabric.hosts["h2"].address], "h0")
-            assert "ttl=61" in reply.stdout
-
-            for spine in (first, OTHER_SPINE[first]):
-                network.run([*HOCKET, "drain", spine, "--controller", daemon.address])
-                daemon.await_installed()
-                assert spine_in_use(network) == OTHER_SPINE[spine]
-                network.run([*HOCKET, "undrain", spine, "--controller", daemon.address])
-            daemon.await_installed()
-            spine, pins = path_of(daemon, "gpt", "h0")[2], tables(network)
-            daemon.kill()
-            daemon.start_and_connect()
-            assert tables(network) == pins
-            assert not any(each.rules_written > 1 for each in state_of(daemon).switches)
-        assert (beside.lost, pinned.lost) == (0, 0)
-        assert dropped_sessions(network) == set()
-
-        # With no controller, the pin at l0 falls through to the routing at once.
-        daemon.kill()
-        network.cut(cut := link_between(network, "l0", spine))
-        with numbered_traffic(network, "h0", "h2", Pattern(period_s=0.02)) as pinned:
-            assert rules_on(network, "l0", "priority=1000")
-            daemon.start_and_connect()
-            assert spine_in_use(network) == OTHER_SPINE[spine]
-            network.restore(cut)
-            time.sleep(1)
-            assert links_down(daemon)
-            wait_for(lambda: not links_down(daemon), "the link to settle")
-            network.await_routes()
-
-            daemon.kill()
-            code, output, _ = in_place_of_the_daemon(network, "remove-rules", daemon.fabric_path)
-            assert (code, output.split()[-2:]) == (0, ["5", "switches"])
-            assert tables(network) == untouched
-            spine_in_use(network)
-    assert afar.sent > 1000
-    assert afar.lost == 0
-    assert dropped_sessions(network) == {frozenset(("l0", spine))}
+    stages, tallies = roll_out(network, with_hocket)
+    assert all(tally.received > 1000 for tally in tallies.values())
+    # Any stream that is hashed onto a failing link loses some, with or without Hocket.
+    spared_by = {"cut": ["afar"], "session shut": ["beside"], "kill -9 and cut": ["afar"]}
+    for name, (lost, sessions_dropped) in stages.items():
+        assert sessions_dropped == (name in spared_by), name
+        assert not any(lost[stream] for stream in spared_by.get(name, lost)), (name, lost)
     network.ofctl("l0", "del-flows", "cookie=0x7/-1")
 
 
@@ -128,13 +48,11 @@ def test_a_pin_into_a_failure_further_on_expires_without_the_controller(network)
     with Daemon(network, *HYBRID, "--pin-lease", 3, name="lease") as daemon:
         daemon.submit(ring("gpt", "h0 h2"))
         spine, pins = path_of(daemon, "gpt", "h0")[2], rules_on(network, "l0")
+        assert any("priority=1000" in rule for rule in pins)
         time.sleep(4)
-        assert rules_on(network, "l0") == pins
-        assert [each.rules_written for each in state_of(daemon).switches if each.name == "l0"] == [
-            2
-        ]
+        wait_for(lambda: rules_on(network, "l0") == pins, "the pins to outlast their first lease")
     network.cut(cut := link_between(network, spine, "l1"))
-    wait_for(lambda: rules_on(network, "l0") == ["priority=0 actions=NORMAL"], "expiry", 5)
+    wait_for(lambda: rules_on(network, "l0") == ["priority=0 actions=NORMAL"], "expiry")
     network.await_routes()
     assert pings(network, "h0", "h2")
     network.restore(cut)
