@@ -43,7 +43,7 @@ class HybridServer(SwitchServer[HybridSwitch]):
         """The hardware and software of the switches that have been seen to route a probe."""
 
     def alarms(self) -> list[str]:
-        unused, unchecked = [], {}
+        unused, unchecked = [], dict[str, None]()
         for name, switch in self.switches.items():
             for port, peer in switch.routes.below.items():
                 if self._is_unrouted(switch, port) and switch.is_port_up(port):
