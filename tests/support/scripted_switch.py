@@ -3,6 +3,7 @@
 import socket
 import struct
 import threading
+from collections import Counter
 from contextlib import suppress
 
 from hocket.controller.forwarding.openflow import codec
@@ -17,6 +18,7 @@ HELLO, ECHO, ECHO_REPLY, FEATURES, FLOW_MOD, GROUP_MOD, MULTIPART, BARRIER = (
     18,
     20,
 )
+PACKET_OUT = 13
 FLOW_DUMP, PORT_DUMP = 1, 13
 ERROR, GROUP_MOD_FAILED, OUT_OF_BUCKETS, WATCH_UNSUPPORTED = 1, 6, 4, 6
 SELECT, DELETE, ANY_PORT = 1, 2, 2**32 - 1
@@ -47,6 +49,8 @@ class ScriptedSwitch:
         self.groups = {}
         """The port that each bucket of each group watches."""
         self.received = []
+        self.frames_sent = Counter()
+        """How many frames it was told to send, by port."""
         self.deaf = False
         self.closed = threading.Event()
         threading.Thread(target=self._answer, daemon=True).start()
@@ -94,6 +98,8 @@ class ScriptedSwitch:
             return frame(kind + 1, body, xid)
         if kind == GROUP_MOD and (code := self._change_group(body)):
             return frame(ERROR, struct.pack("!HH", GROUP_MOD_FAILED, code), xid)
+        if kind == PACKET_OUT:
+            self.frames_sent[int.from_bytes(body[20:24], "big")] += 1
         if kind != MULTIPART:
             return b""
         (dump,) = struct.unpack_from("!H", body)

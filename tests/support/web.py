@@ -72,13 +72,16 @@ class WebDaemon(LocalDaemon):
 @contextmanager
 def counting_switches(daemon, rates_bps, dead_links=()):
     """All the fabric's switches, scripted. `rates_bps` says what each channel seems to carry."""
-    fabric, totals = daemon.pipeline.fabric, {}
+    fabric, totals, scripted = daemon.pipeline.fabric, {}, {}
 
     def total_bytes(channel):
         now = time.monotonic()
         then, total = totals.get(channel, (now, 0))
         totals[channel] = now, total + (now - then) * rates_bps.get(channel, 0) / 8
-        return int(totals[channel][1])
+        # A counter that stood still while its port sent probes would be taken for a slow one.
+        src, port, *_ = fabric.channels[channel]
+        probes = scripted[src].frames_sent[port] if src in scripted else 0
+        return int(totals[channel][1]) + probes
 
     def dumps(name):
         ports = {fabric.channels[out].src_port: out for out in fabric.outgoing[name]}
@@ -101,7 +104,8 @@ def counting_switches(daemon, rates_bps, dead_links=()):
 
     with ExitStack() as stack:
         for name, switch in fabric.switches.items():
-            stack.enter_context(ScriptedSwitch(daemon.openflow, switch.dpid, dumps(name)))
+            scripted[name] = ScriptedSwitch(daemon.openflow, switch.dpid, dumps(name))
+            stack.enter_context(scripted[name])
         switches = daemon.pipeline.forwarding.switches
         wait_for(lambda: all(s.connected for s in switches().values()), "the switches", 120)
         yield

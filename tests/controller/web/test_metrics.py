@@ -37,7 +37,8 @@ def test_switches_and_links_are_as_the_switches_report_them(daemon):
     uplink = str(FABRIC.links[UPLINK])
     sent = "hocket_link_sent_bytes_total"
     wait_for(lambda: any(daemon.series(sent, link=uplink, sender="l0")), "a counter to rise")
-    assert daemon.series(sent, link=uplink, sender=SPINE) == [0]
+    (probes_alone,) = daemon.series(sent, link=uplink, sender=SPINE)
+    assert probes_alone < 1000
     assert daemon.series("hocket_link_rate_bytes_per_second", link=uplink) == [1.25e6]
     assert daemon.series("hocket_switch_connected", switch=SPINE) == [1]
     out_of_use = [s.labels for s in daemon.samples() if s.name == "hocket_link_out_of_use"]
