@@ -4,7 +4,7 @@ FOLDERS := formats topology traffic training routing simulation planning proto a
 PROTOC := build/protoc/bin/python -m grpc_tools.protoc -I build/links
 PROTOS := $(addprefix hocket/,$(wildcard proto/v1/*.proto))
 
-.PHONY: demo test test-slow setup system shim-tools guests lint bench schemas stubs check-stubs
+.PHONY: demo test test-slow setup system shim-tools slurm guests lint bench schemas stubs check-stubs
 
 demo: setup
 	$(if $(filter 0,$(shell id -u)),,@echo "The lab needs root: running it with sudo.")
@@ -23,6 +23,9 @@ system:
 
 shim-tools:
 	@PYTHON=$(PYTHON) scripts/install-system-packages cppcheck gcc libc6-dev libibverbs-dev
+
+slurm:
+	@PYTHON=$(PYTHON) scripts/install-system-packages munge slurm-client slurmctld slurmd
 
 guests: shim-tools
 	@PYTHON=$(PYTHON) scripts/install-system-packages \

@@ -3,10 +3,11 @@
 import os
 import re
 import socket
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from hocket.proto.names import fit_for_a_name, series_of
 
 DEFAULT_CONTROLLER = "127.0.0.1:6650"
 STEERINGS = ("address", "port-ranges", "ports")
@@ -14,7 +15,6 @@ STEERINGS = ("address", "port-ranges", "ports")
 _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("", "0", "false", "no", "off"), False
 )
-_MAX_NAME = 63
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def _job_name(environ: Mapping[str, str]) -> str:
         name = f"slurm-{environ['SLURM_JOB_ID']}.{environ.get('SLURM_STEP_ID', '0')}"
     else:
         name = f"job-{socket.gethostname()}-{environ.get('HOCKET_LAUNCHER_PID', os.getpid())}"
-    return _fit_for_a_name(name)
+    return fit_for_a_name(name)
 
 
 def _series(environ: Mapping[str, str], given_name: str) -> str:
@@ -122,14 +122,7 @@ def _series(environ: Mapping[str, str], given_name: str) -> str:
     is_users_name = given_name not in ("", f"slurm-{environ.get('SLURM_JOB_ID')}")
     if is_users_name or not environ.get("SLURM_JOB_NAME"):
         return ""
-    parts = filter(None, map(environ.get, ("SLURM_JOB_NAME", "SLURM_ARRAY_TASK_ID")))
-    return _fit_for_a_name("-".join(["slurm", *parts]))
-
-
-def _fit_for_a_name(name: str) -> str:
-    if len(name) > _MAX_NAME:
-        name = f"{name[: _MAX_NAME - 9]}-{zlib.crc32(os.fsencode(name)):08x}"
-    return re.sub(r"[^A-Za-z0-9._-]", "-", name).lstrip("._-")
+    return series_of(environ["SLURM_JOB_NAME"], environ.get("SLURM_ARRAY_TASK_ID", ""))
 
 
 def _run(environ: Mapping[str, str], ranks: int) -> Run:

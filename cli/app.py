@@ -22,6 +22,7 @@ from hocket.cli import (
     schema,
     serve,
     simulate,
+    slurm,
     status,
     store,
     switches,
@@ -43,6 +44,7 @@ app.command()(switches.remove_rules)
 app.command()(status.status)
 app.command()(links.links)
 app.command()(grants.grants)
+app.command()(slurm.slurm)
 app.command()(explain.explain)
 app.command()(trace.trace)
 app.command("drain")(drain.drain)

@@ -14,6 +14,7 @@ from dataclasses import replace
 
 from hocket.controller.api.access import Gate
 from hocket.controller.api.agents_service import AgentsService
+from hocket.controller.api.batch_service import BatchService
 from hocket.controller.api.controller_service import ControllerService
 from hocket.controller.api.history_service import HistoryService
 from hocket.controller.api.operations_service import OperationsService
@@ -24,6 +25,7 @@ from hocket.controller.api.state import StateMessages
 from hocket.controller.background_errors import BackgroundErrors
 from hocket.controller.forwarding.hosts.forwarding import HostForwarding
 from hocket.controller.forwarding.interface import StartForwarding
+from hocket.controller.jobs.batch import BatchJobs
 from hocket.controller.jobs.connections import ConnectionRecord
 from hocket.controller.jobs.grants.planner import Planner
 from hocket.controller.jobs.grants.rater import Rater
@@ -160,6 +162,7 @@ class Pipeline:
                 gate,
             ),
             HistoryService(gate, self.registry, self.archive),
+            BatchService(self.fabric, gate, self.batch),
             ProbesService(*common, self.observer.forwarding) if self.observer else None,
         )
 
@@ -179,7 +182,7 @@ class Pipeline:
             config.cluster,
             registry,
             self.stored,
-            lambda: self.drains.out_of_service(),
+            lambda: self.drains.out_of_service() | self.batch.unavailable_hosts,
             lambda: self.links.current_fabric(),
             self._neighbours,
             self._placers,
@@ -189,6 +192,9 @@ class Pipeline:
             self.planner, registry, self._neighbours_as_forwarded, self._sizers, errors
         )
         self.submissions = Submissions(registry, self._neighbours, self._off_limits, self._placers)
+        self.batch: BatchJobs = BatchJobs(
+            registry, self._neighbours, self._off_limits, self._placers, self.planner.wake
+        )
         self.lifecycle = JobLifecycle(
             registry, sessions, self.planner.leases, config.settings.expire_after, errors
         )

@@ -1,1 +1,1 @@
-"""The gRPC API: its .proto files and their generated stubs."""
+"""The gRPC API: its .proto files, their generated stubs, and what its clients share."""

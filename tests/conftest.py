@@ -50,6 +50,8 @@ def absent_part(item):
             return "the shim's tests need root, for a network namespace"
         if not (shutil.which("cc") and VERBS_HEADER.exists()):
             return "needs a C compiler and the verbs header; run `make shim-tools`"
+    if item.get_closest_marker("slurm") and (os.geteuid() or not shutil.which("slurmd")):
+        return "needs root and Slurm; run `make slurm`"
     if item.get_closest_marker("roce") and not (GUEST_IMAGE / "initrd").exists():
         return "needs the Soft-RoCE guests' image and programs; run `make guests`"
     return None

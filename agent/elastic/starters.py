@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from hocket.proto.names import GRANTED
 from hocket.proto.v1.planner_pb2 import Grant
 
-GRANTED = "hocket:granted"
-"""The comment of a Slurm job that runs a grant, so that it is not registered a second time."""
 _SUPERVISOR = [sys.executable, "-m", "hocket.agent.elastic.supervisor"]
 
 

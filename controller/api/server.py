@@ -9,6 +9,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from hocket.controller.api.agents_service import AgentsService
+from hocket.controller.api.batch_service import BatchService
 from hocket.controller.api.controller_service import ControllerService
 from hocket.controller.api.history_service import HistoryService
 from hocket.controller.api.operations_service import OperationsService
@@ -20,6 +21,7 @@ from hocket.formats.errors import InputError
 from hocket.proto.leader import SERVER_PING_OPTIONS
 from hocket.proto.v1 import (
     agent_pb2_grpc,
+    batch_pb2_grpc,
     controller_pb2_grpc,
     history_pb2_grpc,
     operations_pb2_grpc,
@@ -34,6 +36,7 @@ _SERVICES = (
     "hocket.v1.Operations",
     "hocket.v1.Planner",
     "hocket.v1.History",
+    "hocket.v1.BatchScheduler",
 )
 _WAITING_CALLS = 200_000
 SERVER_OPTIONS = (
@@ -56,6 +59,7 @@ class Services(NamedTuple):
     operations: OperationsService
     planner: PlannerService
     history: HistoryService
+    batch: BatchService
     probes: ProbesService | None = None
 
 
@@ -67,6 +71,7 @@ async def serving_api(settings: Settings, services: Services) -> AsyncIterator[N
     operations_pb2_grpc.add_OperationsServicer_to_server(services.operations, server)
     planner_pb2_grpc.add_PlannerServicer_to_server(services.planner, server)
     history_pb2_grpc.add_HistoryServicer_to_server(services.history, server)
+    batch_pb2_grpc.add_BatchSchedulerServicer_to_server(services.batch, server)
     served = list(_SERVICES)
     if services.probes:
         probe_pb2_grpc.add_ProbesServicer_to_server(services.probes, server)

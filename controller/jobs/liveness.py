@@ -16,7 +16,7 @@ def silence_limits(
     return {
         name: leases_s[name] if record.scheduled else expire_after_s
         for name, record in records.items()
-        if (name in leases_s if record.scheduled else record.has_agents)
+        if (name in leases_s if record.scheduled else record.has_agents and not record.batch)
     }
 
 

@@ -8,6 +8,10 @@ from hocket.controller.jobs.registry import JobRecord, Run
 _LONGEST_STEM = 57
 
 
+def batch_name(scheduler_job: str) -> str:
+    return f"slurm-{scheduler_job}"
+
+
 def same_run(a: Run, b: Run) -> bool:
     """A server that knows its rendezvous only as `localhost` agrees with any."""
     met = a.rendezvous == b.rendezvous or not (a.rendezvous and b.rendezvous)
@@ -16,6 +20,9 @@ def same_run(a: Run, b: Run) -> bool:
 
 def name_for(run: Run, records: Mapping[str, JobRecord], is_running: Callable[[str], bool]) -> str:
     """The name of the job that a run belongs to: the one asked for, or that with `-2` and so on.
+
+    A run within a job that the batch scheduler has registered joins that job, unless it asks for
+    one that was submitted, or another run of that job is under way.
 
     A new run goes on with a job that has stopped, since that is what a restart looks like. Jobs are
     numbered, and not named after their runs, so that the names come again when they run again.
@@ -26,10 +33,15 @@ def name_for(run: Run, records: Mapping[str, JobRecord], is_running: Callable[[s
     namesakes = {
         name: record.run
         for name, record in records.items()
-        if record.run and record.run.name == run.name
+        if record.run and record.run.name == run.name and not record.batch
     }
     if same := [name for name, other in namesakes.items() if same_run(run, other)]:
         return min(same)
+    own = records.get(batch_name(run.scheduler_job))
+    if own and own.batch and not (asked and asked.submission):
+        is_taken = own.run and not same_run(run, own.run) and is_running(own.job.name)
+        if not is_taken:
+            return own.job.name
     stopped = [name for name in namesakes if not is_running(name)]
     if restarted := [n for n in stopped if namesakes[n].scheduler_job == run.scheduler_job]:
         return min(restarted)

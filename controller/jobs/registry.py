@@ -68,6 +68,8 @@ class JobRecord:
     """The name that it shares with its earlier and later runs, if that is not its own."""
     queue_pairs: int | None = None
     """How many its backend opens between two NICs, as its agents read from their settings."""
+    batch: bool = False
+    """Whether the batch scheduler registered it, and so says when it ends."""
 
     @property
     def uses_port_classes(self) -> bool:
@@ -244,6 +246,7 @@ def _encode(record: JobRecord) -> str:
             "mismatches": record.mismatches,
             "series": record.series,
             "queue_pairs": record.queue_pairs,
+            "batch": record.batch,
         }
     )
 
@@ -263,8 +266,8 @@ def _decode(name: str, text: str) -> JobRecord:
     )
     series = str(kept["series"]) if kept.get("series") else None
     queue_pairs = int(kept["queue_pairs"]) if kept.get("queue_pairs") else None
-    scheduled = kept.get("scheduled", False)
-    return JobRecord(job, *origin, scheduled, run, reports, mismatches, series, queue_pairs)
+    scheduled, batch = kept.get("scheduled", False), kept.get("batch", False)
+    return JobRecord(job, *origin, scheduled, run, reports, mismatches, series, queue_pairs, batch)
 
 
 def _check_fields(job: Job, source: object) -> None:

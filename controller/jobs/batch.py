@@ -1,0 +1,129 @@
+"""The jobs of a batch scheduler, which are facts to be known and not requests to be judged."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from statistics import mode
+
+from hocket.controller.jobs.naming import batch_name
+from hocket.controller.jobs.registry import JobRecord, JobRegistry
+from hocket.controller.workers import WorkerPool
+from hocket.planning.cluster.placing import profile_to_place
+from hocket.planning.placement import Neighbours, NoRoomError, place
+from hocket.topology.fabric import Fabric
+from hocket.traffic.job import Job
+from hocket.traffic.profile import Profile
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class BatchJob:
+    """`hosts` has the NIC of each of its GPUs. Its agents, if it has any, give the true ranks."""
+
+    id: str
+    series: str | None
+    hosts: tuple[str, ...]
+
+
+class BatchJobs:
+    """The scheduler tells its whole state each time, so a missed start or end is made good."""
+
+    def __init__(
+        self,
+        registry: JobRegistry,
+        neighbours: Callable[[], tuple[Fabric, Neighbours]],
+        off_limits: Callable[[Collection[str]], set[str]],
+        workers: WorkerPool,
+        on_unavailable: Callable[[], None],
+    ) -> None:
+        self.unavailable_hosts: frozenset[str] = frozenset()
+        """The hosts on which the scheduler starts nothing, as it last told this leader."""
+        self._registry = registry
+        self._neighbours = neighbours
+        self._off_limits = off_limits
+        self._workers = workers
+        self._on_unavailable = on_unavailable
+
+    async def sync(
+        self, jobs: Sequence[BatchJob], unavailable_hosts: frozenset[str]
+    ) -> dict[str, JobRecord | None]:
+        """Returns the records that it changed, with None for the jobs that have ended."""
+        if unavailable_hosts != self.unavailable_hosts:
+            self.unavailable_hosts = unavailable_hosts
+            self._on_unavailable()
+
+        async def transact() -> dict[str, JobRecord | None]:
+            changes = {
+                name: record and self._registry.with_remembered(record)
+                for name, record in changes_for(jobs, self._registry.records).items()
+            }
+            if changes:
+                await self._registry.commit(changes, {})
+            return changes
+
+        changes = await self._registry.exclusively(transact)
+        for name, record in changes.items():
+            what = "holds servers" if record else "ended"
+            log.info("job %r %s, as its scheduler says", name, what, extra={"job": name})
+        return changes
+
+    async def choose_servers(
+        self, series: str, count: int, gpus_each: int, candidates: Collection[str]
+    ) -> list[str]:
+        """With `gpus_each` 0, the job takes all the GPUs of servers of the commonest size."""
+        fabric, neighbours = self._neighbours()
+        taken = self._registry.busy_hosts() | self._off_limits(())
+        known = (fabric.servers[name] for name in sorted(fabric.servers.keys() & candidates))
+        free = [server for server in known if taken.isdisjoint(server.nics)]
+        gpus_each = gpus_each or mode([server.gpus for server in free] or [1])
+        room = {s.name: s.rank_hosts[:gpus_each] for s in free if s.gpus >= gpus_each}
+        if len(room) < count:
+            raise NoRoomError(f"it needs {count} servers, and {len(room)} are free")
+        ranks = count * gpus_each
+        job = Job("", (), self._registry.remembered.recall(series, ranks) or Profile(ranks, ()))
+        return await self._workers.call(_choose, fabric, neighbours, job, room, count)
+
+
+def changes_for(
+    jobs: Sequence[BatchJob], records: Mapping[str, JobRecord]
+) -> dict[str, JobRecord | None]:
+    # Agents that came first, as after an outage, have registered their job under another name.
+    known_otherwise = {
+        record.run.scheduler_job for record in records.values() if record.run and not record.batch
+    }
+    changes: dict[str, JobRecord | None] = {n: None for n, r in records.items() if r.batch}
+    for job in jobs:
+        name, digest = batch_name(job.id), sha256(repr(job.hosts).encode()).hexdigest()
+        old = records.get(name)
+        if job.id in known_otherwise and not (old and old.has_agents):
+            continue
+        changes.pop(name, None)
+        if old and not old.submission:
+            changes[name] = replace(old, submission=digest, batch=True)
+        elif old is None or (old.batch and old.submission != digest):
+            new = Job(name, job.hosts, Profile(len(job.hosts), ()), None, "address", False)
+            changes[name] = JobRecord(new, submission=digest, series=job.series, batch=True)
+    return changes
+
+
+def _choose(
+    fabric: Fabric,
+    neighbours: Neighbours,
+    job: Job,
+    room: Mapping[str, Sequence[str]],
+    count: int,
+) -> list[str]:
+    profile = profile_to_place(job, fabric, neighbours)
+
+    def servers_among(names: Collection[str]) -> Counter[str]:
+        slots = Counter(host for name in names for host in room[name])
+        hosts = place(fabric, profile, (), neighbours, slots)
+        return Counter(fabric.hosts[host].server for host in hosts)
+
+    used = servers_among(room)
+    if len(used) > count:  # The scheduler gives it no more servers than it can fill.
+        used = servers_among([name for name, _ in used.most_common(count)])
+    return list(used)

@@ -1,0 +1,1 @@
+"""The bridge that runs beside slurmctld, and keeps the controller told of Slurm's jobs."""

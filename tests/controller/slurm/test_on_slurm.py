@@ -1,0 +1,161 @@
+"""Launching, the hook and the bridge, on real Slurm with real PyTorch."""
+
+import json
+import re
+import shlex
+import signal
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+from hocket.emulation.waiting import wait_for
+from hocket.proto.v1.planner_pb2 import GrantRequest, ListGrantsRequest
+from support.cluster import cluster_file
+from support.commands import HOCKET
+from support.lab import EXAMPLES
+from support.launches import STAND_IN
+from support.slurm import LEAF_OF, Slurm
+
+pytestmark = [pytest.mark.slow, pytest.mark.slurm, pytest.mark.xdist_group("lab")]
+TRAIN = EXAMPLES / "train_elastic.py"
+STEP = r"step (\d+) ranks (\d+) loss (\S+)"
+
+
+@pytest.fixture
+def slurm():
+    with Slurm() as running:
+        yield running
+
+
+@contextmanager
+def bridge(slurm, every):
+    process = slurm.spawn(*HOCKET, "slurm", "--every", every, log="bridge")
+    yield
+    process.kill()
+    process.wait()
+
+
+def three_nodes(folder):
+    return "--cluster", cluster_file(folder, ("n[1-3]", "A100-40", 2), rescale="120s")
+
+
+def servers_of(slurm, job):
+    return {server.name for server in slurm.call("GetGrant", GrantRequest(job=job)).servers}
+
+
+def nodes_in_slurm(slurm, name):
+    listed = slurm.run("squeue", "--noheader", "--states=running", f"--name={name}", "-o%N")
+    return set(slurm.run("scontrol", "show", "hostnames", listed).split())
+
+
+def until(file):
+    return f"--wrap=until [ -e {file} ]; do sleep 0.1; done"
+
+
+@pytest.mark.torch
+def test_a_job_is_moved_by_a_drain_shrunk_by_an_urgent_job_and_loses_no_step(slurm, tmp_path):
+    slurm.serve(tmp_path, *three_nodes(tmp_path))
+    # Steps are slow until the last start, so that the job cannot finish before its turn.
+    (work := tmp_path / "work").write_text("4")
+    train = "sh", "-c", f'exec {shlex.join([sys.executable, str(TRAIN)])} --work "$(cat work)"'
+    terms = "--steps", 200, "--deadline", "4h", "--sizes", "2=0.1,4=0.2"
+    with bridge(slurm, "1h"), slurm.launch(tmp_path, "gpt", *terms, "--", *train) as job:
+        job.wait_for("step 2 ranks 4")
+        first = servers_of(slurm, "gpt")
+        assert nodes_in_slurm(slurm, "gpt") == first
+        wait_for(lambda: slurm.jobs()["gpt"].agents_connected == 4, "its agents")
+        assert list(slurm.jobs()) == ["gpt"]
+
+        slurm.run(*HOCKET, "drain", min(first))
+        job.wait_for("stopped in")
+        job.wait_for(STEP, len(re.findall(STEP, job.output)) + 1)
+        assert nodes_in_slurm(slurm, "gpt") == {"n1", "n2", "n3"} - {min(first)}
+
+        work.write_text("0")
+        terms = "--steps", 1000, "--deadline", "1300s", "--sizes", "2=1"
+        with slurm.launch(tmp_path, "urgent", *terms, "--", *STAND_IN) as urgent:
+            urgent.wait_for("is ready", 2)
+            assert job.status() == 0
+            (tmp_path / "urgent.done").touch()
+            assert urgent.status() == 0
+    assert "killing" not in job.output
+    assert "no promise" not in job.output
+    assert not slurm.call("ListGrants", ListGrantsRequest()).grants
+
+    steps, ranks, losses = zip(*re.findall(STEP, job.output), strict=True)
+    assert list(map(int, steps)) == list(range(1, 201))
+    assert (ranks[0], ranks[-1]) == ("4", "2")
+    alone = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29400"}
+    flags = "--steps", 200, "--work", 0, "--checkpoint", tmp_path / "alone.pt"
+    unbroken = slurm.sandbox.run([sys.executable, TRAIN, *flags], env=alone, timeout_s=120).stdout
+    expected = [float(loss) for _, _, loss in re.findall(STEP, unbroken)]
+    assert list(map(float, losses)) == pytest.approx(expected, abs=1e-3)
+
+
+def test_plain_jobs_are_registered_and_finished_and_never_wait_for_hocket(slurm, tmp_path):
+    daemon = slurm.serve(tmp_path)
+
+    def known(job):
+        return slurm.jobs().get(f"slurm-{job}")
+
+    # With so long a period, only the hook can tell the bridge of these jobs.
+    with bridge(slurm, "1h"):
+        odd = "--job-name=a|b\n$(c)"
+        first = slurm.sbatch(tmp_path, "--nodelist=n1", "--gres=gpu:1", odd, until("a"))
+        assert wait_for(lambda: known(first), "the first job", 60).hosts == ["n1-0"]
+        program = "from hocket.agent import Agent; import time; a = Agent(); time.sleep(200)"
+        run = shlex.join(["srun", *HOCKET, "run", "--", sys.executable, "-c", program])
+        second = slurm.sbatch(tmp_path, "--nodelist=n[1-2]", "--gres=gpu:1", f"--wrap={run}")
+        assert wait_for(lambda: known(second), "the second job").hosts == ["n1-1", "n2-0"]
+        wait_for(lambda: known(second).agents_connected == 2, "its agents to join it", 60)
+        assert len(slurm.jobs()) == 2
+        slurm.run("scancel", second)
+        wait_for(lambda: not known(second), "the second job to be finished")
+
+    # These start and end while the controller is frozen, and then while nothing of Hocket runs.
+    with bridge(slurm, "1s"):
+        daemon.send_signal(signal.SIGSTOP)
+        (tmp_path / "a").touch()
+        slurm.wait_for_state(first, "COMPLETED")
+        held = slurm.sbatch(tmp_path, "--hold", "--comment=hocket:place", until("b"))
+        slurm.wait_for_state(held, "RUNNING")
+        assert slurm.field(held, "k") == "hocket:unplaced"
+    daemon.kill()
+    daemon.wait()
+    slurm.run("rm", "-r", "/run/hocket-slurm")
+    slurm.wait_for_state(slurm.sbatch(tmp_path, "--wrap=true"), "COMPLETED")
+    assert slurm.sandbox.run([*HOCKET, "slurm", "--once"], env=slurm.env, check=False).returncode
+
+    slurm.serve(tmp_path)
+    slurm.run(*HOCKET, "slurm", "--once")
+    assert list(slurm.jobs()) == [f"slurm-{held}"]
+
+
+def test_held_jobs_are_placed_and_grants_avoid_what_slurm_has_drained(slurm, tmp_path):
+    slurm.serve(tmp_path, *three_nodes(tmp_path))
+    flags = "--hold", "--comment=hocket:place", "--nodes=2", "--gres=gpu:2", until("a")
+    held = [slurm.sbatch(tmp_path, *flags) for _ in range(2)]
+    users_own = slurm.sbatch(tmp_path, "--hold", "--wrap=true")
+    with bridge(slurm, "1s"):
+        for job in held:
+            slurm.wait_for_state(job, "RUNNING")
+            nodes = slurm.run("scontrol", "show", "hostnames", slurm.field(job, "N")).split()
+            assert len({LEAF_OF[node] for node in nodes}) == 1
+        assert slurm.field(users_own, "r") == "JobHeldUser"
+
+        terms = "--steps", 1000, "--sizes", "2=1"
+        with slurm.launch(tmp_path, "gpt", *terms, "--", *STAND_IN) as job:
+            job.wait_for("waiting for GPUs")
+            (tmp_path / "a").touch()
+            job.wait_for("step: 10.* is ready", 2)
+            (before,) = servers_of(slurm, "gpt")
+            slurm.run("scontrol", "update", f"NodeName={before}", "State=drain", "Reason=test")
+            job.wait_for("step: 20.* is ready", 2)
+            assert before not in nodes_in_slurm(slurm, "gpt")
+            told = json.loads(max(tmp_path.glob("gpt.*.1.json")).read_text())
+            assert told["CUDA_VISIBLE_DEVICES"] == "0,1"
+
+            job.process.kill()
+            running = "squeue", "--noheader", "--name=gpt"
+            wait_for(lambda: not slurm.run(*running), "Slurm's job to end with its launcher", 60)
