@@ -45,11 +45,17 @@ build/links:
 	mkdir -p $@/hocket
 	for folder in $(FOLDERS); do ln -s ../../../$$folder $@/hocket/; done
 
-lint: setup shim-tools
+node_modules/installed: package-lock.json | system
+	@command -v npm > /dev/null || PYTHON=$(PYTHON) scripts/install-system-packages npm
+	npm ci --silent --ignore-scripts
+	touch $@
+
+lint: setup shim-tools node_modules/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PYTHONPATH=build/links $(BIN)/lint-imports
+	node_modules/.bin/eslint controller/web/static
 	cppcheck --quiet --error-exitcode=1 --enable=warning,style,performance,portability \
 		--library=gnu,posix agent/shim tests/support
 

@@ -55,6 +55,7 @@ from hocket.controller.status.history.recorder import Recorder, Sources
 from hocket.controller.status.jobs import JobStatuses
 from hocket.controller.status.network import NetworkStatus
 from hocket.controller.status.observer import Observer
+from hocket.controller.status.outages import Outages
 from hocket.controller.status.what_if import WhatIf
 from hocket.controller.store.base import Term
 from hocket.controller.store.records import StoredRecords
@@ -168,7 +169,7 @@ class Pipeline:
 
     def watch(self) -> Watch:
         statuses = self.network_status, self.job_statuses, self.decisions, self.explainer
-        return Watch(*statuses, self.load, self.meter, self.mover.queue)
+        return Watch(*statuses, self.load, self.meter, self.mover.queue, self.outages)
 
     def _make_jobs(self) -> None:
         config, errors = self.config, self.errors
@@ -301,6 +302,7 @@ class Pipeline:
             self.recorder.alarms,
         )
         self.decisions = Decisions(self.fabric)
+        self.outages = Outages(self.replanner.outcome)
         self.network_status = NetworkStatus(
             self.fabric,
             self.config.settings,
@@ -389,6 +391,7 @@ class Pipeline:
     def _on_replan(self, replan: Replan) -> None:
         self.decisions.record(replan, time.time())
         self.recorder.see_replan(self.decisions.reason, replan.failed)
+        self.outages.record(replan, self.replanner.outcome, time.time())
         if not replan.failed:
             steers = self.forwarding.capabilities.steers
             changes = {job: change.routes for job, change in replan.changes.items() if steers}

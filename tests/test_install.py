@@ -15,7 +15,7 @@ import pytest
 pytestmark = pytest.mark.install
 
 NOT_SOURCE = shutil.ignore_patterns(
-    ".*", "build", "dist", "*.egg-info", "__pycache__", "hocket-demo"
+    ".*", "build", "dist", "*.egg-info", "__pycache__", "hocket-demo", "node_modules"
 )
 CHART = "hocket-demo/policies.png"
 

@@ -40,7 +40,9 @@ class Site:
                 web.get("/metrics", self._metrics),
                 web.get("/data/fabric", self._fabric),
                 web.get("/data/live", self._live),
+                web.get("/data/placement", self._placement),
                 web.get("/data/job", self._job),
+                web.get("/data/switch", self._switch),
                 web.get("/data/explanation", self._explanation),
                 web.get(r"/data/link/{link:[0-9]{1,9}}", self._link),
             ]
@@ -92,6 +94,15 @@ class Site:
     async def _live(self, _: web.Request) -> web.Response:
         return await self._json("live", views.live_view)
 
+    async def _placement(self, _: web.Request) -> web.Response:
+        return await self._json(("placement", self._leader().revision), views.placement_view)
+
+    async def _switch(self, request: web.Request) -> web.Response:
+        name = request.query.get("name", "")
+        if name not in self._leader().network.fabric.switches:
+            raise InputError("the fabric has no switch of that name")
+        return await self._json(("switch", name), lambda watch: views.switch_view(watch, name))
+
     async def _job(self, request: web.Request) -> web.Response:
         name = self._job_named(request)
         return await self._json(("job", name), lambda watch: views.job_view(watch, name))
@@ -99,7 +110,7 @@ class Site:
     async def _explanation(self, request: web.Request) -> web.Response:
         name = self._job_named(request)
         return await self._json(
-            ("explanation", name),
+            ("explanation", name, self._leader().revision),
             lambda watch: views.explanation_view(watch, name),
             _EXPLANATION_FRESH_S,
         )

@@ -1,12 +1,15 @@
 """The documents that the page draws. Links and channels go by their numbers in the fabric."""
 
 import asyncio
+import time
 from collections import defaultdict
+from collections.abc import Collection
 from heapq import nlargest
 from itertools import islice
 from typing import Any
 
 from hocket.controller.network.usage import Burst
+from hocket.controller.settings import Settings, is_loopback
 from hocket.controller.status.decisions import Decision
 from hocket.controller.status.observer import Observer
 from hocket.controller.tasks import gently
@@ -23,13 +26,35 @@ MOST_FLOWS = 64
 MOST_LANES = 12
 MOST_BURSTS = 64
 
+SLOW_FROM = 1.1
+"""A job whose slowdown is above this counts as slow."""
+
 
 def fabric_view(fabric: Fabric, term: str) -> Document:
     return {
         "term": term,
-        "switches": [[name, fabric.heights[name]] for name in fabric.switches],
-        "hosts": [[name, host.address] for name, host in fabric.hosts.items()],
+        "switches": [
+            [name, fabric.heights[name], f"{switch.dpid:016x}"]
+            for name, switch in fabric.switches.items()
+        ],
+        "hosts": [[name, host.addresses, host.role] for name, host in fabric.hosts.items()],
+        "servers": [
+            _server(fabric, name) for name, nics in fabric.nics_by_server.items() if nics != [name]
+        ],
         "links": [[x.a, x.a_port, x.b, x.b_port, x.rate_bps] for x in fabric.links],
+        "switch_addresses": list(fabric.switch_by_address.items()),
+    }
+
+
+def _server(fabric: Fabric, name: str) -> Document:
+    """`rails` are its NICs on the back end. A machine without GPUs has none."""
+    server = fabric.servers.get(name)
+    return {
+        "name": name,
+        "nics": fabric.nics_by_server[name],
+        "rails": server.nics if server else (),
+        "gpus": server.gpus if server else 0,
+        "gpu_type": server.gpu_type if server else None,
     }
 
 
@@ -46,6 +71,8 @@ async def live_view(watch: Watch) -> Document:
     ]
     return {
         "term": watch.term,
+        "revision": watch.revision,
+        "listening": _listening(settings),
         "policy": settings.policy,
         "shadow": settings.shadow,
         "forwarding": settings.forwarding,
@@ -54,17 +81,44 @@ async def live_view(watch: Watch) -> Document:
         "away": [name for name, switch in network.switches().items() if not switch.connected],
         "unseen": sorted(network.links.unseen),
         "drained_hosts": sorted(network.drains.hosts),
+        "drained_switches": _drained_switches(watch),
         "percents": percents,
-        "faults": [[link, fault_kind(why), why] for link, why in network.links.down.items()],
+        "faults": [
+            [link, fault_kind(why), why, _out_since(watch, link)]
+            for link, why in network.links.down.items()
+        ],
         "slow": list(network.links.usable_bps.items()),
         "alarms": alarms[:MOST_ALARMS],
         "alarm_count": len(alarms),
         "jobs": [vars(job) for job in worst[:MOST_JOBS]],
         "job_count": len(jobs),
         "stalled_count": sum(job.stalled_s is not None for job in jobs),
+        "slow_count": sum(slowdown > SLOW_FROM for slowdown in slowdowns.values()),
+        "worst_slowdown": max(slowdowns.values(), default=None),
         "mean_slowdown": sum(slowdowns.values()) / len(slowdowns) if slowdowns else None,
         "decisions": list(map(_decision, islice(reversed(watch.decisions.recent), MOST_DECISIONS))),
     }
+
+
+def _listening(settings: Settings) -> Document:
+    """Where switches and agents must connect."""
+    return {
+        "api": settings.listen,
+        "openflow": settings.openflow,
+        "openflow_tls": settings.switch_ca is not None,
+        "openflow_loopback": is_loopback(settings.openflow),
+    }
+
+
+def _drained_switches(watch: Watch) -> list[str]:
+    alone = (target[0] for target in watch.network.drains.targets if len(target) == 1)
+    return sorted(name for name in alone if name in watch.network.fabric.switches)
+
+
+def _out_since(watch: Watch, link: int) -> float | None:
+    """A link that the router has not heard of yet went out just now."""
+    outage = watch.outages.by_link.get(link)
+    return outage.since_unix_s if outage else time.time()
 
 
 def _observation(observer: Observer) -> Document:
@@ -91,6 +145,15 @@ def _decision(decision: Decision) -> Document:
     }
 
 
+async def placement_view(watch: Watch) -> Document:
+    """Every job's hosts, also of the jobs that `live_view` leaves out."""
+    jobs = [
+        [record.job.name, [host for host in dict.fromkeys(watch.jobs.hosts(record)) if host]]
+        async for record in gently(watch.jobs.records())
+    ]
+    return {"jobs": jobs}
+
+
 async def job_view(watch: Watch, name: str) -> Document:
     record, routes = watch.jobs.registry.get(name), watch.jobs.outcome().routes_of(name)
     links = {
@@ -102,7 +165,6 @@ async def job_view(watch: Watch, name: str) -> Document:
     longest = await asyncio.to_thread(nlargest, MOST_FLOWS, routes.values(), _hops)
     return {
         "status": vars(watch.jobs.of(record)),
-        "hosts": list(dict.fromkeys(record.job.hosts)),
         "links": sorted(links),
         "slot": _slot(watch, name),
         "flow_count": len(routes),
@@ -118,12 +180,36 @@ def _hops(route: Route) -> int:
 
 async def explanation_view(watch: Watch, name: str) -> Document:
     async with watch.explaining:  # The page takes one worker at most, and leaves one for the API.
+        at_unix_s = time.time()
         told = await watch.explainer.explain(name)
     findings = [
         {"cause": each.cause, "cost_seconds": each.cost_s, "summary": each.summary}
         for each in told.findings
     ]
-    return {"predicted_seconds": told.predicted_s, "findings": findings or None}
+    return {
+        "at_unix_s": at_unix_s,
+        "predicted_seconds": told.predicted_s,
+        "findings": findings or None,
+    }
+
+
+async def switch_view(watch: Watch, name: str) -> Document:
+    leaving, usage = watch.network.fabric.outgoing[name], await watch.load.usage()
+    bursts = (burst for out in leaving for burst in usage.get(out, ()))
+    jobs = sorted({burst.job async for burst in gently(bursts)})
+    status = watch.network.switches().get(name)
+    return {
+        "rules": status.rules if status and status.connected else None,
+        "jobs": jobs[:MOST_LANES],
+        "job_count": len(jobs),
+        "moved_off": _moved_off(watch, [link_of(out) for out in leaving]),
+    }
+
+
+def _moved_off(watch: Watch, links: Collection[int]) -> Document:
+    flows = watch.outages.moved_off(links)
+    most = sorted(flows.items(), key=lambda each: (-each[1], each[0]))[:MOST_LANES]
+    return {"jobs": most, "job_count": len(flows)}
 
 
 async def link_view(watch: Watch, link: int) -> Document:
@@ -141,7 +227,7 @@ async def link_view(watch: Watch, link: int) -> Document:
                 "lanes": [_lane(watch, job, by_job[job]) for job in sorted(heaviest[:MOST_LANES])],
             }
         )
-    return {"directions": directions}
+    return {"directions": directions, "moved_off": _moved_off(watch, [link])}
 
 
 def _mean_bytes_a_second(bursts: list[Burst]) -> float:

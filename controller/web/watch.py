@@ -10,6 +10,7 @@ from hocket.controller.status.decisions import Decisions
 from hocket.controller.status.explainer import Explainer
 from hocket.controller.status.jobs import JobStatuses
 from hocket.controller.status.network import NetworkStatus
+from hocket.controller.status.outages import Outages
 from hocket.controller.telemetry.load import LoadWatch
 from hocket.controller.telemetry.ports import PortMeter
 
@@ -25,10 +26,16 @@ class Watch:
     load: LoadWatch
     meter: PortMeter
     moves: MoveQueue
+    outages: Outages
     term: str = field(default_factory=lambda: token_hex(4))
     """It tells the page that the fabric, and so the numbers of its links, may have changed."""
     explaining: asyncio.Lock = field(default_factory=asyncio.Lock)
     _answers: dict[Hashable, asyncio.Future[bytes]] = field(default_factory=dict)
+
+    @property
+    def revision(self) -> str:
+        """It changes as soon as a job or a link does, and again with each plan."""
+        return f"{self.term}.{self.jobs.replanner.requested}.{self.decisions.replans}"
 
     async def shared(
         self, key: Hashable, fresh_s: float, make: Callable[[], Awaitable[bytes]]

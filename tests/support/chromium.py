@@ -1,7 +1,11 @@
 """The machine's own Chromium, so that no browser is downloaded."""
 
+import re
 import shutil
 from contextlib import contextmanager
+from urllib.parse import urlencode
+
+TIMEOUT_MS = 60_000
 
 # Without these, Chromium calls home. Playwright adds the rest, and a new profile.
 _OFFLINE = (
@@ -29,3 +33,31 @@ def open_browser():
             yield browser
         finally:
             browser.close()
+
+
+@contextmanager
+def opened(browser, daemon, tolerated="$^", selection=(), size=(1440, 900), **options):
+    """The daemon's page. Any error in its console, or a request elsewhere, fails the test."""
+    origin, complaints = f"http://{daemon.http}/", []
+    with browser.new_context(viewport={"width": size[0], "height": size[1]}, **options) as context:
+        page = context.new_page()
+        page.set_default_timeout(TIMEOUT_MS)
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", lambda error: complaints.append(str(error)))
+        page.on("request", lambda r: r.url.startswith(origin) or complaints.append(r.url))
+        page.goto(f"{origin}#{urlencode(selection)}")
+        page.wait_for_selector("#map svg")
+        yield page
+    assert not [text for text in complaints if not re.search(tolerated, text)]
+
+
+def boxes(page, parents, children):
+    """Read in one step, since a refresh replaces the elements."""
+    script = """([parents, children]) => [...document.querySelectorAll(parents)].map(parent =>
+        [...parent.querySelectorAll(children)].map(one => one.getBoundingClientRect().toJSON()))"""
+    return page.evaluate(script, [parents, children])
+
+
+def search(page, text):
+    page.locator("#find input").fill(text)
+    page.keyboard.press("Enter")

@@ -11,9 +11,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from hocket.emulation.waiting import wait_for
 from support.daemons import LocalDaemon, free_address
-from support.scripted_switch import PORT_DUMP, ScriptedSwitch, page
+from support.scripted_switch import PORT_DUMP, ScriptedSwitch, frame, page
 
 _PORT_COUNTERS = 4
+_PORT_STATUS, _MODIFIED = 12, 2
 _LIVE, _LINK_DOWN = 4, 1
 
 
@@ -71,8 +72,18 @@ class WebDaemon(LocalDaemon):
 
 @contextmanager
 def counting_switches(daemon, rates_bps, dead_links=()):
-    """All the fabric's switches, scripted. `rates_bps` says what each channel seems to carry."""
-    fabric, totals, scripted = daemon.pipeline.fabric, {}, {}
+    """All the fabric's switches, scripted. `rates_bps` says what each channel seems to carry.
+
+    It gives a function that cuts the link between two nodes, as the switch at its end reports it.
+    """
+    fabric, totals, scripted, dead_links = daemon.pipeline.fabric, {}, {}, set(dead_links)
+
+    def cut(switch, other):
+        (link,) = fabric.links_between(switch, other)
+        dead_links.add(link)
+        (port,) = (c.src_port for c in fabric.channels[2 * link : 2 * link + 2] if c.src == switch)
+        status = struct.pack("!B7xI32xI24x", _MODIFIED, port, _LINK_DOWN)
+        scripted[switch].socket.sendall(frame(_PORT_STATUS, status))
 
     def total_bytes(channel):
         now = time.monotonic()
@@ -108,4 +119,4 @@ def counting_switches(daemon, rates_bps, dead_links=()):
             stack.enter_context(scripted[name])
         switches = daemon.pipeline.forwarding.switches
         wait_for(lambda: all(s.connected for s in switches().values()), "the switches", 120)
-        yield
+        yield cut

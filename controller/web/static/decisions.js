@@ -20,7 +20,7 @@ export function decisionList(fabric, live) {
   const entry = (decision) => html("li", null,
     html("div", { class: "when" },
       html("time", null, clock(decision.at_unix_s)),
-      html("small", null, `in ${seconds(decision.planning_s)}`)),
+      html("small", null, decision.planning_s < 0.001 ? "at once" : `in ${seconds(decision.planning_s)}`)),
     html("div", null,
       html("div", { class: "causes" }, sentences(decision.causes, decision.more_causes, fabric, running)),
       html("div", { class: "changes" },

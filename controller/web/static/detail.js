@@ -1,61 +1,54 @@
-// The panel for whatever is selected: fetching it, and saying which links it lights up.
+// The panel for whatever is selected: fetching it, and saying what it picks out on the map.
 
 import { get } from "./daemon.js";
 import { html, note } from "./dom.js";
+import { explanationOf, forgetExplanation } from "./explanation.js";
 import { jobDetail } from "./job.js";
-import { nodeDetail } from "./links.js";
+import { hostDetail, serverDetail, switchDetail } from "./nodes.js";
+import { searchResults } from "./search.js";
 import { selected } from "./selection.js";
 import { linkDetail } from "./timeline.js";
 
-const EXPLAIN_EVERY_MS = 10_000;
-
-let explained = {};
-
-// An explanation can take seconds, so the panel does not wait for it.
-function explanationOf(job, revision, onArrival) {
-  if (explained.job !== job) explained = { job };
-  const mine = explained;
-  const outdated = mine.revision !== revision || Date.now() - mine.at > EXPLAIN_EVERY_MS;
-  if (outdated && !mine.asking) {
-    Object.assign(mine, { asking: true, revision });
-    get("explanation", { name: job })
-      .catch((error) => ({ error: error.message }))
-      .then((answer) => {
-        Object.assign(mine, { answer, at: Date.now(), asking: false });
-        onArrival();
-      });
-  }
-  return mine.answer;
-}
-
-const overview = [
-  ["a job", " for its paths, and for what holds it up;"],
-  ["a link", " for who sends over it, and when;"],
-  ["a switch or host", " for its ports."],
+const overview = () => [
+  html("h2", null, "Select"),
+  html("ul", { class: "hints" }, [
+    ["a job", " for its hosts and paths, and for what holds it up;"],
+    ["a link", " for who sends over it, and when;"],
+    ["a switch, server or host", " for its jobs and ports."],
+  ].map(([what, why]) => html("li", null, html("b", null, what), why))),
+  note(html("kbd", null, "/"), " searches, and ", html("kbd", null, "Esc"), " clears the selection."),
 ];
 
-// Returns the panel's content, and the set of links to light up, if any.
+const linksOf = (nodes) => nodes.flatMap((node) => node.links.map((link) => link.index));
+
+// Returns the panel's `content`, the numbers of the links that are `lit`, and the nodes or servers
+// that are `marked` with their names.
 export async function detailOf(fabric, live, redraw) {
   const { kind, id } = selected();
+  if (kind !== "job") forgetExplanation();
   if (kind === "job") {
     const detail = await get("job", { name: id });
-    const explanation = explanationOf(id, live.decisions[0]?.at_unix_s, redraw);
-    const own = detail.hosts.flatMap((host) => fabric.nodes.get(host)?.links.map((link) => link.index) ?? []);
-    return [jobDetail(fabric, live, detail, explanation), new Set([...detail.links, ...own])];
+    const hosts = fabric.hostsOf.get(id) ?? [];
+    const content = jobDetail(fabric, live, detail, hosts, explanationOf(id, live.revision, redraw));
+    return { content, lit: [...detail.links, ...linksOf(hosts)] };
   }
   if (kind === "link" && fabric.linksById.has(id)) {
     const link = fabric.linksById.get(id);
-    return [linkDetail(fabric, live, link, await get(`link/${link.index}`)), new Set([link.index])];
+    const content = linkDetail(fabric, live, link, await get(`link/${link.index}`));
+    return { content, lit: [link.index], marked: [link.a, link.b].map((end) => fabric.nodes.get(end)) };
   }
   if (kind === "node" && fabric.nodes.has(id)) {
     const node = fabric.nodes.get(id);
-    return [nodeDetail(fabric, node), new Set(node.links.map((link) => link.index))];
+    const content = node.height
+      ? switchDetail(fabric, live, node, await get("switch", { name: id }))
+      : hostDetail(fabric, node);
+    return { content, lit: linksOf([node]), marked: [node] };
   }
+  if (kind === "server" && fabric.servers.has(id)) {
+    const server = fabric.servers.get(id);
+    return { content: serverDetail(fabric, server), lit: linksOf(server.nics), marked: [server] };
+  }
+  if (kind === "search") return { content: searchResults(fabric, id) };
   if (kind) throw new Error(`the fabric has no ${id}`);
-  return [[
-    html("h2", null, "Select"),
-    html("ul", { class: "hints" }, overview.map(([what, why]) =>
-      html("li", null, html("b", null, what), why))),
-    note(html("kbd", null, "/"), " searches, and ", html("kbd", null, "Esc"), " clears the selection."),
-  ], null];
+  return { content: overview() };
 }

@@ -56,6 +56,7 @@ export const table = (headings, rows) =>
     html("tbody", null, rows.map((cells) =>
       html("tr", null, cells.map((cell) => html("td", null, cell))))));
 
-export const facts = (pairs) =>
-  html("dl", { class: "facts" }, pairs.map(([term, value]) =>
-    html("div", null, html("dt", null, term), html("dd", null, value))));
+// A fact is a term, a value and maybe a class. One that does not apply may be given as false.
+export const facts = (list) =>
+  html("dl", { class: "facts" }, list.filter(Boolean).map(([term, value, style]) =>
+    html("div", { class: style }, html("dt", null, term), html("dd", null, value))));

@@ -12,7 +12,8 @@ export const rate = (bps) => withPrefix(bps, "bps");
 export const bytes = (size) => withPrefix(size, "B");
 export const times = (ratio) => `${ratio.toFixed(2)}×`;
 export const whole = (number) => number.toLocaleString("en");
-export const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
+const plural = (noun) => (noun.endsWith("ch") ? `${noun}es` : `${noun}s`);
+export const count = (number, noun) => `${whole(number)} ${number === 1 ? noun : plural(noun)}`;
 export const percent = (value) => (value === null ? "unknown" : `${value}%`);
 export const clock = (unixS) => new Date(unixS * 1000).toLocaleTimeString([], { hour12: false });
 

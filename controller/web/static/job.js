@@ -1,10 +1,11 @@
-// One job: its pace over time, where its time goes, and its paths.
+// One job: its pace over time, where its time goes, its hosts and its paths.
 
 import { facts, html, note, svg } from "./dom.js";
 import { count, seconds, times, whole } from "./format.js";
 import { chip, slowdownOf, toneOf } from "./jobs.js";
-import { name, toLink, toNode } from "./selection.js";
+import { name, toLink, toNode, toServer } from "./selection.js";
 
+const MOST_MACHINES = 128;
 const SAMPLES = 120;
 const [WIDTH, HEIGHT] = [400, 56];
 const PROFILES = {
@@ -36,16 +37,14 @@ function paceChart(job) {
       `Its last ${samples.length} readings, against the dashed ideal.`));
 }
 
-function findings(explanation) {
-  if (!explanation) return note("Working it out…");
-  if (explanation.error) return note(explanation.error);
+// By server where the fabric has servers, in the order of the ranks.
+function machines(hosts) {
+  if (!hosts.length) return note("Not known yet: its agents have not said where they are.");
+  const things = [...new Set(hosts.map((host) => host.server ?? host))];
   return [
-    explanation.findings
-      ? html("ul", { class: "findings" }, explanation.findings.map((finding) =>
-        html("li", null, html("b", null, seconds(finding.cost_seconds || null)), finding.summary)))
-      : html("p", null, "Nothing was found to hold it up."),
-    explanation.predicted_seconds !== null &&
-      note(`The model predicts ${seconds(explanation.predicted_seconds)} an iteration.`),
+    html("p", { class: "machines scroll" }, things.slice(0, MOST_MACHINES).map((thing) =>
+      [thing.nics ? toServer(thing.name) : toNode(thing.name), " "])),
+    things.length > MOST_MACHINES && note(`The first ${MOST_MACHINES} of ${whole(things.length)}. The map shows all.`),
   ];
 }
 
@@ -76,7 +75,7 @@ function paths(fabric, live, detail) {
   ];
 }
 
-export function jobDetail(fabric, live, detail, explanation) {
+export function jobDetail(fabric, live, detail, hosts, explanation) {
   const job = detail.status;
   const slowdown = slowdownOf(job);
   const { slot } = detail;
@@ -94,7 +93,9 @@ export function jobDetail(fabric, live, detail, explanation) {
     ]),
     html("div", null, paceChart(job)),
     html("h3", null, "Where its time goes"),
-    html("div", null, findings(explanation)),
+    html("div", null, explanation),
+    html("h3", null, hosts[0]?.server ? "Servers" : "Hosts"),
+    html("div", null, machines(hosts)),
     html("h3", null, live.shadow ? "Planned paths, not installed" : "Paths",
       !live.shadow && !job.installed && detail.flow_count > 0 &&
         html("span", { class: "tag" }, "not confirmed yet")),

@@ -6,6 +6,8 @@ import { toJob } from "./selection.js";
 
 const BAR_SPAN = 2;
 const COLOURS = 6;
+const NAMED = 12;
+const OVERTAKING = 0.03;
 
 export const slowdownOf = (job) =>
   (job.measured_s && job.ideal_s ? job.measured_s / job.ideal_s : null);
@@ -15,20 +17,24 @@ export const toneOf = (slowdown) => (slowdown > 1.25 ? "bad" : slowdown > 1.1 ? 
 let colours = new Map();
 
 // A job keeps its colour while it runs, and a new one takes the least used.
-export function assignColours(jobs) {
-  colours = new Map(jobs.filter((job) => colours.has(job.name)).map((job) =>
-    [job.name, colours.get(job.name)]));
+export function assignColours(names) {
+  colours = new Map(names.filter((job) => colours.has(job)).map((job) => [job, colours.get(job)]));
   const uses = Array(COLOURS).fill(0);
   for (const colour of colours.values()) uses[colour] += 1;
-  for (const job of jobs.filter((each) => !colours.has(each.name))) {
+  for (const job of names.filter((each) => !colours.has(each))) {
     const colour = uses.indexOf(Math.min(...uses));
-    colours.set(job.name, colour);
+    colours.set(job, colour);
     uses[colour] += 1;
   }
 }
 
 export const colourOf = (job) => `job-${colours.get(job) ?? 0}`;
 export const chip = (job) => html("span", { class: `chip ${colourOf(job)}` });
+
+export const jobList = (jobs, total = jobs.length) => [
+  jobs.slice(0, NAMED).map((job) => [html("span", { class: "job" }, chip(job), toJob(job)), " "]),
+  total > NAMED && `and ${whole(total - NAMED)} more`,
+];
 
 // The mark halfway along is the ideal.
 function bar(slowdown) {
@@ -53,17 +59,29 @@ function row(job) {
   ];
 }
 
-// In steps, lest rows change places with every small change of pace.
-const rank = (job) => (job.stalled_s ? -1 : ["bad", "warn", "good"].indexOf(toneOf(slowdownOf(job))));
+let places = new Map();
+
+// The slowest come first. A job must be clearly slower to overtake, lest rows swap with every reading.
+function inOrder(jobs) {
+  const concern = (job) => (job.stalled_s ? Infinity : slowdownOf(job) ?? 0);
+  const place = (job) => places.get(job.name) ?? places.size;
+  const ordered = [];
+  for (const job of jobs.toSorted((a, b) => place(a) - place(b))) {
+    const overtaken = ordered.findIndex((other) => concern(job) > concern(other) + OVERTAKING);
+    ordered.splice(overtaken < 0 ? ordered.length : overtaken, 0, job);
+  }
+  places = new Map(ordered.map((job, index) => [job.name, index]));
+  return ordered;
+}
 
 export function jobTable(live) {
-  const jobs = [...live.jobs].sort((a, b) =>
-    rank(a) - rank(b) || a.name.localeCompare(b.name, "en", { numeric: true }));
+  const jobs = inOrder(live.jobs);
   return [
     html("h2", null, "Jobs"),
     jobs.length
       ? html("div", { class: "scroll" }, table(["Job", "Iteration", "Ideal", "Slowdown"], jobs.map(row)))
-      : note("None yet. Start one with ", html("code", null, "hocket run"), "."),
+      : note("None yet. A job that is started with ", html("code", null, "hocket run"), " connects to ",
+        html("code", null, live.listening.api), "."),
     live.job_count > jobs.length &&
       note(`The slowest ${whole(jobs.length)} of ${whole(live.job_count)}.`),
   ];

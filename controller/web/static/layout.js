@@ -1,68 +1,151 @@
-// Where each node goes: switches in rows by height, and hosts under their edge switch.
+// Where everything goes: switches in rows by height, and hosts under their edge switches.
+//
+// A few hosts get a box and a line each. Otherwise each port of a host is a cell that shows the load
+// of its link. A server is a row of cells, so that on a rail-optimised fabric a column is a rail.
 
 export const CHARACTER_PX = 6.6;
-const LABELS_PX = 38;
-const LINED_HOSTS_PX = 18;
-const CELL_PX = 10;
-const MOST_HOST_ROWS = 12;
+export const SMALL_CHARACTER_PX = 6;
 const MARGIN_PX = 8;
+const CELL_PX = 10;
+const NAMED_ROW_PX = 13;
+const WIDEST_CELL_PX = 72;
+const SHORT_LABEL_PX = 36;
+const CHIP_PX = 12;
+const FILL = 0.9;
+const LONGEST_LABEL = 16;
+const MOST_HOST_ROWS = 16;
+const MOST_SERVER_ROWS = 32;
 
 const byName = new Intl.Collator("en", { numeric: true }).compare;
+const most = (items, measure) => items.reduce((best, item) => Math.max(best, measure(item)), 0);
+const sum = (items, measure) => items.reduce((total, item) => total + measure(item), 0);
+const labelPx = (things) =>
+  6 + SMALL_CHARACTER_PX * Math.min(LONGEST_LABEL, most(things, (thing) => thing.name.length));
 
-// Returns the height, and a box for each node by name. Where hosts have no room for a line each,
-// they are `packed`: cells in a block, each showing the load of its own link.
-export function layOut(fabric, width) {
-  const hostsAt = new Map();
-  for (const host of fabric.hosts) {
-    const edge = fabric.farEnd(host.links[0], host);
-    if (!hostsAt.has(edge)) hostsAt.set(edge, []);
-    hostsAt.get(edge).push(host);
-  }
-  const edges = [...hostsAt.keys()].sort((a, b) => byName(a.name, b.name));
+// The width at which every host, server and switch has its name. Zooming further would add nothing.
+export function widthForNames(fabric, groups) {
+  const [hostPx, serverPx] = [labelPx(fabric.hosts), labelPx([...fabric.servers.values()]) + CHIP_PX];
+  const rows = fabric.servers.size ? MOST_SERVER_ROWS : MOST_HOST_ROWS;
+  const blockPx = most(groups, (group) => group.columns) * hostPx + (fabric.servers.size ? serverPx : 0);
+  const blocks = Math.ceil(most(groups, (group) => group.machines.length) / rows);
+  const tiers = [...Map.groupBy(fabric.switches, (node) => node.height).values()];
+  const switchesPx = most(tiers, (row) => row.length) * (labelPx(fabric.switches) + CHIP_PX);
+  return Math.max(groups.length * blocks * blockPx, switchesPx) / FILL / FILL;
+}
+
+// Returns the height, and these boxes:
+//   nodes: of each switch, and of each host that has a line, by node;
+//   cells: of each host's link that has no line, by link;
+//   rows: of each server, by server;
+//   rails: of the numbers above the columns.
+export function layOut(fabric, groups, width) {
   const inner = width - 2 * MARGIN_PX;
-  const slot = inner / edges.length;
-  const anchors = new Map(edges.map((edge, index) => [edge, MARGIN_PX + (index + 0.5) * slot]));
-
-  const boxes = new Map();
+  const hasServers = fabric.servers.size > 0;
   const heights = [...new Set(fabric.switches.map((each) => each.height))].sort((a, b) => a - b);
-  const gap = Math.max(44, Math.min(190, 280 / Math.max(1, heights.length - 1)));
-  const bottom = 24 + gap * (heights.length - 1);
-  heights.forEach((height, level) => {
-    const row = fabric.switches.filter((each) => each.height === height);
-    const pulls = new Map(row.map((node) => [node, anchors.get(node) ?? pull(fabric, node, boxes)]));
-    row.sort((a, b) => pulls.get(a) - pulls.get(b) || byName(a.name, b.name));
-    const step = inner / row.length;
-    row.forEach((node, index) => {
-      const x = anchors.get(node) ?? MARGIN_PX + (index + 0.5) * step;
-      boxes.set(node.name, box(node, x, bottom - gap * level, anchors.has(node) ? slot : step, 24));
-    });
+  const gap = Math.max(44, Math.min(hasServers ? 120 : 190, width / 3, 280 / Math.max(1, heights.length - 1)));
+  const edgeY = 34 + gap * (heights.length - 1);
+  const plan = { nodes: new Map(), cells: new Map(), rows: new Map(), rails: [], height: edgeY + 24 };
+
+  const slot = inner / groups.length;
+  const tallest = most(groups, (group) => group.machines.length);
+  const isLined = !hasServers && slot / tallest >= labelPx(fabric.hosts) / 0.8;
+  const places = new Map();
+  groups.forEach((group, index) => {
+    const middle = MARGIN_PX + (index + 0.5) * slot;
+    const area = { middle, slot, top: edgeY + 22, tallest };
+    const [left, right] = isLined ? lineUp(plan, group, area) : fillGrid(plan, fabric, group, area);
+    const room = (right - left) / group.edges.length;
+    group.edges.forEach((edge, nth) => places.set(edge, { x: left + (nth + 0.5) * room, room }));
   });
 
-  const most = Math.max(...[...hostsAt.values()].map((hosts) => hosts.length));
-  const packed = slot / most < LINED_HOSTS_PX;
-  const rows = packed ? Math.min(MOST_HOST_ROWS, Math.ceil((most * CELL_PX) / slot), most) : 1;
-  const columns = Math.ceil(most / rows);
-  const pitch = (packed ? 0.86 * slot : slot) / columns;
-  for (const [edge, hosts] of hostsAt) {
-    hosts.forEach((host, index) => {
-      const across = Math.min(columns, hosts.length);
-      const x = anchors.get(edge) + ((index % columns) - (across - 1) / 2) * pitch;
-      const y = bottom + 24 + CELL_PX * Math.floor(index / columns);
-      const cell = { x, y, width: Math.max(0.8 * pitch, pitch - 1.5), height: CELL_PX - 1.5, packed };
-      boxes.set(host.name, packed ? cell : box(host, x, bottom + 72, pitch, 20));
+  heights.forEach((height, level) => {
+    const row = fabric.switches.filter((each) => each.height === height);
+    const pulls = new Map(row.map((node) => [node, places.get(node)?.x ?? pull(fabric, node, plan.nodes)]));
+    row.sort((a, b) => pulls.get(a) - pulls.get(b) || byName(a.name, b.name));
+    const [step, needPx] = [inner / row.length, labelPx(row)];
+    row.forEach((node, index) => {
+      const { x, room } = places.get(node) ?? { x: MARGIN_PX + (index + 0.5) * step, room: step };
+      plan.nodes.set(node, box(node, x, edgeY - gap * level, room, needPx));
     });
+  });
+  return plan;
+}
+
+// This and `fillGrid` place a group's hosts, and return the span for its edge switches.
+function lineUp(plan, { machines }, { middle, slot, top, tallest }) {
+  const pitch = slot / tallest;
+  machines.forEach(({ ports: [{ nic }] }, index) => {
+    const x = middle + (index - (machines.length - 1) / 2) * pitch;
+    plan.nodes.set(nic, { ...box(nic, x, top + 52, 0.9 * pitch, 0), height: 20 });
+  });
+  plan.height = top + 74;
+  return [middle - slot / 2, middle + slot / 2];
+}
+
+// How many machines go one below another. Lone hosts take as few rows as let their names show.
+function rowsOf(fabric, columns, { slot, tallest }) {
+  if (fabric.servers.size) return Math.ceil(tallest / Math.ceil(tallest / MOST_SERVER_ROWS));
+  const rowsFor = (cellPx) => Math.ceil(tallest / Math.floor((FILL * slot) / (columns * cellPx)));
+  const named = rowsFor(labelPx(fabric.hosts));
+  return named <= MOST_HOST_ROWS ? named : Math.min(rowsFor(CELL_PX), MOST_HOST_ROWS, tallest);
+}
+
+function rowHeight(rows, hasText) {
+  if (hasText) return rows > 8 ? NAMED_ROW_PX : 18;
+  return rows > MOST_HOST_ROWS ? 7 : CELL_PX;
+}
+
+function fillGrid(plan, fabric, { machines, columns, rails }, area) {
+  const rows = rowsOf(fabric, columns, area);
+  const blocks = Math.ceil(machines.length / rows);
+  const room = (FILL * area.slot) / Math.ceil(area.tallest / rows);
+  const servers = machines.flatMap((machine) => machine.server ?? []);
+  const namePx = labelPx([...fabric.servers.values()]) + CHIP_PX;
+  const isNamed = servers.length > 0 && room >= namePx + columns * 6;
+  const gutter = isNamed ? namePx : servers.length ? Math.min(CHIP_PX, room / 6) : 0;
+  const pitch = Math.min(WIDEST_CELL_PX, (room - gutter) / columns);
+  const labelled = pitch >= labelPx(fabric.hosts);
+  const rowPx = rowHeight(rows, isNamed || labelled);
+  const blockPx = gutter + columns * pitch;
+  const left = area.middle - (blocks * blockPx) / 2;
+  const hasRails = rails.at(-1) > 0 && pitch >= 10;
+  const top = area.top + (hasRails ? NAMED_ROW_PX : 0);
+  const [width, height] = [Math.max(0.8 * pitch, pitch - 1.5), rowPx - 1.5];
+  const cellX = (block, column) => left + block * blockPx + gutter + (column + 0.5) * pitch;
+
+  machines.forEach(({ server, ports }, index) => {
+    const [block, y] = [Math.floor(index / rows), top + ((index % rows) + 0.5) * rowPx];
+    for (const { link, column } of ports) {
+      plan.cells.set(link, { x: cellX(block, column), y, width, height, labelled });
+    }
+    const x = left + (block + 0.5) * blockPx;
+    if (server) plan.rows.set(server, { x, y, width: blockPx, height, gutter, labelled: isNamed });
+  });
+  for (let block = 0; hasRails && block < blocks; block += 1) {
+    const y = top - NAMED_ROW_PX / 2;
+    if (isNamed) plan.rails.push({ x: cellX(block, 0) - pitch / 2 - gutter / 2, y, text: "rail" });
+    plan.rails.push(...rails.map((rail, column) => ({ x: cellX(block, column), y, text: String(rail) })));
   }
-  return { boxes, height: bottom + (packed ? 28 + CELL_PX * Math.ceil(most / columns) : 94) };
+  plan.height = Math.max(plan.height, top + rowPx * Math.min(rows, machines.length) + MARGIN_PX);
+  return servers.length
+    ? [left + gutter, left + blocks * blockPx]
+    : [area.middle - area.slot / 2, area.middle + area.slot / 2];
 }
 
 // The middle of the neighbours already placed, rounded so that equals are ordered by name.
 function pull(fabric, node, boxes) {
-  const xs = node.links.flatMap((link) => boxes.get(fabric.farEnd(link, node).name)?.x ?? []);
-  return Math.round(xs.reduce((sum, x) => sum + x, 0) / (xs.length || 1));
+  const xs = node.links.flatMap((link) => boxes.get(fabric.farEnd(link, node))?.x ?? []);
+  return Math.round(sum(xs, (x) => x) / (xs.length || 1));
 }
 
-function box(node, x, y, room, height) {
-  const labelled = room >= LABELS_PX;
-  const width = Math.min(0.8 * room, Math.max(64, CHARACTER_PX * (node.name.length + 2)));
-  return { x, y, width, height: labelled ? height : 14, labelled };
+// A name that does not fit across its box is set upright, if there is room for one line of text.
+function box(node, x, y, room, needPx) {
+  if (room < Math.min(needPx, SHORT_LABEL_PX)) {
+    const upright = room >= NAMED_ROW_PX;
+    const height = upright ? Math.min(needPx, SHORT_LABEL_PX) : 14;
+    return { x, y, width: 0.85 * room, height, labelled: upright, upright };
+  }
+  const widest = Math.max(64, CHARACTER_PX * (node.name.length + 2));
+  const width = Math.min(widest, Math.max(0.8 * room, Math.min(needPx, room - 2)));
+  return { x, y, width, height: 24, labelled: true };
 }

@@ -1,18 +1,20 @@
-// Tables of links: the busiest of the fabric, and those of one switch or host.
+// The table of the fabric's faults and busiest links.
 
-import { facts, html, note, svg, table } from "./dom.js";
+import { html, note, svg, table } from "./dom.js";
 import { levelOf, stateOf } from "./fabric.js";
-import { percent, rate } from "./format.js";
-import { name, toLink } from "./selection.js";
+import { count, percent, whole } from "./format.js";
+import { toLink, toNode } from "./selection.js";
 
 const LISTED = 40;
-const FAULT_RANK = 1000;
+const GRAVITY = ["down", "slow", "drained"];
 
-function load(link) {
-  if (link.fault) return html("span", { class: `tag ${stateOf(link)}` }, link.fault);
-  if (link.percent === null) return html("span", { class: "tag" }, "unknown");
+const tag = (tone, text) => html("span", { class: `tag ${tone}` }, text);
+
+export function load(link) {
+  if (link.fault) return tag(stateOf(link), link.fault);
+  if (link.percent === null) return tag("", "unknown");
   return [
-    link.usableBps && html("span", { class: "tag slow" }, "slow"),
+    link.usableBps && tag("slow", "slow"),
     svg("svg", { class: `bar ${levelOf(link.percent)}`, "aria-hidden": true },
       svg("rect", { class: "track", y: 3, width: "100%", height: 6, rx: 3 }),
       svg("rect", { y: 3, width: `${Math.min(100, link.percent)}%`, height: 6, rx: 3 })),
@@ -20,41 +22,41 @@ function load(link) {
   ];
 }
 
-const concern = (link) => (link.fault || link.usableBps ? FAULT_RANK : link.percent ?? 0);
+const isFaulty = (link) => Boolean(link.fault || link.usableBps);
+const linkRow = (link) => [toLink(link), load(link)];
 
-let listed = [];
-
-// While `held`, the rows keep their places: someone is about to choose one.
-export function busiestLinks(fabric, held) {
-  // Hosts' own links would fill the list, and no route can relieve them.
-  const joinsSwitches = (link) => fabric.nodes.get(link.a).height && fabric.nodes.get(link.b).height;
-  const worthListing = (link) => concern(link) >= (joinsSwitches(link) ? 1 : FAULT_RANK);
-  if (!held || fabric.links[listed[0]?.index] !== listed[0] || !listed.length) {
-    listed = fabric.links.filter(worthListing).sort((a, b) => concern(b) - concern(a)).slice(0, LISTED);
-  }
+// The gravest and newest come first. A drained switch takes one row, lest its links bury the rest.
+function faultRows(fabric, drainedSwitches) {
+  const isOwn = (link) =>
+    link.fault !== "drained" || !(drainedSwitches.includes(link.a) || drainedSwitches.includes(link.b));
+  const gravity = (link) => GRAVITY.indexOf(stateOf(link));
+  const links = fabric.links.filter((link) => isFaulty(link) && isOwn(link))
+    .sort((a, b) => gravity(a) - gravity(b) || b.since - a.since);
   return [
-    html("h2", null, "Faults and busiest uplinks"),
-    listed.length
-      ? html("div", { class: "scroll" },
-        table(["Link", "Load"], listed.map((link) => [toLink(link), load(link)])))
-      : note(fabric.links.some((link) => link.unknown || link.percent === null)
-        ? "No fault is known, but some links have not been read."
-        : "No fault, and no traffic between switches."),
+    ...fabric.lost.map((name) => [["Switch ", toNode(name)], tag("down", "away")]),
+    ...links.map(linkRow),
+    ...drainedSwitches.map((name) => [["Switch ", toNode(name)], tag("drained", "drained")]),
   ];
 }
 
-export function nodeDetail(fabric, node) {
-  const port = (link) => (link.a === node.name ? link.aPort : link.bPort);
-  const absence = fabric.unseen.has(node.name) ? "never connected" : "away; it forwards as it was left";
-  const connection = fabric.away.has(node.name) ? absence : fabric.unseen.has(node.name) ? "not read" : "connected";
-  const service = fabric.drainedHosts.has(node.name) ? "drained, so it takes no new job" : "in service";
+let busiest = { links: [] };
+
+// While `held`, busy links keep their order, since someone is about to choose one. Faults never wait.
+export function busiestLinks(fabric, live, held) {
+  if (!held || busiest.fabric !== fabric || !busiest.links.length) {
+    // Hosts' own links would fill the list, and no route can relieve them.
+    const links = fabric.links.filter((link) => link.percent > 0 && !fabric.hostOn(link));
+    busiest = { fabric, links: links.sort((a, b) => b.percent - a.percent).slice(0, LISTED) };
+  }
+  const faults = faultRows(fabric, live.drained_switches);
+  const rows = [...faults.slice(0, LISTED), ...busiest.links.filter((link) => !isFaulty(link)).map(linkRow)];
+  const unread = fabric.links.filter((link) => link.unknown || link.percent === null).length;
   return [
-    html("h2", null, node.height ? "Switch " : "Host ", name(node.name)),
-    facts(node.height ? [["OpenFlow", connection]] : [["Address", node.address], ["State", service]]),
-    html("div", { class: "scroll" }, table(["Port", "Rate", "Load"], node.links.map((link) => [
-      toLink(link, `${port(link)} to `, name(fabric.farEnd(link, node).name)),
-      rate(link.rateBps),
-      load(link),
-    ]))),
+    html("h2", null, "Faults and busiest uplinks"),
+    rows.length > 0 && html("div", { class: "scroll" }, table(["Link", "Load"], rows)),
+    faults.length > LISTED && note(`And ${whole(faults.length - LISTED)} more faults, which hocket status lists.`),
+    !rows.length && note(unread
+      ? `The state of ${count(unread, "link")} is unknown, until the switches have been read.`
+      : "No fault, and no traffic between switches."),
   ];
 }

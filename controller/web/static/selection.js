@@ -2,14 +2,17 @@
 
 import { html } from "./dom.js";
 
-export const hrefOf = (kind, id) => `#${new URLSearchParams({ [kind]: id })}`;
+export const hrefOf = (kind, id, at) =>
+  `#${new URLSearchParams({ ...(kind && { [kind]: id }), ...(at && { at }) })}`;
 
 // A link goes by one end's name and port, which outlast a reordering of the fabric file.
 export const linkId = (link) => `${link.a}:${link.aPort}`;
 
+// `at` is a time in the past, in Unix seconds.
 export function selected() {
-  const [[kind, id] = []] = new URLSearchParams(location.hash.slice(1));
-  return { kind, id };
+  const keys = new URLSearchParams(location.hash.slice(1));
+  const [kind, id] = [...keys].find(([key]) => key !== "at") ?? [];
+  return { kind, id, at: Number(keys.get("at")) || undefined };
 }
 
 // Isolated, so that a name written right to left does not reorder the words around it.
@@ -17,6 +20,7 @@ export const name = (text) => html("bdi", null, text);
 
 export const toJob = (job) => html("a", { href: hrefOf("job", job) }, name(job));
 export const toNode = (node) => html("a", { href: hrefOf("node", node) }, name(node));
+export const toServer = (server) => html("a", { href: hrefOf("server", server) }, name(server));
 export const toLink = (link, ...label) =>
   html("a", { href: hrefOf("link", linkId(link)) },
     label.length ? label : [name(link.a), " – ", name(link.b)]);

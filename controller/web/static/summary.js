@@ -1,21 +1,18 @@
-// The state at a glance: the header's status, the tiles and the alarms.
+// The state at a glance: the tiles and the alarms.
 
 import { html } from "./dom.js";
 import { count, percent, times, whole } from "./format.js";
-
-export const pill = (tone, text) => html("span", { class: `pill ${tone}` }, text);
-
-export const status = (live) => [
-  pill("plain", `${live.policy} routing`),
-  live.shadow && pill("warn", "shadow: paths are planned, not installed"),
-  live.pending ? pill("warn", live.pending) : pill("good", "installed"),
-  live.stalled_count > 0 && pill("bad", `${count(live.stalled_count, "job")} stalled`),
-];
+import { toneOf } from "./jobs.js";
 
 const tile = (term, value, rest, tone) =>
   html("div", { class: "card" },
     html("dt", null, term),
     html("dd", null, html("b", { class: tone }, value), " ", rest));
+
+function size(fabric) {
+  const gpus = [...fabric.servers.values()].reduce((sum, server) => sum + server.gpus, 0);
+  return gpus ? count(gpus, "GPU") : count(fabric.hosts.length, "host");
+}
 
 export function tiles(fabric, live) {
   const share = (all, missing, word, tone = "bad") =>
@@ -30,16 +27,20 @@ export function tiles(fabric, live) {
   return [
     live.observation
       ? tile("Switches", whole(fabric.switches.length), `untouched, under ${live.forwarding}`)
-      : tile("Switches", ...share(fabric.switches.length, live.away.length, "connected")),
+      : tile("Switches", ...share(fabric.switches.length, live.away.length, "connected",
+        fabric.lost.length ? "bad" : "warn")),
     live.observation
       ? tile("Paths", ...share(seen.flows_known + seen.flows_unknown, seen.flows_unknown, "flows known", "warn"))
-      : tile("Links", ...share(fabric.links.length, live.faults.length + unknown, inUse,
-        broken ? "bad" : unknown ? "warn" : null)),
+      : unknown === fabric.links.length
+        ? tile("Links", "unknown", "so far")
+        : tile("Links", ...share(fabric.links.length, live.faults.length + unknown, inUse,
+          broken ? "bad" : unknown ? "warn" : null)),
     stalled
       ? tile("Jobs", whole(stalled), `of ${whole(live.job_count)} stalled`, "bad")
-      : tile("Jobs", whole(live.job_count), `in a fabric of ${whole(fabric.hosts.length)} hosts`),
-    tile("Mean slowdown", slowdown ? times(slowdown) : "–", "against ideal"),
-    tile("Busiest link", ...(peak < 0 ? ["unknown", seen ? "as no switch is read" : "until counters are read"] : [percent(peak), "of its rate"])),
+      : tile("Jobs", whole(live.job_count), `in a fabric of ${size(fabric)}`),
+    tile("Mean slowdown", slowdown ? times(slowdown) : "–", "against ideal",
+      toneOf(slowdown) !== "good" && toneOf(slowdown)),
+    tile("Busiest link", ...(peak < 0 ? ["unknown", seen ? "as no switch is read" : "so far"] : [percent(peak), "of its rate"])),
   ];
 }
 

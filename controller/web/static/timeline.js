@@ -1,8 +1,11 @@
 // One link: who sends over it, and when, in each direction.
 
 import { facts, html, note, svg } from "./dom.js";
-import { bytes, count, percent, rate, seconds } from "./format.js";
+import { stateOf } from "./fabric.js";
+import { bytes, clock, count, percent, rate, seconds } from "./format.js";
 import { chip, colourOf } from "./jobs.js";
+import { jobFact } from "./nodes.js";
+import { movedOff } from "./outages.js";
 import { name, toJob, toNode } from "./selection.js";
 
 const LANE_PX = 26;
@@ -52,7 +55,7 @@ function laneRow(lane, spanS, rateBps) {
   ];
 }
 
-function direction(fabric, link, index, plan, spanS) {
+function direction(fabric, live, link, index, plan, spanS) {
   const { src, dst } = fabric.channel(2 * link.index + index);
   const share = (bps) => percent(Math.round((100 * bps) / link.rateBps));
   const loads = [
@@ -67,21 +70,34 @@ function direction(fabric, link, index, plan, spanS) {
     plan.lanes.length
       ? html("div", { class: "axis" }, ["0", seconds(spanS / 2), seconds(spanS)].map((text) =>
         html("span", null, text)))
-      : note("No job is routed this way."),
+      : live.policy !== "ecmp" && note("No job is routed this way."),
     plan.job_count > plan.lanes.length &&
       note(`The heaviest ${plan.lanes.length} of ${count(plan.job_count, "job")}.`));
+}
+
+function state(link) {
+  const toned = (...text) => html("span", { class: stateOf(link) }, text);
+  if (link.fault) return toned(link.why, link.since && ` since ${clock(link.since)}`);
+  if (link.usableBps) return toned(`only ${rate(link.usableBps)} for jobs`);
+  return link.unknown ? "unknown, until its switches connect" : "in use";
 }
 
 export function linkDetail(fabric, live, link, detail) {
   const lanes = detail.directions.flatMap((each) => each.lanes);
   const spanS = PERIODS_SHOWN * Math.max(...lanes.map(periodOf));
-  const usual = link.unknown ? "unknown, until its switches connect" : "in use";
-  const state = link.why ?? (link.usableBps ? `only ${rate(link.usableBps)} for jobs` : usual);
+  const host = fabric.hostOn(link);
   return [
     html("h2", null, "Link ", toNode(link.a), " – ", toNode(link.b)),
-    facts([["Rate", rate(link.rateBps)], ["Ports", `${link.aPort} and ${link.bPort}`], ["State", state]]),
-    detail.directions.map((plan, index) => direction(fabric, link, index, plan, spanS)),
-    live.policy === "ecmp" && note("Under ECMP the switches hash, so who sends here is not known."),
+    facts([
+      host && jobFact(fabric, [host]),
+      ["Rate", rate(link.rateBps)],
+      ["Ports", `${link.aPort} and ${link.bPort}`],
+      ["State", state(link)],
+    ]),
+    html("div", null, link.fault && movedOff(fabric, live, [link], detail.moved_off)),
+    (!link.fault || lanes.length > 0) &&
+      detail.directions.map((plan, index) => direction(fabric, live, link, index, plan, spanS)),
+    live.policy === "ecmp" && !link.fault && note("Under ECMP the switches hash, so who sends here is not known."),
     live.shadow && note("In shadow mode this is the plan alone. The switches hash."),
     lanes.length > 0 &&
       note("Bars come from the jobs' profiles, not from counters. Height is the share of the link."),

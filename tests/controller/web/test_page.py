@@ -4,17 +4,17 @@
 
 import json
 import re
-from contextlib import contextmanager
-from urllib.parse import urlencode
+import threading
 
 import pytest
 
 from hocket.agent import Agent
 from hocket.emulation.waiting import wait_for
 from hocket.proto.v1.controller_pb2 import FinishJobRequest
-from support.chromium import open_browser
+from support.chromium import boxes, opened, search
 from support.fabrics import generated, spelled_out
 from support.jobs import ring_request
+from support.scripted_switch import ScriptedSwitch
 from support.web import WebDaemon, counting_switches
 
 pytestmark = pytest.mark.browser
@@ -25,21 +25,6 @@ HOSTS = {"h0": "l0", "h1": "l0", "h2": "l1", "h3": "l1"}
 FABRIC = spelled_out(HOSTS, f"l0-{SPINE} l1-{SPINE} l0-s1 l1-s1")
 (UPLINK,) = FABRIC.links_between("l0", SPINE)
 (DEAD,) = FABRIC.links_between("l0", "s1")
-TIMEOUT_MS = 60_000
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with open_browser() as browser:
-        yield browser
-
-
-@pytest.fixture(scope="module")
-def expect():
-    from playwright.sync_api import expect
-
-    expect.set_options(timeout=TIMEOUT_MS)
-    return expect
 
 
 @pytest.fixture(scope="module")
@@ -54,21 +39,6 @@ def daemon(tmp_path_factory):
         yield daemon
 
 
-@contextmanager
-def opened(browser, daemon, tolerated="$^", selection=(), **options):
-    origin, complaints = f"http://{daemon.http}/", []
-    with browser.new_context(viewport={"width": 1440, "height": 900}, **options) as context:
-        page = context.new_page()
-        page.set_default_timeout(TIMEOUT_MS)
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", lambda error: complaints.append(str(error)))
-        page.on("request", lambda r: r.url.startswith(origin) or complaints.append(r.url))
-        page.goto(f"{origin}#{urlencode(selection)}")
-        page.wait_for_selector("#map svg")
-        yield page
-    assert not [text for text in complaints if not re.search(tolerated, text)]
-
-
 @pytest.fixture(scope="module")
 def shared_page(browser, daemon):
     with opened(browser, daemon) as page:
@@ -80,13 +50,6 @@ def page(shared_page, expect):
     shared_page.keyboard.press("Escape")
     expect(shared_page.locator("#detail h2")).to_have_text("Select")
     return shared_page
-
-
-def boxes(page, parents, children):
-    """Read in one step, since a refresh replaces the elements."""
-    script = """([parents, children]) => [...document.querySelectorAll(parents)].map(parent =>
-        [...parent.querySelectorAll(children)].map(one => one.getBoundingClientRect().toJSON()))"""
-    return page.evaluate(script, [parents, children])
 
 
 def test_load_faults_and_decisions_show(page, expect):
@@ -122,19 +85,52 @@ def test_iteration_time_stands_against_the_ideal(page, daemon, expect):
 def test_a_stalled_job_is_red_and_first(page, daemon, expect, monkeypatch):
     monkeypatch.setattr(daemon.pipeline.progress, "stalled_s", {"t5": 42.0}.get)
     expect(page.locator("#jobs tbody tr").first).to_have_text("t5–320 msstalled")
-    expect(page.locator("#status .pill.bad")).to_have_text("1 job stalled")
+    expect(page.locator("#status .pill").first).to_have_text("1 job stalled")
     page.locator("#jobs").get_by_role("link", name="t5").click()
     expect(page.locator("#detail .bad")).to_have_text("stalled for 42 s")
 
 
-def test_with_no_switch_every_link_is_unknown(browser, expect, tmp_path):
+def test_with_no_switch_it_says_what_it_waits_for_and_claims_nothing(browser, expect, tmp_path):
     with WebDaemon(tmp_path, FABRIC) as daemon, opened(browser, daemon) as page:
-        expect(page.locator("#tiles")).to_contain_text("0 of 8 in use, 8 unknown")
+        waiting = page.locator("#waiting")
+        expect(waiting).to_contain_text(f"Waiting for 4 switches to connect to {daemon.openflow}")
+        expect(waiting).to_contain_text(f"set-controller br0 tcp:{daemon.openflow}")
+        expect(page.locator("#jobs")).to_contain_text(f"connects to {daemon.address}")
+        expect(page.locator("#tiles")).to_contain_text("Linksunknown")
         expect(page.locator("#map .link.unknown")).to_have_count(8)
-        expect(page.locator("#links")).to_contain_text("some links have not been read")
-        page.goto(f"{page.url.partition('#')[0]}#{urlencode({'node': 'l0'})}")
+        expect(page.locator("#links")).to_contain_text("The state of 8 links is unknown")
+        assert page.locator(".bad, .good, #map .away").count() == 0
+        search(page, "l0")
         expect(page.locator("#detail")).to_contain_text("never connected")
         expect(page.locator("#detail .tag")).to_have_text(["unknown"] * 4)
+
+        with ScriptedSwitch(daemon.openflow, FABRIC.switches["l0"].dpid):
+            expect(waiting).to_contain_text("Waiting for 3 of 4 switches")
+        expect(page.locator("#map .away title")).to_have_text("l0")
+        expect(page).to_have_title(re.compile("^1 switch away, 3 switches awaited"))
+
+
+def test_a_frozen_daemon_is_marked_stale_within_five_seconds(browser, daemon, expect):
+    frozen, thaw, asked = threading.Event(), threading.Event(), []
+    with opened(browser, daemon) as page:
+        # The page's clock moves only when it is told to, so a slow machine changes nothing.
+        page.clock.install(time=0)
+        page.reload()
+        expect(page).to_have_title(re.compile("1 link down"))
+        page.clock.pause_at(600)
+        daemon.in_loop(lambda: (frozen.set(), thaw.wait(120)))
+        try:
+            assert frozen.wait(60)
+            page.on("request", lambda request: asked.append(request.url))
+            wait_for(lambda: page.clock.run_for(250) or asked or "Stale" in page.title(), "a poll")
+            page.clock.run_for(3500)  # The poll came up to a second after the freeze.
+            assert page.title() == "Stale – Hocket"
+            assert "This is the state at" in page.get_by_role("status").text_content()
+        finally:
+            thaw.set()
+        page.clock.resume()
+        expect(page).to_have_title(re.compile("1 link down"))
+        assert page.locator("main.stale").count() == 0
 
 
 def test_a_links_timeline_says_that_free_jobs_drift_and_shows_slots(page, daemon, expect):
@@ -199,7 +195,7 @@ def test_a_token_opens_it_and_it_says_when_a_job_or_the_daemon_has_gone(browser,
         daemon.call("SubmitJob", ring_request("gpt", "h0 h2"), token)
         with opened(browser, daemon, "Failed to load", {"job": "gpt"}, **login) as page:
             expect(page.locator("#detail")).to_contain_text("the switches' hashing chooses")
-            expect(page.locator("#map .node.away")).to_have_count(4)
+            expect(page.locator("#detail .machines a")).to_have_text(["h0", "h2"])
             daemon.call("FinishJob", FinishJobRequest(job="gpt"), token)
             daemon.pipeline.errors.current["test"] = "<i>a line\u2028break</i>"
             expect(page.locator("#detail")).to_contain_text("no job of that name is running")
@@ -220,10 +216,19 @@ def test_at_1024_hosts_all_are_drawn_and_any_can_be_found(browser, tmp_path, exp
             expect(page.locator("#map .cell.lit")).to_have_count(128)
             expect(page.locator("#detail")).to_contain_text("The longest 64 of 128 flows")
             page.locator("#map .cell").last.click()
-            expect(page.locator("#detail h2")).to_have_text("Link h1023 – e15-7")
+            expect(page.locator("#detail h2")).to_have_text("Host h1023")
+            expect(page.locator("#map .mark text")).to_have_text("h1023")
+
+            search(page, "a2-3")
+            expect(page.locator("#map .mark text")).to_have_text("a2-3")
             for _ in range(3):
                 page.locator("#zoom-in").click()
-            expect(page.locator("#map text", has_text="e15-7")).to_be_in_viewport()
+            for name in ("c60", "e0-1", "h700"):
+                search(page, name)
+                expect(page.locator("#detail h2")).to_contain_text(name)
+                expect(page.locator("#map .mark")).to_be_in_viewport(ratio=1)
+                expect(page.locator("#map text").get_by_text(name, exact=True)).to_be_in_viewport()
+            expect(page.locator("#map .cell text")).to_have_count(1024)
 
 
 def test_observing_without_probes_shows_a_modelled_figure_and_no_collision(

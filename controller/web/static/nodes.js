@@ -1,0 +1,108 @@
+// The panels of a switch, a host and a server.
+
+import { facts, html, note, table } from "./dom.js";
+import { portOf } from "./fabric.js";
+import { count, rate, whole } from "./format.js";
+import { jobList } from "./jobs.js";
+import { load } from "./links.js";
+import { movedOff } from "./outages.js";
+import { name, toLink, toNode, toServer } from "./selection.js";
+
+const drained = (text) => html("span", { class: "drained" }, text);
+const addresses = (node) => node.addresses.map((address) => html("div", null, address));
+
+function ports(fabric, node) {
+  const row = (link) => [
+    toLink(link, `${portOf(link, node)} to `, name(fabric.farEnd(link, node).name)),
+    rate(link.rateBps),
+    load(link),
+  ];
+  return html("div", { class: "scroll" }, table(["Port", "Rate", "Load"], node.links.map(row)));
+}
+
+function connection(fabric, node) {
+  if (fabric.unseen.has(node.name)) return fabric.away.has(node.name) ? "never connected" : "not used";
+  return fabric.away.has(node.name)
+    ? html("span", { class: "bad" }, "away; it forwards as it was left")
+    : "connected";
+}
+
+function jobsThrough(fabric, live, node, detail) {
+  if (live.policy === "ecmp") {
+    const jobs = fabric.jobsOn(node.links.flatMap((link) => fabric.hostOn(link) ?? []));
+    return jobs.length > 0 && [html("h3", null, "Jobs on its hosts"), html("p", null, jobList(jobs))];
+  }
+  return [
+    html("h3", null, "Jobs routed through it"),
+    detail.job_count ? html("p", null, jobList(detail.jobs, detail.job_count)) : note("None."),
+  ];
+}
+
+export function switchDetail(fabric, live, node, detail) {
+  const isDrained = fabric.drained.has(node.name);
+  const out = node.links.filter((link) => link.fault);
+  return [
+    html("h2", null, "Switch ", name(node.name)),
+    facts([
+      isDrained ? ["State", drained("drained")] : !fabric.away.has(node.name) && ["State", "in service"],
+      ["OpenFlow", connection(fabric, node)],
+      detail.rules !== null && ["Rules", whole(detail.rules)],
+      ["Datapath id", `0x${node.dpid.replace(/^0+(?=.)/, "")}`],
+    ]),
+    isDrained && note("No route uses its links to other switches until ",
+      html("code", null, "hocket undrain"), " is run for it."),
+    html("div", null, out.length > 0 && movedOff(fabric, live, out, detail.moved_off)),
+    html("div", null, jobsThrough(fabric, live, node, detail)),
+    ports(fabric, node),
+  ];
+}
+
+function service(fabric, hosts) {
+  const share = (some, state) => (some.length < hosts.length ? `${count(some.length, "NIC")} ${state}` : state);
+  const unplugged = hosts.filter((host) => host.links.every((link) => link.fault));
+  if (unplugged.length) return html("span", { class: "bad" }, share(unplugged, "cut off"));
+  const held = hosts.filter((host) => fabric.drained.has(host.name));
+  return held.length ? drained(`${share(held, "drained")}: no new job`) : "in service";
+}
+
+export function jobFact(fabric, hosts) {
+  const jobs = fabric.jobsOn(hosts);
+  return [jobs.length > 1 ? "Jobs" : "Job", jobs.length ? jobList(jobs) : "none", "wide"];
+}
+
+function nics(fabric, server) {
+  const row = (nic) => [
+    [toNode(nic.name), " ", html("small", null, nic.addresses[0])],
+    nic.rail === undefined ? nic.role ?? "–" : String(nic.rail),
+    nic.links.map((link) => html("div", null, toLink(link, name(fabric.farEnd(link, nic).name)))),
+    nic.links.map((link) => html("div", null, load(link))),
+  ];
+  return html("div", { class: "nics" }, table(["NIC", "Rail", "Switch", "Load"], server.nics.map(row)));
+}
+
+export function hostDetail(fabric, host) {
+  const { server } = host;
+  return [
+    html("h2", null, "Host ", name(host.name)),
+    facts([
+      jobFact(fabric, [host]),
+      ["Address", addresses(host)],
+      server && ["Server", [toServer(server.name), server.rails.length > 1 && host.rail !== undefined && `, rail ${host.rail}`]],
+      host.role && ["Role", host.role],
+      ["State", service(fabric, [host])],
+    ]),
+    ports(fabric, host),
+    server?.nics.length > 1 && [html("h3", null, "Its server's NICs"), nics(fabric, server)],
+  ];
+}
+
+export const serverDetail = (fabric, server) => [
+  html("h2", null, "Server ", name(server.name)),
+  facts([
+    jobFact(fabric, server.nics),
+    ["GPUs", server.gpuType ? `${server.gpus} × ${server.gpuType}` : whole(server.gpus)],
+    ["NICs", whole(server.nics.length)],
+    ["State", service(fabric, server.nics)],
+  ]),
+  nics(fabric, server),
+];
