@@ -18,10 +18,10 @@ from hocket.formats.errors import InputError
 from hocket.formats.units import format_seconds, parse_seconds
 
 if TYPE_CHECKING:
-    from hocket.agent.elastic.follower import Command
+    from hocket.agent.elastic.follower import Command, Settings
     from hocket.agent.elastic.starters import Starter
     from hocket.controller.api.client import Client
-    from hocket.proto.v1.planner_pb2 import Grant, ScheduleJobRequest
+    from hocket.proto.v1.planner_pb2 import Grant, Model, ScheduleJobRequest
 
 _SIZE = re.compile(r"(?:(.+):)?\s*([0-9]{1,9})\s*=\s*([0-9]*\.?[0-9]+(?:e[-+]?[0-9]+)?)")
 _USUAL_PROGRESS = r"(?i)(?<![\w./-])(?:step|iteration):? +(\d+)"
@@ -47,6 +47,19 @@ def launch(
         list[str] | None,
         _option("Steps a second at each size.", "--sizes", metavar="[TYPE:]GPUS=RATE,..."),
     ] = None,
+    model: Annotated[
+        Path | None, _option("Or: a config.json, for the planner to size.", metavar="CONFIG")
+    ] = None,
+    global_batch: Annotated[
+        int | None, _option("With --model: sequences a step.", min=1, max=2**24)
+    ] = None,
+    sequence: Annotated[
+        int | None, _option("With --model: tokens a sequence.", min=1, max=2**24)
+    ] = None,
+    precision: Annotated[str, _option("With --model: bf16 (the default), fp16 or fp32.")] = "",
+    framework: Annotated[
+        str, _option("With --model: add each plan's flags for megatron or torchtitan.")
+    ] = "",
     standby: Annotated[
         bool, _option("If the deadline cannot be promised, run on spare GPUs.", "--standby")
     ] = False,
@@ -88,14 +101,16 @@ def launch(
         raise InputError(f"--steering: must be one of {', '.join(STEERINGS)}, not {steering!r}")
     if check_name(name) != name.strip():
         raise InputError("the job's name starts or ends with a space")
-    if not sizes:
-        raise InputError("give --sizes, such as --sizes 8=1.9,16=3.4")
-    table = _sizes(sizes)
+    if bool(table := _sizes(sizes or [])) == bool(model):
+        raise InputError("give either --model, or --sizes as in --sizes 8=1.9,16=3.4")
+    if not model and (global_batch or sequence or precision or framework):
+        raise InputError("--global-batch, --sequence, --precision and --framework need --model")
     starter = _starter(slurm, srun, words[0])
     request = ScheduleJobRequest(
         name=name,
         steps=steps,
         deadline_seconds=None if deadline is None else _seconds(deadline),
+        model=model and _model(model, global_batch, sequence, precision, framework),
         standby=standby,
         steering=f"STEERING_{(steering or 'address').upper().replace('-', '_')}",
         can_pace=pace,
@@ -115,7 +130,7 @@ def launch(
         _signal_number(signal_name),
         _pattern(progress),
         restarts,
-        lambda grant: ((), variables),
+        lambda grant: _settings(grant, framework, variables),
     )
     with remote.controller(address, token, ca_file) as stub:
         request.sizes.extend(_typed(table, stub))
@@ -155,6 +170,42 @@ def _typed(table: list[tuple[str, int, float]], stub: "Client") -> "list[Schedul
         ScheduleJobRequest.Size(gpu_type=kind or "".join(types), gpus=gpus, steps_per_second=rate)
         for kind, gpus, rate in table
     ]
+
+
+def _model(
+    path: Path, global_batch: int | None, sequence: int | None, precision: str, framework: str
+) -> "Model":
+    import json
+
+    from hocket.formats.documents import load_document
+    from hocket.proto.v1.planner_pb2 import Model
+    from hocket.training.huggingface import load_transformer
+
+    if not global_batch:
+        raise InputError("--model needs --global-batch")
+    load_transformer(path)  # A fault in the config is named here, with its file.
+    return Model(
+        config=json.dumps(load_document(path, dict), default=str),
+        global_batch_size=global_batch,
+        sequence_length=sequence,
+        precision=precision,
+        framework=framework,
+    )
+
+
+def _settings(grant: "Grant", framework_name: str, variables: dict[str, str]) -> "Settings":
+    if not framework_name:
+        return (), variables
+    import json
+
+    from hocket.formats.schema import validate
+    from hocket.training.document import TrainingEntry
+    from hocket.training.frameworks import framework_named
+
+    framework = framework_named(framework_name)
+    job = validate(TrainingEntry, json.loads(grant.plan)).training_job()
+    assert job
+    return framework.arguments(job), variables | framework.variables(job)
 
 
 def _signal_number(name: str) -> int:

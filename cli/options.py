@@ -17,4 +17,7 @@ Pace = Annotated[
 RuleBudget = Annotated[
     int | None, typer.Option(min=0, help="The most rules for single pairs on any one switch.")
 ]
+Sbatch = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write a script for sbatch to this file.")
+]
 Seed = Annotated[int, typer.Option(min=0, help="The seed of the search, and of simulated runs.")]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from hocket.cli.options import Json
+from hocket.cli.options import Json, Sbatch
 from hocket.cli.output import print_json, print_table
 from hocket.formats.errors import InputError
 from hocket.formats.units import format_bytes, format_seconds
@@ -39,9 +39,10 @@ def estimate(
     job: AsJob = None,
     as_json: Json = False,
     launch: Launch = None,
+    sbatch: Sbatch = None,
 ) -> None:
     """Predict a job's iteration time, memory and cost."""
-    from hocket.cli.plan_job import print_job
+    from hocket.cli.plan_job import print_job, save_sbatch
     from hocket.planning.sizing.job_file import load_job
     from hocket.planning.sizing.loading import load_hardware, load_plan, load_workload
     from hocket.training.frameworks import framework_named
@@ -49,10 +50,13 @@ def estimate(
     if model is None:
         framework = None if launch is None else framework_named(launch)
         gpu_types = load_hardware(profiles).gpus
-        print_job(load_job(file, gpu_types), gpu_types, job, framework, as_json, {})
+        loaded = load_job(file, gpu_types)
+        save_sbatch(sbatch, loaded.job, framework, file, loaded.model)
+        print_job(loaded, gpu_types, job, framework, as_json, {})
         return
-    if launch is not None:
-        raise InputError("--launch takes a job given by its model, and not a staged plan")
+    if launch is not None or sbatch:
+        flag = "--sbatch" if launch is None else "--launch"
+        raise InputError(f"{flag} takes a job given by its model, and not a staged plan")
     workload = load_workload(model, profiles)
     print_plan(workload, load_plan(file, workload), job, as_json, {})
 

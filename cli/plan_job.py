@@ -1,15 +1,19 @@
 """The report on a job given by its model, for `hocket plan estimate` and `hocket plan search`."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from hocket.cli.files import save
 from hocket.cli.output import print_json
 from hocket.formats.schema import check_name
 from hocket.formats.units import format_bytes, format_seconds
+from hocket.planning.sbatch import sbatch_for_plan
 from hocket.planning.sizing.job_file import LoadedJob, job_report
 from hocket.training.document import job_to_document
 from hocket.training.frameworks import Framework
 from hocket.training.gpus import GpuType
+from hocket.training.job import TrainingJob
 
 _PARTS = {
     "tensor": "tensor traffic",
@@ -46,6 +50,15 @@ def print_job(
     else:
         for label, text in _lines(report):
             print(f"{label:<10} {text}")
+
+
+def save_sbatch(
+    path: Path | None, job: TrainingJob, framework: Framework | None, *inputs: object
+) -> None:
+    """`inputs` are what the job was read from, of which those that are paths are kept safe."""
+    if path:
+        files = [Path(each) for each in inputs if isinstance(each, str | Path)]
+        save(path, sbatch_for_plan(job, framework), files)
 
 
 def print_entry(entry: dict[str, Any], as_json: bool) -> None:

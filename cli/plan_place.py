@@ -8,7 +8,7 @@ import typer
 
 from hocket.cli.fabric_options import FabricPath, with_fabric_flags
 from hocket.cli.files import save
-from hocket.cli.options import Json, MaxPaths, Seed
+from hocket.cli.options import Json, MaxPaths, Sbatch, Seed
 from hocket.cli.output import print_json, print_table, progress_on_stderr
 from hocket.formats.errors import InputError
 
@@ -40,9 +40,11 @@ def place(
     max_paths: MaxPaths = 1,
     seed: Seed = 0,
     as_json: Json = False,
+    sbatch: Sbatch = None,
 ) -> None:
     """Choose a job's hosts and rank order, beside the jobs that a scenario has placed."""
     from hocket.planning.placement.request import answer, launch_for, new_job
+    from hocket.planning.sbatch import sbatch_for_placement
     from hocket.routing.options import RoutingOptions
 
     if job and (ranks or profile):
@@ -59,13 +61,17 @@ def place(
     if reading.lacks:
         unknown = " and ".join(f"--{key.replace('_', '-')}" for key in reading.lacks)
         print(f"hocket: placed by shape alone; to weigh traffic, give {unknown}", file=sys.stderr)
+    inputs = list(filter(None, (file, reading.path, profile)))
     if hostfile:
-        save(hostfile, launch.hostfile, filter(None, (file, reading.path, profile)))
+        save(hostfile, launch.hostfile, inputs)
+    if sbatch:
+        save(sbatch, sbatch_for_placement(launch, port), inputs)
     if as_json:
         print_json(
             {
                 "hosts": placed.hosts,
                 "gpus": launch.gpus or None,
+                "nics": launch.nics,
                 "hostfile": launch.hostfile,
                 "nodelist": launch.node_list,
                 "torchrun": [each._asdict() for each in launch.torchrun(port)],
@@ -102,8 +108,7 @@ def _print(placed: "Placed", launch: "Launch", port: int | None) -> None:
     rows = []
     for each in launch.torchrun(port):
         first, count = launch.servers.index(each.server), launch.servers.count(each.server)
-        gpus, command = launch.gpus[first : first + count], str(each)
-        if gpus != tuple(range(len(gpus))):
-            command = f"CUDA_VISIBLE_DEVICES={','.join(map(str, gpus))} {command}"
+        words = list(map("=".join, launch.variables_on(each.server).items()))
+        command = " ".join([*words, *(["hocket run --"] * (each.server in launch.nics)), str(each)])
         rows.append((f"{first}-{first + count - 1}" if count > 1 else first, each.server, command))
     print_table(("ranks", "server", "run there"), rows)

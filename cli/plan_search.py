@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hocket.cli.gpu_flags import gpu_counts
-from hocket.cli.options import Json
+from hocket.cli.options import Json, Sbatch
 from hocket.cli.output import progress_on_stderr
 from hocket.cli.plan_estimate import AsJob, Launch, Profiles, print_plan
 from hocket.formats.errors import FieldError, InputError
@@ -87,6 +87,7 @@ def search(
         str | None, typer.Option(metavar="RATE", help="A server's back-end NICs, in all.")
     ] = None,
     launch: Launch = None,
+    sbatch: Sbatch = None,
 ) -> None:
     """Find the best parallel plan for some GPUs."""
     from hocket.planning.sizing.goal import Goal
@@ -113,13 +114,14 @@ def search(
         "--server-gpus": server_gpus,
         "--network-rate": network_rate,
         "--launch": launch,
+        "--sbatch": sbatch,
     }
     given = [flag for flag, value in only_for_jobs.items() if value is not None]
     if file is None and sequence:
         given.append("--sequence")
     if file and not staged and (file.is_config or given or sequence or current):
         server = {"gpus": server_gpus, "network_rate": network_rate}
-        _search_job(file, request, precision, server, launch)
+        _search_job(file, request, precision, server, launch, sbatch, Path(model))
     elif given:
         raise InputError(f"{given[0]} does not go with measured profiles, zones or a staged plan")
     else:
@@ -161,8 +163,10 @@ def _search_job(
     precision: str | None,
     server_flags: Mapping[str, object],
     launch: str | None,
+    sbatch: Path | None,
+    model_path: Path,
 ) -> None:
-    from hocket.cli.plan_job import print_job
+    from hocket.cli.plan_job import print_job, save_sbatch
     from hocket.planning.sizing.document import plan_to_document
     from hocket.planning.sizing.job_file import LoadedJob, assumptions, load_job, staged_plan
     from hocket.planning.sizing.loading import load_hardware
@@ -218,6 +222,7 @@ def _search_job(
         notes += (f"this plan leaves {unused:,} of the GPUs unused",)
     extra["plan"] = plan_to_document(staged_plan(job, hardware))
     loaded = LoadedJob(job, file.keys, notes)
+    save_sbatch(sbatch, job, framework, model_path, request.current)
     print_job(loaded, hardware.gpus, request.job, framework, request.as_json, extra)
     if running and not framework:
         request.print_verdict(change, forced)

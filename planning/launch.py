@@ -3,8 +3,8 @@
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
@@ -39,10 +39,14 @@ class Torchrun(NamedTuple):
 
 @dataclass(frozen=True)
 class Launch:
-    """Rank i runs on `servers[i]`, and on its GPU number `gpus[i]` where that is known."""
+    """Rank i runs on `servers[i]`, and on its GPU number `gpus[i]` where that is known.
+
+    `nics` has the addresses that the job may send from, on each server of which it has only a part.
+    """
 
     servers: tuple[str, ...]
     gpus: tuple[int, ...] = ()
+    nics: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def hostfile(self) -> str:
@@ -58,6 +62,16 @@ class Launch:
     def port(self) -> int:
         """The rendezvous's port follows rank 0's GPU, so jobs that share a server differ in it."""
         return FIRST_PORT + (self.gpus[0] if self.gpus else 0)
+
+    def variables_on(self, server: str) -> dict[str, str]:
+        """What keeps the job to its own part of a server. `hocket run` reads HOCKET_NICS."""
+        gpus = [gpu for name, gpu in zip(self.servers, self.gpus, strict=False) if name == server]
+        variables = {}
+        if gpus != list(range(len(gpus))):
+            variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, gpus))
+        if server in self.nics:
+            variables["HOCKET_NICS"] = ",".join(self.nics[server])
+        return variables
 
     def torchrun(self, port: int | None = None) -> list[Torchrun]:
         """The static rendezvous, since the elastic one numbers servers by its own rule."""
@@ -84,4 +98,10 @@ def launch_of(fabric: Fabric, hosts: Sequence[str]) -> Launch:
         for gpu, nic in enumerate(fabric.servers[name].rank_hosts):
             gpus_at[nic].append(gpu)
     gpus = tuple(gpus_at[host].pop(0) for host in hosts if gpus_at[host])
-    return Launch(servers, gpus if len(gpus) == len(hosts) else ())
+    used, nics = set(hosts), {}
+    for server in map(fabric.servers.get, dict.fromkeys(servers)):
+        if server and not used.issuperset(server.rank_hosts):
+            own = (gpu for gpu, nic in enumerate(server.rank_hosts) if nic in used)
+            names = dict.fromkeys(nic for gpu in own for nic in server.nics_of(gpu))
+            nics[server.name] = tuple(fabric.hosts[nic].address for nic in names)
+    return Launch(servers, gpus if len(gpus) == len(hosts) else (), nics)

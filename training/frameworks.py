@@ -25,6 +25,8 @@ class Framework:
     limits: Callable[[TrainingJob], _Rules]
     settings_of: Callable[[TrainingJob], Any]
     text_of: Callable[[Any], str]
+    words_of: Callable[[Any], list[str]]
+    variables: Callable[[TrainingJob], dict[str, str]]
 
     def fault(self, job: TrainingJob) -> str | None:
         parallel = job.parallel
@@ -48,6 +50,10 @@ class Framework:
         if fault := self.fault(job):
             raise InputError(f"{self.name} cannot run {fault}")
         return self.settings_of(job)
+
+    def arguments(self, job: TrainingJob) -> list[str]:
+        """The settings as the end of a command line, where they override the script's own."""
+        return self.words_of(self.settings(job))
 
 
 def _megatron_limits(job: TrainingJob) -> _Rules:
@@ -105,6 +111,13 @@ def _megatron_arguments(job: TrainingJob) -> list[str]:
         if value is not False:
             arguments += [f"--{flag}"] if value is True else [f"--{flag}", str(value)]
     return arguments
+
+
+def _megatron_variables(job: TrainingJob) -> dict[str, str]:
+    """It refuses these degrees on more than one stream, and its FSDP on only one."""
+    parallel = job.parallel
+    is_ordered = max(parallel.tp, parallel.cp) > 1 and parallel.zero < 2
+    return {"CUDA_DEVICE_MAX_CONNECTIONS": "1"} if is_ordered else {}
 
 
 def _megatron_layout(chunks: list[int]) -> str:
@@ -180,9 +193,23 @@ def _as_toml(tables: Mapping[str, Mapping[str, object]]) -> str:
     )
 
 
+def _as_flags(tables: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """torchtitan reads a list of lists as a word for each, with commas within."""
+    words = []
+    for name, table in tables.items():
+        for key, value in table.items():
+            values = map(",".join, value) if isinstance(value, list) else [str(value)]
+            words += [f"--{name}.{key}", *values]
+    return words
+
+
 FRAMEWORKS: Mapping[str, Framework] = {
-    "megatron": Framework("Megatron-LM", _megatron_limits, _megatron_arguments, shlex.join),
-    "torchtitan": Framework("torchtitan", _torchtitan_limits, _torchtitan_tables, _as_toml),
+    "megatron": Framework(
+        "Megatron-LM", _megatron_limits, _megatron_arguments, shlex.join, list, _megatron_variables
+    ),
+    "torchtitan": Framework(
+        "torchtitan", _torchtitan_limits, _torchtitan_tables, _as_toml, _as_flags, lambda job: {}
+    ),
 }
 
 

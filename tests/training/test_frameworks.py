@@ -18,6 +18,14 @@ def test_megatron_gets_the_degrees_and_the_batch():
     )
 
 
+def test_the_settings_are_also_a_command_line():
+    words = " ".join(TORCHTITAN.arguments(job_of(pp=2, layers=[7, 1])))
+    assert "--training.seq_len 4096 " in words
+    assert ",layers.6 layers.7,norm,output --activation_checkpoint.mode none" in words
+    assert MEGATRON.variables(job_of(tp=2)) == {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
+    assert not MEGATRON.variables(job_of(tp=2, dp=2, zero=3))
+
+
 def test_uneven_stages_are_spelled_out_for_both():
     job = job_of(pp=2, interleave=2, layers=[5, 3])
     assert "Et*2|t*2|t*3|t*1L" in MEGATRON.settings(job)

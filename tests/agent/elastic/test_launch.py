@@ -12,7 +12,7 @@ from hocket.emulation.waiting import wait_for
 from hocket.proto.v1.controller_pb2 import FinishJobRequest
 from hocket.proto.v1.operations_pb2 import DrainRequest
 from support.cluster import cluster_file, grant_of, job_request, listing
-from support.commands import hocket
+from support.commands import hocket, hocket_json
 from support.daemons import LocalDaemon
 from support.lab import leaf_spine
 from support.launches import STAND_IN, Launched
@@ -123,6 +123,22 @@ def test_a_failure_ends_the_job_unless_it_may_restart(tmp_path):
             daemon.call("FinishJob", FinishJobRequest(job="gpt"))
             assert job.status() == 1
             assert "the controller has ended the job" in job.output
+
+
+def test_a_model_is_sized_and_its_plan_reaches_the_command(tmp_path):
+    sizes = {"num_hidden_layers": 4, "hidden_size": 512, "intermediate_size": 2048}
+    config = sizes | {"model_type": "llama", "num_attention_heads": 8, "vocab_size": 1000}
+    (tmp_path / "config.json").write_text("\ufeff" + json.dumps(config))
+    flags = "--model", "config.json", "--global-batch", 16, "--sequence", 512, "--steps", 10**7
+    with local(tmp_path) as daemon:
+        flags += "--framework", "megatron", "--controller", daemon.address
+        with Launched(tmp_path, "gpt", *flags, "--", *STAND_IN, "--mine") as job:
+            job.wait_for("is ready", int(job.wait_for(r"granted (\d+)")[0]))
+    rank = told(tmp_path)[0]
+    (plan := tmp_path / "plan.json").write_text(rank["HOCKET_PLAN"])
+    report = hocket_json("plan", "estimate", plan, "--launch", "megatron")
+    assert rank["arguments"] == ["--mine", *report["launch"]]
+    assert int(rank["WORLD_SIZE"]) == report["gpus"]
 
 
 def test_a_deadline_that_cannot_be_met_is_refused_with_one_that_can(tmp_path):

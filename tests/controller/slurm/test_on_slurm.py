@@ -11,15 +11,21 @@ import pytest
 
 from hocket.emulation.waiting import wait_for
 from hocket.proto.v1.planner_pb2 import GrantRequest, ListGrantsRequest
+from hocket.topology.document import fabric_from_document
 from support.cluster import cluster_file
 from support.commands import HOCKET
 from support.lab import EXAMPLES
 from support.launches import STAND_IN
-from support.slurm import LEAF_OF, Slurm
+from support.slurm import LEAF_OF, Slurm, fabric_document
 
 pytestmark = [pytest.mark.slow, pytest.mark.slurm, pytest.mark.xdist_group("lab")]
 TRAIN = EXAMPLES / "train_elastic.py"
 STEP = r"step (\d+) ranks (\d+) loss (\S+)"
+TELL = """
+import json, os, sys
+with open(f"{sys.argv[1]}.{os.environ['RANK']}.json", "w") as file:
+    json.dump({"arguments": sys.argv[2:], **os.environ}, file)
+"""
 
 
 @pytest.fixture
@@ -159,3 +165,31 @@ def test_held_jobs_are_placed_and_grants_avoid_what_slurm_has_drained(slurm, tmp
             job.process.kill()
             running = "squeue", "--noheader", "--name=gpt"
             wait_for(lambda: not slurm.run(*running), "Slurm's job to end with its launcher", 60)
+
+
+@pytest.mark.torch
+def test_the_scripts_of_a_plan_and_of_a_placement_run(slurm, tmp_path):
+    def run_script(name, *command):
+        slurm.run(*HOCKET, "plan", *command, "--sbatch", tmp_path / f"{name}.sh")
+        return slurm.sbatch(tmp_path, tmp_path / f"{name}.sh", "tell.py", name, "a '$b")
+
+    def told(name):
+        return [json.loads(path.read_text()) for path in sorted(tmp_path.glob(f"{name}.*.json"))]
+
+    (tmp_path / "tell.py").write_text(TELL)
+    (fabric := tmp_path / "fabric.json").write_text(json.dumps(fabric_document()))
+    placed = run_script("placed", "place", fabric, "--ranks", 1, "--busy", "n[1-3],n4-0")
+    job = {"model": str(EXAMPLES / "models/dense-8b.json"), "gpu": "H100-80", "server": {"gpus": 2}}
+    job |= {"parallel": {"pp": 3}, "training": {"global_batch": 6, "sequence": 1024}}
+    (file := tmp_path / "job.json").write_text(json.dumps(job))
+    planned = run_script("planned", "estimate", file, "--launch", "megatron")
+    for each in (placed, planned):
+        slurm.wait_for_state(each, "COMPLETED")
+
+    (rank,) = told("placed")
+    assert (rank["SLURMD_NODENAME"], rank["MASTER_PORT"]) == ("n4", "29501")
+    assert rank["HOCKET_NICS"] == fabric_from_document(fabric_document()).hosts["n4-1"].address
+    ranks = told("planned")
+    assert [rank["LOCAL_WORLD_SIZE"] for rank in ranks] == ["2", "2", "1"]
+    assert ranks[2]["arguments"][:3] == ["a '$b", "--tensor-model-parallel-size", "1"]
+    assert "Et*11|t*11|t*10L" in ranks[2]["arguments"]
