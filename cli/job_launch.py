@@ -110,7 +110,7 @@ def launch(
         name=name,
         steps=steps,
         deadline_seconds=None if deadline is None else _seconds(deadline),
-        model=model and _model(model, global_batch, sequence, precision, framework),
+        model=_model(model, global_batch, sequence, precision, framework) if model else None,
         standby=standby,
         steering=f"STEERING_{(steering or 'address').upper().replace('-', '_')}",
         can_pace=pace,

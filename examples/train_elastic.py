@@ -1,6 +1,6 @@
 """Trains a small network on the CPU, at any size. On SIGTERM it saves and stops, and later resumes.
 
-hocket job launch demo --steps 200 --deadline 1h --sizes 1=5,2=9 -- python examples/train_elastic.py
+It runs under `hocket job launch`: see docs/launching.md.
 """
 
 import argparse

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -76,7 +77,8 @@ def test_every_command_and_flag_exists(page):
             command = command.commands[words.pop(0)]
         if command.name not in ("run", "doctor"):  # These read their own arguments.
             flags = {flag for each in command.params for flag in each.opts + each.secondary_opts}
-            used = {word.partition("=")[0] for word in words if word.startswith("--")}
+            own = takewhile("--".__ne__, words)  # What follows is another program's.
+            used = {word.partition("=")[0] for word in own if word.startswith("--")}
             assert used <= flags | {"--help"}, command.name
 
 

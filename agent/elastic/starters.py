@@ -37,7 +37,8 @@ class Local:
     def start_for(self, grant: Grant) -> Start:
         # A grant's port is its own on its first server, and here all servers are one machine.
         with socket.create_server(("127.0.0.1", 0)) as probe:
-            return Start(_SUPERVISOR, _inherited(), *probe.getsockname(), is_local=True)
+            address, port = probe.getsockname()
+        return Start(_SUPERVISOR, _inherited(), address, port, is_local=True)
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ def gpus_of(job_id: str) -> dict[str, list[int]]:
 
 
 def gpus_in(details: str) -> dict[str, list[int]]:
-    gpus = {}
+    gpus: dict[str, list[int]] = {}
     for names, resources in _ON_NODES.findall(details):
         spans = ",".join(_GPU_INDEXES.findall(resources))
         numbers = [int(name[1:]) for name in expand(f"g[{spans}]")] if spans else []
