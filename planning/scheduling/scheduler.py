@@ -4,10 +4,18 @@ import math
 from collections.abc import Collection, Mapping
 from copy import copy
 from dataclasses import replace
+from itertools import chain, islice, zip_longest
 
 from hocket.formats.errors import InputError
 from hocket.planning.scheduling.backfill import Backfill
 from hocket.planning.scheduling.bookings import Booking, Calendar, Reservation, next_change, size_at
+from hocket.planning.scheduling.forecast import (
+    REMEMBERED_ARRIVALS,
+    Arrival,
+    Forecast,
+    arrival_of,
+    forecast_from,
+)
 from hocket.planning.scheduling.jobs import (
     RESCALE_S,
     Capacity,
@@ -18,31 +26,25 @@ from hocket.planning.scheduling.jobs import (
     fitting,
     unstarted,
 )
-from hocket.planning.scheduling.prices import (
-    REMEMBERED_ARRIVALS,
-    Arrival,
-    Prices,
-    arrival_of,
-    prices_from,
-)
-from hocket.planning.scheduling.tentative import MOST_MOVED, TentativeSchedule
+from hocket.planning.scheduling.tentative import TentativeSchedule
 
 _OFFER_PRECISION = 0.01
 _LATEST_OFFER_S = 1e10
 _OFFER_REPACKINGS = 2
-_MOST_RETRIED = 2
+_REVIEW_BUDGET = 12_000
+"""A review moves at most this many jobs over the number that are planned, which bounds its time."""
+_FEWEST_REVIEWED = 16
 _LATE_CALL_S = 1.0
 _LEAST_GAIN = 0.1
-_PROMISE_WORTH = {False: 1.0, True: 0.25}
-"""What a promise may cost, in deadlines. It is less for a job that would otherwise stand by,
-since that would probably meet its own deadline anyway."""
+_FEW_ARRIVALS = 16
 
 
 class Scheduler:
     """Tell it what happened, then call `allocate`; call that again by `next_change`.
 
     A job is promised its deadline for as long as it has a reservation. One that is admitted loses
-    that only to lost GPUs or to running slower than its sizes say, and then stands by.
+    that only to lost GPUs or to running slower than its sizes say, and then stands by. A job
+    that stands by may have a provisional reservation, which any review can take away.
     """
 
     def __init__(self, capacity: Capacity, rescale_s: float = RESCALE_S) -> None:
@@ -52,9 +54,12 @@ class Scheduler:
         self.jobs: dict[str, Progress] = {}
         self.reservations: dict[str, Reservation] = {}
         """The promised jobs' reservations. Those reviewed longest ago come first."""
+        self.provisional: dict[str, Reservation] = {}
+        self.owed: frozenset[str] = frozenset()
+        """The jobs that have lost a promise. Each has it back as soon as it is planned."""
         self.arrivals: list[Arrival] = []
         self.review_due = False
-        self._prices: Prices | None = None
+        self._forecast: Forecast | None = None
 
     def submit(self, request: Request, now: float, standby: bool = False) -> bool:
         """Whether the job is promised its deadline.
@@ -65,16 +70,19 @@ class Scheduler:
         if request.name in self.jobs:
             raise InputError(f"another job is named {request.name!r}")
         self._advance(now)
-        job, schedule = unstarted(request, self.capacity), None
-        if request.deadline is not None:
-            self._remember(job.request)
-            if schedule := self._tentative().admit(
-                job, self.jobs.values(), _PROMISE_WORTH[standby]
-            ):
-                self.reservations = schedule.reservations
-        if schedule or standby or request.deadline is None:
-            self.jobs[request.name], self.review_due = job, True
-        return schedule is not None
+        name, job = request.name, unstarted(request, self.capacity)
+        if request.deadline is None:
+            self.jobs[name], self.review_due = job, True
+            return False
+        self._remember(job.request)
+        others = () if standby else self.jobs.values()
+        if schedule := self._tentative(standby).admit(job, others, self._promise_worth(standby)):
+            self._adopt(schedule, {name, *self.reservations})
+        if schedule or standby:
+            self.jobs[name], self.review_due = job, True
+        if standby and not schedule:
+            self._review()
+        return name in self.reservations
 
     def earliest_deadline(
         self, request: Request, now: float, standby: bool = False
@@ -84,17 +92,14 @@ class Scheduler:
         It is None if there is none, as when no size of the job fits the cluster.
         """
         self._advance(now)
-        request, now, schedule = (
-            unstarted(request, self.capacity).request,
-            self.now,
-            self._tentative(),
-        )
+        request, now = unstarted(request, self.capacity).request, self.now
+        schedule = self._tentative(standby)
         if not (sizes := fitting(request.sizes, self.capacity)):
             return None
 
         def accepted(within_s: float, others: Collection[Progress] = ()) -> bool:
             job = Progress(replace(request, deadline=now + within_s), request.steps)
-            return schedule.admit(job, others, _PROMISE_WORTH[standby]) is not None
+            return schedule.admit(job, others, self._promise_worth(standby)) is not None
 
         fastest_s = request.steps / max(size.steps_per_s for size in sizes)
         least_s = low_s = high_s = max(fastest_s, (request.deadline or now) - now, 1e-3)
@@ -106,7 +111,7 @@ class Scheduler:
             middle_s = math.sqrt(low_s) * math.sqrt(high_s)
             low_s, high_s = (low_s, middle_s) if accepted(middle_s) else (middle_s, high_s)
         # Moving other jobs may do better still, but each try is dear.
-        for _ in range(_OFFER_REPACKINGS if high_s > least_s else 0):
+        for _ in range(_OFFER_REPACKINGS if high_s > least_s and not standby else 0):
             middle_s = math.sqrt(least_s) * math.sqrt(high_s)
             found = accepted(middle_s, self.jobs.values())
             least_s, high_s = (least_s, middle_s) if found else (middle_s, high_s)
@@ -115,6 +120,8 @@ class Scheduler:
     def finish(self, name: str, now: float) -> None:
         self._advance(now)
         self.reservations.pop(name, None)
+        self.provisional.pop(name, None)
+        self.owed -= {name}
         self.review_due |= self.jobs.pop(name, None) is not None
 
     def report(self, name: str, steps_done: float, now: float) -> None:
@@ -140,7 +147,9 @@ class Scheduler:
         stale = [name for name, new in (revised or {}).items() if not self._revise(name, new)]
         needed = {size.gpu_type: 0 for job in self.jobs.values() for size in job.request.sizes}
         self.capacity = dict(sorted((needed | dict(capacity)).items()))
-        self._prices, self.review_due = None, True
+        self._forecast, self.review_due = None, True
+        for name in revised or ():
+            self.provisional.pop(name, None)
         for name in interrupted:
             self.jobs[name].switch(None, self.now, self.rescale_s)
         self._rebook({*interrupted, *stale})
@@ -152,10 +161,10 @@ class Scheduler:
         if self.review_due:
             self._review()
         backfill = Backfill(self.capacity, now, self.rescale_s)
-        for name, reservation in self.reservations.items():
+        for name, reservation in self._planned().items():
             if size := size_at(reservation, now):
                 backfill.give(self.jobs[name], size)
-        backfill.fill_idle(self._unpromised())
+        backfill.fill_idle(self._unplanned())
         self._speed_up(backfill)
         for name, job in self.jobs.items():
             job.switch(backfill.given.get(name), now, self.rescale_s)
@@ -169,14 +178,13 @@ class Scheduler:
                 job.request = replace(job.request, deadline=job.request.deadline + seconds)
             if job.working_from is not None:
                 job.working_from += seconds
-        self.reservations = {
-            name: tuple(Booking(start + seconds, end + seconds, size) for start, end, size in old)
-            for name, old in self.reservations.items()
-        }
+        for book in (self.reservations, self.provisional):
+            for name, old in book.items():
+                book[name] = tuple(Booking(a + seconds, b + seconds, size) for a, b, size in old)
         self.arrivals = [each._replace(time=each.time + seconds) for each in self.arrivals]
 
     def next_change(self) -> float:
-        return next_change(self.reservations.values(), self.now)
+        return next_change(self._planned().values(), self.now)
 
     def peak_use(self) -> dict[str, int]:
         """The most GPUs of each type that are in use now, or booked for any one time to come."""
@@ -193,11 +201,15 @@ class Scheduler:
     def copy(self) -> "Scheduler":
         twin = copy(self)
         twin.jobs = {name: copy(job) for name, job in self.jobs.items()}
-        twin.reservations = dict(self.reservations)
+        twin.reservations, twin.provisional = dict(self.reservations), dict(self.provisional)
         return twin
 
-    def _unpromised(self) -> list[Progress]:
-        return [job for name, job in self.jobs.items() if name not in self.reservations]
+    def _planned(self) -> dict[str, Reservation]:
+        return self.reservations | self.provisional
+
+    def _unplanned(self) -> list[Progress]:
+        planned = self._planned()
+        return [job for name, job in self.jobs.items() if name not in planned]
 
     def _advance(self, now: float) -> None:
         if now <= self.now:
@@ -206,19 +218,21 @@ class Scheduler:
         for job in self.jobs.values():
             job.advance(now)
         # After an outage, some jobs have not been moved when their reservations said.
-        if next_change(self.reservations.values(), before) < now - _LATE_CALL_S:
+        planned = self._planned()
+        if next_change(planned.values(), before) < now - _LATE_CALL_S:
             self._rebook(
                 {
                     name
-                    for name, reservation in self.reservations.items()
+                    for name, reservation in planned.items()
                     if next_change([reservation], before) < now - _LATE_CALL_S
                 }
             )
-        self.reservations = {
-            name: tuple(booking for booking in reservation if booking.end > now)
-            for name, reservation in self.reservations.items()
-            if reservation[-1].end > now
-        }
+        for book in (self.reservations, self.provisional):
+            for name in [name for name, old in book.items() if old[0].end <= now]:
+                book[name] = tuple(booking for booking in book[name] if booking.end > now)
+                if not book[name]:
+                    del book[name]
+                    self.review_due = True
 
     def _revise(self, name: str, new: Revision) -> bool:
         """Whether the job's reservation, if it has one, is still enough."""
@@ -239,30 +253,69 @@ class Scheduler:
         """A job that comes back with another deadline is no new demand."""
         if all(arrival.name != request.name for arrival in self.arrivals):
             arrival = arrival_of(request, self.now, self.capacity)
-            self.arrivals, self._prices = [*self.arrivals, arrival][-REMEMBERED_ARRIVALS:], None
+            self.arrivals, self._forecast = [*self.arrivals, arrival][-REMEMBERED_ARRIVALS:], None
 
-    def _tentative(self) -> TentativeSchedule:
-        self._prices = self._prices or prices_from(self.arrivals, self.capacity, self.rescale_s)
-        marks = self.now + self._prices.band_starts_s
-        calendar = Calendar(self.capacity, self.now, self.reservations.values(), marks)
-        prices = self._prices
-        if len(self.reservations) < len(self.jobs):  # Some job can use what the others leave.
-            prices = replace(prices, steering=prices.frugal)
-        return TentativeSchedule(calendar, dict(self.reservations), prices, self.rescale_s)
+    def _promise_worth(self, standby: bool) -> float:
+        """What a promise may cost, in deadlines.
+
+        A job that can stand by would probably meet its deadline anyway, so its promise must be
+        nearly free. A forecast from a few arrivals is mostly their own echo, and counts for less.
+        """
+        if not standby:
+            return 1.0
+        return 0.25 if len(self.arrivals) <= _FEW_ARRIVALS else 0.1
+
+    def _tentative(self, with_provisional: bool) -> TentativeSchedule:
+        self._forecast = self._forecast or forecast_from(
+            self.arrivals, self.capacity, self.rescale_s
+        )
+        booked = self._planned() if with_provisional else dict(self.reservations)
+        marks = self.now + self._forecast.band_starts_s
+        calendar = Calendar(self.capacity, self.now, booked.values(), marks)
+        return TentativeSchedule(self.capacity, calendar, booked, self._forecast, self.rescale_s)
+
+    def _adopt(self, schedule: TentativeSchedule, promised: Collection[str]) -> None:
+        """A provisional reservation that the schedule was made without is kept if it has room."""
+        booked, calendar = schedule.reservations, schedule.calendar.copy()
+        outside = {name: old for name, old in self.provisional.items() if name not in booked}
+        self.reservations = {name: each for name, each in booked.items() if name in promised}
+        self.provisional = {name: each for name, each in booked.items() if name not in promised}
+        for name, old in outside.items():
+            if calendar.has_room(old):
+                calendar.book(old)
+                self.provisional[name] = old
+            else:
+                self.review_due = True
 
     def _review(self) -> None:
-        """Let a few jobs answer the new prices, and try for a few more promises."""
-        schedule, backfill = self._tentative(), Backfill(self.capacity, self.now, self.rescale_s)
-        for job in backfill.nearest_first(self._unpromised())[:_MOST_RETRIED]:
-            schedule = schedule.admit(job, self.jobs.values(), _PROMISE_WORTH[True]) or schedule
-        for name in list(schedule.reservations)[:MOST_MOVED]:
-            schedule.improve(self.jobs[name])
-        self.reservations, self.review_due = schedule.reservations, False
+        """Plan the jobs afresh, and promise those whose GPUs no job to come is likely to need."""
+        self.review_due = False
+        schedule = self._tentative(with_provisional=True)
+        if not (jobs := self._to_review(schedule)):
+            return
+        has_best_effort = any(job.request.deadline is None for job in self.jobs.values())
+        schedule, costs = schedule.review(jobs, self.reservations, hasten=not has_best_effort)
+        most = self._promise_worth(standby=True)
+        cheap = (name for name, cost in costs.items() if cost <= most)
+        self.provisional = {}
+        self._adopt(schedule, {*self.reservations, *self.owed, *cheap})
+        self.owed = self.owed.difference(self.reservations)
+
+    def _to_review(self, schedule: TentativeSchedule) -> list[Progress]:
+        """If they are too many: the likeliest with no plan, and those reviewed longest ago."""
+        most = max(_REVIEW_BUDGET // (len(schedule.reservations) + 1), _FEWEST_REVIEWED)
+        waiting = list(filter(schedule.can_plan, self._unplanned()))
+        if len(waiting) + len(schedule.reservations) > most:
+            waiting = Backfill(self.capacity, self.now, self.rescale_s).nearest_first(waiting)
+            del waiting[max(most // 3, most - len(schedule.reservations)) :]
+        in_turn = chain.from_iterable(zip_longest(self.provisional, self.reservations))
+        planned = filter(schedule.can_plan, filter(None, map(self.jobs.get, in_turn)))
+        return [*islice(planned, most - len(waiting)), *waiting]
 
     def _speed_up(self, backfill: Backfill) -> None:
-        """Book the GPUs that are still idle for the promised jobs that would end sooner on them."""
-        calendar = None
-        for name, old in self.reservations.items():
+        """Book the GPUs that are still idle for the planned jobs that would end sooner on them."""
+        calendar, planned = None, self._planned()
+        for name, old in planned.items():
             if not backfill.has_idle:
                 return
             job, now = self.jobs[name], self.now
@@ -275,29 +328,35 @@ class Scheduler:
             ]
             if not bookings:
                 continue
-            calendar = calendar or Calendar(self.capacity, now, self.reservations.values())
+            calendar = calendar or Calendar(self.capacity, now, planned.values())
             calendar.cancel(old)
+            book = self.reservations if name in self.reservations else self.provisional
             for booking in sorted(bookings, key=lambda booking: booking.end):
                 if calendar.has_room((booking,)):
-                    self.reservations[name] = (booking,)
+                    book[name] = (booking,)
                     backfill.give(job, booking.size)
                     break
-            calendar.book(self.reservations[name])
+            calendar.book(book[name])
 
     def _rebook(self, stale: Collection[str]) -> None:
         """Plan afresh for these jobs, and for any that no longer have room."""
+        promised = set(self.reservations)
         waiting = [self.jobs[name] for name in self.reservations if name in stale]
-        self.reservations = {
-            name: old for name, old in self.reservations.items() if name not in stale
-        }
-        schedule = self._tentative()
-        if (schedule.calendar.free < 0).any():
+        for name in stale:
+            self.reservations.pop(name, None)
+            self.review_due |= self.provisional.pop(name, None) is not None
+        calendar = Calendar(self.capacity, self.now, self.reservations.values())
+        if (calendar.free < 0).any():
             for job in sorted(map(self.jobs.__getitem__, self.reservations), key=lambda j: -j.due):
-                old = schedule.remove(job)
-                if schedule.calendar.has_room(old):
-                    schedule.add(job, old)
+                calendar.cancel(old := self.reservations[job.request.name])
+                if calendar.has_room(old):
+                    calendar.book(old)
                 else:
                     waiting.append(job)
+                    del self.reservations[job.request.name]
+        schedule = self._tentative(with_provisional=False)
         for job in sorted(waiting, key=lambda job: job.due):
             schedule = schedule.admit(job, self.jobs.values(), math.inf) or schedule
-        self.reservations = schedule.reservations
+        self._adopt(schedule, promised)
+        if broken := promised.difference(self.reservations):
+            self.owed, self.review_due = self.owed | broken, True

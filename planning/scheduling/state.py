@@ -1,13 +1,13 @@
 """A scheduler's whole state as a JSON document. One that is read back decides exactly the same."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hocket.formats.errors import InputError
-from hocket.planning.scheduling.bookings import Booking
+from hocket.planning.scheduling.bookings import Booking, Reservation
+from hocket.planning.scheduling.forecast import Arrival
 from hocket.planning.scheduling.jobs import Progress, Request, Size
-from hocket.planning.scheduling.prices import Arrival
 from hocket.planning.scheduling.scheduler import Scheduler
 
 VERSION = 1
@@ -35,6 +35,8 @@ def scheduler_to_document(scheduler: Scheduler) -> dict[str, Any]:
         ],
         # The reservations keep the key that version 1 gave them.
         "itineraries": list(scheduler.reservations.items()),
+        "provisional": list(scheduler.provisional.items()),
+        "owed": sorted(scheduler.owed),
         "arrivals": list(scheduler.arrivals),
     }
 
@@ -54,12 +56,18 @@ def scheduler_from_document(document: Mapping[str, Any]) -> Scheduler:
             job["size"] and Size(*job["size"]),
             job["working_from"],
         )
-    scheduler.reservations = {
-        name: tuple(Booking(start, end, Size(*size)) for start, end, size in bookings)
-        for name, bookings in document["itineraries"]
-    }
+    scheduler.reservations = _reservations(document["itineraries"])
+    scheduler.provisional = _reservations(document.get("provisional", ()))
+    scheduler.owed = frozenset(document.get("owed", ()))
     scheduler.arrivals = [
         Arrival(name, time, {gpu_type: tuple(need) for gpu_type, need in needs.items()})
         for name, time, needs in document["arrivals"]
     ]
     return scheduler
+
+
+def _reservations(entries: Iterable[Any]) -> dict[str, Reservation]:
+    return {
+        name: tuple(Booking(start, end, Size(*size)) for start, end, size in bookings)
+        for name, bookings in entries
+    }

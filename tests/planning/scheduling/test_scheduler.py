@@ -195,7 +195,7 @@ def test_a_job_whose_start_fell_in_an_outage_is_booked_again():
 
 def test_a_promised_job_takes_the_gpus_that_its_neighbour_leaves():
     linear = tuple(Size("gpu", gpus, gpus) for gpus in (1, 2, 4))
-    scheduler = Scheduler({"gpu": 4})
+    scheduler = Scheduler({"gpu": 4}, rescale_s=10)
     assert scheduler.submit(Request("neighbour", 100, (Size("gpu", 3, 1),), 101), 0)
     assert scheduler.submit(Request("job", 360, linear, 365), 0)
     assert scheduler.allocate(0)["job"].gpus == 1

@@ -1,4 +1,4 @@
-"""The dual prices: what a free GPU of each type is worth, at each distance ahead.
+"""What a free GPU of each type is worth to the jobs to come, at each distance ahead.
 
 The unit is one deadline met. A GPU is worth the jobs yet to come that would be turned away without
 it, so its price rises as its interval fills, and is nothing for a GPU that would idle now. Jobs to
@@ -14,16 +14,14 @@ import numpy as np
 
 from hocket.planning.scheduling.bookings import Calendar
 from hocket.planning.scheduling.jobs import Capacity, Request, fitting
-from hocket.routing.kernels import Floats, kernel
+from hocket.routing.kernels import Floats, Ints, kernel
 
 REMEMBERED_ARRIVALS = 256
 _BANDS = 48
 _BAND_RATIO = 1.5
 _LOOK_BACK = 2.0
 """A forecast for some time ahead rests on this many times as much of the past."""
-_FLOOR = 0.02
-"""What a typical job pays on an idle cluster, as a fraction of one deadline."""
-_BALANCING_ROUNDS = 24
+_BALANCING_ROUNDS = 12
 
 
 class Arrival(NamedTuple):
@@ -46,16 +44,13 @@ def arrival_of(request: Request, now: float, capacity: Capacity) -> Arrival:
 
 
 @dataclass(frozen=True)
-class Prices:
-    """Each table gives, by [type, band, free GPUs], what those GPUs are worth for one second."""
-
+class Forecast:
     band_starts_s: Floats
     worth: Floats
-    """This table decides admission."""
-    steering: Floats
-    """This adds a small floor to `worth`, so an idle cluster is used early and without waste."""
-    frugal: Floats
-    """This table is nearly flat, which packs as many promises as will fit."""
+    """By [type, band, free GPUs], what those GPUs are worth for one second."""
+    weights: Floats
+    """The types' relative prices, at which the jobs would load them alike."""
+    totals: Ints
 
     def total_worth(self, calendar: Calendar, until: float) -> float:
         """The worth of all the GPUs that are free from now to `until`."""
@@ -66,16 +61,15 @@ class Prices:
         return float((self.worth[rows, bands, calendar.free] * lengths).sum())
 
 
-def prices_from(arrivals: Sequence[Arrival], capacity: Capacity, rescale_s: float) -> Prices:
+def forecast_from(arrivals: Sequence[Arrival], capacity: Capacity, rescale_s: float) -> Forecast:
     ends_s = max(2 * rescale_s, 1.0) * _BAND_RATIO ** np.arange(_BANDS)
     totals = np.maximum(list(capacity.values()), 1)
     worth = np.zeros((len(capacity), _BANDS, totals.max(initial=0) + 1))
-    weights, typical_gpu_s = np.ones(len(capacity)), 1.0
+    weights = np.ones(len(capacity))
     if known := [each for each in arrivals if not each.needs.keys().isdisjoint(capacity)]:
         needs = [[each.needs.get(name, (1, math.inf)) for name in capacity] for each in known]
         gpus, seconds = np.array(needs).T
         weights, shares = _balance(gpus * seconds, totals)
-        typical_gpu_s = float((weights[:, None] * gpus * seconds).min(axis=0).mean())
         ages_s = np.array([arrivals[-1].time - each.time for each in known])
         ahead_s = ends_s / math.sqrt(_BAND_RATIO)
         # Less of the past than a typical job lasts would say little about the rate.
@@ -83,24 +77,10 @@ def prices_from(arrivals: Sequence[Arrival], capacity: Capacity, rescale_s: floa
         for row, total in enumerate(totals):
             if (mine := shares[row] > 0).any():
                 rates = recent[:, mine] * shares[row, mine]
-                forecast = _forecast(gpus[row, mine], seconds[row, mine], rates, ahead_s)
-                _add_worth(*forecast, worth[row], total)
-
-    free = np.arange(worth.shape[2])
-    crowding = (weights[:, None] * free * (1 - 0.1 * free / totals[:, None]))[:, None, :]
-    lateness = np.arange(_BANDS)[:, None] / _BANDS
-    return Prices(
-        np.concatenate(([0.0], ends_s[:-1])),
-        worth,
-        _never_falling(worth) + _FLOOR / typical_gpu_s * crowding * (0.2 + lateness),
-        crowding * (1 + 0.1 * lateness),
-    )
-
-
-def _never_falling(worth: Floats) -> Floats:
-    """A forecast that fades with distance is no reason to leave GPUs idle now."""
-    prices = np.maximum.accumulate(np.diff(worth, prepend=0.0), axis=1)
-    return prices.cumsum(axis=2)
+                demand = _demand(gpus[row, mine], seconds[row, mine], rates, ahead_s)
+                _add_worth(*demand, worth[row], total)
+    starts_s = np.concatenate(([0.0], ends_s[:-1]))
+    return Forecast(starts_s, worth, weights, np.array(list(capacity.values()), np.int64))
 
 
 def _balance(gpu_seconds: Floats, totals: Floats) -> tuple[Floats, Floats]:
@@ -109,7 +89,7 @@ def _balance(gpu_seconds: Floats, totals: Floats) -> tuple[Floats, Floats]:
     loads = np.nan_to_num(gpu_seconds, posinf=0.0) / totals[:, None]
     for step in range(_BALANCING_ROUNDS if len(totals) > 1 else 0):
         costs = weights[:, None] * gpu_seconds
-        liking = (costs.min(axis=0) / costs) ** 4
+        liking = np.square(np.square(costs.min(axis=0) / costs))
         shares = liking / liking.sum(axis=0)
         load = (shares * loads).sum(axis=1)
         weights = weights * np.clip(load / load.mean(), 0.5, 2) ** (1 / (2 + step / 2))
@@ -124,7 +104,7 @@ def _rates(ages_s: Floats, ahead_s: Floats) -> Floats:
     return np.asarray((lately + always) / 2)
 
 
-def _forecast(
+def _demand(
     gpus: Floats, seconds: Floats, rates: Floats, ahead_s: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """Jobs are classed by GPU-seconds, and the smaller are served first.
