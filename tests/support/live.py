@@ -75,6 +75,7 @@ def in_place_of_the_daemon(network, *arguments):
         wait_for(lambda: process.poll() is not None or network.run(listening).stdout, "a listener")
         network.set_controllers([OPENFLOW_ADDRESS])
         output, errors = process.communicate(timeout=60)
+    assert "Traceback" not in errors, errors
     return process.returncode, output, errors
 
 

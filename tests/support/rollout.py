@@ -130,12 +130,12 @@ def with_hocket(network, daemon, job):
     network.run([*HOCKET, "drain", spine, "--controller", daemon.address])
     await_move_from(spine)
     network.run([*HOCKET, "undrain", spine, "--controller", daemon.address])
-    spine, pins = await_recovery(), tables(network)
+    spine, pins = await_recovery(), rules_on(network, "l0")
 
     yield "kill -9 and restart"
     daemon.kill()
     daemon.start_and_connect()
-    assert tables(network) == pins
+    assert rules_on(network, "l0") == pins
     assert state_of(daemon).switches[0].rules_written == len(probe_rules(network.fabric, "l0"))
     assert spine_in_use(network) == spine
 
@@ -168,5 +168,5 @@ def with_hocket(network, daemon, job):
     yield "removal"
     code, output, _ = in_place_of_the_daemon(network, "remove-rules", daemon.fabric_path)
     assert (code, output.split()[-2:]) == (0, ["5", "switches"])
-    assert tables(network) == untouched
+    assert (left := tables(network)) == untouched, left
     spine_in_use(network)

@@ -17,6 +17,7 @@ from hocket.formats.errors import InputError
 
 _BACKLOG = 2048
 _SPARE_CONNECTIONS = 256
+_CLOSING_S = 1.0
 
 Attend = Callable[[Connection], Awaitable[None]]
 
@@ -29,7 +30,7 @@ class SwitchListener:
     def __init__(self, address: str, tls: ssl.SSLContext | None, switches: int) -> None:
         self._address, self._tls = address, tls
         self._most_connections = switches + _SPARE_CONNECTIONS
-        self._connections: set[Connection] = set()
+        self._connections: dict[Connection, asyncio.Task[object] | None] = {}
         self._leader: tuple[Callable[[], bool], Attend] | None = None
         self._leading = asyncio.Event()
 
@@ -47,6 +48,9 @@ class SwitchListener:
         finally:
             server.close()
             self.hang_up()
+            # Python 3.11 prints a traceback for each one that is cancelled as the loop ends.
+            if handlers := [task for task in self._connections.values() if task]:
+                await asyncio.wait(handlers, timeout=_CLOSING_S)
 
     def hand_over(self, leads: Callable[[], bool], attend: Attend) -> None:
         """Give `attend` each connection that is waiting, and each that comes."""
@@ -62,7 +66,7 @@ class SwitchListener:
         if len(self._connections) >= self._most_connections:
             connection.close()
             return
-        self._connections.add(connection)
+        self._connections[connection] = asyncio.current_task()
         try:
             await run_together(
                 connection.receive_forever(),
@@ -75,7 +79,7 @@ class SwitchListener:
             log.exception("dropped the OpenFlow connection from %s", connection.peer)
         finally:
             connection.close()
-            self._connections.discard(connection)
+            del self._connections[connection]
 
     def _may_speak(self) -> bool:
         """Before the term, only hellos and echoes are sent."""

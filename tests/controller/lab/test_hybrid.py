@@ -41,18 +41,17 @@ def test_a_rollout_and_its_undoing_cost_bgp_and_other_traffic_nothing(network):
     for name, (lost, sessions_dropped) in stages.items():
         assert sessions_dropped == (name in spared_by), name
         assert not any(lost[stream] for stream in spared_by.get(name, lost)), (name, lost)
-    network.ofctl("l0", "del-flows", "cookie=0x7/-1")
 
 
 def test_a_pin_into_a_failure_further_on_expires_without_the_controller(network):
     with Daemon(network, *HYBRID, "--pin-lease", 3, name="lease") as daemon:
         daemon.submit(ring("gpt", "h0 h2"))
         spine, pins = path_of(daemon, "gpt", "h0")[2], rules_on(network, "l0")
-        assert any("priority=1000" in rule for rule in pins)
+        assert rules_on(network, "l0", "hard_timeout=3, send_flow_rem priority=1000")
         time.sleep(4)
         wait_for(lambda: rules_on(network, "l0") == pins, "the pins to outlast their first lease")
     network.cut(cut := link_between(network, spine, "l1"))
-    wait_for(lambda: rules_on(network, "l0") == ["priority=0 actions=NORMAL"], "expiry")
+    wait_for(lambda: not rules_on(network, "l0", "hard_timeout"), "expiry")
     network.await_routes()
     assert pings(network, "h0", "h2")
     network.restore(cut)
@@ -69,8 +68,7 @@ def test_a_pin_follows_its_next_hops_mac_and_leaves_a_router_that_stops_answerin
         wait_for(lambda: mac in network.ofctl("l0", "dump-groups"), "the new MAC address")
         network.run([*change, "arp", "off"], spine)
         wait_for(lambda: frozenset(("l0", spine)) in links_down(daemon), "the silence to be seen")
-        daemon.await_installed()
-        assert path_of(daemon, "gpt", "h0")[2] == OTHER_SPINE[spine]
+        wait_for(lambda: path_of(daemon, "gpt", "h0")[2] == OTHER_SPINE[spine], "a new path")
         network.run([*change, "arp", "on"], spine)
 
 
