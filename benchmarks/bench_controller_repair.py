@@ -35,13 +35,13 @@ RULE_BUDGET = 1_000_000
 
 
 @contextmanager
-def daemon(description):
+def daemon(description, *flags):
     api, openflow = free_address(), free_address()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "fabric.json").write_text(json.dumps(description))
         arguments = ["-m", "hocket.cli", "serve", f"{folder}/fabric.json", "--listen", api]
         arguments += ["--openflow", openflow, "--store", f"{folder}/hocket.db", "--http", "off"]
-        arguments += ["--rule-budget", str(RULE_BUDGET), "--policy", "least-loaded"]
+        arguments += ["--rule-budget", str(RULE_BUDGET), "--policy", "least-loaded", *flags]
         with server(arguments, api) as pid, connect(api) as stub:
             yield pid, stub, openflow
 

@@ -74,7 +74,7 @@ def _row(effect: "DrainReply.Effect") -> tuple[object, ...]:
             format_seconds(s) if s else "cut off"
             for s in (effect.before_seconds, effect.after_seconds)
         ),
-        " > ".join(f"{each:.2f}" if each else "-" for each in (before, after)),
+        " to ".join(f"{each:.2f}" if each else "-" for each in (before, after)),
         f"{round(100 * (after / before - 1)):+}%" if before and after else "",
         note,
     )

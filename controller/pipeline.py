@@ -169,7 +169,8 @@ class Pipeline:
 
     def watch(self) -> Watch:
         statuses = self.network_status, self.job_statuses, self.decisions, self.explainer
-        return Watch(*statuses, self.load, self.meter, self.mover.queue, self.outages)
+        past = self.outages, self.recorder, self.archive
+        return Watch(*statuses, self.load, self.meter, self.mover.queue, *past)
 
     def _make_jobs(self) -> None:
         config, errors = self.config, self.errors

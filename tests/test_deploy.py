@@ -30,13 +30,16 @@ def labels_of(tmp_path_factory):
     """Each metric of a live scrape, in a state where even the rare ones have a series."""
     fabric = generated("leaf-spine", leaves=2, spines=2, hosts_per_leaf=1)
     with (
-        WebDaemon(tmp_path_factory.mktemp("deploy"), fabric, policy="ecmp") as daemon,
+        WebDaemon(
+            tmp_path_factory.mktemp("deploy"), fabric, policy="ecmp", history_interval=1
+        ) as daemon,
         counting_switches(daemon, {}, dead_links=[2]),
     ):
         daemon.submit(ring_request("gpt", "h0 h1"))
         daemon.measure(gpt=1.0)
         daemon.in_loop(daemon.pipeline.links.set_usable_rates, {3: 1e6})
         wait_for(lambda: daemon.pipeline.load.measured_bps(0) is not None, "counters")
+        wait_for(lambda: daemon.pipeline.recorder.written.lost_gpu_s, "a sample")
         daemon.in_loop(daemon.pipeline.links.unseen.add, "s1")
         wait_for(lambda: daemon.pipeline.links.unseen, "a switch to seem new")
         return {sample.name: set(sample.labels) for sample in daemon.samples()}

@@ -48,7 +48,10 @@ async def scrape(watch: Watch | None) -> bytes:
         network.fabric, counters, dict(health.down), dict(health.usable_bps), health.unknown()
     )
     # Jobs and links are many, so their series are made off the loop, from copies.
-    return await asyncio.to_thread(lambda: _render([*families, *_of_jobs(jobs), *links.families()]))
+    lost_gpu_s = watch.recorder.written.lost_gpu_s
+    return await asyncio.to_thread(
+        lambda: _render([*families, *_of_jobs(jobs, lost_gpu_s), *links.families()])
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +111,7 @@ def _of_switches(switches: Mapping[str, SwitchStatus]) -> Iterator[Metric]:
     yield _family("switch_writes_total", "Changes written since it connected.", "switch", writes)
 
 
-def _of_jobs(jobs: list[JobStatus]) -> Iterator[Metric]:
+def _of_jobs(jobs: list[JobStatus], lost_gpu_s: Mapping[str, float]) -> Iterator[Metric]:
     for name, meaning, attribute in (
         ("job_iteration_seconds", "Its measured iteration time.", "measured_s"),
         ("job_ideal_seconds", "Its iteration time alone on an ideal fabric.", "ideal_s"),
@@ -121,6 +124,8 @@ def _of_jobs(jobs: list[JobStatus]) -> Iterator[Metric]:
         yield _family(name, meaning, "training_job", rows)
     stalled = ((job.name, job.stalled_s is not None) for job in jobs)
     yield _family("job_stalled", "1 while it makes no progress.", "training_job", stalled)
+    lost = ((job.name, lost_gpu_s.get(job.name)) for job in jobs)
+    yield _family("job_lost_gpu_seconds_total", "What the network cost it.", "training_job", lost)
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from hocket.controller.settings import Configuration
-from hocket.controller.web import guard, metrics, views
+from hocket.controller.web import guard, history_views, metrics, views
 from hocket.controller.web.watch import Watch
+from hocket.controller.workers import WorkerError
 from hocket.formats.errors import InputError
 
 _STATIC = Path(__file__).with_name("static")
@@ -45,6 +46,7 @@ class Site:
                 web.get("/data/switch", self._switch),
                 web.get("/data/explanation", self._explanation),
                 web.get(r"/data/link/{link:[0-9]{1,9}}", self._link),
+                web.get("/data/history/{view:window|moment}", self._history),
             ]
         )
         return app
@@ -120,6 +122,20 @@ class Site:
         if link >= len(self._leader().network.fabric.links):
             raise InputError(f"the fabric has no link {link}")
         return await self._json(("link", link), lambda watch: views.link_view(watch, link))
+
+    async def _history(self, request: web.Request) -> web.Response:
+        watch, name = self._leader(), request.match_info["view"]
+        query = history_views.Query.of(request.query)
+
+        async def encoded() -> bytes:
+            try:
+                async with watch.explaining:
+                    return await watch.archive.ask(history_views.encoded, name, query)
+            except (InputError, WorkerError) as error:  # What is not known is an answer too.
+                return json.dumps({"unknown": str(error)}).encode()
+
+        body = await watch.shared((name, query), _FRESH_S, encoded)
+        return web.Response(body=body, content_type="application/json")
 
     def _job_named(self, request: web.Request) -> str:
         name = request.query.get("name", "")

@@ -8,6 +8,8 @@ from secrets import token_hex
 from hocket.controller.network.moves import MoveQueue
 from hocket.controller.status.decisions import Decisions
 from hocket.controller.status.explainer import Explainer
+from hocket.controller.status.history.archive import Archive
+from hocket.controller.status.history.recorder import Recorder
 from hocket.controller.status.jobs import JobStatuses
 from hocket.controller.status.network import NetworkStatus
 from hocket.controller.status.outages import Outages
@@ -27,6 +29,8 @@ class Watch:
     meter: PortMeter
     moves: MoveQueue
     outages: Outages
+    recorder: Recorder
+    archive: Archive
     term: str = field(default_factory=lambda: token_hex(4))
     """It tells the page that the fabric, and so the numbers of its links, may have changed."""
     explaining: asyncio.Lock = field(default_factory=asyncio.Lock)

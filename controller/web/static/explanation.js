@@ -19,7 +19,7 @@ async function ask(entry, revision) {
   Object.assign(entry, { answer, revision, arrivedAt: Date.now(), asking: false });
 }
 
-function findings(answer) {
+export function findings(answer) {
   const row = (finding) => html("li", null, html("b", null, seconds(finding.cost_seconds || null)), finding.summary);
   return answer.findings
     ? html("ul", { class: "findings" }, answer.findings.map(row))

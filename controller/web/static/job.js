@@ -1,40 +1,35 @@
 // One job: its pace over time, where its time goes, its hosts and its paths.
 
-import { facts, html, note, svg } from "./dom.js";
+import { facts, html, note } from "./dom.js";
 import { count, seconds, times, whole } from "./format.js";
 import { chip, slowdownOf, toneOf } from "./jobs.js";
 import { name, toLink, toNode, toServer } from "./selection.js";
+import { roundTop, timeChart } from "./timechart.js";
 
 const MOST_MACHINES = 128;
-const SAMPLES = 120;
-const [WIDTH, HEIGHT] = [400, 56];
+const RECENT_S = 120;
 const PROFILES = {
   none: "none yet", declared: "declared", learned: "learned", counters: "from counters",
 };
 
-let history = new Map();
+let readings = new Map();
 
+// These are the page's own readings of the last two minutes, which are finer than the history's.
 export function rememberPace(jobs) {
-  history = new Map(jobs.map((job) => {
-    const earlier = (history.get(job.name) ?? []).slice(1 - SAMPLES);
-    return [job.name, job.measured_s ? [...earlier, job.measured_s] : []];
+  const now = Date.now() / 1000;
+  readings = new Map(jobs.map((job) => {
+    const earlier = (readings.get(job.name) ?? []).filter(([, until]) => until > now - RECENT_S);
+    return [job.name, [...earlier, [earlier.at(-1)?.[1] ?? now, now, job.measured_s]]];
   }));
 }
 
 function paceChart(job) {
-  const samples = history.get(job.name) ?? [];
-  if (!job.ideal_s || samples.length < 2) return null;
-  const top = Math.max(1.3 * job.ideal_s, ...samples);
-  const low = Math.min(0.9 * job.ideal_s, ...samples);
-  const y = (value) => 4 + ((HEIGHT - 8) * (top - value)) / (top - low);
-  const points = samples.map((value, i) => `${(WIDTH * i) / (samples.length - 1)},${y(value)}`);
-  const viewBox = `0 0 ${WIDTH} ${HEIGHT}`;
-  return html("figure", null,
-    svg("svg", { class: `pace ${toneOf(slowdownOf(job))}`, viewBox, preserveAspectRatio: "none" },
-      svg("line", { x2: WIDTH, y1: y(job.ideal_s), y2: y(job.ideal_s) }),
-      svg("polyline", { points: points.join(" ") })),
-    html("figcaption", { class: "note" },
-      `Its last ${samples.length} readings, against the dashed ideal.`));
+  const steps = readings.get(job.name) ?? [];
+  if (!job.ideal_s || !job.measured_s || steps.length < 2) return null;
+  const window = [steps[0][0], steps.at(-1)[1]];
+  const lines = [{ steps, style: toneOf(slowdownOf(job)) }, { steps: [[...window, job.ideal_s]], style: "ideal", label: "ideal" }];
+  const top = roundTop([job.ideal_s, ...steps.map(([, , value]) => value)]);
+  return timeChart({ window, lines, top, format: seconds, title: "Iteration time", heightPx: 64 });
 }
 
 // By server where the fabric has servers, in the order of the ranks.

@@ -7,6 +7,7 @@ import { html, note, show } from "./dom.js";
 import { Fabric } from "./fabric.js";
 import { clock } from "./format.js";
 import { pill, status, title } from "./health.js";
+import { HistoryCard } from "./history.js";
 import { rememberPace } from "./job.js";
 import { assignColours, jobTable } from "./jobs.js";
 import { busiestLinks } from "./links.js";
@@ -28,6 +29,7 @@ const PLACEMENT_EVERY_MS = 10_000;
 const part = (id) => document.getElementById(id);
 const main = document.querySelector("main");
 const map = new FabricMap(part("map"));
+const historyCard = new HistoryCard(part("history"));
 let fabric, live, readAt, shownSubject;
 let placed = {};
 let latestDetail = 0;
@@ -70,6 +72,7 @@ function draw() {
 
 async function showSelection() {
   const [turn, drawn, wanted] = [++latestDetail, fabric, subject()];
+  historyCard.draw(fabric);
   detailsPending += 1;
   const { content, lit, marked } = await detailOf(fabric, live, showSelection).catch((error) =>
     ({ content: [html("h2", null, "Nothing to show"), note(error.message)] }));
@@ -79,7 +82,8 @@ async function showSelection() {
   main.classList.toggle("selected", hasSelection);
   show(part("detail"), content, hasSelection && html("a", { class: "close", href: "#", "aria-label": "Close" }, "×"));
   map.select(lit, marked);
-  if (wanted !== shownSubject && hasSelection) bringIntoView();
+  if (wanted !== shownSubject && selected().at) historyCard.reveal();
+  else if (wanted !== shownSubject && hasSelection) bringIntoView();
   shownSubject = wanted;
 }
 

@@ -47,7 +47,7 @@ def test_a_preview_of_switches_and_servers_gives_every_job_its_slowdown(daemon):
 
     text = hocket("drain", "s[0-2]", "--preview", "--controller", daemon.address).stdout
     assert "(3 switches, 9 links): preview only" in text
-    assert "1.00 > 1.4" in text
+    assert "1.00 to 1.4" in text
 
 
 def test_two_joined_switches_are_their_link_unless_they_are_one_item(daemon):

@@ -14,7 +14,15 @@ from support.web import WebDaemon, fetch
 
 FABRIC = generated("leaf-spine", leaves=2, spines=2, hosts_per_leaf=2)
 TOKEN = "the-operators:own-token"
-GUARDED = ("/", "/static/main.js", "/metrics", "/data/live", "/data/fabric", "/data/job?name=gpt")
+GUARDED = (
+    "/",
+    "/static/main.js",
+    "/metrics",
+    "/data/live",
+    "/data/history/window",
+    "/data/fabric",
+    "/data/job?name=gpt",
+)
 
 
 def bearer(token):
