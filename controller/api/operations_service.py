@@ -103,8 +103,13 @@ class OperationsService(OperationsServicer):
         self.gate.admit(token_of(context))
         question = Question(request.within, request.of_now, request.taper, request.every_step)
         headroom, unmodelled = await self.what_if.headroom(question)
-        steps = [pb.Headroom.Step(**vars(step)) async for step in gently(headroom.steps)]
-        return pb.Headroom(**vars(headroom) | {"steps": steps}, unmodelled_jobs=unmodelled)
+        return pb.Headroom(
+            total=headroom.total,
+            can_go=headroom.can_go,
+            switches=headroom.switches,
+            steps=[pb.Headroom.Step(**vars(step)) async for step in gently(headroom.steps)],
+            unmodelled_jobs=unmodelled,
+        )
 
     async def _change_drain(
         self, request: pb.DrainRequest, context: Context, drained: bool

@@ -81,8 +81,10 @@ def window_view(path: Path, query: Query) -> Document:
     if not query.place:
         runs = pb.ListRunsRequest(since=since, until=until, job=query.job, limit=MOST_RUNS)
         document["runs"] = _document(answers.list_runs(path, runs))
-    asked = {"job": query.job, "place": query.place, "limit": MOST_EVENTS}
-    events = answers.list_events(path, pb.ListEventsRequest(since=since, until=until, **asked))
+    asked = pb.ListEventsRequest(
+        since=since, until=until, job=query.job, place=query.place, limit=MOST_EVENTS
+    )
+    events = answers.list_events(path, asked)
     for event in events.events:
         del event.moves[MOST_MOVES:]
     return document | _document(events)

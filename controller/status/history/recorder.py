@@ -161,7 +161,7 @@ class Recorder:
             self._pending.append(entry)
 
     async def _write_until_stopped(self, path: Path) -> None:
-        while not self._stopping.is_set():
+        while True:
             goes_on, rest_s = False, self._settings.history_interval
             with self._errors.survive(f"keep history in {path}"):
                 async with running(self._write()) as work:

@@ -2,11 +2,13 @@
 
 import time
 from contextlib import suppress
+from types import SimpleNamespace
 
 import grpc
 
 from hocket.agent import Agent
 from hocket.controller.settings import Settings
+from hocket.controller.status.history import recorder
 from hocket.emulation.waiting import wait_for
 from hocket.proto.v1 import history_pb2 as pb
 from hocket.proto.v1.controller_pb2 import FinishJobRequest
@@ -109,6 +111,18 @@ def test_a_damaged_history_raises_an_alarm_and_stops_nothing_else(tmp_path):
         assert path.read_text() == "damaged" * 100
         path.unlink()
         wait_for(lambda: "gpt" in runs(daemon) and not alarms(), "a new history")
+
+
+def test_a_step_of_the_wall_clock_begins_a_new_spell(tmp_path, monkeypatch):
+    with WebDaemon(tmp_path, FABRIC, history_interval=1) as daemon:
+        daemon.call("SubmitJob", ring_request("gpt", "h0 h2"))
+        wait_for(lambda: runs(daemon), "the job")
+        later = SimpleNamespace(**vars(time) | {"time": lambda: time.time() + 3600})
+        monkeypatch.setattr(recorder, "time", later)
+        wait_for(lambda: runs(daemon)["gpt"].until > time.time() + 3000, "the new time")
+        assert runs(daemon)["gpt"].gpu_hours < 0.5
+        with refused("OUT_OF_RANGE", "nothing was recorded"):
+            daemon.call("GetLoadAt", pb.GetLoadAtRequest(at=time.time() + 1800))
 
 
 def test_a_jobs_token_opens_only_its_own_past(tmp_path):
