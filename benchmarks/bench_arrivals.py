@@ -1,18 +1,20 @@
 """What a week of arrivals on 1,024 GPUs costs in `hocket simulate`, network included.
 
-Times are CPU times of the whole command, in the unit U of costs.py. Arguments choose
-the policies.
+Times are CPU times of the whole command, in the unit U of bench_routing_speed.py. Arguments choose
+the weeks.
 """
 
 import json
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 
+from bench_routing_speed import unit_seconds
 from bench_simulation import simulate_command
-from costs import unit_seconds
-from llm_clusters import MODELS, RAILS, SEQUENCE
+from llm_clusters import MODELS, RAILS
+from routing_cases import scenario_document
 
 
 def kind(model, parallel, microbatches, sizes, lasts, share):
@@ -21,7 +23,7 @@ def kind(model, parallel, microbatches, sizes, lasts, share):
         "model": str(MODELS / f"{model}.json"),
         "gpu": "H100-80",
         "parallel": parallel,
-        "training": {"sequence": SEQUENCE, "global_batch": microbatches * parallel["dp"]},
+        "training": {"sequence": 8192, "global_batch": microbatches * parallel["dp"]},
         "connections": 4,
         "sizes": sizes,
         "lasts": lasts,
@@ -29,38 +31,53 @@ def kind(model, parallel, microbatches, sizes, lasts, share):
     }
 
 
-def week_document(hours=168):
-    fabric = {"kind": "leaf-spine", "leaves": 32, "spines": 16, "hosts_per_leaf": 32}
+def week_of(mix, **fabric):
+    """A load of 0.8 on a 2:1 fabric of 1,024 hosts."""
+    sizes = {"kind": "leaf-spine", "leaves": 32, "spines": 16, "hosts_per_leaf": 32}
+    arrivals = {"load": 0.8, "duration": "168h", "seed": 1, "mix": mix}
+    return {"fabric": sizes | fabric, "rescale": "2min", "arrivals": arrivals}
+
+
+def models():
+    experts = {"tp": 2, "pp": 4, "dp": 8, "ep": 8, "zero": 1}
     mix = [
         kind("dense-8b", {"dp": 8, "zero": 3}, 2, [8, 16, 32, 64], "3h", 4),
         kind("dense-70b", {"tp": 8, "pp": 4, "dp": 2, "zero": 1}, 16, [64, 128, 256], "8h", 2),
-        kind(
-            "experts-8x7b", {"tp": 2, "pp": 4, "dp": 8, "ep": 8, "zero": 1}, 8, [64, 128], "6h", 1
-        ),
+        kind("experts-8x7b", experts, 8, [64, 128], "6h", 1),
     ]
-    return {
-        "fabric": fabric | {"rails": RAILS, "link_rate": "400Gbps"},
-        "rescale": "2min",
-        "arrivals": {"load": 0.8, "duration": f"{hours}h", "seed": 1, "mix": mix},
-    }
+    return week_of(mix, rails=RAILS, link_rate="400Gbps")
 
 
-def main(policies):
+def short_jobs():
+    ring = [{"compute": "300ms"}, {"collective": "all_reduce", "size": "2GB"}]
+    exchange = [{"compute": "400ms"}, {"collective": "all_to_all", "size": "1GB"}]
+    mix = [
+        {"name": "ddp", "sizes": [8, 16, 32, 64, 128], "share": 3, "phases": ring},
+        {"name": "experts", "sizes": [16, 32, 64], "phases": exchange},
+    ]
+    return week_of(mix, link_rate="100Gbps")
+
+
+WEEKS = {"models": (models, ("--max-paths", "4")), "short": (short_jobs, ())}
+
+
+def main(names):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "scenario.json"
-        unit_s = unit_seconds()
+        path.write_text(json.dumps(scenario_document("1k", 1)))
+        unit_s = unit_seconds(path)
         print(f"U = {unit_s:.2f} s\n")
-        print("| policy | jobs | slowdown | mean wait | restarts | time | memory |")
-        print("|---" * 7 + "|")
-        path.write_text(json.dumps(week_document()))
-        for policy in policies:
-            seconds, peak_bytes, found = simulate_command(
-                path, "--policy", policy, "--max-paths", "4"
-            )
+        print("| week | policy | jobs | slowdown | mean wait | restarts | time | memory |")
+        print("|---" * 8 + "|")
+        for name, policy in product(names, ("ecmp", "temporal")):
+            document, flags = WEEKS[name]
+            path.write_text(json.dumps(document()))
+            seconds, peak_bytes, found = simulate_command(path, "--policy", policy, *flags)
             jobs = found["jobs"]
             cells = (
+                f"`{name}`",
                 f"`{policy}`",
-                len(jobs),
+                f"{len(jobs):,}",
                 f"{found['mean_slowdown']:.4f} ± {found['mean_slowdown_margin']:.4f}",
                 f"{fmean(job['queued_seconds'] for job in jobs) / 60:.0f} min",
                 sum(job["restarts"] for job in jobs),
@@ -71,4 +88,4 @@ def main(policies):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ("ecmp", "temporal"))
+    main(sys.argv[1:] or WEEKS)

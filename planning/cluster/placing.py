@@ -24,7 +24,9 @@ class Placement:
     idle: tuple[Node, ...]
 
 
-def choose_hosts(placement: Placement, fabric: Fabric, neighbours: Neighbours) -> tuple[str, ...]:
+def choose_hosts(
+    placement: Placement, fabric: Fabric, neighbours: Neighbours, effort: float = 1.0
+) -> tuple[str, ...]:
     """The host of each of the job's GPUs, in rank order. For a large job this takes long."""
     configuration = placement.configuration
     blocks = blocks_of(placement.idle, configuration.nodes_a_block)
@@ -37,7 +39,7 @@ def choose_hosts(placement: Placement, fabric: Fabric, neighbours: Neighbours) -
 
     def place_on(blocks: Iterable[int]) -> tuple[str, ...]:
         room = Counter(slot[0] for block in blocks for slot in slots[block])
-        return place(fabric, profile, (), neighbours, room)
+        return place(fabric, profile, (), neighbours, room, effort=effort)
 
     workers = place_on(range(len(blocks)))
     block_at = {slot[0]: block for block, own in enumerate(slots) for slot in own}

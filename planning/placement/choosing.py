@@ -1,5 +1,6 @@
 """Choosing a place: a quick model proposes a few, and the router's prediction picks one."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -8,7 +9,7 @@ import numpy as np
 from hocket.planning.placement.packing import is_connected, model_at, starting_places
 from hocket.planning.placement.pools import free_slots
 from hocket.planning.placement.search import Found, Search
-from hocket.planning.placement.subtrees import Subtrees
+from hocket.planning.placement.subtrees import subtrees_of
 from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Plan
 from hocket.routing.predict import seconds_of
@@ -43,22 +44,27 @@ def place(
     busy: Collection[str] = (),
     neighbours: Neighbours | None = None,
     room: Mapping[str, int] | None = None,
+    *,
+    effort: float = 1.0,
 ) -> tuple[str, ...]:
     """A host for each rank, where the job and its neighbours are predicted to lose least.
 
     Each rank gets a GPU of its own on the back end, and its host is that GPU's nearest NIC. Given
     `room`, each host takes as many ranks as that says. Hosts that are `busy`, or whose links are
     down, are never used. The ranks reach each other, and those on one server are consecutive.
+    With an `effort` below 1, it makes that share of its search, and does not ask the router.
     """
     neighbours = neighbours or Neighbours()
+    subtrees = subtrees_of(fabric)
+    free = free_slots(subtrees.paths, profile.ranks, busy, room)
+    pool, starts = starting_places(subtrees, free, profile, math.ceil(effort * _HOST_SETS))
+    if max(subtrees.reach_of(starts[0]), default=-1) < 0:
+        return starts[0].job.hosts  # It is the tightest fit, and it uses no uplink.
     table = table_of(neighbours.plan)
     running = Problem(fabric, neighbours.jobs, table.problem if table is not None else None)
-    free = free_slots(running.paths, profile.ranks, busy, room)
-    subtrees = Subtrees(running.paths)
-    pool, starts = starting_places(subtrees, free, profile, _HOST_SETS)
     search = Search(subtrees, pool, running.models, profile.ranks)
     found = [
-        search.improve(start, seed, effort=_HOST_SETS / max(len(starts), _HOST_SETS))
+        search.improve(start, seed, min(effort * _HOST_SETS / len(starts), 1.0))
         for seed, start in enumerate(starts, neighbours.options.seed)
     ]
     distinct = {each.hosts.tobytes(): each for each in found}.values()
@@ -68,8 +74,8 @@ def place(
         if is_connected(running.paths, model):
             finalists.append(each)
             models.append(model)
-    if not models:
-        return starts[0].job.hosts
+    if not models or effort < 1:
+        return (models or starts)[0].job.hosts
     best = _best_once_routed(fabric, neighbours, running, search, finalists, models)
     return models[best].job.hosts
 

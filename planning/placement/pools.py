@@ -6,6 +6,7 @@ A *slot* is the host number of one free GPU, so a NIC that GPUs share appears on
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
 
 import numpy as np
 
@@ -34,20 +35,32 @@ def free_slots(
     """A GPU is free if all its NICs are. `room` says instead how many ranks each NIC takes."""
     layout = paths.layout
     taken = unplugged_hosts(paths).union(busy)
-    counts: Counter[str] = Counter()
-    for server in layout.servers.values():
-        if room is not None:
-            counts.update({n: min(room.get(n, 0), ranks) for n in server.nics if n not in taken})
-        elif taken.isdisjoint(server.nics):
-            counts.update(server.rank_hosts)
-        else:
-            own = map(server.nics_of, range(server.gpus))
-            counts.update(nics[0] for nics in own if taken.isdisjoint(nics))
-    slots = np.repeat(np.arange(len(layout.host_names)), [counts[n] for n in layout.host_names])
+    if room is None:
+        counts = Counter(_free_gpus(layout, taken))
+    else:
+        counts = Counter(
+            {n: min(room[n], ranks) for n in (room.keys() & _back_end(layout)) - taken}
+        )
+    numbers = np.array([layout.host_number[name] for name in counts], np.int64)
+    slots = np.sort(np.repeat(numbers, np.array(list(counts.values()), np.int64)))
     if len(slots) < ranks:
         what = "GPUs" if room is not None or _widest(layout) > 1 else "hosts"
         raise NoRoomError(f"needs {ranks} {what}, and {len(slots)} are free")
     return slots
+
+
+def _free_gpus(layout: Layout, taken: frozenset[str]) -> Iterator[str]:
+    for server in layout.servers.values():
+        if taken.isdisjoint(server.nics):
+            yield from server.rank_hosts
+        else:
+            own = map(server.nics_of, range(server.gpus))
+            yield from (nics[0] for nics in own if taken.isdisjoint(nics))
+
+
+@lru_cache(maxsize=1)
+def _back_end(layout: Layout) -> frozenset[str]:
+    return frozenset(nic for server in layout.servers.values() for nic in server.nics)
 
 
 def pools_of(subtrees: Subtrees, free: Ints, profile: Profile) -> Iterator[Ints]:
@@ -120,6 +133,7 @@ def ranks_kept_together(profile: Profile, width: int) -> int:
     return max(longest_run, stride if stride <= width else math.gcd(stride, width))
 
 
+@lru_cache(maxsize=1)
 def _widest(layout: Layout) -> int:
     return max((server.gpus for server in layout.servers.values()), default=1)
 
@@ -140,6 +154,7 @@ def _in_multiples(layout: Layout, slots: Ints, size: int) -> Ints:
     return np.sort(slots[position < np.bincount(server)[server] // size * size])
 
 
+@lru_cache(maxsize=1)
 def _gpu_types(layout: Layout) -> Ints:
     """A number for the type of the GPUs at each host."""
     kinds = np.zeros(len(layout.server), np.int64)

@@ -1,11 +1,14 @@
 """The racks and pods of any fabric, found from its wiring."""
 
+from functools import lru_cache
+
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from hocket.routing.kernels import Floats, Ints
 from hocket.routing.problem import JobModel
+from hocket.topology.fabric import Fabric
 from hocket.topology.paths import Layout, Paths
 
 _MOST_LEVELS = 4
@@ -60,6 +63,12 @@ class Subtrees:
             leaving = np.zeros_like(leaving)
         reach = np.concatenate((leaving[crosses], arriving[crosses], -1 - src, -1 - dst))
         return list(np.unique(reach).tolist())
+
+
+@lru_cache(maxsize=1)
+def subtrees_of(fabric: Fabric) -> Subtrees:
+    """Those of the last fabric are kept, since one placement follows another."""
+    return Subtrees(Paths(fabric))
 
 
 def _first_rail(layout: Layout) -> Ints:
