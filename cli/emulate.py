@@ -53,7 +53,7 @@ def emulate(
         raise InputError("--shell measures nothing, so it has no --json")
     options = RoutingOptions(policy, max_paths, pace)
     switching_for(forwarding)
-    scenario = load_placed(file)
+    scenario = load_placed(file, may_queue=not shell, in_lab=True)
     try:
         check_scenario(scenario, forwarding)
     except InputError as error:
@@ -84,6 +84,13 @@ def emulate(
         ("mean", "", "", *map(show_ratio, (result.mean_slowdown, result.predicted_slowdown)))
     )
     print_table(("job", "iteration", "ideal", "slowdown", "predicted"), rows)
+    if turns := [
+        (job.name, *map(show_seconds, turn[:2]), turn.restarts, " ".join(job.hosts))
+        for job in result.jobs
+        if (turn := job.runs[-1].turn)
+    ]:
+        print()
+        print_table(("job", "started", "finished", "restarts", "hosts"), turns)
     print(
         f"\nMeasured under {options.policy} and --forwarding {forwarding}, "
         f"with hosts at {format_rate(lab.rate_bps)} "

@@ -124,7 +124,7 @@ def _load(file: Path, content: bytes, point: "Point", in_lab: bool) -> "Scenario
     from hocket.emulation.sweeps.grid import name_of, varied
 
     try:
-        return load_placed(file, not in_lab, partial(varied, point=point), content)
+        return load_placed(file, True, partial(varied, point=point), content, in_lab)
     except InputError as error:
         raise InputError(f"with {name_of(point)}: " * bool(point) + str(error)) from None
 

@@ -15,10 +15,12 @@ def load_placed(
     may_queue: bool = False,
     edit: Callable[[Any], Any] = lambda data: data,
     content: bytes | None = None,
+    in_lab: bool = False,
 ) -> Scenario:
     """A scenario in which the planner has given hosts to every job that named none.
 
-    With `may_queue`, jobs that can take turns on the GPUs are left for the simulator to place.
+    With `may_queue`, jobs that can take turns on the GPUs are left to be placed as they arrive.
+    `in_lab` leaves them only if they must take turns, or have deadlines.
     `edit` changes the document first, and `content` is the file's, if it has been read.
     """
 
@@ -30,12 +32,16 @@ def load_placed(
             return _placed_at_once(scenario)
         from hocket.simulation.job_queue import JobQueue
 
+        has_deadlines = any(entry.deadline_s for entry in scenario.entries)
         try:
             JobQueue(scenario)
         except InputError as too_large:
+            if has_deadlines:
+                raise
             # The queue gives a job GPUs of one kind, and this one may fit on several.
             return _placed_at_once(scenario, too_large)
-        if may_queue and any(entry.start_s for entry in scenario.entries):
+        arrives_late = any(entry.start_s for entry in scenario.entries)
+        if may_queue and (has_deadlines or (arrives_late and not in_lab)):
             return scenario
         try:
             return _placed_at_once(scenario)
@@ -44,7 +50,7 @@ def load_placed(
                 return scenario
         raise InputError(
             "the jobs do not all fit at once, so they would take turns on the GPUs; only "
-            "`hocket simulate`, and `hocket experiment` without --lab, can queue them"
+            "`hocket simulate`, `emulate` and `experiment` can queue them"
         )
 
     return load_document(path, build, content)

@@ -1,5 +1,7 @@
 """`hocket plan replay`."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -32,10 +34,17 @@ def replay(
     standby: Annotated[
         bool, typer.Option(help="A job that is refused a promise may use spare GPUs.")
     ] = True,
+    live: Annotated[
+        bool,
+        typer.Option(
+            "--live", help="As in a controller: a first start pauses, and promises have a margin."
+        ),
+    ] = False,
     seed: Annotated[int, typer.Option(min=0, help="The seed of the draw for --gavel.")] = 0,
     as_json: Json = False,
 ) -> None:
     """Count the deadlines that a scheduling policy meets on a trace of jobs."""
+    from hocket.planning.cluster.replaying import PlannerPolicy
     from hocket.planning.scheduling import mixed, optimum, traces
     from hocket.planning.scheduling import replay as replaying
 
@@ -56,10 +65,10 @@ def replay(
         with progress_on_stderr("solving the ILP"):
             result["deadlines_met"] = optimum.most_deadlines(jobs, capacity)
     else:
+        policies = replaying.POLICIES | {"deadline": partial(PlannerPolicy, live=live)}
+        jobs = [job._replace(request=replace(job.request, first_start_pauses=live)) for job in jobs]
         with progress_on_stderr(f"replaying {len(jobs):,} jobs"):
-            outcomes = replaying.replay(
-                jobs, capacity, replaying.POLICIES[policy], rescale_s, standby
-            )
+            outcomes = replaying.replay(jobs, capacity, policies[policy], rescale_s, standby)
         result |= {
             "deadlines_met": sum(job.met for job in outcomes),
             "promised": sum(job.promised for job in outcomes),

@@ -7,7 +7,7 @@ from hocket.cli.output import print_table
 from hocket.formats.units import format_seconds
 from hocket.simulation.comparison import Comparison, Saving
 from hocket.simulation.margins import Effort
-from hocket.simulation.result import Result
+from hocket.simulation.result import JobResult, Result
 
 _WORTH_SAYING = 0.01
 _NEGLIGIBLE = 0.0005
@@ -38,6 +38,7 @@ def warn(names: list[str], found: Comparison, chosen: str, effort: Effort) -> No
 def print_jobs(label: str, result: Result) -> None:
     timed = any(job.started_s is not None for job in result.jobs)
     queues = any(job.submitted_s is not None for job in result.jobs)
+    admitted = [job for job in result.jobs if job.admission]
     rows = [
         (
             job.name,
@@ -49,16 +50,24 @@ def print_jobs(label: str, result: Result) -> None:
             "yes" if job.paced else "no",
             *(_moment(time_s) for time_s in (job.submitted_s, job.queued_s) if queues),
             *(_moment(time_s) for time_s in (job.started_s, job.finished_s) if timed),
+            *([_deadline(job)] if admitted else ()),
         )
         for job in result.jobs
     ]
     times = ("submitted", "queued") * queues + ("started", "finished") * timed
+    times += ("deadline",) * bool(admitted)
     print_table(("job", "ideal", "iteration", "slowdown", "paced", *times), rows)
     if waits := [job.queued_s for job in result.jobs if job.queued_s is not None]:
         restarts = sum(job.restarts for job in result.jobs)
         print(
             f"\nTime in the queue: {_moment(fmean(waits))} on average, and {_moment(max(waits))} "
             f"at most. Restarts: {restarts:,}."
+        )
+    if admitted:
+        promised = [job for job in admitted if job.admission and job.admission.promised]
+        print(
+            f"Deadlines met: {sum(job.met_deadline for job in admitted):,} of {len(admitted):,}. "
+            f"Promises kept: {sum(job.met_deadline for job in promised):,} of {len(promised):,}."
         )
     if result.worst_job is None:
         print("\nThere is no mean slowdown: every job is cut off.")
@@ -137,6 +146,15 @@ def _with_margin(value: float, margin: float | None) -> str:
 def _percent(part: float) -> str:
     """Adding 0 turns a rounded -0.0 into 0.0."""
     return f"{round(part, 3) + 0:.1%}"
+
+
+def _deadline(job: JobResult) -> str:
+    if not job.admission:
+        return ""
+    due_s, promised, offer_s = job.admission
+    offered = "refused" if offer_s is None else f"offered {_moment(offer_s)}"
+    outcome = "met" if job.met_deadline else "missed"
+    return f"{_moment(due_s)}: {'promised' if promised else offered}, {outcome}"
 
 
 def _moment(time_s: float | None) -> str:

@@ -26,13 +26,17 @@ _MOST_SIZES = 64
 
 
 class KindEntry(JobEntry):
-    """A job of the mix. `lasts` is its mean length when the network does not slow it."""
+    """A job of the mix. `lasts` is its mean length when the network does not slow it.
+
+    With `slack`, each job's deadline is that many times its own such length.
+    """
 
     sizes: Annotated[
         tuple[Annotated[int, Field(ge=1, le=MAX_RANKS)], ...], Field(max_length=_MOST_SIZES)
     ] = ()
     share: Annotated[float, Field(gt=0, le=1e9)] = 1.0
     lasts: Annotated[Seconds, Field(gt=0)] = 3600.0
+    slack: Annotated[float, Field(gt=0, le=1e6)] | None = None
 
     def on(self, gpus: int) -> "KindEntry":
         """A model grows by data parallelism, and each replica keeps its part of the batch."""
@@ -57,11 +61,15 @@ class _Template(NamedTuple):
 
     entry: ScenarioJob
     ideal_s: float
+    slack: float | None
 
     def arriving(self, name: str, start_s: float, lasts_s: float) -> ScenarioJob:
         iterations = max(1, round(lasts_s / self.ideal_s))
         job = replace(self.entry.job, name=name)
-        return replace(self.entry, job=job, start_s=start_s, iterations=iterations)
+        deadline_s = self.slack and self.slack * iterations * self.ideal_s
+        return replace(
+            self.entry, job=job, start_s=start_s, iterations=iterations, deadline_s=deadline_s
+        )
 
 
 class ArrivalsEntry(Schema):
@@ -132,7 +140,7 @@ class _Mix:
         self.rank_hosts = [host for each in fabric.servers.values() for host in each.rank_hosts]
         self._templates: dict[tuple[int, int | None], _Template] = {}
         for index, kind in enumerate(kinds):
-            for key in ("hosts", "servers", "start", "iterations", "command"):
+            for key in ("hosts", "servers", "start", "iterations", "deadline", "command"):
                 if getattr(kind, key):
                     raise FieldError(("mix", index, key), "this belongs to one of the `jobs`")
 
@@ -166,4 +174,4 @@ class _Mix:
         anywhere = replace(entry.job, hosts=tuple(self.rank_hosts[:ranks]))
         if not (ideal_s := ideal_seconds(self._fabric, anywhere)):
             raise FieldError((), "give its `model`, or `phases` that take time")
-        return _Template(entry, ideal_s)
+        return _Template(entry, ideal_s, kind.slack)

@@ -45,6 +45,13 @@ def _job_to_document(result: Result, job: JobResult) -> dict[str, Any]:
         "queued_seconds": job.queued_s,
         "restarts": job.restarts,
     }
+    if job.admission:
+        queue |= {
+            "deadline_seconds": job.admission.due_s,
+            "promised": job.admission.promised,
+            "offered_seconds": job.admission.offer_s,
+            "deadline_met": job.met_deadline,
+        }
     return {
         "name": job.name,
         "ideal_seconds": job.ideal_s,

@@ -42,11 +42,14 @@ class JobEntry(TrainingEntry, ProfileFile):
     pace: bool = True
     start: Seconds = 0.0
     iterations: Annotated[int, Field(ge=1, le=10**9)] | None = None
+    deadline: Annotated[Seconds, Field(gt=0)] | None = None
     command: Command | None = None
 
     def build(self, fabric: Fabric, folder: Path = Path()) -> ScenarioJob:
         """`folder` is where the path of a model starts from."""
         hosts = self._hosts_in(fabric)
+        if self.deadline and (hosts or not self.iterations):
+            raise FieldError(("deadline",), "this needs `iterations`, and no hosts or servers")
         training = self._training_on(fabric, hosts, folder)
         ranks = self._rank_count(fabric, hosts, training)
         profile = self._modelled(training) if training else self.profile(ranks)
@@ -60,7 +63,9 @@ class JobEntry(TrainingEntry, ProfileFile):
         )
         notes = _memory_notes(self.name, training) if training else ()
         gpu_types = tuple(dict.fromkeys(map(name_of, training.gpu_types))) if training else ()
-        return ScenarioJob(job, self.start, self.iterations, self.command, notes, gpu_types)
+        return ScenarioJob(
+            job, self.start, self.iterations, self.command, notes, gpu_types, self.deadline
+        )
 
     def unsized_profile(self) -> Profile:
         """For a client that has no fabric. Where the entry has no `ranks`, the profile has 0."""

@@ -1,83 +1,153 @@
 """The controller's planner, run on a scenario's fabric for the jobs that name no hosts."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from hocket.formats.errors import InputError
-from hocket.planning.cluster.events import Event, Finished, Placed, Submitted
+from hocket.planning.cluster.events import Event, Finished, Placed, Rated, Reported, Submitted
 from hocket.planning.cluster.inventory import Inventory, Node, Pool
 from hocket.planning.cluster.islands import Network
 from hocket.planning.cluster.ledger import Ledger
 from hocket.planning.cluster.placing import choose_hosts
+from hocket.planning.cluster.rates import trials_of, tried_sizes
 from hocket.planning.cluster.specs import Spec, configuration_in
-from hocket.planning.cluster.step import step
+from hocket.planning.cluster.step import changed_rates, step
 from hocket.planning.placement import Neighbours, NoRoomError
 from hocket.planning.placement.gpu_types import is_suitable
+from hocket.simulation.result import Admission
 from hocket.simulation.scenario import Scenario, ScenarioJob
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
 
+Site = Callable[[Sequence[Job]], tuple[Fabric, Neighbours]]
+"""Gives the fabric, and all that runs on it beside these jobs of the queue's."""
+
 _UNTIL_TOLD = 1e15
-"""So many steps that the planner never expects an end. With one size, it needs no better guess."""
+"""So many steps that the planner never expects an end. A job with no deadline needs no better."""
+_JOBS_PLACED_IN_FULL = 300
+_LEAST_EFFORT = 0.05
+ANY_RATE = 1e9
+"""More steps a second than any phases make."""
 
 
 class JobQueue:
     """`running` holds each job that has GPUs, on its hosts."""
 
     def __init__(self, scenario: Scenario) -> None:
-        inventory = _inventory_of(scenario.fabric)
+        inventory = inventory_of(scenario.fabric, scenario.rescale_s)
         self._ledger = Ledger.empty(inventory)
         self._entries = {each.job.name: each for each in scenario.entries if not each.job.hosts}
         self._specs = {name: _spec_of(each, inventory) for name, each in self._entries.items()}
+        self.effort = min(max(_JOBS_PLACED_IN_FULL / len(self._entries), _LEAST_EFFORT), 1.0)
+        """The share of its search that each placement gets."""
         self.running: dict[str, Job] = {}
+        self.admissions: dict[str, Admission] = {}
         self.refusals: dict[str, str] = {}
         """Why a job whose turn had come found no place, at its last try."""
         self.placements = 0
+
+    @property
+    def next_change_s(self) -> float:
+        """When a booking begins or ends."""
+        return self._ledger.next_change()
 
     def advance(
         self,
         now_s: float,
         arrived: Collection[str],
         finished: Collection[str],
+        iterations: Mapping[str, float],
         network: Network,
-        site: Callable[[Sequence[Job]], tuple[Fabric, Neighbours]],
+        site: Site,
     ) -> None:
-        """`site` gives the fabric, and all that runs on it beside these jobs of the queue's."""
-        events: tuple[Event, ...] = (
-            *(Finished(name) for name in finished if name in self._specs),
-            *(Submitted(name, self._specs[name]) for name in arrived if name in self._specs),
+        """`iterations` is how many each job has made."""
+        events: list[Event] = [Finished(name) for name in finished if name in self._specs]
+        events += (
+            Reported(name, held.generation, iterations[name])
+            for name, held in self._ledger.allocations.items()
+            if name in self.admissions and name in iterations
         )
+        for name in filter(self._specs.__contains__, arrived):
+            if (within_s := self._entries[name].deadline_s) is None:
+                events.append(Submitted(name, self._specs[name]))
+            else:
+                self._settle(events, now_s, network, site)
+                self._admit(name, within_s, now_s, network, site)
+                events = []
+        self._settle(events, now_s, network, site)
+
+    def rerate(
+        self, now_s: float, iteration_s: Mapping[str, float], network: Network, site: Site
+    ) -> bool:
+        """Book the jobs with deadlines at the paces that they have. Returns whether any moved."""
+        ledger, before = self._ledger, dict(self.running)
+        rated = (
+            Rated(name, self._specs[name], (size._replace(steps_per_s=1 / iteration_s[name]),))
+            for name, held in ledger.allocations.items()
+            if name in self.admissions and 0 < iteration_s[name] < math.inf
+            for size in [self._specs[name].configuration_of(held.size).size]
+        )
+        if events := [each for each in rated if changed_rates(ledger, each)]:
+            self._settle(events, now_s, network, site)
+        return self.running != before
+
+    def _admit(
+        self, name: str, within_s: float, now_s: float, network: Network, site: Site
+    ) -> None:
+        """A job that is refused a promise stands by, since every job of a scenario is to run."""
+        spec, job = self._specs[name], self._entries[name].job
+        trials = trials_of(self._ledger, network, name, spec)
+        self.placements += len(trials)
+        tried = tried_sizes(job, trials, *site(list(self.running.values())))
+        if any(size.steps_per_s > ANY_RATE / 2 for size in tried):
+            raise InputError(
+                f"job {name!r} can have no `deadline`: it takes no time, or its traffic is too "
+                "fine for the planner to rate"
+            )
+        request = Submitted(name, spec, within_s, standby=True, tried=tried)
+        ledger, changes = step(self._ledger, request, network, now_s)
+        self.admissions[name] = Admission(
+            now_s + within_s, ledger.is_promised(name), changes.offer_s
+        )
+        self._adopt(ledger, changes.moved)
+
+    def _settle(self, events: Sequence[Event], now_s: float, network: Network, site: Site) -> None:
         refused: set[str] = set()
         while True:
-            self._ledger, changes = step(self._ledger, events, network, now_s)
-            for name in sorted(changes.moved):
-                self.running.pop(name, None)
-                if held := self._ledger.allocations.get(name):
-                    self.running[name] = replace(self._entries[name].job, hosts=held.hosts)
+            ledger, changes = step(self._ledger, tuple(events), network, now_s)
+            self._adopt(ledger, changes.moved)
             due = next((each for each in changes.placements or () if each.job not in refused), None)
             if due is None:
                 return
             self.placements += 1
             try:
-                events = (Placed(due, choose_hosts(due, *site(list(self.running.values())))),)
+                events = [
+                    Placed(due, choose_hosts(due, *site(list(self.running.values())), self.effort))
+                ]
                 self.refusals.pop(due.job, None)
             except NoRoomError as error:
-                events, self.refusals[due.job] = (), str(error)
+                events, self.refusals[due.job] = [], str(error)
                 refused.add(due.job)
 
+    def _adopt(self, ledger: Ledger, moved: Collection[str]) -> None:
+        self._ledger = ledger
+        for name in sorted(moved):
+            self.running.pop(name, None)
+            if held := ledger.allocations.get(name):
+                self.running[name] = replace(self._entries[name].job, hosts=held.hosts)
 
-def _inventory_of(fabric: Fabric) -> Inventory:
+
+def inventory_of(fabric: Fabric, rescale_s: float) -> Inventory:
     """Each NIC is a node, with the GPUs behind it, so that small jobs can share a server."""
     nodes = {}
     for server in fabric.servers.values():
         for nic, gpus in Counter(server.rank_hosts).items():
             first, pool = server.rank_hosts.index(nic), Pool(server.gpu_type or "", gpus)
-            hosts = frozenset(server.nics_of(first))
-            nodes[nic] = Node(
-                server.name, pool, range(first, first + gpus), (nic,) * gpus, hosts, None
-            )
-    return Inventory(nodes, rescale_s=0.0, checkpoint_s=0.0)
+            devices, hosts = range(first, first + gpus), frozenset(server.nics_of(first))
+            nodes[nic] = Node(server.name, pool, devices, (nic,) * gpus, hosts, None)
+    return Inventory(nodes, rescale_s, checkpoint_s=0.0, first_start_pauses=False)
 
 
 def _spec_of(entry: ScenarioJob, inventory: Inventory) -> Spec:
@@ -93,9 +163,11 @@ def _spec_of(entry: ScenarioJob, inventory: Inventory) -> Spec:
             f"job {entry.job.name!r} needs {profile.ranks:,} GPUs of {kind}, and the fabric has "
             f"{most:,}"
         )
+    # A job with a deadline claims no rate of its own, so it gets the one that its phases give.
+    steps, rate = (entry.iterations or 1, ANY_RATE) if entry.deadline_s else (_UNTIL_TOLD, 1.0)
     configurations = (
-        configuration_in(pool, 1.0, profile, inventory)
+        configuration_in(pool, rate, profile, inventory)
         for pool, count in gpus.items()
         if profile.ranks <= count
     )
-    return Spec(_UNTIL_TOLD, _UNTIL_TOLD, tuple(configurations))
+    return Spec(steps, _UNTIL_TOLD, tuple(configurations))

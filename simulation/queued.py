@@ -12,7 +12,7 @@ from hocket.routing.predict import ideal_seconds
 from hocket.simulation.contention import Contention
 from hocket.simulation.margins import WORK_LIMIT, Effort, Progress, estimate, seeds_of
 from hocket.simulation.notes import notes_of
-from hocket.simulation.result import JobResult, Result
+from hocket.simulation.result import Admission, JobResult, Result
 from hocket.simulation.scenario import Scenario
 from hocket.simulation.timeline import Life, Timeline
 
@@ -64,7 +64,9 @@ class QueuedSimulation:
         ]
         found = estimate(np.array(slowdowns).T, seeds, None, self.effort.margin)
         jobs = [
-            self._job_result(life, float(slowdown), margin, reasons[name])
+            self._job_result(
+                life, float(slowdown), margin, reasons[name], timeline.queue.admissions.get(name)
+            )
             for (name, life), slowdown, margin in zip(
                 lives.items(), found.slowdowns, found.margins, strict=True
             )
@@ -81,7 +83,12 @@ class QueuedSimulation:
         )
 
     def _job_result(
-        self, life: Life, slowdown: float, margin: float | None, reason: str | None
+        self,
+        life: Life,
+        slowdown: float,
+        margin: float | None,
+        reason: str | None,
+        admission: Admission | None,
     ) -> JobResult:
         job, fabric = life.entry.job, self.scenario.fabric
         boundaries_s = np.zeros(0)
@@ -106,6 +113,7 @@ class QueuedSimulation:
             submitted_s=life.entry.start_s,
             queued_s=life.queued_s if life.hosts else None,
             restarts=life.restarts,
+            admission=admission,
         )
 
 

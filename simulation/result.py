@@ -4,8 +4,20 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import NamedTuple
 
 from hocket.routing.kernels import Floats
+
+
+class Admission(NamedTuple):
+    """The planner's answer to a job with a deadline. `due_s` is on the scenario's clock.
+
+    A job that is not promised is offered the least `deadline` that would be, if there is one.
+    """
+
+    due_s: float
+    promised: bool
+    offer_s: float | None
 
 
 @dataclass(frozen=True)
@@ -31,6 +43,12 @@ class JobResult:
     submitted_s: float | None = None
     queued_s: float | None = None
     restarts: int = 0
+    admission: Admission | None = None
+
+    @property
+    def met_deadline(self) -> bool:
+        ended_s = math.inf if self.finished_s is None else self.finished_s
+        return bool(self.admission and ended_s <= self.admission.due_s)
 
     @property
     def slowdown(self) -> float:

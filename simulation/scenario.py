@@ -19,6 +19,7 @@ class ScenarioJob:
 
     `notes` are what the user should know of it, such as that it would not fit in memory.
     `gpu_types` are those that it was sized for, if it is given by its model.
+    `deadline_s` counts from its start. If it `queues`, its hosts are only a sample, for the lab.
     """
 
     job: Job
@@ -27,6 +28,8 @@ class ScenarioJob:
     command: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
     gpu_types: tuple[str, ...] = ()
+    deadline_s: float | None = None
+    queues: bool = False
 
 
 @dataclass(frozen=True)

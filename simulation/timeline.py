@@ -103,7 +103,7 @@ class Timeline:
                 coming[0].start_s if coming else math.inf,
                 *(time for time in moments if time > now_s),
                 *(life.ends_at(now_s) for life in lives),
-                math.inf,
+                self.queue.next_change_s,
             )
             if is_last := until_s == math.inf:
                 slowest_s = max((life.pace.ideal_s for life in lives if life.pace), default=0.0)
@@ -128,10 +128,14 @@ class Timeline:
         def site(placed: Sequence[Job]) -> tuple[Fabric, Neighbours]:
             return fabric, contention.neighbours([*fixed, *placed])
 
-        withheld = contention.unplugged.union(*(job.hosts for job in fixed))
-        self.queue.advance(now_s, arrived, finished, Network(withheld, fabric), site)
+        network = Network(contention.unplugged.union(*(job.hosts for job in fixed)), fabric)
+        made = {name: life.iterations for name, life in present.items()}
+        self.queue.advance(now_s, arrived, finished, made, network, site)
+        paces = contention.paces([*fixed, *self.queue.running.values()])
+        seconds = {name: float(pace.seconds.mean()) for name, pace in paces.items()}
+        if self.queue.rerate(now_s, seconds, network, site):
+            paces = contention.paces([*fixed, *self.queue.running.values()])
         running = {job.name: job for job in fixed} | self.queue.running
-        paces = contention.paces(list(running.values()))
         for name, life in present.items():
             hosts = running[name].hosts if name in running else ()
             life.move(hosts, now_s, self._scenario.rescale_s)

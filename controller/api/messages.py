@@ -69,6 +69,8 @@ def _model_document(message: profile_pb2.TrainingJob) -> dict[str, Any]:
 
 def entry_request(entry: JobEntry, folder: Path) -> controller_pb2.SubmitJobRequest:
     """The request for a job file. Only the daemon has the fabric, so it does the sizing."""
+    if entry.deadline:
+        raise FieldError(("deadline",), "a plain job has none; `hocket job launch` takes one")
     request = submit_request(
         Job(
             entry.name,

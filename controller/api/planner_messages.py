@@ -4,11 +4,13 @@ import json
 import re
 import time
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
+from hocket.controller.api.messages import steering_from
 from hocket.controller.api.profile_messages import profile_from
 from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import MAX_SECONDS, validate
@@ -27,6 +29,7 @@ from hocket.planning.sizing.model import Plan, Workload
 from hocket.proto.v1 import planner_pb2 as pb
 from hocket.topology.fabric import Fabric
 from hocket.traffic.document import MAX_RANKS
+from hocket.traffic.job import MAX_QUEUE_PAIRS, Job
 from hocket.traffic.profile import Profile
 from hocket.training.document import MAX_BATCH, MAX_SEQUENCE, SettingsEntry
 from hocket.training.frameworks import framework_named
@@ -40,6 +43,19 @@ def checked(value: float, least: float, most: float, *place: str | int) -> float
     if not least <= value <= most:
         raise FieldError(place, f"must be from {least:g} to {most:g}, not {value:g}")
     return value
+
+
+def job_from(request: pb.ScheduleJobRequest) -> Job:
+    """The job as it is while it waits, with no hosts and no traffic."""
+    job = Job(
+        request.name, (), Profile(1, ()), None, steering_from(request.steering), request.can_pace
+    )
+    if request.HasField("connections"):
+        checked(request.connections, 1, MAX_QUEUE_PAIRS, "connections")
+        job = replace(job, connections=request.connections)
+    if request.HasField("weight"):
+        job = replace(job, weight=checked(request.weight, 1e-9, 1e9, "weight"))
+    return job
 
 
 def spec_from(

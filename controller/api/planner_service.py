@@ -9,7 +9,6 @@ from hashlib import sha256
 from hocket.controller.api import planner_messages as messages
 from hocket.controller.api.access import Gate
 from hocket.controller.api.calls import Context, rpc, token_of
-from hocket.controller.api.messages import steering_from
 from hocket.controller.jobs.grants.planner import Planner
 from hocket.controller.jobs.grants.rater import Rater
 from hocket.controller.jobs.lifecycle import JobLifecycle
@@ -32,8 +31,6 @@ from hocket.planning.sharing.model import Grant as Share
 from hocket.planning.sizing.search import Goal, search
 from hocket.proto.v1 import planner_pb2 as pb
 from hocket.proto.v1.planner_pb2_grpc import PlannerServicer
-from hocket.traffic.job import Job
-from hocket.traffic.profile import Profile
 
 _OFFER_MARGIN = 1.01
 """An offer is taken up a moment later, when the bookings have moved on a little."""
@@ -176,14 +173,7 @@ class PlannerService(PlannerServicer):
             within_s = messages.checked(
                 request.deadline_seconds, 0, MAX_SECONDS, "deadline_seconds"
             )
-        job = Job(
-            request.name,
-            (),
-            Profile(1, ()),
-            None,
-            steering_from(request.steering),
-            request.can_pace,
-        )
+        job = messages.job_from(request)
         asked = request, self._inventory, self._fabric, self._usual_lease_s
         if request.HasField("model"):
             async with self._searching:

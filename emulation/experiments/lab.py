@@ -13,12 +13,18 @@ from hocket.emulation.errors import LabError
 from hocket.emulation.experiments.calibration import REQUIRED_SHARE, Calibration, calibrate
 from hocket.emulation.experiments.limits import check_scenario
 from hocket.emulation.experiments.measurement import JobMeasurement, Measurement
+from hocket.emulation.experiments.queueing import (
+    with_sample_hosts,
+    without_sample_hosts,
+    write_cluster_file,
+)
 from hocket.emulation.experiments.scaling import Fit, busy_hosts, first_rate_bps, fit, host_rate_bps
 from hocket.emulation.experiments.trial import Trial
 from hocket.emulation.experiments.ways import switching_for
 from hocket.emulation.network.addressing import with_routed_addresses
 from hocket.emulation.network.daemon import HOST_WAYS, Daemon
 from hocket.emulation.network.emulated import Network
+from hocket.formats.errors import InputError
 from hocket.formats.units import format_rate
 from hocket.routing.options import RoutingOptions
 from hocket.routing.predict import ideal_seconds
@@ -55,10 +61,11 @@ def open_lab(
     terminal: bool = False,
     forwarding: str = "openflow",
 ) -> Iterator["Lab"]:
-    """Build a placed scenario's fabric, at the highest rate that passes calibration.
+    """Build a scenario's fabric, at the highest rate that passes calibration.
 
     `say` is told of progress, commands run in `folder`, and `Lab.shell` needs `terminal`.
     """
+    scenario = with_sample_hosts(scenario)
     check_scenario(scenario, forwarding)
     switching = switching_for(forwarding)
     if switching.routes:
@@ -137,6 +144,11 @@ class Lab:
         """
         flags: tuple[object, ...] = ("--policy", options.policy, "--max-paths", options.max_paths)
         way = ("--forwarding", self.forwarding, *("--probes",) * (self.forwarding == "observe"))
+        if any(entry.queues for entry in self.scenario.entries):
+            way += (
+                "--cluster",
+                write_cluster_file(self.scenario, self.network.folder / "gpus.json"),
+            )
         flags += way + ("--pace",) * options.pace
         restarts = bool(jobs) and options.policy != "ecmp"
         daemon = Daemon(self.network, fabric=self.scenario.fabric)
@@ -178,7 +190,7 @@ class Lab:
         doubts = list(self._doubts(carried_out, predicted))
         scenario = _with_hashed_connections(self.scenario, options)
         outcomes = []
-        first = [entry.job for entry in scenario.entries if not entry.start_s]
+        first = [entry.job for entry in scenario.entries if not (entry.start_s or entry.queues)]
         with ExitStack() as controller:
             for run in range(runs):
                 if not run or not self.is_steady:
@@ -195,7 +207,7 @@ class Lab:
         jobs = (
             JobMeasurement(
                 job.name,
-                job.hosts,
+                outcomes[-1][job.name].hosts or job.hosts,
                 tuple(outcome[job.name] for outcome in outcomes),
                 predicted.get(job.name),
             )
@@ -244,7 +256,9 @@ class Lab:
 def _predict(scenario: Scenario, options: RoutingOptions) -> dict[str, float]:
     if not any(job.profile.phases for job in scenario.jobs):
         return {}
-    jobs = simulate(scenario, options, margin=_PREDICTION_MARGIN).jobs
+    jobs = simulate(without_sample_hosts(scenario), options, margin=_PREDICTION_MARGIN).jobs
+    if stuck := [job for job in jobs if job.submitted_s is not None and job.cut_off]:
+        raise InputError(f"job {stuck[0].name!r} would never end: {stuck[0].cut_off_reason}")
     return {job.name: job.slowdown for job in jobs if not job.cut_off}
 
 

@@ -1,5 +1,6 @@
 """The scenarios that the lab can run."""
 
+from hocket.emulation.experiments.queueing import with_sample_hosts
 from hocket.emulation.experiments.scaling import LONGEST_PERIOD_S, first_rate_bps, fit
 from hocket.emulation.experiments.trial import last_moment_s
 from hocket.emulation.experiments.ways import switching_for
@@ -23,6 +24,7 @@ _INSTEAD = "use `hocket simulate` for this one"
 
 def check_scenario(scenario: Scenario, forwarding: str = "openflow") -> None:
     """Raise `InputError`, with the cause, for a scenario that the lab cannot measure."""
+    scenario = with_sample_hosts(scenario)
     fabric, switching = scenario.fabric, switching_for(forwarding)
     (check_size if switching.routes else check_fabric)(fabric)
     if fabric.is_routed and not switching.routes:
@@ -66,7 +68,14 @@ def _check_duration(scaled: Scenario) -> None:
         for each in scaled.entries
         if not each.command
     )
-    seconds = max([last_moment_s(scaled), *ends_s])
+    # Jobs that take turns cannot all be done before their GPU time is.
+    gpu_s = sum(
+        (each.iterations or 0) * ideal_seconds(scaled.fabric, each.job) * len(each.job.hosts)
+        for each in scaled.entries
+        if each.queues
+    )
+    gpus = sum(server.gpus for server in scaled.fabric.servers.values())
+    seconds = max([last_moment_s(scaled), gpu_s / max(gpus, 1), *ends_s])
     if seconds > MAX_SECONDS:
         raise InputError(
             f"its starts, iterations and faults would take {seconds / 3600:,.1f} hours in the lab, "

@@ -41,7 +41,8 @@ class JobMeasurement:
             "iterations": [run.iterations_s for run in self.runs],
             "paced": any(run.paced for run in self.runs),
         }
-        output = self.runs[-1].output
+        output, turn = self.runs[-1].output, self.runs[-1].turn
+        document |= turn._asdict() if turn else {}
         return document if output is None else document | {"output": output}
 
 

@@ -55,6 +55,8 @@ def host_rate_bps(fabric: Fabric) -> float:
 
 def busy_hosts(scenario: Scenario) -> list[str]:
     """The NICs that hold a rank, and the others that a job sends from."""
+    if any(entry.queues for entry in scenario.entries):
+        return [nic for server in scenario.fabric.servers.values() for nic in server.nics]
     senders = (flow.src for job in scenario.jobs for flow in job_flows(scenario.fabric, job))
     return list(dict.fromkeys([*(host for job in scenario.jobs for host in job.hosts), *senders]))
 
@@ -139,7 +141,8 @@ def _scaled_entry(entry: ScenarioJob, scale: Scale) -> ScenarioJob:
     size = scale.rate * scale.time
     phases = tuple(scaled_phase(phase, scale.time, size) for phase in profile.phases)
     job = replace(entry.job, profile=replace(profile, phases=phases))
-    return replace(entry, job=job, start_s=entry.start_s * scale.time)
+    deadline_s = entry.deadline_s and entry.deadline_s * scale.time
+    return replace(entry, job=job, start_s=entry.start_s * scale.time, deadline_s=deadline_s)
 
 
 def _scaled_fault(fault: Fault, scale: Scale) -> Fault:

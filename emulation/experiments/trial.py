@@ -5,18 +5,23 @@ import math
 import time
 from bisect import bisect
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 from hocket.controller.tasks import running, sleep_until
+from hocket.emulation.errors import LabError
 from hocket.emulation.experiments.faults import Faults, moments_of
 from hocket.emulation.experiments.machine_load import MachineLoad
+from hocket.emulation.experiments.queueing import checkpoint_s, schedule_request
 from hocket.emulation.network.daemon import Daemon
 from hocket.emulation.network.emulated import Network
 from hocket.emulation.workloads.command import CommandJob
+from hocket.emulation.workloads.elastic import ElasticWorker
 from hocket.emulation.workloads.streams import PATIENCE_S
 from hocket.emulation.workloads.worker import Worker, cycle_of
 from hocket.proto.v1.controller_pb2 import Observation
@@ -28,6 +33,15 @@ _COMMAND_POLL_S = 0.5
 _PROGRESS_EVERY_S = 15
 
 
+class Turn(NamedTuple):
+    """What became of a job that queued. Its times count from the start of the run."""
+
+    started_seconds: float
+    finished_seconds: float
+    restarts: int
+    promised: bool
+
+
 @dataclass(frozen=True)
 class JobRun:
     """One job in one run. A command's times are the controller's, and None where it has none."""
@@ -37,6 +51,9 @@ class JobRun:
     iterations_s: tuple[float, ...] = ()
     paced: bool = False
     output: str | None = None
+    hosts: tuple[str, ...] = ()
+    """The last that it was granted, if it queued."""
+    turn: Turn | None = None
 
     @property
     def slowdown(self) -> float | None:
@@ -70,8 +87,10 @@ class Trial:
         self._workers = {
             entry.job.name: Worker(network, entry.job, daemon.address, seed, patience_s)
             for entry in scenario.entries
-            if not entry.command
+            if not entry.command and not entry.queues
         }
+        self._arrivals = asyncio.Lock()
+        """Jobs that arrive together join the queue in the scenario's order."""
         self._runs: dict[str, JobRun] = {}
 
     def run(self, iterations: int, delays_s: Mapping[str, float]) -> dict[str, JobRun]:
@@ -85,7 +104,7 @@ class Trial:
             for worker in self._workers.values():
                 present.callback(worker.close)
             for entry in entries:
-                if not entry.start_s and not entry.command:
+                if not entry.start_s and entry.job.name in self._workers:
                     self._workers[entry.job.name].connect()
             # Whether a job can be paced is known only once its agents have said so.
             self._daemon.await_installed()
@@ -128,6 +147,9 @@ class Trial:
     async def _live(self, entry: ScenarioJob, origin: float, delay_s: float) -> None:
         job = entry.job
         await sleep_until(origin + entry.start_s)
+        if entry.queues:
+            await self._take_turns(entry, origin)
+            return
         if entry.start_s:
             self._say(f"  at {entry.start_s:.1f} s, {job.name} arrives")
             await asyncio.to_thread(self._daemon.submit, job)
@@ -142,6 +164,35 @@ class Trial:
             await worker.run(entry.iterations)
         await asyncio.to_thread(self._record, entry, output)
         await asyncio.to_thread(self._daemon.finish, job.name)
+
+    async def _take_turns(self, entry: ScenarioJob, origin: float) -> None:
+        """The controller's planner says when the job runs, and where."""
+        job, daemon, fabric = entry.job, self._daemon, self._scenario.fabric
+        async with self._arrivals:
+            grant = await asyncio.to_thread(daemon.schedule, schedule_request(entry, fabric))
+        self._say(f"  at {entry.start_s:.1f} s, {job.name} {'starts' if grant.hosts else 'queues'}")
+        last_step_s, paced = checkpoint_s(self._scenario), False
+        worker = ElasticWorker(
+            self._network, daemon.address, job.name, lambda _: job.profile, last_step_s, job
+        )
+        with ThreadPoolExecutor(1) as thread, closing(worker):
+            work = asyncio.wrap_future(thread.submit(worker.run))
+            while not (await asyncio.wait([work], timeout=_COMMAND_POLL_S))[0]:
+                if "--pace" in daemon.flags and not paced:
+                    with suppress(LabError):  # The job has just ended.
+                        paced = (await asyncio.to_thread(daemon.job, job.name)).HasField("slot")
+            work.result()
+        stints = [stint for stint in worker.stints if stint.marks]
+        if worker.steps_done < (entry.iterations or 0):
+            raise daemon.failure(f"the controller ended job {job.name!r} before its last iteration")
+        seconds = tuple(b - a for stint in stints for a, b in pairwise(stint.marks))
+        ideal_s = fmean(
+            [baseline_seconds(fabric, replace(job, hosts=stint.hosts)) for stint in stints]
+        )
+        began, ended = stints[0].marks[0] - origin, stints[-1].marks[-1] - origin
+        turn = Turn(began, ended, len(stints) - 1, grant.promised)
+        hosts = stints[-1].hosts
+        self._runs[job.name] = JobRun(fmean(seconds), ideal_s, seconds, paced, None, hosts, turn)
 
     async def _run_command(self, entry: ScenarioJob, command: tuple[str, ...]) -> str:
         number = self._scenario.entries.index(entry)

@@ -24,6 +24,7 @@ from hocket.proto.v1.controller_pb2 import (
     State,
 )
 from hocket.proto.v1.controller_pb2_grpc import ControllerStub
+from hocket.proto.v1.planner_pb2 import Grant, ScheduleJobRequest
 from hocket.topology.document import fabric_to_document
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
@@ -111,6 +112,11 @@ class Daemon:
         request = submit_request(job)
         request.wait_seconds = _INSTALL_WAIT_S
         self._call("SubmitJob", request)
+
+    def schedule(self, request: ScheduleJobRequest) -> Grant:
+        """Hand a job to the planner, and give its first grant."""
+        grant: Grant = self._call("ScheduleJob", request).grant
+        return grant
 
     def finish(self, job: str) -> None:
         self._call("FinishJob", FinishJobRequest(job=job))

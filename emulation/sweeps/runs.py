@@ -93,6 +93,8 @@ def emulated(lab: "Lab", options: RoutingOptions, seeds: int, iterations: int) -
         if not run.mean_s or not run.ideal_s:
             return Observation(name, run.mean_s, run.ideal_s, "its command reported no iterations")
         completion_s = sum(run.iterations_s) if name in ending and run.iterations_s else None
+        if run.turn:  # Its time in the queue counts too.
+            completion_s = run.turn.finished_seconds - lab.scenario.entries[job].start_s
         spread = _sample([seconds / run.ideal_s for seconds in run.iterations_s])
         doubts = "; ".join(result.doubts)
         return Observation(name, run.mean_s, run.ideal_s, doubts, completion_s, spread)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from hocket.agent.grants import GrantWatcher
 from hocket.emulation.errors import LabError
@@ -21,6 +21,8 @@ class Stint:
 
     hosts: tuple[str, ...]
     steps: int = 0
+    marks: list[float] = field(default_factory=list)
+    """When each step began, on the monotonic clock, and then when the last one ended."""
 
 
 class ElasticWorker:
@@ -36,10 +38,15 @@ class ElasticWorker:
         name: str,
         profile_for: Callable[[int], Profile],
         last_step_s: float = 1.0,
+        like: Job | None = None,
     ) -> None:
-        """Once told to checkpoint, it gives the step in hand `last_step_s` to end."""
+        """Once told to checkpoint, it gives the step in hand `last_step_s` to end.
+
+        It is steered and paced as `like` is, and otherwise by address and not at all.
+        """
+        self._job = like or Job(name, (), Profile(1, ()), None, "address", False)
         self.stints: list[Stint] = []
-        self._network, self._controller, self._name = network, controller, name
+        self._network, self._controller = network, controller
         self._profile_for, self._last_step_s = profile_for, last_step_s
         self._watcher = GrantWatcher(name, controller)
         self._stopping = False
@@ -53,7 +60,7 @@ class ElasticWorker:
         while grant := self._watcher.wait_for_hosts():
             hosts = tuple(grant.hosts)
             self.stints.append(Stint(hosts))
-            job = Job(self._name, hosts, self._profile_for(len(hosts)), None, "address", False)
+            job = replace(self._job, hosts=hosts, profile=self._profile_for(len(hosts)))
             worker = Worker(self._network, job, self._controller)
             try:
                 # A job that is cut off gives up its hosts, as one that crashed would.
@@ -78,6 +85,7 @@ class ElasticWorker:
             except asyncio.TimeoutError:
                 return
             self.stints[-1].steps += 1
+            self.stints[-1].marks[-1:] = worker.marks[-2:]
             self._watcher.report(self.steps_done)
 
     def _must_stop(self) -> bool:

@@ -19,6 +19,7 @@ class Submitted:
     standby: bool = False
     tried: tuple[Size, ...] = ()
     """The sizes whose rates on the fabric are known. The others run as the spec says."""
+    wants_offer: bool = True
 
 
 @dataclass(frozen=True)

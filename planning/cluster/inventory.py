@@ -26,6 +26,7 @@ from hocket.topology.naming import resolve_nics
 from hocket.training.gpus import GPU_TYPES
 
 MAX_POOLS = 16
+MARGIN = 1.05
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,10 @@ class Inventory:
     interference: Interference | None = None
     left_out: tuple[str, ...] = ()
     """The storage and front-end hosts that the file lists, which are never granted."""
+    first_start_pauses: bool = True
+    """Even a job's first nodes may have to be vacated, and its processes must start."""
+    margin: float = MARGIN
+    """Jobs are booked for this multiple of their steps, so that a small delay breaks no promise."""
 
     @cached_property
     def pools(self) -> Counter[Pool]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from hocket.planning.cluster.inventory import Node
 from hocket.planning.cluster.islands import Network, usable_nodes, whole_pool
 from hocket.planning.cluster.ledger import Ledger
 from hocket.planning.cluster.placing import Placement, choose_hosts
@@ -27,10 +28,14 @@ from hocket.traffic.job import Job
 
 
 class Trial(NamedTuple):
-    """A size, and the nodes to try it on. One that no island holds now is tried with no faults."""
+    """A size, and the nodes to try it on, in turn.
 
-    placement: Placement
-    on_healthy_fabric: bool = False
+    One that no island holds now is tried on its whole `pool`, with every link up.
+    """
+
+    configuration: Configuration
+    choices: tuple[tuple[Node, ...], ...]
+    pool: tuple[Node, ...]
 
 
 def trials_of(ledger: Ledger, network: Network, name: str, spec: Spec) -> list[Trial]:
@@ -56,9 +61,9 @@ def trials_of(ledger: Ledger, network: Network, name: str, spec: Spec) -> list[T
             *(tuple(node for key, node in each.items() if key not in taken) for each in islands),
             *(tuple(each.values()) for each in islands),
         ]
-        nodes = next(filter(configuration.fits_on, choices), None)
         everywhere = tuple(node for node in inventory.nodes.values() if node.pool == pool)
-        trials.append(Trial(Placement(name, configuration, nodes or everywhere), nodes is None))
+        fitting = tuple(dict.fromkeys(filter(configuration.fits_on, choices)))
+        trials.append(Trial(configuration, fitting, everywhere))
     return trials
 
 
@@ -66,21 +71,22 @@ def tried_sizes(
     job: Job, trials: Sequence[Trial], fabric: Fabric, neighbours: Neighbours
 ) -> tuple[Size, ...]:
     """`job` says how it is steered. A size for which the fabric has no place makes no steps."""
-    sizes = []
-    for placement, on_healthy_fabric in trials:
-        configuration = placement.configuration
-        there = fabric.with_down(()) if on_healthy_fabric else fabric
+    return tuple(_tried(job, trial, fabric, neighbours) for trial in trials)
+
+
+def _tried(job: Job, trial: Trial, live: Fabric, neighbours: Neighbours) -> Size:
+    configuration, others = trial.configuration, [j for j in neighbours.jobs if j.name != job.name]
+    fabric = live if trial.choices else live.with_down(())
+    for nodes in trial.choices or [trial.pool]:
         try:
-            hosts = choose_hosts(placement, there, neighbours)
+            hosts = choose_hosts(Placement(job.name, configuration, nodes), fabric, neighbours)
         except NoRoomError:
-            sizes.append(configuration.size._replace(steps_per_s=0.0))
             continue
         placed, own = replace(job, hosts=hosts, profile=configuration.profile_by_gpu()), set(hosts)
-        jobs = [each for each in neighbours.jobs if each.name != job.name]
-        beside = replace(neighbours, jobs=[placed, *(j for j in jobs if own.isdisjoint(j.hosts))])
-        found = running_sizes({job.name: configuration}, there, beside)
-        sizes.append(found.get(job.name, configuration.size))
-    return tuple(sizes)
+        beside = [placed, *(each for each in others if own.isdisjoint(each.hosts))]
+        found = running_sizes({job.name: configuration}, fabric, replace(neighbours, jobs=beside))
+        return found.get(job.name, configuration.size)
+    return configuration.size._replace(steps_per_s=0.0)
 
 
 def running_sizes(

@@ -30,8 +30,6 @@ from hocket.planning.cluster.stock import Stock
 from hocket.planning.cluster.stocktaking import take_stock
 from hocket.planning.scheduling.jobs import Request, Size
 
-MARGIN = 1.05
-"""Jobs are booked for this multiple of their steps, so that a small delay breaks no promise."""
 _LEAST_CHANGE = 0.05
 """A rate is booked anew only if it has changed by this much, since predictions are noisy."""
 
@@ -102,12 +100,18 @@ def _admit(ledger: Ledger, job: Submitted, stock: Stock, now: float) -> float | 
     rated = _with_rates(job.spec.sizes, job.tried)
     sizes = stock.sizes_for(job.spec, rated)
     deadline = None if job.within_s is None else now + job.within_s
-    # Even its first nodes may have to be vacated.
-    request = Request(job.job, job.spec.steps * MARGIN, sizes, deadline, first_start_pauses=True)
+    pauses = ledger.inventory.first_start_pauses
+    request = Request(
+        job.job,
+        job.spec.steps * ledger.inventory.margin,
+        sizes,
+        deadline,
+        first_start_pauses=pauses,
+    )
     promised = ledger.scheduler.submit(request, now, job.standby)
     if job.job in ledger.scheduler.jobs:
         ledger.specs[job.job], ledger.sizes[job.job] = job.spec, rated
-    if promised or deadline is None:
+    if promised or deadline is None or not job.wants_offer:
         return None
     earliest = ledger.scheduler.earliest_deadline(request, now, job.standby)
     return earliest and earliest - now
@@ -136,8 +140,9 @@ def _note_progress(ledger: Ledger, report: Reported, now: float) -> None:
     if report.released and ledger.allocations.pop(name).free_by is None:
         scheduler.resize(scheduler.capacity, now, interrupted=[name])
     job.advance(now)
-    if not steps_left <= job.steps_left <= steps_left * MARGIN:
-        scheduler.report(name, job.request.steps - steps_left * MARGIN, now)
+    booked = steps_left * ledger.inventory.margin
+    if not steps_left <= job.steps_left <= booked:
+        scheduler.report(name, job.request.steps - booked, now)
 
 
 def _shift(ledger: Ledger, seconds: float) -> None:

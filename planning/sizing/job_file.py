@@ -21,7 +21,18 @@ from hocket.training.stages import layers_by_stage
 
 # These say where and when a scenario's job runs, which its estimate does not depend on.
 _SCENARIO_KEYS = frozenset(
-    ("hosts", "ranks", "weight", "steering", "pace", "start", "iterations", "jitter", "command")
+    (
+        "hosts",
+        "ranks",
+        "weight",
+        "steering",
+        "pace",
+        "start",
+        "iterations",
+        "deadline",
+        "jitter",
+        "command",
+    )
 )
 
 

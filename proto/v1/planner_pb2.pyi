@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ScheduleJobRequest(_message.Message):
-    __slots__ = ("name", "steps", "deadline_seconds", "sizes", "model", "standby", "lease_seconds", "steering", "can_pace", "request_id")
+    __slots__ = ("name", "steps", "deadline_seconds", "sizes", "model", "standby", "lease_seconds", "steering", "can_pace", "connections", "weight", "request_id")
     class Size(_message.Message):
         __slots__ = ("gpu_type", "gpus", "steps_per_second", "profile")
         GPU_TYPE_FIELD_NUMBER: _ClassVar[int]
@@ -29,6 +29,8 @@ class ScheduleJobRequest(_message.Message):
     LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     STEERING_FIELD_NUMBER: _ClassVar[int]
     CAN_PACE_FIELD_NUMBER: _ClassVar[int]
+    CONNECTIONS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     name: str
     steps: float
@@ -39,8 +41,10 @@ class ScheduleJobRequest(_message.Message):
     lease_seconds: float
     steering: _profile_pb2.Steering
     can_pace: bool
+    connections: int
+    weight: float
     request_id: str
-    def __init__(self, name: _Optional[str] = ..., steps: _Optional[float] = ..., deadline_seconds: _Optional[float] = ..., sizes: _Optional[_Iterable[_Union[ScheduleJobRequest.Size, _Mapping]]] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., standby: bool = ..., lease_seconds: _Optional[float] = ..., steering: _Optional[_Union[_profile_pb2.Steering, str]] = ..., can_pace: bool = ..., request_id: _Optional[str] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., steps: _Optional[float] = ..., deadline_seconds: _Optional[float] = ..., sizes: _Optional[_Iterable[_Union[ScheduleJobRequest.Size, _Mapping]]] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., standby: bool = ..., lease_seconds: _Optional[float] = ..., steering: _Optional[_Union[_profile_pb2.Steering, str]] = ..., can_pace: bool = ..., connections: _Optional[int] = ..., weight: _Optional[float] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class ScheduleJobReply(_message.Message):
     __slots__ = ("accepted", "grant", "token", "earliest_deadline_seconds")

@@ -66,6 +66,44 @@ def test_a_job_with_hosts_of_its_own_takes_them_and_an_endless_one_keeps_them():
     assert found["fixed"].slowdown == pytest.approx(1)
 
 
+def test_an_urgent_job_goes_first_and_a_hopeless_one_is_offered_a_later_deadline():
+    urgent, hopeless = job("urgent", 2, 10, 5, deadline=12), job("hopeless", 2, 100, 6, deadline=50)
+    found = run(fabric(), job("filler", 2, 20), urgent, hopeless)
+    assert times(found["urgent"]) == (5, 15, 0)
+    assert (found["urgent"].admission, found["urgent"].met_deadline) == ((17, True, None), True)
+    assert found["hopeless"].admission[:2] == (56, False)
+    assert found["hopeless"].admission.offer_s > 9 + 100
+    assert not found["hopeless"].met_deadline
+    assert found["filler"].restarts == 1
+
+
+def test_a_slower_fabric_is_refused_a_deadline_that_a_faster_one_meets(tmp_path):
+    def outcome(uplink):
+        links = [
+            ["h0", "a", "100Gbps"],
+            ["h1", "b", "100Gbps"],
+            ["a", "s", uplink],
+            ["b", "s", uplink],
+        ]
+        jobs = [job("job", 2, 100, phases=RING, deadline="20s")]
+        document = {"fabric": {"hosts": ["h0", "h1"], "links": links}, "jobs": jobs}
+        (path := tmp_path / "deadline.json").write_text(json.dumps(document))
+        (found,) = hocket_json("simulate", path, "--runs", "1")["jobs"]
+        return [found[key] for key in ("promised", "deadline_met", "offered_seconds")]
+
+    assert outcome("100Gbps") == [True, True, None]
+    assert outcome("25Gbps") == [False, False, pytest.approx(105 * 0.42, rel=0.02)]
+
+
+def test_promises_are_kept_in_a_busy_queue_whose_jobs_slow_each_other():
+    mix = [{"name": "x", "sizes": [3, 6], "lasts": 100, "slack": 2.5, "phases": RING}]
+    results = simulate(arrivals(mix=mix, load=1.2, duration=500), ECMP, runs=1).jobs
+    promised = [each for each in results if each.admission.promised]
+    assert 5 < len(promised) < len(results)
+    assert all(each.met_deadline for each in promised)
+    assert all(each.finished_s for each in results)
+
+
 def test_a_job_waits_out_a_partition():
     cut = {"at": 0, "until": 50, "switch": "s0"}
     found = run(fabric(), job("a", 2, 10, start=1, phases=RING), faults=[cut])
