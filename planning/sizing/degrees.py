@@ -18,6 +18,7 @@ from hocket.training.job import (
     TrainingJob,
     tensor_degree_fault,
 )
+from hocket.training.kernels import kernels_of
 from hocket.training.memory import memory_of
 from hocket.training.stages import layers_by_stage, stages_of
 from hocket.training.transformer import Transformer
@@ -60,7 +61,6 @@ def divisors(number: int) -> tuple[int, ...]:
 
 def grids(model: Transformer, training: Training, stock: Mapping[GpuType, int]) -> Iterator[Grid]:
     """Every grid that the GPUs can fill, whether or not it uses all of them."""
-    # Early stages hold the most microbatches, so they get the GPUs with the most memory.
     types = sorted(stock, key=lambda gpu: -gpu.memory_bytes)
     tensor = [tp for tp in divisors(model.heads) if not tensor_degree_fault(model, tp)]
     # A causal mask is balanced by giving each GPU two pieces of the sequence.
@@ -69,7 +69,12 @@ def grids(model: Transformer, training: Training, stock: Mapping[GpuType, int]) 
     for tp, cp, dp in product(tensor, context, divisors(training.global_batch)):
         most = [min(stock[gpu] // (tp * cp * dp), model.layers) for gpu in types]
         for mix in _mixes(tuple(most), model.layers):
-            yield Grid(tp, cp, dp, tuple((g, n) for g, n in zip(types, mix, strict=True) if n))
+            stages = tuple((gpu, n) for gpu, n in zip(types, mix, strict=True) if n)
+            yield Grid(tp, cp, dp, stages)
+            # The roomiest GPUs suit the first stages, which hold the most microbatches, but also
+            # the last, which has the head.
+            if len(stages) > 1:
+                yield Grid(tp, cp, dp, stages[::-1])
 
 
 @lru_cache(maxsize=1024)
@@ -132,24 +137,30 @@ def balanced(job: TrainingJob) -> TrainingJob:
 
 def _layers_by_stage(job: TrainingJob) -> tuple[int, ...]:
     """Each layer goes to the stage that would finish it soonest, of those that have room."""
-    layer_s, room = [], []
-    stages = stages_of(job, FITTED)
+    layer_s, head_s, room = [], [], []
+    parallel, stages = job.parallel, stages_of(job, FITTED)
     for index, gpu in enumerate(job.gpu_types):
         alike = [each for each in stages if each.gpu is gpu and each.position <= index]
         stage = alike[-1]._replace(position=index)
         memory = memory_of(job, stage)
         fixed = memory.working + stage.scratch_bytes
-        layer_s.append(sum(stage.seconds) / stage.layers)
+        degrees = parallel.tp, parallel.cp, parallel.ep
+        head = kernels_of(job.model, gpu, job.training, degrees, job.fsdp, FITTED).head
+        head_s.append(sum(head.seconds) * (index == parallel.pp - 1))
+        layer_s.append((sum(stage.seconds) - head_s[-1]) / stage.layers)
         room.append((gpu.memory_bytes - fixed) / (sum(memory) - fixed) * stage.layers)
-    return _deal(job.model.layers, layer_s, room)
+    return _deal(job.model.layers, layer_s, head_s, room)
 
 
-def _deal(layers: int, layer_s: Sequence[float], room: Sequence[float]) -> tuple[int, ...]:
+def _deal(
+    layers: int, layer_s: Sequence[float], head_s: Sequence[float], room: Sequence[float]
+) -> tuple[int, ...]:
     counts = [1] * len(room)
 
     def offer(stage: int) -> tuple[float, float, int]:
         count = counts[stage] + 1
-        return max(1.0, count / max(room[stage], 1e-9)), count * layer_s[stage], stage
+        seconds = count * layer_s[stage] + head_s[stage]
+        return max(1.0, count / max(room[stage], 1e-9)), seconds, stage
 
     offers = sorted(map(offer, range(len(counts))))
     for _ in range(layers - len(counts)):

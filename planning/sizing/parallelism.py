@@ -66,8 +66,14 @@ def search_job(
 
     if job := best(goal):
         return JobChoice(job, estimate(job), len(stock) == 1)
-    runnable = f" that {framework.name} can run" if framework else ""
-    raise NoPlanError(goal.why_missed(figures) or f"no plan{runnable} fits on these GPUs")
+    if cause := goal.why_missed(figures):
+        raise NoPlanError(cause)
+    if framework and (job := _Search(model, training, Goal(), server, None).run(stock)):
+        raise NoPlanError(
+            f"no plan that {framework.name} can run fits on these GPUs. Others do, but the best "
+            f"of them asks it to run {framework.fault(job)}"
+        )
+    raise NoPlanError("no plan fits on these GPUs")
 
 
 def gpu_stock(

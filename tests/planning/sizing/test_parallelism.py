@@ -1,5 +1,5 @@
 from dataclasses import replace
-from itertools import product
+from itertools import permutations, product
 
 import pytest
 
@@ -74,6 +74,27 @@ def test_mixed_gpus_beat_either_type_alone():
     check(mixed.job)
     assert mixed.estimate.iteration_s < 0.9 * alone.estimate.iteration_s
     assert not mixed.proven
+
+
+@pytest.mark.parametrize("layers", [4, 5, 7])
+@pytest.mark.parametrize("names", [("A100-40", "H100-80"), ("V100-16", "A100-40")])
+def test_two_unlike_gpus_get_the_best_order_and_division_of_layers(names, layers):
+    model = transformer_from_config(DENSE | {"num_hidden_layers": layers})
+    training = Training(2048, 16, precision="fp16")
+    pipelines = (
+        TrainingJob(model, order, Parallel(pp=2, layers=(first, layers - first)), training, FAST)
+        for order in permutations(map(GPU_TYPES.get, names))
+        for first in range(1, layers)
+    )
+    best_s = min(result.iteration_s for job in pipelines if (result := estimate(job)).fits)
+    found = search_job(model, dict.fromkeys(names, 1), training, server=FAST)
+    assert found.estimate.iteration_s <= best_s * 1.001
+
+
+def test_a_framework_that_can_run_no_plan_is_said_to_be_why():
+    arguments = transformer_from_config(DENSE), {"H100": 2}, Training(2048, 8, precision="fp16")
+    with pytest.raises(NoPlanError, match=r"Others do, but .* run fp16"):
+        search_job(*arguments, framework=FRAMEWORKS["torchtitan"])
 
 
 @pytest.mark.parametrize("name", FRAMEWORKS)
