@@ -16,6 +16,7 @@ import grpc
 
 from hocket.agent.attachment import TRANSPORTS
 from hocket.agent.probes import MOST_HOPS, FiveTuple, send_probe
+from hocket.agent.raw_probes import has_raw_sockets, send_raw_probe
 from hocket.agent.settings import Settings
 from hocket.proto.leader import LeaderChannel, Replica
 from hocket.proto.v1 import agent_pb2, probe_pb2_grpc
@@ -43,7 +44,9 @@ class Prober:
         """The controller has answered the hello, or has failed to."""
         self.reopen: set[str] = set()
         """The peers whose movable connections should be opened anew."""
-        self._hello = pb.ProberHello(job=settings.job, addresses=addresses)
+        self._hello = pb.ProberHello(
+            job=settings.job, addresses=addresses, raw_sockets=has_raw_sockets()
+        )
         self._leader = LeaderChannel(settings.controllers, settings.token, settings.ca_certificates)
         self._terms = pb.ProbingTerms()
         self._outbox: SimpleQueue[pb.ProberMessage | None] | None = None
@@ -89,6 +92,11 @@ class Prober:
         with self._lock:
             if self._open.pop(connection, None) is not None:
                 self._send(pb.ProberMessage(closed=_request(connection, False).connection))
+
+    def hint(self, rank: int, ranks: int) -> None:
+        """Say that this rank of a job runs here, before it connects or is connected to."""
+        with self._lock:
+            self._send(pb.ProberMessage(rank=pb.RankHint(rank=rank, ranks=ranks)))
 
     def close(self) -> None:
         with self._lock:
@@ -149,7 +157,8 @@ class Prober:
         said = probe.connection
         transport = "tcp" if said.transport == agent_pb2.TRANSPORT_TCP else "roce"
         ends = said.source, said.destination, said.source_port, said.destination_port
-        outcome, router = send_probe(FiveTuple(transport, *ends), min(probe.ttl, MOST_HOPS))
+        send = send_raw_probe if probe.raw else send_probe
+        outcome, router = send(FiveTuple(transport, *ends), min(probe.ttl, MOST_HOPS))
         result = pb.ProbeResult(id=probe.id, outcome=_OUTCOMES.get(outcome), router=router)
         with self._lock:
             self._send(pb.ProberMessage(result=result))

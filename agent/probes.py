@@ -15,9 +15,10 @@ from typing import Literal, NamedTuple
 ROCE_PORT = 4791
 TIMEOUT_S = 0.5
 MOST_HOPS = 16
+TIME_EXCEEDED = 11
 
 _IP_RECVERR = 11
-_FROM_ICMP, _TIME_EXCEEDED = 2, 11
+_FROM_ICMP = 2
 # This is `struct sock_extended_err`, followed by the `sockaddr_in` of the reply's sender.
 _ERROR = struct.Struct("=IBB10x4x4s")
 
@@ -94,7 +95,7 @@ def _await_answer(sender: socket.socket, is_tcp: bool, timeout_s: float) -> Answ
         was_refused = code == errno.ECONNREFUSED
         return Answer("arrived" if was_refused or _is_connected(sender) else "silent")
     code, origin, kind, router = _ERROR.unpack_from(report)
-    if (origin, kind) == (_FROM_ICMP, _TIME_EXCEEDED):
+    if (origin, kind) == (_FROM_ICMP, TIME_EXCEEDED):
         return Answer("expired", socket.inet_ntoa(router))
     return Answer("arrived" if code == errno.ECONNREFUSED else "silent")
 

@@ -148,11 +148,17 @@ def print_hosts(demo: "HostsDemo") -> None:
         f"{show_ratio(demo.predicted_speedup)}, and takes {demo.slowdown(demo.hosts):.2f} times "
         "the ideal."
     )
-    cut = demo.cut
-    right = f"again after {cut.right_after_s:.1f} s" if cut.right_after_s else "NO MORE"
-    print(
-        f"With {cut.link} cut, the longest iteration took {show_seconds(cut.longest_iteration_s)},"
-        f"\nand the reported paths matched the counters {right}."
+    print("\nLinks that were cut under hosts\n")
+    print_table(
+        ("link", "longest iteration", "reports match the counters after"),
+        [
+            (
+                cut.link,
+                show_seconds(cut.longest_iteration_s),
+                f"{cut.right_after_s:.1f} s" if cut.right_after_s else "NEVER",
+            )
+            for cut in demo.cuts
+        ],
     )
     for doubt in demo.doubts:
         print(f"Do not trust this result: {doubt}.")
@@ -172,3 +178,5 @@ def print_hosts_training(demo: "HostsTorchDemo") -> None:
     print_table(("", "median", "over alone", "each run"), rows)
     print(f"\nThe losses were {'equal' if demo.same_losses else 'DIFFERENT'} in every run.")
     print("Each run under observe is one draw of the routers' hash, which can be a lucky one.")
+    for doubt in demo.doubts:
+        print(f"Do not trust this result: {doubt}.")

@@ -1,10 +1,13 @@
 """A relay's ranks and their connections, and the source ports that new connections should take."""
 
 import asyncio
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from contextlib import suppress
 from ipaddress import IPv4Address
 from itertools import chain
+from pathlib import Path
 from threading import Lock
 
 from hocket.agent.attachment import TRANSPORTS, Attachment
@@ -17,6 +20,8 @@ from hocket.agent.relay.wire import Answer, Join
 from hocket.agent.settings import Settings
 from hocket.agent.shim.server import ANSWER_WITHIN_S, PORTS, Connection
 from hocket.proto.v1 import agent_pb2 as pb
+
+_RANK_VARIABLE = re.compile(rb"(?:^|\0)(RANK|WORLD_SIZE)=(\d{1,9})(?=\0)")
 
 
 class Rank(Attachment):
@@ -106,12 +111,15 @@ class Ranks:
             return None
         ordered = _ordered_ports(owner, connection) if owner else ()
         if (prober := self.probers.get(connection.launch)) and prober.wait_s:
+            _hint_rank(prober, connection.pid)
             ordered = await asyncio.wrap_future(prober.ask(_five_tuple(connection)))
         return (p for p in chain(ordered, PORTS) if p not in inherited) if inherited else ordered
 
-    def is_probed(self, launch: str) -> bool:
-        prober = self.probers.get(launch)
-        return bool(prober and prober.wait_s)
+    def listening(self, launch: str, pid: int) -> bool:
+        if not ((prober := self.probers.get(launch)) and prober.wait_s):
+            return False
+        _hint_rank(prober, pid)
+        return True
 
     def opened(self, connection: Connection) -> None:
         with self._lock:
@@ -143,6 +151,13 @@ class Ranks:
 def _five_tuple(connection: Connection) -> FiveTuple:
     ports = connection.source_port, connection.destination_port
     return FiveTuple(connection.protocol, connection.source, connection.destination, *ports)
+
+
+def _hint_rank(prober: Prober, pid: int) -> None:
+    """Tell the rank and the world size with which a process was started, as torchrun gives them."""
+    with suppress(OSError, KeyError):
+        found = dict(_RANK_VARIABLE.findall(Path(f"/proc/{pid}/environ").read_bytes()))
+        prober.hint(int(found[b"RANK"]), int(found[b"WORLD_SIZE"]))
 
 
 def _ordered_ports(rank: Rank, connection: Connection) -> Iterable[int]:

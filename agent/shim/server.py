@@ -65,8 +65,8 @@ class Steering(Protocol):
         If none of them is free, or this takes longer than `answer_within_s`, any port is given.
         """
 
-    def is_probed(self, launch: str) -> bool:
-        """Whether probes may have to leave from the ports on which this launch listens."""
+    def listening(self, launch: str, pid: int) -> bool:
+        """A process has begun to listen. Returns whether probes may have to leave from its port."""
 
     def opened(self, connection: Connection) -> None:
         """The program has been told the source port."""
@@ -113,7 +113,7 @@ class ShimServer:
         if closing := _CLOSE.fullmatch(request):
             self._forget(_Key(pid, "roce", int(closing[1])))
         elif sender and (listening := _LISTEN.fullmatch(request)):
-            self._tell(sender, int(self._steering.is_probed(listening[1])))
+            self._tell(sender, int(self._steering.listening(listening[1], pid)))
         elif sender and (opening := _OPEN.fullmatch(request)):
             launch, protocol, number, source, destination, *ports = opening.groups()
             connection = Connection(launch, pid, protocol, source, destination, *map(int, ports))

@@ -28,6 +28,7 @@ MAX_REQUESTS = 256
 MESSAGES_PER_SECOND = 1000
 
 _RESULT_WITHIN_S = 2.0
+_MOST_RANKS = 1024
 _ANSWERS = {
     pb.ProbeResult.OUTCOME_PORT_IN_USE: Answer("port_in_use"),
     pb.ProbeResult.OUTCOME_ARRIVED: Answer("arrived"),
@@ -85,11 +86,13 @@ class ProberStream:
         self._servers = servers
         self.job = check_name(hello.job)
         self.addresses = frozenset(filter(self._is_allowed, hello.addresses))
+        self.has_raw_sockets = hello.raw_sockets
+        self.ranks: set[tuple[int, int]] = set()
         self._outbox: asyncio.Queue[pb.ProberDirective] = asyncio.Queue()
         self._numbers = count(1)
         self._awaited: dict[int, asyncio.Future[Answer]] = {}
 
-    async def probe(self, headers: FiveTuple, ttl: int) -> Answer:
+    async def probe(self, headers: FiveTuple, ttl: int, raw: bool) -> Answer:
         number = next(self._numbers)
         answer = self._awaited[number] = asyncio.get_running_loop().create_future()
         connection = agent_pb2.Connection(
@@ -99,7 +102,7 @@ class ProberStream:
             source_port=headers.src_port,
             destination_port=headers.dst_port,
         )
-        probe = pb.Probe(id=number, connection=connection, ttl=ttl)
+        probe = pb.Probe(id=number, connection=connection, ttl=ttl, raw=raw)
         self._outbox.put_nowait(pb.ProberDirective(probe=probe))
         try:
             await asyncio.wait([answer], timeout=_RESULT_WITHIN_S)
@@ -130,6 +133,9 @@ class ProberStream:
                     asked = connection if len(requests) < MAX_REQUESTS else None
                     requests.append(asyncio.create_task(self._answer(message.request, asked)))
                     requests[-1].add_done_callback(requests.remove)
+                elif message.HasField("rank"):
+                    if message.rank.rank < message.rank.ranks and len(self.ranks) < _MOST_RANKS:
+                        self.ranks.add((message.rank.rank, message.rank.ranks))
                 elif message.HasField("opened"):
                     if connection := self._connection(message.opened.connection):
                         self._steering.opened(self, connection, message.opened.movable)

@@ -141,6 +141,8 @@ class Links(Protocol):
 
     def see_switch(self, switch: str, connected: bool) -> None: ...
 
+    def set_unreached(self, links: set[int]) -> None: ...
+
 
 class Forwarding(Protocol):
     """Carries out routes for one term as leader, and says how far that has got."""

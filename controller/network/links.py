@@ -9,6 +9,7 @@ from hocket.topology.fabric import Fabric, link_of, reverse
 
 FLAP_WINDOW_S = 120.0
 LONGEST_HOLD_S = 60.0
+_UNREACHED = "unreached: routers send no probe over it, so it or a link near it may have failed"
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ class LinkHealth:
         self._away = set(self._transit)
         self._dead_ends: set[int] = set()
         self._miswired: dict[int, str] = {}
+        self._unreached: set[int] = set()
         self._failures: dict[int, list[float]] = {}
         self._held_until: dict[int, float] = {}
 
@@ -92,6 +94,12 @@ class LinkHealth:
         elif switch in self._transit:
             self._away.add(switch)
         self._update()
+
+    def set_unreached(self, links: set[int]) -> None:
+        """Name the links that routers are thought to avoid, where no switch reports its ports."""
+        if links != self._unreached:
+            self._unreached = links
+            self._update()
 
     def set_drained(self, links: Iterable[int]) -> None:
         self.drained = frozenset(links)
@@ -157,6 +165,7 @@ class LinkHealth:
 
     def _update(self) -> None:
         down = {
+            **dict.fromkeys(self._unreached, _UNREACHED),
             **dict.fromkeys(self._held_until, "flapping"),
             **dict.fromkeys(self.drained, "drained"),
             **self._miswired,

@@ -109,7 +109,8 @@ class Observer:
         if not flows:  # It is left to hashing, so only its connections show what it sends.
             hosts = set(job.hosts)
             flows = [Flow(job.name, *p) for p in steering.ledger.legs if hosts.issuperset(p)]
-        routes, known, unknown = {}, 0, 0 if flows or len(set(job.hosts)) < 2 else 1
+        routes: dict[Flow, Route] = {}
+        known, unknown = 0, 0 if flows or len(set(job.hosts)) < 2 else 1
         async for flow in gently(flows):
             if not steering.tracer.forks.has_choice((flow.src, flow.dst)):
                 routes.update({flow: wished[flow]} if wished else {})

@@ -55,4 +55,4 @@ class Watch:
 def fault_kind(why: str) -> str:
     """Give one of a few words for the reason that a link is out of use."""
     word = why.partition(":")[0]
-    return word if word in ("down", "drained", "flapping", "miswired") else "waiting"
+    return word if word in ("down", "drained", "flapping", "miswired", "unreached") else "waiting"

@@ -77,7 +77,7 @@ class HostsDemo:
     lab: Lab
     observe: list[Run]
     hosts: list[Run]
-    cut: Cut
+    cuts: list[Cut]
     doubts: list[str]
 
     @property
@@ -106,7 +106,7 @@ class HostsDemo:
             "ideal_seconds": self.ideal_s,
             "speedup": self.speedup,
             "predicted_speedup": self.predicted_speedup,
-            "cut": asdict(self.cut),
+            "cuts": list(map(asdict, self.cuts)),
             "doubts": self.doubts,
         }
         return self.lab.to_document() | ways | found
@@ -124,8 +124,8 @@ def run_hosts_demo(say: Say, runs: int = RUNS) -> HostsDemo:
                     with _connected(lab, daemon, number) as jobs:
                         results.append(asyncio.run(jobs.measure(way, load)))
                         if way == "hosts" and number == runs:
-                            cut = asyncio.run(jobs.cut_a_link())
-    return HostsDemo(lab, found["observe"], found["hosts"], cut, load.doubts())
+                            cuts = [asyncio.run(jobs.cut_a_link(turn)) for turn in range(runs)]
+    return HostsDemo(lab, found["observe"], found["hosts"], cuts, load.doubts())
 
 
 @contextmanager
@@ -169,21 +169,32 @@ class _Jobs:
             ),
         )
 
-    async def cut_a_link(self) -> Cut:
-        """Cut a link to a core while flows are on it. The others of that core move as well."""
+    async def cut_a_link(self, turn: int) -> Cut:
+        """Cut a link to a core while flows are on it, and then restore it."""
         network, fabric = self.lab.network, self.lab.scenario.fabric
-        used = _reported_flows(fabric, self.daemon.state())
-        link = link_of(max(used, key=lambda channel: fabric.tiers[fabric.channels[channel].dst]))
+        await self._until_reported_rightly()
+        used = sorted(_reported_flows(fabric, self.daemon.state()))
+        to_cores = [each for each in used if fabric.tiers.get(fabric.channels[each].dst) == 3]
+        link = link_of(to_cores[turn * len(to_cores) // RUNS % len(to_cores)])
         self.lab.say(f"hosts: cutting {fabric.links[link]}")
         began = time.monotonic()
         await all_of(asyncio.to_thread(network.cut, link), self._count_flows())
-        longest_s = time.monotonic() - began
-        while (started := time.monotonic()) < began + _PATIENCE_S:
+        first_s = time.monotonic() - began
+        longest_s, is_right = await self._until_reported_rightly()
+        right_after_s = time.monotonic() - began if is_right else None
+        network.restore(link)
+        network.await_routes()
+        return Cut(str(fabric.links[link]), max(first_s, longest_s), right_after_s)
+
+    async def _until_reported_rightly(self) -> tuple[float, bool]:
+        """Iterate until the counters match the report. Gives the longest iteration, and success."""
+        longest_s, give_up_at = 0.0, time.monotonic() + _PATIENCE_S
+        while (started := time.monotonic()) < give_up_at:
             counted = await self._count_flows()
             longest_s = max(longest_s, time.monotonic() - started)
-            if counted == _reported_flows(fabric, self.daemon.state()):
-                return Cut(str(fabric.links[link]), longest_s, time.monotonic() - began)
-        return Cut(str(fabric.links[link]), longest_s, None)
+            if counted == _reported_flows(self.lab.scenario.fabric, self.daemon.state()):
+                return longest_s, True
+        return longest_s, False
 
     async def _time(self) -> dict[str, float]:
         """A fast job goes on until the slowest has its iterations, so that none runs alone."""

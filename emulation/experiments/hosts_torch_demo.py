@@ -1,17 +1,23 @@
-"""Two unmodified DDP jobs on BGP routers, hashed under `observe` and steered under `hosts`."""
+"""Two unmodified DDP jobs on BGP routers, hashed under `observe` and steered under `hosts`.
 
+Nothing is declared, and each run has a new controller, which remembers no profile.
+"""
+
+import asyncio
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from statistics import fmean, median
 from typing import Any
 
+from hocket.controller.tasks import running
 from hocket.emulation.experiments.lab import Lab, Say, open_lab
+from hocket.emulation.experiments.machine_load import MachineLoad
 from hocket.emulation.experiments.torch_demo import (
+    SCENARIO,
     SCRIPT,
     TIMEOUT_S,
     WARM_UP_STEPS,
-    WIDTH,
     Step,
     check_torch,
     line_up,
@@ -26,22 +32,6 @@ from hocket.traffic.job import Job
 STEPS = 10
 COMMAND = (*SCRIPT, "--steps", str(STEPS))
 
-_GRADIENT_BYTES = 4 * (WIDTH + 1) ** 2
-# Gloo connects before it can be watched, and a port is chosen only then. So the phases are given.
-_JOB = {
-    "command": COMMAND,
-    "backend": "gloo",
-    "phases": [{"compute": "10ms"}, {"collective": "all_reduce", "size": _GRADIENT_BYTES}],
-    "pace": False,
-}
-SCENARIO = {
-    "fabric": {"kind": "fat-tree", "k": 4, "link_rate": "16Mbps"},
-    "jobs": [
-        _JOB | {"name": "first", "hosts": ["h0", "h4", "h8", "h12"]},
-        _JOB | {"name": "second", "hosts": ["h1", "h5", "h9", "h13"]},
-    ],
-}
-
 Training = dict[str, list[Step]]
 """Each job's steps in one run."""
 
@@ -52,6 +42,7 @@ class HostsTorchDemo:
 
     lab: Lab
     runs: dict[str, list[Training]]
+    doubts: list[str]
 
     def run_seconds(self, way: str) -> list[float]:
         """For each run, the mean over the jobs of their median step."""
@@ -70,7 +61,9 @@ class HostsTorchDemo:
             way: {"step_seconds": self.seconds(way), "runs": self.run_seconds(way)}
             for way in self.runs
         }
-        return self.lab.to_document() | ways | {"same_losses": self.same_losses}
+        return (
+            self.lab.to_document() | ways | {"same_losses": self.same_losses, "doubts": self.doubts}
+        )
 
 
 def median_step_s(steps: Sequence[Step]) -> float:
@@ -79,23 +72,31 @@ def median_step_s(steps: Sequence[Step]) -> float:
 
 def run_hosts_torch_demo(say: Say, runs: int = 1) -> HostsTorchDemo:
     check_torch()
+    load = MachineLoad()
     with open_lab(scenario_from_document(SCENARIO), say, forwarding="hosts") as lab:
         jobs = lab.scenario.jobs
         say("Training one job alone, with no agent and no controller")
-        trained = {"alone": [_train(lab, jobs[:1], None)], "observe": [], "hosts": []}
+        trained = {"alone": [_train(lab, jobs[:1], None, load)], "observe": [], "hosts": []}
         for way in ("observe", "hosts") * runs:
             say(f"{way}: training both jobs under `hocket run --steering ports`")
-            with replace(lab, forwarding=way).daemon(RoutingOptions(), jobs) as daemon:
-                trained[way].append(_train(lab, jobs, daemon.address))
-    return HostsTorchDemo(lab, trained)
+            with replace(lab, forwarding=way).daemon(RoutingOptions()) as daemon:
+                trained[way].append(_train(lab, jobs, daemon.address, load))
+    return HostsTorchDemo(lab, trained, load.doubts())
 
 
-def _train(lab: Lab, jobs: Sequence[Job], controller: str | None) -> Training:
+def _train(lab: Lab, jobs: Sequence[Job], controller: str | None, load: MachineLoad) -> Training:
+    def have_ended() -> bool:
+        return not any(ranks.is_running() for ranks in started)
+
+    async def finish() -> None:
+        async with running(load.watch(lab.network.switches_waited_s)):
+            await asyncio.to_thread(wait_for, have_ended, "the jobs to finish", TIMEOUT_S)
+
     with ExitStack() as stack:
         started = [
             stack.enter_context(CommandJob(lab.network, job, COMMAND, controller, number))
             for number, job in enumerate(jobs)
         ]
         line_up(started)
-        wait_for(lambda: not any(r.is_running() for r in started), "the jobs to finish", TIMEOUT_S)
+        asyncio.run(finish())
     return {ranks.job.name: steps_of(ranks) for ranks in started}

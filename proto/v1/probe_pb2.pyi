@@ -8,26 +8,38 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ProberMessage(_message.Message):
-    __slots__ = ("hello", "request", "opened", "closed", "result")
+    __slots__ = ("hello", "request", "opened", "closed", "result", "rank")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
     OPENED_FIELD_NUMBER: _ClassVar[int]
     CLOSED_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
     hello: ProberHello
     request: PortRequest
     opened: PortRequest
     closed: _agent_pb2.Connection
     result: ProbeResult
-    def __init__(self, hello: _Optional[_Union[ProberHello, _Mapping]] = ..., request: _Optional[_Union[PortRequest, _Mapping]] = ..., opened: _Optional[_Union[PortRequest, _Mapping]] = ..., closed: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., result: _Optional[_Union[ProbeResult, _Mapping]] = ...) -> None: ...
+    rank: RankHint
+    def __init__(self, hello: _Optional[_Union[ProberHello, _Mapping]] = ..., request: _Optional[_Union[PortRequest, _Mapping]] = ..., opened: _Optional[_Union[PortRequest, _Mapping]] = ..., closed: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., result: _Optional[_Union[ProbeResult, _Mapping]] = ..., rank: _Optional[_Union[RankHint, _Mapping]] = ...) -> None: ...
 
 class ProberHello(_message.Message):
-    __slots__ = ("job", "addresses")
+    __slots__ = ("job", "addresses", "raw_sockets")
     JOB_FIELD_NUMBER: _ClassVar[int]
     ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    RAW_SOCKETS_FIELD_NUMBER: _ClassVar[int]
     job: str
     addresses: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, job: _Optional[str] = ..., addresses: _Optional[_Iterable[str]] = ...) -> None: ...
+    raw_sockets: bool
+    def __init__(self, job: _Optional[str] = ..., addresses: _Optional[_Iterable[str]] = ..., raw_sockets: bool = ...) -> None: ...
+
+class RankHint(_message.Message):
+    __slots__ = ("rank", "ranks")
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    rank: int
+    ranks: int
+    def __init__(self, rank: _Optional[int] = ..., ranks: _Optional[int] = ...) -> None: ...
 
 class PortRequest(_message.Message):
     __slots__ = ("id", "connection", "movable")
@@ -82,14 +94,16 @@ class ProbingTerms(_message.Message):
     def __init__(self, probes: bool = ..., steers: bool = ..., wait_seconds: _Optional[float] = ...) -> None: ...
 
 class Probe(_message.Message):
-    __slots__ = ("id", "connection", "ttl")
+    __slots__ = ("id", "connection", "ttl", "raw")
     ID_FIELD_NUMBER: _ClassVar[int]
     CONNECTION_FIELD_NUMBER: _ClassVar[int]
     TTL_FIELD_NUMBER: _ClassVar[int]
+    RAW_FIELD_NUMBER: _ClassVar[int]
     id: int
     connection: _agent_pb2.Connection
     ttl: int
-    def __init__(self, id: _Optional[int] = ..., connection: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., ttl: _Optional[int] = ...) -> None: ...
+    raw: bool
+    def __init__(self, id: _Optional[int] = ..., connection: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., ttl: _Optional[int] = ..., raw: bool = ...) -> None: ...
 
 class PortReply(_message.Message):
     __slots__ = ("id", "source_ports")

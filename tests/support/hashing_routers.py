@@ -63,8 +63,14 @@ class ModelProber:
     def __init__(self, routers: HashingRouters, job: str, host: str) -> None:
         self.job = job
         self.addresses = frozenset(routers.fabric.hosts[host].addresses)
+        self.has_raw_sockets = False
+        self.ranks: set[tuple[int, int]] = set()
         self.told_to_reopen: set[str] = set()
-        self.probe = routers.answer
+        self._routers = routers
+
+    async def probe(self, headers: FiveTuple, ttl: int, raw: bool) -> Answer:
+        assert self.has_raw_sockets or not raw
+        return await self._routers.answer(headers, ttl)
 
     def reopen(self, address: str) -> None:
         self.told_to_reopen.add(address)

@@ -58,7 +58,7 @@ class ScriptedSteering:
             await asyncio.sleep(self.delay_s)
         return self.ports
 
-    def is_probed(self, launch):
+    def listening(self, launch, pid):
         return False
 
     def opened(self, connection):

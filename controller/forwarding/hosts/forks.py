@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import count, islice
 
 from hocket.controller.jobs.connections import HostPair
-from hocket.topology.fabric import Fabric, Path
+from hocket.topology.fabric import Fabric, Path, link_of
 from hocket.topology.paths import Paths
 
 _PAIRS_KEPT = 4096
@@ -24,6 +24,8 @@ class Fork:
     """What follows each of the channels that can be chosen."""
     routers: frozenset[str]
     """Those that the channels lead to."""
+    links: tuple[int, ...]
+    """The links between switches that all the paths cross, nearest first."""
 
 
 class Forks:
@@ -69,14 +71,19 @@ class Forks:
 
     def _fork(self, paths: Sequence[Path]) -> Fork:
         if len(paths) < 2:
-            return Fork(frozenset(paths), 0, {}, frozenset())
+            return Fork(frozenset(paths), 0, {}, frozenset(), _common_links(paths))
         hop = next(hop for hop in count() if any(path[hop] != paths[0][hop] for path in paths))
         by_channel = defaultdict(list)
         for path in paths:
             by_channel[path[hop]].append(path)
         branches = {channel: self._fork(rest) for channel, rest in by_channel.items()}
         routers = frozenset(self._fabric.channels[channel].dst for channel in branches)
-        return Fork(frozenset(paths), hop + 1, branches, routers)
+        return Fork(frozenset(paths), hop + 1, branches, routers, _common_links(paths))
+
+
+def _common_links(paths: Sequence[Path]) -> tuple[int, ...]:
+    hops = paths[0][1:-1] if paths else ()
+    return tuple(link_of(hop) for hop in hops if all(hop in path for path in paths))
 
 
 def _shared_addresses(fabric: Fabric) -> set[str]:

@@ -18,13 +18,14 @@ from hocket.controller.forwarding.interface import (
 from hocket.controller.jobs.connections import UDP, FiveTuple
 from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Term
-from hocket.controller.tasks import run_together, wait_for_event
+from hocket.controller.tasks import every, run_together, wait_for_event
 from hocket.formats.errors import InputError
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Path
 
 _GATHERING_S = 0.02
 _MOVES_ALARM_S = 120.0
+_REVIEW_S = 1.0
 
 
 @asynccontextmanager
@@ -72,7 +73,9 @@ class HostForwarding:
         # No switch will connect, and a link that is undrained must not wait for one.
         for switch in self._fabric.switches:
             self._links.see_switch(switch, True)
-        await run_together(self.steering.run(), self._tell_of_changes())
+        await run_together(
+            self.steering.run(), self._tell_of_changes(), every(_REVIEW_S, self._review_links)
+        )
 
     def apply(self, revision: int, changes: Mapping[Flow, Route | None]) -> None:
         self._applied = revision
@@ -82,7 +85,8 @@ class HostForwarding:
         """Senders ask for their ports as they connect, so there is nothing to prepare."""
 
     def repair(self) -> None:
-        """The routers repair their own routes."""
+        """The routers repair their own routes, so this is only for the connections to come."""
+        self.steering.ledger.down = frozenset(self._links.down)
 
     def pending(self, revision: int) -> str | None:
         if not self.capabilities.steers:
@@ -138,6 +142,9 @@ class HostForwarding:
             return None
         path = await steering.tracer.trace(prober, pair, headers, fresh_s=0.0)
         return None if isinstance(path, str) else path
+
+    def _review_links(self, now: float) -> None:
+        self._links.set_unreached(self.steering.tracer.reach.unreached_links(now))
 
     async def _tell_of_changes(self) -> None:
         while True:

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain
 
+from hocket.controller.forwarding.hosts.rings import weight_of
 from hocket.controller.forwarding.hosts.tracer import Prober
 from hocket.controller.forwarding.interface import ConnectionRoute
 from hocket.controller.jobs.connections import UDP, FiveTuple, HostPair
 from hocket.routing.plan import Flow, PathShare, Route
-from hocket.topology.fabric import Path
+from hocket.topology.fabric import Path, link_of
 
 OFF_PLAN = 0.5
 """What leaving the plan costs, where sharing one link with one flow costs 1."""
@@ -18,13 +19,18 @@ _TURN = 0.001
 # A flow that has not yet found a port for its planned path may never find one.
 _STILL_A_PLAN = 0.3
 _JOBS_REMEMBERED = 1000
+_OUT_OF_USE = 1e6
 
 _Load = defaultdict[int, float]
+_NO_LOAD: tuple[Mapping[int, float], Mapping[int, float]] = {}, {}
 
 
 @dataclass(eq=False)
 class Leg:
-    """One direction of a connection. One that is not yet open only holds its place on a path."""
+    """One direction of a connection. One that is not yet open only holds its place on a path.
+
+    `on_ring` is a guess, which counts only until its pair has a planned route.
+    """
 
     job: str
     pair: HostPair
@@ -32,6 +38,7 @@ class Leg:
     opener: Prober
     movable: bool
     path: Path | None = None
+    on_ring: bool | None = None
     is_open: bool = False
 
 
@@ -44,6 +51,8 @@ class Ledger:
     def __init__(self, has_choice: Callable[[HostPair], bool]) -> None:
         self.version = 0
         self.legs: dict[HostPair, list[Leg]] = {}
+        self.down: frozenset[int] = frozenset()
+        """The links that are out of use, which a connection takes only if it has no other way."""
         self._has_choice = has_choice
         self._routes: dict[HostPair, dict[str, Route]] = {}
         self._planned: dict[str, set[HostPair]] = {}
@@ -128,13 +137,18 @@ class Ledger:
 
         The router has weighed a planned path against all planned flows, and in time, so only
         strays count there. On any other path every flow does. With no plan, so do the pair's own
-        connections, which spreads them evenly.
+        connections, which spreads them evenly. On a ring they keep together instead, since only
+        one of them will be busy and the other paths must be left free.
         """
+        legs = self.busy_legs(pair)
         shares = dict(self.route_for(job, pair))
-        own_load, own_strays = self._own.get(pair, ({}, {})) if shares else ({}, {})
-        taken = Counter(leg.path for leg in self.busy_legs(pair))
+        shares = shares or {leg.path: 1.0 for leg in legs if leg.path and leg.on_ring}
+        own_load, own_strays = self._own.get(pair, _NO_LOAD) if shares else _NO_LOAD
+        taken = Counter(leg.path for leg in legs)
 
         def cost(path: Path) -> float:
+            if self.down and not self.down.isdisjoint(map(link_of, path[1:-1])):
+                return _OUT_OF_USE
             if path in shares:
                 turn = _TURN * (taken[path] + 0.5) / shares[path]
                 return _crowding(path, self._strays, own_strays) + turn
@@ -151,11 +165,11 @@ class Ledger:
             return
         load: _Load = defaultdict(float)
         strays: _Load = defaultdict(float)
-        known = [(leg.path, self.route_for(leg.job, pair)) for leg in legs if leg.path]
-        for path, route in known:
+        known = [(leg.path, self.route_for(leg.job, pair), leg.on_ring) for leg in legs if leg.path]
+        for path, route, on_ring in known:
             for tally in (load,) if path in dict(route) else (load, strays):
                 for hop in path[1:-1]:
-                    tally[hop] += 1 / max(len(known), len(route))
+                    tally[hop] += (1 if route else weight_of(on_ring)) / max(len(known), len(route))
         for path, share in () if known else chain.from_iterable(routes.values()):
             for hop in path[1:-1]:
                 load[hop] += _STILL_A_PLAN * share

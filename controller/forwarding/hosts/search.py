@@ -31,8 +31,9 @@ class PortSearch:
         job: str,
         connection: Connection,
         probers: Mapping[HostPair, Prober],
+        weights: Mapping[HostPair, float],
     ) -> None:
-        """`probers` has the sender of each direction that matters."""
+        """`probers` has the sender of each direction that matters, and `weights` how much."""
         self.is_best = False
         self.unanswered: list[HostPair] = []
         """The directions that were given up, because routers did not answer."""
@@ -42,6 +43,7 @@ class PortSearch:
         self._job = job
         self._connection = connection
         self._probers = dict(probers)
+        self._weights = weights
         self._misses = dict.fromkeys(probers, 0)
 
     async def run(self, ports: Iterable[int]) -> None:
@@ -70,8 +72,8 @@ class PortSearch:
         costs = {}
         for pair in self._probers:
             by_path = self._ledger.costs(self._job, pair, self._tracer.reachable(pair))
-            least = min(by_path.values(), default=0.0)
-            costs[pair] = {path: cost - least for path, cost in by_path.items()}
+            least, weight = min(by_path.values(), default=0.0), self._weights[pair]
+            costs[pair] = {path: weight * (cost - least) for path, cost in by_path.items()}
         return costs
 
     def _excess(self, paths: Mapping[HostPair, Path], costs: _Costs) -> float:

@@ -7,10 +7,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from hocket.controller.forwarding.hosts.ledger import OFF_PLAN, Ledger, Leg
+from hocket.controller.forwarding.hosts.rings import is_on_ring, weight_of
 from hocket.controller.forwarding.hosts.search import PortSearch
 from hocket.controller.forwarding.hosts.tracer import Prober, Tracer, ports_in_turn
 from hocket.controller.forwarding.hosts.watch import PairWatch
-from hocket.controller.jobs.connections import UDP, HostPair, directions_of
+from hocket.controller.jobs.connections import HostPair, directions_of
 from hocket.controller.jobs.sessions import Connection
 from hocket.controller.tasks import running, wait_for_event
 from hocket.routing.plan import Flow, Route
@@ -127,7 +128,7 @@ class PortSteering:
             leg.is_open = True
             self.ledger.recount(leg.pair)
             if leg.pair in self._watched:
-                if leg.path is None and leg.headers.protocol == UDP:
+                if leg.path is None and self._can_trace_open(leg):
                     self._watched[leg.pair].wake.set()
             elif self.tracer.forks.has_choice(leg.pair):
                 self._watched[leg.pair] = _Watched(PairWatch(self.tracer, leg.pair))
@@ -147,16 +148,21 @@ class PortSteering:
     async def _port_for(
         self, opener: Prober, connection: Connection, movable: bool, wait_s: float
     ) -> int | None:
-        # A queue pair can be traced once it is open, so one that is not steered need not wait.
-        if connection.transport == "roce" and (connection.src_port or not self.steers):
-            return None
-        if not (probers := self._senders(opener, connection, movable)):
+        probers = self._senders(opener, connection, movable)
+        if connection.src_port or not self.steers:
+            # A connection that is not steered waits only for what cannot be traced once it is open.
+            protocol = next(directions_of(connection))[1].protocol
+            can_trace = self.tracer.can_trace_open
+            probers = {p: each for p, each in probers.items() if not can_trace(each, p, protocol)}
+        if not probers:
             return None
         if connection.src_port:
             ports = iter([connection.src_port] * 3)
         else:
             ports = self._free_ports(connection)
-        search = PortSearch(self.tracer, self.ledger, opener.job, connection, probers)
+        ring = self._guess_ring(opener, connection)
+        weights = {pair: weight_of(ring.get(pair)) for pair in probers}
+        search = PortSearch(self.tracer, self.ledger, opener.job, connection, probers, weights)
         with suppress(asyncio.TimeoutError):
             await asyncio.wait_for(search.run(ports), wait_s)
         for src, _ in search.unanswered:
@@ -187,6 +193,21 @@ class PortSteering:
                 senders[pair] = sender
         return senders
 
+    def _guess_ring(self, opener: Prober, connection: Connection) -> dict[HostPair, bool | None]:
+        """Whether each direction that has no planned route is on its job's ring."""
+        listener = self.prober_at(connection.dst_address, opener.job)
+        if not listener or connection.transport != "tcp":
+            return {}
+        guesses = {
+            (connection.src, connection.dst): is_on_ring(opener, listener),
+            (connection.dst, connection.src): is_on_ring(listener, opener),
+        }
+        return {p: each for p, each in guesses.items() if not self.ledger.route_for(opener.job, p)}
+
+    def _can_trace_open(self, leg: Leg) -> bool:
+        prober = self.prober_at(leg.headers.src_address, leg.job)
+        return bool(prober and self.tracer.can_trace_open(prober, leg.pair, leg.headers.protocol))
+
     def _free_ports(self, connection: Connection) -> Iterator[int]:
         pair, headers = next(directions_of(connection))
         for port in ports_in_turn(headers):
@@ -196,8 +217,9 @@ class PortSteering:
     def _add(
         self, opener: Prober, connection: Connection, movable: bool, paths: Mapping[HostPair, Path]
     ) -> list[Leg]:
+        ring = self._guess_ring(opener, connection)
         legs = self._legs[opener][connection] = [
-            Leg(opener.job, pair, headers, opener, movable, paths.get(pair))
+            Leg(opener.job, pair, headers, opener, movable, paths.get(pair), ring.get(pair))
             for pair, headers in list(directions_of(connection))[: 1 if movable else 2]
         ]
         for leg in legs:
@@ -221,12 +243,12 @@ class PortSteering:
             self.tracer.failures.pop(pair, None)
 
     async def _check(self, pair: HostPair, watched: _Watched) -> None:
-        # A TCP connection whose path is unknown stays so, and only a new one would gain by probes.
+        # Witnesses cannot find a path that is unknown, so they serve only one that may be reopened.
         legs = [
             leg
             for leg in self.ledger.busy_legs(pair)
             if leg.is_open
-            and (leg.path or leg.headers.protocol == UDP or (leg.movable and self.steers))
+            and (leg.path or self._can_trace_open(leg) or (leg.movable and self.steers))
         ]
         if not legs:
             watched.watch.witnesses.clear()
@@ -243,6 +265,8 @@ class PortSteering:
             self.ledger.recount(pair)
             self._on_change()
         self._move_if_worthwhile(pair, watched)
+        if prober:
+            await watched.watch.seek_lost_paths(prober, legs[0].headers)
 
     def _move_if_worthwhile(self, pair: HostPair, watched: _Watched) -> None:
         if not self.steers or _now() < watched.may_move_at:

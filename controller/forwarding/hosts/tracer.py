@@ -1,27 +1,24 @@
 """Finding the path that one set of headers takes, with as few probes as will do."""
 
 import asyncio
-import math
 import zlib
-from collections import defaultdict
 from collections.abc import Iterator, Set
-from dataclasses import dataclass, field
 from itertools import chain
 from typing import Literal, NamedTuple, Protocol
 
 from hocket.controller.forwarding.hosts.budget import ReplyBudget
 from hocket.controller.forwarding.hosts.forks import Fork, Forks
-from hocket.controller.jobs.connections import FiveTuple, HostPair
+from hocket.controller.forwarding.hosts.reach import Reach
+from hocket.controller.jobs.connections import UDP, FiveTuple, HostPair
 from hocket.topology.fabric import Fabric, Path
 
 ROCE_PORT = 4791
+PORTS = range(0xC000, 0x10000)
 FRESH_S = 10.0
 """An older trace still rules a port out, but is repeated before the port is used."""
 
-_PORTS = range(0xC000, 0x10000)
 _TRACES_A_PAIR = 1024
 _PAIRS_KEPT = 16_384
-_CHANCE_OF_A_MISS = 1e-4
 
 Miss = Literal["unwanted", "port_in_use", "unanswered"]
 """Why a trace gave no path."""
@@ -39,8 +36,12 @@ class Prober(Protocol):
 
     job: str
     addresses: frozenset[str]
+    has_raw_sockets: bool
+    ranks: set[tuple[int, int]]
+    """Each rank that is known to run on its server, with the size of that rank's job."""
 
-    async def probe(self, headers: FiveTuple, ttl: int) -> Answer: ...
+    async def probe(self, headers: FiveTuple, ttl: int, raw: bool) -> Answer:
+        """`raw` is for the headers of a TCP connection that is open."""
 
     def reopen(self, address: str) -> None:
         """Tell it to open its movable connections to this address anew."""
@@ -51,19 +52,11 @@ class _Trace(NamedTuple):
     made_at: float
 
 
-@dataclass
-class _Sightings:
-    """How many different probes one router has sent towards one node, and by which channels."""
-
-    probes: int = 0
-    last_by: dict[int, int] = field(default_factory=dict)
-
-
 def ports_in_turn(headers: FiveTuple) -> Iterator[int]:
     """The source ports to try. A pair's order is fixed, so that it meets its own traces again."""
     ends = f"{headers.src_address} {headers.dst_address} {headers.dst_port}"
-    first = zlib.crc32(ends.encode()) % len(_PORTS)
-    return chain(_PORTS[first:], _PORTS[:first])
+    first = zlib.crc32(ends.encode()) % len(PORTS)
+    return chain(PORTS[first:], PORTS[:first])
 
 
 class Tracer:
@@ -71,6 +64,7 @@ class Tracer:
 
     def __init__(self, fabric: Fabric, replies_per_second: float) -> None:
         self.forks = Forks(fabric)
+        self.reach = Reach(fabric)
         self.sent = 0
         self.unanswered = 0
         self.failures: dict[HostPair, str] = {}
@@ -78,7 +72,6 @@ class Tracer:
         self._fabric = fabric
         self._budget = ReplyBudget(replies_per_second)
         self._traces: dict[HostPair, dict[FiveTuple, _Trace]] = {}
-        self._sightings: defaultdict[tuple[str, str], _Sightings] = defaultdict(_Sightings)
         self._barred: set[HostPair] = set()
 
     async def trace(
@@ -88,6 +81,7 @@ class Tracer:
         headers: FiveTuple,
         wanted: Set[Path] | None = None,
         fresh_s: float = FRESH_S,
+        raw: bool = False,
     ) -> Path | Miss:
         """The path, unless the first choices already show that it is none of those `wanted`."""
         now, earlier = asyncio.get_running_loop().time(), self._traces.get(pair, {}).get(headers)
@@ -103,7 +97,7 @@ class Tracer:
             fork, choices = first, ()
         while fork.branches:
             is_new = earlier is None or len(earlier.choices) <= len(choices)
-            choice = await self._ask(prober, pair, headers, fork, is_new)
+            choice = await self._ask(prober, pair, headers, fork, is_new, raw)
             if isinstance(choice, str):
                 return choice
             if earlier and not is_new and earlier.choices[len(choices)] != choice:
@@ -120,27 +114,22 @@ class Tracer:
         self._traces.pop(pair, None)
 
     def reachable(self, pair: HostPair) -> list[Path]:
-        """The pair's paths, less those that so many ports have missed that routing must shun them.
+        """The pair's paths, less those that so many ports have missed that none takes them."""
+        return self.reach.paths(self.forks.first(pair), self.forks.node_of(pair[1]))
 
-        That is how a failed link shows, since no switch reports it.
-        """
-
-        def beyond(fork: Fork) -> list[Path]:
-            if not fork.branches:
-                return list(fork.paths)
-            seen = self._sightings_at(fork, pair)
-            enough = math.log(_CHANCE_OF_A_MISS) / math.log(1 - 1 / len(fork.branches))
-            return [
-                path
-                for channel, rest in fork.branches.items()
-                if seen.probes - seen.last_by.get(channel, 0) < enough
-                for path in beyond(rest)
-            ]
-
-        return beyond(self.forks.first(pair))
+    def can_trace_open(self, prober: Prober, pair: HostPair, protocol: int) -> bool:
+        """A raw socket's packets may leave a NIC by another port than the connection's do."""
+        is_raw = prober.has_raw_sockets and len(self._fabric.outgoing[pair[0]]) == 1
+        return protocol == UDP or is_raw
 
     async def _ask(
-        self, prober: Prober, pair: HostPair, headers: FiveTuple, fork: Fork, is_new: bool
+        self,
+        prober: Prober,
+        pair: HostPair,
+        headers: FiveTuple,
+        fork: Fork,
+        is_new: bool,
+        raw: bool,
     ) -> int | Miss:
         if pair in self._barred:
             return "unanswered"
@@ -148,7 +137,7 @@ class Tracer:
             self.failures[pair] = "no router lies beyond the last choice of link"
             return "unanswered"
         await self._budget.reserve(fork.routers)
-        outcome, address = await prober.probe(headers, fork.ttl)
+        outcome, address = await prober.probe(headers, fork.ttl, raw)
         if outcome == "port_in_use":
             self._budget.give_back(fork.routers)
             return outcome
@@ -161,14 +150,9 @@ class Tracer:
             return "unanswered"
         self._budget.give_back(fork.routers - {self._fabric.channels[channel].dst})
         self.failures.pop(pair, None)
-        seen = self._sightings_at(fork, pair)
-        seen.probes += is_new
-        seen.last_by[channel] = seen.probes
+        now = asyncio.get_running_loop().time()
+        self.reach.see(fork, self.forks.node_of(pair[1]), channel, is_new, now)
         return channel
-
-    def _sightings_at(self, fork: Fork, pair: HostPair) -> _Sightings:
-        router = self._fabric.channels[next(iter(fork.branches))].src
-        return self._sightings[router, self.forks.node_of(pair[1])]
 
     def _keep(self, pair: HostPair, headers: FiveTuple, trace: _Trace) -> None:
         traces = self._traces[pair] = self._traces.pop(pair, {})

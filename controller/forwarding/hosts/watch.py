@@ -1,19 +1,26 @@
 """Noticing that routing has changed between two hosts, so that no path is reported wrongly.
 
-A queue pair is probed again with its own headers. An open TCP connection cannot be, so it has
-witnesses: a few UDP headers between the same hosts, with one on the connection's own path. When any
-of them moves, the connection's path is unknown.
+A connection is probed again with its own headers. For TCP that takes a raw socket. Without one, it
+has witnesses: a few UDP headers between the same hosts, with one on the connection's own path. When
+any of them moves, the connection's path is unknown.
 """
 
-from itertools import islice
+from itertools import chain, islice, repeat
 
 from hocket.controller.forwarding.hosts.ledger import Leg
-from hocket.controller.forwarding.hosts.tracer import ROCE_PORT, Prober, Tracer, ports_in_turn
-from hocket.controller.jobs.connections import UDP, FiveTuple, HostPair
+from hocket.controller.forwarding.hosts.tracer import (
+    PORTS,
+    ROCE_PORT,
+    Prober,
+    Tracer,
+    ports_in_turn,
+)
+from hocket.controller.jobs.connections import TCP, UDP, FiveTuple, HostPair
 from hocket.topology.fabric import Path
 
 _WITNESSES = 4
 _PORTS_A_PATH = 12
+_PORTS_FOR_LOST_PATHS = 4
 # A probe shares its queues with the job's traffic, so a single loss says nothing.
 _ATTEMPTS = 3
 
@@ -25,10 +32,11 @@ class PairWatch:
         self.witnesses: dict[FiveTuple, Path] = {}
         self._tracer = tracer
         self._pair = pair
+        self._new_ports = chain.from_iterable(repeat(PORTS))
 
     async def check(self, prober: Prober, legs: list[Leg]) -> bool:
         """Correct these connections' paths. Returns whether any was seen to have moved."""
-        if legs[0].headers.protocol == UDP:
+        if self._tracer.can_trace_open(prober, self._pair, legs[0].headers.protocol):
             return await self._trace_again(prober, legs)
         has_moved = False
         for headers, path in self.witnesses.items():
@@ -44,6 +52,14 @@ class PairWatch:
             if leg.path not in self.witnesses.values():
                 leg.path = None
         return has_moved
+
+    async def seek_lost_paths(self, prober: Prober, like: FiveTuple) -> None:
+        """No search tries a path that is thought lost, so only this can find it restored."""
+        tracer, pair = self._tracer, self._pair
+        if lost := tracer.forks.first(pair).paths.difference(tracer.reachable(pair)):
+            for port in islice(self._new_ports, _PORTS_FOR_LOST_PATHS):
+                headers = like._replace(protocol=UDP, src_port=port, dst_port=ROCE_PORT)
+                await tracer.trace(prober, pair, headers, lost)
 
     async def _trace_again(self, prober: Prober, legs: list[Leg]) -> bool:
         has_moved = False
@@ -68,8 +84,9 @@ class PairWatch:
                     self.witnesses[headers] = path
 
     async def _trace(self, prober: Prober, headers: FiveTuple) -> Path | None:
+        raw = headers.protocol == TCP
         for _ in range(_ATTEMPTS):
-            path = await self._tracer.trace(prober, self._pair, headers, fresh_s=0.0)
+            path = await self._tracer.trace(prober, self._pair, headers, fresh_s=0.0, raw=raw)
             if not isinstance(path, str):
                 return path
         return None

@@ -6,9 +6,11 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from hocket.emulation.experiments.torch_demo import SCRIPT
 from hocket.emulation.network.daemon import Daemon
 from hocket.emulation.network.routed import open_routed_network
 from hocket.emulation.waiting import wait_for
+from hocket.emulation.workloads.command import CommandJob
 from support.commands import hocket
 from support.jobs import ring
 from support.lab import fat_tree, link_between
@@ -71,29 +73,6 @@ def all_known(daemon):
     return state if state.observation.flows_known == 8 and state.observation.gains else None
 
 
-def test_hosts_puts_flows_on_paths_of_their_own_and_follows_a_cut_link(network):
-    with jobs_under(network, "--forwarding", "hosts") as daemon:
-        wait_for(lambda: all(job.installed for job in daemon.state().jobs), "the paths", 60)
-        state = wait_for(lambda: all_known(daemon), "the paths")
-        assert reported(state) == dict.fromkeys(carrying(network), 1)
-        assert not state.observation.collisions
-
-        cut = tuple(state.jobs[0].flows[0].paths[0].nodes[2:4])
-        network.cut(link := link_between(network, *cut))
-        try:
-
-            def is_right():
-                state = all_known(daemon)
-                return state and reported(state).keys() == carrying(network)
-
-            network.await_routes()
-            wait_for(is_right, "the new paths", 40)
-            assert any("routing has changed" in alarm for alarm in daemon.state().alarms)
-        finally:
-            network.restore(link)
-            network.await_routes()
-
-
 def test_observe_names_the_links_that_flows_share(network):
     with jobs_under(network, "--forwarding", "observe", "--probes") as daemon:
         state = wait_for(lambda: all_known(daemon), "the paths", 60)
@@ -108,31 +87,72 @@ def test_observe_names_the_links_that_flows_share(network):
 
 BOTH_WAYS = """
 import socket, sys, time
-if sys.argv[1] == "listen":
-    peer, _ = socket.create_server(("", 5000)).accept()
+port, host = sys.argv[1:]
+if host == "listen":
+    peer, _ = socket.create_server(("", int(port))).accept()
 else:
-    peer = socket.create_connection((sys.argv[1], 5000))
-for _ in range(300):
+    peer = socket.create_connection((host, int(port)))
+for _ in range(3000):
     peer.sendall(bytes(20_000))
     peer.recv(20_000, socket.MSG_WAITALL)
     time.sleep(0.1)
 """
 
 
-def test_an_unmodified_program_is_steered_in_both_directions_of_one_connection(network):
-    with Daemon(network, "--forwarding", "hosts", "--probe-wait", "20s") as daemon:
+@pytest.mark.parametrize("raw_sockets", [True, False])
+def test_an_unmodified_program_is_steered_both_ways_and_outlives_a_cut(network, raw_sockets):
+    flags = "--forwarding", "hosts", "--probe-wait", "20s"
+    with Daemon(network, *flags, name=f"daemon-{raw_sockets}") as daemon, ExitStack() as stack:
         daemon.submit(JOBS[0])
         env = {"HOCKET_CONTROLLER": daemon.address, "HOCKET_JOB": "a"}
-        run = [sys.executable, "-m", "hocket.cli", "run", "--steering", "ports", "--"]
-        run += [sys.executable, "-c", BOTH_WAYS]
-        programs = [network.spawn([*run, "listen"], "h0", log="listener", env=env)]
-        wait_for(lambda: ":5000" in network.run(["ss", "-ltn"], "h0").stdout, "the listener", 60)
-        address = network.fabric.hosts["h0"].address
-        programs.append(network.spawn([*run, address], "h4", log="opener", env=env))
-        try:
-            wait_for(lambda: daemon.state().observation.flows_known == 2, "both paths", 60)
-            assert daemon.job("a").installed
-            assert reported(daemon.state()).keys() == carrying(network)
-        finally:
-            for program in programs:
-                program.kill()
+        run = [] if raw_sockets else ["setpriv", "--bounding-set", "-net_raw"]
+        run += [sys.executable, "-m", "hocket.cli", "run", "--steering", "ports", "--"]
+        run += [sys.executable, "-c", BOTH_WAYS, port := str(5000 + raw_sockets)]
+        # Each kind of launch needs a relay of its own, since a relay keeps its first one's rights.
+        stack.callback(wait_for, lambda: not relays(network), "the relays to leave", 60)
+        stack.callback(network.spawn([*run, "listen"], "h0", log="listener", env=env).kill)
+        wait_for(lambda: f":{port}" in network.run(["ss", "-ltn"], "h0").stdout, "the listener", 60)
+        opener = network.spawn(
+            [*run, network.fabric.hosts["h0"].address], "h4", log="opener", env=env
+        )
+        stack.callback(opener.kill)
+        wait_for(lambda: daemon.state().observation.flows_known == 2, "both paths", 60)
+        assert daemon.job("a").installed
+        before = reported(daemon.state())
+        assert before.keys() == carrying(network)
+
+        network.cut(link := link_between(network, *max(before)))
+        stack.callback(network.await_routes)
+        stack.callback(network.restore, link)
+        network.await_routes()
+
+        def is_right():
+            hops, counted = reported(daemon.state()).keys(), carrying(network)
+            assert counted
+            return hops == counted if raw_sockets else hops < counted
+
+        wait_for(is_right, "the paths to be corrected, or else called unknown", 40)
+        assert opener.poll() is None
+        assert any("routing has changed" in alarm for alarm in daemon.state().alarms)
+
+
+def relays(network):
+    return [host for host in ("h0", "h4") if "@hocket" in network.run(["ss", "-xl"], host).stdout]
+
+
+@pytest.mark.torch
+def test_unmodified_ddp_jobs_with_nothing_declared_share_no_link(network):
+    jobs = [ring(f"ddp{n}", f"h{n} h{n + 4} h{n + 8} h{n + 12}", steering="ports") for n in (0, 1)]
+    command, before = (*SCRIPT, "--width", "200", "--steps", "4"), network.sent_bytes()
+    with Daemon(network, "--forwarding", "hosts", name="ddp") as daemon, ExitStack() as stack:
+        started = [
+            stack.enter_context(CommandJob(network, job, command, daemon.address, number))
+            for number, job in enumerate(jobs)
+        ]
+        wait_for(lambda: not any(each.is_running() for each in started), "the jobs to end", 300)
+    sent = {out: count - before[out] for out, count in network.sent_bytes().items()}
+    to_hosts = [
+        sent[out] for out in sent if network.fabric.channels[out].dst in network.fabric.hosts
+    ]
+    assert max(to_hosts) > 500_000
+    assert max(sent.values()) < 1.5 * max(to_hosts)

@@ -2,11 +2,13 @@
 
 import asyncio
 from bisect import bisect_right
+from collections import Counter
 from contextlib import ExitStack
-from itertools import count
+from itertools import combinations, count
 
 import pytest
 
+from hocket.controller.forwarding.hosts.reach import EVIDENCE_S
 from hocket.controller.forwarding.hosts.steering import PortSteering
 from hocket.controller.jobs.connections import directions_of
 from hocket.controller.jobs.sessions import Connection
@@ -209,9 +211,12 @@ def test_silent_routers_leave_connections_to_hashing_with_little_delay():
 
 @every_seed
 @pytest.mark.parametrize("change", ["cut", "new hash"])
-@pytest.mark.parametrize("transport", ["tcp", "roce"])
-def test_a_change_of_routing_is_noticed_and_no_wrong_path_stays_reported(transport, change, seed):
+@pytest.mark.parametrize(("transport", "raw"), [("tcp", False), ("tcp", True), ("roce", False)])
+def test_a_change_of_routing_is_noticed_and_no_wrong_path_stays_reported(
+    transport, raw, change, seed
+):
     async def story(cluster):
+        cluster.probers["h0"].has_raw_sockets = raw
         cluster.plan(planned := cluster.paths()[0])
         (connection,) = await cluster.open(transport)
         await asyncio.sleep(5)
@@ -222,7 +227,8 @@ def test_a_change_of_routing_is_noticed_and_no_wrong_path_stays_reported(transpo
                 cluster.routers.seed += 100
         await asyncio.sleep(12)
         assert cluster.steering.moves == 1
-        assert cluster.reported() == ([] if transport == "tcp" else cluster.taken(connection))
+        is_traced = raw or transport == "roce"
+        assert cluster.reported() == (cluster.taken(connection)[:1] if is_traced else [])
 
     play(story, seed)
 
@@ -274,3 +280,80 @@ def test_a_nic_with_many_peers_waits_for_only_a_few_of_them():
         assert 0.7 < asyncio.get_running_loop().time() < 1.1
 
     play(story)
+
+
+def test_with_raw_sockets_an_observed_connection_does_not_wait_and_is_traced_once_open():
+    async def story(cluster):
+        for prober in cluster.probers.values():
+            prober.has_raw_sockets = True
+        (connection,) = await cluster.open("tcp", port=33333)
+        assert cluster.steering.tracer.sent == 0
+        await asyncio.sleep(3)
+        assert cluster.reported() + cluster.reported(PAIR[::-1]) == cluster.taken(connection)
+
+    play(story, steers=False)
+
+
+@every_seed
+def test_gloo_jobs_with_no_plan_get_their_rings_kept_apart(seed):
+    jobs = {"a": ["h0", "h4", "h8", "h12"], "b": ["h1", "h5", "h9", "h13"]}
+
+    async def story(cluster):
+        for job, hosts in jobs.items():
+            for rank, host in enumerate(hosts):
+                cluster.probers[host].job, cluster.probers[host].ranks = job, {(rank, len(hosts))}
+        to_stores = [(host, hosts[0]) for hosts in jobs.values() for host in hosts[1:]]
+        await asyncio.gather(*(cluster.open("tcp", pair) for pair in to_stores))
+        meshes = [pair for hosts in jobs.values() for pair in combinations(hosts, 2)]
+        opened = await asyncio.gather(*(cluster.open("tcp", pair) for pair in meshes))
+        path_of = {
+            pair: cluster.routers.path_of(headers)
+            for (connection,) in opened
+            for pair, headers in directions_of(connection)
+        }
+        rings = [path_of[hosts[r], hosts[r - 1]] for hosts in jobs.values() for r in range(4)]
+        assert max(Counter(hop for path in rings for hop in path).values()) == 1
+
+    play(story, seed)
+
+
+def test_a_connection_with_no_plan_keeps_off_a_drained_link():
+    async def story(cluster):
+        drained = link_of(cluster.paths()[0][1])
+        cluster.steering.ledger.down = frozenset([drained])
+        for _ in range(4):
+            assert drained not in map(link_of, cluster.taken(*await cluster.open("roce"))[0])
+
+    play(story)
+
+
+@every_seed
+@pytest.mark.parametrize("hop", [1, 2, 3, 4])
+def test_a_link_that_no_port_reaches_is_named_until_one_does(hop, seed):
+    async def story(cluster):
+        def unreached():
+            return cluster.steering.tracer.reach.unreached_links(asyncio.get_running_loop().time())
+
+        async def connect(pair, path):
+            cluster.plan(path)
+            cluster.steering.closed(cluster.probers[pair[0]], *await cluster.open("tcp", pair))
+
+        planned = cluster.paths()[0]
+        cluster.routers.set_down([cut := link_of(planned[hop])])
+        await connect(PAIR, planned)
+        # From one pair's probes alone, either link of the missing branch may be the one.
+        (blamed,) = unreached()
+        assert blamed in {cut, link_of(planned[5 - hop])}
+        for pair in ("h0", "h8"), ("h8", "h4"):
+            for path in cluster.paths(pair):
+                await connect(pair, path)
+        assert unreached() == {cut}
+
+        await cluster.open("roce")
+        await asyncio.sleep(2 * EVIDENCE_S)
+        assert unreached() == {cut}
+        cluster.routers.set_down([])
+        await asyncio.sleep(EVIDENCE_S / 3)
+        assert not unreached()
+
+    play(story, seed)
