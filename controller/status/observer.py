@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from hocket.controller.background_errors import BackgroundErrors
 from hocket.controller.forwarding.hosts.forwarding import HostForwarding
-from hocket.controller.network.outcome import Outcome
+from hocket.controller.network.outcome import NO_PLAN, Outcome
 from hocket.controller.status.collisions import Assessment, assess
 from hocket.controller.status.diagnosis import Finding
 from hocket.controller.tasks import gently, run_together, wait_for_event
@@ -94,7 +94,8 @@ class Observer:
         for name, job in planned.jobs.items():
             routes, its_known, its_unknown = await self._routes_of(job, planned)
             # Whoever caches by a job's routes keeps its work while they are the same object.
-            routes_kept = earlier.routes_of(name) if routes == earlier.routes_of(name) else routes
+            before, _ = earlier.job_plans.get(name, NO_PLAN)
+            routes_kept = before if routes == before else routes
             job_plans[name] = routes_kept, planned.plan.pacing.get(name) if steers else None
             known, unknown = known + its_known, unknown + its_unknown
             if note := self._note(name, its_known, its_unknown):

@@ -48,6 +48,9 @@ class SettlingLinks:
     def see_switch(self, switch: str, connected: bool) -> None:
         self._links.see_switch(switch, connected)
 
+    def set_unreached(self, links: set[int]) -> None:
+        self._links.set_unreached(links)
+
     def _pass_on(self, switch: str, port: int, now: float) -> None:
         self._links.see_port(switch, port, self._is_usable(switch, port, now), now)
 

@@ -13,7 +13,8 @@ from hocket.controller.settings import configure
 from hocket.emulation.network.addressing import interface_address, with_routed_addresses
 from hocket.emulation.waiting import wait_for
 from hocket.formats.errors import InputError
-from hocket.topology.fabric import reverse
+from hocket.routing.plan import Flow
+from hocket.topology.fabric import link_of, reverse
 from support.daemons import LocalDaemon
 from support.fabrics import generated
 from support.hashing_routers import HashingRouters
@@ -130,6 +131,40 @@ def test_hosts_steers_queue_pairs_and_probes_only_between_a_jobs_own_hosts(tmp_p
             agent.opened(opened := queue_pair(flow.src, flow.dst, port))
             assert path_of(opened) == route[0].path
         wait_for(lambda: rollout.is_installed("a"), "the job to be installed")
+
+
+def test_the_router_plans_round_a_link_that_no_port_reaches(tmp_path, probes):
+    with LocalDaemon(tmp_path, FABRIC, forwarding="hosts") as daemon, ExitStack() as stack:
+
+        def planned():
+            return daemon.pipeline.replanner.outcome.routes_of("a")[Flow("a", "h0", "h2")][0].path
+
+        submit_jobs(daemon)
+        ROUTERS.set_down([cut := link_of(planned()[1])])
+        stack.callback(ROUTERS.set_down, [])
+        assert start_prober(stack, daemon, "a").ask(queue_pair("h0", "h2")).result(30)
+        (down,) = wait_for(lambda: daemon.state().links_down, "the link to be named")
+        assert {down.a, down.b} == {FABRIC.links[cut].a, FABRIC.links[cut].b}
+        assert down.reason.startswith("unreached")
+        wait_for(lambda: cut not in map(link_of, planned()), "a new plan", 60)
+
+
+def test_a_reload_takes_a_running_agent_through_the_rollout_and_back(tmp_path, probes):
+    with LocalDaemon(tmp_path, FABRIC, forwarding="observe") as daemon, ExitStack() as stack:
+
+        def reload(**flags):
+            before = daemon.pipeline
+            daemon.flags |= flags
+            daemon.loop.call_soon_threadsafe(daemon.daemon.reload)
+            wait_for(lambda: daemon.pipeline not in (None, before), "the reload")
+
+        agent = start_prober(stack, daemon, "a")
+        reload(forwarding="hosts")
+        wait_for(lambda: agent.wait_s, "the agent to be told of probes")
+        assert agent.ask(queue_pair("h0", "h2")).result(30)
+        reload(forwarding="observe")
+        wait_for(lambda: not agent.wait_s, "probing to stop")
+        assert agent.ask(queue_pair("h0", "h2")).result(0) == []
 
 
 @pytest.mark.parametrize(
