@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from hocket.topology.fabric import Fabric
 
 _FLOWS_LISTED = 200
+_JOBS_LISTED = 1000
 
 
 def route(
@@ -118,6 +119,8 @@ def _print_plan(scenario: "Scenario", plan: "Plan", unpinned: list["Flow"]) -> N
         ("job", "pairs", "paths", "left to hashing", "pacing"),
         [
             (name, pairs[name], paths[name], hashed.get(name, 0), pacing.get(name, "runs free"))
-            for name in (job.name for job in scenario.jobs)
+            for name in (job.name for job in scenario.jobs[:_JOBS_LISTED])
         ],
     )
+    if (more := len(scenario.entries) - _JOBS_LISTED) > 0:
+        print(f"--json also lists the other {more:,} jobs.")
