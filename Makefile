@@ -4,11 +4,12 @@ FOLDERS := formats topology traffic training routing simulation planning proto a
 PROTOC := build/protoc/bin/python -m grpc_tools.protoc -I build/links
 PROTOS := $(addprefix hocket/,$(wildcard proto/v1/*.proto))
 
-.PHONY: demo test test-slow setup system shim-tools slurm guests lint bench schemas stubs check-stubs
+.PHONY: demo live test test-slow setup system shim-tools slurm guests lint bench schemas stubs check-stubs
 
-demo: setup
+live: DEMO_FLAGS := --live
+demo live: setup
 	$(if $(filter 0,$(shell id -u)),,@echo "The lab needs root: running it with sudo.")
-	$(if $(filter 0,$(shell id -u)),,sudo) $(BIN)/hocket demo
+	$(if $(filter 0,$(shell id -u)),,sudo) $(BIN)/hocket demo $(DEMO_FLAGS)
 
 test: SELECTED := not slow
 test-slow: SELECTED := slow

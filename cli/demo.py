@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hocket.cli.lab import lab_errors, say, show_ratio, show_seconds
+from hocket.cli.lab import Http, lab_errors, say, show_ratio, show_seconds
 from hocket.cli.options import Json
 from hocket.cli.output import print_json, print_table
 from hocket.formats.errors import InputError
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from hocket.emulation.experiments.hosts_torch_demo import HostsTorchDemo
     from hocket.emulation.experiments.torch_demo import TorchDemo
 
+_PAGE_ADDRESS = "127.0.0.1:6680"
 _CHARTS = {"openflow": ("policies.png", "torch.png"), "hosts": ("hosts.png", "hosts-torch.png")}
 """The file names for each way of forwarding, without PyTorch and with it."""
 
@@ -33,6 +34,11 @@ def demo(
     forwarding: Annotated[
         str, typer.Option(help="openflow; or hosts, to steer on BGP routers and compare observe.")
     ] = "openflow",
+    live: Annotated[
+        bool,
+        typer.Option("--live", help="Keep the jobs running, show the page, and let you cut links."),
+    ] = False,
+    http: Http = None,
 ) -> None:
     """Compare the routing policies on an emulated fat-tree, in two minutes. Needs root."""
     from hocket.emulation.network.machine import check_frr, check_machine
@@ -44,6 +50,11 @@ def demo(
             f"the demo's --forwarding is openflow or hosts, not {forwarding!r}; "
             "`hocket emulate` runs a scenario in the other ways"
         )
+    if live or http is not None:
+        if torch or quick or as_json:
+            raise InputError("--live measures nothing, so it has no --torch, --quick or --json")
+        _run_live(_PAGE_ADDRESS if http is None else http, forwarding)
+        return
     on_routers = forwarding == "hosts"
     with lab_errors():
         check_machine()
@@ -73,6 +84,16 @@ def demo(
             print_json(compared.to_document()) if as_json else _print_comparison(compared)
             charts.chart_demo(compared, chart)
     say(f"Chart: {chart}")
+
+
+def _run_live(address: str, forwarding: str) -> None:
+    from hocket.emulation.experiments.demo import placed_scenario
+    from hocket.emulation.experiments.live import run_live
+    from hocket.routing.options import RoutingOptions
+
+    scenario, _ = placed_scenario(say)
+    with lab_errors():
+        run_live(scenario, RoutingOptions(), address, say, forwarding=forwarding)
 
 
 def _writable(chart: Path) -> Path:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from hocket.cli.lab import Forwarding, lab_errors, say, show_ratio, show_seconds
+from hocket.cli.lab import Forwarding, Http, lab_errors, say, show_ratio, show_seconds
 from hocket.cli.options import Json, MaxPaths, Pace, Policy, ScenarioPath
 from hocket.cli.output import print_json, print_table
 from hocket.cli.remote import as_document
@@ -41,16 +41,20 @@ def emulate(
     shell: Shell = False,
     as_json: Json = False,
     forwarding: Forwarding = "openflow",
+    http: Http = None,
 ) -> None:
     """Measure a scenario in Mininet, with real switch software and the controller. Needs root."""
     from hocket.cli.loading import load_placed
     from hocket.emulation.experiments.lab import open_lab
     from hocket.emulation.experiments.limits import check_scenario
+    from hocket.emulation.experiments.live import run_live
     from hocket.emulation.experiments.ways import switching_for
     from hocket.routing.options import RoutingOptions
 
     if shell and as_json:
         raise InputError("--shell measures nothing, so it has no --json")
+    if http is not None and (shell or as_json or runs):
+        raise InputError("--http runs until it is stopped, so it has no --json, --runs or --shell")
     options = RoutingOptions(policy, max_paths, pace)
     switching_for(forwarding)
     scenario = load_placed(file, may_queue=not shell, in_lab=True)
@@ -58,6 +62,10 @@ def emulate(
         check_scenario(scenario, forwarding)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
+    if http is not None:
+        with lab_errors():
+            run_live(scenario, options, http, say, file.parent, forwarding, together)
+        return
     with lab_errors(), open_lab(scenario, say, file.parent, shell, forwarding) as lab:
         if shell:
             lab.shell(options)

@@ -14,6 +14,13 @@ Forwarding = Annotated[
     str,
     typer.Option(help="openflow, on Open vSwitch; or observe, hosts or hybrid, on BGP routers."),
 ]
+Http = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HOST:PORT",
+        help="Keep the lab running, with its page at this loopback address, and measure nothing.",
+    ),
+]
 
 
 def say(progress: str) -> None:

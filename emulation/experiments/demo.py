@@ -10,6 +10,7 @@ from hocket.planning.placement import place_scenario
 from hocket.routing.options import RoutingOptions
 from hocket.routing.predict import ideal_seconds
 from hocket.simulation.document import load_scenario
+from hocket.simulation.scenario import Scenario
 
 SCENARIO = Path(__file__).with_name("demo.yaml")
 BASELINES = ("ecmp", "least-loaded")
@@ -41,7 +42,8 @@ class Demo:
         }
 
 
-def run_demo(say: Say, quick: bool = False) -> Demo:
+def placed_scenario(say: Say) -> tuple[Scenario, dict[str, tuple[str, ...]]]:
+    """The demo's scenario, and the hosts that the planner chose in it."""
     say("Placing jobs. The first run also compiles the router, which takes up to a minute.")
     asked = load_scenario(SCENARIO)
     scenario = place_scenario(asked)
@@ -49,6 +51,11 @@ def run_demo(say: Say, quick: bool = False) -> Demo:
     placed = {job.name: job.hosts for request, job in pairs if not request.hosts}
     for name, hosts in placed.items():
         say(f"The planner placed {name} on {', '.join(hosts)}")
+    return scenario, placed
+
+
+def run_demo(say: Say, quick: bool = False) -> Demo:
+    scenario, placed = placed_scenario(say)
     with open_lab(scenario, say) as lab:
         period_s = max(ideal_seconds(lab.scenario.fabric, job) for job in lab.scenario.jobs)
         iterations = _QUICK_ITERATIONS if quick else round(_TIMED_S / period_s)

@@ -1,7 +1,7 @@
 """A scenario's faults, done to the running network."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from hocket.controller.tasks import sleep_until
 from hocket.emulation.network.emulated import Network
@@ -29,7 +29,9 @@ class Faults:
 
     def __init__(self, network: Network, scenario: Scenario, say: Callable[[str], None]) -> None:
         self._network, self._scenario, self._say = network, scenario, say
-        self._healthy = self._rates_bps = rates_at(scenario, -1)
+        self._healthy = dict(enumerate(link.rate_bps for link in scenario.fabric.links))
+        self._rates_bps = self._healthy
+        self._changing = asyncio.Lock()
 
     def __enter__(self) -> "Faults":
         return self
@@ -43,13 +45,21 @@ class Faults:
     async def play(self, origin: float) -> None:
         for moment_s in moments_of(self._scenario.faults):
             await sleep_until(origin + moment_s)
-            rates_bps = rates_at(self._scenario, moment_s)
-            for link, rate_bps in rates_bps.items():
-                if rate_bps != self._rates_bps[link]:
-                    share = rate_bps / self._healthy[link]
-                    state = f"runs at {share:.0%}" if share else "is cut"
-                    self._say(f"  at {moment_s:.1f} s, {self._scenario.fabric.links[link]} {state}")
-            await asyncio.to_thread(self._change_to, rates_bps)
+            await self._set_rates(rates_at(self._scenario, moment_s), f"at {moment_s:.1f} s, ")
+
+    async def set_shares(self, shares: Mapping[int, float]) -> bool:
+        """Run links at shares of their rates, where 0 cuts one. Returns whether any changed."""
+        return await self._set_rates({k: share * self._healthy[k] for k, share in shares.items()})
+
+    async def _set_rates(self, rates_bps: Mapping[int, float], when: str = "") -> bool:
+        async with self._changing:
+            changed = {k: rate for k, rate in rates_bps.items() if rate != self._rates_bps[k]}
+            for link, rate_bps in changed.items():
+                share = rate_bps / self._healthy[link]
+                state = f"runs at {share:.0%}" if share else "is cut"
+                self._say(f"  {when}{self._scenario.fabric.links[link]} {state}")
+            await asyncio.to_thread(self._change_to, self._rates_bps | changed)
+        return bool(changed)
 
     def _change_to(self, rates_bps: dict[int, float]) -> None:
         before, self._rates_bps = self._rates_bps, rates_bps

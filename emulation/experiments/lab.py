@@ -136,7 +136,9 @@ class Lab:
         return host_rate_bps(self.scenario.fabric)
 
     @contextmanager
-    def daemon(self, options: RoutingOptions, jobs: Sequence[Job] = ()) -> Iterator[Daemon]:
+    def daemon(
+        self, options: RoutingOptions, jobs: Sequence[Job] = (), http: str = "off"
+    ) -> Iterator[Daemon]:
         """Start a controller that has planned `jobs` together, as `hocket route` would.
 
         Planned one by one as they come, they would leave a greedy policy worse off. So they are
@@ -149,7 +151,7 @@ class Lab:
                 "--cluster",
                 write_cluster_file(self.scenario, self.network.folder / "gpus.json"),
             )
-        flags += way + ("--pace",) * options.pace
+        flags += (*way, "--http", http) + ("--pace",) * options.pace
         restarts = bool(jobs) and options.policy != "ecmp"
         daemon = Daemon(self.network, fabric=self.scenario.fabric)
         daemon.flags = ("--policy", "ecmp", *way) if restarts else flags
@@ -188,9 +190,9 @@ class Lab:
         self.say(f"{label}: planning, and starting the controller")
         predicted = _predict(self.asked, carried_out)
         doubts = list(self._doubts(carried_out, predicted))
-        scenario = _with_hashed_connections(self.scenario, options)
+        scenario = with_hashed_connections(self.scenario, options)
         outcomes = []
-        first = [entry.job for entry in scenario.entries if not (entry.start_s or entry.queues)]
+        first = first_jobs(scenario)
         with ExitStack() as controller:
             for run in range(runs):
                 if not run or not self.is_steady:
@@ -198,9 +200,7 @@ class Lab:
                     daemon = controller.enter_context(self.daemon(options, first))
                 self.say(f"{label}: run {run + 1} of {runs}")
                 trial = Trial(self.network, daemon, scenario, self.say, self.folder, run)
-                outcomes.append(
-                    trial.run(iterations, {} if together else self._delays_s(run, runs))
-                )
+                outcomes.append(trial.run(iterations, {} if together else self.delays_s(run, runs)))
                 doubts += (f"in run {run + 1}, {doubt}" for doubt in trial.load.doubts())
         for doubt in doubts:
             self.say(f"{label}: do not trust this result: {doubt}")
@@ -224,6 +224,14 @@ class Lab:
             self.say("Try `pingall` or `sh hocket status`. `exit` removes the lab.")
             self.network.sandbox.prompt({"HOCKET_CONTROLLER": daemon.address})
 
+    def delays_s(self, run: int, runs: int) -> dict[str, float]:
+        """Over the runs, any two neighbouring jobs go evenly through all their alignments."""
+        turn = (run + _GOLDEN_CUT) / runs
+        return {
+            job.name: number * turn % 1 * ideal_seconds(self.scenario.fabric, job)
+            for number, job in enumerate(self.scenario.jobs)
+        }
+
     def to_document(self) -> dict[str, Any]:
         return {
             "forwarding": self.forwarding,
@@ -244,13 +252,10 @@ class Lab:
             if abs(merged - asked) > _MERGING_TOLERANCE * asked:
                 yield f"merging phases moves the simulated slowdown, {asked:.2f}, to {merged:.2f}"
 
-    def _delays_s(self, run: int, runs: int) -> dict[str, float]:
-        """Over the runs, any two neighbouring jobs go evenly through all their alignments."""
-        turn = (run + _GOLDEN_CUT) / runs
-        return {
-            job.name: number * turn % 1 * ideal_seconds(self.scenario.fabric, job)
-            for number, job in enumerate(self.scenario.jobs)
-        }
+
+def first_jobs(scenario: Scenario) -> list[Job]:
+    """The jobs that the controller holds when a run begins."""
+    return [entry.job for entry in scenario.entries if not (entry.start_s or entry.queues)]
 
 
 def _predict(scenario: Scenario, options: RoutingOptions) -> dict[str, float]:
@@ -273,7 +278,7 @@ def _with_chosen_ports(scenario: Scenario) -> Scenario:
     return replace(scenario, entries=tuple(entries))
 
 
-def _with_hashed_connections(scenario: Scenario, options: RoutingOptions) -> Scenario:
+def with_hashed_connections(scenario: Scenario, options: RoutingOptions) -> Scenario:
     """Under ECMP no directive tells a job to open `max_paths` connections, so it is told here."""
     if options.policy != "ecmp" or options.max_paths == 1:
         return scenario

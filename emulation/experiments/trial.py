@@ -4,9 +4,9 @@ import asyncio
 import math
 import time
 from bisect import bisect
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -31,6 +31,7 @@ from hocket.simulation.scenario import Scenario, ScenarioJob
 _POLL_S = 0.05
 _COMMAND_POLL_S = 0.5
 _PROGRESS_EVERY_S = 15
+_RECONNECT_S = 1.0
 
 
 class Turn(NamedTuple):
@@ -100,20 +101,46 @@ class Trial:
         does `iterations`, rounded up to whole cycles, and one more, since its first is warm-up.
         """
         entries = self._scenario.entries
-        with Faults(self._network, self._scenario, self._say) as faults, ExitStack() as present:
-            for worker in self._workers.values():
-                present.callback(worker.close)
-            for entry in entries:
-                if not entry.start_s and entry.job.name in self._workers:
-                    self._workers[entry.job.name].connect()
-            # Whether a job can be paced is known only once its agents have said so.
-            self._daemon.await_installed()
+        with self._connected() as faults:
             asyncio.run(self._play(faults, iterations, delays_s))
             if any(map(_is_endless, entries)):
                 self.observation = self._daemon.observation()
             for entry in filter(_is_endless, entries):
                 self._record(entry)
         return self._runs
+
+    def keep_running(
+        self, attend: Callable[[Faults], Awaitable[None]], delays_s: Mapping[str, float]
+    ) -> None:
+        """Run the scenario until `attend` returns. A job that is cut off waits for its hosts."""
+
+        async def play(faults: Faults) -> None:
+            origin = time.monotonic()
+            lives = (
+                self._live(entry, origin, delays_s.get(entry.job.name, 0.0), restarts=True)
+                for entry in self._scenario.entries
+            )
+            async with running(attend(faults), faults.play(origin), *lives) as tasks:
+                while not tasks[0].done():
+                    await asyncio.wait(tasks[:1], timeout=_COMMAND_POLL_S)
+                    self._daemon.check_alive()
+                    _raise_any_failure(tasks)
+
+        with self._connected() as faults:
+            asyncio.run(play(faults))
+
+    @contextmanager
+    def _connected(self) -> Iterator[Faults]:
+        """Connect the jobs that start at once. Every link is mended afterwards."""
+        with Faults(self._network, self._scenario, self._say) as faults, ExitStack() as present:
+            for worker in self._workers.values():
+                present.callback(worker.close)
+            for entry in self._scenario.entries:
+                if not entry.start_s and entry.job.name in self._workers:
+                    self._workers[entry.job.name].connect()
+            # Whether a job can be paced is known only once its agents have said so.
+            self._daemon.await_installed()
+            yield faults
 
     async def _play(self, faults: Faults, iterations: int, delays_s: Mapping[str, float]) -> None:
         origin = time.monotonic()
@@ -131,9 +158,7 @@ class Trial:
                 and all(len(w.marks) - bisect(w.marks, settled) > timed[w] + 1 for w in endless)
             ):
                 await asyncio.sleep(_POLL_S)
-                for task in tasks:
-                    if task.done():
-                        task.result()
+                _raise_any_failure(tasks)
 
     async def _watch(self, origin: float) -> None:
         while True:
@@ -144,7 +169,9 @@ class Trial:
             progress = f", the slowest job is in iteration {min(counts)}" if counts else ""
             self._say(f"  at {time.monotonic() - origin:.0f} s{progress or ', still running'}")
 
-    async def _live(self, entry: ScenarioJob, origin: float, delay_s: float) -> None:
+    async def _live(
+        self, entry: ScenarioJob, origin: float, delay_s: float, restarts: bool = False
+    ) -> None:
         job = entry.job
         await sleep_until(origin + entry.start_s)
         if entry.queues:
@@ -161,7 +188,10 @@ class Trial:
             if entry.start_s:
                 await asyncio.to_thread(worker.connect)
             await sleep_until(origin + entry.start_s + delay_s)
-            await worker.run(entry.iterations)
+            if restarts:
+                await self._run_through_cuts(worker, entry.iterations)
+            else:
+                await worker.run(entry.iterations)
         await asyncio.to_thread(self._record, entry, output)
         await asyncio.to_thread(self._daemon.finish, job.name)
 
@@ -194,6 +224,19 @@ class Trial:
         hosts = stints[-1].hosts
         self._runs[job.name] = JobRun(fmean(seconds), ideal_s, seconds, paced, None, hosts, turn)
 
+    async def _run_through_cuts(self, worker: Worker, iterations: int | None) -> None:
+        while True:
+            try:
+                return await worker.run(iterations)
+            except LabError as error:
+                self._say(f"  {error}. It will start again when its hosts can reach each other.")
+            while True:
+                with suppress(LabError):
+                    await asyncio.to_thread(worker.open_streams)
+                    break
+                await asyncio.sleep(_RECONNECT_S)
+            self._say(f"  job {worker.job.name!r} starts again")
+
     async def _run_command(self, entry: ScenarioJob, command: tuple[str, ...]) -> str:
         number = self._scenario.entries.index(entry)
         address = self._daemon.address
@@ -218,6 +261,12 @@ class Trial:
         else:
             times_s = state.measured_seconds or None, state.ideal_seconds or None
             self._runs[name] = JobRun(*times_s, (), paced, output)
+
+
+def _raise_any_failure(tasks: Iterable[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        if task.done():
+            task.result()
 
 
 def _is_endless(entry: ScenarioJob) -> bool:

@@ -73,6 +73,10 @@ class Worker:
 
     def connect(self) -> None:
         self._attach()
+        self.open_streams()
+
+    def open_streams(self) -> None:
+        """Open every pair's connections, in place of any that it has."""
         for pair in self._pairs:
             self._open(*pair)
 

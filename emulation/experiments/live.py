@@ -1,0 +1,69 @@
+"""A lab that keeps running with its page open, while its user cuts and restores links."""
+
+import asyncio
+import signal
+from itertools import chain
+from pathlib import Path
+
+from hocket.controller.tasks import run_together
+from hocket.emulation.experiments.console import shares_asked, typed_lines, usage
+from hocket.emulation.experiments.faults import Faults
+from hocket.emulation.experiments.lab import Lab, Say, first_jobs, open_lab, with_hashed_connections
+from hocket.emulation.experiments.trial import Trial
+from hocket.emulation.network.gateway import forward, listen_on_loopback
+from hocket.formats.errors import InputError
+from hocket.routing.options import RoutingOptions
+from hocket.simulation.scenario import Scenario
+
+# It is in the lab's own network namespace, where nothing else listens.
+_INNER_ADDRESS = "127.0.0.1:6680"
+
+
+def run_live(
+    scenario: Scenario,
+    options: RoutingOptions,
+    address: str,
+    say: Say,
+    folder: Path = Path(),
+    forwarding: str = "openflow",
+    together: bool = False,
+) -> None:
+    """Run a placed scenario until `quit` or a signal, and serve its page at `address`."""
+    with (
+        listen_on_loopback(address) as listener,
+        open_lab(scenario, say, folder, forwarding=forwarding) as lab,
+    ):
+        say("Planning, and starting the controller")
+        running = with_hashed_connections(lab.scenario, options)
+        with lab.daemon(options, first_jobs(running), http=_INNER_ADDRESS) as daemon:
+
+            async def attend(faults: Faults) -> None:
+                stop = asyncio.Event()
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    asyncio.get_running_loop().add_signal_handler(number, stop.set)
+                say(f"\nThe lab is running. Its page is at http://{address}\n")
+                say(f"From another terminal, as root: hocket status --controller {daemon.address}")
+                page = forward(listener, lab.network.sandbox, _INNER_ADDRESS)
+                await run_together(page, _obey(lab, faults), stop.wait())
+
+            trial = Trial(lab.network, daemon, running, say, folder, seed=0)
+            trial.keep_running(attend, {} if together else lab.delays_s(0, 1))
+    say("The lab is removed.")
+
+
+async def _obey(lab: Lab, faults: Faults) -> None:
+    fabric = lab.scenario.fabric
+    sender = next(chain(*(job.hosts for job in lab.scenario.jobs), fabric.hosts))
+    commands = f"Type one of these, and watch the page:\n{usage(fabric, sender)}"
+    lab.say(commands)
+    async for line in typed_lines():
+        if line in ("quit", "exit"):
+            return
+        if line == "help":
+            lab.say(commands)
+            continue
+        try:
+            if not await faults.set_shares(shares_asked(fabric, line)):
+                lab.say("  That changes nothing.")
+        except InputError as error:
+            lab.say(f"  {error}")

@@ -1,0 +1,140 @@
+"""`hocket demo --live` and `hocket emulate --http`."""
+
+import json
+import socket
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from hocket.emulation.experiments.console import shares_asked, usage
+from hocket.emulation.waiting import wait_for
+from hocket.formats.errors import InputError
+from support.commands import HOCKET, hocket
+from support.daemons import free_address
+from support.lab import EXAMPLES, leaf_spine
+from support.web import fetch
+
+FABRIC = leaf_spine()
+(UPLINK,) = FABRIC.links_between("l0", "s1")
+PAIR = """
+fabric: {kind: leaf-spine, leaves: 2, spines: 1, hosts_per_leaf: 1, link_rate: 100Gbps}
+jobs: [{name: pair, hosts: [h0, h1], phases: [compute: 300ms, {collective: send, size: 1GB}]}]
+"""
+
+
+def test_commands_name_links_by_their_ends_or_by_one_node():
+    assert shares_asked(FABRIC, "cut s1 'l0'") == {UPLINK: 0}
+    assert shares_asked(FABRIC, "slow l0 s1 30%") == {UPLINK: 0.3}
+    assert shares_asked(FABRIC, "restore s1") == {UPLINK: 1, FABRIC.links_between("l1", "s1")[0]: 1}
+    assert list(shares_asked(FABRIC, "restore").values()) == [1] * len(FABRIC.links)
+    for example in usage(FABRIC, "h0").splitlines()[:-1]:
+        assert shares_asked(FABRIC, example.strip().partition("   ")[0])
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("cut", "name the two ends"),
+        ("cut l0 s9", "no 's9'"),
+        ("cut l0 l1", "no link joins"),
+        ("cut 'l0", "not closed"),
+        ("slow l0 s1", "share of the rate"),
+        ("slow l0 s1 0%", "share of the rate"),
+        ("snip l0 s1", "not a command"),
+    ],
+)
+def test_a_bad_command_says_why(line, cause):
+    with pytest.raises(InputError, match=cause):
+        shares_asked(FABRIC, line)
+
+
+def test_a_taken_address_is_refused_before_anything_is_built():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        result = hocket("emulate", EXAMPLES / "pacing.yaml", "--http", address)
+    assert result.returncode == 2
+    assert result.stderr.startswith(f"hocket: --http {address}: in use")
+
+
+class LiveLab:
+    def __init__(self, process, address, log):
+        self.process, self.address, self.log = process, address, log
+
+    def wait_until(self, condition, what):
+        def check():
+            assert self.process.poll() is None, self.log.read_text()
+            return condition()
+
+        return wait_for(check, what, 240)
+
+    def await_line(self, text):
+        self.wait_until(lambda: text in self.log.read_text(), text)
+
+    def await_page(self, condition, what):
+        self.wait_until(lambda: condition(json.loads(fetch(self.address, "/data/live").text)), what)
+
+    def type(self, line):
+        print(line, file=self.process.stdin, flush=True)
+
+
+@contextmanager
+def live_lab(folder, *arguments):
+    address, log = free_address(), folder / "log"
+    command = [*HOCKET, *map(str, arguments), "--http", address]
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stderr=errors, text=True) as process,
+    ):
+        try:
+            lab = LiveLab(process, address, log)
+            lab.await_line("watch the page")
+            yield lab
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
+    assert log.read_text().endswith("The lab is removed.\n")
+    assert "Traceback" not in log.read_text()
+
+
+def slowdown(live, name):
+    (job,) = (job for job in live["jobs"] if job["name"] == name)
+    return job["measured_s"] / job["ideal_s"] if job["measured_s"] else 0
+
+
+@pytest.mark.lab
+@pytest.mark.slow
+def test_the_live_demo_shows_traffic_and_a_link_that_is_cut_and_restored(tmp_path):
+    with live_lab(tmp_path, "demo", "--live") as lab:
+        assert "<title>Hocket" in fetch(lab.address, "/").text
+        assert fetch(lab.address, "/data/live", {"Host": "elsewhere.test"}).status == 421
+        lab.await_page(lambda live: max(p or 0 for p in live["percents"]) > 30, "traffic")
+        lab.await_page(lambda live: all(job["measured_s"] for job in live["jobs"]), "times")
+
+        lab.type("cut e0-0 nowhere")
+        lab.await_line("the fabric has no 'nowhere'")
+        lab.type("cut e0-0 a0-0")
+        lab.await_page(lambda live: [f[1] for f in live["faults"]] == ["down"], "the fault")
+        lab.await_page(lambda live: slowdown(live, "gpt") > 1.2, "a slower job")
+        controller = lab.log.read_text().partition("--controller ")[2].split()[0]
+        assert "a0-0" in hocket("status", "--controller", controller).stdout
+        lab.type("restore")
+        lab.await_page(lambda live: not live["faults"], "the link's return")
+        lab.type("quit")
+    assert not Path(controller.removeprefix("unix:")).parent.exists()
+
+
+@pytest.mark.lab
+@pytest.mark.slow
+def test_a_live_job_outlasts_being_cut_off_and_the_lab_outlasts_its_input(tmp_path):
+    (tmp_path / "pair.yaml").write_text(PAIR)
+    with live_lab(tmp_path, "emulate", tmp_path / "pair.yaml") as lab:
+        lab.await_page(lambda live: slowdown(live, "pair"), "an iteration time")
+        lab.type("cut h1")
+        lab.await_line("is cut off")
+        lab.await_page(lambda live: live["stalled_count"], "the stall")
+        lab.type("restore h1")
+        lab.process.stdin.close()
+        lab.await_page(lambda live: slowdown(live, "pair"), "the job's return")
+        lab.process.terminate()
