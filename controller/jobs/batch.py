@@ -40,7 +40,7 @@ class BatchJobs:
         on_unavailable: Callable[[], None],
     ) -> None:
         self.unavailable_hosts: frozenset[str] = frozenset()
-        """The hosts on which the scheduler starts nothing, as it last told this leader."""
+        """The hosts on which the scheduler would start nothing, as it last told this leader."""
         self._registry = registry
         self._neighbours = neighbours
         self._off_limits = off_limits
@@ -51,6 +51,8 @@ class BatchJobs:
         self, jobs: Sequence[BatchJob], unavailable_hosts: frozenset[str]
     ) -> dict[str, JobRecord | None]:
         """Returns the records that it changed, with None for the jobs that have ended."""
+        # A job's record shrinks to the hosts of its agents, but the job still holds the others.
+        unavailable_hosts = unavailable_hosts.union(*(job.hosts for job in jobs))
         if unavailable_hosts != self.unavailable_hosts:
             self.unavailable_hosts = unavailable_hosts
             self._on_unavailable()
