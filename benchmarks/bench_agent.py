@@ -72,7 +72,7 @@ def main():
     for name, before, after in zip(("step", "CPU a step"), plain, watched, strict=True):
         print(
             f"{name}: {before * 1e3:.2f} ms plain, {after * 1e3:.2f} ms watched; "
-            f"adds {(after - before) / step_s:.2%} of a step (target: under 1%)"
+            f"adds {(after - before) / step_s:.2%} of a step"
         )
 
 

@@ -148,7 +148,7 @@ async def main():
     print("an empty grpc.aio handler:")
     with server([__file__, address], address) as pid:
         bare_s = await drive(address, pid, BASELINE_SECONDS)
-    print(f"{ours_s / bare_s:.1f} times the empty handler's CPU (target: none lost, under 2 GB)")
+    print(f"{ours_s / bare_s:.1f} times the empty handler's CPU")
 
 
 if __name__ == "__main__":

@@ -61,7 +61,7 @@ def time_to_rules(stub):
     print(
         f"from a profile to confirmed rules, on quiet hosts: median {median(times):.0f} ms, "
         "at most "
-        f"{max(times):.0f} ms (target: 100); a call that changes nothing takes "
+        f"{max(times):.0f} ms; a call that changes nothing takes "
         f"{median(idle):.1f} ms"
     )
 
@@ -92,12 +92,11 @@ def churn(daemon, stub):
 
 if __name__ == "__main__":
     with open_network(FABRIC) as lab:
-        for name, hop, target in (("unused link", 0, 0), ("uplink", 1, 100), ("downlink", 4, 300)):
+        for name, hop in (("unused link", 0), ("uplink", 1), ("downlink", 4)):
             costs = [cost_of_a_cut_ms(lab, hop) for _ in range(CUTS if hop else 1)]
             print(
                 f"a cut {name} costs a median of {median(costs):.0f} ms, at most "
-                f"{max(costs):.0f} ms "
-                f"(target: {target})"
+                f"{max(costs):.0f} ms"
             )
         with Daemon(lab) as controller, controller.client() as client:
             controller.submit(ring("first", 0, 15))

@@ -110,7 +110,7 @@ async def run_case(k, hosts_per_edge, ranks):
         await switches.connect(openflow)
         await installed(stub)
         print(
-            f"{len(fabric.hosts):,} hosts: {serving_s:.1f} CPU s until it serves (target: 5), "
+            f"{len(fabric.hosts):,} hosts: {serving_s:.1f} CPU s until it serves, "
             f"{cpu_s(pid):.1f} until {switches.rules:,} rules are confirmed, "
             f"{memory_mb(pid):.0f} MB"
         )
@@ -134,7 +134,7 @@ async def run_case(k, hosts_per_edge, ranks):
         f"{median(column):.0f} ms (worst {max(column):.0f})" for column in zip(*cuts, strict=True)
     )
     print(
-        f"  a cut downlink: first rule in {first}, all in {last} (targets: 50, 500)\n"
+        f"  a cut downlink: first rule in {first}, all in {last}\n"
         f"  the daemon's CPU meanwhile: {first_cpu}, {last_cpu}; "
         f"recompiling takes {recompiling_ms(fabric, link, jobs):,.0f} ms"
     )

@@ -94,7 +94,6 @@ def main():
             print(f"  {len(job.flows):,} flows pinned. {job.note}")
             stub.FinishJob(FinishJobRequest(job="huge"))
             time.sleep(2)
-    print("targets: 100 ms at p99, a small job in 2 s, under 2,000 MB")
 
 
 if __name__ == "__main__":

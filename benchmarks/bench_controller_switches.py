@@ -101,7 +101,7 @@ def main(sandbox):
             f"from cold: {rules:,} rules confirmed {elapsed_s:.1f} s after the first of 320 "
             "switches "
             f"connected (which took {first - started:.1f} s): {rules / elapsed_s:,.0f} a second, "
-            f"{rules / elapsed_s / bare:.0%} of os-ken's bare {bare:,.0f} (target: 80%)"
+            f"{rules / elapsed_s / bare:.0%} of os-ken's bare {bare:,.0f}"
         )
 
         hosts = random.Random(0).sample(list(FABRIC.hosts), len(FABRIC.hosts))
@@ -118,7 +118,7 @@ def main(sandbox):
         print(
             f"all 1,024 hosts routed and confirmed in {routed - started:.1f} s, a switch "
             "drained in "
-            f"{time.monotonic() - routed:.1f} s; {drops} switches disconnected (target: 0)"
+            f"{time.monotonic() - routed:.1f} s; {drops} switches disconnected"
         )
 
 

@@ -32,7 +32,6 @@ from support.replicas import replicas
 
 FAULTS = {"killed": signal.SIGKILL, "frozen": signal.SIGSTOP, "stopped": signal.SIGTERM}
 ROUNDS = ("frozen", "frozen", "killed", "stopped")
-TARGET_S = 5
 GIVE_UP_S = 60
 
 
@@ -71,7 +70,7 @@ def takeovers():
                     leader.process.wait()
                     leader.follow()
                 leader, follower = follower, leader
-    print(f"Seconds from the fault until the other replica (target: {TARGET_S})")
+    print("Seconds from the fault until the other replica")
     print(f"  {'leader':8} {'acknowledges a job':22} has all 20 switches claimed and in sync")
     for fault, runs in times.items():
         columns = (", ".join(f"{run[column]:.2f}" for run in runs) for column in (0, 1))

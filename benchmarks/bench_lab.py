@@ -49,9 +49,9 @@ def splitting():
         ecmp = bandwidth("ecmp, one connection a pair", RoutingOptions("ecmp"))
         many = bandwidth("ecmp, 16 connections a pair", RoutingOptions("ecmp", max_paths=16))
         split = bandwidth("temporal, --max-paths 4", RoutingOptions(max_paths=4))
-    print(f"  splitting: {split / ecmp - 1:+.0%} over ecmp (target +40%), ", end="")
+    print(f"  splitting: {split / ecmp - 1:+.0%} over ecmp, ", end="")
     print(f"{split / many - 1:+.0%} over ecmp with 16, ", end="")
-    print(f"{split / FLUID_SHARE:.0%} of the fluid ideal (target 90%)")
+    print(f"{split / FLUID_SHARE:.0%} of the fluid ideal")
 
 
 def pacing():
@@ -62,7 +62,6 @@ def pacing():
             for job in lab.measure(options, 3 * TIMED * RUNS, RUNS, together=True).jobs:
                 ratios = [seconds / alone.iteration_s for seconds in settled_s(job)]
                 show(f"{name}, {job.name}", ratios)
-    print("  target: paced, each within 1.08")
 
 
 if __name__ == "__main__":

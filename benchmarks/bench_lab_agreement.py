@@ -60,7 +60,7 @@ def compare(name):
             levers = " split" * (options.max_paths > 1) + " paced" * options.pace
             print(
                 f"{name:10} {options.policy + levers:15} lab {lab_slowdown:.3f}  "
-                f"simulated {simulated:.3f}  {simulated / lab_slowdown - 1:+.1%} (target 15%)",
+                f"simulated {simulated:.3f}  {simulated / lab_slowdown - 1:+.1%}",
                 flush=True,
             )
 

@@ -76,8 +76,8 @@ def measure(workload):
     print(
         f"{workload.__name__}: {len(workload(RANKS // 2))} operations a step, "
         f"{len(reports[RANKS // 2]):,} B a batch, {len(profile.phases)} phases; "
-        f"add {added - parsed:.1f} s + learn {learned - added:.1f} s = {learned - parsed:.1f} s "
-        f"(target: under 10), {(learned - parsed) / (parsed - started):.0f} times parsing alone"
+        f"add {added - parsed:.1f} s + learn {learned - added:.1f} s = {learned - parsed:.1f} s, "
+        f"{(learned - parsed) / (parsed - started):.0f} times parsing alone"
     )
 
 

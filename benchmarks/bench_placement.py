@@ -132,7 +132,7 @@ def main(sizes, seeds):
             flush=True,
         )
     ours = excess.pop("hocket")
-    print(f"hocket has {ours / min(excess.values()):.0%} of the better one's excess (target: 60%)")
+    print(f"hocket has {ours / min(excess.values()):.0%} of the better one's excess")
 
 
 if __name__ == "__main__":

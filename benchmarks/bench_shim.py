@@ -77,7 +77,6 @@ def main():
             f"({median(after) / median(before):.2f} times), "
             f"99% under {quantiles(after, n=100)[-1]:.0f} us"
         )
-    print("Targets: a connection takes under 1,000 us longer, and a message no longer.")
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def main():
             with daemon, training(network, HOSTS, daemon.address) as jobs:
                 await_steered(daemon, jobs)
                 show("steered", jobs)
-    print("The losses were equal in every run. Target: steered, each within 1.10")
+    print("The losses were equal in every run.")
 
 
 if __name__ == "__main__":
