@@ -15,9 +15,10 @@ from hocket.routing.kernels import Floats
 from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Plan
 from hocket.routing.problem import JobModel, Problem
-from hocket.routing.router import plan_notes, route
+from hocket.routing.router import route
 from hocket.simulation.forwarding import Forwarder, Forwarding, with_faults
 from hocket.simulation.margins import UPDATES_TO_SET_UP_A_RUN
+from hocket.simulation.notes import routing_notes
 from hocket.simulation.scenario import Faulty
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
@@ -72,7 +73,7 @@ class Contention:
         routes = self._options and self._options.policy != "ecmp"
         if self._options and routes and not all(group in self._paces for group in meeting):
             self._plan = route(self.fabric, jobs, self._options, self._plan)
-            self.notes |= plan_notes(self._plan)
+            self.notes |= routing_notes(self._plan)
         self._paces = {group: self._paces.get(group) or self._simulate(group) for group in groups}
         return {name: pace for each in self._paces.values() for name, pace in each.items()}
 

@@ -17,12 +17,17 @@ def notes_of(
     """Each job's notes from the scenario, from the plans of a run and from the run itself."""
     notes = [(entry.job.name, note) for entry in scenario.entries for note in entry.notes]
     routed = (plan for plan in plans if table_of(plan) is not None)
-    notes += [item for plan in routed for item in plan_notes(plan).items()]
+    notes += [item for plan in routed for item in routing_notes(plan).items()]
     notes += _shared_hosts(scenario, jobs)
     by_job = defaultdict(list)
     for job, note in dict.fromkeys(notes):
         by_job[job].append(note)
     return {job: "; ".join(each) for job, each in by_job.items()}
+
+
+def routing_notes(plan: Plan) -> dict[str, str]:
+    """The plan's notes without the jobs' names, which a report puts before each."""
+    return {job: note.replace(f"job {job!r}", "it", 1) for job, note in plan_notes(plan).items()}
 
 
 def _shared_hosts(scenario: Scenario, jobs: Sequence[JobResult]) -> Iterator[tuple[str, str]]:

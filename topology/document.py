@@ -16,9 +16,8 @@ from hocket.topology.readers.survey import ForeignFile, Reading, Supplement
 from hocket.topology.spelled_out import SpelledOut
 from hocket.topology.spelled_out import fabric_to_document as fabric_to_document
 
-_OWN_KEYS = {
-    key for schema in (SpelledOut, ForeignFile, *GENERATORS.values()) for key in schema.model_fields
-} - {"version"}
+_OWN_FORMS: list[type[Schema]] = [SpelledOut, ForeignFile, *GENERATORS.values()]
+_OWN_KEYS = {key for form in _OWN_FORMS for key in form.model_fields} - {"version"}
 _MOST_REFERRALS = 4
 
 

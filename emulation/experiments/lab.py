@@ -145,7 +145,8 @@ class Lab:
         handed in under ECMP, which plans nothing, and found in the store at a restart.
         """
         flags: tuple[object, ...] = ("--policy", options.policy, "--max-paths", options.max_paths)
-        way = ("--forwarding", self.forwarding, *("--probes",) * (self.forwarding == "observe"))
+        way: tuple[object, ...] = ("--forwarding", self.forwarding)
+        way += ("--probes",) * (self.forwarding == "observe")
         if any(entry.queues for entry in self.scenario.entries):
             way += (
                 "--cluster",

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import dask.config
 from distributed import Client, KilledWorker, LocalCluster, as_completed
 from distributed.client import FutureCancelledError
-from distributed.comm import resolve_address
+from distributed.comm.addressing import resolve_address
 
 from hocket.emulation.sweeps.journal import digest, policy_digest, source_digest
 from hocket.emulation.sweeps.runs import Run, simulated

@@ -12,7 +12,7 @@ from hocket.planning.cluster.specs import Configuration
 from hocket.planning.sizing import traffic
 from hocket.planning.sizing.document import plan_to_document
 from hocket.planning.sizing.model import Workload
-from hocket.planning.sizing.parallelism import search_job
+from hocket.planning.sizing.parallelism import JobChoice, search_job
 from hocket.planning.sizing.search import Goal, NoPlanError, search
 from hocket.topology.fabric import Fabric
 from hocket.training.document import job_to_document
@@ -39,7 +39,8 @@ def configurations_of_config(
         except InputError:
             causes.append(f"the speed of a {pool.gpu_type} is not known")
             continue
-        server, found = _server_of(pool, inventory, fabric), {}
+        server = _server_of(pool, inventory, fabric)
+        found: dict[int, JobChoice] = {}
         memory_bytes = min(
             node.memory_bytes or GPU_TYPES[gpu_type].memory_bytes
             for node in inventory.nodes.values()
