@@ -72,6 +72,7 @@ def replay(
         result |= {
             "deadlines_met": sum(job.met for job in outcomes),
             "promised": sum(job.promised for job in outcomes),
+            "promised_on_arrival": sum(job.promised_on_arrival for job in outcomes),
             "promises_broken": sum(job.promised and not job.met for job in outcomes),
             "finished": sum(job.finished is not None for job in outcomes),
             "rescales": sum(job.rescales for job in outcomes),

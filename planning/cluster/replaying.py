@@ -46,7 +46,10 @@ class PlannerPolicy:
         within_s = None if request.deadline is None else request.deadline - now
         self._step(now, Submitted(request.name, spec, within_s, standby, wants_offer=False))
         self._jobs[request.name] = Progress(request, request.steps)
-        return self._ledger.is_promised(request.name)
+        return self.is_promised(request.name)
+
+    def is_promised(self, name: str) -> bool:
+        return self._ledger.is_promised(name)
 
     def finish(self, name: str, now: float) -> None:
         del self._jobs[name]

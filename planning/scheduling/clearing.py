@@ -86,10 +86,11 @@ def _clear(
                 own[row, band] = 0.0
         for row, band in np.ndindex(rows, bands):
             wanted = booked[row, band] + load[row, band] / (edges_s[band + 1] - edges_s[band])
-            wanted += _forecast_demand(worth[row, band], totals[row], prices[row, band])
-            excess = min(wanted / max(totals[row], 1) - 1, 1.0)
-            price = prices[row, band] * math.exp(excess / (1 + 0.3 * step))
-            prices[row, band] = max(price, floors[row])
+            total, price = int(totals[row]), float(prices[row, band])
+            wanted += _forecast_demand(worth[row, band], total, price)
+            excess = min(wanted / max(total, 1) - 1, 1.0)
+            price *= math.exp(excess / (1 + 0.3 * step))
+            prices[row, band] = max(price, float(floors[row]))
 
 
 @inner

@@ -1,13 +1,14 @@
-"""A baseline in the style of ElasticFlow (ASPLOS 2023): admit whatever fits.
+"""A baseline that follows the simulator of ElasticFlow (ASPLOS 2023): admit whatever fits.
 
-At every event, jobs take their minimum satisfactory shares in deadline order, by progressive
-filling from the deadline backwards, and idle GPUs go where they waste least. Beyond the paper, it
-books its rescales, so it keeps every promise, it gives each job the GPU type on which it needs the
-least GPU time, and its refused jobs stand by too.
+It decides at most once a slot. The jobs that have come since are admitted together or not at all,
+if every job then has a minimum satisfactory share, filled in deadline order from the deadline
+backwards. Idle GPUs speed jobs up until the next change. Beyond ElasticFlow, it books its rescales,
+keeps the old shares if new ones do not fit, gives each job the type that it needs least of, and
+lets refused jobs stand by.
 """
 
+import heapq
 import math
-from bisect import bisect_left
 from dataclasses import replace
 
 import numpy as np
@@ -16,130 +17,153 @@ from hocket.planning.scheduling.backfill import Backfill
 from hocket.planning.scheduling.bookings import Booking, Calendar, Reservation, next_change, size_at
 from hocket.planning.scheduling.jobs import Capacity, Progress, Request, Size, fitting, unstarted
 
+SLOT_S = 60.0
+_Rank = tuple[bool, float]
+_WAITING: _Rank = (False, 0.0)
+"""The rank of a job that holds no GPUs now, which goes before all that do."""
+
 
 class ElasticFlow:
+    """`submit` promises nothing, since the answer waits for the slot."""
+
     def __init__(self, capacity: Capacity, rescale_s: float) -> None:
         self._capacity, self._rescale_s = capacity, rescale_s
         self._jobs: dict[str, Progress] = {}
-        self._reservations: dict[str, Reservation] = {}
-        self._now = -math.inf
+        self._arrived: dict[str, Progress] = {}
+        self.shares: dict[str, Reservation] = {}
+        self._now = self._decided = -math.inf
+        self._next_decision = math.inf
 
     def submit(self, request: Request, now: float, standby: bool = False) -> bool:
-        self._advance(now)
-        job, shares = unstarted(request, self._capacity), {}
+        job = unstarted(request, self._capacity)
         if request.deadline is not None:
-            promised = [self._jobs[name] for name in self._reservations]
-            shares = self._shares([*promised, job], {}) or self._shares([job], self._reservations)
-            self._reservations = shares or self._reservations
-        if shares or standby or request.deadline is None:
+            self._arrived[request.name] = job
+        if request.deadline is None or standby:
             self._jobs[request.name] = job
-        return bool(shares)
+        self._next_decision = min(self._next_decision, max(now, self._decided + SLOT_S))
+        return False
+
+    def is_promised(self, name: str) -> bool:
+        return name in self.shares
 
     def finish(self, name: str, now: float) -> None:
-        self._jobs.pop(name, None)
-        self._reservations.pop(name, None)
+        for entries in (self._jobs, self._arrived, self.shares):
+            entries.pop(name, None)
 
     def next_change(self) -> float:
-        return next_change(self._reservations.values(), self._now)
+        return min(self._next_decision, next_change(self.shares.values(), self._now))
 
     def allocate(self, now: float) -> dict[str, Size]:
-        self._advance(now)
-        promised = [self._jobs[name] for name in self._reservations]
-        self._reservations = self._shares(promised, {}) or self._reservations
-        self._speed_up(self._calendar(self._reservations))
+        self._now = now
+        for job in self._jobs.values():
+            job.advance(now)
+        if now >= self._next_decision:
+            self._decide()
         backfill = Backfill(self._capacity, now, self._rescale_s)
-        for name, reservation in self._reservations.items():
-            if size := size_at(reservation, now):
+        for name, share in self.shares.items():
+            if size := size_at(share, now):
                 backfill.give(self._jobs[name], size)
-        backfill.fill_idle([j for name, j in self._jobs.items() if name not in self._reservations])
+        backfill.fill_idle([job for name, job in self._jobs.items() if name not in self.shares])
         for name, job in self._jobs.items():
             job.switch(backfill.given.get(name), now, self._rescale_s)
         return backfill.given
 
-    def _advance(self, now: float) -> None:
-        self._now = now
-        for job in self._jobs.values():
-            job.advance(now)
+    def _decide(self) -> None:
+        admitted = [self._jobs[name] for name in self.shares]
+        if self._arrived and (shares := self._least_shares([*admitted, *self._arrived.values()])):
+            self._jobs |= self._arrived
+        else:
+            shares = self._least_shares(admitted) or self.shares
+        self.shares, self._arrived, self._decided = shares, {}, self._now
+        self._speed_up(Calendar(self._capacity, self._now, shares.values()))
+        self._next_decision = max(next_change(shares.values(), self._now), self._now + SLOT_S)
 
-    def _calendar(self, reservations: dict[str, Reservation]) -> Calendar:
-        return Calendar(self._capacity, self._now, reservations.values())
-
-    def _shares(self, jobs: list[Progress], kept: dict[str, Reservation]) -> dict[str, Reservation]:
+    def _least_shares(self, jobs: list[Progress]) -> dict[str, Reservation]:
         """Each job's minimum satisfactory share, or nothing at all if some job has none."""
-        calendar, shares = self._calendar(kept), dict(kept)
+        calendar, shares = Calendar(self._capacity, self._now, ()), {}
         for job in sorted(jobs, key=lambda job: job.due):
-            least: dict[str, Reservation] = {}
-            for cap in job.request.sizes:
-                if cap.gpu_type not in least and (filled := self._fill(job, cap, calendar)):
-                    least[cap.gpu_type] = self._fill_late(job, cap, calendar) or filled
-            if not least:
+            types = dict.fromkeys(size.gpu_type for size in job.request.sizes)
+            found = [share for each in types if (share := self._fill(job, each, calendar))]
+            if not found:
                 return {}
-            shares[job.request.name] = min(least.values(), key=self._gpu_seconds)
+            shares[job.request.name] = min(found, key=self._gpu_seconds)
             calendar.book(shares[job.request.name])
         return shares
 
-    def _fill_late(self, job: Progress, cap: Size, calendar: Calendar) -> Reservation:
-        """Fill up to `cap` only from as late as will do, which leaves room for urgent jobs."""
-        intervals = range(int(calendar.times.searchsorted(job.due)))
-        too_late = bisect_left(
-            intervals, True, key=lambda at: not self._fill(job, cap, calendar, at)
-        )
-        return self._fill(job, cap, calendar, max(too_late - 1, 0))
+    def _fill(
+        self, job: Progress, gpu_type: str, calendar: Calendar, lead: Size | None = None
+    ) -> Reservation:
+        """Fill to the least size that is in time, over as few of the last periods as will do.
 
-    def _fill(self, job: Progress, cap: Size, calendar: Calendar, first: int = 0) -> Reservation:
-        """Take all that is free at each moment, up to `cap`, or nothing if that is too late.
-
-        Before the calendar's interval number `first`, the job takes less than `cap`.
+        The earlier periods are filled to the size below, and the first is on `lead` if it is given.
         """
-        if self._now + job.steps_left / cap.steps_per_s > job.due:
-            return ()
-        sizes = [s for s in job.request.sizes if s.gpu_type == cap.gpu_type and s.gpus <= cap.gpus]
-        free = calendar.free[calendar.row_of[cap.gpu_type]]
-        largest = np.searchsorted([size.gpus for size in sizes], free, "right") - 1
-        largest[:first] = np.minimum(largest[:first], len(sizes) - 2)
-        changes = [0, *(np.flatnonzero(largest[1:] != largest[:-1]) + 1).tolist()]
-        times = [*calendar.times[changes].tolist(), math.inf]
-        trial, bookings = replace(job), []
-        for start, end, index in zip(times, times[1:], largest[changes].tolist(), strict=False):
-            if start >= job.due:
-                break
-            trial.switch(sizes[index] if index >= 0 else None, start, self._rescale_s)
-            if trial.size:
-                finish = trial.finish_on(trial.size, start, self._rescale_s)
-                bookings.append(Booking(start, min(end, finish), trial.size))
-                if finish <= min(end, job.due):
-                    return tuple(bookings)
+        sizes = [size for size in job.request.sizes if size.gpu_type == gpu_type]
+        free = calendar.free[calendar.row_of[gpu_type], : calendar.times.searchsorted(job.due)]
+        periods = np.flatnonzero(np.diff(free, prepend=-1))
+        times = np.append(calendar.times[periods], job.due)
+        room = np.searchsorted([size.gpus for size in sizes], free[periods], "right")
+        speeds, lengths = np.array([0.0, *(size.steps_per_s for size in sizes)]), np.diff(times)
+        steps, fixed = job.steps_left, 1 if lead else 0
+        if lead:
+            steps -= lead.steps_per_s * lengths[0]
+        for cap in range(1, len(speeds)):
+            made_from = (speeds[np.minimum(room, cap)] * lengths)[::-1].cumsum()[::-1]
+            enough = np.count_nonzero(np.append(made_from, 0.0)[fixed:] >= steps)
+            # Rescales are not in that sum, so more periods may be needed.
+            for first in reversed(range(fixed, fixed + enough)):
+                levels = np.minimum(room, cap - (np.arange(len(room)) < first))
+                if lead:
+                    levels[0] = sizes.index(lead) + 1
+                chosen = [sizes[level - 1] if level else None for level in levels.tolist()]
+                if share := self._run(job, chosen, times.tolist()):
+                    return share
         return ()
 
-    def _gpu_seconds(self, reservation: Reservation) -> float:
-        return sum(
-            size.gpus * max(end - max(start, self._now), 0) for start, end, size in reservation
-        )
+    def _run(self, job: Progress, sizes: list[Size | None], times: list[float]) -> Reservation:
+        """A job's bookings on these sizes in turn, held to the end of its last slot."""
+        trial, bookings = replace(job), list[Booking]()
+        for size, start, end in zip(sizes, times, times[1:], strict=False):
+            trial.advance(start)
+            trial.switch(size, start, self._rescale_s)
+            if size:
+                finish = trial.finish_on(size, start, self._rescale_s)
+                if bookings and bookings[-1][1:] == (start, size):
+                    start = bookings.pop().start
+                if finish <= end:
+                    slots = max(math.ceil((finish - self._now) / SLOT_S), 1)
+                    return (*bookings, Booking(start, min(self._now + slots * SLOT_S, end), size))
+                bookings.append(Booking(start, end, size))
+        return ()
+
+    def _gpu_seconds(self, share: Reservation) -> float:
+        return sum(size.gpus * max(end - max(start, self._now), 0) for start, end, size in share)
 
     def _speed_up(self, calendar: Calendar) -> None:
-        """A round offers each job its next size, and the least wasteful go first."""
-        growing = list(self._reservations)
-        while growing and calendar.free[:, 0].any():
-            idle = dict(zip(self._capacity, calendar.free[:, 0].tolist(), strict=True))
-            offers = sorted(offer for name in growing if (offer := self._next_size(name, idle)))
-            growing = []
-            for _, name, cap in offers:
-                old = self._reservations[name]
-                calendar.cancel(old)
-                if cap.gpus <= calendar.free[calendar.row_of[cap.gpu_type], 0]:
-                    new = self._fill(self._jobs[name], cap, calendar)
-                    if new and new[-1].end < old[-1].end:
-                        self._reservations[name] = new
-                        growing.append(name)
-                calendar.book(self._reservations[name])
+        """Give out the idle GPUs a size at a time, by rank.
 
-    def _next_size(self, name: str, idle: dict[str, int]) -> tuple[float, str, Size] | None:
-        held = size_at(self._reservations[name], self._now)
-        reach = idle | {held.gpu_type: idle[held.gpu_type] + held.gpus} if held else idle
-        usual = held.gpus / held.steps_per_s if held else math.inf
-        offers = [
-            (size.gpus / size.steps_per_s / usual, size.gpus / size.steps_per_s, size)
-            for size in fitting(self._jobs[name].request.sizes, reach)
-            if not held or size.steps_per_s > held.steps_per_s
-        ]
-        return (min(offers)[0], name, min(offers)[2]) if offers else None
+        A rank is dear to find, so a job is queued at its last one, and checked when its turn comes.
+        """
+        offers = [(_WAITING, at, name) for at, name in enumerate(self.shares)]
+        while offers and calendar.free[:, 0].any():
+            _, at, name = heapq.heappop(offers)
+            calendar.cancel(self.shares[name])
+            if offer := self._next_size(name, calendar):
+                rank, share = offer
+                if not offers or (rank, at) <= offers[0][:2]:
+                    self.shares[name], rank = share, _WAITING
+                heapq.heappush(offers, (rank, at, name))
+            calendar.book(self.shares[name])
+
+    def _next_size(self, name: str, calendar: Calendar) -> tuple[_Rank, Reservation] | None:
+        """A job's rank and share if it leads with its next size. The calendar is without it."""
+        job, old = self._jobs[name], self.shares[name]
+        held, gpu_type = size_at(old, self._now), old[-1].size.gpu_type
+        room = {gpu_type: int(calendar.free[calendar.row_of[gpu_type], 0])}
+        larger = [s for s in fitting(job.request.sizes, room) if not held or s.gpus > held.gpus]
+        if not larger or not (new := self._fill(job, gpu_type, calendar, larger[0])):
+            return None
+        if not held:
+            return _WAITING, new
+        # ElasticFlow's simulator first serves the job whose GPU time would grow most.
+        added = self._gpu_seconds(new) - self._gpu_seconds(old)
+        return (True, -added / (larger[0].gpus - held.gpus)), new

@@ -23,6 +23,9 @@ class InOrder:
         self._jobs[request.name] = unstarted(request, self._capacity)
         return False
 
+    def is_promised(self, name: str) -> bool:
+        return False
+
     def finish(self, name: str, now: float) -> None:
         del self._jobs[name]
 

@@ -28,6 +28,7 @@ class Submission(NamedTuple):
 
 class Policy(Protocol):
     def submit(self, request: Request, now: float, standby: bool = False) -> bool: ...
+    def is_promised(self, name: str) -> bool: ...
     def finish(self, name: str, now: float) -> None: ...
     def allocate(self, now: float) -> dict[str, Size]: ...
     def next_change(self) -> float: ...
@@ -47,7 +48,9 @@ POLICIES: dict[str, MakePolicy] = {
 @dataclass
 class Outcome:
     request: Request
-    promised: bool
+    promised_on_arrival: bool = False
+    promised: bool = False
+    """Whether the job ever held a promise, even one that was then taken back."""
     finished: float | None = None
     rescales: int = 0
     gpu_seconds: float = 0.0
@@ -87,15 +90,20 @@ def replay(
         for name in [name for name, job in jobs.items() if _is_lost(job, capacity, now, rescale_s)]:
             del jobs[name]
             policy.finish(name, now)
+        arrived = []
         while coming and coming[0].time <= now:
             request = coming.popleft().request
-            if _is_lost(Progress(request, request.steps), capacity, now, rescale_s):
-                outcomes[request.name] = Outcome(request, promised=False)
-                continue
-            outcomes[request.name] = Outcome(request, policy.submit(request, now, standby))
-            jobs[request.name] = Progress(request, request.steps)
+            outcomes[request.name] = outcome = Outcome(request)
+            if not _is_lost(job := Progress(request, request.steps), capacity, now, rescale_s):
+                jobs[request.name] = job
+                outcome.promised = policy.submit(request, now, standby)
+                arrived.append(outcome)
 
         stopped, given = given.keys() & jobs.keys(), policy.allocate(now)
+        for name in filter(policy.is_promised, jobs):
+            outcomes[name].promised = True
+        for outcome in arrived:
+            outcome.promised_on_arrival = outcome.promised
         for name in stopped - given.keys():
             jobs[name].switch(None, now, rescale_s)
         used: Counter[str] = Counter()

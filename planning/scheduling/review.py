@@ -28,10 +28,10 @@ def best_plan(packer: Packer, old: Floats | None, hasten: bool) -> Floats | None
     order = orders[0]
 
     def planned(plan: Floats) -> Ints:
-        return order[plan[order, 0, GPUS] > 0]
+        return order.compress(plan[order, 0, GPUS] > 0)
 
     def left_out(plan: Floats) -> Ints:
-        return order[plan[order, 0, GPUS] == 0]
+        return order.compress(plan[order, 0, GPUS] == 0)
 
     if old is not None:
         plans.append(old.copy())

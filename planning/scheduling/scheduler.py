@@ -117,6 +117,9 @@ class Scheduler:
             least_s, high_s = (least_s, middle_s) if found else (middle_s, high_s)
         return now + high_s
 
+    def is_promised(self, name: str) -> bool:
+        return name in self.reservations
+
     def finish(self, name: str, now: float) -> None:
         self._advance(now)
         self.reservations.pop(name, None)
@@ -160,12 +163,10 @@ class Scheduler:
         now = self.now
         if self.review_due:
             self._review()
-        backfill = Backfill(self.capacity, now, self.rescale_s)
-        for name, reservation in self._planned().items():
-            if size := size_at(reservation, now):
-                backfill.give(self.jobs[name], size)
-        backfill.fill_idle(self._unplanned())
-        self._speed_up(backfill)
+        backfill = self._share_out()
+        # A job that is sped up leaves room that one before it may be able to use.
+        while self._speed_up(backfill):
+            backfill = self._share_out()
         for name, job in self.jobs.items():
             job.switch(backfill.given.get(name), now, self.rescale_s)
         return backfill.given
@@ -312,12 +313,20 @@ class Scheduler:
         planned = filter(schedule.can_plan, filter(None, map(self.jobs.get, in_turn)))
         return [*islice(planned, most - len(waiting)), *waiting]
 
-    def _speed_up(self, backfill: Backfill) -> None:
-        """Book the GPUs that are still idle for the planned jobs that would end sooner on them."""
+    def _share_out(self) -> Backfill:
+        backfill = Backfill(self.capacity, self.now, self.rescale_s)
+        for name, reservation in self._planned().items():
+            if size := size_at(reservation, self.now):
+                backfill.give(self.jobs[name], size)
+        backfill.fill_idle(self._unplanned())
+        return backfill
+
+    def _speed_up(self, backfill: Backfill) -> bool:
+        """Book idle GPUs for the planned jobs that would end sooner on them, and say if any did."""
         calendar, planned = None, self._planned()
         for name, old in planned.items():
             if not backfill.has_idle:
-                return
+                break
             job, now = self.jobs[name], self.now
             # A gain of less than one rescale would be lost at the next arrival.
             worthwhile = old[-1].end - max(self.rescale_s, _LEAST_GAIN * (old[-1].end - now))
@@ -337,6 +346,7 @@ class Scheduler:
                     backfill.give(job, booking.size)
                     break
             calendar.book(book[name])
+        return self._planned() != planned
 
     def _rebook(self, stale: Collection[str]) -> None:
         """Plan afresh for these jobs, and for any that no longer have room."""

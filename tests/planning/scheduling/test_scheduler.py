@@ -1,12 +1,17 @@
 import json
+import math
 import random
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import pytest
 
 from hocket.formats.errors import InputError
-from hocket.planning.scheduling.jobs import Request, Size
+from hocket.planning.scheduling.bookings import Booking, Calendar
+from hocket.planning.scheduling.jobs import TOLERANCE_S, Request, Size
 from hocket.planning.scheduling.optimum import most_deadlines
+from hocket.planning.scheduling.ordered import InOrder
 from hocket.planning.scheduling.replay import POLICIES, Submission, replay
 from hocket.planning.scheduling.scheduler import Scheduler
 from hocket.planning.scheduling.state import scheduler_from_document, scheduler_to_document
@@ -93,6 +98,23 @@ def test_a_stored_scheduler_decides_the_same(seed):
     assert replay(trace, capacity, Restarting, rescale_s) == unbroken
 
 
+def test_the_state_that_the_released_version_stored_opens_and_its_promises_are_kept():
+    stored = Path(__file__).with_name("released_state.json").read_text()
+    scheduler, ends = scheduler_from_document(json.loads(stored)), {}
+    assert set(filter(scheduler.is_promised, scheduler.jobs)) == {"slack", "urgent", "next"}
+    now = scheduler.now
+    assert scheduler.submit(Request("new", 100, (ONE,), 5000), now)
+    while given := scheduler.allocate(now):
+        due = {name: scheduler.jobs[name].finish_on(size, now, 30) for name, size in given.items()}
+        now = min(scheduler.next_change(), *due.values())
+        for name in [name for name in due if due[name] <= now + TOLERANCE_S]:
+            ends[name] = now
+            scheduler.finish(name, now)
+    assert not scheduler.jobs
+    for name, deadline in {"slack": 3000, "urgent": 1100, "next": 2000, "new": 5000}.items():
+        assert ends[name] <= deadline + TOLERANCE_S
+
+
 def test_a_later_version_of_the_state_is_refused():
     with pytest.raises(InputError, match="version 1, not 2"):
         scheduler_from_document(scheduler_to_document(Scheduler({})) | {"version": 2})
@@ -149,7 +171,61 @@ def test_a_large_job_is_refused_only_where_it_would_shut_out_many_small_ones():
     for gpus, promised in ((1, False), (16, True)):
         outcomes = replay([*small, large], {"gpu": gpus}, Scheduler, standby=False)
         assert sum(job.met for job in outcomes) == len(small) + promised
-    assert sum(job.met for job in replay([*small, large], {"gpu": 1}, POLICIES["elasticflow"])) < 50
+    assert sum(job.met for job in replay([*small, large], {"gpu": 1}, POLICIES["fifo"])) < 50
+
+
+def test_a_job_on_standby_gives_way_to_a_burst_of_smaller_ones():
+    large = Submission(0, Request("large", 3000, (FOUR,), 1010))
+    small = [Submission(20, Request(name, 900, (ONE,), 1000)) for name in "abcd"]
+    earlier = [Submission(-60 * at, Request(str(at), 50, (ONE,), 60 - 60 * at)) for at in (1, 2, 3)]
+    outcomes = replay([*earlier, large, *small], {"gpu": 4}, Scheduler)
+    assert [job.request.name for job in outcomes if not job.met] == ["large"]
+    assert all(job.met for job in outcomes if job.promised)
+
+
+def test_a_job_on_standby_is_promised_when_room_appears():
+    scheduler = Scheduler({"gpu": 8})
+    assert scheduler.submit(Request("first", 1e4, (Size("gpu", 8, 1.0),), 1e4), 0)
+    assert not scheduler.submit(Request("second", 100, (ONE,), 2000), 0, standby=True)
+    assert "second" not in scheduler.allocate(0)
+    scheduler.finish("first", 500)
+    assert scheduler.allocate(500) == {"second": ONE}
+    assert scheduler.is_promised("second")
+
+
+def test_the_replay_counts_a_late_promise_that_is_broken():
+    class Fickle(InOrder):
+        def is_promised(self, name):
+            return self.now == 100
+
+        def allocate(self, now):
+            self.now = now
+            return super().allocate(now)
+
+    trace = [Submission(t, Request(str(t), 1000, (ONE,), t + 1100)) for t in (0, 50, 100)]
+    _, job, _ = replay(trace, {"gpu": 1}, partial(Fickle, by_deadline=True))
+    assert (job.promised_on_arrival, job.promised, job.met) == (False, True, False)
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_no_gpu_idles_that_would_end_a_job_much_sooner_and_delay_no_other(seed):
+    trace, capacity, rescale_s = random_case(seed)
+
+    class Watched(Scheduler):
+        def allocate(self, now):
+            given, plans = super().allocate(now), self.reservations | self.provisional
+            has_idle = sum(size.gpus for size in given.values()) < sum(capacity.values())
+            for name, plan in plans.items() if has_idle else ():
+                others = [each for other, each in plans.items() if other != name]
+                others += [(Booking(now, math.inf, given[n]),) for n in given.keys() - plans.keys()]
+                calendar = Calendar(self.capacity, now, others)
+                for size in self.jobs[name].request.sizes:
+                    end = self.jobs[name].finish_on(size, now, rescale_s)
+                    if now < end < now + 0.8 * (plan[-1].end - now) - rescale_s:
+                        assert not calendar.has_room((Booking(now, end, size),))
+            return given
+
+    assert any(job.met for job in replay(trace, capacity, Watched, rescale_s))
 
 
 def test_best_effort_jobs_take_what_is_left():
@@ -193,11 +269,12 @@ def test_a_job_whose_start_fell_in_an_outage_is_booked_again():
     assert scheduler.next_change() == pytest.approx(1900)
 
 
-def test_a_promised_job_takes_the_gpus_that_its_neighbour_leaves():
+@pytest.mark.parametrize("standby", [False, True])
+def test_a_job_takes_the_gpus_that_its_neighbour_leaves(standby):
     linear = tuple(Size("gpu", gpus, gpus) for gpus in (1, 2, 4))
     scheduler = Scheduler({"gpu": 4}, rescale_s=10)
     assert scheduler.submit(Request("neighbour", 100, (Size("gpu", 3, 1),), 101), 0)
-    assert scheduler.submit(Request("job", 360, linear, 365), 0)
+    assert scheduler.submit(Request("job", 360, linear, 365), 0, standby) or standby
     assert scheduler.allocate(0)["job"].gpus == 1
     scheduler.finish("neighbour", 60)
     assert scheduler.allocate(60)["job"].gpus == 4
