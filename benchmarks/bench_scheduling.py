@@ -1,26 +1,31 @@
-"""Deadlines met on real traces, the distance to the offline bound, and the time of a decision.
+"""Deadlines met on job traces, the distance to the offline bound, and the time of a decision.
 
-Everything is simulated. Each cluster is sized so that EDF meets about half the deadlines.
+Everything is simulated. It needs ElasticFlow's traces and tables, and Gavel's throughputs.
 """
 
+import argparse
 import os
 import random
 import sys
 import time
+from collections import Counter
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from hocket.planning.cluster.replaying import PlannerPolicy
+from hocket.planning.scheduling.jobs import Request, Size
 from hocket.planning.scheduling.mixed import read_mixed_trace
 from hocket.planning.scheduling.optimum import most_deadlines
-from hocket.planning.scheduling.replay import POLICIES, replay
+from hocket.planning.scheduling.replay import POLICIES, Submission, replay
 from hocket.planning.scheduling.scheduler import Scheduler
-from hocket.planning.scheduling.traces import read_trace
+from hocket.planning.scheduling.traces import read_throughputs, read_trace, timed_rows
 
 DATA = Path(os.environ.get("HOCKET_SHARED", Path(__file__).parents[2] / "shared")) / "data"
 TRACES = ("195job", "cluster10", "cluster01", "cluster06")
-CLUSTERS = {"A100": ("A100",), "mixed": ("K80", "P100", "V100")}
+CLUSTERS = {"A100": ("A100",), "mixed": ("K80", "P100", "V100"), "T4": ("T4",)}
 SMALL_CASE_JOBS = 30
 ELASTICFLOW_COUNTS = {
     "195job": {8: 54, 16: 90, 32: 116, 128: 171},
@@ -29,22 +34,54 @@ ELASTICFLOW_COUNTS = {
 ACTIVE_JOBS, GPUS, DECISIONS = 500, 2048, 300
 
 
-def load(name, types):
+def load(name, cluster, seed):
     path = DATA / "elasticflow" / f"{name}.csv"
-    if types == ("A100",):
+    if cluster == "A100":
         return read_trace(path, {"A100": DATA / "elasticflow/throughputs_A100"})
+    if cluster == "T4":
+        return list(on_t4(path, random.Random(seed)))
     gavel = DATA / "gavel/simulation_throughputs.json"
-    return read_mixed_trace(path, gavel, dict.fromkeys(types, 1), seed=0)
+    return read_mixed_trace(path, gavel, dict.fromkeys(CLUSTERS[cluster], 1), seed)
 
 
-def outcomes_of(trace, capacity, policy):
-    outcomes = replay(trace, capacity, POLICIES[policy])
-    assert all(job.met for job in outcomes if job.promised)
-    return outcomes
+def on_t4(path, draw):
+    """Each job is a random model that takes its recorded duration on its recorded GPU count."""
+    tables = sorted((DATA / "elasticflow/throughputs_T4").iterdir())
+    models = [rates for table in tables for rates in read_throughputs(table).values()]
+    for row, name, arrival, deadline in timed_rows(path, {"duration": (), "num_gpu": ()}):
+        rates = draw.choice(models)
+        asked = max(gpus for gpus in rates if gpus <= row.count("num_gpu"))
+        sizes = tuple(Size("T4", gpus, steps_per_s) for gpus, steps_per_s in rates.items())
+        steps = row.number("duration") * rates[asked]
+        yield Submission(arrival, Request(name, steps, sizes, deadline))
+
+
+def poisson(jobs, count, draw):
+    """Jobs come singly and at random, twenty within a typical deadline, unlike in any trace."""
+    gap_s, now = np.median([job.deadline - arrival for arrival, job in jobs]) / 20, 0.0
+    for arrival, job in draw.sample(jobs, count):
+        now += draw.expovariate(1 / gap_s)
+        yield Submission(now, replace(job, deadline=now + job.deadline - arrival))
+
+
+def workloads(cluster, seed, most_jobs):
+    """The A100 traces are whole. Of the others, a long one gives a stretch that the seed picks."""
+    traces, draw = {name: load(name, cluster, seed) for name in TRACES}, random.Random(seed)
+    if cluster == "A100":
+        return traces
+    every_job = [
+        Submission(arrival, replace(job, name=f"{name} {job.name}"))
+        for name, trace in traces.items()
+        for arrival, job in trace
+    ]
+    for name, trace in traces.items():
+        start = draw.randint(0, max(len(trace) - most_jobs, 0))
+        traces[name] = trace[start : start + most_jobs]
+    return traces | {"poisson": list(poisson(every_job, most_jobs, draw))}
 
 
 def met(trace, capacity, policy):
-    return sum(job.met for job in outcomes_of(trace, capacity, policy))
+    return sum(job.met for job in replay(trace, capacity, POLICIES[policy]))
 
 
 def half_for_edf(trace, types):
@@ -59,94 +96,123 @@ def half_for_edf(trace, types):
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (low, middle) if enough(middle) else (middle, high)
-    return dict.fromkeys(types, high)
+    return high
 
 
-def whole_traces(cluster, types):
-    ratios = []
-    for name in TRACES:
-        trace = load(name, types)
-        capacity = half_for_edf(trace, types)
-        runs = {policy: outcomes_of(trace, capacity, policy) for policy in POLICIES}
-        counts = {policy: sum(job.met for job in run) for policy, run in runs.items()}
-        counts["promised by deadline"] = sum(job.promised for job in runs["deadline"])
-        ratios.append(
-            [counts["deadline"] / counts[p] for p in ("edf", "edf-greedy", "elasticflow")]
+def one_case(trace, capacity, promises):
+    """The deadlines met in each configuration. Its promises are added to `promises`."""
+    live = [each._replace(request=replace(each.request, first_start_pauses=True)) for each in trace]
+    runs = {
+        "deadline": replay(trace, capacity, PlannerPolicy),
+        "live": replay(live, capacity, partial(PlannerPolicy, live=True)),
+        "live without standby": replay(
+            live, capacity, partial(PlannerPolicy, live=True), standby=False
+        ),
+    }
+    for name, run in runs.items():
+        promises.setdefault(name, Counter()).update(
+            met=sum(job.met for job in run),
+            promised_on_arrival=sum(job.promised_on_arrival for job in run),
+            promised=sum(job.promised for job in run),
+            broken=sum(job.promised and not job.met for job in run),
         )
-        print(f"{name}, {len(trace)} jobs on {capacity}: {counts}", flush=True)
-    edf, greedy, elasticflow = np.mean(ratios, axis=0)
-    print(
-        f"{cluster}: {edf:.2f} times EDF (target: 1.05), {greedy:.2f} times greedy EDF, "
-        f"{elasticflow:.2f} times ElasticFlow-style (target: 1, and more on mixed GPUs)"
-    )
+    counts = {name: sum(job.met for job in run) for name, run in runs.items()}
+    counts |= {policy: met(trace, capacity, policy) for policy in POLICIES if policy not in runs}
+    return counts | {"live edf": met(live, capacity, "edf")}
 
 
-def beside_elasticflow():
-    """Our baseline with free rescales, beside the counts of ElasticFlow's own simulator."""
-    for name, counts in ELASTICFLOW_COUNTS.items():
-        trace = load(name, ("A100",))
+def deadlines(cluster, options):
+    """Each trace runs where EDF meets half its deadlines, and on a third and three times that."""
+    cases, promises, types = [], {}, CLUSTERS[cluster]
+    for name, trace in workloads(cluster, options.seed, options.jobs).items():
+        half = half_for_edf(trace, types)
+        for gpus in (max(round(half / 3), 1), half, 3 * half):
+            cases.append(one_case(trace, dict.fromkeys(types, gpus), promises))
+            print(f"{name}, {len(trace)} jobs on {gpus} {cluster}: {cases[-1]}", flush=True)
+    pairs = [("deadline", other) for other in POLICIES if other != "deadline"]
+    for ours, other in (*pairs, ("live", "live edf"), ("live without standby", "live edf")):
+        ratios = np.array([case[ours] / max(case[other], 1) for case in cases])
+        print(
+            f"{cluster}: {ours} over {other} is {ratios.mean():.3f} on average and "
+            f"{ratios.min():.3f} at least, and below 1 in {(ratios < 1).sum()} of {len(cases)}"
+        )
+    for name, totals in promises.items():
+        print(f"{cluster}, {name}: {dict(totals)}", flush=True)
+
+
+def elasticflow(cluster, options):
+    """Our baseline with free rescales and no standby, beside ElasticFlow's own simulator."""
+    for name, counts in ELASTICFLOW_COUNTS.items() if cluster == "A100" else ():
+        trace = load(name, cluster, options.seed)
         for gpus, theirs in counts.items():
-            outcomes = replay(trace, {"A100": gpus}, POLICIES["elasticflow"], rescale_s=0)
+            outcomes = replay(trace, {cluster: gpus}, POLICIES["elasticflow"], 0, standby=False)
             ours = sum(job.met for job in outcomes)
             print(f"{name} on {gpus} A100: {ours} deadlines, and {theirs} by ElasticFlow's code")
 
 
-def small_cases(cluster, types):
-    totals = np.zeros(3, int)
+def bound(cluster, options):
+    totals, types = np.zeros(3, int), CLUSTERS[cluster]
     for name in TRACES:
-        whole = load(name, types)
+        whole = load(name, cluster, options.seed)
         for start in (0, len(whole) // 3, 2 * len(whole) // 3):
             trace = whole[start : start + SMALL_CASE_JOBS]
-            capacity = half_for_edf(trace, types)
+            capacity = dict.fromkeys(types, half_for_edf(trace, types))
             online = [met(trace, capacity, policy) for policy in ("deadline", "edf")]
             totals += [*online, most_deadlines(trace, capacity, limit_s=2)]
-    ours, edf, bound = totals
+    ours, edf, most = totals
     print(
-        f"{cluster}, 12 cases of {SMALL_CASE_JOBS} jobs: {ours} of the ILP's {bound}, "
-        f"{ours / bound:.0%} (target: 90%); the ILP itself is {bound / edf:.2f} times EDF"
+        f"{cluster}, 12 cases of {SMALL_CASE_JOBS} jobs: {ours} deadlines, {edf} by EDF, and at "
+        f"most {most} by the ILP"
     )
 
 
-def decisions(cluster, types):
+def decisions(cluster, options):
     """Arrivals outrun the cluster, and jobs leave so that 500 stay active."""
+    types, jobs = CLUSTERS[cluster], load("cluster06", cluster, options.seed)
     capacity = {name: GPUS // len(types) + (i < GPUS % len(types)) for i, name in enumerate(types)}
-    draw, jobs = random.Random(0), load("cluster06", types)
-    scheduler, now, seconds, refused = Scheduler(capacity), 0.0, [], 0
-    while len(seconds) < DECISIONS:
-        arrived, job = draw.choice(jobs)
-        now += 0.5
-        job = replace(job, name=str(now), deadline=now + job.deadline - arrived)
-        full, offer = len(scheduler.jobs) >= ACTIVE_JOBS, None
-        started = time.process_time()
-        if len(scheduler.jobs) > ACTIVE_JOBS:
-            scheduler.finish(draw.choice(list(scheduler.jobs)), now)
-        if not scheduler.submit(job, now) and full:
-            offer = scheduler.earliest_deadline(job, now)
-            refused += 1
-        given = scheduler.allocate(now)
-        if full:
-            seconds.append(time.process_time() - started)
-        if offer:  # A large job, due as soon as can be: the cluster grows ever tighter.
-            scheduler.submit(replace(job, deadline=offer), now)
-            scheduler.allocate(now)
-
-    started = time.process_time()
-    scheduler.resize(capacity, now, interrupted=scheduler.jobs)
-    afresh_s = time.process_time() - started
-    median, p99, most = np.percentile(seconds, [50, 99, 100]) * 1000
-    print(
-        f"{cluster}, {ACTIVE_JOBS} jobs on {sum(size.gpus for size in given.values())} of {GPUS} "
-        f"GPUs, {refused} of {DECISIONS} refused: a decision takes {median:.0f} ms, {p99:.0f} at "
-        f"the 99th percentile and {most:.0f} at most (target: under 50); the median is "
-        f"{median / 1000 / afresh_s:.0%} of planning every job afresh"
-    )
+    for standby in (False, True):
+        draw, scheduler, now, seconds = random.Random(options.seed), Scheduler(capacity), 0.0, []
+        while len(seconds) < DECISIONS:
+            arrived, job = draw.choice(jobs)
+            now += 0.5
+            job = replace(job, name=str(now), deadline=now + job.deadline - arrived)
+            full, offer = len(scheduler.jobs) >= ACTIVE_JOBS, None
+            started = time.process_time()
+            if len(scheduler.jobs) > ACTIVE_JOBS:
+                scheduler.finish(draw.choice(list(scheduler.jobs)), now)
+            if not scheduler.submit(job, now, standby) and full:
+                offer = scheduler.earliest_deadline(job, now, standby)
+            given = scheduler.allocate(now)
+            if full:
+                seconds.append(time.process_time() - started)
+            # A refused job comes back, due as soon as can be, so the cluster grows ever tighter.
+            if offer and not standby:
+                scheduler.submit(replace(job, deadline=offer), now)
+                scheduler.allocate(now)
+        median, p99, most = np.percentile(seconds, [50, 99, 100]) * 1000
+        print(
+            f"{cluster}, {'with' if standby else 'without'} standby, {ACTIVE_JOBS} jobs on "
+            f"{sum(size.gpus for size in given.values())} of {GPUS} GPUs: a decision takes "
+            f"{median:.0f} ms, {p99:.0f} at the 99th percentile and {most:.0f} at most",
+            flush=True,
+        )
 
 
-if __name__ == "__main__":
+def main():
+    parts = {part.__name__: part for part in (elasticflow, deadlines, bound, decisions)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--clusters", nargs="+", choices=CLUSTERS, default=list(CLUSTERS))
+    parser.add_argument("--seed", type=int, default=7, help="of the mixed and T4 workloads")
+    parser.add_argument("--jobs", type=int, default=500, help="the most in one of those")
+    options = parser.parse_args()
     if not DATA.is_dir():
         print(f"skipped: no public data at {DATA}; set HOCKET_SHARED")
         sys.exit()
-    beside_elasticflow()
-    for part in (whole_traces, small_cases, decisions):
-        for each in CLUSTERS.items():
-            part(*each)
+    for part in options.parts:
+        for cluster in options.clusters:
+            parts[part](cluster, options)
+
+
+if __name__ == "__main__":
+    main()
