@@ -208,7 +208,8 @@ def _connect(name: str) -> Peer | None:
 
 def _start(name: str) -> None:
     """The relay may outlive this rank, so it keeps none of its files, its session or its folder."""
-    folders = [str(Path(folder).absolute()) for folder in sys.path]
+    # An editable install's entry is a key for its import hook, and not a path.
+    folders = [str(Path(entry).absolute()) if Path(entry).exists() else entry for entry in sys.path]
     environ = {k: v for k, v in without_shim(os.environ).items() if not k.startswith("HOCKET_")}
     silent = subprocess.DEVNULL
     with suppress(subprocess.TimeoutExpired):
