@@ -17,7 +17,8 @@ from support.daemons import LocalDaemon
 from support.fabrics import AWKWARD
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+REFERENCE = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*REFERENCE, *sorted(ROOT.glob("docs/walk-throughs/*.md"))]
 OFFLINE = {"experiment", "fabric", "plan", "profile", "route", "schema", "simulate"}
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -56,7 +57,7 @@ def test_python_examples_run(code, folder, monkeypatch):
         subprocess.run([sys.executable, "-c", code], cwd=folder, check=True, timeout=300)
 
 
-@every_page
+@pytest.mark.parametrize("page", REFERENCE, ids=lambda page: page.name)
 def test_commands_on_the_examples_run(page, folder):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     # The plug-in's example needs installing, and has a test of its own.
