@@ -6,6 +6,7 @@ Everything is simulated. It needs ElasticFlow's traces and tables, and Gavel's t
 import argparse
 import os
 import random
+import statistics
 import sys
 import time
 from collections import Counter
@@ -58,7 +59,7 @@ def on_t4(path, draw):
 
 def poisson(jobs, count, draw):
     """Jobs come singly and at random, twenty within a typical deadline, unlike in any trace."""
-    gap_s, now = np.median([job.deadline - arrival for arrival, job in jobs]) / 20, 0.0
+    gap_s, now = statistics.median(job.deadline - arrival for arrival, job in jobs) / 20, 0.0
     for arrival, job in draw.sample(jobs, count):
         now += draw.expovariate(1 / gap_s)
         yield Submission(now, replace(job, deadline=now + job.deadline - arrival))
@@ -203,7 +204,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--clusters", nargs="+", choices=CLUSTERS, default=list(CLUSTERS))
-    parser.add_argument("--seed", type=int, default=7, help="of the mixed and T4 workloads")
+    parser.add_argument("--seed", type=int, default=11, help="of the mixed and T4 workloads")
     parser.add_argument("--jobs", type=int, default=500, help="the most in one of those")
     options = parser.parse_args()
     if not DATA.is_dir():

@@ -37,6 +37,10 @@ _FEWEST_REVIEWED = 16
 _LATE_CALL_S = 1.0
 _LEAST_GAIN = 0.1
 _FEW_ARRIVALS = 16
+_FORESIGHT = 0.25
+"""The arrivals of some span of time say enough about only this part of that span ahead."""
+_MOST_UNFORESEEN_S = 900.0
+"""Beyond that, a job that can stand by is promised at most this much of the whole cluster."""
 
 
 class Scheduler:
@@ -76,7 +80,7 @@ class Scheduler:
             return False
         self._remember(job.request)
         others = () if standby else self.jobs.values()
-        if schedule := self._tentative(standby).admit(job, others, self._promise_worth(standby)):
+        if schedule := self._admit(self._tentative(standby), job, others, standby):
             self._adopt(schedule, {name, *self.reservations})
         if schedule or standby:
             self.jobs[name], self.review_due = job, True
@@ -89,7 +93,8 @@ class Scheduler:
     ) -> float | None:
         """The earliest deadline found that `submit` accepts now, for a job that it just refused.
 
-        It is None if there is none, as when no size of the job fits the cluster.
+        It is None if there is none, as when no size of the job fits the cluster, or a job on
+        `standby` is too long to be promised yet.
         """
         self._advance(now)
         request, now = unstarted(request, self.capacity).request, self.now
@@ -99,7 +104,7 @@ class Scheduler:
 
         def accepted(within_s: float, others: Collection[Progress] = ()) -> bool:
             job = Progress(replace(request, deadline=now + within_s), request.steps)
-            return schedule.admit(job, others, self._promise_worth(standby)) is not None
+            return self._admit(schedule, job, others, standby) is not None
 
         fastest_s = request.steps / max(size.steps_per_s for size in sizes)
         least_s = low_s = high_s = max(fastest_s, (request.deadline or now) - now, 1e-3)
@@ -266,6 +271,25 @@ class Scheduler:
             return 1.0
         return 0.25 if len(self.arrivals) <= _FEW_ARRIVALS else 0.1
 
+    def _is_foreseen(self, reservation: Reservation) -> bool:
+        """A short history makes far GPUs look free, and one long promise can shut out many jobs."""
+        span_s = self.now - self.arrivals[0].time if self.arrivals else 0.0
+        horizon = self.now + _FORESIGHT * span_s
+        beyond = sum(size.gpus * max(b - max(a, horizon), 0) for a, b, size in reservation)
+        return beyond <= _MOST_UNFORESEEN_S * sum(self.capacity.values())
+
+    def _admit(
+        self,
+        schedule: TentativeSchedule,
+        job: Progress,
+        others: Collection[Progress],
+        standby: bool,
+    ) -> TentativeSchedule | None:
+        found = schedule.admit(job, others, self._promise_worth(standby))
+        if found and standby and not self._is_foreseen(found.reservations[job.request.name]):
+            return None
+        return found
+
     def _tentative(self, with_provisional: bool) -> TentativeSchedule:
         self._forecast = self._forecast or forecast_from(
             self.arrivals, self.capacity, self.rescale_s
@@ -297,7 +321,11 @@ class Scheduler:
         has_best_effort = any(job.request.deadline is None for job in self.jobs.values())
         schedule, costs = schedule.review(jobs, self.reservations, hasten=not has_best_effort)
         most = self._promise_worth(standby=True)
-        cheap = (name for name, cost in costs.items() if cost <= most)
+        cheap = (
+            name
+            for name, cost in costs.items()
+            if cost <= most and self._is_foreseen(schedule.reservations.get(name, ()))
+        )
         self.provisional = {}
         self._adopt(schedule, {*self.reservations, *self.owed, *cheap})
         self.owed = self.owed.difference(self.reservations)

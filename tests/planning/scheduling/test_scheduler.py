@@ -183,6 +183,16 @@ def test_a_job_on_standby_gives_way_to_a_burst_of_smaller_ones():
     assert all(job.met for job in outcomes if job.promised)
 
 
+def test_a_long_first_job_on_standby_does_not_shut_out_those_that_follow():
+    long = Submission(0, Request("long", 3e4, (FOUR,), 1.05e4))
+    small = [Submission(t, Request(str(t), 400, (ONE,), t + 450)) for t in range(100, 9000, 300)]
+    first, *others = replay([long, *small], {"gpu": 4}, Scheduler)
+    assert all(job.met for job in others)
+    assert not first.promised
+    assert replay([long], {"gpu": 4}, Scheduler)[0].met
+    assert replay([long], {"gpu": 4}, Scheduler, standby=False)[0].promised_on_arrival
+
+
 def test_a_job_on_standby_is_promised_when_room_appears():
     scheduler = Scheduler({"gpu": 8})
     assert scheduler.submit(Request("first", 1e4, (Size("gpu", 8, 1.0),), 1e4), 0)
