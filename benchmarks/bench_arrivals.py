@@ -1,6 +1,6 @@
 """What a week of arrivals on 1,024 GPUs costs in `hocket simulate`, network included.
 
-Times are CPU times of the whole command, in the unit U of bench_routing_speed.py. Arguments choose
+Times are CPU times of the whole command, in the unit U of costs.py. Arguments choose
 the weeks.
 """
 
@@ -11,10 +11,9 @@ from itertools import product
 from pathlib import Path
 from statistics import fmean
 
-from bench_routing_speed import unit_seconds
 from bench_simulation import simulate_command
+from costs import unit_seconds
 from llm_clusters import MODELS, RAILS
-from routing_cases import scenario_document
 
 
 def kind(model, parallel, microbatches, sizes, lasts, share):
@@ -64,8 +63,7 @@ WEEKS = {"models": (models, ("--max-paths", "4")), "short": (short_jobs, ())}
 def main(names):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "scenario.json"
-        path.write_text(json.dumps(scenario_document("1k", 1)))
-        unit_s = unit_seconds(path)
+        unit_s = unit_seconds()
         print(f"U = {unit_s:.2f} s\n")
         print("| week | policy | jobs | slowdown | mean wait | restarts | time | memory |")
         print("|---" * 8 + "|")
