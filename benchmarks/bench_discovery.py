@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from hocket.emulation.network.addressing import with_routed_addresses
+from hocket.emulation.addressing import with_routed_addresses
 from hocket.topology.discovery.result import result_of
 from hocket.topology.discovery.traces import discover_from_traces
 from support.lab import fat_tree

@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from hocket.controller.forwarding.hosts.steering import PortSteering
 from hocket.controller.jobs.connections import directions_of
 from hocket.controller.jobs.sessions import Connection
-from hocket.emulation.network.addressing import with_routed_addresses
+from hocket.emulation.addressing import with_routed_addresses
 from hocket.routing.router import RoutingOptions, route
 from hocket.topology.document import fabric_from_document
 from hocket.traffic.job import Job

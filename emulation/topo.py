@@ -9,7 +9,7 @@ from typing import Any
 from mininet.node import Host, Switch
 from mininet.topo import Topo
 
-from hocket.emulation.network.addressing import bare, interface_address
+from hocket.emulation.addressing import bare, interface_address
 from hocket.topology.fabric import Fabric, reverse
 
 _LONGEST_INTERFACE_NAME = 15

@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from hocket.emulation.addressing import with_routed_addresses
 from hocket.emulation.errors import LabError
 from hocket.emulation.experiments.calibration import REQUIRED_SHARE, Calibration, calibrate
 from hocket.emulation.experiments.limits import check_scenario
@@ -21,7 +22,6 @@ from hocket.emulation.experiments.queueing import (
 from hocket.emulation.experiments.scaling import Fit, busy_hosts, first_rate_bps, fit, host_rate_bps
 from hocket.emulation.experiments.trial import Trial
 from hocket.emulation.experiments.ways import switching_for
-from hocket.emulation.network.addressing import with_routed_addresses
 from hocket.emulation.network.daemon import HOST_WAYS, Daemon
 from hocket.emulation.network.emulated import Network
 from hocket.formats.errors import InputError

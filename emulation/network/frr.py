@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hocket.emulation.network.addressing import bare, interface_address
+from hocket.emulation.addressing import bare, interface_address
 from hocket.topology.fabric import Fabric, reverse
 
 PROGRAMS = Path("/usr/lib/frr")

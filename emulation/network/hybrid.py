@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from hocket.emulation.network.addressing import with_routed_addresses
+from hocket.emulation.addressing import with_routed_addresses
 from hocket.emulation.network.emulated import OPENFLOW_ADDRESS, OnOpenVSwitch
 from hocket.emulation.network.limits import check_fabric
 from hocket.emulation.network.machine import check_frr, check_machine

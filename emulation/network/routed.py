@@ -7,8 +7,8 @@ from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
+from hocket.emulation.addressing import bare, interface_address, with_routed_addresses
 from hocket.emulation.network import frr
-from hocket.emulation.network.addressing import bare, interface_address, with_routed_addresses
 from hocket.emulation.network.emulated import Hop, Network
 from hocket.emulation.network.limits import check_size
 from hocket.emulation.network.machine import check_frr, check_machine

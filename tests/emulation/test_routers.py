@@ -6,9 +6,9 @@ from functools import partial
 
 import pytest
 
+from hocket.emulation.addressing import with_routed_addresses
 from hocket.emulation.experiments.calibration import calibrate
 from hocket.emulation.network import routed
-from hocket.emulation.network.addressing import with_routed_addresses
 from hocket.emulation.network.routed import open_routed_network
 from hocket.emulation.workloads.streams import Stream, dial_plainly
 from hocket.topology.document import fabric_from_document, fabric_to_document

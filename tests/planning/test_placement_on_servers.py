@@ -100,7 +100,8 @@ def test_a_job_on_part_of_a_server_is_told_its_gpus(tmp_path):
     path = tmp_path / "fabric.yaml"
     path.write_text("{kind: leaf-spine, leaves: 4, spines: 1, hosts_per_leaf: 2, rails: 4}")
     asked = ["plan", "place", str(path), "--ranks", "2", "--busy", "server0,h[4-5]"]
-    assert "CUDA_VISIBLE_DEVICES=2,3 torchrun" in CliRunner().invoke(app, asked).output
+    line = "CUDA_VISIBLE_DEVICES=2,3 HOCKET_NICS=10.0.2.2,10.0.3.2 hocket run -- torchrun"
+    assert line in CliRunner().invoke(app, asked).output
 
 
 @pytest.mark.parametrize("name", ["a,b", "#a", "a b", "$(id)", "-oX", "gpu[1-2]", "a:4", "a\nb"])

@@ -3,7 +3,7 @@
 import json
 from random import Random
 
-from hocket.emulation.network.addressing import bare, interface_address
+from hocket.emulation.addressing import bare, interface_address
 from hocket.topology.discovery.seen import read_declared
 from hocket.topology.discovery.traces import Trace, traces_to_make
 from hocket.topology.document import fabric_to_document

@@ -6,7 +6,7 @@ from random import Random
 import networkx as nx
 import pytest
 
-from hocket.emulation.network.addressing import with_routed_addresses
+from hocket.emulation.addressing import with_routed_addresses
 from hocket.emulation.network.routed import open_routed_network
 from hocket.formats.errors import InputError
 from hocket.topology.discovery.result import result_of

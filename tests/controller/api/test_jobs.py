@@ -141,7 +141,7 @@ def module_daemon(tmp_path_factory):
         (ring_request("", "h0 h1"), "INVALID_ARGUMENT", "name"),
         (ring_request("a\nb", "h0 h1"), "INVALID_ARGUMENT", "printable"),
         (pb.SubmitJobRequest(name="gpt"), "INVALID_ARGUMENT", "`ranks`"),
-        (pb.SubmitJobRequest(name="gpt", ranks=10**9), "INVALID_ARGUMENT", "131072"),
+        (pb.SubmitJobRequest(name="gpt", ranks=10**9), "INVALID_ARGUMENT", "131,072"),
         (pb.SubmitJobRequest(name="gpt", ranks=2, steering=9), "INVALID_ARGUMENT", "steering"),
         (pb.SubmitJobRequest(name="x" * MAX_MESSAGE_BYTES), "RESOURCE_EXHAUSTED", "larger"),
     ],

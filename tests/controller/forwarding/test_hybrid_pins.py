@@ -11,7 +11,7 @@ from hocket.controller.forwarding.hybrid.compiler import HybridCompiler, probe_r
 from hocket.controller.forwarding.hybrid.settling import SettlingLinks
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.settings import configure
-from hocket.emulation.network.addressing import with_routed_addresses
+from hocket.emulation.addressing import with_routed_addresses
 from hocket.emulation.waiting import wait_for
 from hocket.formats.errors import InputError
 from hocket.routing.plan import Flow, PathShare

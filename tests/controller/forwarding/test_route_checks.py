@@ -11,7 +11,7 @@ from hocket.controller.forwarding.hybrid.route_checks import (
     Entrance,
     RouteChecks,
 )
-from hocket.emulation.network.addressing import with_routed_addresses
+from hocket.emulation.addressing import with_routed_addresses
 from support.lab import fat_tree, leaf_spine
 
 ENTRANCES = {port: Entrance(b"\6\0\0\0\0\1", f"10.9.0.{port}") for port in range(1, 5)}

@@ -10,7 +10,7 @@ from hocket.agent.probes import Answer, FiveTuple, send_probe
 from hocket.agent.settings import read_settings
 from hocket.controller.jobs import connections
 from hocket.controller.settings import configure
-from hocket.emulation.network.addressing import interface_address, with_routed_addresses
+from hocket.emulation.addressing import interface_address, with_routed_addresses
 from hocket.emulation.waiting import wait_for
 from hocket.formats.errors import InputError
 from hocket.routing.plan import Flow

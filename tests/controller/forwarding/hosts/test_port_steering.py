@@ -13,7 +13,7 @@ from hocket.controller.forwarding.hosts.steering import PortSteering
 from hocket.controller.jobs.connections import directions_of
 from hocket.controller.jobs.sessions import Connection
 from hocket.controller.tasks import running
-from hocket.emulation.network.addressing import with_routed_addresses
+from hocket.emulation.addressing import with_routed_addresses
 from hocket.routing.plan import Flow, PathShare
 from hocket.topology.fabric import link_of
 from hocket.topology.paths import Paths

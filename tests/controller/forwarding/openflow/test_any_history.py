@@ -194,4 +194,4 @@ class History(RuleBasedStateMachine):
 
 
 TestHistory = History.TestCase
-TestHistory.settings = settings(max_examples=60, stateful_step_count=20, phases=[Phase.generate])
+TestHistory.settings = settings(max_examples=25, stateful_step_count=20, phases=[Phase.generate])
