@@ -57,6 +57,7 @@ def bgp_configuration(fabric: Fabric, router: str) -> str:
         if fabric.channels[out].dst in fabric.switches
     }
     above = [peer for peer, name in peers.items() if fabric.heights[name] > fabric.heights[router]]
+    below = [peer for peer, name in peers.items() if fabric.heights[name] < fabric.heights[router]]
     lines = [
         f"router bgp {_FIRST_PRIVATE_AS + list(fabric.switches).index(router)}",
         f" bgp router-id {loopback}",
@@ -67,6 +68,8 @@ def bgp_configuration(fabric: Fabric, router: str) -> str:
         " timers bgp 20 60",
         *(f" neighbor {peer} remote-as external" for peer in peers),
         *(f" neighbor {peer} timers connect 1" for peer in peers),
+        # If both ends dial when a link comes back, one session can be set up and then dropped.
+        *(f" neighbor {peer} passive" for peer in below),
         " address-family ipv4 unicast",
         *(f"  network {address}/32" for address in announced),
         *(f"  neighbor {peer} route-map FROM-ABOVE in" for peer in above),

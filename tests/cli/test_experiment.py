@@ -170,6 +170,6 @@ def interrupted(folder, command, processes):
 def test_the_same_in_the_lab(tmp_path):
     flags = "--lab", "--seeds", 2, "--iterations", 2, "--policies", "temporal"
     policies, rows, page = run(tmp_path, SCENARIO, *flags)
-    assert [row["seed"] for row in rows] == ["0", "1"] * 2
+    assert [row["seed"] for row in rows] == ["0", "0", "1", "1"]
     assert policies["temporal"]["slowdown"]["mean"] == pytest.approx(1, abs=0.15)
     assert "Emulated in Mininet" in page

@@ -28,12 +28,10 @@ def test_merging_the_examples_phases_keeps_each_jobs_slowdown():
 @pytest.mark.alone
 @pytest.mark.slow
 def test_jobs_given_by_model_run_as_the_simulator_says():
-    def emulate(policy, iterations, runs):
-        flags = "--policy", policy, "--iterations", iterations, "--runs", runs
-        return hocket_json("emulate", SCENARIO, *flags, timeout=600)
+    """ECMP needs many draws of the hash, so `bench_lab_agreement.py` compares that."""
+    flags = "--policy", "temporal", "--iterations", 2, "--runs", 1
+    planned = hocket_json("emulate", SCENARIO, *flags, timeout=600)
+    hashed = simulate(load_scenario(SCENARIO), RoutingOptions("ecmp"), runs=12)
 
-    # A run under ECMP is one draw of the hash. The mean of eight has a deviation of 4%.
-    planned, hashed = emulate("temporal", 2, 1), emulate("ecmp", 8, 8)
-    for result in (planned, hashed):
-        assert result["mean_slowdown"] == pytest.approx(result["predicted_slowdown"], rel=0.15)
-    assert planned["mean_slowdown"] < 0.9 * hashed["mean_slowdown"]
+    assert planned["mean_slowdown"] == pytest.approx(planned["predicted_slowdown"], rel=0.15)
+    assert planned["mean_slowdown"] < 0.9 * hashed.mean_slowdown

@@ -86,7 +86,7 @@ def paced():
         dist.all_reduce(slow, dist.ReduceOp.MIN)
         if slow >= 10:
             break
-    assert not {"grpc", "hocket.proto"} & set(sys.modules)
+    assert not {"grpc", "hocket.proto.v1"} & set(sys.modules)
 
 
 def collectives():
