@@ -204,7 +204,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--clusters", nargs="+", choices=CLUSTERS, default=list(CLUSTERS))
-    parser.add_argument("--seed", type=int, default=11, help="of the mixed and T4 workloads")
+    parser.add_argument("--seed", type=int, default=12, help="of the mixed and T4 workloads")
     parser.add_argument("--jobs", type=int, default=500, help="the most in one of those")
     options = parser.parse_args()
     if not DATA.is_dir():
