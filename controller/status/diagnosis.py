@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
 from typing import Literal
 
@@ -74,6 +75,11 @@ class Case:
 
     def busy_s(self, channel: int, burst: Burst) -> float:
         return 8 * burst.size_bytes / self.fabric.channels[channel].rate_bps
+
+    def load(self, channel: int) -> float:
+        """The share of its time that a channel needs, with every job at its ideal pace."""
+        bursts = self.usage.get(channel, ())
+        return sum(self.busy_s(channel, burst) / burst.period_s for burst in bursts)
 
     def predict(self, others: set[str], changed: Mapping[Flow, Route]) -> dict[str, float]:
         """Predict iteration times with only these other jobs running, and these routes changed.
@@ -191,16 +197,18 @@ def _own_traffic(case: Case, cost_s: float) -> Iterator[Finding]:
 
 def _collisions(case: Case, cost_s: float) -> Iterator[Finding]:
     """Name the worst meeting with each neighbour, and divide the cost by how long each lasts."""
-    worst: dict[str, tuple[float, int, Burst, Burst]] = {}
+    worst: dict[str, tuple[float, float, int, Burst, Burst]] = {}
+    # Two flows can meet alike on several links, and the busiest of those holds them up.
+    load = cache(case.load)
     for channel, own in case.own_bursts():
         for other in case.usage[channel]:
             if other.job != own.job:
                 overlap_s = case.busy_s(channel, own) * case.busy_s(channel, other) / other.period_s
-                meeting = (overlap_s, channel, own, other)
+                meeting = (overlap_s, load(channel), channel, own, other)
                 worst[other.job] = max(worst.get(other.job, meeting), meeting)
     total_s = sum(meeting[0] for meeting in worst.values())
     for neighbour in sorted(worst, key=worst.__getitem__, reverse=True)[:_MOST_OF_A_KIND]:
-        overlap_s, channel, own, theirs = worst[neighbour]
+        overlap_s, _, channel, own, theirs = worst[neighbour]
         summary = (
             f"{_phase_name(own)} shares {case.hop(channel)} with "
             f"{_phase_name(theirs)} of job {neighbour!r}"
@@ -223,10 +231,7 @@ def weigh_paths(case: Case, flow: Flow) -> tuple[int, list[Option]]:
     candidates = list(islice(Paths(case.fabric).between(flow.src, flow.dst), _CANDIDATES_SEEN))
 
     def strain(path: Path) -> float:
-        return max(
-            sum(case.busy_s(hop, burst) / burst.period_s for burst in case.usage.get(hop, ()))
-            for hop in path[1:-1] or path
-        )
+        return max(map(case.load, path[1:-1] or path))
 
     rivals = [(PathShare(path, 1.0),) for path in sorted(candidates, key=strain)]
     routes = [route, *islice((rival for rival in rivals if rival != tuple(route)), _MOST_OF_A_KIND)]
