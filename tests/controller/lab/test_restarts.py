@@ -33,7 +33,10 @@ def daemon(network, request):
 
 
 class Churn(threading.Thread):
-    """Submits and finishes jobs until the daemon dies, and remembers what it was told."""
+    """Submits and finishes jobs until the daemon dies, and remembers what it was told.
+
+    They keep out of the steady job's pods, where the router would be right to move it for them.
+    """
 
     def __init__(self, daemon, prefix):
         super().__init__()
@@ -45,7 +48,7 @@ class Churn(threading.Thread):
             try:
                 for number in range(500):
                     name = f"{self.prefix}-{number}"
-                    request = ring_request(name, f"h{2 + number % 4} h{8 + number % 5}")
+                    request = ring_request(name, f"h{4 + number % 4} h{8 + number % 3}")
                     request.wait_seconds = 0.02
                     stub.SubmitJob(request, timeout=10)
                     self.running.add(name)
@@ -71,7 +74,7 @@ def test_a_kill_at_any_point_loses_no_packet_and_no_job_and_rewrites_nothing(net
             daemon.kill()
             churn.join()
             time.sleep(away_s)
-            assert pings(network, "h3", f"h{9 + round_}")
+            assert pings(network, "h5", f"h{8 + round_}")
             daemon.start()
             jobs = {job.name for job in state_of(daemon).jobs}
             assert jobs >= churn.running | {"steady"}
