@@ -15,7 +15,7 @@ from hocket.routing.evaluator import WORTHWHILE, PlanEvaluator
 from hocket.routing.kernels import Ints
 from hocket.routing.options import RoutingOptions
 from hocket.routing.problem import Problem, Routing
-from hocket.routing.rules import by_priority, parts_by_pair
+from hocket.routing.rules import by_priority, fit_budget, parts_by_pair
 from hocket.routing.temporal import fresh
 from hocket.routing.temporal.balance import route_evenly
 from hocket.routing.temporal.hashing import (
@@ -60,7 +60,7 @@ def route_in_time(problem: Problem, options: RoutingOptions, kept: Routing) -> R
     restart = cache(partial(afresh, _SEARCHES_TO_RESTART))
     if problem.has_more_room and balances and had_routes:
         search = _search(problem, options, traffic, routing)
-        routing = _restarted(search, evaluator, routing, restart) or routing
+        routing = _restarted(search, evaluator, options, routing, restart) or routing
     elif problem.has_more_room and not evaluator.is_cheap and not balances:
         routing = _rearranged(problem, options, traffic, routing, fresh.REHEAT) or routing
     # Unpinning helps one job and a revision helps the sum, so the two could undo each other for
@@ -72,7 +72,7 @@ def route_in_time(problem: Problem, options: RoutingOptions, kept: Routing) -> R
             revised = _with_new_pins(evaluator, options, traffic, routing)
         if not revised and may_pin and may_restart:
             search = _search(problem, options, traffic, routing)
-            revised = _restarted(search, evaluator, routing, restart)
+            revised = _restarted(search, evaluator, options, routing, restart)
             may_restart = revised is None
         if not revised:
             pinned = bundled & ~hashed_jobs(problem, options, routing)
@@ -165,13 +165,43 @@ def _rearranged(
 
 
 def _restarted(
-    search: Search, evaluator: PlanEvaluator, routing: Routing, restart: Callable[[], Routing]
+    search: Search,
+    evaluator: PlanEvaluator,
+    options: RoutingOptions,
+    routing: Routing,
+    restart: Callable[[], Routing],
 ) -> Routing | None:
     """Routes that suited the first jobs can trap the next, and no few moves get out of that."""
     if search.cost < WORTHWHILE:
         return None
     found = restart()
-    return found if evaluator.beats(found, routing, _price(search, routing, found)) else None
+    if not evaluator.beats(found, routing, _price(search, routing, found)):
+        return None
+    spared = _sparing_bystanders(evaluator.problem, options, routing, found)
+    if spared is None or evaluator.beats(found, spared, _price(search, spared, found)):
+        return found
+    return spared if evaluator.beats(spared, routing, _price(search, routing, spared)) else found
+
+
+def _sparing_bystanders(
+    problem: Problem, options: RoutingOptions, old: Routing, new: Routing
+) -> Routing | None:
+    """`new`, with the old paths of each job that meets no other on them, if that changes it."""
+    old, new = old.widened(new.parts.shape[1]), new.widened(old.parts.shape[1])
+    jobs = np.broadcast_to(problem.job_of_pair[:, None, None], old.paths.shape)
+    channels = max(old.paths.max(), new.paths.max()) + 1
+    first, last = np.full(channels, len(problem.jobs)), np.full(channels, -1)
+    for paths in (old.paths, new.paths):
+        np.minimum.at(first, paths[paths >= 0], jobs[paths >= 0])
+        np.maximum.at(last, paths[paths >= 0], jobs[paths >= 0])
+    meeting = jobs[(old.paths >= 0) & (first != last)[old.paths]]
+    kept = ~np.isin(problem.job_of_pair, meeting) & old.placed & new.placed
+    if np.array_equal(old.paths[kept], new.paths[kept]):
+        return None
+    spared = new.copy()
+    spared.paths[kept], spared.parts[kept] = old.paths[kept], old.parts[kept]
+    fitted, _ = fit_budget(problem, options, spared)
+    return spared if np.array_equal(fitted.placed, spared.placed) else None
 
 
 def _price(search: Search, old: Routing, new: Routing) -> float:

@@ -102,3 +102,15 @@ def test_slots_come_with_a_neighbour_stay_and_go_with_it():
     bystander = sender("c", 2, 3, 0.9, 0.001)
     assert checked_route(fabric, [a, b, bystander], together, pace=True).pacing == together.pacing
     assert checked_route(fabric, [a], together, pace=True).pacing == {}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_job_that_meets_no_other_stays_while_a_crowd_is_planned_afresh(seed):
+    fabric, rng = fat_tree(4), random.Random(seed)
+    phases = Compute(0.2), Collective("all_reduce", 0.04 * SECOND)
+    jobs = [job("z", [0, 15], *phases)]
+    plan = checked_route(fabric, jobs)
+    for number in range(14):
+        jobs.append(job(f"j{number}", [rng.randrange(4, 8), rng.randrange(8, 12)], *phases))
+        old, plan = plan, checked_route(fabric, jobs, plan)
+        assert not [flow for flow in moved(old, plan) if flow.job == "z"]
