@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-FOLDERS := formats topology traffic training routing simulation planning proto agent controller emulation cli
+FOLDERS := formats topology traffic training routing planning simulation diagnosis proto agent \
+	controller integrations emulation experiments cli
 PROTOC := build/protoc/bin/python -m grpc_tools.protoc -I build/links
 PROTOS := $(addprefix hocket/,$(wildcard proto/v1/*.proto))
 
@@ -42,7 +43,8 @@ guests: shim-tools
 	touch $@
 
 # mypy, import-linter, protoc and editors need the folders under one `hocket` directory.
-build/links:
+build/links: Makefile
+	rm -rf $@
 	mkdir -p $@/hocket
 	for folder in $(FOLDERS); do ln -s ../../../$$folder $@/hocket/; done
 

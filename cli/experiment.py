@@ -18,8 +18,8 @@ from hocket.cli.output import print_json, print_table, progress_on_stderr
 from hocket.formats.errors import InputError
 
 if TYPE_CHECKING:
-    from hocket.emulation.sweeps.findings import Findings
-    from hocket.emulation.sweeps.grid import Point
+    from hocket.experiments.findings import Findings
+    from hocket.experiments.grid import Point
     from hocket.simulation.scenario import Scenario
 
 _JOURNAL = "runs.sqlite"
@@ -71,11 +71,11 @@ def experiment(
     as_json: Json = False,
 ) -> None:
     """Run a scenario over policies, seeds and varied keys, and write CSV, figures and a report."""
-    from hocket.emulation.sweeps.contenders import contenders_of
-    from hocket.emulation.sweeps.findings import Findings
-    from hocket.emulation.sweeps.grid import Axis, points_of
-    from hocket.emulation.sweeps.journal import open_journal
-    from hocket.emulation.sweeps.sweep import Sweep, emulate_sweep, simulate_sweep
+    from hocket.experiments.contenders import contenders_of
+    from hocket.experiments.findings import Findings
+    from hocket.experiments.grid import Axis, points_of
+    from hocket.experiments.journal import open_journal
+    from hocket.experiments.sweep import Sweep, emulate_sweep, simulate_sweep
     from hocket.formats.documents import read_bytes
 
     if bool(workers) + bool(scheduler) + in_lab > 1:
@@ -121,7 +121,7 @@ def experiment(
 
 def _load(file: Path, content: bytes, point: "Point", in_lab: bool) -> "Scenario":
     from hocket.cli.loading import load_placed
-    from hocket.emulation.sweeps.grid import name_of, varied
+    from hocket.experiments.grid import name_of, varied
 
     try:
         return load_placed(file, True, partial(varied, point=point), content, in_lab)
@@ -132,8 +132,8 @@ def _load(file: Path, content: bytes, point: "Point", in_lab: bool) -> "Scenario
 def _write(
     findings: "Findings", file: Path, content: bytes, output: Path, kind: str
 ) -> dict[str, str]:
-    from hocket.emulation.sweeps.figures import charts
-    from hocket.emulation.sweeps.report import Provenance, report
+    from hocket.experiments.figures import charts
+    from hocket.experiments.report import Provenance, report
     from hocket.formats.spreadsheets import as_csv
 
     table, page, folder = output / "results.csv", output / "report.html", output / "figures"

@@ -27,7 +27,7 @@ def slurm(
     """Keep the controller told of Slurm's jobs, and place held jobs that ask for it."""
     import logging
 
-    from hocket.controller.slurm.bridge import Bridge
+    from hocket.integrations.slurm.bridge import Bridge
 
     try:
         every_s = parse_seconds(every)

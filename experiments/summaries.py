@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from scipy.special import stdtrit
 
-from hocket.emulation.sweeps.grid import Point
-from hocket.emulation.sweeps.runs import Run
-from hocket.emulation.sweeps.sweep import Results
+from hocket.experiments.grid import Point
+from hocket.experiments.runs import Run
+from hocket.experiments.sweep import Results
 
 CONFIDENCE = 0.95
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from hocket.emulation.sweeps.runs import Run
+from hocket.experiments.runs import Run
 from hocket.formats.errors import InputError
 from hocket.routing.options import POLICIES, RoutingOptions
 from hocket.routing.plugins import load_plugin

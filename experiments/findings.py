@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from hocket.emulation.sweeps.grid import Point, name_of
-from hocket.emulation.sweeps.summaries import (
+from hocket.experiments.grid import Point, name_of
+from hocket.experiments.summaries import (
     Estimate,
     Summary,
     differences,
     leaders,
     summarise,
 )
-from hocket.emulation.sweeps.sweep import Results
+from hocket.experiments.sweep import Results
 
 _MOST_NOTES = 40
 

@@ -14,10 +14,10 @@ from typing import NoReturn
 import grpc
 
 from hocket.controller.api.client import Client
-from hocket.controller.slurm import commands
-from hocket.controller.slurm.commands import Job, Node, SlurmError
 from hocket.formats.errors import InputError
 from hocket.formats.hostlists import expand, fold
+from hocket.integrations.slurm import commands
+from hocket.integrations.slurm.commands import Job, Node, SlurmError
 from hocket.proto.names import GRANTED, PLACE, PLACED, UNPLACED, series_of
 from hocket.proto.v1.batch_pb2 import ChooseServersRequest, SyncJobsRequest
 

@@ -9,8 +9,8 @@ from hocket.controller.jobs.batch import BatchJob, changes_for
 from hocket.controller.jobs.liveness import silence_limits
 from hocket.controller.jobs.naming import name_for
 from hocket.controller.jobs.registry import JobRecord, Run
-from hocket.controller.slurm import bridge, commands
 from hocket.emulation.waiting import wait_for
+from hocket.integrations.slurm import bridge, commands
 from hocket.proto.v1.batch_pb2 import ChooseServersRequest, SyncJobsReply, SyncJobsRequest
 from hocket.proto.v1.planner_pb2 import Grant
 from hocket.topology.document import fabric_from_document

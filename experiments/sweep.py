@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hocket.emulation.sweeps.contenders import Contender
-from hocket.emulation.sweeps.grid import Axis, Point, name_of
-from hocket.emulation.sweeps.journal import Journal, digest, policy_digest, source_digest
-from hocket.emulation.sweeps.runs import Run, emulated
+from hocket.experiments.contenders import Contender
+from hocket.experiments.grid import Axis, Point, name_of
+from hocket.experiments.journal import Journal, digest, policy_digest, source_digest
+from hocket.experiments.runs import Run, emulated
 from hocket.formats.errors import InputError
 from hocket.formats.units import format_rate
 from hocket.simulation.margins import Progress
@@ -63,7 +63,7 @@ def simulate_sweep(
     sweep: Sweep, journal: Journal, scheduler: str | None, workers: int, progress: Progress
 ) -> Results:
     """Each run has a seed of its own and shares no state, so the workers decide no result."""
-    from hocket.emulation.sweeps.cluster import Task, dask_client, finished_runs
+    from hocket.experiments.cluster import Task, dask_client, finished_runs
 
     digests = {point: digest(scenario) for point, scenario in sweep.scenarios.items()}
     tasks = {

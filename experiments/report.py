@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import NamedTuple
 
-from hocket.emulation.sweeps.figures import Chart
-from hocket.emulation.sweeps.findings import Findings, Table
-from hocket.emulation.sweeps.summaries import CONFIDENCE
+from hocket.experiments.figures import Chart
+from hocket.experiments.findings import Findings, Table
+from hocket.experiments.summaries import CONFIDENCE
 from hocket.formats.units import format_rate, format_seconds
 from hocket.simulation.scenario import Scenario
 

@@ -3,7 +3,7 @@
 import argparse
 from typing import NamedTuple, NoReturn
 
-from hocket.emulation.sweeps.grid import split_at_commas
+from hocket.experiments.grid import split_at_commas
 from hocket.formats.errors import InputError
 from hocket.routing.options import RoutingOptions
 from hocket.simulation.comparison import SPRAY, label_of

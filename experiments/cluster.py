@@ -11,8 +11,8 @@ from distributed import Client, KilledWorker, LocalCluster, as_completed
 from distributed.client import FutureCancelledError
 from distributed.comm.addressing import resolve_address
 
-from hocket.emulation.sweeps.journal import digest, policy_digest, source_digest
-from hocket.emulation.sweeps.runs import Run, simulated
+from hocket.experiments.journal import digest, policy_digest, source_digest
+from hocket.experiments.runs import Run, simulated
 from hocket.formats.errors import InputError
 from hocket.routing.options import RoutingOptions
 from hocket.simulation.scenario import Scenario

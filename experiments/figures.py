@@ -12,10 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from hocket.emulation.sweeps.findings import Findings
-from hocket.emulation.sweeps.grid import Axis
-from hocket.emulation.sweeps.runs import Run
-from hocket.emulation.sweeps.summaries import Summary, summarise
+from hocket.experiments.findings import Findings
+from hocket.experiments.grid import Axis
+from hocket.experiments.runs import Run
+from hocket.experiments.summaries import Summary, summarise
 
 _WIDTH_IN, _PLOT_HEIGHT_IN, _LINE_IN = 3.5, 2.5, 0.16
 _LETTERS_ACROSS = 44

@@ -4,15 +4,15 @@ import re
 
 import pytest
 
-from hocket.emulation.sweeps.contenders import Contender, contenders_of
-from hocket.emulation.sweeps.figures import charts
-from hocket.emulation.sweeps.findings import Findings
-from hocket.emulation.sweeps.grid import Axis, points_of, varied
-from hocket.emulation.sweeps.journal import digest, open_journal
-from hocket.emulation.sweeps.report import Provenance, report
-from hocket.emulation.sweeps.runs import LinkUse, Observation, Run, simulated
-from hocket.emulation.sweeps.summaries import Estimate
-from hocket.emulation.sweeps.sweep import Results, Sweep
+from hocket.experiments.contenders import Contender, contenders_of
+from hocket.experiments.figures import charts
+from hocket.experiments.findings import Findings
+from hocket.experiments.grid import Axis, points_of, varied
+from hocket.experiments.journal import digest, open_journal
+from hocket.experiments.report import Provenance, report
+from hocket.experiments.runs import LinkUse, Observation, Run, simulated
+from hocket.experiments.summaries import Estimate
+from hocket.experiments.sweep import Results, Sweep
 from hocket.formats.errors import InputError
 from hocket.formats.yaml_text import parse_yaml
 from hocket.routing.options import RoutingOptions

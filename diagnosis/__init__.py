@@ -1,0 +1,1 @@
+"""From evidence to incidents. It is pure, so the controller and offline files share it."""

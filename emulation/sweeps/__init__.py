@@ -1,1 +1,0 @@
-"""A scenario over policies, seeds and varied keys, and the report of it."""

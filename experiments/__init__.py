@@ -1,0 +1,1 @@
+"""Comparisons of policies: sweeps over seeds and parameters, the demos, and their reports."""

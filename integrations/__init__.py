@@ -1,0 +1,1 @@
+"""What joins Hocket to the schedulers that clusters already run."""
