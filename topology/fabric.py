@@ -266,7 +266,8 @@ class Fabric:
             for nics in self.nics_by_server.values()
         )
         back_end.update(nic for nic in unsaid if not self._networks[nic] <= front_end)
-        return servers_of(self.nics_by_server, back_end, self.hardware)
+        rates_bps = {nic: self.rate_of(nic) for nic in back_end}
+        return servers_of(self.nics_by_server, rates_bps, self.hardware)
 
     @cached_property
     def storage(self) -> tuple[str, ...]:

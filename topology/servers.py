@@ -17,27 +17,50 @@ class Hardware:
 
 
 @dataclass(frozen=True)
-class Server:
-    """A machine with GPUs. A rank is one of its GPUs.
+class ServerShape:
+    """The figures of a server on which a job's speed depends.
+
+    `network_bps` is the sum of its back-end NICs, and `interconnect_bps` is one GPU's rate over
+    NVLink. Both are line rates in one direction. `nvlink_gpus` counts the GPUs of its NVLink
+    domain, which may span servers. Where the last two are not known, the GPU type's are used.
+    """
+
+    gpus: int
+    network_bps: float
+    interconnect_bps: float | None = None
+    nvlink_gpus: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Server(ServerShape):
+    """One machine with GPUs. A rank is one of its GPUs.
 
     `nics` are its hosts on the back end, in rail order, and `other_nics` are those on a front-end
-    or storage network. `interconnect_bps` is a GPU's rate inside the server, where it is known.
+    or storage network. `gpu_nics` has the NICs beside each GPU, or is empty where that is not
+    known. Servers with the same `nvlink_domain` reach each other off the fabric.
     """
 
     name: str
-    gpus: int
     nics: tuple[str, ...]
-    interconnect_bps: float | None = None
+    nvlink_domain: str
     gpu_type: str | None = None
     other_nics: tuple[str, ...] = ()
+    gpu_nics: tuple[tuple[str, ...], ...] = ()
+
+    @property
+    def shape(self) -> ServerShape:
+        """Its figures alone, which are equal for servers of one kind."""
+        return ServerShape(self.gpus, self.network_bps, self.interconnect_bps, self.nvlink_gpus)
 
     @cached_property
     def rank_hosts(self) -> tuple[str, ...]:
-        """The nearest NIC of each GPU. Neighbouring GPUs share one where there are fewer NICs."""
+        """The nearest NIC of each GPU. GPUs share one where there are fewer NICs."""
         return tuple(self.nics_of(gpu)[0] for gpu in range(self.gpus))
 
     def nics_of(self, gpu: int) -> tuple[str, ...]:
-        """All the NICs of one GPU, which are several where there are more NICs than GPUs."""
+        """The NICs beside one GPU. Where they are not known, GPUs and NICs pair up in order."""
+        if self.gpu_nics:
+            return self.gpu_nics[gpu]
         first, end = (index * len(self.nics) // self.gpus for index in (gpu, gpu + 1))
         return self.nics[first : max(end, first + 1)]
 
@@ -73,10 +96,13 @@ def front_end_networks(servers: Iterable[Sequence[Attachment]]) -> set[int]:
 
 def servers_of(
     nics_by_server: Mapping[str, Sequence[str]],
-    back_end: set[str],
+    back_end: Mapping[str, float],
     hardware: Mapping[str, Hardware],
 ) -> dict[str, Server]:
-    """The machines that can train: those with a NIC on the back end, and GPUs."""
+    """The machines that can train: those with a NIC on the back end, and GPUs.
+
+    `back_end` has the rate of each NIC on it.
+    """
     servers = {}
     for name, all_nics in nics_by_server.items():
         nics = tuple(nic for nic in all_nics if nic in back_end)
@@ -85,7 +111,15 @@ def servers_of(
         gpus = len(nics) if inside.gpus is None else inside.gpus
         if nics and gpus:
             servers[name] = Server(
-                name, gpus, nics, inside.interconnect_bps, inside.gpu_type, others
+                gpus,
+                sum(back_end[nic] for nic in nics),
+                inside.interconnect_bps,
+                nvlink_gpus=gpus,
+                name=name,
+                nics=nics,
+                nvlink_domain=name,
+                gpu_type=inside.gpu_type,
+                other_nics=others,
             )
     return servers
 
