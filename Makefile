@@ -14,7 +14,7 @@ demo live: setup
 
 test: SELECTED := not slow
 test-slow: SELECTED := slow
-test test-slow: setup
+test test-slow: setup shim-tools
 	$(BIN)/pytest -m "$(SELECTED) and not alone" --numprocesses 2 --dist loadgroup $(PYTEST_FLAGS)
 	$(BIN)/pytest -m "$(SELECTED) and alone" $(PYTEST_FLAGS)
 

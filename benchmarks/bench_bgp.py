@@ -1,29 +1,30 @@
-"""`observe` and `hosts` on FRR routers, as medians of repeated runs. Needs root and FRR.
+"""`observe` and `hosts` on FRR routers, over repeated runs. Needs root and FRR.
 
 Name `stand-ins` or `torch` to run only that.
 """
 
 import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from hocket.cli.demo import print_hosts, print_hosts_training
 from hocket.cli.lab import say
+from hocket.cli.output import print_table
 from hocket.emulation.errors import LabError
-from hocket.emulation.experiments.hosts_demo import RUNS, run_hosts_demo
-from hocket.emulation.experiments.hosts_torch_demo import run_hosts_torch_demo
-from hocket.emulation.experiments.torch_demo import check_torch
-from hocket.emulation.network.machine import check_frr, check_machine
+from hocket.experiments.demos.runner import demo_for, run_demo
+
+# The demo of stand-ins repeats its runs by itself.
+REPEATS = {"stand-ins": 1, "torch": 3}
 
 if __name__ == "__main__":
-    chosen = sys.argv[1:] or ["stand-ins", "torch"]
-    try:
-        check_machine()
-        check_frr()
-        if "torch" in chosen:
-            check_torch()
-    except LabError as error:
-        print(f"skipped: {error}")
-    else:
-        if "stand-ins" in chosen:
-            print_hosts(run_hosts_demo(say, RUNS))
-        if "torch" in chosen:
-            print_hosts_training(run_hosts_torch_demo(say, RUNS))
+    for jobs in sys.argv[1:] or REPEATS:
+        for _ in range(REPEATS[jobs]):
+            try:
+                with TemporaryDirectory() as folder:
+                    results = run_demo(demo_for("hosts", jobs == "torch"), say, Path(folder))
+            except LabError as error:
+                print(f"skipped: {error}")
+                break
+            print_table(*results.table())
+            for way in results.treatments:
+                print(f"{way}, each run:", *(f"{each:.2f}" for each in results.run_slowdowns(way)))
+            print(*results.sentences(), sep="\n")

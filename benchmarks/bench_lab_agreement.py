@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 from hocket.emulation.errors import LabError
-from hocket.emulation.experiments.lab import open_lab
 from hocket.emulation.network.machine import check_machine
+from hocket.emulation.trials.lab import open_lab
 from hocket.routing.options import RoutingOptions
 from hocket.simulation.document import load_scenario, scenario_from_document
 

@@ -1,8 +1,9 @@
 """The commands. Each imports its heavy libraries only when it runs, so that help is instant."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from hocket.cli import (
     demo,
@@ -29,7 +30,35 @@ from hocket.cli import (
     trace,
 )
 
+_SECTIONS = {
+    "Run a fabric": "serve fabric drain undrain remove-rules store slurm",
+    "See what it is doing": "status explain links trace history headroom",
+    "Run jobs": "run job grants plan profile",
+    "Predict and measure": "simulate route emulate experiment demo",
+    "Set up": "doctor schema",
+}
+
+
+class _Sections(TyperGroup):
+    """Lists the commands by what they are for."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        formatter.write_paragraph()
+        formatter.write_heading("Commands")
+        width = max(map(len, self.commands))
+        for title, names in _SECTIONS.items():
+            with formatter.section(title):
+                room = formatter.width - width - 6
+                formatter.write_dl(
+                    [
+                        (name.ljust(width), self.commands[name].get_short_help_str(room))
+                        for name in names.split()
+                    ]
+                )
+
+
 app = typer.Typer(
+    cls=_Sections,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

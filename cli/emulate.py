@@ -45,10 +45,10 @@ def emulate(
 ) -> None:
     """Measure a scenario in Mininet, with real switch software and the controller. Needs root."""
     from hocket.cli.loading import load_placed
-    from hocket.emulation.experiments.lab import open_lab
-    from hocket.emulation.experiments.limits import check_scenario
-    from hocket.emulation.experiments.live import run_live
-    from hocket.emulation.experiments.ways import switching_for
+    from hocket.emulation.trials.lab import open_lab
+    from hocket.emulation.trials.limits import check_scenario
+    from hocket.emulation.trials.live import run_live
+    from hocket.emulation.trials.ways import switching_for
     from hocket.routing.options import RoutingOptions
 
     if shell and as_json:

@@ -14,7 +14,7 @@ from hocket.simulation.scenario import Scenario, ScenarioJob
 from hocket.simulation.simulator import simulation_of
 
 if TYPE_CHECKING:
-    from hocket.emulation.experiments.lab import Lab
+    from hocket.emulation.trials.lab import Lab
 
 _ITERATION_QUANTILES = 16
 _LINK_QUANTILES = 200

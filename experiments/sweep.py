@@ -94,7 +94,7 @@ def emulate_sweep(
     sweep: Sweep, journal: Journal, iterations: int, folder: Path, say: Callable[[str], None]
 ) -> Results:
     """One lab at a time, on this machine. A sweep that ends is measured afresh the next time."""
-    from hocket.emulation.experiments.lab import open_lab
+    from hocket.emulation.trials.lab import open_lab
 
     if any(each.options is None for each in sweep.contenders):
         raise InputError("the lab's switches cannot spray; leave out `spray`, or --lab")

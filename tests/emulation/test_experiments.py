@@ -2,7 +2,7 @@ from statistics import fmean, median
 
 import pytest
 
-from hocket.emulation.experiments.lab import open_lab
+from hocket.emulation.trials.lab import open_lab
 from hocket.routing.options import RoutingOptions
 from hocket.simulation.document import load_scenario
 from support.lab import EXAMPLES

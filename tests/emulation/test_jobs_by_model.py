@@ -1,7 +1,7 @@
 import pytest
 
-from hocket.emulation.experiments.limits import check_scenario
-from hocket.emulation.experiments.scaling import first_rate_bps, fit
+from hocket.emulation.trials.limits import check_scenario
+from hocket.emulation.trials.scaling import first_rate_bps, fit
 from hocket.routing.options import RoutingOptions
 from hocket.simulation.document import load_scenario
 from hocket.simulation.simulator import simulate
@@ -28,10 +28,12 @@ def test_merging_the_examples_phases_keeps_each_jobs_slowdown():
 @pytest.mark.alone
 @pytest.mark.slow
 def test_jobs_given_by_model_run_as_the_simulator_says():
-    """ECMP needs many draws of the hash, so `bench_lab_agreement.py` compares that."""
-    flags = "--policy", "temporal", "--iterations", 2, "--runs", 1
-    planned = hocket_json("emulate", SCENARIO, *flags, timeout=600)
-    hashed = simulate(load_scenario(SCENARIO), RoutingOptions("ecmp"), runs=12)
+    def emulate(policy, iterations, runs):
+        flags = "--policy", policy, "--iterations", iterations, "--runs", runs
+        return hocket_json("emulate", SCENARIO, *flags, timeout=600)
 
-    assert planned["mean_slowdown"] == pytest.approx(planned["predicted_slowdown"], rel=0.15)
-    assert planned["mean_slowdown"] < 0.9 * hashed.mean_slowdown
+    # A run under ECMP is one draw of the hash. The mean of eight has a deviation of 4%.
+    planned, hashed = emulate("temporal", 2, 1), emulate("ecmp", 8, 8)
+    for result in (planned, hashed):
+        assert result["mean_slowdown"] == pytest.approx(result["predicted_slowdown"], rel=0.15)
+    assert planned["mean_slowdown"] < 0.9 * hashed["mean_slowdown"]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from hocket.emulation.experiments.console import shares_asked, usage
+from hocket.emulation.trials.console import shares_asked, usage
 from hocket.emulation.waiting import wait_for
 from hocket.formats.errors import InputError
 from support.commands import HOCKET, hocket

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from hocket.controller.tasks import running
-from hocket.emulation.experiments.machine_load import MachineLoad
+from hocket.emulation.trials.machine_load import MachineLoad
 
 
 async def test_a_stall_of_the_workers_and_the_switches_wait_are_measured():

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from hocket.emulation.errors import LabError
-from hocket.emulation.experiments import lab, scaling
-from hocket.emulation.experiments.calibration import calibrate
 from hocket.emulation.network.daemon import Daemon
 from hocket.emulation.network.emulated import open_network
+from hocket.emulation.trials import lab, scaling
+from hocket.emulation.trials.calibration import calibrate
 from hocket.emulation.workloads.streams import Stream, dial_plainly
 from hocket.simulation.document import load_scenario
 from support.lab import EXAMPLES, RATE_BPS, fat_tree

@@ -4,9 +4,9 @@ import sys
 import pytest
 
 from hocket.emulation.errors import LabError
-from hocket.emulation.experiments.limits import check_scenario
 from hocket.emulation.network import machine
 from hocket.emulation.network.machine import check_machine
+from hocket.emulation.trials.limits import check_scenario
 from hocket.formats.errors import InputError
 from hocket.simulation.document import scenario_from_document
 from support.commands import hocket

@@ -7,9 +7,9 @@ from functools import partial
 import pytest
 
 from hocket.emulation.addressing import with_routed_addresses
-from hocket.emulation.experiments.calibration import calibrate
 from hocket.emulation.network import routed
 from hocket.emulation.network.routed import open_routed_network
+from hocket.emulation.trials.calibration import calibrate
 from hocket.emulation.workloads.streams import Stream, dial_plainly
 from hocket.topology.document import fabric_from_document, fabric_to_document
 from hocket.topology.fabric import link_of
@@ -82,11 +82,16 @@ def test_a_nic_with_two_ports_is_routed_over_both(wiring):
     with open_routed_network(leaf_spine(spines=1, **{wiring: True})) as network:
         fabric = network.fabric
         assert calibrate(network, fabric, fabric.hosts).free_share > 0.8
-        for port in map(link_of, fabric.outgoing["h0"]):
-            network.cut(port)
+        for port, channel in enumerate(fabric.outgoing["h0"]):
+            network.cut(link_of(channel))
             network.await_routes()
-            assert pings(network, "h0", "h2") or wiring == "dual_plane"
-            network.restore(port)
+            if wiring == "dual_tor":
+                assert pings(network, "h0", "h2")
+            else:
+                # Planes share no link, so only the other port's plane still leads to h0.
+                assert not pings(network, "h2", "h0", wait_s=1, port=port)
+                assert pings(network, "h2", "h0", port=1 - port)
+            network.restore(link_of(channel))
         network.await_routes()
         assert unreachable_pairs(network) == []
 

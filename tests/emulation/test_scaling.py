@@ -1,9 +1,9 @@
 import pytest
 
-from hocket.emulation.experiments.calibration import probe_paths
-from hocket.emulation.experiments.coarsening import sends_of
-from hocket.emulation.experiments.faults import rates_at
-from hocket.emulation.experiments.scaling import (
+from hocket.emulation.trials.calibration import probe_paths
+from hocket.emulation.trials.coarsening import sends_of
+from hocket.emulation.trials.faults import rates_at
+from hocket.emulation.trials.scaling import (
     TOTAL_RATE_BPS,
     first_rate_bps,
     fit,

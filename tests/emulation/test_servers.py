@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from hocket.emulation.experiments.calibration import calibrate
 from hocket.emulation.network.daemon import Daemon
 from hocket.emulation.network.emulated import open_network
+from hocket.emulation.trials.calibration import calibrate
 from hocket.emulation.workloads.worker import Worker
 from hocket.routing.flows import job_flows
 from hocket.routing.predict import ideal_seconds

@@ -21,9 +21,11 @@ def link_between(network, a, b):
     return network.fabric.links_between(a, b)[0]
 
 
-def pings(network, src, dst, wait_s=2):
+def pings(network, src, dst, wait_s=2, port=None):
     """Whether one echo request from host `src` to host `dst` is answered."""
     command = ["ping", "-n", "-c", 1, "-W", wait_s, network.fabric.hosts[dst].address]
+    if port is not None:
+        command += ["-I", network.interface(src, port)]
     return network.run(command, src, check=False).returncode == 0
 
 

@@ -3,9 +3,9 @@
 from contextlib import ExitStack, contextmanager
 from operator import ge
 
-from hocket.emulation.experiments.torch_demo import SCRIPT, TIMEOUT_S, line_up, steps_of
 from hocket.emulation.waiting import wait_for
 from hocket.emulation.workloads.command import CommandJob
+from hocket.emulation.workloads.ddp import SCRIPT, TIMEOUT_S, line_up, steps_of
 from hocket.proto.v1.controller_pb2 import JobState
 from hocket.traffic.job import Job
 from hocket.traffic.profile import Profile

@@ -9,9 +9,9 @@ import pytest
 from hocket.agent.shim.library import shim_folder
 from hocket.emulation.network.daemon import Daemon
 from hocket.emulation.network.emulated import open_network
-from hocket.emulation.network.guests import CONTROLLER, IPV4_GID_INDEX, Guest
 from hocket.emulation.waiting import wait_for
 from hocket.proto.v1.operations_pb2 import DrainRequest
+from support.guests import CONTROLLER, IPV4_GID_INDEX, Guest
 from support.jobs import ring
 from support.lab import leaf_spine, link_between
 

@@ -6,11 +6,11 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from hocket.emulation.experiments.torch_demo import SCRIPT
 from hocket.emulation.network.daemon import Daemon
 from hocket.emulation.network.routed import open_routed_network
 from hocket.emulation.waiting import wait_for
 from hocket.emulation.workloads.command import CommandJob
+from hocket.emulation.workloads.ddp import SCRIPT
 from support.commands import hocket
 from support.jobs import ring
 from support.lab import fat_tree, link_between

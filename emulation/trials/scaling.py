@@ -5,8 +5,8 @@ Rates are multiplied by one factor, times by another, and bytes by both.
 
 from dataclasses import dataclass, replace
 
-from hocket.emulation.experiments.coarsening import coarsened, scaled_phase, sends_of
 from hocket.emulation.network.shaping import MTU_BYTES
+from hocket.emulation.trials.coarsening import coarsened, scaled_phase, sends_of
 from hocket.routing.flows import job_flows
 from hocket.routing.predict import ideal_seconds
 from hocket.simulation.scenario import Fault, Scenario, ScenarioJob

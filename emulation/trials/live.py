@@ -6,11 +6,11 @@ from itertools import chain
 from pathlib import Path
 
 from hocket.controller.tasks import run_together
-from hocket.emulation.experiments.console import shares_asked, typed_lines, usage
-from hocket.emulation.experiments.faults import Faults
-from hocket.emulation.experiments.lab import Lab, Say, first_jobs, open_lab, with_hashed_connections
-from hocket.emulation.experiments.trial import Trial
 from hocket.emulation.network.gateway import forward, listen_on_loopback
+from hocket.emulation.trials.console import shares_asked, typed_lines, usage
+from hocket.emulation.trials.faults import Faults
+from hocket.emulation.trials.lab import Lab, Say, first_jobs, open_lab, with_hashed_connections
+from hocket.emulation.trials.trial import Trial
 from hocket.formats.errors import InputError
 from hocket.routing.options import RoutingOptions
 from hocket.simulation.scenario import Scenario

@@ -11,19 +11,19 @@ from typing import Any
 
 from hocket.emulation.addressing import with_routed_addresses
 from hocket.emulation.errors import LabError
-from hocket.emulation.experiments.calibration import REQUIRED_SHARE, Calibration, calibrate
-from hocket.emulation.experiments.limits import check_scenario
-from hocket.emulation.experiments.measurement import JobMeasurement, Measurement
-from hocket.emulation.experiments.queueing import (
+from hocket.emulation.network.daemon import HOST_WAYS, Daemon
+from hocket.emulation.network.emulated import Network
+from hocket.emulation.trials.calibration import REQUIRED_SHARE, Calibration, calibrate
+from hocket.emulation.trials.limits import check_scenario
+from hocket.emulation.trials.measurement import JobMeasurement, Measurement
+from hocket.emulation.trials.queueing import (
     with_sample_hosts,
     without_sample_hosts,
     write_cluster_file,
 )
-from hocket.emulation.experiments.scaling import Fit, busy_hosts, first_rate_bps, fit, host_rate_bps
-from hocket.emulation.experiments.trial import Trial
-from hocket.emulation.experiments.ways import switching_for
-from hocket.emulation.network.daemon import HOST_WAYS, Daemon
-from hocket.emulation.network.emulated import Network
+from hocket.emulation.trials.scaling import Fit, busy_hosts, first_rate_bps, fit, host_rate_bps
+from hocket.emulation.trials.trial import Trial
+from hocket.emulation.trials.ways import switching_for
 from hocket.formats.errors import InputError
 from hocket.formats.units import format_rate
 from hocket.routing.options import RoutingOptions

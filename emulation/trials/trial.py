@@ -15,11 +15,11 @@ from typing import NamedTuple
 
 from hocket.controller.tasks import running, sleep_until
 from hocket.emulation.errors import LabError
-from hocket.emulation.experiments.faults import Faults, moments_of
-from hocket.emulation.experiments.machine_load import MachineLoad
-from hocket.emulation.experiments.queueing import checkpoint_s, schedule_request
 from hocket.emulation.network.daemon import Daemon
 from hocket.emulation.network.emulated import Network
+from hocket.emulation.trials.faults import Faults, moments_of
+from hocket.emulation.trials.machine_load import MachineLoad
+from hocket.emulation.trials.queueing import checkpoint_s, schedule_request
 from hocket.emulation.workloads.command import CommandJob
 from hocket.emulation.workloads.elastic import ElasticWorker
 from hocket.emulation.workloads.streams import PATIENCE_S

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from hocket.emulation.experiments.trial import JobRun
+from hocket.emulation.trials.trial import JobRun
 from hocket.proto.v1.controller_pb2 import Observation
 from hocket.routing.options import RoutingOptions
 

@@ -6,44 +6,30 @@ What the controller says is checked against the routers' own counters.
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from statistics import fmean, median
-from typing import Any
 
 from hocket.controller.tasks import all_of, running
-from hocket.emulation.experiments.lab import Lab, Say, open_lab
-from hocket.emulation.experiments.machine_load import MachineLoad
 from hocket.emulation.network.daemon import Daemon
+from hocket.emulation.trials.lab import Lab
+from hocket.emulation.trials.machine_load import MachineLoad
 from hocket.emulation.workloads.worker import Worker
+from hocket.experiments.demos.results import DemoResults, Treatment
 from hocket.proto.v1.controller_pb2 import State
 from hocket.routing.flows import job_flows
 from hocket.routing.options import RoutingOptions
 from hocket.routing.predict import ideal_seconds
-from hocket.simulation.document import scenario_from_document
 from hocket.topology.fabric import Fabric, link_of
 
-RUNS = 3
-# Each job is a ring through the four pods, and every flow has the same size.
-SCENARIO = {
-    "fabric": {"kind": "fat-tree", "k": 4, "link_rate": "100Gbps"},
-    "jobs": [
-        {
-            "name": name,
-            "hosts": [f"h{first + 4 * pod}" for pod in range(4)],
-            "phases": [{"compute": "40ms"}, {"collective": "all_reduce", "size": "3GB"}],
-        }
-        for first, name in enumerate(("gpt", "t5", "vit"))
-    ],
-}
-
+_RUNS = 3
 _TIMED_ITERATIONS = 4
 _PATIENCE_S = 60
 
 
 @dataclass(frozen=True)
-class Run:
+class _Draw:
     """The jobs on one set of connections.
 
     `counted` are the links that the counters show to carry several flows, and `named` those on
@@ -55,13 +41,9 @@ class Run:
     named: list[str]
     predicted_speedup: float | None
 
-    @property
-    def mean_s(self) -> float:
-        return fmean(self.seconds.values())
-
 
 @dataclass(frozen=True)
-class Cut:
+class _Cut:
     """A link that was cut under `hosts`, the longest iteration since, and when reports were right.
 
     `right_after_s` is None if the paths that the controller reports never matched the counters.
@@ -72,60 +54,43 @@ class Cut:
     right_after_s: float | None
 
 
-@dataclass(frozen=True)
-class HostsDemo:
-    lab: Lab
-    observe: list[Run]
-    hosts: list[Run]
-    cuts: list[Cut]
-    doubts: list[str]
-
-    @property
-    def ideal_s(self) -> float:
-        scenario = self.lab.scenario
-        return ideal_seconds(scenario.fabric, scenario.jobs[0])
-
-    def slowdown(self, runs: Sequence[Run]) -> float:
-        return median(run.mean_s for run in runs) / self.ideal_s
-
-    @property
-    def speedup(self) -> float:
-        return self.slowdown(self.observe) / self.slowdown(self.hosts)
-
-    @property
-    def predicted_speedup(self) -> float | None:
-        known = [run.predicted_speedup for run in self.observe if run.predicted_speedup]
-        return median(known) if known else None
-
-    def to_document(self) -> dict[str, Any]:
-        ways = {
-            way: {"slowdown": self.slowdown(runs), "runs": [asdict(run) for run in runs]}
-            for way, runs in (("observe", self.observe), ("hosts", self.hosts))
-        }
-        found = {
-            "ideal_seconds": self.ideal_s,
-            "speedup": self.speedup,
-            "predicted_speedup": self.predicted_speedup,
-            "cuts": list(map(asdict, self.cuts)),
-            "doubts": self.doubts,
-        }
-        return self.lab.to_document() | ways | found
+def measure(lab: Lab, quick: bool) -> DemoResults:
+    load, runs = MachineLoad(), 1 if quick else _RUNS
+    draws: dict[str, list[_Draw]] = {"observe": [], "hosts": []}
+    for way, found in draws.items():
+        lab.say(f"{way}: starting the controller")
+        with replace(lab, forwarding=way).daemon(RoutingOptions(), lab.scenario.jobs) as daemon:
+            for number in range(1, runs + 1):
+                lab.say(f"{way}: run {number} of {runs}")
+                with _connected(lab, daemon, number) as jobs:
+                    found.append(asyncio.run(jobs.measure(way, load)))
+                    if way == "hosts" and number == runs:
+                        cuts = [asyncio.run(jobs.cut_a_link(turn)) for turn in range(runs)]
+    details = {way: list(map(asdict, found)) for way, found in draws.items()}
+    return DemoResults(
+        {way: Treatment([draw.seconds for draw in found]) for way, found in draws.items()},
+        "ideal",
+        {job.name: ideal_seconds(lab.scenario.fabric, job) for job in lab.scenario.jobs},
+        list(_remarks(draws, cuts)),
+        details | {"cuts": list(map(asdict, cuts))},
+        load.doubts(),
+    )
 
 
-def run_hosts_demo(say: Say, runs: int = RUNS) -> HostsDemo:
-    load = MachineLoad()
-    found: dict[str, list[Run]] = {"observe": [], "hosts": []}
-    with open_lab(scenario_from_document(SCENARIO), say, forwarding="hosts") as lab:
-        for way, results in found.items():
-            say(f"{way}: starting the controller")
-            with replace(lab, forwarding=way).daemon(RoutingOptions(), lab.scenario.jobs) as daemon:
-                for number in range(1, runs + 1):
-                    say(f"{way}: run {number} of {runs}")
-                    with _connected(lab, daemon, number) as jobs:
-                        results.append(asyncio.run(jobs.measure(way, load)))
-                        if way == "hosts" and number == runs:
-                            cuts = [asyncio.run(jobs.cut_a_link(turn)) for turn in range(runs)]
-    return HostsDemo(lab, found["observe"], found["hosts"], cuts, load.doubts())
+def _remarks(draws: Mapping[str, Sequence[_Draw]], cuts: Sequence[_Cut]) -> Iterator[str]:
+    if speedups := [draw.predicted_speedup for draw in draws["observe"] if draw.predicted_speedup]:
+        yield f"Under observe, Hocket predicted {1 - 1 / fmean(speedups):.0%} less."
+    for way, found in draws.items():
+        counts = ", ".join(str(len(draw.counted)) for draw in found)
+        wrong = sorted({link for draw in found for link in {*draw.named} ^ {*draw.counted}})
+        verdict = f"was WRONG about {', '.join(wrong)}" if wrong else "named the same"
+        yield f"Under {way}, the routers' counters showed {counts} shared links. Hocket {verdict}."
+    for cut in cuts:
+        when = f"after {cut.right_after_s:.1f} s" if cut.right_after_s else "NEVER"
+        yield (
+            f"With {cut.link} cut, the longest iteration took {cut.longest_iteration_s:.1f} s, "
+            f"and the reported paths matched the counters {when}."
+        )
 
 
 @contextmanager
@@ -146,7 +111,7 @@ class _Jobs:
     daemon: Daemon
     workers: list[Worker]
 
-    async def measure(self, way: str, load: MachineLoad) -> Run:
+    async def measure(self, way: str, load: MachineLoad) -> _Draw:
         deadline = time.monotonic() + _PATIENCE_S
         while True:
             await all_of(*(worker.run(1) for worker in self.workers))
@@ -160,7 +125,7 @@ class _Jobs:
         fabric, seen = self.lab.scenario.fabric, self.daemon.observation()
         assert seen is not None
         steered_s = sum(gain.steered_seconds for gain in seen.gains)
-        return Run(
+        return _Draw(
             seconds,
             counted=sorted(_name(fabric, channel) for channel in flows if flows[channel] > 1),
             named=sorted(f"{each.src} > {each.dst}" for each in seen.collisions),
@@ -169,13 +134,13 @@ class _Jobs:
             ),
         )
 
-    async def cut_a_link(self, turn: int) -> Cut:
+    async def cut_a_link(self, turn: int) -> _Cut:
         """Cut a link to a core while flows are on it, and then restore it."""
         network, fabric = self.lab.network, self.lab.scenario.fabric
         await self._until_reported_rightly()
         used = sorted(_reported_flows(fabric, self.daemon.state()))
         to_cores = [each for each in used if fabric.tiers.get(fabric.channels[each].dst) == 3]
-        link = link_of(to_cores[turn * len(to_cores) // RUNS % len(to_cores)])
+        link = link_of(to_cores[turn * len(to_cores) // _RUNS % len(to_cores)])
         self.lab.say(f"hosts: cutting {fabric.links[link]}")
         began = time.monotonic()
         await all_of(asyncio.to_thread(network.cut, link), self._count_flows())
@@ -184,7 +149,7 @@ class _Jobs:
         right_after_s = time.monotonic() - began if is_right else None
         network.restore(link)
         network.await_routes()
-        return Cut(str(fabric.links[link]), max(first_s, longest_s), right_after_s)
+        return _Cut(str(fabric.links[link]), max(first_s, longest_s), right_after_s)
 
     async def _until_reported_rightly(self) -> tuple[float, bool]:
         """Iterate until the counters match the report. Gives the longest iteration, and success."""

@@ -1,10 +1,10 @@
 """The scenarios that the lab can run."""
 
-from hocket.emulation.experiments.queueing import with_sample_hosts
-from hocket.emulation.experiments.scaling import LONGEST_PERIOD_S, first_rate_bps, fit
-from hocket.emulation.experiments.trial import last_moment_s
-from hocket.emulation.experiments.ways import switching_for
 from hocket.emulation.network.limits import check_fabric, check_size
+from hocket.emulation.trials.queueing import with_sample_hosts
+from hocket.emulation.trials.scaling import LONGEST_PERIOD_S, first_rate_bps, fit
+from hocket.emulation.trials.trial import last_moment_s
+from hocket.emulation.trials.ways import switching_for
 from hocket.emulation.workloads.worker import cycle_of, fewest_connections
 from hocket.formats.errors import InputError
 from hocket.routing.flows import job_flows

@@ -1,0 +1,1 @@
+"""Scenarios that are scaled, run and measured in the lab."""

@@ -1,0 +1,1 @@
+"""The demos: scenarios that one runner measures in the lab, compares and draws."""
