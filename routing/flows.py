@@ -13,7 +13,7 @@ from hocket.topology.fabric import Fabric
 from hocket.topology.paths import Layout, layout_of
 from hocket.traffic.flows import Flows, Ints, flows_of, times_per_iteration
 from hocket.traffic.job import Job
-from hocket.traffic.nccl import nccl_flows
+from hocket.traffic.nccl.flows import nccl_flows
 from hocket.traffic.profile import Checkpoint, Collective, Transfer
 from hocket.traffic.rank_map import NicFlows, RankMap, by_nearest_nics
 

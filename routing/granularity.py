@@ -31,7 +31,7 @@ def too_fine(fabric: Fabric, job: Job, max_pairs: int) -> bool:
     if len(job.hosts) ** 2 <= max_pairs:
         return False
     hosts = [fabric.hosts[name] for name in job.hosts]
-    keeps_to_rails = job.profile.backend == "nccl" and job.profile.pxn
+    keeps_to_rails = job.profile.keeps_to_rails
     for phase, _, _ in occurrences(job.profile.phases):
         if isinstance(phase, Exchange) and len(phase.flows) > max_pairs:
             return True

@@ -71,7 +71,15 @@ class JobEntry(TrainingEntry, ProfileFile):
         """For a client that has no fabric. Where the entry has no `ranks`, the profile has 0."""
         backend = self.backend or ("nccl" if self.model else None)
         phases = build_phases(self.phases, self.ranks or MAX_RANKS, backend)
-        return Profile(self.ranks or 0, phases, backend, self.jitter, self.pxn, self.host_timed)
+        return Profile(
+            self.ranks or 0,
+            phases,
+            backend,
+            self.jitter,
+            self.pxn,
+            self.host_timed,
+            self.nccl_settings(),
+        )
 
     def _hosts_in(self, fabric: Fabric) -> tuple[str, ...]:
         if self.hosts and self.servers:

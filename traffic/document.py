@@ -9,6 +9,7 @@ from hocket.formats.errors import FieldError
 from hocket.formats.hostlists import expand
 from hocket.formats.schema import Bytes, Schema, Seconds, one_of
 from hocket.traffic.flows import RING_KINDS, count_flows
+from hocket.traffic.nccl.settings import NcclSettings
 from hocket.traffic.profile import (
     DEFAULT_JITTER,
     Algorithm,
@@ -46,11 +47,16 @@ Names = Annotated[
 
 _KEYS_OF_KIND = {
     "compute": set(),
-    "collective": {"size", "groups", "wait", "min_time", "algorithm", "nics"},
+    "collective": {"size", "groups", "wait", "min_time", "algorithm", "nics", "call_size"},
     "flows": {"wait"},
     "checkpoint": {"storage", "wait"},
     "join": set(),
     "phases": set(),
+}
+_KINDS_OF_ALGORITHM = {
+    "tree": ("all_reduce",),
+    "nvls_tree": ("all_reduce",),
+    "pat": ("all_gather", "reduce_scatter"),
 }
 
 
@@ -64,7 +70,8 @@ class PhaseEntry(Schema):
     size: Bytes | None = None
     groups: tuple[Annotated[tuple[Rank, ...], Field(min_length=1)], ...] | None = None
     min_time: Seconds = 0.0
-    algorithm: Annotated[Algorithm, one_of(*get_args(Algorithm))] = "ring"
+    algorithm: Annotated[Algorithm, one_of(*get_args(Algorithm))] | None = None
+    call_size: Annotated[Bytes, Field(gt=0)] | None = None
     nics: tuple[tuple[tuple[Device, Device], ...], ...] | None = None
     flows: tuple[tuple[Rank, Rank, Bytes], ...] | None = None
     checkpoint: Bytes | None = None
@@ -109,8 +116,10 @@ class PhaseEntry(Schema):
         if self.size is None:
             raise FieldError(("size",), "a collective needs a size")
         _check_ranks("groups", self.groups or (), ranks)
-        if self.algorithm == "tree" and (self.collective, backend) != ("all_reduce", "nccl"):
-            raise FieldError(("algorithm",), "only an all_reduce with `backend: nccl` has a tree")
+        kinds = _KINDS_OF_ALGORITHM.get(self.algorithm or "ring")
+        if kinds and (self.collective not in kinds or backend != "nccl"):
+            cause = f"only {' or '.join(kinds)} with `backend: nccl` has a {self.algorithm}"
+            raise FieldError(("algorithm",), cause)
         if self.nics:
             self._check_nics(self.nics, ranks, backend)
         return Collective(
@@ -121,12 +130,13 @@ class PhaseEntry(Schema):
             self.min_time,
             self.algorithm,
             self.nics or None,
+            self.call_size,
         )
 
     def _check_nics(
         self, nics: Sequence[Sequence[object]], ranks: int, backend: Backend | None
     ) -> None:
-        if backend != "nccl" or self.collective not in RING_KINDS or self.algorithm != "ring":
+        if backend != "nccl" or self.collective not in RING_KINDS:
             raise FieldError(("nics",), "only a ring with `backend: nccl` names its NICs")
         if list(map(len, nics)) != list(map(len, self.groups or [range(ranks)])):
             raise FieldError(("nics",), "needs a pair of NICs for each rank of each group")
@@ -170,17 +180,27 @@ class ProfileEntry(Schema):
     jitter: Annotated[float, Field(ge=0, le=1)] = DEFAULT_JITTER
     pxn: bool = True
     host_timed: bool = False
+    nccl: dict[str, Any] = Field(default_factory=dict, max_length=100)
 
     def profile(self, ranks: int) -> Profile:
         phases = build_phases(self.phases, ranks, self.backend)
         _check_limits(phases, ranks)
-        return Profile(ranks, phases, self.backend, self.jitter, self.pxn, self.host_timed)
+        nccl = self.nccl_settings()
+        return Profile(ranks, phases, self.backend, self.jitter, self.pxn, self.host_timed, nccl)
+
+    def nccl_settings(self) -> NcclSettings:
+        try:
+            return NcclSettings.parse(self.nccl)
+        except FieldError as error:
+            raise error.within("nccl") from None
 
 
 def profile_to_document(profile: Profile) -> dict[str, Any]:
     phases = [_phase_to_document(phase) for phase in profile.phases]
-    document = {"phases": phases, "backend": profile.backend, "jitter": profile.jitter}
+    document: dict[str, Any] = {"phases": phases, "backend": profile.backend}
+    document["jitter"] = profile.jitter
     document |= {} if profile.pxn else {"pxn": False}
+    document |= {"nccl": dict(profile.nccl.items)} if profile.nccl.items else {}
     return document | ({"host_timed": True} if profile.host_timed else {})
 
 
@@ -207,6 +227,7 @@ def _phase_to_document(phase: Phase) -> dict[str, Any]:
                 "groups": phase.groups and [list(group) for group in phase.groups],
                 "nics": phase.nics and [[list(hop) for hop in ring] for ring in phase.nics],
                 "algorithm": phase.algorithm,
+                "call_size": phase.call_bytes,
                 "min_time": phase.min_seconds,
                 "wait": phase.wait,
             }

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from hocket.traffic.nccl.settings import NcclSettings
+
 CollectiveKind = Literal[
     "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send", "broadcast"
 ]
 Backend = Literal["nccl", "gloo"]
-Algorithm = Literal["ring", "tree"]
+Algorithm = Literal["ring", "tree", "nvls_tree", "pat"]
 
 DEFAULT_JITTER = 0.02
 
@@ -26,7 +28,10 @@ class Collective:
 
     With `wait` false it runs behind the phases that follow, until a `Join` or the iteration's end.
     It lasts at least `min_seconds` however fast the fabric is, which stands for its latency and
-    its traffic inside servers. Only NCCL's all-reduce has a choice of `algorithm`.
+    its traffic inside servers.
+
+    Without an `algorithm`, NCCL chooses one by the size of a call. That is `call_bytes` where the
+    phase stands for several calls, or for a part of one, and otherwise `size_bytes`.
 
     With `nics`, each group is the ring of one of NCCL's channels. The hop from its i-th rank leaves
     by the server's NIC number `nics[group][i][0]`, and arrives by number `nics[group][i][1]`.
@@ -37,8 +42,9 @@ class Collective:
     groups: tuple[tuple[int, ...], ...] | None = None
     wait: bool = True
     min_seconds: float = 0.0
-    algorithm: Algorithm = "ring"
+    algorithm: Algorithm | None = None
     nics: tuple[tuple[tuple[int, int], ...], ...] | None = None
+    call_bytes: float | None = None
 
 
 @dataclass(frozen=True)
@@ -96,6 +102,14 @@ class Profile:
     jitter: float = DEFAULT_JITTER
     pxn: bool = True
     host_timed: bool = False
+    nccl: NcclSettings = NcclSettings()  # noqa: RUF009
+
+    @property
+    def keeps_to_rails(self) -> bool:
+        """Whether a send or an all-to-all leaves by the local NIC on the receiver's rail."""
+        number = self.nccl.number
+        relays = self.pxn and number("NCCL_PXN_DISABLE") != 1 and number("NCCL_P2P_PXN_LEVEL") != 0
+        return self.backend == "nccl" and (relays or number("NCCL_CROSS_NIC") == 0)
 
 
 class Occurrence(NamedTuple):

@@ -44,6 +44,7 @@ def profile_document(message: pb.Profile) -> dict[str, Any]:
         "jitter": message.jitter if message.HasField("jitter") else None,
         "pxn": not message.pxn_disabled,
         "host_timed": message.host_timed,
+        "nccl": dict(message.nccl),
     }
 
 
@@ -80,6 +81,7 @@ def _collective_document(collective: pb.Collective) -> dict[str, Any]:
         "nics": nics if any(nics) else None,
         "min_time": collective.min_seconds,
         "algorithm": _ALGORITHMS.get(collective.algorithm, collective.algorithm or None),
+        "call_size": collective.call_bytes or None,
     }
 
 
@@ -90,6 +92,7 @@ def profile_message(profile: Profile) -> pb.Profile:
         jitter=profile.jitter,
         pxn_disabled=not profile.pxn,
         host_timed=profile.host_timed,
+        nccl=dict(profile.nccl.items),
     )
 
 
@@ -125,5 +128,6 @@ def _collective_message(phase: Collective) -> pb.Collective:
             for group, ring in zip(groups, phase.nics or [()] * len(groups), strict=True)
         ],
         min_seconds=phase.min_seconds,
-        algorithm=pb.ALGORITHM_TREE if phase.algorithm == "tree" else None,
+        algorithm=phase.algorithm and f"ALGORITHM_{phase.algorithm.upper()}",
+        call_bytes=phase.call_bytes,
     )

@@ -14,45 +14,49 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dhocket/proto/v1/profile.proto\x12\thocket.v1\"\x9a\x01\n\x07Profile\x12 \n\x06phases\x18\x01 \x03(\x0b\x32\x10.hocket.v1.Phase\x12#\n\x07\x62\x61\x63kend\x18\x02 \x01(\x0e\x32\x12.hocket.v1.Backend\x12\x13\n\x06jitter\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0cpxn_disabled\x18\x04 \x01(\x08\x12\x12\n\nhost_timed\x18\x05 \x01(\x08\x42\t\n\x07_jitter\"\x85\x02\n\x05Phase\x12\x19\n\x0f\x63ompute_seconds\x18\x01 \x01(\x01H\x00\x12+\n\ncollective\x18\x02 \x01(\x0b\x32\x15.hocket.v1.CollectiveH\x00\x12\'\n\x08\x65xchange\x18\x03 \x01(\x0b\x32\x13.hocket.v1.ExchangeH\x00\x12+\n\ncheckpoint\x18\x05 \x01(\x0b\x32\x15.hocket.v1.CheckpointH\x00\x12\x1f\n\x04join\x18\x06 \x01(\x0b\x32\x0f.hocket.v1.JoinH\x00\x12!\n\x05\x62lock\x18\x07 \x01(\x0b\x32\x10.hocket.v1.BlockH\x00\x12\x12\n\nbackground\x18\x04 \x01(\x08\x42\x06\n\x04kind\"\xa9\x01\n\nCollective\x12\'\n\x04kind\x18\x01 \x01(\x0e\x32\x19.hocket.v1.CollectiveKind\x12\x12\n\nsize_bytes\x18\x02 \x01(\x01\x12 \n\x06groups\x18\x03 \x03(\x0b\x32\x10.hocket.v1.Group\x12\x13\n\x0bmin_seconds\x18\x04 \x01(\x01\x12\'\n\talgorithm\x18\x05 \x01(\x0e\x32\x14.hocket.v1.Algorithm\"c\n\x05Group\x12\r\n\x05ranks\x18\x01 \x03(\r\x12\"\n\x04nics\x18\x02 \x03(\x0b\x32\x14.hocket.v1.Group.Hop\x1a\'\n\x03Hop\x12\x0f\n\x07src_nic\x18\x01 \x01(\r\x12\x0f\n\x07\x64st_nic\x18\x02 \x01(\r\"1\n\nCheckpoint\x12\x12\n\nsize_bytes\x18\x01 \x01(\x01\x12\x0f\n\x07storage\x18\x02 \x03(\t\"\x06\n\x04Join\"H\n\x05\x42lock\x12 \n\x06phases\x18\x01 \x03(\x0b\x32\x10.hocket.v1.Phase\x12\x0e\n\x06repeat\x18\x02 \x01(\r\x12\r\n\x05\x65very\x18\x03 \x01(\r\"s\n\x08\x45xchange\x12\'\n\x05\x66lows\x18\x01 \x03(\x0b\x32\x18.hocket.v1.Exchange.Flow\x1a>\n\x04\x46low\x12\x10\n\x08src_rank\x18\x01 \x01(\r\x12\x10\n\x08\x64st_rank\x18\x02 \x01(\r\x12\x12\n\nsize_bytes\x18\x03 \x01(\x01\"\x9b\x05\n\x0bTrainingJob\x12\x13\n\x0b\x63onfig_json\x18\x01 \x01(\t\x12\x0b\n\x03gpu\x18\x02 \x03(\t\x12\x31\n\x08parallel\x18\x03 \x01(\x0b\x32\x1f.hocket.v1.TrainingJob.Parallel\x12\x31\n\x08training\x18\x04 \x01(\x0b\x32\x1f.hocket.v1.TrainingJob.Training\x1a\xd6\x01\n\x08Parallel\x12\x0f\n\x02tp\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x02pp\x18\x02 \x01(\rH\x01\x88\x01\x01\x12\x0f\n\x02\x64p\x18\x03 \x01(\rH\x02\x88\x01\x01\x12\x0f\n\x02\x63p\x18\x04 \x01(\rH\x03\x88\x01\x01\x12\x0f\n\x02\x65p\x18\x05 \x01(\rH\x04\x88\x01\x01\x12\x17\n\ninterleave\x18\x06 \x01(\rH\x05\x88\x01\x01\x12\x11\n\x04zero\x18\x07 \x01(\rH\x06\x88\x01\x01\x12\x0e\n\x06layers\x18\x08 \x03(\rB\x05\n\x03_tpB\x05\n\x03_ppB\x05\n\x03_dpB\x05\n\x03_cpB\x05\n\x03_epB\r\n\x0b_interleaveB\x07\n\x05_zero\x1a\xaa\x02\n\x08Training\x12\x15\n\x08sequence\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x19\n\x0cglobal_batch\x18\x02 \x01(\rH\x01\x88\x01\x01\x12\x17\n\nmicrobatch\x18\x03 \x01(\rH\x02\x88\x01\x01\x12\x11\n\tprecision\x18\x04 \x01(\t\x12\x11\n\trecompute\x18\x05 \x01(\t\x12\x1c\n\x0f\x66lash_attention\x18\x06 \x01(\x08H\x03\x88\x01\x01\x12\x1e\n\x11sequence_parallel\x18\x07 \x01(\x08H\x04\x88\x01\x01\x12\x18\n\x10\x61ttention_kernel\x18\x08 \x01(\tB\x0b\n\t_sequenceB\x0f\n\r_global_batchB\r\n\x0b_microbatchB\x12\n\x10_flash_attentionB\x14\n\x12_sequence_parallel*N\n\tAlgorithm\x12\x19\n\x15\x41LGORITHM_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x41LGORITHM_RING\x10\x01\x12\x12\n\x0e\x41LGORITHM_TREE\x10\x02*\xee\x01\n\x0e\x43ollectiveKind\x12\x1f\n\x1b\x43OLLECTIVE_KIND_UNSPECIFIED\x10\x00\x12\x1e\n\x1a\x43OLLECTIVE_KIND_ALL_REDUCE\x10\x01\x12\x1e\n\x1a\x43OLLECTIVE_KIND_ALL_GATHER\x10\x02\x12\"\n\x1e\x43OLLECTIVE_KIND_REDUCE_SCATTER\x10\x03\x12\x1e\n\x1a\x43OLLECTIVE_KIND_ALL_TO_ALL\x10\x04\x12\x18\n\x14\x43OLLECTIVE_KIND_SEND\x10\x05\x12\x1d\n\x19\x43OLLECTIVE_KIND_BROADCAST\x10\x06*F\n\x07\x42\x61\x63kend\x12\x17\n\x13\x42\x41\x43KEND_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x42\x41\x43KEND_NCCL\x10\x01\x12\x10\n\x0c\x42\x41\x43KEND_GLOO\x10\x02*h\n\x08Steering\x12\x18\n\x14STEERING_UNSPECIFIED\x10\x00\x12\x14\n\x10STEERING_ADDRESS\x10\x01\x12\x18\n\x14STEERING_PORT_RANGES\x10\x02\x12\x12\n\x0eSTEERING_PORTS\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dhocket/proto/v1/profile.proto\x12\thocket.v1\"\xf3\x01\n\x07Profile\x12 \n\x06phases\x18\x01 \x03(\x0b\x32\x10.hocket.v1.Phase\x12#\n\x07\x62\x61\x63kend\x18\x02 \x01(\x0e\x32\x12.hocket.v1.Backend\x12\x13\n\x06jitter\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0cpxn_disabled\x18\x04 \x01(\x08\x12\x12\n\nhost_timed\x18\x05 \x01(\x08\x12*\n\x04nccl\x18\x06 \x03(\x0b\x32\x1c.hocket.v1.Profile.NcclEntry\x1a+\n\tNcclEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\t\n\x07_jitter\"\x85\x02\n\x05Phase\x12\x19\n\x0f\x63ompute_seconds\x18\x01 \x01(\x01H\x00\x12+\n\ncollective\x18\x02 \x01(\x0b\x32\x15.hocket.v1.CollectiveH\x00\x12\'\n\x08\x65xchange\x18\x03 \x01(\x0b\x32\x13.hocket.v1.ExchangeH\x00\x12+\n\ncheckpoint\x18\x05 \x01(\x0b\x32\x15.hocket.v1.CheckpointH\x00\x12\x1f\n\x04join\x18\x06 \x01(\x0b\x32\x0f.hocket.v1.JoinH\x00\x12!\n\x05\x62lock\x18\x07 \x01(\x0b\x32\x10.hocket.v1.BlockH\x00\x12\x12\n\nbackground\x18\x04 \x01(\x08\x42\x06\n\x04kind\"\xbd\x01\n\nCollective\x12\'\n\x04kind\x18\x01 \x01(\x0e\x32\x19.hocket.v1.CollectiveKind\x12\x12\n\nsize_bytes\x18\x02 \x01(\x01\x12 \n\x06groups\x18\x03 \x03(\x0b\x32\x10.hocket.v1.Group\x12\x13\n\x0bmin_seconds\x18\x04 \x01(\x01\x12\'\n\talgorithm\x18\x05 \x01(\x0e\x32\x14.hocket.v1.Algorithm\x12\x12\n\ncall_bytes\x18\x06 \x01(\x01\"c\n\x05Group\x12\r\n\x05ranks\x18\x01 \x03(\r\x12\"\n\x04nics\x18\x02 \x03(\x0b\x32\x14.hocket.v1.Group.Hop\x1a\'\n\x03Hop\x12\x0f\n\x07src_nic\x18\x01 \x01(\r\x12\x0f\n\x07\x64st_nic\x18\x02 \x01(\r\"1\n\nCheckpoint\x12\x12\n\nsize_bytes\x18\x01 \x01(\x01\x12\x0f\n\x07storage\x18\x02 \x03(\t\"\x06\n\x04Join\"H\n\x05\x42lock\x12 \n\x06phases\x18\x01 \x03(\x0b\x32\x10.hocket.v1.Phase\x12\x0e\n\x06repeat\x18\x02 \x01(\r\x12\r\n\x05\x65very\x18\x03 \x01(\r\"s\n\x08\x45xchange\x12\'\n\x05\x66lows\x18\x01 \x03(\x0b\x32\x18.hocket.v1.Exchange.Flow\x1a>\n\x04\x46low\x12\x10\n\x08src_rank\x18\x01 \x01(\r\x12\x10\n\x08\x64st_rank\x18\x02 \x01(\r\x12\x12\n\nsize_bytes\x18\x03 \x01(\x01\"\x9b\x05\n\x0bTrainingJob\x12\x13\n\x0b\x63onfig_json\x18\x01 \x01(\t\x12\x0b\n\x03gpu\x18\x02 \x03(\t\x12\x31\n\x08parallel\x18\x03 \x01(\x0b\x32\x1f.hocket.v1.TrainingJob.Parallel\x12\x31\n\x08training\x18\x04 \x01(\x0b\x32\x1f.hocket.v1.TrainingJob.Training\x1a\xd6\x01\n\x08Parallel\x12\x0f\n\x02tp\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x02pp\x18\x02 \x01(\rH\x01\x88\x01\x01\x12\x0f\n\x02\x64p\x18\x03 \x01(\rH\x02\x88\x01\x01\x12\x0f\n\x02\x63p\x18\x04 \x01(\rH\x03\x88\x01\x01\x12\x0f\n\x02\x65p\x18\x05 \x01(\rH\x04\x88\x01\x01\x12\x17\n\ninterleave\x18\x06 \x01(\rH\x05\x88\x01\x01\x12\x11\n\x04zero\x18\x07 \x01(\rH\x06\x88\x01\x01\x12\x0e\n\x06layers\x18\x08 \x03(\rB\x05\n\x03_tpB\x05\n\x03_ppB\x05\n\x03_dpB\x05\n\x03_cpB\x05\n\x03_epB\r\n\x0b_interleaveB\x07\n\x05_zero\x1a\xaa\x02\n\x08Training\x12\x15\n\x08sequence\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x19\n\x0cglobal_batch\x18\x02 \x01(\rH\x01\x88\x01\x01\x12\x17\n\nmicrobatch\x18\x03 \x01(\rH\x02\x88\x01\x01\x12\x11\n\tprecision\x18\x04 \x01(\t\x12\x11\n\trecompute\x18\x05 \x01(\t\x12\x1c\n\x0f\x66lash_attention\x18\x06 \x01(\x08H\x03\x88\x01\x01\x12\x1e\n\x11sequence_parallel\x18\x07 \x01(\x08H\x04\x88\x01\x01\x12\x18\n\x10\x61ttention_kernel\x18\x08 \x01(\tB\x0b\n\t_sequenceB\x0f\n\r_global_batchB\r\n\x0b_microbatchB\x12\n\x10_flash_attentionB\x14\n\x12_sequence_parallel*z\n\tAlgorithm\x12\x19\n\x15\x41LGORITHM_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x41LGORITHM_RING\x10\x01\x12\x12\n\x0e\x41LGORITHM_TREE\x10\x02\x12\x17\n\x13\x41LGORITHM_NVLS_TREE\x10\x03\x12\x11\n\rALGORITHM_PAT\x10\x04*\xee\x01\n\x0e\x43ollectiveKind\x12\x1f\n\x1b\x43OLLECTIVE_KIND_UNSPECIFIED\x10\x00\x12\x1e\n\x1a\x43OLLECTIVE_KIND_ALL_REDUCE\x10\x01\x12\x1e\n\x1a\x43OLLECTIVE_KIND_ALL_GATHER\x10\x02\x12\"\n\x1e\x43OLLECTIVE_KIND_REDUCE_SCATTER\x10\x03\x12\x1e\n\x1a\x43OLLECTIVE_KIND_ALL_TO_ALL\x10\x04\x12\x18\n\x14\x43OLLECTIVE_KIND_SEND\x10\x05\x12\x1d\n\x19\x43OLLECTIVE_KIND_BROADCAST\x10\x06*F\n\x07\x42\x61\x63kend\x12\x17\n\x13\x42\x41\x43KEND_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x42\x41\x43KEND_NCCL\x10\x01\x12\x10\n\x0c\x42\x41\x43KEND_GLOO\x10\x02*h\n\x08Steering\x12\x18\n\x14STEERING_UNSPECIFIED\x10\x00\x12\x14\n\x10STEERING_ADDRESS\x10\x01\x12\x18\n\x14STEERING_PORT_RANGES\x10\x02\x12\x12\n\x0eSTEERING_PORTS\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hocket.proto.v1.profile_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_ALGORITHM']._serialized_start=1658
-  _globals['_ALGORITHM']._serialized_end=1736
-  _globals['_COLLECTIVEKIND']._serialized_start=1739
-  _globals['_COLLECTIVEKIND']._serialized_end=1977
-  _globals['_BACKEND']._serialized_start=1979
-  _globals['_BACKEND']._serialized_end=2049
-  _globals['_STEERING']._serialized_start=2051
-  _globals['_STEERING']._serialized_end=2155
+  _globals['_PROFILE_NCCLENTRY']._options = None
+  _globals['_PROFILE_NCCLENTRY']._serialized_options = b'8\001'
+  _globals['_ALGORITHM']._serialized_start=1767
+  _globals['_ALGORITHM']._serialized_end=1889
+  _globals['_COLLECTIVEKIND']._serialized_start=1892
+  _globals['_COLLECTIVEKIND']._serialized_end=2130
+  _globals['_BACKEND']._serialized_start=2132
+  _globals['_BACKEND']._serialized_end=2202
+  _globals['_STEERING']._serialized_start=2204
+  _globals['_STEERING']._serialized_end=2308
   _globals['_PROFILE']._serialized_start=45
-  _globals['_PROFILE']._serialized_end=199
-  _globals['_PHASE']._serialized_start=202
-  _globals['_PHASE']._serialized_end=463
-  _globals['_COLLECTIVE']._serialized_start=466
-  _globals['_COLLECTIVE']._serialized_end=635
-  _globals['_GROUP']._serialized_start=637
-  _globals['_GROUP']._serialized_end=736
-  _globals['_GROUP_HOP']._serialized_start=697
-  _globals['_GROUP_HOP']._serialized_end=736
-  _globals['_CHECKPOINT']._serialized_start=738
-  _globals['_CHECKPOINT']._serialized_end=787
-  _globals['_JOIN']._serialized_start=789
-  _globals['_JOIN']._serialized_end=795
-  _globals['_BLOCK']._serialized_start=797
-  _globals['_BLOCK']._serialized_end=869
-  _globals['_EXCHANGE']._serialized_start=871
-  _globals['_EXCHANGE']._serialized_end=986
-  _globals['_EXCHANGE_FLOW']._serialized_start=924
-  _globals['_EXCHANGE_FLOW']._serialized_end=986
-  _globals['_TRAININGJOB']._serialized_start=989
-  _globals['_TRAININGJOB']._serialized_end=1656
-  _globals['_TRAININGJOB_PARALLEL']._serialized_start=1141
-  _globals['_TRAININGJOB_PARALLEL']._serialized_end=1355
-  _globals['_TRAININGJOB_TRAINING']._serialized_start=1358
-  _globals['_TRAININGJOB_TRAINING']._serialized_end=1656
+  _globals['_PROFILE']._serialized_end=288
+  _globals['_PROFILE_NCCLENTRY']._serialized_start=234
+  _globals['_PROFILE_NCCLENTRY']._serialized_end=277
+  _globals['_PHASE']._serialized_start=291
+  _globals['_PHASE']._serialized_end=552
+  _globals['_COLLECTIVE']._serialized_start=555
+  _globals['_COLLECTIVE']._serialized_end=744
+  _globals['_GROUP']._serialized_start=746
+  _globals['_GROUP']._serialized_end=845
+  _globals['_GROUP_HOP']._serialized_start=806
+  _globals['_GROUP_HOP']._serialized_end=845
+  _globals['_CHECKPOINT']._serialized_start=847
+  _globals['_CHECKPOINT']._serialized_end=896
+  _globals['_JOIN']._serialized_start=898
+  _globals['_JOIN']._serialized_end=904
+  _globals['_BLOCK']._serialized_start=906
+  _globals['_BLOCK']._serialized_end=978
+  _globals['_EXCHANGE']._serialized_start=980
+  _globals['_EXCHANGE']._serialized_end=1095
+  _globals['_EXCHANGE_FLOW']._serialized_start=1033
+  _globals['_EXCHANGE_FLOW']._serialized_end=1095
+  _globals['_TRAININGJOB']._serialized_start=1098
+  _globals['_TRAININGJOB']._serialized_end=1765
+  _globals['_TRAININGJOB_PARALLEL']._serialized_start=1250
+  _globals['_TRAININGJOB_PARALLEL']._serialized_end=1464
+  _globals['_TRAININGJOB_TRAINING']._serialized_start=1467
+  _globals['_TRAININGJOB_TRAINING']._serialized_end=1765
 # @@protoc_insertion_point(module_scope)

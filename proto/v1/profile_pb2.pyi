@@ -11,6 +11,8 @@ class Algorithm(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     ALGORITHM_UNSPECIFIED: _ClassVar[Algorithm]
     ALGORITHM_RING: _ClassVar[Algorithm]
     ALGORITHM_TREE: _ClassVar[Algorithm]
+    ALGORITHM_NVLS_TREE: _ClassVar[Algorithm]
+    ALGORITHM_PAT: _ClassVar[Algorithm]
 
 class CollectiveKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -37,6 +39,8 @@ class Steering(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
 ALGORITHM_UNSPECIFIED: Algorithm
 ALGORITHM_RING: Algorithm
 ALGORITHM_TREE: Algorithm
+ALGORITHM_NVLS_TREE: Algorithm
+ALGORITHM_PAT: Algorithm
 COLLECTIVE_KIND_UNSPECIFIED: CollectiveKind
 COLLECTIVE_KIND_ALL_REDUCE: CollectiveKind
 COLLECTIVE_KIND_ALL_GATHER: CollectiveKind
@@ -53,18 +57,27 @@ STEERING_PORT_RANGES: Steering
 STEERING_PORTS: Steering
 
 class Profile(_message.Message):
-    __slots__ = ("phases", "backend", "jitter", "pxn_disabled", "host_timed")
+    __slots__ = ("phases", "backend", "jitter", "pxn_disabled", "host_timed", "nccl")
+    class NcclEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     PHASES_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     JITTER_FIELD_NUMBER: _ClassVar[int]
     PXN_DISABLED_FIELD_NUMBER: _ClassVar[int]
     HOST_TIMED_FIELD_NUMBER: _ClassVar[int]
+    NCCL_FIELD_NUMBER: _ClassVar[int]
     phases: _containers.RepeatedCompositeFieldContainer[Phase]
     backend: Backend
     jitter: float
     pxn_disabled: bool
     host_timed: bool
-    def __init__(self, phases: _Optional[_Iterable[_Union[Phase, _Mapping]]] = ..., backend: _Optional[_Union[Backend, str]] = ..., jitter: _Optional[float] = ..., pxn_disabled: bool = ..., host_timed: bool = ...) -> None: ...
+    nccl: _containers.ScalarMap[str, str]
+    def __init__(self, phases: _Optional[_Iterable[_Union[Phase, _Mapping]]] = ..., backend: _Optional[_Union[Backend, str]] = ..., jitter: _Optional[float] = ..., pxn_disabled: bool = ..., host_timed: bool = ..., nccl: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Phase(_message.Message):
     __slots__ = ("compute_seconds", "collective", "exchange", "checkpoint", "join", "block", "background")
@@ -85,18 +98,20 @@ class Phase(_message.Message):
     def __init__(self, compute_seconds: _Optional[float] = ..., collective: _Optional[_Union[Collective, _Mapping]] = ..., exchange: _Optional[_Union[Exchange, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., background: bool = ...) -> None: ...
 
 class Collective(_message.Message):
-    __slots__ = ("kind", "size_bytes", "groups", "min_seconds", "algorithm")
+    __slots__ = ("kind", "size_bytes", "groups", "min_seconds", "algorithm", "call_bytes")
     KIND_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     GROUPS_FIELD_NUMBER: _ClassVar[int]
     MIN_SECONDS_FIELD_NUMBER: _ClassVar[int]
     ALGORITHM_FIELD_NUMBER: _ClassVar[int]
+    CALL_BYTES_FIELD_NUMBER: _ClassVar[int]
     kind: CollectiveKind
     size_bytes: float
     groups: _containers.RepeatedCompositeFieldContainer[Group]
     min_seconds: float
     algorithm: Algorithm
-    def __init__(self, kind: _Optional[_Union[CollectiveKind, str]] = ..., size_bytes: _Optional[float] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., min_seconds: _Optional[float] = ..., algorithm: _Optional[_Union[Algorithm, str]] = ...) -> None: ...
+    call_bytes: float
+    def __init__(self, kind: _Optional[_Union[CollectiveKind, str]] = ..., size_bytes: _Optional[float] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., min_seconds: _Optional[float] = ..., algorithm: _Optional[_Union[Algorithm, str]] = ..., call_bytes: _Optional[float] = ...) -> None: ...
 
 class Group(_message.Message):
     __slots__ = ("ranks", "nics")

@@ -27,15 +27,15 @@ from hocket.traffic.rank_map import NicFlows, RankMap
 
 def nccl_flows(phase: Collective, profile: Profile, ranks: RankMap) -> NicFlows:
     if phase.kind == "send":
-        return _point_to_point(flows_of(phase, profile), ranks, profile.pxn)
+        return _point_to_point(flows_of(phase, profile), ranks, profile.keeps_to_rails)
     members = members_of(phase, profile.ranks)
     if phase.nics:
         return _logged_rings(phase, members, ranks)
     nodes = _Nodes(members, ranks)
     n, local = members.group_size[nodes.group], nodes.ranks
     if phase.kind == "all_to_all":
-        flows = _all_to_all(phase.size_bytes / n, nodes, profile.pxn)
-        inside = phase.size_bytes * (local - 1) / (local if profile.pxn else n)
+        flows = _all_to_all(phase.size_bytes / n, nodes, profile.keeps_to_rails)
+        inside = phase.size_bytes * (local - 1) / (local if profile.keeps_to_rails else n)
     elif phase.algorithm == "tree":
         flows = _double_tree(phase.size_bytes, nodes)
         inside = 2 * phase.size_bytes * (local - 1) / local

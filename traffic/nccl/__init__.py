@@ -1,0 +1,1 @@
+"""What NCCL makes of a collective: its settings, its choice of algorithm, and the flows."""
