@@ -11,15 +11,15 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from hocket.agent.nics import locate
-from hocket.agent.ports import PortClass, open_connections
+from hocket.agent.rank.ports import PortClass, open_connections
+from hocket.agent.rank.reporter import Reporter
+from hocket.agent.rank.steps import KINDS, Group, runs_of
 from hocket.agent.relay.client import RelayedLink
-from hocket.agent.reporter import Reporter
 from hocket.agent.settings import Settings, read_settings
-from hocket.agent.steps import KINDS, Group, runs_of
 
 if TYPE_CHECKING:
-    from hocket.agent.link import DirectLink
-    from hocket.agent.probed import ProbedConnections
+    from hocket.agent.rank.probed import ProbedConnections
+    from hocket.agent.relay.link import DirectLink
 
 on_new_agent: list[Callable[[], None]] = []
 """Tells the hooks of `hocket run` that the script reports for itself."""
@@ -131,7 +131,7 @@ class Agent:
         classes = self._link.ports.get(address, ())
         is_shimmed = bool(self._settings.launch)  # Its relay then asks for the ports.
         if self._probed is None and self._settings.steering == "ports" and not is_shimmed:
-            from hocket.agent.probed import ProbedConnections
+            from hocket.agent.rank.probed import ProbedConnections
 
             self._probed = ProbedConnections(self._settings)
         connect = self._probed.connect if self._probed else open_connections
@@ -165,7 +165,7 @@ def _link(settings: Settings, backend: str | None) -> "RelayedLink | DirectLink"
     if "HOCKET_LAUNCHER_PID" in os.environ:
         return RelayedLink(settings, find_place)
     # It is imported here, since the hooks import this package and must not bring gRPC with them.
-    from hocket.agent.link import DirectLink
+    from hocket.agent.relay.link import DirectLink
 
     return DirectLink(settings, find_place)
 

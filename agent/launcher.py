@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hocket.agent.nics import RDMA_DEVICES, confine_nccl
-from hocket.agent.relay import announce
+from hocket.agent.relay.client import announce
 from hocket.agent.settings import DEFAULT_CONTROLLER, Settings, read_settings
 from hocket.agent.shim.environment import with_shim, without_shim
 from hocket.agent.shim.library import VERBS, ShimError, shim_folder

@@ -17,8 +17,8 @@ from statistics import quantiles
 import grpc
 from processes import cpu_s, daemon, free_address, memory_mb, server, total
 
-from hocket.agent.batches import batch_of
-from hocket.agent.steps import MAX_STEPS, Step
+from hocket.agent.rank.batches import batch_of
+from hocket.agent.rank.steps import MAX_STEPS, Step
 from hocket.controller.api.client import connect
 from hocket.controller.api.server import SERVER_OPTIONS
 from hocket.proto.v1 import agent_pb2 as pb

@@ -7,8 +7,8 @@ any learner must do: parse those bytes, and read the numbers out of them.
 import random
 import time
 
-from hocket.agent.batches import batch_of
-from hocket.agent.steps import Step, runs_of
+from hocket.agent.rank.batches import batch_of
+from hocket.agent.rank.steps import Step, runs_of
 from hocket.controller.api.reports import records_of
 from hocket.proto.v1.agent_pb2 import Batch
 from hocket.traffic.learning import WARM_UP_STEPS, ProfileLearner

@@ -84,7 +84,7 @@ def probe(
     ] = 1,
 ) -> None:
     """Trace from this machine's NICs to other declared hosts, for `hocket fabric discover`."""
-    from hocket.agent.probes import FiveTuple, trace_route
+    from hocket.agent.probes.sender import FiveTuple, trace_route
     from hocket.formats.schema import FORMAT_VERSION
     from hocket.topology.discovery.seen import read_declared
     from hocket.topology.discovery.traces import traces_to_make

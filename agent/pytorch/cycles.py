@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Hashable, Sequence
 
-from hocket.agent.recorder import MAX_OPERATIONS
+from hocket.agent.rank.recorder import MAX_OPERATIONS
 
 _REPEATS = 3
 _FIRST_SEARCH = 8

@@ -15,15 +15,15 @@ import torch.distributed as dist
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from hocket.agent.agent import on_new_agent
-from hocket.agent.clocks import Instant
 from hocket.agent.nics import locate
 from hocket.agent.pytorch.operations import OPERATORS, Membership, describe, first_tensor
 from hocket.agent.pytorch.watcher import Watcher
-from hocket.agent.recorder import Launch
+from hocket.agent.rank.clocks import Instant
+from hocket.agent.rank.recorder import Launch
+from hocket.agent.rank.reporter import Reporter
+from hocket.agent.rank.steps import runs_of
 from hocket.agent.relay.client import RelayedLink
-from hocket.agent.reporter import Reporter
 from hocket.agent.settings import read_settings
-from hocket.agent.steps import runs_of
 
 T = TypeVar("T")
 

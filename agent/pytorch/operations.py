@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hocket.agent.steps import Group, Operation, runs_of
+from hocket.agent.rank.steps import Group, Operation, runs_of
 
 # For each operator: the traffic that it makes, and the argument that holds the whole buffer.
 OPERATORS = {

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from hocket.agent.clocks import DeviceClock
-from hocket.agent.recorder import MAX_OPERATIONS, Launch
+from hocket.agent.rank.clocks import DeviceClock
+from hocket.agent.rank.recorder import MAX_OPERATIONS, Launch
 
 _CARRIED = "_hocket_launches"
 

@@ -4,12 +4,12 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from typing import Any
 
-from hocket.agent.clocks import Instant
 from hocket.agent.pytorch.cycles import CycleFinder
 from hocket.agent.pytorch.streams import Streams
-from hocket.agent.recorder import MAX_OPERATIONS, Launch
-from hocket.agent.reporter import Reporter
-from hocket.agent.steps import Operation
+from hocket.agent.rank.clocks import Instant
+from hocket.agent.rank.recorder import MAX_OPERATIONS, Launch
+from hocket.agent.rank.reporter import Reporter
+from hocket.agent.rank.steps import Operation
 
 # Another optimizer takes over the marking of iterations after this many steps on its own.
 _TAKEOVER_STEPS = 16

@@ -3,7 +3,3 @@
 It also keeps gRPC out of scripts that did not choose it. An open stream can hang a fork or break
 the child's own use of gRPC, and importing protobuf early can clash with the script's version of it.
 """
-
-from hocket.agent.relay.client import announce
-
-__all__ = ["announce"]

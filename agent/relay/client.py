@@ -15,14 +15,14 @@ from pathlib import Path
 from threading import Event, Thread
 
 from hocket.agent.nics import Place, locate
-from hocket.agent.pacing import Slot
-from hocket.agent.ports import PortClass
+from hocket.agent.rank.pacing import Slot
+from hocket.agent.rank.ports import PortClass
+from hocket.agent.rank.steps import MAX_STEPS, Step, new_life
 from hocket.agent.relay import wire
 from hocket.agent.relay.wire import Announce, Answer, Join, Peer, Report, relay_name, shim_name
 from hocket.agent.settings import Settings
 from hocket.agent.shim.environment import without_shim
 from hocket.agent.shim.server import Connection
-from hocket.agent.steps import MAX_STEPS, Step, new_life
 
 EXCHANGE_EVERY_S = 0.5
 

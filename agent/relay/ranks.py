@@ -10,12 +10,12 @@ from itertools import chain
 from pathlib import Path
 from threading import Lock
 
-from hocket.agent.attachment import TRANSPORTS, Attachment
-from hocket.agent.link import Link
 from hocket.agent.nics import local_addresses
-from hocket.agent.ports import interleaved
-from hocket.agent.prober import Prober
-from hocket.agent.probes import FiveTuple
+from hocket.agent.probes.prober import Prober
+from hocket.agent.probes.sender import FiveTuple
+from hocket.agent.rank.ports import interleaved
+from hocket.agent.relay.attachment import TRANSPORTS, Attachment
+from hocket.agent.relay.link import Link
 from hocket.agent.relay.wire import Answer, Join
 from hocket.agent.settings import Settings
 from hocket.agent.shim.server import ANSWER_WITHIN_S, PORTS, Connection

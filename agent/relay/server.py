@@ -9,11 +9,11 @@ from contextlib import suppress
 from threading import Thread
 from typing import Any
 
-from hocket.agent.link import CLOSE_S, Link
+from hocket.agent.rank.steps import new_life
+from hocket.agent.relay.link import CLOSE_S, Link
 from hocket.agent.relay.ranks import Rank, Ranks
 from hocket.agent.relay.wire import Announce, Answer, Join, Peer, shim_name
 from hocket.agent.shim.server import ShimServer
-from hocket.agent.steps import new_life
 from hocket.proto.v1 import agent_pb2 as pb
 
 IDLE_S = 1.0

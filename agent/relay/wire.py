@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hocket.agent.nics import Place
-from hocket.agent.pacing import Slot
-from hocket.agent.ports import PortClass
+from hocket.agent.rank.pacing import Slot
+from hocket.agent.rank.ports import PortClass
+from hocket.agent.rank.steps import Step
 from hocket.agent.settings import Run, Settings
 from hocket.agent.shim.server import Connection
-from hocket.agent.steps import Step
 
 VERSION = 1
 """Raise this when a message changes, so that ranks of different releases get different relays."""

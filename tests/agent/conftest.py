@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from hocket.agent import link
+from hocket.agent.relay import link
 from support.reports import Listener
 
 

@@ -6,8 +6,9 @@ import grpc
 import numpy as np
 import pytest
 
-from hocket.agent import Agent, link
-from hocket.agent.steps import MAX_STEPS
+from hocket.agent import Agent
+from hocket.agent.rank.steps import MAX_STEPS
+from hocket.agent.relay import link
 from hocket.proto.v1 import agent_pb2, profile_pb2
 from hocket.traffic.profile import Collective, Compute
 from support.reports import Listener, eventually
@@ -38,7 +39,7 @@ class Clock:
 def clock(monkeypatch, listener):
     """The agent and the listener share it, and the listener's readings are far ahead."""
     clock = Clock()
-    for module in ("agent", "link", "reporter"):
+    for module in ("agent", "relay.link", "rank.reporter"):
         monkeypatch.setattr(f"hocket.agent.{module}.time", clock)
     listener.clock_s = lambda: clock.now_s + listener.ahead_s
     return clock

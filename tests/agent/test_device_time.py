@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from hocket.agent.batches import batch_of
-from hocket.agent.pacing import Slot
 from hocket.agent.pytorch.operations import Membership
 from hocket.agent.pytorch.watcher import Watcher
-from hocket.agent.reporter import Reporter
+from hocket.agent.rank.batches import batch_of
+from hocket.agent.rank.pacing import Slot
+from hocket.agent.rank.reporter import Reporter
 from hocket.controller.api.reports import records_of
 from hocket.traffic.learning import ProfileLearner
 from hocket.traffic.profile import Collective, Compute

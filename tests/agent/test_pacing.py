@@ -1,6 +1,6 @@
 import pytest
 
-from hocket.agent.pacing import MAX_HOLD_S, STALE_S, ClockOffset, Pacer, Slot
+from hocket.agent.rank.pacing import MAX_HOLD_S, STALE_S, ClockOffset, Pacer, Slot
 
 
 def starts(lengths_s, now=100.0, period_s=1.0):

@@ -3,11 +3,11 @@ from itertools import chain
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hocket.agent.batches import batch_of
 from hocket.agent.pytorch.cycles import CycleFinder
 from hocket.agent.pytorch.operations import Membership
-from hocket.agent.recorder import MAX_OPERATIONS, Recorder
-from hocket.agent.steps import runs_of
+from hocket.agent.rank.batches import batch_of
+from hocket.agent.rank.recorder import MAX_OPERATIONS, Recorder
+from hocket.agent.rank.steps import runs_of
 from hocket.controller.api.reports import records_of
 
 GROUPS = st.lists(st.integers(0, 30), min_size=1, unique=True)

@@ -15,12 +15,12 @@ from pathlib import Path
 
 import pytest
 
-from hocket.agent.attachment import Attachment
-from hocket.agent.link import Link
 from hocket.agent.nics import locate
+from hocket.agent.rank.steps import Step
 from hocket.agent.relay import wire
+from hocket.agent.relay.attachment import Attachment
+from hocket.agent.relay.link import Link
 from hocket.agent.settings import read_settings
-from hocket.agent.steps import Step
 from hocket.controller.api.agents_service import AgentsService
 from hocket.proto.v1 import agent_pb2 as pb
 from support.daemons import LocalDaemon
@@ -33,9 +33,9 @@ H0, H2 = FABRIC.hosts["h0"].address, FABRIC.hosts["h2"].address
 RANK = """
 import os, socket, sys, time
 from hocket.agent.nics import locate
-from hocket.agent.relay import announce, wire
-from hocket.agent.relay.client import RelayedLink
-from hocket.agent.reporter import Reporter
+from hocket.agent.relay import wire
+from hocket.agent.relay.client import RelayedLink, announce
+from hocket.agent.rank.reporter import Reporter
 from hocket.agent.settings import read_settings
 
 def launch(is_rank=False):

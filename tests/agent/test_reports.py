@@ -1,8 +1,8 @@
 import pytest
 
-from hocket.agent import recorder
-from hocket.agent.batches import batch_of
-from hocket.agent.steps import MAX_STEPS
+from hocket.agent.rank import recorder
+from hocket.agent.rank.batches import batch_of
+from hocket.agent.rank.steps import MAX_STEPS
 from hocket.controller.api import reports
 from hocket.formats.errors import InputError
 from support.steps import step

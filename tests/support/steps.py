@@ -1,7 +1,7 @@
 """Made-up reports of ranks, for the learner."""
 
-from hocket.agent.batches import batch_of
-from hocket.agent.steps import Step, runs_of
+from hocket.agent.rank.batches import batch_of
+from hocket.agent.rank.steps import Step, runs_of
 from hocket.controller.api.reports import records_of
 
 

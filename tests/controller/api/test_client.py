@@ -10,7 +10,8 @@ from unittest.mock import patch
 
 import pytest
 
-from hocket.agent import Agent, GrantWatcher, grants, link
+from hocket.agent import Agent, GrantWatcher, grants
+from hocket.agent.relay import link
 from hocket.cli import remote
 from hocket.controller.api import server
 from hocket.controller.api.client import connect

@@ -5,8 +5,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from hocket.agent import prober
-from hocket.agent.probes import Answer, FiveTuple, send_probe
+from hocket.agent.probes import prober
+from hocket.agent.probes.sender import Answer, FiveTuple, send_probe
 from hocket.agent.settings import read_settings
 from hocket.controller.jobs import connections
 from hocket.controller.settings import configure

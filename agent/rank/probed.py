@@ -7,9 +7,9 @@ from contextlib import suppress
 from weakref import ref
 
 from hocket.agent.nics import local_addresses, source_towards
-from hocket.agent.ports import PortClass, open_connections
-from hocket.agent.prober import Prober
-from hocket.agent.probes import FiveTuple
+from hocket.agent.probes.prober import Prober
+from hocket.agent.probes.sender import FiveTuple
+from hocket.agent.rank.ports import PortClass, open_connections
 from hocket.agent.settings import Settings
 
 _HELLO_WAIT_S = 1.0

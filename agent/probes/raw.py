@@ -12,7 +12,7 @@ import struct
 import time
 from contextlib import suppress
 
-from hocket.agent.probes import TIME_EXCEEDED, TIMEOUT_S, Answer, FiveTuple
+from hocket.agent.probes.sender import TIME_EXCEEDED, TIMEOUT_S, Answer, FiveTuple
 
 # An ICMP error quotes the IP header and at least this much: both ports and the sequence number.
 _QUOTED = struct.Struct("!HHI")

@@ -8,13 +8,13 @@ from threading import Event
 
 import grpc
 
-from hocket.agent.batches import batch_of
 from hocket.agent.nics import Place
-from hocket.agent.pacing import Slot
-from hocket.agent.ports import PortClass
+from hocket.agent.rank.batches import batch_of
+from hocket.agent.rank.pacing import Slot
+from hocket.agent.rank.ports import PortClass
+from hocket.agent.rank.steps import MAX_STEPS, Step
 from hocket.agent.settings import Settings
 from hocket.agent.shim.server import Connection
-from hocket.agent.steps import MAX_STEPS, Step
 from hocket.proto.v1 import agent_pb2 as pb
 
 TRANSPORTS = {"tcp": pb.TRANSPORT_TCP, "roce": pb.TRANSPORT_ROCE}

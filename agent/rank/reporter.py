@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from hocket.agent.clocks import DeviceClock, Instant
-from hocket.agent.pacing import Pacer, Slot
-from hocket.agent.recorder import Launch, Recorder
-from hocket.agent.steps import Step
+from hocket.agent.rank.clocks import DeviceClock, Instant
+from hocket.agent.rank.pacing import Pacer, Slot
+from hocket.agent.rank.recorder import Launch, Recorder
+from hocket.agent.rank.steps import Step
 
 
 class Uplink(Protocol):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hocket.agent.steps import Group, Operation, Step
+from hocket.agent.rank.steps import Group, Operation, Step
 from hocket.proto.v1 import agent_pb2, profile_pb2
 
 _BACKENDS = {"nccl": profile_pb2.BACKEND_NCCL, "gloo": profile_pb2.BACKEND_GLOO}

@@ -10,11 +10,11 @@ from typing import Any
 
 import grpc
 
-from hocket.agent.attachment import Attachment
 from hocket.agent.nics import Place
-from hocket.agent.pacing import STALE_S, ClockOffset
+from hocket.agent.rank.pacing import STALE_S, ClockOffset
+from hocket.agent.rank.steps import new_life
+from hocket.agent.relay.attachment import Attachment
 from hocket.agent.settings import Settings
-from hocket.agent.steps import new_life
 from hocket.proto.leader import LeaderChannel, Replica
 from hocket.proto.v1 import agent_pb2 as pb
 from hocket.proto.v1.agent_pb2_grpc import AgentsStub

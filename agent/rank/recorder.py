@@ -7,8 +7,8 @@ from itertools import pairwise
 from threading import RLock
 from typing import Any
 
-from hocket.agent.clocks import Instant
-from hocket.agent.steps import Operation, Step
+from hocket.agent.rank.clocks import Instant
+from hocket.agent.rank.steps import Operation, Step
 
 MAX_OPERATIONS = 2000
 

@@ -14,9 +14,9 @@ from threading import Event, Lock, Thread
 
 import grpc
 
-from hocket.agent.attachment import TRANSPORTS
-from hocket.agent.probes import MOST_HOPS, FiveTuple, send_probe
-from hocket.agent.raw_probes import has_raw_sockets, send_raw_probe
+from hocket.agent.probes.raw import has_raw_sockets, send_raw_probe
+from hocket.agent.probes.sender import MOST_HOPS, FiveTuple, send_probe
+from hocket.agent.relay.attachment import TRANSPORTS
 from hocket.agent.settings import Settings
 from hocket.proto.leader import LeaderChannel, Replica
 from hocket.proto.v1 import agent_pb2, probe_pb2_grpc

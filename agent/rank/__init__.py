@@ -1,0 +1,1 @@
+"""What runs in a rank's own process: recording its steps, pacing them, and connecting."""
