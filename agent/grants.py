@@ -160,7 +160,6 @@ class GrantWatcher:
         return answered or self._has_ended()
 
     def _note_failure(self, address: str, error: grpc.RpcError) -> None:
-        self._leader.spare_pings(error)
         if error.code() not in self._complaints and not self._closed:
             log.warning("hocket: no grant from %s: %s", address, error.details())
         self._complaints.add(error.code())

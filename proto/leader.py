@@ -59,11 +59,6 @@ def failure_of(error: grpc.RpcError) -> Failure:
     return Failure.ABSENT if _NOT_REACHED.search(details) else Failure.REFUSED
 
 
-def _minds_pings(error: grpc.RpcError) -> bool:
-    """Whether the server hung up because of our pings, as a daemon of release 0.1.0 does."""
-    return "too many pings" in (error.details() or "").lower().replace("_", " ")
-
-
 @dataclass(eq=False)
 class Replica:
     """A connection to one address. It is closed once it has been left and has no users."""
@@ -82,7 +77,6 @@ class LeaderChannel:
         self.metadata = (("authorization", f"Bearer {token.strip()}"),) if token else ()
         self._addresses = addresses
         self._ca_certificates = ca_certificates
-        self._pings = len(addresses) > 1
         self._turn = 0
         self._current: Replica | None = None
         self._open: set[Replica] = set()
@@ -141,8 +135,6 @@ class LeaderChannel:
                         if error.code() != grpc.StatusCode.UNAVAILABLE:
                             raise
                         self.leave(replica)
-                        if self.spare_pings(error):
-                            return self.ask_leader(attempt, deadline, patient)
                         errors = [max([error, *errors], key=failure_of)]
             now = time.monotonic()
             if not patient:
@@ -192,12 +184,6 @@ class LeaderChannel:
             if unused:
                 replica.channel.close()
 
-    def spare_pings(self, error: grpc.RpcError) -> bool:
-        """Stop pinging if that is why a call failed. Returns whether it was."""
-        if was_the_cause := self._pings and _minds_pings(error):
-            self._pings = False
-        return was_the_cause
-
     def leave(self, replica: Replica) -> None:
         """Go on to the next address, unless another call already has."""
         with self._lock:
@@ -215,7 +201,7 @@ class LeaderChannel:
             # Despite its name, this is how long connecting may take.
             ("grpc.min_reconnect_backoff_ms", patience_ms),
         ]
-        if self._pings:
+        if len(self._addresses) > 1:
             options += [
                 ("grpc.keepalive_time_ms", _PING_EVERY_MS),
                 ("grpc.http2.max_pings_without_data", 0),

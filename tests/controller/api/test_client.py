@@ -13,7 +13,6 @@ import pytest
 from hocket.agent import Agent, GrantWatcher, grants
 from hocket.agent.relay import link
 from hocket.cli import remote
-from hocket.controller.api import server
 from hocket.controller.api.client import connect
 from hocket.controller.store.base import StoreError
 from hocket.controller.store.sqlite import SqliteStore
@@ -95,19 +94,6 @@ def test_a_slow_or_refusing_daemon_is_not_called_absent(tmp_path, monkeypatch):
         daemon.loop.call_soon_threadsafe(time.sleep, 3)
         said = complaint_about(f"{daemon.address},{free_address()}", *submit, timeout_s=2)
         assert "is running but did not answer in time" in said
-
-
-def test_a_long_call_outlasts_an_older_daemon_s_dislike_of_pings(tmp_path, monkeypatch):
-    monkeypatch.setattr(leader, "_PING_EVERY_MS", 100)
-    monkeypatch.setattr(server, "SERVER_OPTIONS", ())
-    with (
-        patch.object(leader, "_minds_pings", wraps=leader._minds_pings) as hung_up,
-        local(tmp_path) as daemon,
-        connect(f"{daemon.address},{free_address()}") as client,
-    ):
-        daemon.loop.call_soon_threadsafe(wait_for, lambda: hung_up.called, "the hang-up")
-        assert client.GetState(GetStateRequest(), timeout=60).policy == "ecmp"
-        assert hung_up.called
 
 
 def test_a_watcher_leaves_a_leader_that_answers_only_pings(tmp_path, monkeypatch):
