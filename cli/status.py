@@ -1,5 +1,6 @@
 """`hocket status`."""
 
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -102,9 +103,11 @@ def _print_summary(state: "State") -> None:
     if state.links_unknown and not is_untouched:
         print(f"{state.links_unknown:,} links are unknown: their switches have never connected")
     for link in state.links_down:
-        print(f"link {link.a}:{link.a_port} - {link.b}:{link.b_port}: {link.reason}")
-    for alarm in state.alarms:
-        print(f"alarm: {alarm}")
+        if link.reason == "drained":
+            print(f"link {link.a}:{link.a_port} - {link.b}:{link.b_port}: drained")
+    for incident in state.incidents:
+        began = datetime.fromtimestamp(incident.began_unix_seconds)
+        print(f"{incident.kind} since {began:%F %T}: {incident.summary}")
 
 
 def print_observation(seen: "Observation", limit: int | None) -> None:

@@ -1,8 +1,10 @@
-"""Failures of background work that the controller outlives, kept as alarms while they last."""
+"""Failures of background work that the controller outlives, kept as incidents while they last."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from hocket.diagnosis.incidents import Incident
 
 log = logging.getLogger(__name__)
 
@@ -25,5 +27,6 @@ class BackgroundErrors:
         else:
             self.current.pop(work, None)
 
-    def alarms(self) -> list[str]:
-        return list(self.current.values())
+    def incidents(self) -> Iterator[Incident]:
+        for work, error in self.current.items():
+            yield Incident("work_failed", work, error)

@@ -9,7 +9,7 @@ the `_on_...` methods at the end.
 """
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from hocket.controller.api.access import Gate
@@ -52,6 +52,7 @@ from hocket.controller.status.decisions import Decisions
 from hocket.controller.status.explainer import Explainer
 from hocket.controller.status.history.archive import Archive
 from hocket.controller.status.history.recorder import Recorder, Sources
+from hocket.controller.status.incidents import Incidents
 from hocket.controller.status.jobs import JobStatuses
 from hocket.controller.status.network import NetworkStatus
 from hocket.controller.status.observer import Observer
@@ -68,6 +69,8 @@ from hocket.controller.telemetry.ports import PortMeter
 from hocket.controller.telemetry.verification import Signals, Verification
 from hocket.controller.web.watch import Watch
 from hocket.controller.workers import Worker, WorkerPool
+from hocket.diagnosis.incidents import Incident
+from hocket.diagnosis.links import degraded_links, unused_links
 from hocket.planning.placement import Neighbours
 from hocket.topology.fabric import Fabric
 
@@ -127,6 +130,7 @@ class Pipeline:
             self.verification.run(),
             self.load.run(),
             self.recorder.run(),
+            self.network_status.incidents.run(),
             *([self.observer.run()] if self.observer else []),
         )
 
@@ -287,20 +291,19 @@ class Pipeline:
         self.archive = Archive(settings.history_path, self._analysts)
 
     def _make_status(self) -> None:
-        alarms = (
-            self.errors.alarms,
-            self.stored.alarms,
-            self.planner.alarms,
-            self.replanner.alarms,
-            self.forwarding.alarms,
-            self.progress.alarms,
-            self.snapshots.alarms,
-            self.links.alarms,
-            self.sessions.alarms,
-            self.learning.alarms,
-            self.verification.alarms,
-            self.pacing.alarms,
-            self.recorder.alarms,
+        detectors = (
+            self.stored.incidents,
+            self.planner.incidents,
+            self.replanner.incidents,
+            self.forwarding.incidents,
+            self.progress.incidents,
+            self.snapshots.incidents,
+            self._link_incidents,
+            self.sessions.incidents,
+            self.learning.incidents,
+            self.verification.incidents,
+            self.pacing.incidents,
+            self.recorder.incidents,
         )
         self.decisions = Decisions(self.fabric)
         self.outages = Outages(self.replanner.outcome)
@@ -311,7 +314,7 @@ class Pipeline:
             self.drains,
             self.forwarding,
             self.rollout,
-            alarms,
+            Incidents(detectors, self.errors),
             self.observer,
         )
         jobs = self.sessions, self.progress
@@ -327,6 +330,11 @@ class Pipeline:
         self.explainer = Explainer(
             self.fabric, self.links, self.usage, self.load, *jobs, self._analysts, self.observer
         )
+
+    def _link_incidents(self) -> Iterator[Incident]:
+        fabric, links, load = self.fabric, self.links, self.load
+        yield from unused_links(fabric, links.down, lambda link: self.outages.moved_off([link]))
+        yield from degraded_links(fabric, links.usable_bps, load.slow_bps, self.usage.jobs_on)
 
     def _outcome_in_use(self) -> Outcome:
         """Where routers hash, only the paths that probes have shown are reported."""

@@ -90,7 +90,7 @@ class ControllerService(ControllerServicer):
     @rpc
     async def GetState(self, request: pb.GetStateRequest, context: Context) -> pb.State:
         self.gate.admit(token_of(context))
-        return await self.state.whole(request.with_paths)
+        return await self.state.whole(request.with_paths, request.with_ended_incidents)
 
     def _job(self, name: str, context: Context) -> JobRecord:
         self.gate.admit(token_of(context), self.registry.records.get(name))

@@ -12,6 +12,7 @@ from hocket.controller.status.jobs import JobStatuses
 from hocket.controller.status.network import NetworkStatus
 from hocket.controller.status.observer import Observer
 from hocket.controller.tasks import gently
+from hocket.diagnosis.incidents import Incident
 from hocket.proto.v1 import agent_pb2
 from hocket.proto.v1 import controller_pb2 as pb
 from hocket.routing.plan import Route, Slot
@@ -28,6 +29,24 @@ def slot_message(slot: Slot | None) -> agent_pb2.Slot | None:
     return agent_pb2.Slot(period_seconds=slot.period_s, offset_seconds=slot.offset_s)
 
 
+def incident_message(incident: Incident) -> pb.Incident:
+    link = incident.link
+    return pb.Incident(
+        id=incident.id,
+        kind=incident.kind,
+        component=incident.component,
+        summary=incident.summary,
+        link=(link.a, link.b) if link else (),
+        ports=(link.a_port, link.b_port) if link else (),
+        switches=incident.switches,
+        hosts=incident.hosts,
+        ranks=incident.ranks,
+        jobs=incident.jobs,
+        began_unix_seconds=incident.began_unix_s,
+        ended_unix_seconds=incident.ended_unix_s,
+    )
+
+
 @dataclass(frozen=True)
 class StateMessages:
     """Paths and profiles may be long, so a thread adds them, from objects that never change."""
@@ -40,14 +59,17 @@ class StateMessages:
         await asyncio.to_thread(self._add_paths, [state], [record], self.jobs.outcome())
         return state
 
-    async def whole(self, with_paths: bool) -> pb.State:
+    async def whole(self, with_paths: bool, with_ended_incidents: bool = False) -> pb.State:
         network, fabric, records = self.network, self.network.fabric, self.jobs.records()
-        outcome = self.jobs.outcome()
+        outcome, incidents = self.jobs.outcome(), network.incidents.open()
+        ended = network.incidents.ended() if with_ended_incidents else []
         state = pb.State(
             policy=network.settings.policy,
             shadow=network.settings.shadow,
             receipt=receipt(network.pending()),
-            alarms=network.alarms(),
+            alarms=[incident.summary for incident in incidents],
+            incidents=map(incident_message, incidents),
+            ended_incidents=map(incident_message, ended),
             drained=[" ".join(target) for target in sorted(network.drains.targets)],
             links_unknown=len(network.links.unknown()),
             forwarding=network.settings.forwarding,

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from hocket.controller.jobs.connections import FiveTuple, HostPair
 from hocket.controller.store.base import Term
+from hocket.diagnosis.incidents import Incident
 from hocket.routing.plan import Flow, PathShare, Route
 from hocket.topology.fabric import Path
 
@@ -182,7 +183,7 @@ class Forwarding(Protocol):
     def switches(self) -> Mapping[str, SwitchStatus]:
         """The switches that this way programs, whether they are connected or not."""
 
-    def alarms(self) -> list[str]: ...
+    def incidents(self) -> Iterable[Incident]: ...
 
     async def trace(
         self, src: str, dst: str, protocol: int, source_port: int, limit: int, dst_port: int = 0

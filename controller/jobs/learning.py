@@ -3,12 +3,14 @@
 import asyncio
 import logging
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from hocket.controller.jobs.registry import JobRecord, JobRegistry
 from hocket.controller.jobs.sessions import AgentSessions
 from hocket.controller.store.base import StoreError
 from hocket.controller.tasks import run_together, wait_for_event
+from hocket.diagnosis.incidents import Incident
 
 # Learning rests this many times as long as it worked, so that reports keep their share.
 _REST_OF_NEW_JOBS = 2
@@ -45,13 +47,12 @@ class ProfileLearning:
         backlog.jobs.add(job)
         backlog.news.set()
 
-    def alarms(self) -> list[str]:
+    def incidents(self) -> Iterator[Incident]:
         records = self._registry.records
-        return [
-            f"job {name!r} cannot be learned: {session.learner.obstacle}; declare a coarser profile"
-            for name, session in self._sessions.items()
-            if session.learner.obstacle and name in records and records[name].source != "declared"
-        ]
+        for name, session in self._sessions.items():
+            if session.learner.obstacle and name in records and records[name].source != "declared":
+                state = f"cannot be learned: {session.learner.obstacle}; declare a coarser profile"
+                yield Incident.of_job("job_unlearnable", name, state)
 
     async def _learn_forever(self, backlog: _Backlog, rest: float) -> None:
         while True:

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from hocket.controller.jobs.registry import JobRecord, JobRegistry
 from hocket.controller.jobs.sessions import AgentSessions
 from hocket.controller.tasks import gently
+from hocket.diagnosis.incidents import Incident
 from hocket.traffic.job import Job
 
 SHORTEST_STALL_S = 10.0
@@ -94,12 +95,11 @@ class JobProgress:
     def stalled_s(self, job: str) -> float | None:
         return self._progress.get(job, Progress()).stalled_s
 
-    def alarms(self) -> list[str]:
-        return [
-            f"job {name!r} is stalled: {self._evidence(name)} for {progress.stalled_s:.0f} s"
-            for name, progress in self._progress.items()
-            if progress.stalled_s
-        ]
+    def incidents(self) -> Iterator[Incident]:
+        for name, progress in self._progress.items():
+            if progress.stalled_s:
+                state = f"is stalled: {self._evidence(name)} for {progress.stalled_s:.0f} s"
+                yield Incident.of_job("job_stalled", name, state)
 
     def see_change(self, name: str, before: JobRecord | None, after: JobRecord | None) -> None:
         """A job that has ended or has been given other hosts starts afresh."""

@@ -1,12 +1,13 @@
 """Agent sessions: which ranks of each job are connected, from where, and what they report."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from hocket.controller.jobs.naming import name_for, same_run
 from hocket.controller.jobs.registry import JobRecord, Run, TooManyError
+from hocket.diagnosis.incidents import Incident
 from hocket.formats.errors import InputError
 from hocket.traffic.job import Job, Steering
 from hocket.traffic.learning import ProfileLearner
@@ -228,16 +229,19 @@ class AgentSessions:
                 known[rank] = connections
             self._on_connections(job)
 
-    def alarms(self) -> list[str]:
+    def incidents(self) -> Iterator[Incident]:
         """A restarted rank may be refused once, so a rival counts only if the holder lives on."""
-        return [
-            f"two jobs are named {name!r}: the one with a rank on {rival.host} is refused, and is "
-            "not routed until it has a name of its own (HOCKET_JOB)"
-            for name, session in self.by_job.items()
-            if (rival := session.rival)
-            and time.monotonic() - rival.last_at < LIVE_S
-            and session.heard_at[rival.holder] > rival.first_at
-        ]
+        for name, session in self.by_job.items():
+            if (
+                (rival := session.rival)
+                and time.monotonic() - rival.last_at < LIVE_S
+                and session.heard_at[rival.holder] > rival.first_at
+            ):
+                summary = (
+                    f"two jobs are named {name!r}: the one with a rank on {rival.host} is refused, "
+                    "and is not routed until it has a name of its own (HOCKET_JOB)"
+                )
+                yield Incident("name_clash", name, summary, jobs=(name,))
 
     def see_change(self, name: str, record: JobRecord | None) -> None:
         """A session ends with its job, and when the planner gives the job other GPUs."""

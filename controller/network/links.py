@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from hocket.formats.units import format_rate
 from hocket.topology.fabric import Fabric, link_of, reverse
 
 FLAP_WINDOW_S = 120.0
@@ -56,13 +55,6 @@ class LinkHealth:
         links, hosts = self._fabric.links, self._fabric.hosts
         ends = (end for link in self.down for end in (links[link].a, links[link].b))
         return {end for end in ends if end in hosts and not self.is_plugged(end)}
-
-    def alarms(self) -> list[str]:
-        return [
-            f"link {self._fabric.links[link]} has only {format_rate(rate_bps)} for jobs: "
-            "it runs slow, or carries other traffic"
-            for link, rate_bps in sorted(self.usable_bps.items())
-        ]
 
     def see_ports(self, switch: str, ports: Mapping[int, bool], now: float) -> None:
         """Take a switch's whole list of ports. One that it lacks is down."""

@@ -1,9 +1,10 @@
 """Slots that real jobs can keep, and withdrawing them from a job that does not."""
 
 import logging
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from statistics import mean
 
+from hocket.diagnosis.incidents import Incident
 from hocket.routing.plan import Plan, Slot
 from hocket.routing.predict import predict_seconds
 from hocket.topology.fabric import Fabric
@@ -72,6 +73,6 @@ class PacingGuard:
                 withdrew.append(job)
         return withdrew
 
-    def alarms(self) -> list[str]:
-        late = sorted(self.withdrawn)
-        return [f"job {name!r} missed its slots, and now runs unpaced" for name in late]
+    def incidents(self) -> Iterator[Incident]:
+        for name in sorted(self.withdrawn):
+            yield Incident.of_job("slots_missed", name, "missed its slots, and now runs unpaced")

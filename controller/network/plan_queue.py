@@ -4,9 +4,10 @@ A job that is new to the plan is a newcomer. When a replan fails or drags on, it
 suspects: they are deferred, the rest is planned without them, and they are tried again later.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from hocket.diagnosis.incidents import Incident
 from hocket.traffic.job import Job
 
 FIRST_RETRY_S = 1.0
@@ -146,13 +147,13 @@ class PlanQueue:
         failure = self._deferred[job].setback.failure
         return f"could not plan its routes: {failure}" if failure else "it is still being planned"
 
-    def alarms(self) -> list[str]:
-        alarms = [
-            f"could not plan routes for job {name!r}: {each.setback.failure}"
-            for name, each in self._deferred.items()
-            if each.setback.failure
-        ]
-        return [general, *alarms] if (general := self._general_failure()) else alarms
+    def incidents(self) -> Iterator[Incident]:
+        if general := self._general_failure():
+            yield Incident("routing_failed", "router", general)
+        for name, each in self._deferred.items():
+            if each.setback.failure:
+                summary = f"could not plan routes for job {name!r}: {each.setback.failure}"
+                yield Incident("job_unrouted", name, summary, jobs=(name,))
 
     def _general_failure(self) -> str | None:
         return self._setback.failure and f"could not plan routes: {self._setback.failure}"

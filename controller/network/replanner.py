@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from hocket.controller.background_errors import BackgroundErrors
@@ -15,13 +15,14 @@ from hocket.controller.network.snapshots import Snapshot, Snapshots
 from hocket.controller.network.stored_routes import StoredRoutes, by_job
 from hocket.controller.tasks import running, wait_for_event
 from hocket.controller.workers import Worker
+from hocket.diagnosis.incidents import Incident
 from hocket.routing.options import POLICIES, RoutingOptions
 from hocket.routing.plan import Plan
 from hocket.topology.fabric import Fabric
 
 _REVIEW_S = 0.05
 _STORE_RETRY_S = 1.0
-_ALARMING_S = 120.0
+_STUCK_S = 120.0
 
 log = logging.getLogger(__name__)
 
@@ -72,10 +73,11 @@ class Replanner:
         self.requested += 1
         self._wake.set()
 
-    def alarms(self) -> list[str]:
-        busy_s = time.monotonic() - self._busy_since if self._busy_since else 0.0
-        stuck = [f"the router has worked on one plan for {busy_s:.0f} s"] * (busy_s > _ALARMING_S)
-        return [*self.queue.alarms(), *stuck]
+    def incidents(self) -> Iterator[Incident]:
+        yield from self.queue.incidents()
+        if self._busy_since and (busy_s := time.monotonic() - self._busy_since) > _STUCK_S:
+            summary = f"the router has worked on one plan for {busy_s:.0f} s"
+            yield Incident("routing_stuck", "router", summary)
 
     async def run(self) -> None:
         while True:

@@ -1,11 +1,12 @@
 """The jobs and links at one moment, as the router is given them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from hocket.controller.jobs.connections import JobConnections
 from hocket.controller.jobs.registry import JobRecord
 from hocket.controller.network.links import LinkHealth
+from hocket.diagnosis.incidents import Incident
 from hocket.routing.granularity import too_fine
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
@@ -75,18 +76,15 @@ class Snapshots:
         """The routable jobs whose flows are few enough to be spelled out."""
         return [job for job in self.jobs.values() if not too_fine(self._fabric, job, max_pairs)]
 
-    def alarms(self) -> list[str]:
-        alarms = [
-            f"job {name!r} is not routed: the fabric has no host {host!r}"
-            for name, host in self._unknown_hosts.items()
-        ]
+    def incidents(self) -> Iterator[Incident]:
+        for name, host in self._unknown_hosts.items():
+            state = f"is not routed: the fabric has no host {host!r}"
+            yield Incident.of_job("job_unrouted", name, state)
         if cut_off := self._links.cut_off_hosts():
-            alarms += (
-                f"job {name!r} is cut off: {min(hosts)!r} has no link in use"
-                for name, record in self._records.items()
-                if (hosts := cut_off.intersection(record.job.hosts))
-            )
-        return alarms
+            for name, record in self._records.items():
+                if hosts := cut_off.intersection(record.job.hosts):
+                    state = f"is cut off: {min(hosts)!r} has no link in use"
+                    yield Incident.of_job("job_cut_off", name, state, hosts)
 
     def _routable(self, record: JobRecord) -> Job | None:
         job = record.job

@@ -110,6 +110,11 @@ class PlanUsage:
         self._latest: tuple[Outcome, Usage] | None = None
         self._working = asyncio.Lock()
 
+    def jobs_on(self, link: int) -> set[str]:
+        """The jobs that crossed a link, in either direction, when usage was last asked for."""
+        usage = self._latest[1] if self._latest else {}
+        return {burst.job for out in (2 * link, 2 * link + 1) for burst in usage.get(out, ())}
+
     async def current(self) -> Usage:
         return (await self.with_outcome())[1]
 

@@ -1,1 +1,1 @@
-"""What the controller says about itself: alarms, diagnoses and decisions."""
+"""What the controller says about itself: incidents, diagnoses and decisions."""

@@ -1,6 +1,5 @@
 """The state of the fabric and of the controller's work on it."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from hocket.controller.forwarding.interface import Forwarding, SwitchStatus
@@ -8,10 +7,9 @@ from hocket.controller.network.drains import Drains
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.network.rollout import Rollout
 from hocket.controller.settings import Settings
+from hocket.controller.status.incidents import Incidents
 from hocket.controller.status.observer import Observer
 from hocket.topology.fabric import Fabric
-
-AlarmSource = Callable[[], list[str]]
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class NetworkStatus:
     drains: Drains
     _forwarding: Forwarding
     _rollout: Rollout
-    _alarm_sources: Sequence[AlarmSource]
+    incidents: Incidents
     observer: Observer | None
     """Only the ways that touch no switch have one."""
 
@@ -34,7 +32,3 @@ class NetworkStatus:
 
     def switches(self) -> dict[str, SwitchStatus]:
         return dict(self._forwarding.switches())
-
-    def alarms(self) -> list[str]:
-        """What needs an operator's attention now. Each stage speaks for itself."""
-        return [alarm for source in self._alarm_sources for alarm in source()]

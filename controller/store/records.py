@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from hashlib import sha256
 from typing import TypeVar
 
 from hocket.controller.store.base import LaterVersionError, Store, StoreError
+from hocket.diagnosis.incidents import Incident
 
 SET_ASIDE_PREFIX = "damaged/"
 _LONGEST_CAUSE = 200
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 class StoredRecords:
     """The store as a term found it, and the way to write to it.
 
-    A record that cannot be read stays in the store as it is, and is named in an alarm. A write
+    A record that cannot be read stays in the store as it is, and is an incident. A write
     that replaces or deletes it also keeps its text under `damaged/`, so nothing is ever lost.
     """
 
@@ -91,14 +92,13 @@ class StoredRecords:
             self.damaged.pop(key, None)
             log.warning("the damaged record %r is now kept as %r", key, self._aside(key))
 
-    def alarms(self) -> list[str]:
-        alarms = [
-            f"the stored record {key!r} is damaged, so it is kept as it is and not used: {cause}"
-            for key, cause in sorted(self.damaged.items())
-        ]
+    def incidents(self) -> Iterator[Incident]:
+        for key, cause in sorted(self.damaged.items()):
+            summary = f"the stored record {key!r} is damaged, so it is kept as it is and not used"
+            yield Incident("record_damaged", key, f"{summary}: {cause}")
         if self._write_error:
-            alarms.append(f"the store refused the last write: {self._write_error}")
-        return alarms
+            summary = f"the store refused the last write: {self._write_error}"
+            yield Incident("store_failed", "store", summary)
 
     def _aside(self, key: str) -> str:
         """The digest keeps a second damage of one key from replacing the first."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -13,6 +13,7 @@ from hocket.controller.jobs.connections import ConnectionRecord, FiveTuple, JobC
 from hocket.controller.jobs.registry import JobRecord, JobRegistry
 from hocket.controller.tasks import run_together
 from hocket.controller.telemetry.census import Census, Count
+from hocket.diagnosis.incidents import Incident
 from hocket.formats.units import format_bytes
 from hocket.routing.flows import job_flows
 from hocket.routing.granularity import too_fine
@@ -33,7 +34,7 @@ _RETRY_S = 3.0
 _CHECKERS = 4
 _STEP_S = 0.25
 _IDLE_SHARE = 0.05
-_NAMED_IN_AN_ALARM = 3
+_MISMATCHES_NAMED = 3
 
 log = logging.getLogger(__name__)
 
@@ -89,18 +90,17 @@ class Verification:
     async def run(self) -> None:
         await run_together(*(self._check_forever() for _ in range(_CHECKERS)))
 
-    def alarms(self) -> list[str]:
-        alarms = []
+    def incidents(self) -> Iterator[Incident]:
         for name, record in self._registry.records.items():
             if record.mismatches:
-                alarms.append(_alarm(name, record.mismatches))
+                yield Incident.of_job("profile_mismatch", name, _describe(record.mismatches))
             if (checked := self._checked.get(record.nonce)) and checked.unexplained:
-                alarms.append(
-                    f"job {name!r} sends to peers that were not found, from "
-                    f"{len(checked.unexplained):,} NICs such as {checked.unexplained[0]}; "
-                    "under `hocket run --steering ports` it would report them"
+                state = (
+                    f"sends to peers that were not found, from {len(checked.unexplained):,} NICs "
+                    f"such as {checked.unexplained[0]}; under `hocket run --steering ports` it "
+                    "would report them"
                 )
-        return alarms
+                yield Incident.of_job("peers_unknown", name, state)
 
     async def _check_forever(self) -> None:
         while True:
@@ -217,14 +217,14 @@ def _idle(connections: JobConnections, count: Count, sent: NicBytes) -> Collecti
     return idle
 
 
-def _alarm(job: str, found: tuple[Mismatch, ...]) -> str:
+def _describe(found: tuple[Mismatch, ...]) -> str:
     named = [
         f"{src} to {dst}, {format_bytes(observed)} an iteration and not {format_bytes(derived)}"
-        for src, dst, derived, observed in found[:_NAMED_IN_AN_ALARM]
+        for src, dst, derived, observed in found[:_MISMATCHES_NAMED]
     ]
     if more := len(found) - len(named):
         named.append(f"and {more:,} more")
     return (
-        f"job {job!r} does not send what its profile implies, so it is routed for what was "
-        f"observed: {'; '.join(named)}"
+        "does not send what its profile implies, so it is routed for what was observed: "
+        + "; ".join(named)
     )

@@ -5,6 +5,7 @@ since Prometheus keeps `job` for the target.
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -19,11 +20,17 @@ from hocket.controller.status.decisions import CauseKind
 from hocket.controller.status.jobs import JobStatus
 from hocket.controller.tasks import gently
 from hocket.controller.telemetry.ports import Sample
-from hocket.controller.web.watch import Watch, fault_kind
+from hocket.controller.web.watch import Watch
+from hocket.diagnosis.incidents import Incident
+from hocket.diagnosis.links import fault_kind
 from hocket.topology.fabric import Fabric, link_of
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
+MOST_COMPONENTS = 100
+"""Of each kind of incident, this many have a series of their own."""
+
+_LONGEST_LABEL = 200
 _VERSION = version("hocket")
 
 
@@ -86,7 +93,7 @@ def _single(name: str, meaning: str, number: float) -> Metric:
 def _of_controller(watch: Watch, jobs: int) -> Iterator[Metric]:
     decisions, mover, installed = watch.decisions, watch.moves, watch.network.pending() is None
     yield _single("installed", "1 while the switches have confirmed the whole plan.", installed)
-    yield _single("alarms", "Alarms that stand now.", len(watch.network.alarms()))
+    yield from _of_incidents(watch.network.incidents.open())
     yield _single("jobs", "Jobs that the controller holds.", jobs)
     yield _single("flow_moves_total", "Routes applied after waiting for quiet.", mover.moves)
     yield _single("forced_flow_moves_total", "Those that found no quiet.", mover.forced_moves)
@@ -99,6 +106,18 @@ def _of_controller(watch: Watch, jobs: int) -> Iterator[Metric]:
     )
     causes = ((kind, decisions.cause_counts[kind]) for kind in get_args(CauseKind))
     yield _family("replan_causes_total", "Events that led to a replan.", "cause", causes)
+
+
+def _of_incidents(incidents: list[Incident]) -> Iterator[Metric]:
+    """A fault that touches thousands of links or jobs must not flood Prometheus with series."""
+    yield _single("alarms", "How many incidents are open.", len(incidents))
+    named, counts = Counter[str](), Counter[tuple[str, str]]()
+    for each in incidents:
+        named[each.kind] += 1
+        is_named = named[each.kind] <= MOST_COMPONENTS
+        counts[each.kind, each.component[:_LONGEST_LABEL] if is_named else "(others)"] += 1
+    rows = ((*labels, count) for labels, count in counts.items())
+    yield _family("incidents", "Open incidents, by what is at fault.", "kind component", rows)
 
 
 def _of_switches(switches: Mapping[str, SwitchStatus]) -> Iterator[Metric]:

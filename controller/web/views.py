@@ -13,13 +13,14 @@ from hocket.controller.settings import Settings, is_loopback
 from hocket.controller.status.decisions import Decision
 from hocket.controller.status.observer import Observer
 from hocket.controller.tasks import gently
-from hocket.controller.web.watch import Watch, fault_kind
+from hocket.controller.web.watch import Watch
+from hocket.diagnosis.links import fault_kind
 from hocket.routing.plan import Route
 from hocket.topology.fabric import Fabric, link_of
 
 Document = dict[str, Any]
 
-MOST_ALARMS = 20
+MOST_INCIDENTS = 20
 MOST_DECISIONS = 30
 MOST_JOBS = 500
 MOST_FLOWS = 64
@@ -60,7 +61,7 @@ def _server(fabric: Fabric, name: str) -> Document:
 
 async def live_view(watch: Watch) -> Document:
     network, jobs = watch.network, await watch.jobs.of_all()
-    fabric, settings, alarms = network.fabric, network.settings, network.alarms()
+    fabric, settings, incidents = network.fabric, network.settings, network.incidents.open()
     slowdowns = {j.name: j.measured_s / j.ideal_s for j in jobs if j.measured_s and j.ideal_s}
     worst = sorted(jobs, key=lambda job: (not job.stalled_s, -slowdowns.get(job.name, 0)))
     percents = [
@@ -88,8 +89,11 @@ async def live_view(watch: Watch) -> Document:
             for link, why in network.links.down.items()
         ],
         "slow": list(network.links.usable_bps.items()),
-        "alarms": alarms[:MOST_ALARMS],
-        "alarm_count": len(alarms),
+        "incidents": [
+            {"kind": each.kind, "summary": each.summary, "began": each.began_unix_s}
+            for each in incidents[-MOST_INCIDENTS:][::-1]
+        ],
+        "incident_count": len(incidents),
         "jobs": [vars(job) for job in worst[:MOST_JOBS]],
         "job_count": len(jobs),
         "stalled_count": sum(job.stalled_s is not None for job in jobs),

@@ -50,9 +50,3 @@ class Watch:
             later = asyncio.get_running_loop().call_later
             answer.add_done_callback(lambda _: later(fresh_s, self._answers.pop, key))
         return await asyncio.shield(self._answers[key])
-
-
-def fault_kind(why: str) -> str:
-    """Give one of a few words for the reason that a link is out of use."""
-    word = why.partition(":")[0]
-    return word if word in ("down", "drained", "flapping", "miswired", "unreached") else "waiting"

@@ -103,13 +103,15 @@ class GetProfileReply(_message.Message):
     def __init__(self, profile: _Optional[_Union[_profile_pb2.Profile, _Mapping]] = ..., ranks: _Optional[int] = ...) -> None: ...
 
 class GetStateRequest(_message.Message):
-    __slots__ = ("with_paths",)
+    __slots__ = ("with_paths", "with_ended_incidents")
     WITH_PATHS_FIELD_NUMBER: _ClassVar[int]
+    WITH_ENDED_INCIDENTS_FIELD_NUMBER: _ClassVar[int]
     with_paths: bool
-    def __init__(self, with_paths: bool = ...) -> None: ...
+    with_ended_incidents: bool
+    def __init__(self, with_paths: bool = ..., with_ended_incidents: bool = ...) -> None: ...
 
 class State(_message.Message):
-    __slots__ = ("policy", "receipt", "switches", "jobs", "links_down", "alarms", "shadow", "drained", "links_unknown", "forwarding", "observation")
+    __slots__ = ("policy", "receipt", "switches", "jobs", "links_down", "alarms", "shadow", "drained", "links_unknown", "forwarding", "observation", "incidents", "ended_incidents")
     POLICY_FIELD_NUMBER: _ClassVar[int]
     RECEIPT_FIELD_NUMBER: _ClassVar[int]
     SWITCHES_FIELD_NUMBER: _ClassVar[int]
@@ -121,6 +123,8 @@ class State(_message.Message):
     LINKS_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
     FORWARDING_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    INCIDENTS_FIELD_NUMBER: _ClassVar[int]
+    ENDED_INCIDENTS_FIELD_NUMBER: _ClassVar[int]
     policy: str
     receipt: Receipt
     switches: _containers.RepeatedCompositeFieldContainer[SwitchState]
@@ -132,7 +136,37 @@ class State(_message.Message):
     links_unknown: int
     forwarding: str
     observation: Observation
-    def __init__(self, policy: _Optional[str] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., switches: _Optional[_Iterable[_Union[SwitchState, _Mapping]]] = ..., jobs: _Optional[_Iterable[_Union[JobState, _Mapping]]] = ..., links_down: _Optional[_Iterable[_Union[LinkState, _Mapping]]] = ..., alarms: _Optional[_Iterable[str]] = ..., shadow: bool = ..., drained: _Optional[_Iterable[str]] = ..., links_unknown: _Optional[int] = ..., forwarding: _Optional[str] = ..., observation: _Optional[_Union[Observation, _Mapping]] = ...) -> None: ...
+    incidents: _containers.RepeatedCompositeFieldContainer[Incident]
+    ended_incidents: _containers.RepeatedCompositeFieldContainer[Incident]
+    def __init__(self, policy: _Optional[str] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., switches: _Optional[_Iterable[_Union[SwitchState, _Mapping]]] = ..., jobs: _Optional[_Iterable[_Union[JobState, _Mapping]]] = ..., links_down: _Optional[_Iterable[_Union[LinkState, _Mapping]]] = ..., alarms: _Optional[_Iterable[str]] = ..., shadow: bool = ..., drained: _Optional[_Iterable[str]] = ..., links_unknown: _Optional[int] = ..., forwarding: _Optional[str] = ..., observation: _Optional[_Union[Observation, _Mapping]] = ..., incidents: _Optional[_Iterable[_Union[Incident, _Mapping]]] = ..., ended_incidents: _Optional[_Iterable[_Union[Incident, _Mapping]]] = ...) -> None: ...
+
+class Incident(_message.Message):
+    __slots__ = ("id", "kind", "component", "summary", "link", "ports", "switches", "hosts", "ranks", "jobs", "began_unix_seconds", "ended_unix_seconds")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    COMPONENT_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    PORTS_FIELD_NUMBER: _ClassVar[int]
+    SWITCHES_FIELD_NUMBER: _ClassVar[int]
+    HOSTS_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    BEGAN_UNIX_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ENDED_UNIX_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    kind: str
+    component: str
+    summary: str
+    link: _containers.RepeatedScalarFieldContainer[str]
+    ports: _containers.RepeatedScalarFieldContainer[int]
+    switches: _containers.RepeatedScalarFieldContainer[str]
+    hosts: _containers.RepeatedScalarFieldContainer[str]
+    ranks: _containers.RepeatedScalarFieldContainer[int]
+    jobs: _containers.RepeatedScalarFieldContainer[str]
+    began_unix_seconds: float
+    ended_unix_seconds: float
+    def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., component: _Optional[str] = ..., summary: _Optional[str] = ..., link: _Optional[_Iterable[str]] = ..., ports: _Optional[_Iterable[int]] = ..., switches: _Optional[_Iterable[str]] = ..., hosts: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Iterable[int]] = ..., jobs: _Optional[_Iterable[str]] = ..., began_unix_seconds: _Optional[float] = ..., ended_unix_seconds: _Optional[float] = ...) -> None: ...
 
 class Observation(_message.Message):
     __slots__ = ("probes", "flows_known", "flows_unknown", "collisions", "gains", "probes_sent", "probes_unanswered", "path_changes", "assessing")

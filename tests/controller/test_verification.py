@@ -92,7 +92,7 @@ class Bench:
         checker = Verification(FABRIC, counting, registry, self.connections, signals, 10**5, errors)
         await checker.check(registry.records["gpt"])
         await self.connections.take_changes()
-        self.alarms = checker.alarms()
+        self.alarms = [incident.summary for incident in checker.incidents()]
         links, reported = LinkHealth(FABRIC, None), self.connections.by_job
         self.routed = Snapshots(FABRIC, registry.records, links, (), reported, True).jobs["gpt"]
         return between_ranks(self.routed)

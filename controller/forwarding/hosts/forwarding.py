@@ -1,7 +1,7 @@
 """Forwarding by the routers' own hashing, which senders use by choosing their source ports."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -19,6 +19,7 @@ from hocket.controller.jobs.connections import UDP, FiveTuple
 from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Term
 from hocket.controller.tasks import every, run_together, wait_for_event
+from hocket.diagnosis.incidents import Incident
 from hocket.formats.errors import InputError
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Path
@@ -107,17 +108,15 @@ class HostForwarding:
     def switches(self) -> Mapping[str, SwitchStatus]:
         return {}
 
-    def alarms(self) -> list[str]:
-        alarms, since = [], asyncio.get_running_loop().time() - _MOVES_ALARM_S
+    def incidents(self) -> Iterator[Incident]:
+        since = asyncio.get_running_loop().time() - _MOVES_ALARM_S
         if moved := [pair for pair, at in self.steering.moved_at.items() if at > since]:
-            alarms.append(f"routing has changed lately: the paths {_between(moved)} have moved")
+            summary = f"routing has changed lately: the paths {_between(moved)} have moved"
+            yield Incident("paths_moved", "fabric", summary)
         ledger, failures = self.steering.ledger, self.steering.tracer.failures
         if failed := [p for p in failures if any(not leg.path for leg in ledger.busy_legs(p))]:
-            alarms.append(
-                f"the paths {_between(failed)} are unknown, and left to hashing: "
-                f"{failures[min(failed)]}"
-            )
-        return alarms
+            summary = f"the paths {_between(failed)} are unknown, and left to hashing"
+            yield Incident("paths_unknown", "fabric", f"{summary}: {failures[min(failed)]}")
 
     async def trace(
         self, src: str, dst: str, protocol: int, source_port: int, limit: int, dst_port: int = 0

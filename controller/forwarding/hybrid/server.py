@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
@@ -19,6 +19,7 @@ from hocket.controller.forwarding.openflow.server import SwitchServer
 from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Term
 from hocket.controller.tasks import run_together
+from hocket.diagnosis.incidents import Incident
 from hocket.topology.fabric import link_of
 from hocket.topology.readers.survey import some_of
 
@@ -42,26 +43,28 @@ class HybridServer(SwitchServer[HybridSwitch]):
         self._routing_probes: set[tuple[str, str]] = set()
         """The hardware and software of the switches that have been seen to route a probe."""
 
-    def alarms(self) -> list[str]:
-        unused, unchecked = [], dict[str, None]()
+    def incidents(self) -> Iterator[Incident]:
+        yield from super().incidents()
+        fabric, unchecked = self._fabric, dict[str, None]()
         for name, switch in self.switches.items():
             for port, peer in switch.routes.below.items():
                 if self._is_unrouted(switch, port) and switch.is_port_up(port):
-                    unused.append(f"{name}:{port} - {peer}")
+                    out = fabric.channel_at(name, port)
+                    assert out is not None
+                    yield Incident.of_link(
+                        "unrouted_link",
+                        fabric.links[link_of(out)],
+                        f"routing does not use {name}:{port} - {peer}, though the link is up, so "
+                        "no pin does; check its BGP session",
+                    )
                 elif switch.routes.is_unused(port) and not self._routes_probes(switch):
                     unchecked[name] = None
-        alarms = super().alarms()
-        if unused:
-            alarms.append(
-                f"routing does not use {some_of(unused)}, though the link is up, so no pin does; "
-                "check its BGP session"
-            )
         if unchecked:
-            alarms.append(
+            summary = (
                 f"no probe comes through the routing of {some_of(list(unchecked))}, so a pin may "
                 "outlast its route there; drain a link before you shut its BGP session"
             )
-        return alarms
+            yield Incident("switch_limited", "fabric", summary, switches=tuple(unchecked))
 
     def _routes_probes(self, switch: HybridSwitch) -> bool:
         """A switch need not route what a controller hands it, so silence alone proves nothing."""
@@ -70,7 +73,7 @@ class HybridServer(SwitchServer[HybridSwitch]):
     def _is_unrouted(self, switch: HybridSwitch, port: int) -> bool:
         return switch.routes.is_unused(port) and self._routes_probes(switch)
 
-    def _foreign_alarm(self, switch: HybridSwitch) -> str | None:
+    def _describe_foreign(self, switch: HybridSwitch) -> str | None:
         """Other rules are expected here, but one that catches all traffic first hides the pins."""
         for key in switch.foreign:
             fields = {field for field in key.match if field != ("eth_type", IPV4)}

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from itertools import islice
@@ -26,6 +26,7 @@ from hocket.controller.forwarding.openflow.server import SwitchServer
 from hocket.controller.forwarding.openflow.walk import ip_headers, walk
 from hocket.controller.settings import Configuration, Settings
 from hocket.controller.store.base import Term
+from hocket.diagnosis.incidents import Incident
 from hocket.formats.errors import InputError
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Fabric
@@ -110,25 +111,26 @@ class OpenFlowForwarding:
             for name, switch in self._server.switches.items()
         }
 
-    def alarms(self) -> list[str]:
-        alarms = [*self._server.alarms(), *self._installer.reconciler.alarms()]
+    def incidents(self) -> Iterator[Incident]:
+        yield from self._server.incidents()
+        yield from self._installer.reconciler.incidents()
         if cut_off := self._compiler.next_hops.cut_off():
             pairs, source, destination = cut_off
             edges = " or ".join(sorted(self._compiler.layout.destinations[destination].edges))
             others = f" and for {pairs - 1} more pairs" if pairs > 1 else ""
             remedy = "any detour is used" if self._detours else self._without_detours
-            alarms.append(
-                f"no up-then-down path is left from {source} to {edges}{others}; {remedy}"
-            )
+            summary = f"no up-then-down path is left from {source} to {edges}{others}; {remedy}"
+            yield Incident("no_path", "fabric", summary)
         displaced = Counter(
             (flow.job, other) for flow, other in self._compiler.flows.displaced.items()
         )
-        alarms += (
-            f"job {job!r} cannot be pinned between {pairs} pairs of hosts: job {other!r} has "
-            "another route between them, and a switch cannot tell the two apart"
-            for (job, other), pairs in sorted(displaced.items())
-        )
-        return alarms
+        for (job, other), pairs in sorted(displaced.items()):
+            yield Incident.of_job(
+                "job_unpinned",
+                job,
+                f"cannot be pinned between {pairs} pairs of hosts: job {other!r} has another "
+                "route between them, and a switch cannot tell the two apart",
+            )
 
     async def trace(
         self, src: str, dst: str, protocol: int, source_port: int, limit: int, dst_port: int = 0

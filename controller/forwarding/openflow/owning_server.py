@@ -64,16 +64,17 @@ class OwningServer(SwitchServer[Switch]):
         if self._settings.take_over or not self._tables[name].keys().isdisjoint(switch.rules):
             return
         while sign := sign_of_routing(switch, ports):
-            self._complain(
+            self._reject(
                 switch.connection,
+                name,
                 f"({name}) looks routed, and is left alone: {sign}. The base layer would drop its "
                 "ARP and BGP; use --forwarding hybrid, remove that rule, or give --take-over",
             )
             await asyncio.sleep(_LOOK_AGAIN_S)
             await switch.read_table()
-        self._complaints.pop(switch.connection, None)
+        self._rejections.pop(switch.connection, None)
 
-    def _foreign_alarm(self, switch: Switch) -> str | None:
+    def _describe_foreign(self, switch: Switch) -> str | None:
         if not switch.foreign:
             return None
         return f"holds {len(switch.foreign)} rules that are not Hocket's; they are left alone"

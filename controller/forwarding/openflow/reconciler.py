@@ -16,6 +16,7 @@ from hocket.controller.forwarding.openflow.layout import ForwardingLayout
 from hocket.controller.forwarding.openflow.rules import Action, Priority, RuleKey, Table
 from hocket.controller.forwarding.openflow.tables import DesiredTables
 from hocket.controller.tasks import gently
+from hocket.diagnosis.incidents import Incident
 
 GRACE_S = 1.0
 """How long an old path's rules stay, for the packets still on it."""
@@ -122,9 +123,10 @@ class Reconciler:
                     k for k in (*difference.pairs, *misleading) if k.priority >= Priority.PAIR
                 )
 
-    def alarms(self) -> list[str]:
+    def incidents(self) -> Iterator[Incident]:
         reasons = {switch: why for (switch, _), (_, _, why) in self._refused.items()}
-        return [f"{switch} refused a rule: {why}" for switch, why in reasons.items()]
+        for switch, why in reasons.items():
+            yield Incident.of_switch("rule_refused", switch, f"refused a rule: {why}")
 
     def _is_known(self, switch: str) -> bool:
         device, difference = self._devices.get(switch), self._differences.get(switch)

@@ -5,7 +5,7 @@ import logging
 import random
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Generic, TypeVar
 
@@ -20,6 +20,7 @@ from hocket.controller.forwarding.openflow.switch import Switch
 from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Term
 from hocket.controller.tasks import run_together, wait_for_event
+from hocket.diagnosis.incidents import Incident
 from hocket.topology.readers.survey import some_of
 
 AUDIT_INTERVAL_S = 10.0
@@ -57,32 +58,32 @@ class SwitchServer(ABC, Generic[Connected]):
         self._round_s = 2 * len(fabric.links) / _PROBES_PER_S
         """The least time in which every cable may be probed from both ends."""
         self._owners: dict[str, Connection] = {}
-        self._complaints: dict[Connection, str] = {}
+        self._rejections: dict[Connection, Incident] = {}
         self._next_audit_at = 0.0
 
     async def attend(self, connection: Connection) -> None:
         try:
             await self._attend(connection)
         finally:
-            self._complaints.pop(connection, None)
+            self._rejections.pop(connection, None)
 
-    def alarms(self) -> list[str]:
-        alarms = list(self._complaints.values())
+    def incidents(self) -> Iterator[Incident]:
+        yield from self._rejections.values()
         for name, switch in self.switches.items():
-            alarms += (
-                f"{name} {note}" for note in (*switch.notes, self._foreign_alarm(switch)) if note
-            )
+            for note in switch.notes:
+                yield Incident.of_switch("switch_limited", name, note)
+            if foreign := self._describe_foreign(switch):
+                yield Incident.of_switch("foreign_rules", name, foreign)
         slow = {
             name: s.counter_refresh_s for name, s in self.switches.items() if s.counter_refresh_s
         }
         if slow:
-            alarms.append(
-                f"the counters of {some_of(list(slow))} refresh only "
-                f"every {max(slow.values()):.2g} s or so. There, "
-                "flows are moved without waiting for a pause, no job is learned "
-                "from counters, and loads are means over a longer time"
+            summary = (
+                f"the counters of {some_of(list(slow))} refresh only every "
+                f"{max(slow.values()):.2g} s or so. There, flows are moved without waiting for a "
+                "pause, no job is learned from counters, and loads are means over a longer time"
             )
-        return alarms
+            yield Incident("slow_counters", "fabric", summary, switches=tuple(slow))
 
     @abstractmethod
     def _new_switch(self, name: str, connection: Connection) -> Connected: ...
@@ -95,7 +96,7 @@ class SwitchServer(ABC, Generic[Connected]):
         """Take note that an admitted switch has disconnected."""
 
     @abstractmethod
-    def _foreign_alarm(self, switch: Connected) -> str | None:
+    def _describe_foreign(self, switch: Connected) -> str | None:
         """Say what an operator should know of the rules that others wrote."""
 
     @abstractmethod
@@ -112,17 +113,17 @@ class SwitchServer(ABC, Generic[Connected]):
         dpid = await connection.datapath_id()
         name = self._names.get(dpid)
         if name is None:
-            await self._hold(connection, f"has datapath id {dpid:#x}, which is not in the fabric")
+            reason = f"has datapath id {dpid:#x}, which is not in the fabric"
+            await self._hold(connection, f"{dpid:#x}", reason)
             return
         if connection.certified_ids and dpid not in connection.certified_ids:
             named = f"{min(connection.certified_ids):#x}"
-            await self._hold(
-                connection, f"claims to be {name} ({dpid:#x}), but its certificate is for {named}"
-            )
+            reason = f"claims to be {name} ({dpid:#x}), but its certificate is for {named}"
+            await self._hold(connection, name, reason)
             return
         while owner := self._owners.get(name):
             if await owner.is_alive(_HALF_OPEN_TIMEOUT_S):
-                await self._hold(connection, f"has the datapath id of {name} too", until=owner)
+                await self._hold(connection, name, f"has the datapath id of {name} too", owner)
             await asyncio.sleep(0.01)  # Its task gives up the name once it sees the close.
         self._owners[name] = connection
         try:
@@ -140,18 +141,18 @@ class SwitchServer(ABC, Generic[Connected]):
                 self._on_change()
 
     async def _hold(
-        self, connection: Connection, complaint: str, until: Connection | None = None
+        self, connection: Connection, switch: str, reason: str, until: Connection | None = None
     ) -> None:
         """Keep a connection open and unused, since closing it would only bring it back."""
-        self._complain(connection, complaint)
+        self._reject(connection, switch, reason)
         await (until or connection).closed.wait()
-        del self._complaints[connection]
+        del self._rejections[connection]
 
-    def _complain(self, connection: Connection, complaint: str) -> None:
-        alarm = f"the switch at {connection.peer} {complaint}"
-        if self._complaints.get(connection) != alarm:
-            log.warning("%s", alarm)
-        self._complaints[connection] = alarm
+    def _reject(self, connection: Connection, switch: str, reason: str) -> None:
+        """`switch` is the name that it claims, or its datapath id if the fabric has none."""
+        summary = f"the switch at {connection.peer} {reason}"
+        named = (switch,) if switch in self._fabric.switches else ()
+        self._rejections[connection] = Incident("switch_rejected", switch, summary, switches=named)
 
     async def _examine(self, switch: Switch, needs: Needs) -> None:
         switch.notes += await self._examiner.examine(switch, needs)
@@ -171,7 +172,7 @@ class SwitchServer(ABC, Generic[Connected]):
         try:
             await self._claim(switch)
         except RefusedError as error:
-            await self._hold(switch.connection, f"({name}) refuses this leader: {error}")
+            await self._hold(switch.connection, name, f"({name}) refuses this leader: {error}")
             return
         early: list[bytes] = []
         switch.connection.on_event = early.append
@@ -184,7 +185,7 @@ class SwitchServer(ABC, Generic[Connected]):
         try:
             await self._admit(name, switch)
         except UnfitError as error:
-            await self._hold(switch.connection, f"({name}) cannot be used: {error}")
+            await self._hold(switch.connection, name, f"({name}) cannot be used: {error}")
             return
         self.switches[name] = switch
         self._links.see_switch(name, connected=True)

@@ -24,6 +24,7 @@ from hocket.controller.jobs.registry import JobExistsError, JobRecord, JobRegist
 from hocket.controller.store.records import StoredRecords
 from hocket.controller.tasks import run_together, wait_for_event
 from hocket.controller.workers import WorkerPool
+from hocket.diagnosis.incidents import Incident
 from hocket.planning.cluster.events import (
     Changes,
     ClockStepped,
@@ -191,22 +192,22 @@ class Planner:
             raise NoRoomError(f"the GPUs of {taken[0]!r} are in use, promised or out of reach")
         return kept
 
-    def alarms(self) -> list[str]:
-        alarms = [
-            f"job {name!r} is no longer promised its deadline: it has lost GPUs or time"
-            for name in sorted(self.ledger.broken_promises)
-        ]
-        alarms += (
-            f"job {name!r} has no readable grant, so it keeps the hosts that it has and gets no "
-            "others; finish it, and schedule it again"
-            for name in sorted(self.stranded)
-        )
+    def incidents(self) -> Iterator[Incident]:
+        for name in sorted(self.ledger.broken_promises):
+            state = "is no longer promised its deadline: it has lost GPUs or time"
+            yield Incident.of_job("deadline_lost", name, state)
+        for name in sorted(self.stranded):
+            state = (
+                "has no readable grant, so it keeps the hosts that it has and gets no others; "
+                "finish it, and schedule it again"
+            )
+            yield Incident.of_job("grant_lost", name, state)
         if left_out := self.ledger.inventory.left_out:
-            alarms.append(
+            summary = (
                 f"the cluster file lists {len(left_out)} hosts that have no GPUs on the back end "
                 f"and are never granted, such as {left_out[0]!r}"
             )
-        return alarms
+            yield Incident("hosts_unusable", "cluster", summary, hosts=tuple(left_out))
 
     async def _keep_up(self) -> None:
         if self.ledger.inventory.nodes:

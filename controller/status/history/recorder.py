@@ -3,7 +3,7 @@
 import asyncio
 import time
 from array import array
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from heapq import nlargest
 from pathlib import Path
@@ -33,6 +33,7 @@ from hocket.controller.tasks import gently, running, wait_for_event
 from hocket.controller.telemetry.load import LoadWatch
 from hocket.controller.telemetry.ports import PortMeter
 from hocket.controller.workers import Worker
+from hocket.diagnosis.incidents import Incident
 from hocket.formats.units import format_bytes
 from hocket.topology.fabric import Fabric
 from hocket.traffic.learning import ProfileLearner
@@ -70,7 +71,7 @@ class _Replanned(NamedTuple):
 
 
 class Recorder:
-    """The `see_...` methods only append to a list. A failure costs a gap, and raises an alarm."""
+    """The `see_...` methods only append to a list. A failure costs a gap, and is an incident."""
 
     def __init__(
         self,
@@ -95,10 +96,11 @@ class Recorder:
         self._outcome = Outcome()
         self._sent: dict[str, RoutedJob] = {}
 
-    def alarms(self) -> list[str]:
-        size = format_bytes(self._settings.history_size)
-        full = f"the history holds only the present, which is larger than --history-size {size}"
-        return [] if self.written.fits else [full]
+    def incidents(self) -> Iterator[Incident]:
+        if not self.written.fits:
+            size = format_bytes(self._settings.history_size)
+            full = f"the history holds only the present, which is larger than --history-size {size}"
+            yield Incident("history_full", "history", full)
 
     def see_job(self, name: str, before: JobRecord | None, after: JobRecord | None) -> None:
         """Call it before the other stages forget a job that has ended."""

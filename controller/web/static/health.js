@@ -15,7 +15,7 @@ function troubles(fabric, live) {
     [live.slow_count, toneOf(live.worst_slowdown), "job", "slow"],
     [live.slow.length, "warn", "link", "slow"],
     [fabric.awaited.length, "warn", "switch", "awaited"],
-    [live.alarm_count, "bad", "alarm", ""],
+    [live.incident_count, "bad", "incident", ""],
   ]
     .filter(([number]) => number > 0)
     .map(([number, tone, noun, state]) => ({ tone, text: `${count(number, noun)} ${state}`.trim() }));

@@ -15,7 +15,7 @@ import { FabricMap } from "./map.js";
 import { observation } from "./observation.js";
 import { connectSearch } from "./search.js";
 import { hrefOf, selected } from "./selection.js";
-import { alarms, tiles } from "./summary.js";
+import { incidents, tiles } from "./summary.js";
 import { waiting } from "./waiting.js";
 
 const POLL_MS = 1000;
@@ -59,7 +59,7 @@ function draw() {
   show(part("status"), status(fabric, live));
   show(part("tiles"), tiles(fabric, live));
   show(part("waiting"), waiting(fabric, live));
-  show(part("alarms"), alarms(live));
+  show(part("incidents"), incidents(live));
   show(part("jobs"), jobTable(live));
   show(part("links"), live.observation
     ? observation(fabric, live.observation)

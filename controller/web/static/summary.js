@@ -1,4 +1,4 @@
-// The state at a glance: the tiles and the alarms.
+// The state at a glance: the tiles and the incidents.
 
 import { html } from "./dom.js";
 import { count, percent, times, whole } from "./format.js";
@@ -44,12 +44,14 @@ export function tiles(fabric, live) {
   ];
 }
 
-export function alarms(live) {
-  const more = live.alarm_count - live.alarms.length;
-  return live.alarm_count > 0 && [
-    html("h2", null, "Alarms"),
+export function incidents(live) {
+  const more = live.incident_count - live.incidents.length;
+  const row = ({ kind, summary, began }) => html("li", { "data-kind": kind },
+    html("time", null, new Date(1000 * began).toLocaleTimeString()), " ", html("span", null, summary));
+  return live.incident_count > 0 && [
+    html("h2", null, "Incidents"),
     html("ul", { tabindex: 0 },
-      live.alarms.map((text) => html("li", null, text)),
+      live.incidents.map(row),
       more > 0 && html("li", null, `and ${whole(more)} more, which hocket status lists`)),
   ];
 }

@@ -23,6 +23,10 @@ def settle(queue, revision, jobs, now, poison=()):
     return revision, attempts
 
 
+def summaries(queue):
+    return [incident.summary for incident in queue.incidents()]
+
+
 def test_changes_that_pile_up_are_planned_once():
     queue = PlanQueue()
     assert queue.pending(7) == "routes are being planned"
@@ -37,31 +41,31 @@ def test_a_failure_is_never_acknowledged_and_is_retried_ever_more_slowly():
     for _ in range(8):
         assert settle(queue, 2, jobs, now, {"small"}) == (2, 1)
         assert queue.pending(2) == "could not plan routes: boom"
-        assert queue.alarms() == ["could not plan routes: boom"]
+        assert summaries(queue) == ["could not plan routes: boom"]
         waits.append(queue.next_retry_at() - now)
         now = queue.next_retry_at()
     assert waits == [1, 2, 4, 8, 16, 32, LONGEST_RETRY_S, LONGEST_RETRY_S]
     settle(queue, 2, jobs, now)
-    assert (queue.pending(2), queue.alarms()) == (None, [])
+    assert (queue.pending(2), summaries(queue)) == (None, [])
 
 
 def test_the_one_job_that_breaks_the_router_is_found_among_many():
     queue, jobs = PlanQueue(), named(*(ring(f"job{n}", "h0 h1") for n in range(200)))
     revision, attempts = settle(queue, 1, jobs, 0, {"job123"})
     assert attempts < 50
-    assert queue.alarms() == ["could not plan routes for job 'job123': boom"]
+    assert summaries(queue) == ["could not plan routes for job 'job123': boom"]
     assert queue.pending(1, jobs.keys() - {"job123"}) is None
     assert queue.pending(1) == "job 'job123': could not plan its routes: boom"
 
     revision, _ = settle(queue, revision, jobs, queue.next_retry_at())
-    assert (queue.pending(1), queue.alarms(), queue.caught_up) == (None, [], revision)
+    assert (queue.pending(1), summaries(queue), queue.caught_up) == (None, [], revision)
 
 
 def test_the_alarm_of_a_failing_job_ends_with_the_job():
     queue = PlanQueue()
     revision, _ = settle(queue, 1, named(SMALL), 0, {"small"})
     settle(queue, revision + 1, {}, 0)
-    assert (queue.alarms(), queue.next_retry_at()) == ([], None)
+    assert (summaries(queue), queue.next_retry_at()) == ([], None)
 
 
 def test_a_slow_newcomer_gives_way_to_later_changes_and_then_gets_longer():

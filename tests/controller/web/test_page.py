@@ -199,7 +199,7 @@ def test_a_token_opens_it_and_it_says_when_a_job_or_the_daemon_has_gone(browser,
             daemon.call("FinishJob", FinishJobRequest(job="gpt"), token)
             daemon.pipeline.errors.current["test"] = "<i>a line\u2028break</i>"
             expect(page.locator("#detail")).to_contain_text("no job of that name is running")
-            assert page.locator("#alarms li").text_content() == "<i>a line\u2028break</i>"
+            assert page.locator("#incidents li span").text_content() == "<i>a line\u2028break</i>"
             daemon.in_loop(daemon.task.cancel)
             expect(page.get_by_role("status")).to_contain_text("does not answer. This is the state")
     finally:

@@ -74,13 +74,15 @@ async def test_a_full_table_midway_leaves_the_ingress_alone_until_there_is_room(
     middle = bench.switches["a0-0"]
     middle.capacity = len(middle.rules)
     assert await bench.pin(VIA_A0) == []
-    assert bench.reconciler.alarms() == ["a0-0 refused a rule: its table is full"]
+    (refusal,) = bench.reconciler.incidents()
+    assert refusal.id == "rule_refused/a0-0"
+    assert refusal.summary == "a0-0 refused a rule: its table is full"
     assert not bench.installer.is_confirmed("job")
     assert endings(FABRIC, bench.tables, "h0", packet(FABRIC, "h0", "h7")) == {"h7"}
 
     middle.capacity = None
     assert await bench.pin(VIA_A0, now=RETRY_S) == ["a0-0", "e0-0"]
-    assert not bench.reconciler.alarms()
+    assert not list(bench.reconciler.incidents())
 
 
 async def test_a_full_table_at_the_ingress_has_the_partial_path_removed(bench):

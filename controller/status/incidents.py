@@ -1,0 +1,46 @@
+"""Asks each stage what is wrong, and keeps the term's log of incidents."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+from hocket.controller.background_errors import BackgroundErrors
+from hocket.controller.tasks import every
+from hocket.diagnosis.incidents import Incident, IncidentLog
+
+Detector = Callable[[], Iterable[Incident]]
+
+_REVIEW_S = 0.5
+
+log = logging.getLogger(__name__)
+
+
+class Incidents:
+    """Reviews run on a timer too, so that an incident's times do not depend on who asks."""
+
+    def __init__(self, detectors: Sequence[Detector], errors: BackgroundErrors) -> None:
+        self._detectors = detectors
+        self._errors = errors
+        self._log = IncidentLog()
+
+    async def run(self) -> None:
+        await every(_REVIEW_S, lambda _: self._review())
+
+    def open(self) -> list[Incident]:
+        self._review()
+        return self._log.open
+
+    def ended(self) -> list[Incident]:
+        return list(self._log.ended)
+
+    def _review(self) -> None:
+        found: list[Incident] = []
+        for detect in self._detectors:
+            with self._errors.survive(f"run the detector {detect.__qualname__}"):
+                found += detect()
+        found += self._errors.incidents()
+        for incident in self._log.update(found, time.time()):
+            if incident.ended_unix_s is None:
+                log.warning("incident %s: %s", incident.kind, incident.summary)
+            else:
+                log.info("incident %s of %s has ended", incident.kind, incident.component)

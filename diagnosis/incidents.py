@@ -1,0 +1,121 @@
+"""The one type for anything that is wrong, and the record of when each began and ended."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from hocket.topology.fabric import Link
+
+Kind = Literal[
+    # The fabric.
+    "link_down",
+    "flapping_link",
+    "miswired_link",
+    "held_link",
+    "unrouted_link",
+    "slow_link",
+    "congestion",
+    "no_path",
+    "paths_moved",
+    "paths_unknown",
+    # A switch.
+    "switch_rejected",
+    "switch_limited",
+    "foreign_rules",
+    "rule_refused",
+    "slow_counters",
+    # A job.
+    "job_stalled",
+    "job_cut_off",
+    "job_unrouted",
+    "job_unpinned",
+    "job_unlearnable",
+    "profile_mismatch",
+    "peers_unknown",
+    "slots_missed",
+    "name_clash",
+    "deadline_lost",
+    "grant_lost",
+    # Hocket itself.
+    "routing_failed",
+    "routing_stuck",
+    "work_failed",
+    "store_failed",
+    "store_filling",
+    "record_damaged",
+    "history_full",
+    "hosts_unusable",
+]
+
+_ENDED_KEPT = 1_000
+
+
+@dataclass(frozen=True)
+class Incident:
+    """Something that needs an operator's attention. A detector leaves the times to the log."""
+
+    kind: Kind
+    component: str
+    """The name of what is at fault: a link, a switch, a host, a job, or a part of Hocket."""
+    summary: str
+    """A sentence that gives the evidence, and what was done or should be."""
+    link: Link | None = None
+    switches: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    ranks: tuple[int, ...] = ()
+    jobs: tuple[str, ...] = ()
+    """The jobs that are harmed. The four fields above name only what is at fault."""
+    began_unix_s: float | None = None
+    ended_unix_s: float | None = None
+
+    @property
+    def id(self) -> str:
+        """The same for as long as the fault lasts, whatever the summary says, on any replica."""
+        return f"{self.kind}/{self.component}"
+
+    @classmethod
+    def of_link(cls, kind: Kind, link: Link, summary: str, jobs: Iterable[str] = ()) -> "Incident":
+        return cls(kind, str(link), summary, link=link, jobs=tuple(sorted(jobs)))
+
+    @classmethod
+    def of_switch(cls, kind: Kind, switch: str, state: str) -> "Incident":
+        """`state` continues a sentence that begins with the switch's name."""
+        return cls(kind, switch, f"{switch} {state}", switches=(switch,))
+
+    @classmethod
+    def of_job(cls, kind: Kind, job: str, state: str, hosts: Iterable[str] = ()) -> "Incident":
+        """`state` continues a sentence that begins with the job's name."""
+        return cls(kind, job, f"job {job!r} {state}", hosts=tuple(sorted(hosts)), jobs=(job,))
+
+
+class IncidentLog:
+    """An incident begins when a detector first finds it, and ends when none does any more."""
+
+    def __init__(self) -> None:
+        self.open: list[Incident] = []
+        """The oldest comes first."""
+        self.ended: deque[Incident] = deque(maxlen=_ENDED_KEPT)
+
+    def update(self, found: Iterable[Incident], now_unix_s: float) -> list[Incident]:
+        """Take all that the detectors find now. Returns the incidents that began or ended."""
+        current: dict[str, Incident] = {}
+        for incident in found:
+            twin = current.get(incident.id)
+            current[incident.id] = _merged(twin, incident) if twin else incident
+        lasting, ended = [], []
+        for before in self.open:
+            if latest := current.pop(before.id, None):
+                lasting.append(replace(latest, began_unix_s=before.began_unix_s))
+            else:
+                ended.append(replace(before, ended_unix_s=now_unix_s))
+        begun = [replace(incident, began_unix_s=now_unix_s) for incident in current.values()]
+        self.open = lasting + begun
+        self.ended += ended
+        return ended + begun
+
+
+def _merged(first: Incident, second: Incident) -> Incident:
+    """Two findings of one kind about one component are one incident."""
+    jobs = tuple(sorted({*first.jobs, *second.jobs}))
+    return replace(first, summary=f"{first.summary}; {second.summary}", jobs=jobs)

@@ -1,0 +1,45 @@
+"""The incidents of links that are out of use, slow, or taken up by other traffic."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from hocket.diagnosis.incidents import Incident, Kind
+from hocket.formats.units import format_rate
+from hocket.topology.fabric import Fabric
+
+JobsOn = Callable[[int], Iterable[str]]
+"""Names the jobs that were routed over a link."""
+
+_KINDS: dict[str, Kind] = {
+    "down": "link_down",
+    "unreached": "link_down",
+    "flapping": "flapping_link",
+    "miswired": "miswired_link",
+    "waiting": "held_link",
+}
+
+
+def fault_kind(why: str) -> str:
+    """Give one of a few words for the reason that a link is out of use."""
+    word = why.partition(":")[0]
+    return word if word in _KINDS or word == "drained" else "waiting"
+
+
+def unused_links(fabric: Fabric, down: Mapping[int, str], jobs_on: JobsOn) -> Iterator[Incident]:
+    """A drained link is no incident, since an operator asked for it."""
+    for index, why in sorted(down.items()):
+        if kind := _KINDS.get(fault_kind(why)):
+            link = fabric.links[index]
+            yield Incident.of_link(kind, link, f"link {link} is {why}", jobs_on(index))
+
+
+def degraded_links(
+    fabric: Fabric, usable_bps: Mapping[int, float], slow_bps: Mapping[int, float], jobs_on: JobsOn
+) -> Iterator[Incident]:
+    """A link that gives jobs less than its rate, and is not slow, carries other traffic."""
+    for index, rate_bps in sorted(usable_bps.items()):
+        link, is_slow = fabric.links[index], index in slow_bps
+        cause = "it runs slow" if is_slow else "it carries other traffic"
+        summary = f"link {link} has only {format_rate(rate_bps)} for jobs: {cause}"
+        yield Incident.of_link(
+            "slow_link" if is_slow else "congestion", link, summary, jobs_on(index)
+        )
