@@ -35,7 +35,7 @@ def print_job(
     as_json: bool,
     extra: dict[str, Any],
 ) -> None:
-    """With a `name`, only a scenario's entry is printed, and with a `framework` its settings."""
+    """With a `name`, only a scenario's entry is printed. A `framework` adds its settings."""
     entry = job_to_document(loaded.job, loaded.model, gpu_types)
     if name is not None:
         print_entry({"name": check_name(name)} | entry, as_json)
@@ -45,11 +45,12 @@ def print_job(
         report["launch"] = framework.settings(loaded.job)
     if as_json:
         print_json(report | extra)
-    elif framework:
+        return
+    # Beside the settings, the report is in comments, so that the output can be saved and used.
+    for label, text in _lines(report):
+        print(f"{'# ' if framework else ''}{label:<10} {text}")
+    if framework:
         print(framework.text_of(report["launch"]))
-    else:
-        for label, text in _lines(report):
-            print(f"{label:<10} {text}")
 
 
 def save_sbatch(

@@ -30,7 +30,14 @@ class Framework:
 
     def fault(self, job: TrainingJob) -> str | None:
         parallel = job.parallel
+        is_sequence_split = job.training.sequence_parallel and parallel.tp > 1
+        pieces = parallel.tp * (2 * parallel.cp if parallel.cp > 1 else 1)
+        widths = [mlp.width for kind in job.model.kinds for mlp in (kind.dense, kind.routed) if mlp]
         shared = [
+            (
+                any(width % parallel.tp for width in widths),
+                "a tensor degree that does not divide the width of the MLPs",
+            ),
             (
                 job.model.kinds[0].attention.kv_heads % parallel.tp != 0,
                 "a tensor degree that does not divide the key heads",
@@ -42,6 +49,10 @@ class Framework:
             (
                 parallel.cp > 1 and job.training.sequence % (2 * parallel.cp) != 0,
                 "context parallelism unless twice `cp` divides the sequence",
+            ),
+            (
+                is_sequence_split and job.training.sequence % pieces != 0,
+                "sequence parallelism unless `tp` divides each GPU's piece of the sequence",
             ),
         ]
         return next((what for asked, what in shared + self.limits(job) if asked), None)
@@ -132,10 +143,6 @@ def _torchtitan_limits(job: TrainingJob) -> _Rules:
         (training.precision == "fp16", "fp16"),
         (not training.flash_attention, "without flash attention"),
         (parallel.tp > 1 and not training.sequence_parallel, "without sequence parallelism"),
-        (
-            training.sequence % (parallel.tp * parallel.cp) != 0,
-            "a sequence that `tp` does not divide",
-        ),
         (pipelined and job.model.tied, "a pipeline with tied embeddings"),
         (job.microbatches < parallel.pp, "a pipeline with fewer microbatches than stages"),
         # Its pipelines hold whole weights and gradients until the last microbatch.
@@ -211,6 +218,11 @@ FRAMEWORKS: Mapping[str, Framework] = {
         "torchtitan", _torchtitan_limits, _torchtitan_tables, _as_toml, _as_flags, lambda job: {}
     ),
 }
+
+
+def is_runnable(job: TrainingJob, framework: Framework | None) -> bool:
+    """Whether that framework can run the job, or without one, whether any can."""
+    return any(not each.fault(job) for each in ([framework] if framework else FRAMEWORKS.values()))
 
 
 def framework_named(name: str) -> Framework:

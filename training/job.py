@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hocket.formats.errors import FieldError
+from hocket.topology.servers import ServerShape as ServerShape
 from hocket.training.gpus import GpuType
 from hocket.training.transformer import Transformer
 
@@ -59,18 +60,6 @@ class Training:
     def value_bytes(self) -> int:
         """The size of a weight or an activation, as the GPU computes with it."""
         return 4 if self.precision == "fp32" else 2
-
-
-@dataclass(frozen=True)
-class ServerShape:
-    """`network_bps` is the sum of its back-end NICs, and `interconnect_bps` is for one GPU.
-
-    Both are line rates in one direction. Without an interconnect rate, the GPU type's is used.
-    """
-
-    gpus: int
-    network_bps: float
-    interconnect_bps: float | None = None
 
 
 def usual_server(gpus: Iterable[GpuType]) -> ServerShape:

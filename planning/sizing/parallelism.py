@@ -19,7 +19,7 @@ from hocket.planning.sizing.goal import Goal, NoPlanError
 from hocket.planning.sizing.shortfall import shortfall
 from hocket.training.constants import FITTED
 from hocket.training.estimate import Estimate, estimate
-from hocket.training.frameworks import Framework
+from hocket.training.frameworks import Framework, is_runnable
 from hocket.training.gpus import GPU_TYPES, GpuType, gpu_named
 from hocket.training.job import MAX_GPUS, ServerShape, Training, TrainingJob, usual_server
 from hocket.training.memory import LEAST_STATE_BYTES, fullest
@@ -48,7 +48,7 @@ def search_job(
     """The search chooses the microbatch and recomputation of `training`, and keeps the rest.
 
     The job may leave GPUs unused. Without `server`, GPUs are in the servers that they come in.
-    With a `framework`, only the plans that it can run are tried.
+    Only plans that the `framework` can run are tried, or without one, those that any can.
     """
     goal = goal or Goal()
     stock = gpu_stock(gpus, gpu_types, goal)
@@ -145,7 +145,7 @@ class _Search:
         """Interleaving only adds to memory, so a job that does not fit without it is dropped."""
         plain = grid.job(self._model, training, ep, server)
         job = degrees.balanced(degrees.with_zero(plain, zero))
-        if self._framework and self._framework.fault(job):
+        if not is_runnable(job, self._framework):
             return
         stages = stages_of(job, FITTED)
         memory, capacity = fullest(job, stages)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from hocket.formats.units import format_bytes
 from hocket.planning.sizing import degrees
 from hocket.training.constants import FITTED
+from hocket.training.frameworks import is_runnable
 from hocket.training.gpus import GpuType, name_of
 from hocket.training.job import MAX_GPUS, Training, TrainingJob, usual_server
 from hocket.training.memory import LEAST_STATE_BYTES, fullest
@@ -93,6 +94,8 @@ def _leanest(model: Transformer, training: Training, stock: Mapping[GpuType, int
         plain = grid.job(model, training, degrees.expert_degrees(model, grid.dp)[-1], server)
         for zero in degrees.zero_stages(plain)[-3:]:
             job = degrees.balanced(degrees.with_zero(plain, zero))
+            if not is_runnable(job, None):
+                continue
             if (fullness := _fullness(job)) <= 1:
                 return job
             if fullness < least:

@@ -100,7 +100,9 @@ def test_a_running_job_changes_only_where_that_pays(search, tmp_path):
 
 
 def test_a_plan_is_printed_for_a_framework():
-    assert "--pipeline-model-parallel-size 4" in plan("estimate", JOB, "--launch", "megatron")
+    *report, flags = plan("estimate", JOB, "--launch", "megatron").splitlines()
+    assert "--pipeline-model-parallel-size 4" in flags
+    assert {"iteration", "memory"} < {line.removeprefix("# ").split()[0] for line in report}
     settings = plan_json("estimate", JOB, "--launch", "torchtitan")["launch"]
     assert settings["parallelism"]["data_parallel_shard_degree"] == 8
 

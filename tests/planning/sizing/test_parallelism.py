@@ -6,7 +6,7 @@ import pytest
 from hocket.formats.errors import FieldError
 from hocket.planning.sizing.search import Goal, NoPlanError, search_job
 from hocket.training.estimate import estimate
-from hocket.training.frameworks import FRAMEWORKS
+from hocket.training.frameworks import FRAMEWORKS, is_runnable
 from hocket.training.gpus import GPU_TYPES
 from hocket.training.huggingface import load_transformer, transformer_from_config
 from hocket.training.job import Parallel, ServerShape, Training, TrainingJob, check
@@ -18,7 +18,7 @@ WIDE = DENSE | {"hidden_size": 5120, "intermediate_size": 13824, "num_hidden_lay
 
 
 def every_job(model, gpu, count, training, server):
-    """Whatever `check` accepts, which shares no code with the search's own candidates."""
+    """Whatever a framework accepts, which shares no code with the search's own candidates."""
     span = range(1, count + 1)
     for tp, pp, dp, cp in product(span, repeat=4):
         if tp * pp * dp * cp > count:
@@ -36,7 +36,8 @@ def every_job(model, gpu, count, training, server):
                 check(job)
             except FieldError:
                 continue
-            yield job
+            if is_runnable(job, None):
+                yield job
 
 
 @pytest.mark.parametrize(
@@ -101,8 +102,15 @@ def test_a_framework_that_can_run_no_plan_is_said_to_be_why():
 def test_a_framework_gets_only_plans_that_it_can_run(name):
     arguments = load_transformer(MODELS / "dense-70b.json"), {"H100": 256}, Training(8192, 256)
     framework = FRAMEWORKS[name]
-    assert framework.fault(search_job(*arguments).job)
     assert framework.settings(search_job(*arguments, framework=framework).job)
+
+
+@pytest.mark.parametrize(("gpus", "batch"), [(256, 256), (512, 16)])
+def test_with_no_framework_named_one_can_still_run_the_plan(gpus, batch):
+    model = load_transformer(MODELS / "dense-70b.json")
+    parallel = search_job(model, {"H100": gpus}, Training(8192, batch)).job.parallel
+    assert parallel.tp <= 8
+    assert parallel.pp == 1 or parallel.zero <= 1
 
 
 def test_what_is_said_to_help_does_help():
