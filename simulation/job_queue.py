@@ -1,13 +1,12 @@
 """The controller's planner, run on a scenario's fabric for the jobs that name no hosts."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from hocket.formats.errors import InputError
 from hocket.planning.cluster.events import Event, Finished, Placed, Rated, Reported, Submitted
-from hocket.planning.cluster.inventory import Inventory, Node, Pool
+from hocket.planning.cluster.inventory import Inventory, slices_by_nic
 from hocket.planning.cluster.islands import Network
 from hocket.planning.cluster.ledger import Ledger
 from hocket.planning.cluster.placing import choose_hosts
@@ -36,7 +35,8 @@ class JobQueue:
     """`running` holds each job that has GPUs, on its hosts."""
 
     def __init__(self, scenario: Scenario) -> None:
-        inventory = inventory_of(scenario.fabric, scenario.rescale_s)
+        nodes = slices_by_nic(scenario.fabric.servers.values())
+        inventory = Inventory(nodes, scenario.rescale_s, checkpoint_s=0.0, first_start_pauses=False)
         self._ledger = Ledger.empty(inventory)
         self._entries = {each.job.name: each for each in scenario.entries if not each.job.hosts}
         self._specs = {name: _spec_of(each, inventory) for name, each in self._entries.items()}
@@ -137,17 +137,6 @@ class JobQueue:
             self.running.pop(name, None)
             if held := ledger.allocations.get(name):
                 self.running[name] = replace(self._entries[name].job, hosts=held.hosts)
-
-
-def inventory_of(fabric: Fabric, rescale_s: float) -> Inventory:
-    """Each NIC is a node, with the GPUs behind it, so that small jobs can share a server."""
-    nodes = {}
-    for server in fabric.servers.values():
-        for nic, gpus in Counter(server.rank_hosts).items():
-            first, pool = server.rank_hosts.index(nic), Pool(server.gpu_type or "", gpus)
-            devices, hosts = range(first, first + gpus), frozenset(server.nics_of(first))
-            nodes[nic] = Node(server.name, pool, devices, (nic,) * gpus, hosts, None)
-    return Inventory(nodes, rescale_s, checkpoint_s=0.0, first_start_pauses=False)
 
 
 def _spec_of(entry: ScenarioJob, inventory: Inventory) -> Spec:

@@ -7,7 +7,7 @@ from ipaddress import ip_interface
 from itertools import count
 from typing import Literal, NamedTuple
 
-from hocket.topology.servers import Attachment, Hardware, Server, front_end_networks, servers_of
+from hocket.topology.servers import Attachment, Server, ServerEntry, front_end_networks, servers_of
 from hocket.topology.tiers import hops_from, switch_tiers
 
 Path = tuple[int, ...]
@@ -107,7 +107,7 @@ class Fabric:
     switches: Mapping[str, Switch]
     links: tuple[Link, ...]
     down: frozenset[int] = frozenset()
-    hardware: Mapping[str, Hardware] = field(default_factory=dict)
+    hardware: Mapping[str, ServerEntry] = field(default_factory=dict)
 
     def with_down(self, links: Iterable[int]) -> "Fabric":
         """This fabric with exactly these links down."""

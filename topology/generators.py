@@ -8,24 +8,21 @@ from typing import Annotated
 from pydantic import Field
 
 from hocket.formats.errors import FieldError
-from hocket.formats.schema import Name, Rate, Schema, Version
+from hocket.formats.schema import Name, Rate, Version
 from hocket.topology.fabric import Fabric
-from hocket.topology.servers import Hardware
-from hocket.topology.wiring import MAX_GPUS_PER_SERVER, MAX_HOSTS, MAX_LINKS, Cable, Endpoint, wire
+from hocket.topology.servers import EveryServer, ServerEntry
+from hocket.topology.wiring import MAX_HOSTS, MAX_LINKS, Cable, Endpoint, wire
 
 Count = Annotated[int, Field(ge=1, le=4096)]
 
 
-class Generator(Schema):
+class Generator(EveryServer):
     version: Version = 1
     kind: str = ""
     link_rate: Rate = 100e9
     uplink_rate: Rate | None = None
     parallel_links: Count = 1
     rails: Count = 1
-    gpus_per_server: Annotated[int, Field(ge=1, le=MAX_GPUS_PER_SERVER)] | None = None
-    gpu: Name | None = None
-    interconnect_rate: Rate | None = None
     dual_tor: bool = False
     dual_plane: bool = False
     storage_hosts: Annotated[int, Field(ge=0, le=4096)] = 0
@@ -53,7 +50,6 @@ class Generator(Schema):
         if len(edges) % self.rails:
             raise FieldError(("rails",), f"must divide the number of edge switches, {len(edges)}")
         per_edge = hosts // len(edges)
-        inside = Hardware(self.gpus_per_server, self.interconnect_rate, self.gpu)
         has_servers = "rails" in self.model_fields_set or (self.gpus_per_server or 1) > 1
         endpoints, cables = [], []
         for index in range(hosts):
@@ -61,8 +57,9 @@ class Generator(Schema):
             name, edge = f"h{index}", edges[server // per_edge * self.rails + rail]
             endpoints.append(Endpoint(name, server=f"server{server}" if has_servers else name))
             cables += [Cable(name, edge + side, self.link_rate) for side in self._sides]
-        servers = (each.server for each in endpoints if each.server and inside != Hardware())
-        hardware = dict.fromkeys(servers, inside)
+        inside = self.server_keys()
+        servers = (each.server for each in endpoints if each.server and inside)
+        hardware = dict.fromkeys(servers, ServerEntry(**inside))
         cables += self._switch_cables(set(edges))
         # Storage comes last, so that adding it changes no other port.
         for index in range(self.storage_hosts):

@@ -11,7 +11,7 @@ from hocket.formats.units import format_rate
 from hocket.topology.fabric import Fabric
 from hocket.topology.paths import Paths
 from hocket.topology.readers.survey import some_of
-from hocket.topology.servers import Hardware, Server
+from hocket.topology.servers import Server, ServerEntry
 
 _KINDS_SHOWN = 4
 
@@ -62,7 +62,7 @@ def summary_of(fabric: Fabric) -> Iterator[str]:
 
 
 def _describe(fabric: Fabric, server: Server) -> str:
-    is_said = fabric.hardware.get(server.name, Hardware()).gpus is not None
+    is_said = fabric.hardware.get(server.name, ServerEntry()).gpus is not None
     gpus = _counted(server.gpus, f"{server.gpu_type or ''} GPU".strip())
     has_two_ports = all(len(fabric.edges_of(nic)) > 1 for nic in server.nics)
     parts = [

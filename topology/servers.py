@@ -4,16 +4,35 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field
+
+from hocket.formats.schema import Name, Rate, Schema
+
+MAX_GPUS_PER_SERVER = 1024
 
 
-@dataclass(frozen=True)
-class Hardware:
-    """What a file says of a server's inside. With no `gpus`, it has one for each back-end NIC."""
+class _Inside(Schema):
+    gpu: Name | None = None
+    interconnect_rate: Rate | None = None
 
-    gpus: int | None = None
-    interconnect_bps: float | None = None
-    gpu_type: str | None = None
+
+class ServerEntry(_Inside):
+    """What a fabric file says of a server. With no `gpus`, it has one for each back-end NIC."""
+
+    gpus: Annotated[int, Field(ge=0, le=MAX_GPUS_PER_SERVER)] | None = None
+
+
+class EveryServer(_Inside):
+    """The keys by which a generator, or the user of another tool's file, describes all servers."""
+
+    gpus_per_server: Annotated[int, Field(ge=1, le=MAX_GPUS_PER_SERVER)] | None = None
+
+    def server_keys(self) -> dict[str, Any]:
+        """Those that are given, as the keys of a `ServerEntry`."""
+        keys = self.model_dump(include=set(_Inside.model_fields), exclude_none=True)
+        return keys | ({"gpus": self.gpus_per_server} if self.gpus_per_server else {})
 
 
 @dataclass(frozen=True)
@@ -57,6 +76,10 @@ class Server(ServerShape):
         """The nearest NIC of each GPU. GPUs share one where there are fewer NICs."""
         return tuple(self.nics_of(gpu)[0] for gpu in range(self.gpus))
 
+    def gpus_at(self, nic: str) -> tuple[int, ...]:
+        """The GPUs whose nearest NIC this is."""
+        return tuple(gpu for gpu, nearest in enumerate(self.rank_hosts) if nearest == nic)
+
     def nics_of(self, gpu: int) -> tuple[str, ...]:
         """The NICs beside one GPU. Where they are not known, GPUs and NICs pair up in order."""
         if self.gpu_nics:
@@ -97,31 +120,28 @@ def front_end_networks(servers: Iterable[Sequence[Attachment]]) -> set[int]:
 def servers_of(
     nics_by_server: Mapping[str, Sequence[str]],
     back_end: Mapping[str, float],
-    hardware: Mapping[str, Hardware],
+    hardware: Mapping[str, ServerEntry],
 ) -> dict[str, Server]:
     """The machines that can train: those with a NIC on the back end, and GPUs.
 
     `back_end` has the rate of each NIC on it.
     """
-    servers = {}
+    servers, unsaid = {}, ServerEntry()
     for name, all_nics in nics_by_server.items():
         nics = tuple(nic for nic in all_nics if nic in back_end)
         others = tuple(nic for nic in all_nics if nic not in back_end)
-        inside = hardware.get(name, _UNDECLARED)
+        inside = hardware.get(name, unsaid)
         gpus = len(nics) if inside.gpus is None else inside.gpus
         if nics and gpus:
             servers[name] = Server(
                 gpus,
                 sum(back_end[nic] for nic in nics),
-                inside.interconnect_bps,
+                inside.interconnect_rate,
                 nvlink_gpus=gpus,
                 name=name,
                 nics=nics,
                 nvlink_domain=name,
-                gpu_type=inside.gpu_type,
+                gpu_type=inside.gpu,
                 other_nics=others,
             )
     return servers
-
-
-_UNDECLARED = Hardware()

@@ -11,9 +11,8 @@ from hocket.formats.hostlists import expand
 from hocket.formats.schema import FORMAT_VERSION, Name, Rate, Schema, Version, one_of
 from hocket.topology.addressing import check_addresses, parse_address
 from hocket.topology.fabric import Fabric, Host, Link, Role, Switch
-from hocket.topology.servers import Hardware
+from hocket.topology.servers import ServerEntry
 from hocket.topology.wiring import (
-    MAX_GPUS_PER_SERVER,
     MAX_HOSTS,
     MAX_LINKS,
     MAX_TIER,
@@ -59,13 +58,10 @@ class HostEntry(Schema):
         return Endpoint(self.name, first, self.server, self.role, gateway, addresses[1:])
 
 
-class ServerEntry(Schema):
-    """The inside of one server, or of a range of them."""
+class ServersEntry(ServerEntry):
+    """One server, or a range of them."""
 
     name: Name
-    gpus: Annotated[int, Field(ge=0, le=MAX_GPUS_PER_SERVER)] | None = None
-    interconnect_rate: Rate | None = None
-    gpu: Name | None = None
 
 
 class SwitchEntry(Schema):
@@ -94,7 +90,7 @@ class LinkEntry(Schema):
 class SpelledOut(Schema):
     version: Version = 1
     hosts: Annotated[list[HostEntry], Field(min_length=1, max_length=MAX_HOSTS)]
-    servers: Annotated[tuple[ServerEntry, ...], Field(max_length=MAX_HOSTS)] = ()
+    servers: Annotated[tuple[ServersEntry, ...], Field(max_length=MAX_HOSTS)] = ()
     switches: Annotated[tuple[SwitchEntry, ...], Field(max_length=MAX_LINKS)] = ()
     links: Annotated[list[LinkEntry], Field(max_length=MAX_LINKS)]
     link_rate: Rate | None = None
@@ -115,9 +111,9 @@ class SpelledOut(Schema):
         check_addresses(fabric, list(switches))
         return fabric
 
-    def _hardware(self) -> dict[str, Hardware]:
+    def _hardware(self) -> dict[str, ServerEntry]:
         known = {host.server or host.name for host in self.hosts}
-        hardware: dict[str, Hardware] = {}
+        hardware: dict[str, ServerEntry] = {}
         for index, entry in enumerate(self.servers):
             try:
                 for name in [entry.name] if entry.name in known else expand(entry.name):
@@ -125,7 +121,7 @@ class SpelledOut(Schema):
                         raise InputError(f"no host has the server {name!r}{suggest(name, known)}")
                     if name in hardware:
                         raise InputError(f"{name!r} is listed twice")
-                    hardware[name] = Hardware(entry.gpus, entry.interconnect_rate, entry.gpu)
+                    hardware[name] = entry
             except InputError as error:
                 raise FieldError(("servers", index), str(error)) from None
         return hardware
@@ -134,9 +130,7 @@ class SpelledOut(Schema):
 def fabric_to_document(fabric: Fabric) -> dict[str, Any]:
     """The spelled-out form, with nothing left to derive."""
     servers = [
-        without_blanks(
-            name=name, gpus=each.gpus, interconnect_rate=each.interconnect_bps, gpu=each.gpu_type
-        )
+        {"name": name} | each.model_dump(mode="json", exclude={"name"}, exclude_none=True)
         for name, each in fabric.hardware.items()
     ]
     return without_blanks(

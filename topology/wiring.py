@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 from hocket.formats.errors import FieldError, suggest
 from hocket.topology.fabric import Fabric, Host, Link, Role, Switch
-from hocket.topology.servers import Hardware
+from hocket.topology.servers import ServerEntry
 
 MAX_HOSTS = 131_072
 MAX_LINKS = 500_000
 MAX_PORTS = 2
 MAX_TIER = 16
-MAX_GPUS_PER_SERVER = 1024
 _FIRST_ADDRESS = int(IPv4Address("10.0.0.0"))
 
 
@@ -52,7 +51,7 @@ def wire(
     endpoints: Sequence[Endpoint],
     cables: Sequence[Cable],
     switches: Mapping[str, SwitchFacts] | None = None,
-    hardware: Mapping[str, Hardware] | None = None,
+    hardware: Mapping[str, ServerEntry] | None = None,
 ) -> Fabric:
     """Every name on a cable that is no endpoint is a switch."""
     edges = _edge_of_each(endpoints, cables)

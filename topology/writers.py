@@ -9,7 +9,7 @@ from hocket.formats.documents import as_yaml
 from hocket.formats.errors import InputError
 from hocket.formats.hostlists import fold
 from hocket.topology.readers.survey import Reading
-from hocket.topology.servers import Hardware
+from hocket.topology.servers import ServerEntry
 from hocket.topology.spelled_out import fabric_to_document
 
 
@@ -42,7 +42,7 @@ def _as_dot(reading: Reading) -> str:
 
     lines = []
     for name, host in fabric.hosts.items():
-        inside = fabric.hardware.get(host.server, Hardware())
+        inside = fabric.hardware.get(host.server, ServerEntry())
         attributes = _attributes(
             function="host",
             server=host.server,
@@ -52,8 +52,8 @@ def _as_dot(reading: Reading) -> str:
             addresses=",".join(host.other_addresses),
             ports_per_nic=2 if len(fabric.edges_of(name)) > 1 else None,
             gpus=inside.gpus,
-            gpu=inside.gpu_type,
-            interconnect_rate=inside.interconnect_bps and exact_rate(inside.interconnect_bps),
+            gpu=inside.gpu,
+            interconnect_rate=inside.interconnect_rate and exact_rate(inside.interconnect_rate),
         )
         lines.append(f"{_quoted(name)} [{attributes}]")
     for name, switch in fabric.switches.items():

@@ -126,8 +126,8 @@ def _has_commands(scenario: Scenario) -> bool:
 def _scaled_fabric(fabric: Fabric, rate: float) -> Fabric:
     links = tuple(replace(link, rate_bps=link.rate_bps * rate) for link in fabric.links)
     hardware = {
-        server: replace(
-            each, interconnect_bps=each.interconnect_bps and each.interconnect_bps * rate
+        server: each.model_copy(
+            update={"interconnect_rate": each.interconnect_rate and each.interconnect_rate * rate}
         )
         for server, each in fabric.hardware.items()
     }

@@ -7,7 +7,7 @@ still lie scattered, and then smaller jobs are moved aside.
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from hocket.planning.cluster.inventory import Node
+from hocket.planning.cluster.inventory import ServerSlice
 
 
 class Holder(NamedTuple):
@@ -18,11 +18,11 @@ class Holder(NamedTuple):
     job: str
 
 
-def blocks_of(nodes: Iterable[Node], length: int) -> list[list[Node]]:
+def blocks_of(nodes: Iterable[ServerSlice], length: int) -> list[list[ServerSlice]]:
     """Each server's nodes in runs of `length`. Those left over belong to no block."""
-    by_server: dict[str, list[Node]] = {}
+    by_server: dict[str, list[ServerSlice]] = {}
     for node in nodes:
-        by_server.setdefault(node.server, []).append(node)
+        by_server.setdefault(node.server.name, []).append(node)
     return [
         own[start : start + length]
         for own in by_server.values()
@@ -31,12 +31,15 @@ def blocks_of(nodes: Iterable[Node], length: int) -> list[list[Node]]:
 
 
 def cheapest_blocks(
-    nodes: Mapping[str, Node], length: int, count: int, holder_of: Callable[[str], Holder | None]
+    nodes: Mapping[str, ServerSlice],
+    length: int,
+    count: int,
+    holder_of: Callable[[str], Holder | None],
 ) -> list[str] | None:
     """The nodes of the `count` blocks that disturb their holders least, if there are so many."""
     holders = {node: holder_of(name) for name, node in nodes.items()}
 
-    def cost(block: Iterable[Node]) -> tuple[int, int]:
+    def cost(block: Iterable[ServerSlice]) -> tuple[int, int]:
         moved = set(filter(None, map(holders.__getitem__, block)))
         return sum(each.is_promised for each in moved), sum(each.gpus for each in moved)
 

@@ -23,6 +23,7 @@ from hocket.planning.sharing.gavel import load_interference
 from hocket.planning.sharing.interference import Interference
 from hocket.topology.fabric import Fabric
 from hocket.topology.naming import resolve_nics
+from hocket.topology.servers import Server
 from hocket.training.gpus import GPU_TYPES
 
 MAX_POOLS = 16
@@ -42,21 +43,39 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Node:
-    """Its GPU i is device `devices[i]` of its server, and sends from `rank_hosts[i]`."""
+class ServerSlice:
+    """The GPUs of a server that are granted together as one node."""
 
-    server: str
-    pool: Pool
-    devices: range
-    rank_hosts: tuple[str, ...]
-    hosts: frozenset[str]
-    """All its NICs on the back end. It is granted only while every one is usable."""
-    memory_bytes: float | None
+    server: Server
+    devices: tuple[int, ...]
+    memory_bytes: float | None = None
+
+    @cached_property
+    def pool(self) -> Pool:
+        return Pool(self.server.gpu_type or "", len(self.devices))
+
+    @cached_property
+    def rank_hosts(self) -> tuple[str, ...]:
+        return tuple(self.server.rank_hosts[gpu] for gpu in self.devices)
+
+    @cached_property
+    def hosts(self) -> frozenset[str]:
+        """The NICs of its GPUs. It is granted only while every one is usable."""
+        return frozenset(nic for gpu in self.devices for nic in self.server.nics_of(gpu))
+
+
+def slices_by_nic(servers: Iterable[Server]) -> dict[str, ServerSlice]:
+    """Each NIC as a node, with the GPUs that send from it, so that jobs can share a server."""
+    return {
+        nic: ServerSlice(server, server.gpus_at(nic))
+        for server in servers
+        for nic in dict.fromkeys(server.rank_hosts)
+    }
 
 
 @dataclass(frozen=True)
 class Inventory:
-    nodes: Mapping[str, Node] = field(default_factory=dict)
+    nodes: Mapping[str, ServerSlice] = field(default_factory=dict)
     rescale_s: float = RESCALE_S
     checkpoint_s: float = RESCALE_S / 2
     profiles: Path | None = None
@@ -89,7 +108,7 @@ class Inventory:
 
     @cached_property
     def _nodes_a_server(self) -> Mapping[Pool, int]:
-        counts = Counter((node.pool, node.server) for node in self.nodes.values())
+        counts = Counter((node.pool, node.server.name) for node in self.nodes.values())
         return {
             pool: mode(count for (own, _), count in counts.items() if own == pool)
             for pool in self.pools
@@ -101,8 +120,7 @@ class Inventory:
 
     def devices_at(self, host: str) -> Iterator[int]:
         """The device numbers of the GPUs that send from a host."""
-        node = self.nodes[self.node_of[host]]
-        return (gpu for gpu, nic in zip(node.devices, node.rank_hosts, strict=True) if nic == host)
+        return iter(self.nodes[self.node_of[host]].server.gpus_at(host))
 
 
 class GroupEntry(Schema):
@@ -164,31 +182,41 @@ def _groups_by_name(entry: ClusterEntry, fabric: Fabric) -> dict[str, int]:
     return groups
 
 
-def _nodes(entry: ClusterEntry, groups: Mapping[str, int], fabric: Fabric) -> dict[str, Node]:
+def _nodes(
+    entry: ClusterEntry, groups: Mapping[str, int], fabric: Fabric
+) -> dict[str, ServerSlice]:
     spelling = {name.upper(): name for name in GPU_TYPES}
     nodes = {}
     for server in fabric.servers.values():
         is_whole = server.name in groups and server.name not in fabric.hosts
-        first_device = 0
-        for name in [server.name] if is_whole else filter(groups.__contains__, server.nics):
+        names = [server.name] if is_whole else [nic for nic in server.nics if nic in groups]
+        counts = {name: entry.gpus[groups[name]].count for name in names}
+        counted = _with_counts(server, counts, is_whole)
+        declared = fabric.hardware.get(server.name)
+        for name in names:
             place, group = ("gpus", groups[name]), entry.gpus[groups[name]]
             if not (gpu_type := group.type or server.gpu_type):
                 raise FieldError((*place, "type"), f"required: the fabric gives none for {name!r}")
-            if is_whole:
-                rank_hosts = replace(server, gpus=group.count or server.gpus).rank_hosts
-            else:
-                rank_hosts = (name,) * (group.count or server.rank_hosts.count(name))
-            devices = range(first_device, first_device + len(rank_hosts))
-            declared = fabric.hardware.get(server.name)
-            if declared and declared.gpus is not None and devices.stop > declared.gpus:
+            devices = tuple(range(counted.gpus)) if is_whole else counted.gpus_at(name)
+            if devices and declared and declared.gpus and devices[-1] >= declared.gpus:
                 cause = f"the fabric gives {server.name!r} only {declared.gpus} GPUs"
                 raise FieldError((*place, "count"), cause)
             gpu_type = spelling.setdefault(gpu_type.upper(), gpu_type)
             usual_bytes = GPU_TYPES[gpu_type].memory_bytes if gpu_type in GPU_TYPES else None
-            hosts = frozenset(server.nics if is_whole else [name])
             if devices:
-                pool = Pool(gpu_type, len(devices))
-                memory_bytes = group.memory or usual_bytes
-                nodes[name] = Node(server.name, pool, devices, rank_hosts, hosts, memory_bytes)
-            first_device = devices.stop
+                typed = replace(counted, gpu_type=gpu_type)
+                nodes[name] = ServerSlice(typed, devices, group.memory or usual_bytes)
     return nodes
+
+
+def _with_counts(server: Server, counts: Mapping[str, int | None], is_whole: bool) -> Server:
+    """The server with the GPUs that the file counts in it, or behind each NIC that it lists."""
+    if is_whole:
+        gpus = counts[server.name] or server.gpus
+        return replace(server, gpus=gpus, gpu_nics=server.gpu_nics[:gpus])
+    if all(count in (None, len(server.gpus_at(nic))) for nic, count in counts.items()):
+        return server
+    gpu_nics = tuple(
+        (nic,) for nic, count in counts.items() for _ in range(count or len(server.gpus_at(nic)))
+    )
+    return replace(server, gpus=len(gpu_nics), gpu_nics=gpu_nics)

@@ -32,7 +32,7 @@ def usable_nodes(inventory: Inventory, network: Network) -> Mapping[str, str]:
     pool_of = inventory.pool_of
     if islands := network.fabric and islands_of(network.fabric):
         part_of = {
-            name: (node.pool.name, islands.get(node.server, 0))
+            name: (node.pool.name, islands.get(node.server.name, 0))
             for name, node in inventory.nodes.items()
         }
         names, ranks = {}, Counter[str]()

@@ -100,7 +100,7 @@ def _server_of(pool: Pool, inventory: Inventory, fabric: Fabric) -> ServerShape:
     nodes = [node for node in inventory.nodes.values() if node.pool == pool]
     width = inventory.gpus_a_server(pool)
     node_bps = mode(sum(map(fabric.rate_of, node.hosts)) for node in nodes)
-    inside_bps = mode(fabric.servers[node.server].interconnect_bps for node in nodes)
+    inside_bps = mode(node.server.interconnect_bps for node in nodes)
     return ServerShape(width, node_bps * width / pool.gpus_per_node, inside_bps)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
 from hocket.planning.cluster.blocks import blocks_of
-from hocket.planning.cluster.inventory import Node
+from hocket.planning.cluster.inventory import ServerSlice
 from hocket.planning.cluster.specs import Configuration
 from hocket.planning.placement import Neighbours, place
 from hocket.routing.granularity import too_fine
@@ -21,7 +21,7 @@ class Placement:
 
     job: str
     configuration: Configuration
-    idle: tuple[Node, ...]
+    idle: tuple[ServerSlice, ...]
 
 
 def choose_hosts(
@@ -65,7 +65,7 @@ def profile_to_place(job: Job, fabric: Fabric, neighbours: Neighbours) -> Profil
     return replace(job.profile, phases=()) if is_fine else job.profile
 
 
-def _slots(block: Iterable[Node], configuration: Configuration) -> list[tuple[str, ...]]:
+def _slots(block: Iterable[ServerSlice], configuration: Configuration) -> list[tuple[str, ...]]:
     """The hosts of each run of a block's GPUs that one worker can take."""
     hosts, width = tuple(h for node in block for h in node.rank_hosts), max(configuration.widths)
     starts = range(0, width * configuration.workers_a_block, width)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from hocket.planning.cluster.inventory import Node
+from hocket.planning.cluster.inventory import ServerSlice
 from hocket.planning.cluster.islands import Network, usable_nodes, whole_pool
 from hocket.planning.cluster.ledger import Ledger
 from hocket.planning.cluster.placing import Placement, choose_hosts
@@ -34,8 +34,8 @@ class Trial(NamedTuple):
     """
 
     configuration: Configuration
-    choices: tuple[tuple[Node, ...], ...]
-    pool: tuple[Node, ...]
+    choices: tuple[tuple[ServerSlice, ...], ...]
+    pool: tuple[ServerSlice, ...]
 
 
 def trials_of(ledger: Ledger, network: Network, name: str, spec: Spec) -> list[Trial]:

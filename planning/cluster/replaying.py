@@ -6,13 +6,14 @@ from dataclasses import replace
 from itertools import islice
 
 from hocket.planning.cluster.events import Event, Finished, Placed, Reported, Submitted
-from hocket.planning.cluster.inventory import MARGIN, Inventory, Node, Pool
+from hocket.planning.cluster.inventory import MARGIN, Inventory, Pool, slices_by_nic
 from hocket.planning.cluster.islands import Network
 from hocket.planning.cluster.ledger import Ledger
 from hocket.planning.cluster.placing import Placement
 from hocket.planning.cluster.specs import Configuration, Spec
 from hocket.planning.cluster.step import step
 from hocket.planning.scheduling.jobs import Capacity, Progress, Request, Size, fitting
+from hocket.topology.servers import Server
 from hocket.traffic.profile import Profile
 
 
@@ -25,11 +26,11 @@ class PlannerPolicy:
     def __init__(self, capacity: Capacity, rescale_s: float, live: bool = False) -> None:
         self._capacity, self._rescale_s = capacity, rescale_s
         self._pools = {gpu_type: Pool(gpu_type, 1) for gpu_type in capacity}
-        nodes = {
-            name: Node(name, pool, range(1), (name,), frozenset([name]), None)
-            for gpu_type, pool in self._pools.items()
+        nodes = slices_by_nic(
+            Server(1, 0.0, name=name, nics=(name,), nvlink_domain=name, gpu_type=gpu_type)
+            for gpu_type in capacity
             for name in (f"{gpu_type} {number}" for number in range(capacity[gpu_type]))
-        }
+        )
         inventory = Inventory(nodes, rescale_s, checkpoint_s=0.0)
         self._ledger = Ledger.empty(
             replace(inventory, first_start_pauses=live, margin=MARGIN if live else 1.0)

@@ -9,7 +9,7 @@ from typing import Any
 from hocket.formats.errors import InputError, suggest
 from hocket.formats.schema import validate
 from hocket.planning.cluster.blocks import blocks_of
-from hocket.planning.cluster.inventory import Inventory, Node, Pool
+from hocket.planning.cluster.inventory import Inventory, Pool, ServerSlice
 from hocket.planning.cluster.islands import whole_pool
 from hocket.planning.placement.pools import ranks_kept_together
 from hocket.planning.scheduling.jobs import Size
@@ -55,7 +55,7 @@ class Configuration:
         """It counts all the GPUs of its nodes, so that whatever is promised can be placed."""
         return Size(self.pool.name, self.nodes * self.pool.gpus_per_node, self.steps_per_s)
 
-    def fits_on(self, nodes: Iterable[Node]) -> bool:
+    def fits_on(self, nodes: Iterable[ServerSlice]) -> bool:
         return len(blocks_of(nodes, self.nodes_a_block)) >= self.blocks
 
     def profile_by_gpu(self) -> Profile:

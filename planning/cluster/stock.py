@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from hocket.planning.cluster.blocks import blocks_of
-from hocket.planning.cluster.inventory import Inventory, Node
+from hocket.planning.cluster.inventory import Inventory, ServerSlice
 from hocket.planning.cluster.islands import whole_pool
 from hocket.planning.cluster.specs import Spec
 from hocket.planning.scheduling.jobs import Size, useful_sizes
@@ -14,7 +14,7 @@ class Stock:
 
     def __init__(self, inventory: Inventory, pool_of: Mapping[str, str]) -> None:
         self.pool_of, self._node_of = pool_of, inventory.node_of
-        self.nodes: dict[str, dict[str, Node]] = {pool.name: {} for pool in inventory.pools}
+        self.nodes: dict[str, dict[str, ServerSlice]] = {pool.name: {} for pool in inventory.pools}
         for name, pool in pool_of.items():
             self.nodes.setdefault(pool, {})[name] = inventory.nodes[name]
         width = {pool.name: pool.gpus_per_node for pool in inventory.pools}

@@ -11,7 +11,7 @@ from hocket.formats.errors import FieldError
 from hocket.formats.schema import Schema, Version, validate
 from hocket.topology.document import fabric_from_document
 from hocket.topology.fabric import Fabric
-from hocket.topology.spelled_out import HostEntry, ServerEntry
+from hocket.topology.spelled_out import HostEntry, ServersEntry
 from hocket.topology.wiring import MAX_HOSTS
 
 
@@ -45,7 +45,7 @@ class Discovery(NamedTuple):
 class _HostsAlone(Schema):
     version: Version = 1
     hosts: Annotated[list[HostEntry], Field(min_length=1, max_length=MAX_HOSTS)]
-    servers: Annotated[tuple[ServerEntry, ...], Field(max_length=MAX_HOSTS)] = ()
+    servers: Annotated[tuple[ServersEntry, ...], Field(max_length=MAX_HOSTS)] = ()
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Declared:
 
     hosts: dict[str, HostEntry]
     addresses: dict[str, str]
-    servers: tuple[ServerEntry, ...]
+    servers: tuple[ServersEntry, ...]
     fabric: Fabric | None
 
 

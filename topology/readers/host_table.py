@@ -12,8 +12,8 @@ from hocket.formats.hostlists import expand
 from hocket.formats.tables import Row, read_table
 from hocket.topology.addressing import parse_address
 from hocket.topology.readers.survey import Survey, Wire
-from hocket.topology.servers import Hardware
-from hocket.topology.wiring import MAX_GPUS_PER_SERVER, MAX_HOSTS
+from hocket.topology.servers import MAX_GPUS_PER_SERVER
+from hocket.topology.wiring import MAX_HOSTS
 
 _HOST_HEADINGS = ("host", "hostname", "node", "nodename", "server", "name", "ip", "address")
 _ADDRESS_HEADINGS = ("ip", "address", "ipaddress")
@@ -94,8 +94,7 @@ def _add_hosts(
         )
         survey.wires.append(Wire(name, edge, place, a_address=own, gateway=gateway))
         survey.hosts[name] = name
-        if gpus is not None:
-            survey.hardware[name] = Hardware(gpus)
+        survey.describe(name, gpus=gpus)
 
 
 def _levels_of(survey: Survey, row: Row, host: str) -> tuple[str, ...]:

@@ -10,7 +10,6 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from hocket.topology.readers.survey import Survey, Wire
-from hocket.topology.servers import Hardware
 from hocket.topology.wiring import MAX_LINKS
 
 _NUMBER = re.compile(r"\d{1,9}", re.ASCII)
@@ -104,5 +103,5 @@ def _describe_servers(survey: Survey, inside_bps: dict[str, float], gpu_type: st
         gpus_of[server].append(gpu)
     for server, gpus in gpus_of.items():
         if survey.format == "simai" or links[gpus[0]] > 2:
-            rate_bps = min(inside_bps.get(gpu, 0) for gpu in gpus)
-            survey.hardware[server] = Hardware(len(gpus), rate_bps or None, gpu_type)
+            rate_bps = min(inside_bps.get(gpu, 0) for gpu in gpus) or None
+            survey.describe(server, gpus=len(gpus), interconnect_rate=rate_bps, gpu=gpu_type)

@@ -1,12 +1,13 @@
 """From the nodes that a file marks as hosts to servers and their NICs."""
 
 from collections import defaultdict
-from dataclasses import replace
 
+from hocket.formats.errors import FieldError
+from hocket.formats.schema import validate
 from hocket.topology.fabric import Fabric, Role
 from hocket.topology.readers.roles import is_front_end, is_storage, is_upper
 from hocket.topology.readers.survey import Supplement, Survey, some_of
-from hocket.topology.servers import Hardware
+from hocket.topology.servers import ServerEntry
 from hocket.topology.tiers import hops_from
 from hocket.topology.wiring import Endpoint, SwitchFacts
 
@@ -103,24 +104,22 @@ def _spines_with_hosts(survey: Survey, edges: set[str]) -> set[str]:
 
 def hardware_of(
     survey: Survey, given: Supplement, endpoints: list[Endpoint]
-) -> dict[str, Hardware]:
+) -> dict[str, ServerEntry]:
     """What the file says of a server stands, and what the user gave is for the rest."""
     nics: defaultdict[str, list[Endpoint]] = defaultdict(list)
     for each in endpoints:
         nics[each.server or each.name].append(each)
-    hardware, assumed = {}, 0
+    hardware, assumed, of_all = {}, 0, given.server_keys()
     for name, own in nics.items():
-        said = survey.hardware.get(name, Hardware())
-        inside = Hardware(
-            given.gpus_per_server if said.gpus is None else said.gpus,
-            said.interconnect_bps or given.interconnect_rate,
-            said.gpu_type or given.gpu,
-        )
+        inside = of_all | survey.hardware.get(name, {})
         # An outline lists a node under each switch that it reaches, which says nothing of its GPUs.
-        if survey.is_outline and inside.gpus is None and len(own) > 1:
-            inside, assumed = replace(inside, gpus=1), assumed + 1
-        if inside != Hardware() and any(each.role in (None, "back-end") for each in own):
-            hardware[name] = inside
+        if survey.is_outline and "gpus" not in inside and len(own) > 1:
+            inside["gpus"], assumed = 1, assumed + 1
+        if inside and any(each.role in (None, "back-end") for each in own):
+            try:
+                hardware[name] = validate(ServerEntry, inside)
+            except FieldError as error:
+                raise survey.error(f"the server {name}", error) from None
     if assumed:
         survey.notes.append(
             f"Nodes with several links take one rank each ({assumed} here); see `gpus_per_server`."

@@ -8,8 +8,8 @@ from typing import get_args
 from hocket.formats.documents import plain_key
 from hocket.topology.fabric import Role
 from hocket.topology.readers.survey import Survey
-from hocket.topology.servers import Hardware
-from hocket.topology.wiring import MAX_GPUS_PER_SERVER, MAX_PORTS, MAX_TIER, Endpoint, SwitchFacts
+from hocket.topology.servers import MAX_GPUS_PER_SERVER
+from hocket.topology.wiring import MAX_PORTS, MAX_TIER, Endpoint, SwitchFacts
 
 _MANAGEMENT = re.compile(r"(?<![a-z])(oob|mgmt|management)", re.IGNORECASE)
 _MANAGEMENT_PORT = re.compile(r"(mgmt|management|oob|ma\d|bmc|ipmi|idrac|ilo).*", re.IGNORECASE)
@@ -89,13 +89,12 @@ def read_attributes(survey: Survey, node: str, own: Mapping[str, object]) -> Non
     survey.said[node] = Endpoint(node, address, None, role, gateway, others)
     if survey.count_at(place, "ports_per_nic", own.get("ports_per_nic"), MAX_PORTS) == 2:
         survey.two_port.add(node)
-    inside = Hardware(
-        survey.count_at(place, "gpus", own.get("gpus"), MAX_GPUS_PER_SERVER),
-        survey.rate_at(place, own.get("interconnect_rate")),
-        str(own.get("gpu") or "") or None,
+    survey.describe(
+        survey.hosts[node],
+        gpus=survey.count_at(place, "gpus", own.get("gpus"), MAX_GPUS_PER_SERVER),
+        interconnect_rate=survey.rate_at(place, own.get("interconnect_rate")),
+        gpu=str(own.get("gpu") or "") or None,
     )
-    if inside != Hardware():
-        survey.hardware[survey.hosts[node]] = inside
 
 
 def rate_among(attributes: Mapping[str, object]) -> object:

@@ -9,12 +9,12 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BeforeValidator, Field
 
 from hocket.formats.errors import InputError, suggest
-from hocket.formats.schema import Name, Rate, Schema, Version
+from hocket.formats.schema import Name, Rate, Version
 from hocket.formats.units import parse_rate
 from hocket.topology.addressing import parse_address
 from hocket.topology.fabric import Fabric
-from hocket.topology.servers import Hardware
-from hocket.topology.wiring import MAX_GPUS_PER_SERVER, MAX_PORTS, Endpoint, SwitchFacts
+from hocket.topology.servers import EveryServer
+from hocket.topology.wiring import MAX_PORTS, Endpoint, SwitchFacts
 
 _NAMES_SHOWN = 4
 _log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ Headings = Annotated[
 HostList = Annotated[str, BeforeValidator(_joined, json_schema_input_type=str | list[str])]
 
 
-class Supplement(Schema):
+class Supplement(EveryServer):
     """What a format may lack."""
 
     link_rate: Rate | None = None
@@ -56,9 +56,6 @@ class Supplement(Schema):
     ignore: HostList | None = None
     levels: Headings | None = None
     slurm_topology: Name | None = None
-    gpus_per_server: Annotated[int, Field(ge=1, le=MAX_GPUS_PER_SERVER)] | None = None
-    gpu: Name | None = None
-    interconnect_rate: Rate | None = None
     ports_per_nic: Annotated[int, Field(ge=1, le=MAX_PORTS)] | None = None
     storage: HostList | None = None
     front_end: HostList | None = None
@@ -103,7 +100,8 @@ class Survey:
     """The role and the addresses that the file gives a host."""
     two_port: set[str] = field(default_factory=set)
     """The hosts whose links come in pairs, as the ports of one NIC."""
-    hardware: dict[str, Hardware] = field(default_factory=dict)
+    hardware: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """What the file says of each server, under the keys of a `ServerEntry`."""
     switches: dict[str, SwitchFacts] = field(default_factory=dict)
     roles: dict[str, str] = field(default_factory=dict)
     """The word that the file has for a node, such as `spine`."""
@@ -116,6 +114,11 @@ class Survey:
 
     def error(self, place: str, cause: object) -> InputError:
         return InputError(f"{self.path}{', ' if place else ''}{place}: {cause}")
+
+    def describe(self, server: str, **keys: object) -> None:
+        """Note what the file says of a server. None stands for what it does not say."""
+        if said := {key: value for key, value in keys.items() if value is not None}:
+            self.hardware.setdefault(server, {}).update(said)
 
     def address_at(self, place: str, value: object) -> str | None:
         try:
