@@ -7,7 +7,7 @@ import typer
 from hocket.cli import past, remote
 from hocket.cli.options import Json
 from hocket.cli.output import print_json, print_table
-from hocket.formats.moments import format_moment
+from hocket.formats.timestamps import format_timestamp
 from hocket.formats.units import format_seconds
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def explain(
         print_json(past.flattened(then, "explanation") if then else remote.as_document(told))
         return
     if then:
-        print(f"At {format_moment(then.at)}. {then.caveat}".rstrip())
+        print(f"At {format_timestamp(then.at)}. {then.caveat}".rstrip())
     _print_findings(job, told)
     if told.options:
         _print_options(job, told)

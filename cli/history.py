@@ -8,7 +8,7 @@ import typer
 from hocket.cli import past, remote
 from hocket.cli.options import Json
 from hocket.cli.output import print_table
-from hocket.formats.moments import format_moment
+from hocket.formats.timestamps import format_timestamp
 
 if TYPE_CHECKING:
     from hocket.proto.v1.controller_pb2 import FlowState
@@ -51,7 +51,7 @@ def jobs(
         )
     else:
         print("No job ran in that time.")
-    reach = map(format_moment, (found.kept_since, found.kept_until))
+    reach = map(format_timestamp, (found.kept_since, found.kept_until))
     print(f"The history reaches from {' to '.join(reach)}.")
 
 
@@ -108,7 +108,7 @@ def events(
 
 
 def _local(unix_s: float) -> str:
-    return format_moment(unix_s, with_zone=False)
+    return format_timestamp(unix_s, with_zone=False)
 
 
 def _ways(paths: Iterable["FlowState.Path"]) -> str:

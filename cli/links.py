@@ -7,7 +7,7 @@ import typer
 from hocket.cli import past, remote
 from hocket.cli.options import Json
 from hocket.cli.output import print_json, print_table
-from hocket.formats.moments import format_moment
+from hocket.formats.timestamps import format_timestamp
 from hocket.formats.units import format_rate
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def links(
     if then:
         span_s = then.until - then.since
         means = f" Measured loads are means over {span_s:.0f} s." if span_s else ""
-        print(f"At {format_moment(then.at)}.{means} {then.caveat}".rstrip(), end="\n\n")
+        print(f"At {format_timestamp(then.at)}.{means} {then.caveat}".rstrip(), end="\n\n")
     busiest = sorted(load.channels, key=_concern)
     headings = ("from", "to", "rate", "measured", "predicted", "background", "jobs")
     print_table(headings, map(_row, busiest[:top]))

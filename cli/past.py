@@ -10,7 +10,7 @@ import typer
 from hocket.cli import remote
 from hocket.cli.output import progress_on_stderr
 from hocket.formats.errors import InputError
-from hocket.formats.moments import parse_moment
+from hocket.formats.timestamps import parse_timestamp
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -30,7 +30,7 @@ File = Annotated[
 
 def moment(flag: str, text: str) -> float:
     try:
-        return parse_moment(text, time.time())
+        return parse_timestamp(text, time.time())
     except InputError as error:
         raise InputError(f"{flag}: {error}") from None
 

@@ -28,7 +28,7 @@ class FieldError(InputError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A hint to append to a complaint about `word`; empty where nothing known is close."""
+    """A hint to append to an error about `word`; empty where nothing known is close."""
     by_lower_case = {name.lower(): name for name in known}
     close = get_close_matches(word.lower(), by_lower_case, n=1)
     return f"; did you mean {by_lower_case[close[0]]!r}?" if close else ""

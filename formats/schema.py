@@ -15,10 +15,10 @@ from pydantic import (
     model_validator,
 )
 
-from hocket.formats.complaints import described, field_error
 from hocket.formats.documents import plain_key
 from hocket.formats.errors import FieldError, InputError, suggest
 from hocket.formats.units import parse_bytes, parse_rate, parse_seconds
+from hocket.formats.validation_errors import described, field_error
 
 FORMAT_VERSION = 1
 MAX_NAME_LENGTH = 200

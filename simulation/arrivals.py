@@ -12,8 +12,8 @@ from pydantic import Field
 
 from hocket.formats.documents import path_from
 from hocket.formats.errors import FieldError, InputError
+from hocket.formats.job_traces import read_recorded_jobs
 from hocket.formats.schema import Schema, Seconds
-from hocket.planning.scheduling.recorded import read_recorded_jobs
 from hocket.simulation.job_document import JobEntry
 from hocket.simulation.scenario import MAX_JOBS, ScenarioJob
 from hocket.topology.fabric import Fabric

@@ -6,15 +6,14 @@ from typing import Annotated, Any
 
 from hocket.formats.documents import keys_of, load_document, path_from, read_bytes
 from hocket.formats.errors import FieldError, InputError
-from hocket.formats.schema import Schema, one_of, validate
-from hocket.topology.fabric import Fabric
+from hocket.formats.schema import FORMAT_VERSION, Schema, one_of, validate
+from hocket.topology.fabric import Fabric, Host, Link, Switch
 from hocket.topology.generators import GENERATORS
 from hocket.topology.readers.assembly import assemble
 from hocket.topology.readers.containerlab import survey_containerlab
 from hocket.topology.readers.detection import UNKNOWN, survey_text
 from hocket.topology.readers.survey import ForeignFile, Reading, Supplement
 from hocket.topology.spelled_out import SpelledOut
-from hocket.topology.spelled_out import fabric_to_document as fabric_to_document
 
 _OWN_FORMS: list[type[Schema]] = [SpelledOut, ForeignFile, *GENERATORS.values()]
 _OWN_KEYS = {key for form in _OWN_FORMS for key in form.model_fields} - {"version"}
@@ -85,3 +84,53 @@ def _read_own(data: Any, folder: Path, given: Supplement, depth: int) -> Reading
     if overrides:
         raise FieldError((), f"`{min(overrides)}` is only for a file in another tool's format")
     return Reading(fabric_from_document(data))
+
+
+def fabric_to_document(fabric: Fabric) -> dict[str, Any]:
+    """The spelled-out form, with nothing left to derive."""
+    servers = [
+        {"name": name} | each.model_dump(mode="json", exclude={"name"}, exclude_none=True)
+        for name, each in fabric.hardware.items()
+    ]
+    return without_blanks(
+        version=FORMAT_VERSION,
+        hosts=list(map(_host_entry, fabric.hosts.values())),
+        servers=servers,
+        switches=list(map(_switch_entry, fabric.switches.values())),
+        links=list(map(_link_entry, fabric.links)),
+    )
+
+
+def without_blanks(**values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None and value != []}
+
+
+def _host_entry(host: Host) -> dict[str, Any]:
+    return without_blanks(
+        name=host.name,
+        address=host.interface,
+        server=host.server,
+        role=host.role,
+        gateway=host.gateway,
+        addresses=list(host.other_addresses),
+    )
+
+
+def _switch_entry(switch: Switch) -> dict[str, Any]:
+    return without_blanks(
+        name=switch.name,
+        dpid=hex(switch.dpid),
+        tier=switch.tier,
+        loopback=switch.loopback,
+        addresses=list(switch.addresses),
+    )
+
+
+def _link_entry(link: Link) -> dict[str, Any]:
+    addresses = [link.a_address, link.b_address]
+    return without_blanks(
+        between=[link.a, link.b],
+        ports=[link.a_port, link.b_port],
+        rate=link.rate_bps,
+        addresses=addresses if any(addresses) else None,
+    )

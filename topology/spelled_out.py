@@ -1,4 +1,4 @@
-"""A fabric with every host and link spelled out, and the way back from a fabric to that form."""
+"""A fabric with every host and link spelled out."""
 
 import re
 from ipaddress import IPv4Address
@@ -8,9 +8,9 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from hocket.formats.errors import FieldError, InputError, suggest
 from hocket.formats.hostlists import expand
-from hocket.formats.schema import FORMAT_VERSION, Name, Rate, Schema, Version, one_of
+from hocket.formats.schema import Name, Rate, Schema, Version, one_of
 from hocket.topology.addressing import check_addresses, parse_address
-from hocket.topology.fabric import Fabric, Host, Link, Role, Switch
+from hocket.topology.fabric import Fabric, Role
 from hocket.topology.servers import ServerEntry
 from hocket.topology.wiring import (
     MAX_HOSTS,
@@ -125,53 +125,3 @@ class SpelledOut(Schema):
             except InputError as error:
                 raise FieldError(("servers", index), str(error)) from None
         return hardware
-
-
-def fabric_to_document(fabric: Fabric) -> dict[str, Any]:
-    """The spelled-out form, with nothing left to derive."""
-    servers = [
-        {"name": name} | each.model_dump(mode="json", exclude={"name"}, exclude_none=True)
-        for name, each in fabric.hardware.items()
-    ]
-    return without_blanks(
-        version=FORMAT_VERSION,
-        hosts=list(map(_host_entry, fabric.hosts.values())),
-        servers=servers,
-        switches=list(map(_switch_entry, fabric.switches.values())),
-        links=list(map(_link_entry, fabric.links)),
-    )
-
-
-def without_blanks(**values: Any) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None and value != []}
-
-
-def _host_entry(host: Host) -> dict[str, Any]:
-    return without_blanks(
-        name=host.name,
-        address=host.interface,
-        server=host.server,
-        role=host.role,
-        gateway=host.gateway,
-        addresses=list(host.other_addresses),
-    )
-
-
-def _switch_entry(switch: Switch) -> dict[str, Any]:
-    return without_blanks(
-        name=switch.name,
-        dpid=hex(switch.dpid),
-        tier=switch.tier,
-        loopback=switch.loopback,
-        addresses=list(switch.addresses),
-    )
-
-
-def _link_entry(link: Link) -> dict[str, Any]:
-    addresses = [link.a_address, link.b_address]
-    return without_blanks(
-        between=[link.a, link.b],
-        ports=[link.a_port, link.b_port],
-        rate=link.rate_bps,
-        addresses=addresses if any(addresses) else None,
-    )

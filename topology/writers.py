@@ -8,9 +8,9 @@ from typing import Any
 from hocket.formats.documents import as_yaml
 from hocket.formats.errors import InputError
 from hocket.formats.hostlists import fold
+from hocket.topology.document import fabric_to_document
 from hocket.topology.readers.survey import Reading
 from hocket.topology.servers import ServerEntry
-from hocket.topology.spelled_out import fabric_to_document
 
 
 def exact_rate(rate_bps: float) -> str | float:

@@ -14,7 +14,7 @@ from hocket.controller.api.state import route_messages
 from hocket.controller.status.history.moment import Moment
 from hocket.controller.status.history.reader import Reader, Run, Window, reading
 from hocket.formats.errors import InputError
-from hocket.formats.moments import LATEST
+from hocket.formats.timestamps import LATEST
 from hocket.proto.v1 import history_pb2 as pb
 from hocket.topology.naming import resolve_channels
 

@@ -15,7 +15,7 @@ from hocket.controller.api import history_answers as answers
 from hocket.controller.status.history.reader import Window, reading
 from hocket.controller.status.history.series import Stretch, job_series, link_series
 from hocket.formats.errors import InputError
-from hocket.formats.moments import LATEST
+from hocket.formats.timestamps import LATEST
 from hocket.proto.v1 import history_pb2 as pb
 
 Document = dict[str, Any]

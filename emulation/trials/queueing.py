@@ -6,11 +6,12 @@ from pathlib import Path
 
 from hocket.controller.api.messages import submit_request
 from hocket.formats.errors import InputError
+from hocket.planning.cluster.inventory import Inventory, slices_by_nic
 from hocket.planning.placement import NoRoomError, place
 from hocket.planning.placement.gpu_types import is_suitable, unsuitable_hosts
 from hocket.proto.v1.planner_pb2 import ScheduleJobRequest
 from hocket.routing.predict import ideal_seconds
-from hocket.simulation.job_queue import ANY_RATE, inventory_of
+from hocket.simulation.job_queue import ANY_RATE
 from hocket.simulation.scenario import Scenario, ScenarioJob
 from hocket.topology.fabric import Fabric
 
@@ -58,7 +59,7 @@ def checkpoint_s(scenario: Scenario) -> float:
 
 def write_cluster_file(scenario: Scenario, path: Path) -> Path:
     """The simulator's own nodes: each NIC, with the GPUs behind it."""
-    inventory = inventory_of(scenario.fabric, 0.0)
+    inventory = Inventory(slices_by_nic(scenario.fabric.servers.values()))
     groups = [
         {
             "hosts": [name for name, node in inventory.nodes.items() if node.pool == pool],

@@ -92,4 +92,5 @@ def _first_fit(due: Sequence[Placement]) -> Iterator[Placed]:
     for placement in due:
         pool, first = placement.configuration.pool, taken[placement.configuration.pool]
         taken[pool] += placement.configuration.nodes
-        yield Placed(placement, tuple(n.server for n in islice(placement.idle, first, taken[pool])))
+        nodes = islice(placement.idle, first, taken[pool])
+        yield Placed(placement, tuple(node.server.name for node in nodes))

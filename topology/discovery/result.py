@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from hocket.formats.schema import FORMAT_VERSION
 from hocket.topology.discovery.seen import Declared, Discovery, SeenLink
+from hocket.topology.document import without_blanks
 from hocket.topology.fabric import Fabric, Link, Switch
 from hocket.topology.readers.survey import some_of
-from hocket.topology.spelled_out import without_blanks
 from hocket.topology.writers import exact_rate
 
 _PLAIN_NAME = re.compile(r"(?!None$)[A-Za-z][\w.-]{0,62}", re.ASCII)

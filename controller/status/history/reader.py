@@ -12,7 +12,7 @@ from hocket.controller.jobs.registry import UnknownJobError
 from hocket.controller.status.history.database import OPEN, NotRecordedError, open_to_read
 from hocket.controller.status.history.encoding import Move, unpack_fabric, unpack_moves
 from hocket.formats.errors import InputError, suggest
-from hocket.formats.moments import format_moment
+from hocket.formats.timestamps import format_timestamp
 from hocket.topology.fabric import Fabric, link_of
 from hocket.topology.naming import resolve_links
 
@@ -115,7 +115,7 @@ class Reader:
                 return spell
         if not self.kept.since <= at <= self.kept.until:
             raise NotRecordedError(
-                f"the history reaches from {_span(*self.kept)}, and not to {format_moment(at)}"
+                f"the history reaches from {_span(*self.kept)}, and not to {format_timestamp(at)}"
             )
         before = max(spell.until for spell in self.spells if spell.until < at)
         after = min(spell.since for spell in self.spells if spell.since > at)
@@ -144,8 +144,8 @@ class Reader:
             return nearest
         ran = f"from {_span(nearest.since, nearest.until)}"
         if nearest.until == OPEN:
-            ran = f"since {format_moment(nearest.since)}"
-        raise UnknownJobError(f"job {name!r} did not run at {format_moment(at)}; it ran {ran}")
+            ran = f"since {format_timestamp(nearest.since)}"
+        raise UnknownJobError(f"job {name!r} did not run at {format_timestamp(at)}; it ran {ran}")
 
     def links_named(self, window: Window, names: Sequence[str]) -> dict[int, set[int]]:
         """The links that names stand for in each spell whose fabric has them."""
@@ -181,7 +181,7 @@ class Reader:
 
 
 def _span(since: float, until: float) -> str:
-    return f"{format_moment(since)} to {format_moment(until)}"
+    return f"{format_timestamp(since)} to {format_timestamp(until)}"
 
 
 def _links_changed(move: Move) -> set[int]:

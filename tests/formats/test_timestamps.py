@@ -4,7 +4,7 @@ from datetime import datetime
 import pytest
 
 from hocket.formats.errors import InputError
-from hocket.formats.moments import format_moment, parse_moment
+from hocket.formats.timestamps import format_timestamp, parse_timestamp
 
 
 def unix(text):
@@ -48,8 +48,8 @@ def central_europe(monkeypatch):
     ],
 )
 def test_times_as_people_type_them(text, meant):
-    assert parse_moment(text, NOW) == unix(meant)
-    assert parse_moment(format_moment(unix(meant)), NOW) == int(unix(meant))
+    assert parse_timestamp(text, NOW) == unix(meant)
+    assert parse_timestamp(format_timestamp(unix(meant)), NOW) == int(unix(meant))
 
 
 @pytest.mark.parametrize(
@@ -58,4 +58,4 @@ def test_times_as_people_type_them(text, meant):
 )
 def test_a_time_that_would_need_a_guess_is_refused(text):
     with pytest.raises(InputError, match="is not a time, such as"):
-        parse_moment(text, NOW)
+        parse_timestamp(text, NOW)
