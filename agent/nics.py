@@ -36,24 +36,16 @@ def locate(
     rdma = _rdma_addresses(environ) if uses_nccl else []
     per_channel = next(iter(_numbers(environ, "NCCL_IB_QPS_PER_CONNECTION")), 1)
     queue_pairs = _NCCL_CHANNELS_A_NIC * per_channel if rdma else 0
-    if address:
-        nics = [address]
-    elif uses_nccl:
-        nics = rdma or _nccl_interfaces(environ)
-    else:
-        nics = _addresses_of(environ.get("GLOO_SOCKET_IFNAME", "").split(","))
-    address = address or own_address(environ)
+    gloo = _addresses_of(environ.get("GLOO_SOCKET_IFNAME", "").split(","))
+    sockets = _nccl_interfaces(environ)
+    own = address or next(iter(gloo + sockets), None) or _address_towards_peers(environ)
     # NCCL's data need not take the interface by which it met its peers, but any other's does.
-    nics = nics or ([] if uses_nccl else [address])
-    return Place(address, socket.gethostname(), tuple(nics), gpu_of(environ, device), queue_pairs)
+    nics = [address] if address else (rdma or sockets) if uses_nccl else (gloo or [own])
+    return Place(own, socket.gethostname(), tuple(nics), gpu_of(environ, device), queue_pairs)
 
 
-def own_address(environ: Mapping[str, str]) -> str:
+def _address_towards_peers(environ: Mapping[str, str]) -> str:
     """The address that reaches the peers, or else the host's name."""
-    if named := _addresses_of(environ.get("GLOO_SOCKET_IFNAME", "").split(",")):
-        return named[0]
-    if named := _nccl_interfaces(environ):
-        return named[0]
     if peer := environ.get("MASTER_ADDR") or environ.get("SLURM_LAUNCH_NODE_IPADDR"):
         with suppress(OSError, UnicodeError):
             if not (address := source_towards(peer)).startswith("127."):

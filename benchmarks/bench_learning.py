@@ -9,7 +9,7 @@ import time
 
 from hocket.agent.rank.batches import batch_of
 from hocket.agent.rank.steps import Step, runs_of
-from hocket.controller.api.reports import records_of
+from hocket.controller.api.reports import BatchReader
 from hocket.proto.v1.agent_pb2 import Batch
 from hocket.traffic.learning import WARM_UP_STEPS, ProfileLearner
 from hocket.traffic.steps import MIN_STEPS
@@ -68,7 +68,7 @@ def measure(workload):
     parsed = time.process_time()
     learner = ProfileLearner(RANKS)
     for rank, report in enumerate(reports):
-        learner.add(rank, records_of(Batch.FromString(report), RANKS))
+        learner.add(rank, BatchReader(RANKS).read(Batch.FromString(report)))
     added = time.process_time()
     profile = learner.profile()
     learned = time.process_time()

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import replace
 from math import isclose
 from statistics import median, median_low
 from threading import Lock
@@ -55,7 +54,7 @@ class ProfileLearner:
             last = window[-1] if window else None
             resent = last and last.life == record.life and record.step <= last.step
             if record.step > WARM_UP_STEPS and not resent:
-                window.append(_sharing(record, last))
+                window.append(record)
         if len(window) > known:
             self._heard_at[rank] = self._reports + 1
             self._windows[rank] = tuple(window[-WINDOW_STEPS:])
@@ -148,13 +147,6 @@ def _past_limits(phases: int, flows: int) -> str | None:
         if count > most:
             return f"an iteration has {count:,} {what}, and the limit is {most:,}"
     return None
-
-
-def _sharing(record: StepRecord, last: StepRecord | None) -> StepRecord:
-    """Keeps one copy of a pattern that arrives anew in every batch."""
-    if last and last.operations is not record.operations and last.operations == record.operations:
-        return replace(record, operations=last.operations)
-    return record
 
 
 def _peers(operations: tuple[Operation, ...], ranks: int) -> tuple[range, ...]:

@@ -1,8 +1,9 @@
 """Joining the ranks' typical steps into one iteration of the job, on an instant network."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 
 import numpy as np
@@ -15,6 +16,8 @@ NEGLIGIBLE_S = 0.002
 
 # Groups that run at once share a phase where their sizes are within this ratio.
 _ALIKE = 1.25
+
+_Members = Callable[[tuple[range, ...]], tuple[int, ...]]
 
 
 @dataclass(eq=False, slots=True)
@@ -91,7 +94,7 @@ class Timeline:
     def phases(self, ranks: int) -> tuple[Phase, ...]:
         phases: list[Phase] = []
         clock_s = 0.0
-        members = _Members()
+        members = cache(lambda group: tuple(chain(*group)))
         for transfers in self.rounds:
             if traffic := _traffic(transfers, ranks, members):
                 if transfers[0].start_s - clock_s >= NEGLIGIBLE_S:
@@ -121,14 +124,15 @@ def _track(steps: list[TypicalStep], transfers: dict[Operation, list[Transfer]])
         compute_s, overlap_s = slowest.compute_s, slowest.overlap_s
         sizes = np.max([step.size_bytes for step in steps], axis=0)
     track = _Track(len(steps), [], compute_s.tolist(), overlap_s.tolist())
-    upcoming: dict[Operation, Iterator[Transfer]] = {}
+    seen: Counter[Operation] = Counter()
     for operation, size, overlap in zip(
         steps[0].operations, sizes.tolist(), track.overlap_s, strict=True
     ):
-        occurrences = upcoming.get(operation)
-        if occurrences is None:
-            occurrences = upcoming[operation] = _occurrences(operation, transfers)
-        transfer = next(occurrences)
+        known = transfers.setdefault(operation, [])
+        if len(known) == seen[operation]:
+            known.append(Transfer(operation))
+        transfer = known[seen[operation]]
+        seen[operation] += 1
         if size > transfer.size_bytes:
             transfer.size_bytes = size
         if overlap < transfer.overlap_s:
@@ -136,16 +140,6 @@ def _track(steps: list[TypicalStep], transfers: dict[Operation, list[Transfer]])
         transfer.absent = transfer.reporters = transfer.reporters + track.ranks
         track.transfers.append(transfer)
     return track
-
-
-def _occurrences(
-    operation: Operation, transfers: dict[Operation, list[Transfer]]
-) -> Iterator[Transfer]:
-    known = transfers.setdefault(operation, [])
-    yield from known
-    while True:
-        known.append(Transfer(operation))
-        yield known[-1]
 
 
 def _play(tracks: list[_Track]) -> list[list[Transfer]]:
@@ -180,16 +174,8 @@ def _unblock(tracks: list[_Track]) -> list[Transfer]:
     return list(dict.fromkeys(posted))
 
 
-class _Members(dict[tuple[range, ...], tuple[int, ...]]):
-    """Spells out each group once, for all the phases that use it."""
-
-    def __missing__(self, group: tuple[range, ...]) -> tuple[int, ...]:
-        self[group] = tuple(chain(*group))
-        return self[group]
-
-
 def _traffic(transfers: list[Transfer], ranks: int, members: _Members) -> list[Phase]:
-    real = [t for t in transfers if t.size_bytes and len(members[t.operation.group]) > 1]
+    real = [t for t in transfers if t.size_bytes and len(members(t.operation.group)) > 1]
     real.sort(key=lambda t: (t.overlap_s < NEGLIGIBLE_S, t.operation.kind, t.size_bytes))
     parts: list[list[Transfer]] = []
     for transfer in real:
@@ -215,7 +201,7 @@ def _share_a_phase(first: Transfer, other: Transfer) -> bool:
 
 def _phase(part: list[Transfer], wait: bool, ranks: int, members: _Members) -> Phase:
     kind, size_bytes = part[0].operation.kind, part[-1].size_bytes
-    sizes = sorted((members[t.operation.group], t.size_bytes) for t in part)
+    sizes = sorted((members(t.operation.group), t.size_bytes) for t in part)
     if kind == "send" and part[0].size_bytes != size_bytes:
         flows = ((g[i], g[i + 1], size) for g, size in sizes for i in range(len(g) - 1))
         return Exchange(tuple(flows), wait)

@@ -39,9 +39,6 @@ class Membership:
     members: Group
     backend: str | None
 
-    def __getitem__(self, index: int) -> int:
-        return self.starting_at(index)[0].start
-
     def starting_at(self, index: int) -> Group:
         """The members, rotated so that this one comes first."""
         before: list[range] = []
@@ -71,7 +68,7 @@ def describe(
 
     me = group.rank
     index = arguments.get("dst", arguments.get("src", arguments.get("root_rank")))
-    peers = [] if index is None else [group[index]]
+    peers = [] if index is None else [group.starting_at(index)[0].start]
     if peers == [me] and "root_rank" in arguments:
         peers = [peer for run in group.members for peer in run]
         outward = kind == "scatter"

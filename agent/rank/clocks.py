@@ -1,14 +1,12 @@
 """Timing a GPU's work without ever waiting for it."""
 
 import time
-from typing import Any, Protocol
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-
-class Instant(Protocol):
-    """A point in a stream of work, which the device may not have reached yet."""
-
-    def seconds(self) -> float | None:
-        """When the device reached it, or None while it has not. This never waits."""
+Instant = Callable[[], float | None]
+"""A point in a stream of work. It gives the time when the device reached it, or None until then."""
 
 
 class DeviceClock:
@@ -23,9 +21,9 @@ class DeviceClock:
     def now(self) -> Instant:
         event = self._cuda.Event(enable_timing=True)
         event.record(self.stream)
-        return _Mark(self, event)
+        return partial(self._read, event)
 
-    def read(self, event: Any) -> float | None:
+    def _read(self, event: Any) -> float | None:
         if not event.query():
             return None
         # CUDA gives milliseconds in single precision, so each event is read from the one before.
@@ -33,13 +31,3 @@ class DeviceClock:
             self._latest_s += self._latest.elapsed_time(event) / 1000
         self._latest = event
         return self._latest_s
-
-
-class _Mark:
-    __slots__ = ("_clock", "_event")
-
-    def __init__(self, clock: DeviceClock, event: Any) -> None:
-        self._clock, self._event = clock, event
-
-    def seconds(self) -> float | None:
-        return self._clock.read(self._event)

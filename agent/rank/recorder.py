@@ -14,7 +14,6 @@ MAX_OPERATIONS = 2000
 
 # Marks are read once a step, or after this many.
 _MARKS_BETWEEN_READS = 1024
-_NUMBER = (float, int)
 
 
 @dataclass(slots=True, eq=False)
@@ -93,7 +92,7 @@ class Recorder:
             queued = self._queued
             while queued:
                 instant, action, subject = queued[0]
-                now = instant if isinstance(instant, _NUMBER) else instant.seconds()
+                now = instant() if callable(instant) else instant
                 if now is None:
                     break
                 queued.popleft()

@@ -49,10 +49,6 @@ def connections_of(
     return connections
 
 
-def records_of(batch: agent_pb2.Batch, ranks: int) -> list[StepRecord]:
-    return BatchReader(ranks).read(batch)
-
-
 class BatchReader:
     """Reads one rank's batches. Their patterns seldom change, and cost the most to check."""
 

@@ -10,10 +10,10 @@ from hocket.agent.pytorch.watcher import Watcher
 from hocket.agent.rank.batches import batch_of
 from hocket.agent.rank.pacing import Slot
 from hocket.agent.rank.reporter import Reporter
-from hocket.controller.api.reports import records_of
 from hocket.traffic.learning import ProfileLearner
 from hocket.traffic.profile import Collective, Compute
 from support.model_cuda import Cuda, Stream
+from support.steps import records_of
 
 pytestmark = pytest.mark.torch
 

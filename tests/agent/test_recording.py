@@ -8,7 +8,7 @@ from hocket.agent.pytorch.operations import Membership
 from hocket.agent.rank.batches import batch_of
 from hocket.agent.rank.recorder import MAX_OPERATIONS, Recorder
 from hocket.agent.rank.steps import runs_of
-from hocket.controller.api.reports import records_of
+from support.steps import records_of
 
 GROUPS = st.lists(st.integers(0, 30), min_size=1, unique=True)
 REDUCE = ("all_reduce", (range(31),))

@@ -3,9 +3,8 @@ import pytest
 from hocket.agent.rank import recorder
 from hocket.agent.rank.batches import batch_of
 from hocket.agent.rank.steps import MAX_STEPS
-from hocket.controller.api import reports
 from hocket.formats.errors import InputError
-from support.steps import step
+from support.steps import records_of, step
 
 NAN, INF = float("nan"), float("inf")
 
@@ -27,7 +26,7 @@ def test_a_senseless_number_is_refused(field, value):
     else:
         getattr(batch.steps[0], field)[-1] = value
     with pytest.raises(InputError, match=f"step 1: {field} must be"):
-        reports.records_of(batch, 4)
+        records_of(batch, 4)
 
 
 @pytest.mark.parametrize(
@@ -50,10 +49,10 @@ def test_a_senseless_number_is_refused(field, value):
 )
 def test_a_malformed_batch_is_refused(spoil, cause):
     batch = valid_batch()
-    assert reports.records_of(batch, 4)
+    assert records_of(batch, 4)
     spoil(batch)
     with pytest.raises(InputError, match=cause):
-        reports.records_of(batch, 4)
+        records_of(batch, 4)
 
 
 def test_groups_too_costly_to_check_are_refused():
@@ -61,7 +60,7 @@ def test_groups_too_costly_to_check_are_refused():
     for _ in range(11):
         batch.patterns[0].groups[0].runs.add(count=100_000, stride=1)
     with pytest.raises(InputError, match="interleaved runs have 1,100,003 members"):
-        reports.records_of(batch, 100_000)
+        records_of(batch, 100_000)
 
 
 def test_a_batch_does_not_grow_with_the_job():
@@ -71,7 +70,7 @@ def test_a_batch_does_not_grow_with_the_job():
 def test_an_agents_largest_batch_fits_the_limits_and_one_grpc_message():
     work = [("send", 1, [0, 1])] * recorder.MAX_OPERATIONS
     batch = batch_of([step(1, work)] * MAX_STEPS, life=1)
-    assert len(reports.records_of(batch, 2)) == MAX_STEPS
+    assert len(records_of(batch, 2)) == MAX_STEPS
     assert batch.ByteSize() < 4 * 2**20
 
 
@@ -87,4 +86,4 @@ def test_a_large_job_may_broadcast_from_many_roots():
         runs = pattern.groups.add().runs
         runs.add(first=root, count=ranks - root, stride=1)
         runs.add(first=0, count=root, stride=1)
-    assert len(reports.records_of(batch, ranks)[0].operations) == len(roots)
+    assert len(records_of(batch, ranks)[0].operations) == len(roots)

@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from hocket.agent.nics import own_address
+from hocket.agent.nics import locate
 from hocket.agent.settings import Run, read_settings
 
 SLURM = {"SLURM_JOB_ID": "77", "SLURM_STEP_ID": "2", "SLURM_PROCID": "3", "SLURM_NTASKS": "4"}
@@ -54,6 +54,9 @@ def test_a_bad_variable_is_named(environ, cause):
 
 
 def test_the_address_is_the_chosen_interfaces_or_else_the_hosts_name():
+    def own_address(environ):
+        return locate(environ, "", uses_nccl=False).address
+
     assert own_address({"NCCL_SOCKET_IFNAME": "=lo,eth9"}) == "127.0.0.1"
     no_route = {"NCCL_SOCKET_IFNAME": "absent", "MASTER_ADDR": "127.0.0.1"}
     assert own_address(no_route) == own_address({}) == socket.gethostname()

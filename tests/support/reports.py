@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
-from hocket.controller.api.reports import records_of
 from hocket.formats.errors import InputError
 from hocket.proto.v1 import agent_pb2, agent_pb2_grpc
 from hocket.traffic.learning import ProfileLearner
+from support.steps import records_of
 
 
 def eventually(probe, timeout_s=20):

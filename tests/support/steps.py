@@ -2,7 +2,7 @@
 
 from hocket.agent.rank.batches import batch_of
 from hocket.agent.rank.steps import Step, runs_of
-from hocket.controller.api.reports import records_of
+from hocket.controller.api.reports import BatchReader
 
 
 def step(number, work, *, noise=0.0, draw=None, waited_s=0.05):
@@ -19,6 +19,10 @@ def step(number, work, *, noise=0.0, draw=None, waited_s=0.05):
             compute_s[-1] += item * (draw.gauss(1, noise) if noise else 1)
     seconds = sum(compute_s) + waited_s
     return Step(number, seconds, tuple(operations), compute_s, overlap_s, sizes, "nccl", True)
+
+
+def records_of(batch, ranks):
+    return BatchReader(ranks).read(batch)
 
 
 def report(learner, rank, ranks, steps, life=1):
