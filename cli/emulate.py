@@ -73,7 +73,11 @@ def emulate(
         result = lab.measure(options, iterations, runs, together)
     if as_json:
         seen = {"observation": as_document(result.observation)} if result.observation else {}
-        print_json(result.to_document() | lab.to_document() | seen)
+        incidents = [
+            as_document(incident) | {"run": run, "raised_seconds": raised_s}
+            for incident, run, raised_s in result.incidents
+        ]
+        print_json(result.to_document() | lab.to_document() | seen | {"incidents": incidents})
         return
     for job in result.jobs:
         if output := job.runs[-1].output:
@@ -104,6 +108,8 @@ def emulate(
         f"with hosts at {format_rate(lab.rate_bps)} "
         f"and times {lab.fit.scale.time:.3g} times the scenario's."
     )
+    for incident, run, raised_s in result.incidents:
+        print(f"Incident in run {run}, at {raised_s:.1f} s: {incident.summary}")
     if result.observation:
         print("\nIn the last run, the controller reported:")
         print_observation(result.observation, None)

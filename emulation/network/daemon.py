@@ -19,6 +19,7 @@ from hocket.proto.v1.controller_pb2 import (
     FinishJobRequest,
     GetJobRequest,
     GetStateRequest,
+    Incident,
     JobState,
     Observation,
     State,
@@ -129,6 +130,12 @@ class Daemon:
         """Everything that the controller reports, with the jobs' paths."""
         state: State = self._call("GetState", GetStateRequest(with_paths=True))
         return state
+
+    def incidents(self) -> list[Incident]:
+        """All that the controller has raised since it started, the oldest first."""
+        state: State = self._call("GetState", GetStateRequest(with_ended_incidents=True))
+        raised = (*state.ended_incidents, *state.incidents)
+        return sorted(raised, key=lambda incident: incident.began_unix_seconds)
 
     def observation(self) -> Observation | None:
         """What the controller makes of the paths in use, under the ways that probe them."""

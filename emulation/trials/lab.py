@@ -15,7 +15,7 @@ from hocket.emulation.network.daemon import HOST_WAYS, Daemon
 from hocket.emulation.network.emulated import Network
 from hocket.emulation.trials.calibration import REQUIRED_SHARE, Calibration, calibrate
 from hocket.emulation.trials.limits import check_scenario
-from hocket.emulation.trials.measurement import JobMeasurement, Measurement
+from hocket.emulation.trials.measurement import JobMeasurement, Measurement, RaisedIncident
 from hocket.emulation.trials.queueing import (
     with_sample_hosts,
     without_sample_hosts,
@@ -192,7 +192,7 @@ class Lab:
         predicted = _predict(self.asked, carried_out)
         doubts = list(self._doubts(carried_out, predicted))
         scenario = with_hashed_connections(self.scenario, options)
-        outcomes = []
+        outcomes, incidents = [], dict[tuple[str, float], RaisedIncident]()
         first = first_jobs(scenario)
         with ExitStack() as controller:
             for run in range(runs):
@@ -203,6 +203,13 @@ class Lab:
                 trial = Trial(self.network, daemon, scenario, self.say, self.folder, run)
                 outcomes.append(trial.run(iterations, {} if together else self.delays_s(run, runs)))
                 doubts += (f"in run {run + 1}, {doubt}" for doubt in trial.load.doubts())
+                # Runs may share a controller, which then lists the earlier runs' incidents again.
+                for incident in daemon.incidents():
+                    raised_s = (
+                        incident.began_unix_seconds - trial.began_unix_s
+                    ) / self.fit.scale.time
+                    raised = RaisedIncident(incident, run + 1, raised_s)
+                    incidents.setdefault((incident.id, incident.began_unix_seconds), raised)
         for doubt in doubts:
             self.say(f"{label}: do not trust this result: {doubt}")
         jobs = (
@@ -214,7 +221,8 @@ class Lab:
             )
             for job in self.scenario.jobs
         )
-        return Measurement(options, tuple(jobs), tuple(doubts), trial.observation)
+        seen = trial.observation, tuple(incidents.values())
+        return Measurement(options, tuple(jobs), tuple(doubts), *seen)
 
     def shell(self, options: RoutingOptions) -> None:
         """Open Mininet's prompt, with the jobs' paths installed and no job running."""

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from hocket.emulation.trials.trial import JobRun
-from hocket.proto.v1.controller_pb2 import Observation
+from hocket.proto.v1.controller_pb2 import Incident, Observation
 from hocket.routing.options import RoutingOptions
 
 
@@ -46,6 +46,14 @@ class JobMeasurement:
         return document if output is None else document | {"output": output}
 
 
+class RaisedIncident(NamedTuple):
+    """An incident, the run in which it was raised, and when on the scenario's own clock."""
+
+    incident: Incident
+    run: int
+    raised_s: float
+
+
 @dataclass(frozen=True)
 class Measurement:
     """A scenario under one policy. `doubts` are the reasons, if any, not to trust its figures.
@@ -58,6 +66,7 @@ class Measurement:
     jobs: tuple[JobMeasurement, ...]
     doubts: tuple[str, ...] = ()
     observation: Observation | None = None
+    incidents: tuple[RaisedIncident, ...] = ()
 
     @property
     def mean_slowdown(self) -> float | None:

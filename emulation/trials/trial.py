@@ -80,6 +80,8 @@ class Trial:
         self.load = MachineLoad()
         self.observation: Observation | None = None
         """What the controller saw of the endless jobs' paths, as the run ended."""
+        self.began_unix_s = time.time()
+        """When the scenario's clock read zero."""
         self._network, self._daemon, self._scenario = network, daemon, scenario
         self._say, self._folder = say, folder
         # TCP doubles its wait after each loss, so it can stay silent for twice an outage.
@@ -143,7 +145,7 @@ class Trial:
             yield faults
 
     async def _play(self, faults: Faults, iterations: int, delays_s: Mapping[str, float]) -> None:
-        origin = time.monotonic()
+        origin, self.began_unix_s = time.monotonic(), time.time()
         entries = self._scenario.entries
         settled = origin + last_moment_s(self._scenario)
         lives = [self._live(entry, origin, delays_s.get(entry.job.name, 0.0)) for entry in entries]

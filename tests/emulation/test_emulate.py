@@ -46,6 +46,9 @@ def test_jobs_finish_when_links_in_use_are_cut(tmp_path):
     # The two jobs had an uplink each, and now share one.
     assert report["mean_slowdown"] > 1.15
     assert report["predicted_slowdown"] > 1.15
+    cuts = [each for each in report["incidents"] if each["kind"] == "link_down"]
+    assert [sorted(each["link"]) for each in cuts] == [["a0-0", "e0-0"], ["a0-1", "e0-0"]]
+    assert 1.3 < cuts[0]["raised_seconds"] < 4.3 < cuts[1]["raised_seconds"]
 
 
 def test_a_command_runs_on_its_hosts_from_the_scenarios_folder(tmp_path):
