@@ -12,15 +12,16 @@ from pathlib import Path
 
 import numpy as np
 
-from hocket.planning.sizing.cost_model import Constants
-from hocket.planning.sizing.estimate import estimate
-from hocket.planning.sizing.hardware import Node
-from hocket.planning.sizing.loading import load_plan, load_workload
-from hocket.planning.sizing.rough import rough_times
-from hocket.planning.sizing.search import Goal, search, stock_of
-from hocket.planning.sizing.space import Family, Layout
-from hocket.planning.sizing.sweep import Beam, Sweep
-from hocket.planning.sizing.tables import Tables
+from hocket.planning.sailor.cost_model import Constants
+from hocket.planning.sailor.estimate import estimate
+from hocket.planning.sailor.hardware import Replica
+from hocket.planning.sailor.loading import load_plan, load_workload
+from hocket.planning.sailor.rough import rough_times
+from hocket.planning.sailor.search import search, stock_of
+from hocket.planning.sailor.space import Family, Layout
+from hocket.planning.sailor.sweep import Beam, Sweep
+from hocket.planning.sailor.tables import Tables
+from hocket.planning.sizing.goal import Goal
 
 SAILOR = Path(os.environ.get("HOCKET_SHARED", Path(__file__).parents[2] / "shared")) / "data/sailor"
 # These two carry the same measurements, so at least one is wrong.
@@ -100,10 +101,10 @@ def roughness(workloads):
 def best_of_shape(workload, gpus, microbatch, shapes):
     """Sailor's layer split is not published, so its shape gets the best split and nodes."""
     stock = stock_of(workload, gpus, Goal())
-    nodes = [Node(*pool, degree) for pool in stock for degree in (1, 2, 4)]
+    nodes = [Replica(*pool, degree) for pool in stock for degree in (1, 2, 4)]
     seconds = np.inf
-    for lanes in shapes:
-        family = Family((Layout(microbatch, lanes),), tuple(product(nodes, repeat=len(lanes))))
+    for groups in shapes:
+        family = Family((Layout(microbatch, groups),), tuple(product(nodes, repeat=len(groups))))
         tables = Tables(workload, stock, workload.global_batch, family)
         for width in (50, 1000):
             outcome = Sweep(tables, Goal(), Beam(width, 1.1, 1.5), seconds).run(np.array([0]))

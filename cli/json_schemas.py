@@ -10,10 +10,11 @@ from pydantic_core import CoreSchema
 
 from hocket.controller.settings import Settings
 from hocket.formats.schema import FORMAT_VERSION, Schema
+from hocket.planning.sailor.document import PlanEntry
 from hocket.planning.sharing.functions import SharingEntry
-from hocket.planning.sizing.document import PlanEntry
+from hocket.planning.sizing.gpu_file import GpusEntry
 from hocket.planning.sizing.job_file import JobFile
-from hocket.planning.sizing.loading import GpusEntry, ModelEntry
+from hocket.planning.sizing.model_file import ModelEntry
 from hocket.routing.plan_document import PlanFile
 from hocket.simulation.document import ScenarioFile
 from hocket.topology.generators import GENERATORS

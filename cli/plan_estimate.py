@@ -1,4 +1,4 @@
-"""`hocket plan estimate`, and the report on a staged plan that `hocket plan search` shares."""
+"""`hocket plan estimate`, and the reports that `hocket plan search` shares."""
 
 from collections import Counter
 from pathlib import Path
@@ -12,7 +12,8 @@ from hocket.formats.errors import InputError
 from hocket.formats.units import format_bytes, format_seconds
 
 if TYPE_CHECKING:
-    from hocket.planning.sizing.model import Plan, Workload
+    from hocket.planning.estimators import JobAnswer, StagedAnswer
+    from hocket.planning.sailor.model import Plan
 
 Profiles = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Measured layer profiles, links and prices.")
@@ -42,38 +43,46 @@ def estimate(
     sbatch: Sbatch = None,
 ) -> None:
     """Predict a job's iteration time, memory and cost."""
-    from hocket.cli.plan_job import print_job, save_sbatch
-    from hocket.planning.sizing.job_file import load_job
-    from hocket.planning.sizing.loading import load_hardware, load_plan, load_workload
+    from hocket.planning.estimators import estimate_file
+
+    print_answer(estimate_file(file, model, profiles), job, as_json, launch, sbatch, file)
+
+
+def print_answer(
+    answer: "JobAnswer | StagedAnswer",
+    name: str | None,
+    as_json: bool,
+    launch: str | None,
+    sbatch: Path | None,
+    *inputs: object,
+) -> None:
+    """With a `name`, only a scenario's entry is printed. `inputs` are never overwritten."""
+    from hocket.cli.plan_job import print_entry, print_job, save_sbatch
+    from hocket.formats.schema import check_name
+    from hocket.planning.estimators import JobAnswer
+    from hocket.planning.sailor.report import estimate_to_document
+    from hocket.planning.sailor.traffic import profile_of
+    from hocket.traffic.document import profile_to_document
     from hocket.training.frameworks import framework_named
 
-    if model is None:
+    if isinstance(answer, JobAnswer):
         framework = None if launch is None else framework_named(launch)
-        gpu_types = load_hardware(profiles).gpus
-        loaded = load_job(file, gpu_types)
-        save_sbatch(sbatch, loaded.job, framework, file, loaded.model)
-        print_job(loaded, gpu_types, job, framework, as_json, {})
-        return
-    if launch is not None or sbatch:
+        save_sbatch(sbatch, answer.loaded.job, framework, answer.loaded.model, *inputs)
+        print_job(answer.loaded, answer.gpu_types, name, framework, as_json, answer.extra)
+    elif launch is not None or sbatch:
         flag = "--sbatch" if launch is None else "--launch"
         raise InputError(f"{flag} takes a job given by its model, and not a staged plan")
-    workload = load_workload(model, profiles)
-    print_plan(workload, load_plan(file, workload), job, as_json, {})
+    elif name is not None:
+        profile = profile_of(answer.workload, answer.plan)
+        phases = profile_to_document(profile)["phases"]
+        print_entry({"name": check_name(name), "ranks": profile.ranks, "phases": phases}, as_json)
+    elif as_json:
+        print_json(estimate_to_document(answer.workload, answer.plan) | answer.extra)
+    else:
+        _print_stages(answer.plan, estimate_to_document(answer.workload, answer.plan))
 
 
-def print_plan(
-    workload: "Workload", plan: "Plan", job: str | None, as_json: bool, extra: dict[str, Any]
-) -> None:
-    from hocket.planning.sizing.document import plan_to_document
-    from hocket.planning.sizing.report import estimate_to_document
-
-    if job is not None:
-        _print_job(workload, plan, job, as_json)
-        return
-    report = estimate_to_document(workload, plan)
-    if as_json:
-        print_json(report | {"plan": plan_to_document(plan)} | extra)
-        return
+def _print_stages(plan: "Plan", report: dict[str, Any]) -> None:
     rows = []
     for stage, peaks in zip(plan.stages, report["memory"], strict=True):
         counts = Counter(stage.replicas).values()
@@ -97,6 +106,7 @@ def _summary(plan: "Plan", report: dict[str, Any]) -> list[tuple[str, str]]:
     if report["dollars"] is not None:
         cost = f"${report['dollars']:.3g}: {cost}"
     lines = [
+        ("estimator", "Sailor's: fp32 with Adam, with no recomputation and no sharded optimiser"),
         ("GPUs", f"{plan.gpus}"),
         ("batch", f"{plan.global_batch}, in microbatches of {plan.microbatch}"),
         ("iteration", f"{whole}: {parts}"),
@@ -105,14 +115,3 @@ def _summary(plan: "Plan", report: dict[str, Any]) -> list[tuple[str, str]]:
     if not report["fits"]:
         lines.append(("warning", "this plan is likely to run out of memory"))
     return lines + [("note", note) for note in report["assumptions"]]
-
-
-def _print_job(workload: "Workload", plan: "Plan", name: str, as_json: bool) -> None:
-    from hocket.cli.plan_job import print_entry
-    from hocket.formats.schema import check_name
-    from hocket.planning.sizing.traffic import profile_of
-    from hocket.traffic.document import profile_to_document
-
-    profile = profile_of(workload, plan)
-    phases = profile_to_document(profile)["phases"]
-    print_entry({"name": check_name(name), "ranks": profile.ranks, "phases": phases}, as_json)

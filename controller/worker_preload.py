@@ -3,6 +3,7 @@
 import gc
 
 import hocket.controller.api.history_answers
+import hocket.controller.api.planner_messages
 import hocket.controller.jobs.submission
 import hocket.controller.status.history.writer
 import hocket.planning.cluster.rates  # noqa: F401

@@ -1,42 +1,29 @@
 """The planner's requests, checked, and its grants as messages."""
 
-import json
-import re
 import time
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
-from typing import Any
-
-from google.protobuf.json_format import MessageToDict
 
 from hocket.controller.api.messages import steering_from
+from hocket.controller.api.planner_estimates import configurations_from
 from hocket.controller.api.profile_messages import profile_from
 from hocket.formats.errors import FieldError, InputError
-from hocket.formats.schema import MAX_SECONDS, validate
+from hocket.formats.schema import MAX_SECONDS
 from hocket.planning.cluster.inventory import Inventory
 from hocket.planning.cluster.ledger import Ledger
-from hocket.planning.cluster.models import configurations_of_config, configurations_of_model
-from hocket.planning.cluster.specs import Configuration, Spec, configurations_of_table
+from hocket.planning.cluster.specs import Spec, configurations_of_table
 from hocket.planning.launch import Launch
 from hocket.planning.scheduling.traces import MAX_SIZES
 from hocket.planning.sharing.model import Grant as Share
 from hocket.planning.sharing.model import Request as Need
-from hocket.planning.sizing.document import plan_from_document, plan_to_document
-from hocket.planning.sizing.estimate import estimate
-from hocket.planning.sizing.loading import ModelEntry, load_workload, rough_workload
-from hocket.planning.sizing.model import Plan, Workload
 from hocket.proto.v1 import planner_pb2 as pb
 from hocket.topology.fabric import Fabric
 from hocket.traffic.document import MAX_RANKS
 from hocket.traffic.job import MAX_QUEUE_PAIRS, Job
 from hocket.traffic.profile import Profile
-from hocket.training.document import MAX_BATCH, MAX_SEQUENCE, SettingsEntry
-from hocket.training.frameworks import framework_named
-from hocket.training.huggingface import transformer_from_config
 
 MAX_STEPS = 1e15
-_NOT_A_FILE = re.compile(r"(?!.*\.(json|ya?ml)$)[\w .+-]+", re.IGNORECASE)
 
 
 def checked(value: float, least: float, most: float, *place: str | int) -> float:
@@ -66,7 +53,7 @@ def spec_from(
     if bool(request.sizes) == request.HasField("model"):
         raise InputError("give either `sizes` or `model`")
     if not request.sizes:
-        return Spec(steps, lease_s, _sized(request.model, inventory, fabric))
+        return Spec(steps, lease_s, configurations_from(request.model, inventory, fabric))
     if len(request.sizes) > MAX_SIZES:
         raise FieldError(("sizes",), f"at most {MAX_SIZES}")
     table = []
@@ -80,74 +67,6 @@ def spec_from(
             raise error.within("sizes", index, "profile") from None
         table.append((size.gpu_type.strip(), size.steps_per_second, profile))
     return Spec(steps, lease_s, configurations_of_table(table, inventory))
-
-
-def _sized(model: pb.Model, inventory: Inventory, fabric: Fabric) -> tuple[Configuration, ...]:
-    if not model.config:
-        return configurations_of_model(workload_from(model, inventory), inventory)
-    for key in ("name", "num_layers", "hidden_size", "heads", "vocab_size"):
-        if getattr(model, key):
-            raise FieldError(("model", key), "give either this or a `config`")
-    config = _json(model.config.removeprefix("\ufeff"), "model", "config")
-    try:
-        transformer = transformer_from_config(config)
-    except FieldError as error:
-        raise error.within("model", "config") from None
-    batch = checked(model.global_batch_size, 1, MAX_BATCH, "model", "global_batch_size")
-    checked(model.sequence_length, 0, MAX_SEQUENCE, "model", "sequence_length")
-    settings = {
-        "global_batch": batch,
-        "sequence": model.sequence_length or None,
-        "precision": model.precision or "bf16",
-    }
-    try:
-        training = validate(SettingsEntry, settings).build(transformer)
-    except FieldError as error:
-        raise error.within("model") from None
-    framework = framework_named(model.framework) if model.framework else None
-    return configurations_of_config(transformer, config, training, inventory, fabric, framework)
-
-
-def workload_from(model: pb.Model, inventory: Inventory) -> Workload:
-    for key in ("config", "precision", "framework"):
-        if getattr(model, key):
-            raise FieldError(
-                ("model", key), "only ScheduleJob takes this, and only with a `config`"
-            )
-    if not model.name:
-        try:
-            entry = validate(ModelEntry, MessageToDict(model, preserving_proto_field_name=True))
-        except FieldError as error:
-            raise error.within("model") from None
-        return rough_workload(entry.dimensions(), entry.global_batch_size)
-    # The loader would also take a path, and a caller may not choose what the controller reads.
-    if not _NOT_A_FILE.fullmatch(model.name):
-        raise FieldError(("model", "name"), "must name a model, not a file")
-    if not inventory.profiles:
-        raise FieldError(("model", "name"), "the cluster file has no `profiles`; give dimensions")
-    return load_workload(model.name, inventory.profiles, model.global_batch_size or None)
-
-
-def plan_from(text: str, workload: Workload) -> Plan:
-    return plan_from_document(_json(text, "plan"), workload.hardware)
-
-
-def _json(text: str, *place: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise FieldError(place, f"not valid JSON: {error}") from None
-
-
-def estimate_message(workload: Workload, plan: Plan) -> pb.PlanEstimate:
-    result = estimate(workload, plan)
-    return pb.PlanEstimate(
-        plan=json.dumps(plan_to_document(plan)),
-        iteration_seconds=result.iteration_s,
-        peak_memory_bytes=result.peak_memory_bytes,
-        fits=result.fits,
-        dollars=result.dollars,
-    )
 
 
 def need_from(need: pb.AcquireSharesRequest.Need, index: int) -> Need:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from hashlib import sha256
 
+from hocket.controller.api import planner_estimates as estimates
 from hocket.controller.api import planner_messages as messages
 from hocket.controller.api.access import Gate
 from hocket.controller.api.calls import Context, rpc, token_of
@@ -26,11 +27,12 @@ from hocket.planning.cluster.events import (
     Submitted,
 )
 from hocket.planning.cluster.islands import whole_pool
+from hocket.planning.cluster.models import server_of
 from hocket.planning.placement import NoRoomError
 from hocket.planning.sharing.model import Grant as Share
-from hocket.planning.sizing.search import Goal, search
 from hocket.proto.v1 import planner_pb2 as pb
 from hocket.proto.v1.planner_pb2_grpc import PlannerServicer
+from hocket.topology.servers import ServerShape
 
 _OFFER_MARGIN = 1.01
 """An offer is taken up a moment later, when the bookings have moved on a little."""
@@ -53,7 +55,7 @@ class PlannerService(PlannerServicer):
         self._rater, self._workers = rater, workers
         self._inventory, self._fabric, self._gate = config.cluster, config.fabric, gate
         self._usual_lease_s = config.settings.expire_after
-        # Searches run one at a time, so that they cannot take every thread from other work.
+        # Searches run one at a time, so that a worker is left for admissions and step rates.
         self._searching = asyncio.Lock()
 
     @rpc
@@ -123,30 +125,16 @@ class PlannerService(PlannerServicer):
         self, request: pb.EstimatePlanRequest, context: Context
     ) -> pb.PlanEstimate:
         self._gate.admit(token_of(context))
-
-        def work() -> pb.PlanEstimate:
-            workload = messages.workload_from(request.model, self._inventory)
-            return messages.estimate_message(workload, messages.plan_from(request.plan, workload))
-
-        async with self._searching:
-            return await asyncio.to_thread(work)
+        return await self._workers.call(estimates.estimate, request, self._inventory)
 
     @rpc
     async def SearchPlan(self, request: pb.SearchPlanRequest, context: Context) -> pb.PlanEstimate:
         self._gate.admit(token_of(context))
-        goal = Goal(
-            "cost" if request.cheapest else "throughput",
-            request.budget_dollars if request.HasField("budget_dollars") else None,
-            request.least_steps_per_second if request.HasField("least_steps_per_second") else None,
-        )
-        gpus = dict(request.gpus) or self._idle_gpus()
-
-        def work() -> pb.PlanEstimate:
-            workload = messages.workload_from(request.model, self._inventory)
-            return messages.estimate_message(workload, search(workload, gpus, goal).plan)
-
+        gpus, server = (dict(request.gpus), None) if request.gpus else self._idle_gpus()
         async with self._searching:
-            return await asyncio.to_thread(work)
+            return await self._workers.call(
+                estimates.search, request, gpus, server, self._inventory
+            )
 
     @rpc
     async def AcquireShares(
@@ -216,14 +204,17 @@ class PlannerService(PlannerServicer):
             for pool, hosts in self._inventory.pools.items()
         ]
 
-    def _idle_gpus(self) -> Counter[str]:
+    def _idle_gpus(self) -> tuple[Counter[str], ServerShape]:
+        """The idle GPUs by type, and the least of the servers that they are in."""
         self._require_cluster()
-        gpus: Counter[str] = Counter()
-        for pool in self._pools():
-            gpus[pool.gpu_type] += pool.idle_hosts * pool.gpus_per_host
-        if not gpus.total():
+        gpus, servers = Counter[str](), []
+        for pool, listed in zip(self._inventory.pools, self._pools(), strict=True):
+            if listed.idle_hosts:
+                gpus[pool.gpu_type] += listed.idle_hosts * pool.gpus_per_node
+                servers.append(server_of(pool, self._inventory, self._fabric))
+        if not servers:
             raise NoRoomError("no GPU is idle now; name some in `gpus`")
-        return +gpus
+        return gpus, min(servers, key=lambda server: (server.gpus, server.network_bps))
 
 
 def _listed(grants: Iterable[Share]) -> pb.ShareList:

@@ -1,89 +1,61 @@
 """Sizing a model for this cluster: its best plan on each number of GPUs."""
 
 import json
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from statistics import mode
 
-from hocket.formats.errors import InputError
+from hocket.formats.errors import FieldError, InputError
 from hocket.planning.cluster.inventory import Inventory, Pool
 from hocket.planning.cluster.specs import Configuration
-from hocket.planning.sizing import traffic
-from hocket.planning.sizing.document import plan_to_document
-from hocket.planning.sizing.model import Workload
-from hocket.planning.sizing.parallelism import JobChoice, search_job
-from hocket.planning.sizing.search import Goal, NoPlanError, search
+from hocket.planning.estimators import Question
+from hocket.planning.sailor import traffic
+from hocket.planning.sailor.document import plan_to_document
+from hocket.planning.sailor.loading import load_hardware
+from hocket.planning.sailor.model import Workload
+from hocket.planning.sailor.search import search
+from hocket.planning.sizing.goal import Goal, NoPlanError
+from hocket.planning.sizing.model_file import ModelFile
+from hocket.planning.sizing.parallelism import search_job
 from hocket.topology.fabric import Fabric
 from hocket.training.document import job_to_document
-from hocket.training.frameworks import Framework
-from hocket.training.gpus import GPU_TYPES, gpu_named
-from hocket.training.job import ServerShape, Training
+from hocket.training.gpus import GpuType
+from hocket.training.job import ServerShape
 from hocket.training.phases import profile_of
-from hocket.training.transformer import Transformer
 
 
-def configurations_of_config(
-    model: Transformer,
-    config: object,
-    training: Training,
-    inventory: Inventory,
-    fabric: Fabric,
-    framework: Framework | None = None,
+def configurations_of(
+    question: Question, inventory: Inventory, fabric: Fabric
 ) -> tuple[Configuration, ...]:
-    """For a Hugging Face model, on the fabric's own servers. `config` goes into each plan."""
-    configurations, causes = [], []
+    """Each is on the fabric's own servers, whatever the question says of servers."""
+    model, hardware = question.for_default_estimator(), load_hardware(question.profiles)
+    workload = None if model else question.workload()
+    configurations, causes = list[Configuration](), []
     for pool in inventory.pools:
         try:
-            gpu_type = gpu_named(pool.gpu_type)
+            name = hardware.gpu_named(pool.gpu_type)
         except InputError:
             causes.append(f"the speed of a {pool.gpu_type} is not known")
             continue
-        server = _server_of(pool, inventory, fabric)
-        found: dict[int, JobChoice] = {}
-        memory_bytes = min(
-            node.memory_bytes or GPU_TYPES[gpu_type].memory_bytes
-            for node in inventory.nodes.values()
-            if node.pool == pool
-        )
-        types = {**GPU_TYPES, gpu_type: replace(GPU_TYPES[gpu_type], memory_bytes=memory_bytes)}
+        server, gpu = server_of(pool, inventory, fabric), hardware.gpus[name]
+        nodes = (node for node in inventory.nodes.values() if node.pool == pool)
+        memory_bytes = min(node.memory_bytes or gpu.memory_bytes for node in nodes)
+        gpu = replace(gpu, memory_bytes=memory_bytes, per_node=server.gpus)
+        own, found = replace(hardware, gpus={**hardware.gpus, name: gpu}), list[Configuration]()
         # The largest comes first, since no plan fits on fewer GPUs if none fits on more.
         for gpus in reversed(list(_gpu_counts(pool, inventory))):
             try:
-                best = search_job(model, {gpu_type: gpus}, training, None, server, types, framework)
+                if workload:
+                    found.append(_staged(replace(workload, hardware=own), pool, name, gpus))
+                elif model:
+                    found.append(_job(question, model, pool, {name: gpus}, server, own.gpus))
             except NoPlanError as error:
-                causes += [f"on {gpus:,} {gpu_type}, {error}"] * (not found)
-                break
-            found[best.job.gpus] = best
-        configurations += [
-            Configuration(
-                pool,
-                1 / best.estimate.iteration_s,
-                profile_of(best.job),
-                (1,) * gpus,
-                json.dumps(job_to_document(best.job, config, types)),
-                together=min(gpus, server.gpus),
-            )
-            for gpus, best in found.items()
-        ]
+                causes += [f"on {gpus:,} {name}, {error}"] * (not found)
+                if model:  # Sailor's plan may fail for its profiles' degrees, and not for memory.
+                    break
+        configurations += {each.size: each for each in found}.values()
     if not configurations:
-        raise InputError(f"model: {'; '.join(causes)}")
-    return tuple(configurations)
-
-
-def configurations_of_model(workload: Workload, inventory: Inventory) -> tuple[Configuration, ...]:
-    """For a model given by its layers' profiles, or by its dimensions."""
-    known = {name.upper() for name in workload.hardware.gpus}
-    configurations = []
-    for pool in inventory.pools:
-        for gpus in _gpu_counts(pool, inventory) if pool.gpu_type.upper() in known else ():
-            with suppress(NoPlanError):
-                configurations.append(_staged(workload, pool, gpus, inventory.gpus_a_server(pool)))
-    if not configurations:
-        raise InputError(
-            "model: no plan fits in the memory of this cluster's GPUs, of those whose type is one "
-            f"of {', '.join(workload.hardware.gpus)}"
-        )
+        raise FieldError((), "; ".join(causes))
     return tuple(configurations)
 
 
@@ -95,7 +67,7 @@ def _gpu_counts(pool: Pool, inventory: Inventory) -> Iterator[int]:
     yield total // width * width
 
 
-def _server_of(pool: Pool, inventory: Inventory, fabric: Fabric) -> ServerShape:
+def server_of(pool: Pool, inventory: Inventory, fabric: Fabric) -> ServerShape:
     """The commonest server of a pool, with the NICs of the GPUs that the pool has there."""
     nodes = [node for node in inventory.nodes.values() if node.pool == pool]
     width = inventory.gpus_a_server(pool)
@@ -104,14 +76,25 @@ def _server_of(pool: Pool, inventory: Inventory, fabric: Fabric) -> ServerShape:
     return ServerShape(width, node_bps * width / pool.gpus_per_node, inside_bps)
 
 
-def _staged(workload: Workload, pool: Pool, gpus: int, gpus_a_server: int) -> Configuration:
-    hardware = workload.hardware
-    name = hardware.gpu_named(pool.gpu_type)
-    types = {**hardware.gpus, name: replace(hardware.gpus[name], per_node=gpus_a_server)}
-    workload = replace(workload, hardware=replace(hardware, gpus=types))
-    choice = search(workload, {name: gpus}, Goal(uniform=True))
+def _job(
+    question: Question,
+    model: ModelFile,
+    pool: Pool,
+    gpus: Mapping[str, int],
+    server: ServerShape,
+    gpu_types: Mapping[str, GpuType],
+) -> Configuration:
+    training, framework = question.training(model), question.framework
+    best = search_job(model.transformer, gpus, training, None, server, gpu_types, framework)
+    job, plan = best.job, json.dumps(job_to_document(best.job, model.config, gpu_types))
+    steps_per_s, together = 1 / best.estimate.iteration_s, min(job.gpus, server.gpus)
+    return Configuration(pool, steps_per_s, profile_of(job), (1,) * job.gpus, plan, together)
+
+
+def _staged(workload: Workload, pool: Pool, gpu_type: str, gpus: int) -> Configuration:
+    choice = search(workload, {gpu_type: gpus}, Goal(uniform=True))
     widths = tuple(worker.degree for worker in choice.plan.workers)
-    if max(widths) > gpus_a_server:
+    if max(widths) > workload.hardware.gpus[gpu_type].per_node:
         raise NoPlanError("its profiles need more GPUs in one server")
     profile = traffic.profile_of(workload, choice.plan)
     plan = json.dumps(plan_to_document(choice.plan))

@@ -10,7 +10,7 @@ from hocket.formats.units import format_bytes
 from hocket.planning.sharing.document import RequestEntry
 from hocket.planning.sharing.model import Gpu
 from hocket.planning.sharing.replay import Function
-from hocket.planning.sizing.hardware import Hardware
+from hocket.training.gpus import GPU_TYPES, gpu_named
 
 MAX_HOSTS = 64
 MAX_GPUS_A_HOST = 16
@@ -26,15 +26,12 @@ class HostEntry(Schema):
     def gpus(self) -> list[Gpu]:
         kind, memory = self.kind, self.memory
         if memory is None:
-            hardware = Hardware()
             try:
-                kind = hardware.gpu_named(kind)
+                kind = gpu_named(kind)
             except InputError:
-                cause = (
-                    f"required, since {kind!r} is not a known type{suggest(kind, hardware.gpus)}"
-                )
+                cause = f"required, since {kind!r} is not a known type{suggest(kind, GPU_TYPES)}"
                 raise FieldError(("memory",), cause) from None
-            memory = hardware.gpus[kind].memory_bytes
+            memory = GPU_TYPES[kind].memory_bytes
         return [Gpu(self.host, index, kind, memory) for index in range(self.count)]
 
 

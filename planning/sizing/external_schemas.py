@@ -6,7 +6,9 @@ from pydantic import ConfigDict, Field
 
 from hocket.formats.documents import plain_key
 from hocket.formats.schema import Schema
+from hocket.training.job import MAX_GPUS
 
+Count = Annotated[int, Field(ge=1, le=MAX_GPUS)]
 Amount = Annotated[float, Field(ge=0, le=1e18)]
 Positive = Annotated[float, Field(gt=0, le=1e18)]
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hocket.formats.errors import InputError
 from hocket.formats.units import format_seconds
-from hocket.planning.sizing.hardware import Floats
+from hocket.planning.sailor.hardware import Floats
 
 ROUNDING = 1e-9
 

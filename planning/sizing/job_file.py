@@ -10,14 +10,11 @@ from pydantic import Field
 from hocket.formats.documents import keys_of, load_document
 from hocket.formats.errors import FieldError
 from hocket.formats.schema import FORMAT_VERSION, Name, Version, validate
-from hocket.planning.sizing.hardware import Hardware, Node
-from hocket.planning.sizing.model import Plan, Stage
 from hocket.training.document import TrainingEntry
 from hocket.training.estimate import estimate
-from hocket.training.gpus import GPU_TYPES, MEASURED, GpuType, name_of
+from hocket.training.gpus import GPU_TYPES, MEASURED, GpuType
 from hocket.training.job import TrainingJob
 from hocket.training.kernels import attention_kernel
-from hocket.training.stages import layers_by_stage
 
 # These say where and when a scenario's job runs, which its estimate does not depend on.
 _SCENARIO_KEYS = frozenset(
@@ -65,17 +62,20 @@ class LoadedJob:
 
 
 def load_job(path: Path, gpu_types: Mapping[str, GpuType]) -> LoadedJob:
-    def build(data: Any) -> LoadedJob:
-        entry = validate(JobFile, data)
-        job = entry.training_job(path.parent, gpu_types=gpu_types)
-        if job is None:
-            raise FieldError(("model",), "this is required")
-        sequence = entry.training and entry.training.sequence
-        network = entry.server and entry.server.network_rate
-        model = str(path.parent / entry.model) if isinstance(entry.model, str) else entry.model
-        return LoadedJob(job, model, assumptions(job, bool(sequence), bool(network)))
+    return load_document(path, lambda data: job_from_document(data, gpu_types, path.parent))
 
-    return load_document(path, build)
+
+def job_from_document(
+    data: Any, gpu_types: Mapping[str, GpuType], folder: Path = Path()
+) -> LoadedJob:
+    entry = validate(JobFile, data)
+    job = entry.training_job(folder, gpu_types=gpu_types)
+    if job is None:
+        raise FieldError(("model",), "this is required")
+    sequence = entry.training and entry.training.sequence
+    network = entry.server and entry.server.network_rate
+    model = str(folder / entry.model) if isinstance(entry.model, str) else entry.model
+    return LoadedJob(job, model, assumptions(job, bool(sequence), bool(network)))
 
 
 def assumptions(job: TrainingJob, sequence_given: bool, network_given: bool) -> tuple[str, ...]:
@@ -123,15 +123,3 @@ def job_report(job: TrainingJob, notes: tuple[str, ...]) -> dict[str, Any]:
         "dollars": None if hourly is None else hourly * hours,
         "assumptions": list(notes),
     }
-
-
-def staged_plan(job: TrainingJob, hardware: Hardware) -> Plan:
-    """The job's stages, replicas and tensor degree, which is all that a staged plan can say."""
-    parallel, stages, start = job.parallel, [], 0
-    for index, layers in enumerate(layers_by_stage(job)):
-        # The embedding and the head are layers of their own in a staged plan.
-        stop = start + layers + (index == 0) + (index == parallel.pp - 1)
-        node = Node(name_of(job.gpu_of(index), hardware.gpus), hardware.default_zone, parallel.tp)
-        stages.append(Stage(range(start, stop), (node,) * parallel.dp))
-        start = stop
-    return Plan(tuple(stages), job.training.microbatch, job.training.global_batch)

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from hocket.proto.v1 import profile_pb2 as hocket_dot_proto_dot_v1_dot_profile__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dhocket/proto/v1/planner.proto\x12\thocket.v1\x1a\x1dhocket/proto/v1/profile.proto\"\xdf\x03\n\x12ScheduleJobRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05steps\x18\x02 \x01(\x01\x12\x1d\n\x10\x64\x65\x61\x64line_seconds\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x31\n\x05sizes\x18\x04 \x03(\x0b\x32\".hocket.v1.ScheduleJobRequest.Size\x12\x1f\n\x05model\x18\x05 \x01(\x0b\x32\x10.hocket.v1.Model\x12\x0f\n\x07standby\x18\x06 \x01(\x08\x12\x15\n\rlease_seconds\x18\x07 \x01(\x01\x12%\n\x08steering\x18\x08 \x01(\x0e\x32\x13.hocket.v1.Steering\x12\x10\n\x08\x63\x61n_pace\x18\t \x01(\x08\x12\x18\n\x0b\x63onnections\x18\x0c \x01(\rH\x01\x88\x01\x01\x12\x13\n\x06weight\x18\r \x01(\x01H\x02\x88\x01\x01\x12\x12\n\nrequest_id\x18\x14 \x01(\t\x1a\x65\n\x04Size\x12\x10\n\x08gpu_type\x18\x01 \x01(\t\x12\x0c\n\x04gpus\x18\x02 \x01(\r\x12\x18\n\x10steps_per_second\x18\x03 \x01(\x01\x12#\n\x07profile\x18\x04 \x01(\x0b\x32\x12.hocket.v1.ProfileB\x13\n\x11_deadline_secondsB\x0e\n\x0c_connectionsB\t\n\x07_weight\"\x9a\x01\n\x10ScheduleJobReply\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x12\x1f\n\x05grant\x18\x02 \x01(\x0b\x32\x10.hocket.v1.Grant\x12\r\n\x05token\x18\x03 \x01(\t\x12&\n\x19\x65\x61rliest_deadline_seconds\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x1c\n\x1a_earliest_deadline_seconds\"\xcb\x01\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x19\n\x11global_batch_size\x18\x02 \x01(\r\x12\x12\n\nnum_layers\x18\x03 \x01(\r\x12\x13\n\x0bhidden_size\x18\x04 \x01(\r\x12\r\n\x05heads\x18\x05 \x01(\r\x12\x17\n\x0fsequence_length\x18\x06 \x01(\r\x12\x12\n\nvocab_size\x18\x07 \x01(\r\x12\x0e\n\x06\x63onfig\x18\x08 \x01(\t\x12\x11\n\tprecision\x18\t \x01(\t\x12\x11\n\tframework\x18\n \x01(\t\"\x1b\n\x0cGrantRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"\xe2\x04\n\x05Grant\x12\x0b\n\x03job\x18\x01 \x01(\t\x12%\n\x05state\x18\x02 \x01(\x0e\x32\x16.hocket.v1.Grant.State\x12\x12\n\ngeneration\x18\x03 \x01(\x04\x12\x10\n\x08promised\x18\x04 \x01(\x08\x12\x15\n\x08\x64\x65\x61\x64line\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05steps\x18\x06 \x01(\x01\x12\x12\n\nsteps_done\x18\x07 \x01(\x01\x12\x10\n\x08gpu_type\x18\x08 \x01(\t\x12\r\n\x05hosts\x18\t \x03(\t\x12\x11\n\taddresses\x18\n \x03(\t\x12\x10\n\x08hostfile\x18\x0b \x01(\t\x12\x17\n\x0fslurm_node_list\x18\x0c \x01(\t\x12(\n\x07servers\x18\r \x03(\x0b\x32\x17.hocket.v1.Grant.Server\x12\x0c\n\x04plan\x18\x0e \x01(\t\x12\x18\n\x10steps_per_second\x18\x0f \x01(\x01\x12\x13\n\x0bmaster_port\x18\x14 \x01(\r\x12\x1a\n\x12\x63heckpoint_seconds\x18\x15 \x01(\x01\x1ai\n\x06Server\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x65vices\x18\x02 \x03(\r\x12\x1a\n\x12torchrun_arguments\x18\x03 \x03(\t\x12\x15\n\rnic_addresses\x18\x04 \x03(\t\x12\r\n\x05whole\x18\x05 \x01(\x08\"k\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n\rSTATE_WAITING\x10\x01\x12\x11\n\rSTATE_RUNNING\x10\x02\x12\x14\n\x10STATE_CHECKPOINT\x10\x03\x12\x0f\n\x0bSTATE_ENDED\x10\x04\x42\x0b\n\t_deadline\"W\n\x0eProgressReport\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\x12\x12\n\nsteps_done\x18\x03 \x01(\x01\x12\x10\n\x08released\x18\x04 \x01(\x08\"\x13\n\x11ListGrantsRequest\"\xcd\x01\n\tGrantList\x12 \n\x06grants\x18\x01 \x03(\x0b\x32\x10.hocket.v1.Grant\x12 \n\x06shares\x18\x02 \x03(\x0b\x32\x10.hocket.v1.Share\x12(\n\x05pools\x18\x03 \x03(\x0b\x32\x19.hocket.v1.GrantList.Pool\x1aR\n\x04Pool\x12\x10\n\x08gpu_type\x18\x01 \x01(\t\x12\x15\n\rgpus_per_host\x18\x02 \x01(\r\x12\r\n\x05hosts\x18\x03 \x01(\r\x12\x12\n\nidle_hosts\x18\x04 \x01(\r\"D\n\x13\x45stimatePlanRequest\x12\x1f\n\x05model\x18\x01 \x01(\x0b\x32\x10.hocket.v1.Model\x12\x0c\n\x04plan\x18\x02 \x01(\t\"\x99\x02\n\x11SearchPlanRequest\x12\x1f\n\x05model\x18\x01 \x01(\x0b\x32\x10.hocket.v1.Model\x12\x34\n\x04gpus\x18\x02 \x03(\x0b\x32&.hocket.v1.SearchPlanRequest.GpusEntry\x12\x10\n\x08\x63heapest\x18\x03 \x01(\x08\x12\x1b\n\x0e\x62udget_dollars\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12#\n\x16least_steps_per_second\x18\x05 \x01(\x01H\x01\x88\x01\x01\x1a+\n\tGpusEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x42\x11\n\x0f_budget_dollarsB\x19\n\x17_least_steps_per_second\"\x82\x01\n\x0cPlanEstimate\x12\x0c\n\x04plan\x18\x01 \x01(\t\x12\x19\n\x11iteration_seconds\x18\x02 \x01(\x01\x12\x19\n\x11peak_memory_bytes\x18\x03 \x01(\x01\x12\x0c\n\x04\x66its\x18\x04 \x01(\x08\x12\x14\n\x07\x64ollars\x18\x05 \x01(\x01H\x00\x88\x01\x01\x42\n\n\x08_dollars\"\xd7\x01\n\x14\x41\x63quireSharesRequest\x12\x33\n\x05needs\x18\x01 \x03(\x0b\x32$.hocket.v1.AcquireSharesRequest.Need\x1a\x89\x01\n\x04Need\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ompute\x18\x02 \x01(\x01\x12\x14\n\x0cmemory_bytes\x18\x03 \x01(\x01\x12\x15\n\rlease_seconds\x18\x04 \x01(\x01\x12\x10\n\x08workload\x18\x05 \x01(\t\x12\x10\n\x08workflow\x18\x06 \x01(\t\x12\x11\n\tgpu_types\x18\x07 \x03(\t\"\x1b\n\nShareNames\x12\r\n\x05names\x18\x01 \x03(\t\"\xb3\x01\n\x05Share\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\r\x12\x36\n\x0b\x65nvironment\x18\x04 \x03(\x0b\x32!.hocket.v1.Share.EnvironmentEntry\x12\x12\n\nexpires_at\x18\x05 \x01(\x01\x1a\x32\n\x10\x45nvironmentEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"-\n\tShareList\x12 \n\x06shares\x18\x01 \x03(\x0b\x32\x10.hocket.v1.Share2\x97\x05\n\x07Planner\x12I\n\x0bScheduleJob\x12\x1d.hocket.v1.ScheduleJobRequest\x1a\x1b.hocket.v1.ScheduleJobReply\x12\x35\n\x08GetGrant\x12\x17.hocket.v1.GrantRequest\x1a\x10.hocket.v1.Grant\x12\x39\n\nWatchGrant\x12\x17.hocket.v1.GrantRequest\x1a\x10.hocket.v1.Grant0\x01\x12=\n\x0eReportProgress\x12\x19.hocket.v1.ProgressReport\x1a\x10.hocket.v1.Grant\x12@\n\nListGrants\x12\x1c.hocket.v1.ListGrantsRequest\x1a\x14.hocket.v1.GrantList\x12G\n\x0c\x45stimatePlan\x12\x1e.hocket.v1.EstimatePlanRequest\x1a\x17.hocket.v1.PlanEstimate\x12\x43\n\nSearchPlan\x12\x1c.hocket.v1.SearchPlanRequest\x1a\x17.hocket.v1.PlanEstimate\x12\x46\n\rAcquireShares\x12\x1f.hocket.v1.AcquireSharesRequest\x1a\x14.hocket.v1.ShareList\x12:\n\x0bRenewShares\x12\x15.hocket.v1.ShareNames\x1a\x14.hocket.v1.ShareList\x12<\n\rReleaseShares\x12\x15.hocket.v1.ShareNames\x1a\x14.hocket.v1.ShareListb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dhocket/proto/v1/planner.proto\x12\thocket.v1\x1a\x1dhocket/proto/v1/profile.proto\"\xdf\x03\n\x12ScheduleJobRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05steps\x18\x02 \x01(\x01\x12\x1d\n\x10\x64\x65\x61\x64line_seconds\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x31\n\x05sizes\x18\x04 \x03(\x0b\x32\".hocket.v1.ScheduleJobRequest.Size\x12\x1f\n\x05model\x18\x05 \x01(\x0b\x32\x10.hocket.v1.Model\x12\x0f\n\x07standby\x18\x06 \x01(\x08\x12\x15\n\rlease_seconds\x18\x07 \x01(\x01\x12%\n\x08steering\x18\x08 \x01(\x0e\x32\x13.hocket.v1.Steering\x12\x10\n\x08\x63\x61n_pace\x18\t \x01(\x08\x12\x18\n\x0b\x63onnections\x18\x0c \x01(\rH\x01\x88\x01\x01\x12\x13\n\x06weight\x18\r \x01(\x01H\x02\x88\x01\x01\x12\x12\n\nrequest_id\x18\x14 \x01(\t\x1a\x65\n\x04Size\x12\x10\n\x08gpu_type\x18\x01 \x01(\t\x12\x0c\n\x04gpus\x18\x02 \x01(\r\x12\x18\n\x10steps_per_second\x18\x03 \x01(\x01\x12#\n\x07profile\x18\x04 \x01(\x0b\x32\x12.hocket.v1.ProfileB\x13\n\x11_deadline_secondsB\x0e\n\x0c_connectionsB\t\n\x07_weight\"\x9a\x01\n\x10ScheduleJobReply\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x12\x1f\n\x05grant\x18\x02 \x01(\x0b\x32\x10.hocket.v1.Grant\x12\r\n\x05token\x18\x03 \x01(\t\x12&\n\x19\x65\x61rliest_deadline_seconds\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x1c\n\x1a_earliest_deadline_seconds\"\x88\x02\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x19\n\x11global_batch_size\x18\x02 \x01(\r\x12\x12\n\nnum_layers\x18\x03 \x01(\r\x12\x13\n\x0bhidden_size\x18\x04 \x01(\r\x12\r\n\x05heads\x18\x05 \x01(\r\x12\x17\n\x0fsequence_length\x18\x06 \x01(\r\x12\x12\n\nvocab_size\x18\x07 \x01(\r\x12\x0e\n\x06\x63onfig\x18\x08 \x01(\t\x12\x11\n\tprecision\x18\t \x01(\t\x12\x11\n\tframework\x18\n \x01(\t\x12\x11\n\testimator\x18\x0b \x01(\t\x12\x13\n\x0bserver_gpus\x18\x0c \x01(\r\x12\x13\n\x0bnetwork_bps\x18\r \x01(\x01\"\x1b\n\x0cGrantRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"\xe2\x04\n\x05Grant\x12\x0b\n\x03job\x18\x01 \x01(\t\x12%\n\x05state\x18\x02 \x01(\x0e\x32\x16.hocket.v1.Grant.State\x12\x12\n\ngeneration\x18\x03 \x01(\x04\x12\x10\n\x08promised\x18\x04 \x01(\x08\x12\x15\n\x08\x64\x65\x61\x64line\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05steps\x18\x06 \x01(\x01\x12\x12\n\nsteps_done\x18\x07 \x01(\x01\x12\x10\n\x08gpu_type\x18\x08 \x01(\t\x12\r\n\x05hosts\x18\t \x03(\t\x12\x11\n\taddresses\x18\n \x03(\t\x12\x10\n\x08hostfile\x18\x0b \x01(\t\x12\x17\n\x0fslurm_node_list\x18\x0c \x01(\t\x12(\n\x07servers\x18\r \x03(\x0b\x32\x17.hocket.v1.Grant.Server\x12\x0c\n\x04plan\x18\x0e \x01(\t\x12\x18\n\x10steps_per_second\x18\x0f \x01(\x01\x12\x13\n\x0bmaster_port\x18\x14 \x01(\r\x12\x1a\n\x12\x63heckpoint_seconds\x18\x15 \x01(\x01\x1ai\n\x06Server\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x65vices\x18\x02 \x03(\r\x12\x1a\n\x12torchrun_arguments\x18\x03 \x03(\t\x12\x15\n\rnic_addresses\x18\x04 \x03(\t\x12\r\n\x05whole\x18\x05 \x01(\x08\"k\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n\rSTATE_WAITING\x10\x01\x12\x11\n\rSTATE_RUNNING\x10\x02\x12\x14\n\x10STATE_CHECKPOINT\x10\x03\x12\x0f\n\x0bSTATE_ENDED\x10\x04\x42\x0b\n\t_deadline\"W\n\x0eProgressReport\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\x12\x12\n\nsteps_done\x18\x03 \x01(\x01\x12\x10\n\x08released\x18\x04 \x01(\x08\"\x13\n\x11ListGrantsRequest\"\xcd\x01\n\tGrantList\x12 \n\x06grants\x18\x01 \x03(\x0b\x32\x10.hocket.v1.Grant\x12 \n\x06shares\x18\x02 \x03(\x0b\x32\x10.hocket.v1.Share\x12(\n\x05pools\x18\x03 \x03(\x0b\x32\x19.hocket.v1.GrantList.Pool\x1aR\n\x04Pool\x12\x10\n\x08gpu_type\x18\x01 \x01(\t\x12\x15\n\rgpus_per_host\x18\x02 \x01(\r\x12\r\n\x05hosts\x18\x03 \x01(\r\x12\x12\n\nidle_hosts\x18\x04 \x01(\r\"D\n\x13\x45stimatePlanRequest\x12\x1f\n\x05model\x18\x01 \x01(\x0b\x32\x10.hocket.v1.Model\x12\x0c\n\x04plan\x18\x02 \x01(\t\"\x99\x02\n\x11SearchPlanRequest\x12\x1f\n\x05model\x18\x01 \x01(\x0b\x32\x10.hocket.v1.Model\x12\x34\n\x04gpus\x18\x02 \x03(\x0b\x32&.hocket.v1.SearchPlanRequest.GpusEntry\x12\x10\n\x08\x63heapest\x18\x03 \x01(\x08\x12\x1b\n\x0e\x62udget_dollars\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12#\n\x16least_steps_per_second\x18\x05 \x01(\x01H\x01\x88\x01\x01\x1a+\n\tGpusEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x42\x11\n\x0f_budget_dollarsB\x19\n\x17_least_steps_per_second\"\x88\x02\n\x0cPlanEstimate\x12\x0c\n\x04plan\x18\x01 \x01(\t\x12\x19\n\x11iteration_seconds\x18\x02 \x01(\x01\x12\x19\n\x11peak_memory_bytes\x18\x03 \x01(\x01\x12\x0c\n\x04\x66its\x18\x04 \x01(\x08\x12\x14\n\x07\x64ollars\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x0b\x61ssumptions\x18\x06 \x03(\t\x12\x1f\n\x17iteration_seconds_range\x18\x07 \x03(\x01\x12\x17\n\nparameters\x18\x08 \x01(\x01H\x01\x88\x01\x01\x12\x10\n\x03mfu\x18\t \x01(\x01H\x02\x88\x01\x01\x12\x0c\n\x04zone\x18\n \x01(\tB\n\n\x08_dollarsB\r\n\x0b_parametersB\x06\n\x04_mfu\"\xd7\x01\n\x14\x41\x63quireSharesRequest\x12\x33\n\x05needs\x18\x01 \x03(\x0b\x32$.hocket.v1.AcquireSharesRequest.Need\x1a\x89\x01\n\x04Need\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ompute\x18\x02 \x01(\x01\x12\x14\n\x0cmemory_bytes\x18\x03 \x01(\x01\x12\x15\n\rlease_seconds\x18\x04 \x01(\x01\x12\x10\n\x08workload\x18\x05 \x01(\t\x12\x10\n\x08workflow\x18\x06 \x01(\t\x12\x11\n\tgpu_types\x18\x07 \x03(\t\"\x1b\n\nShareNames\x12\r\n\x05names\x18\x01 \x03(\t\"\xb3\x01\n\x05Share\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\r\x12\x36\n\x0b\x65nvironment\x18\x04 \x03(\x0b\x32!.hocket.v1.Share.EnvironmentEntry\x12\x12\n\nexpires_at\x18\x05 \x01(\x01\x1a\x32\n\x10\x45nvironmentEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"-\n\tShareList\x12 \n\x06shares\x18\x01 \x03(\x0b\x32\x10.hocket.v1.Share2\x97\x05\n\x07Planner\x12I\n\x0bScheduleJob\x12\x1d.hocket.v1.ScheduleJobRequest\x1a\x1b.hocket.v1.ScheduleJobReply\x12\x35\n\x08GetGrant\x12\x17.hocket.v1.GrantRequest\x1a\x10.hocket.v1.Grant\x12\x39\n\nWatchGrant\x12\x17.hocket.v1.GrantRequest\x1a\x10.hocket.v1.Grant0\x01\x12=\n\x0eReportProgress\x12\x19.hocket.v1.ProgressReport\x1a\x10.hocket.v1.Grant\x12@\n\nListGrants\x12\x1c.hocket.v1.ListGrantsRequest\x1a\x14.hocket.v1.GrantList\x12G\n\x0c\x45stimatePlan\x12\x1e.hocket.v1.EstimatePlanRequest\x1a\x17.hocket.v1.PlanEstimate\x12\x43\n\nSearchPlan\x12\x1c.hocket.v1.SearchPlanRequest\x1a\x17.hocket.v1.PlanEstimate\x12\x46\n\rAcquireShares\x12\x1f.hocket.v1.AcquireSharesRequest\x1a\x14.hocket.v1.ShareList\x12:\n\x0bRenewShares\x12\x15.hocket.v1.ShareNames\x1a\x14.hocket.v1.ShareList\x12<\n\rReleaseShares\x12\x15.hocket.v1.ShareNames\x1a\x14.hocket.v1.ShareListb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,43 +33,43 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_SCHEDULEJOBREPLY']._serialized_start=558
   _globals['_SCHEDULEJOBREPLY']._serialized_end=712
   _globals['_MODEL']._serialized_start=715
-  _globals['_MODEL']._serialized_end=918
-  _globals['_GRANTREQUEST']._serialized_start=920
-  _globals['_GRANTREQUEST']._serialized_end=947
-  _globals['_GRANT']._serialized_start=950
-  _globals['_GRANT']._serialized_end=1560
-  _globals['_GRANT_SERVER']._serialized_start=1333
-  _globals['_GRANT_SERVER']._serialized_end=1438
-  _globals['_GRANT_STATE']._serialized_start=1440
-  _globals['_GRANT_STATE']._serialized_end=1547
-  _globals['_PROGRESSREPORT']._serialized_start=1562
-  _globals['_PROGRESSREPORT']._serialized_end=1649
-  _globals['_LISTGRANTSREQUEST']._serialized_start=1651
-  _globals['_LISTGRANTSREQUEST']._serialized_end=1670
-  _globals['_GRANTLIST']._serialized_start=1673
-  _globals['_GRANTLIST']._serialized_end=1878
-  _globals['_GRANTLIST_POOL']._serialized_start=1796
-  _globals['_GRANTLIST_POOL']._serialized_end=1878
-  _globals['_ESTIMATEPLANREQUEST']._serialized_start=1880
-  _globals['_ESTIMATEPLANREQUEST']._serialized_end=1948
-  _globals['_SEARCHPLANREQUEST']._serialized_start=1951
-  _globals['_SEARCHPLANREQUEST']._serialized_end=2232
-  _globals['_SEARCHPLANREQUEST_GPUSENTRY']._serialized_start=2143
-  _globals['_SEARCHPLANREQUEST_GPUSENTRY']._serialized_end=2186
-  _globals['_PLANESTIMATE']._serialized_start=2235
-  _globals['_PLANESTIMATE']._serialized_end=2365
-  _globals['_ACQUIRESHARESREQUEST']._serialized_start=2368
-  _globals['_ACQUIRESHARESREQUEST']._serialized_end=2583
-  _globals['_ACQUIRESHARESREQUEST_NEED']._serialized_start=2446
-  _globals['_ACQUIRESHARESREQUEST_NEED']._serialized_end=2583
-  _globals['_SHARENAMES']._serialized_start=2585
-  _globals['_SHARENAMES']._serialized_end=2612
-  _globals['_SHARE']._serialized_start=2615
-  _globals['_SHARE']._serialized_end=2794
-  _globals['_SHARE_ENVIRONMENTENTRY']._serialized_start=2744
-  _globals['_SHARE_ENVIRONMENTENTRY']._serialized_end=2794
-  _globals['_SHARELIST']._serialized_start=2796
-  _globals['_SHARELIST']._serialized_end=2841
-  _globals['_PLANNER']._serialized_start=2844
-  _globals['_PLANNER']._serialized_end=3507
+  _globals['_MODEL']._serialized_end=979
+  _globals['_GRANTREQUEST']._serialized_start=981
+  _globals['_GRANTREQUEST']._serialized_end=1008
+  _globals['_GRANT']._serialized_start=1011
+  _globals['_GRANT']._serialized_end=1621
+  _globals['_GRANT_SERVER']._serialized_start=1394
+  _globals['_GRANT_SERVER']._serialized_end=1499
+  _globals['_GRANT_STATE']._serialized_start=1501
+  _globals['_GRANT_STATE']._serialized_end=1608
+  _globals['_PROGRESSREPORT']._serialized_start=1623
+  _globals['_PROGRESSREPORT']._serialized_end=1710
+  _globals['_LISTGRANTSREQUEST']._serialized_start=1712
+  _globals['_LISTGRANTSREQUEST']._serialized_end=1731
+  _globals['_GRANTLIST']._serialized_start=1734
+  _globals['_GRANTLIST']._serialized_end=1939
+  _globals['_GRANTLIST_POOL']._serialized_start=1857
+  _globals['_GRANTLIST_POOL']._serialized_end=1939
+  _globals['_ESTIMATEPLANREQUEST']._serialized_start=1941
+  _globals['_ESTIMATEPLANREQUEST']._serialized_end=2009
+  _globals['_SEARCHPLANREQUEST']._serialized_start=2012
+  _globals['_SEARCHPLANREQUEST']._serialized_end=2293
+  _globals['_SEARCHPLANREQUEST_GPUSENTRY']._serialized_start=2204
+  _globals['_SEARCHPLANREQUEST_GPUSENTRY']._serialized_end=2247
+  _globals['_PLANESTIMATE']._serialized_start=2296
+  _globals['_PLANESTIMATE']._serialized_end=2560
+  _globals['_ACQUIRESHARESREQUEST']._serialized_start=2563
+  _globals['_ACQUIRESHARESREQUEST']._serialized_end=2778
+  _globals['_ACQUIRESHARESREQUEST_NEED']._serialized_start=2641
+  _globals['_ACQUIRESHARESREQUEST_NEED']._serialized_end=2778
+  _globals['_SHARENAMES']._serialized_start=2780
+  _globals['_SHARENAMES']._serialized_end=2807
+  _globals['_SHARE']._serialized_start=2810
+  _globals['_SHARE']._serialized_end=2989
+  _globals['_SHARE_ENVIRONMENTENTRY']._serialized_start=2939
+  _globals['_SHARE_ENVIRONMENTENTRY']._serialized_end=2989
+  _globals['_SHARELIST']._serialized_start=2991
+  _globals['_SHARELIST']._serialized_end=3036
+  _globals['_PLANNER']._serialized_start=3039
+  _globals['_PLANNER']._serialized_end=3702
 # @@protoc_insertion_point(module_scope)

@@ -59,7 +59,7 @@ class ScheduleJobReply(_message.Message):
     def __init__(self, accepted: bool = ..., grant: _Optional[_Union[Grant, _Mapping]] = ..., token: _Optional[str] = ..., earliest_deadline_seconds: _Optional[float] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("name", "global_batch_size", "num_layers", "hidden_size", "heads", "sequence_length", "vocab_size", "config", "precision", "framework")
+    __slots__ = ("name", "global_batch_size", "num_layers", "hidden_size", "heads", "sequence_length", "vocab_size", "config", "precision", "framework", "estimator", "server_gpus", "network_bps")
     NAME_FIELD_NUMBER: _ClassVar[int]
     GLOBAL_BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
     NUM_LAYERS_FIELD_NUMBER: _ClassVar[int]
@@ -70,6 +70,9 @@ class Model(_message.Message):
     CONFIG_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
     FRAMEWORK_FIELD_NUMBER: _ClassVar[int]
+    ESTIMATOR_FIELD_NUMBER: _ClassVar[int]
+    SERVER_GPUS_FIELD_NUMBER: _ClassVar[int]
+    NETWORK_BPS_FIELD_NUMBER: _ClassVar[int]
     name: str
     global_batch_size: int
     num_layers: int
@@ -80,7 +83,10 @@ class Model(_message.Message):
     config: str
     precision: str
     framework: str
-    def __init__(self, name: _Optional[str] = ..., global_batch_size: _Optional[int] = ..., num_layers: _Optional[int] = ..., hidden_size: _Optional[int] = ..., heads: _Optional[int] = ..., sequence_length: _Optional[int] = ..., vocab_size: _Optional[int] = ..., config: _Optional[str] = ..., precision: _Optional[str] = ..., framework: _Optional[str] = ...) -> None: ...
+    estimator: str
+    server_gpus: int
+    network_bps: float
+    def __init__(self, name: _Optional[str] = ..., global_batch_size: _Optional[int] = ..., num_layers: _Optional[int] = ..., hidden_size: _Optional[int] = ..., heads: _Optional[int] = ..., sequence_length: _Optional[int] = ..., vocab_size: _Optional[int] = ..., config: _Optional[str] = ..., precision: _Optional[str] = ..., framework: _Optional[str] = ..., estimator: _Optional[str] = ..., server_gpus: _Optional[int] = ..., network_bps: _Optional[float] = ...) -> None: ...
 
 class GrantRequest(_message.Message):
     __slots__ = ("job",)
@@ -218,18 +224,28 @@ class SearchPlanRequest(_message.Message):
     def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., gpus: _Optional[_Mapping[str, int]] = ..., cheapest: bool = ..., budget_dollars: _Optional[float] = ..., least_steps_per_second: _Optional[float] = ...) -> None: ...
 
 class PlanEstimate(_message.Message):
-    __slots__ = ("plan", "iteration_seconds", "peak_memory_bytes", "fits", "dollars")
+    __slots__ = ("plan", "iteration_seconds", "peak_memory_bytes", "fits", "dollars", "assumptions", "iteration_seconds_range", "parameters", "mfu", "zone")
     PLAN_FIELD_NUMBER: _ClassVar[int]
     ITERATION_SECONDS_FIELD_NUMBER: _ClassVar[int]
     PEAK_MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     FITS_FIELD_NUMBER: _ClassVar[int]
     DOLLARS_FIELD_NUMBER: _ClassVar[int]
+    ASSUMPTIONS_FIELD_NUMBER: _ClassVar[int]
+    ITERATION_SECONDS_RANGE_FIELD_NUMBER: _ClassVar[int]
+    PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    MFU_FIELD_NUMBER: _ClassVar[int]
+    ZONE_FIELD_NUMBER: _ClassVar[int]
     plan: str
     iteration_seconds: float
     peak_memory_bytes: float
     fits: bool
     dollars: float
-    def __init__(self, plan: _Optional[str] = ..., iteration_seconds: _Optional[float] = ..., peak_memory_bytes: _Optional[float] = ..., fits: bool = ..., dollars: _Optional[float] = ...) -> None: ...
+    assumptions: _containers.RepeatedScalarFieldContainer[str]
+    iteration_seconds_range: _containers.RepeatedScalarFieldContainer[float]
+    parameters: float
+    mfu: float
+    zone: str
+    def __init__(self, plan: _Optional[str] = ..., iteration_seconds: _Optional[float] = ..., peak_memory_bytes: _Optional[float] = ..., fits: bool = ..., dollars: _Optional[float] = ..., assumptions: _Optional[_Iterable[str]] = ..., iteration_seconds_range: _Optional[_Iterable[float]] = ..., parameters: _Optional[float] = ..., mfu: _Optional[float] = ..., zone: _Optional[str] = ...) -> None: ...
 
 class AcquireSharesRequest(_message.Message):
     __slots__ = ("needs",)

@@ -89,6 +89,16 @@ def test_a_slower_network_slows_the_best_plan(search):
     assert slow > 1.1 * fast
 
 
+def test_a_zone_changes_neither_the_estimator_nor_the_precision(search):
+    plain, zoned, split = (
+        plan_json(*search(DENSE, gpus)) for gpus in ("H100=16", "H100@a=16", "H100@a=8,H100@b=16")
+    )
+    assert plain["job"] == zoned["job"] == split["job"]
+    assert plain["iteration_seconds"] == zoned["iteration_seconds"]
+    assert (split["job"]["training"]["precision"], split["zone"]) == ("bf16", "b")
+    assert "only --estimator sailor spans zones" in split["assumptions"][-1]
+
+
 def test_a_running_job_changes_only_where_that_pays(search, tmp_path):
     (tmp_path / "now.json").write_text(plan(*search(DENSE, "H100=4"), "--json"))
     running = "--current", tmp_path / "now.json"
@@ -114,7 +124,7 @@ def test_a_plan_is_printed_for_a_framework():
         ("H100=8", ["--network-rate", "quick"], "--network-rate: "),
         ("H100=8", ["--launch", "deepspeed"], "megatron or torchtitan"),
         ("H100=8", ["--objective", "cost"], "H100-80 has no price"),
-        ("H100@west=8", ["--precision", "bf16"], "--precision does not go with"),
+        ("H100=8", ["--estimator", "sailor", "--precision", "bf16"], "--precision: does not go"),
     ],
 )
 def test_bad_flags_are_refused(search, gpus, flags, message):

@@ -71,7 +71,8 @@ def test_a_folder_can_add_gpu_types_and_prices(tmp_path):
     gpus = {"L40S": new | {"dollars_per_hour": 1}, "a100-40": {"dollars_per_hour": 1000}}
     (tmp_path / "gpus.yaml").write_text(yaml.safe_dump({"gpus": gpus}))
     inputs = "--model", MODEL, "--profiles", tmp_path, "--gpus", "l40s = 2, A100-40=2,"
-    found = plan_json("search", *inputs, "--objective", "Cost")
+    assert plan_json("search", *inputs, "--objective", "Cost")["job"]["gpu"] == "L40S"
+    found = plan_json("search", *inputs, "--objective", "Cost", "--estimator", "Sailor")
     assert {node["gpu"] for stage in found["memory"] for node in stage} == {"L40S"}
 
 
@@ -82,9 +83,13 @@ def test_a_plan_is_a_job_for_a_scenario(tmp_path):
     assert scenario.jobs[0].profile.ranks == 4
 
 
-def test_search_replans_from_its_own_output(tmp_path):
+@pytest.mark.parametrize("estimator", ["hocket", "sailor"])
+def test_search_and_estimate_keep_to_the_estimator_of_a_search_s_output(tmp_path, estimator):
     inputs = "search", "--model", MODEL, "--gpus"
-    (tmp_path / "now.json").write_text(plan(*inputs, "A100-40=4", "--json"))
+    found = plan_json(*inputs, "A100-40=4", "--estimator", estimator)
+    (tmp_path / "now.json").write_text(json.dumps(found))
+    again = plan_json("estimate", tmp_path / "now.json", "--model", MODEL)
+    assert again["iteration_seconds"] == found["iteration_seconds"]
     running = "--current", tmp_path / "now.json"
     assert "none: no other plan" in plan(*inputs, "A100-40=8", *running, "--iterations", 1)
     assert plan_json(*inputs, "A100-40=8", *running)["change"]["seconds"] > 30
@@ -118,6 +123,7 @@ def test_a_bad_plan_is_told_where_and_why(tmp_path, old, new, message):
         (["--gpus", "A100-40=2", "--budget", "nan"], "must be finite"),
         (["--gpus", "A100-40=2", "--objective", "speed"], "throughput or cost"),
         (["--gpus", "A100-40=2", "--profiles", "nowhere"], "not a folder"),
+        (["--gpus", "A100-40=2", "--estimator", "guess"], "--estimator: must be hocket or sailor"),
     ],
 )
 def test_bad_flags_are_refused(flags, message):

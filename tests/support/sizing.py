@@ -5,9 +5,9 @@ from itertools import combinations, pairwise, product
 
 import numpy as np
 
-from hocket.planning.sizing.estimate import estimate
-from hocket.planning.sizing.hardware import Curve, Hardware, Node
-from hocket.planning.sizing.model import LayerSizes, LayerTimes, Plan, Stage, Workload
+from hocket.planning.sailor.estimate import estimate
+from hocket.planning.sailor.hardware import Curve, Hardware, Replica
+from hocket.planning.sailor.model import LayerSizes, LayerTimes, Plan, Stage, Workload
 from hocket.training.gpus import GpuType
 
 
@@ -23,7 +23,7 @@ def even_workload(global_batch=8, memory=1e12):
         "fast": GpuType(memory, 1, 1, 1, network_bps=8e9, dollars_per_hour=3600),
         "slow": GpuType(memory, 1, 1, 1, network_bps=8e9, dollars_per_hour=900),
     }
-    curves = {(Node("fast", "a", 1), Node("fast", "b", 1)): Curve.flat(4e9)}
+    curves = {(Replica("fast", "a", 1), Replica("fast", "b", 1)): Curve.flat(4e9)}
     hardware = Hardware(gpus, curves, {("a", "b"): 0.5}, ("a", "b"))
     ones = np.ones(4)
     sizes = {1: LayerSizes(1e9 * ones, 2e9 * ones, 1e8 * ones)}
@@ -60,7 +60,7 @@ def every_estimate(workload, stock):
     """Of each plan that fits, with any node for any replica of any stage."""
     for microbatch in {key[2] for key in workload.times}:
         nodes = [
-            Node(gpu, zone, degree)
+            Replica(gpu, zone, degree)
             for gpu, zone in stock
             for kind, degree, size in workload.times
             if (kind, size) == (gpu, microbatch)

@@ -10,18 +10,18 @@ from hocket.planning.cluster.events import Finished, Placed, Rated, Submitted
 from hocket.planning.cluster.inventory import load_inventory
 from hocket.planning.cluster.islands import Network, islands_of
 from hocket.planning.cluster.ledger import Ledger
-from hocket.planning.cluster.models import configurations_of_config
+from hocket.planning.cluster.models import configurations_of
 from hocket.planning.cluster.placing import choose_hosts
 from hocket.planning.cluster.rates import trials_of, tried_sizes
 from hocket.planning.cluster.specs import Spec, configurations_of_table
 from hocket.planning.cluster.step import step
+from hocket.planning.estimators import Question
 from hocket.planning.placement import Neighbours
+from hocket.planning.sizing.model_file import model_from
 from hocket.topology.document import fabric_from_document
 from hocket.topology.paths import Paths
 from hocket.traffic.job import Job
 from hocket.traffic.profile import Collective, Compute, Profile
-from hocket.training.huggingface import transformer_from_config
-from hocket.training.job import Training
 from support.cluster import cluster_file
 
 
@@ -200,11 +200,12 @@ def test_a_model_gets_the_same_plans_whether_servers_or_their_nics_are_listed(
     tmp_path, pytestconfig
 ):
     config = json.loads((pytestconfig.rootpath / "examples/models/dense-8b.json").read_text())
-    model, fabric = transformer_from_config(config), rails(3)
+    fabric = rails(3)
 
     def plans(nodes):
         inventory = Cluster(tmp_path, fabric, nodes).inventory
-        found = configurations_of_config(model, config, Training(4096, 24), inventory, fabric)
+        question = Question(model_from(config, "model"), global_batch=24, sequence=4096)
+        found = configurations_of(question, inventory, fabric)
         return {each.size.gpus: (each.plan, each.steps_per_s) for each in found}
 
     by_server, by_nic = plans("server[0-2]"), plans(None)

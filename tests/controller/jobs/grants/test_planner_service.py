@@ -1,4 +1,5 @@
 import json
+import math
 from unittest.mock import patch
 
 import pytest
@@ -29,6 +30,7 @@ MODEL = {
     "sequence_length": 512,
     "vocab_size": 32000,
 }
+SAILOR = {"estimator": "sailor"}
 
 
 def local(folder, rescale="60s", **flags):
@@ -171,8 +173,8 @@ def test_a_model_is_sized_and_its_traffic_is_known_before_its_first_step(tmp_pat
         within_s = 60 + 1.1 * 1000 * best.iteration_seconds
         request = {"name": "llm", "steps": 1000, "deadline_seconds": within_s, "model": MODEL}
         grant = daemon.call("ScheduleJob", pb.ScheduleJobRequest(**request)).grant
-        stages = json.loads(grant.plan)["pipeline_list"][0]["tmp_per_stage"]
-        assert len(grant.hosts) == sum(degree for stage in stages for _, degree in stage) > 4
+        parallel = json.loads(grant.plan)["parallel"]
+        assert len(grant.hosts) == math.prod(parallel[key] for key in ("tp", "pp", "dp", "cp")) > 4
         assert daemon.job("llm").profile.phases
 
 
@@ -188,7 +190,7 @@ def test_a_server_is_sized_and_granted_as_one_node_of_eight(tmp_path):
         assert [sorted(server.devices) for server in grant.servers] == [list(range(8))] * 2
         assert len(set(grant.hosts)) == 16
         daemon.call("FinishJob", FinishJobRequest(job="job"))
-        request = pb.ScheduleJobRequest(name="llm", steps=1000, model=MODEL)
+        request = pb.ScheduleJobRequest(name="llm", steps=1000, model=MODEL | SAILOR)
         grant = daemon.call("ScheduleJob", request).grant
         assert len(set(grant.hosts)) == len(grant.hosts) > 0
         stages = json.loads(grant.plan)["pipeline_list"][0]["tmp_per_stage"]
@@ -249,8 +251,8 @@ def test_a_bad_request_names_its_cause(daemon):
         (job_request("job", 10, None, {16: 1}), "which has 8 A100-40"),
         (job_request("job", 10, None, {2: 1}, "A100"), "did you mean 'A100-40'"),
         (job_request("job", 10, None, {}), "either `sizes` or `model`"),
-        (job_request("job", 10, None, {}, model={"heads": 2}), "model.num_layers"),
-        (job_request("job", 10, None, {}, model={"name": "cluster.json"}), "not a file"),
+        (job_request("job", 10, None, {}, model=MODEL | {"num_layers": 0}), "model.num_layers"),
+        (job_request("job", 10, None, {}, model={"name": "cluster.json"}), "has no `profiles`"),
     ]:
         with refused("INVALID_ARGUMENT", cause):
             daemon.call("ScheduleJob", request)

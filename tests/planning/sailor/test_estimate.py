@@ -4,20 +4,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hocket.planning.sizing.cost_model import Constants
-from hocket.planning.sizing.document import plan_from_document, plan_to_document
-from hocket.planning.sizing.estimate import estimate
-from hocket.planning.sizing.hardware import Curve, Node
-from hocket.planning.sizing.layers import layer_times
-from hocket.planning.sizing.loading import load_plan, load_workload
-from hocket.planning.sizing.rough import rough_sizes
-from hocket.planning.sizing.traffic import profile_of
+from hocket.planning.sailor.cost_model import Constants
+from hocket.planning.sailor.document import plan_from_document, plan_to_document
+from hocket.planning.sailor.estimate import estimate
+from hocket.planning.sailor.hardware import Curve, Replica
+from hocket.planning.sailor.layers import layer_times
+from hocket.planning.sailor.loading import load_plan, load_workload
+from hocket.planning.sailor.rough import rough_sizes
+from hocket.planning.sailor.traffic import profile_of
 from hocket.traffic.flows import flows_of
 from hocket.traffic.profile import Compute
 from support.sizing import even_workload, plan_of
 
 BARE = Constants(0, 0, 0, 0, 0)
-FAST, SLOW, FAR = Node("fast", "a", 1), Node("slow", "a", 1), Node("fast", "b", 1)
+FAST, SLOW, FAR = Replica("fast", "a", 1), Replica("slow", "a", 1), Replica("fast", "b", 1)
 
 
 def bare(cuts, stages, **keys):
@@ -152,6 +152,6 @@ def test_rough_profiles_are_near_the_measured_ones(shared):
         rough = rough_sizes(measured.dimensions, degree)
         assert rough.parameters.sum() == pytest.approx(sizes.parameters.sum(), rel=0.05)
         assert rough.activations.sum() == pytest.approx(sizes.activations.sum(), rel=0.05)
-    plan = plan_of((0, 13, 26), [[Node("A100-40", "us-central1-a", 2)] * 4] * 2, 4, 1024)
+    plan = plan_of((0, 13, 26), [[Replica("A100-40", "us-central1-a", 2)] * 4] * 2, 4, 1024)
     guess = estimate(replace(measured, sizes={}, times={}), plan)
     assert guess.iteration_s == pytest.approx(estimate(measured, plan).iteration_s, rel=0.2)

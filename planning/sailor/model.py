@@ -3,19 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from hocket.planning.sizing.hardware import Floats, Hardware, Node
-from hocket.training.transformer import Transformer
+from hocket.planning.sailor.hardware import Floats, Hardware, Replica
+from hocket.planning.sizing.model_file import ModelFile
 
 MAX_LAYERS = 256
 MAX_BATCH = 65_536
-
-
-@dataclass(frozen=True)
-class Dimensions:
-    """A transformer and the length of its sequences, for layers that nobody has profiled."""
-
-    transformer: Transformer
-    sequence: int
 
 
 @dataclass(frozen=True)
@@ -43,7 +35,8 @@ class Workload:
     layers: int
     global_batch: int | None
     hardware: Hardware = field(default_factory=Hardware)
-    dimensions: Dimensions | None = None
+    dimensions: ModelFile | None = None
+    """The layers that nobody has profiled are worked out from this."""
     sizes: Mapping[int, LayerSizes] = field(default_factory=dict)
     times: Mapping[tuple[str, int, int], LayerTimes] = field(default_factory=dict)
 
@@ -51,7 +44,7 @@ class Workload:
 @dataclass(frozen=True)
 class Stage:
     layers: range
-    replicas: tuple[Node, ...]
+    replicas: tuple[Replica, ...]
 
 
 @dataclass(frozen=True)
@@ -71,7 +64,7 @@ class Plan:
         return microbatches_each(self.global_batch, self.microbatch, self.replicas)
 
     @property
-    def workers(self) -> list[Node]:
+    def workers(self) -> list[Replica]:
         """In rank order: stage by stage."""
         return [node for stage in self.stages for node in stage.replicas]
 

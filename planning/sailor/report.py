@@ -3,8 +3,9 @@
 from itertools import combinations, pairwise
 from typing import Any
 
-from hocket.planning.sizing.estimate import estimate
-from hocket.planning.sizing.model import Plan, Workload
+from hocket.planning.sailor.document import plan_to_document
+from hocket.planning.sailor.estimate import estimate
+from hocket.planning.sailor.model import Plan, Workload
 
 
 def estimate_to_document(workload: Workload, plan: Plan) -> dict[str, Any]:
@@ -18,6 +19,7 @@ def estimate_to_document(workload: Workload, plan: Plan) -> dict[str, Any]:
         for stage in result.memory_bytes
     ]
     return {
+        "estimator": "sailor",
         "iteration_seconds": result.iteration_s,
         "peak_memory_bytes": round(result.peak_memory_bytes),
         "fits": result.fits,
@@ -31,6 +33,7 @@ def estimate_to_document(workload: Workload, plan: Plan) -> dict[str, Any]:
         "dollars": result.dollars,
         "traffic_dollars": result.traffic_dollars,
         "assumptions": _assumptions(workload, plan),
+        "plan": plan_to_document(plan),
     }
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from hocket.formats.errors import InputError
-from hocket.planning.sizing.hardware import Floats
-from hocket.planning.sizing.model import LayerSizes, LayerTimes, Workload
-from hocket.planning.sizing.rough import rough_sizes, rough_times
+from hocket.planning.sailor.hardware import Floats
+from hocket.planning.sailor.model import LayerSizes, LayerTimes, Workload
+from hocket.planning.sailor.rough import rough_sizes, rough_times
 
 ROUGH_MICROBATCHES = (1, 2, 4, 8, 16)
 ROUGH_DEGREES = (1, 2, 4, 8)

@@ -19,7 +19,7 @@ CURVE_RANGE_MB = (0.25, 1024.0)
 SLOWEST_SHARE_OF_PEAK = 0.02
 
 
-class Node(NamedTuple):
+class Replica(NamedTuple):
     """The GPUs of one server that run one replica of a stage, in tensor parallel."""
 
     gpu: str
@@ -50,7 +50,7 @@ class Hardware:
     """`curves` holds the rate between two nodes, summed over the `degree` GPUs that send."""
 
     gpus: Mapping[str, GpuType] = field(default_factory=lambda: GPU_TYPES)
-    curves: Mapping[tuple[Node, Node], Curve] = field(default_factory=dict)
+    curves: Mapping[tuple[Replica, Replica], Curve] = field(default_factory=dict)
     dollars_per_gb: Mapping[tuple[str, str], float] = field(default_factory=dict)
     zones: tuple[str, ...] = ()
 
@@ -67,14 +67,14 @@ class Hardware:
             hint = suggest(zone, self.zones) or f"; the zones are {', '.join(self.zones)}"
             raise InputError(f"the profiles know no zone {zone!r}{hint}")
 
-    def measured_curve(self, a: Node, b: Node, senders: int) -> Curve | None:
+    def measured_curve(self, a: Replica, b: Replica, senders: int) -> Curve | None:
         for count in range(senders, 0, -1):
             ends = a._replace(degree=count), b._replace(degree=count)
             if curve := self.curves.get(ends) or self.curves.get((ends[1], ends[0])):
                 return curve
         return None
 
-    def curve(self, a: Node, b: Node, senders: int) -> Curve:
+    def curve(self, a: Replica, b: Replica, senders: int) -> Curve:
         """An unmeasured link is no faster than either end is with its own kind."""
         if curve := self.measured_curve(a, b, senders):
             return curve

@@ -1,8 +1,8 @@
 """The traffic that a plan will send, so that routes are ready before its first step."""
 
-from hocket.planning.sizing.cost_model import CostModel
-from hocket.planning.sizing.estimate import estimate
-from hocket.planning.sizing.model import Plan, Workload
+from hocket.planning.sailor.cost_model import CostModel
+from hocket.planning.sailor.estimate import estimate
+from hocket.planning.sailor.model import Plan, Workload
 from hocket.traffic.profile import Collective, Compute, Exchange, Phase, Profile
 
 # Stages exchange all through the pipeline's run; this many bursts stand for the microbatches.

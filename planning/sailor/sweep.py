@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hocket.planning.sailor.hardware import Floats
+from hocket.planning.sailor.model import Plan, Stage
+from hocket.planning.sailor.tables import Tables
 from hocket.planning.sizing.goal import ROUNDING, Goal
-from hocket.planning.sizing.hardware import Floats
-from hocket.planning.sizing.model import Plan, Stage
-from hocket.planning.sizing.tables import Tables
 
 Ints = NDArray[np.intp]
 
@@ -40,10 +40,10 @@ class Beam(NamedTuple):
 
 @dataclass(frozen=True)
 class Tails:
-    """The last axis is the tail; `fill`, `cycle` and `own` are by lane, and `free` by pool."""
+    """The last axis is the tail; `fill`, `cycle` and `own` are by group, and `free` by pool."""
 
     layout: Ints
-    staffing: Ints  # Of the earliest stage.
+    assignment: Ints  # Of the earliest stage.
     stop: Ints  # The cut at which that stage ends.
     parent: Ints  # The tail kept at that cut, which holds the later stages.
     depth: Ints
@@ -96,28 +96,28 @@ class Sweep:
 
     def _empty(self, layouts: Ints) -> Tails:
         ints, floats = np.zeros_like(layouts), np.zeros(len(layouts))
-        lanes = np.zeros((len(self._tables.lanes), len(layouts)))
+        groups = np.zeros((len(self._tables.groups), len(layouts)))
         free = self._tables.stock[:, layouts]
-        return Tails(layouts, ints, ints, ints, ints, free, lanes, lanes, lanes, floats, floats)
+        return Tails(layouts, ints, ints, ints, ints, free, groups, groups, groups, floats, floats)
 
     def _add_stage(self, tails: Tails, cut: int) -> Tails:
-        """Put a stage with no layers yet, of each staffing, in front of each tail."""
+        """Put a stage with no layers yet, of each assignment, in front of each tail."""
         tables = self._tables
         enough = (tables.needs[:, tails.layout] <= tails.free[:, :, None]).all(axis=0)
         allowed = tables.allowed if cut in self._kept else tables.allowed_last
-        parent, staffing = np.nonzero(enough & allowed[tails.layout])
+        parent, assignment = np.nonzero(enough & allowed[tails.layout])
         tail = tails.take(parent)
         layout, b = tail.layout, tables.b[tail.layout]
-        link = b, tables.node_of[:, staffing], tables.node_of[:, tail.staffing]
+        link = b, tables.node_of[:, assignment], tables.node_of[:, tail.assignment]
         exchange = tables.exchange[cut][link]
-        dollars = (tables.exchange_dollars[cut][link] * tables.lanes[:, layout]).sum(axis=0)
+        dollars = (tables.exchange_dollars[cut][link] * tables.groups[:, layout]).sum(axis=0)
         return Tails(
             layout,
-            staffing,
+            assignment,
             np.full_like(layout, cut),
             parent,
             tail.depth + 1,
-            tail.free - tables.needs[:, layout, staffing],
+            tail.free - tables.needs[:, layout, assignment],
             tail.fill + exchange,
             np.maximum(tail.cycle, tail.own + exchange),
             exchange * tables.sender_share[cut][link[:2]],
@@ -128,22 +128,22 @@ class Sweep:
     def _grow(self, growing: Tails, cut: int) -> tuple[Tails, Tails]:
         """Extend each earliest stage to `cut`: the tails that may grow on, and as ended here."""
         tables = self._tables
-        layout, staffing, stop = growing.layout, growing.staffing, growing.stop
+        layout, assignment, stop = growing.layout, growing.assignment, growing.stop
         b = tables.b[layout]
-        added = (tables.passes[cut + 1] - tables.passes[cut])[:, b, staffing]
+        added = (tables.passes[cut + 1] - tables.passes[cut])[:, b, assignment]
         own = growing.own + added
         growing = replace(
             growing, fill=growing.fill + added, own=own, cycle=np.maximum(growing.cycle, own)
         )
         in_flight = np.minimum(growing.depth, tables.microbatches[layout])
-        alive = in_flight <= tables.most_in_flight[:, :, cut][b, staffing, stop]
+        alive = in_flight <= tables.most_in_flight[:, :, cut][b, assignment, stop]
         if self._to_beat is not None:
             alive &= self._may_win(*self._lower_bound(growing, cut, 0.0), self._to_beat)
         growing = growing.take(np.flatnonzero(alive))
 
-        layout, staffing, stop = growing.layout, growing.staffing, growing.stop
-        ring = tables.d[layout], tables.ring_of[staffing], stop
-        update = tables.update[:, :, cut][tables.b[layout], staffing, stop]
+        layout, assignment, stop = growing.layout, growing.assignment, growing.stop
+        ring = tables.d[layout], tables.ring_of[assignment], stop
+        update = tables.update[:, :, cut][tables.b[layout], assignment, stop]
         return growing, replace(
             growing,
             ending=np.maximum(growing.ending, tables.sync[:, :, cut][ring] + update),
@@ -236,12 +236,14 @@ class Sweep:
 
     def _plan(self, tails: Tails, index: int) -> Plan:
         tables = self._tables
-        microbatch, lanes = tables.family.layouts[tails.layout[index]]
+        microbatch, groups = tables.family.layouts[tails.layout[index]]
         stages, start = [], 0
         while True:
             stop = int(tails.stop[index])
-            staffing = zip(tables.family.staffings[tails.staffing[index]], lanes, strict=True)
-            replicas = tuple(node for node, count in staffing for _ in range(count))
+            assignment = zip(
+                tables.family.assignments[tails.assignment[index]], groups, strict=True
+            )
+            replicas = tuple(node for node, count in assignment for _ in range(count))
             stages.append(Stage(range(tables.cuts[start], tables.cuts[stop]), replicas))
             if stop not in self._kept:
                 return Plan(tuple(stages), microbatch, tables.global_batch)
@@ -249,8 +251,8 @@ class Sweep:
 
 
 def _undominated(tails: Tails) -> Ints:
-    """Each tail is tried against a few earlier ones with its layout, staffing and free GPUs."""
-    keys = np.vstack((tails.free, tails.staffing, tails.layout))
+    """Each tail is tried against a few earlier ones with its layout, assignment and free GPUs."""
+    keys = np.vstack((tails.free, tails.assignment, tails.layout))
     order = np.lexsort(keys)
     keys = keys[:, order]
     costs = np.vstack(

@@ -10,9 +10,9 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hocket.planning.sizing.hardware import Floats, Node
-from hocket.planning.sizing.layers import launch_seconds, layer_sizes, layer_times
-from hocket.planning.sizing.model import Workload
+from hocket.planning.sailor.hardware import Floats, Replica
+from hocket.planning.sailor.layers import launch_seconds, layer_sizes, layer_times
+from hocket.planning.sailor.model import Workload
 from hocket.training.schedule import STRAGGLER_SPREAD
 
 Index = int | NDArray[np.intp]
@@ -50,27 +50,27 @@ class CostModel:
     microbatch: int
     constants: Constants = Constants()
 
-    def pass_seconds(self, node: Node) -> Floats:
+    def pass_seconds(self, node: Replica) -> Floats:
         """For each layer, forward and backward."""
         passes = layer_times(self.workload, node.gpu, node.degree, self.microbatch).passes
         launch_s = launch_seconds(self.workload, node.gpu, node.degree, self.microbatch)
         return passes - self.constants.hidden_launch_share * launch_s
 
-    def update_seconds(self, node: Node, start: Index, stop: Index) -> Floats:
+    def update_seconds(self, node: Replica, start: Index, stop: Index) -> Floats:
         times = layer_times(self.workload, node.gpu, node.degree, self.microbatch)
         return between(times.update, start, stop)
 
-    def message_bytes(self, sender: Node, stop: Index) -> Floats:
+    def message_bytes(self, sender: Replica, stop: Index) -> Floats:
         """The activations that leave a stage; their gradients come back at the same size."""
         outputs = layer_sizes(self.workload, sender.degree).outputs
         return np.asarray(outputs[stop - 1] * self.microbatch)
 
-    def exchange_seconds(self, sender: Node, receiver: Node, stop: Index) -> Floats:
+    def exchange_seconds(self, sender: Replica, receiver: Replica, stop: Index) -> Floats:
         """One microbatch over a stage boundary and back, which the later stage waits for."""
         size = self.message_bytes(sender, stop)
         return 2 * size / self.workload.hardware.curve(sender, receiver, 1).bytes_per_s(size)
 
-    def sender_share(self, sender: Node, stop: Index) -> Floats:
+    def sender_share(self, sender: Replica, stop: Index) -> Floats:
         """The part of an exchange that the earlier stage waits for too."""
         buffered = self.message_bytes(sender, stop) <= SEND_BUFFER_BYTES * sender.degree
         return np.where(buffered, self.constants.buffered_share, 1.0)
@@ -79,13 +79,13 @@ class CostModel:
         """The expected slowest of a job's nodes, over the mean."""
         return np.asarray(1 + self.constants.straggler_spread * np.sqrt(2 * np.log(nodes)))
 
-    def gradient_bytes(self, nodes: Collection[Node], start: Index, stop: Index) -> Floats:
+    def gradient_bytes(self, nodes: Collection[Replica], start: Index, stop: Index) -> Floats:
         """What one replica of a stage holds, over all its GPUs."""
         degree = max(node.degree for node in nodes)
         return degree * between(layer_sizes(self.workload, degree).parameters, start, stop)
 
     def sync_seconds(
-        self, nodes: Collection[Node], replicas: ArrayLike, start: Index, stop: Index
+        self, nodes: Collection[Replica], replicas: ArrayLike, start: Index, stop: Index
     ) -> Floats:
         """A stage's ring all-reduce, which runs at the pace of its slowest link."""
         size = self.gradient_bytes(nodes, start, stop)
@@ -98,7 +98,7 @@ class CostModel:
         return np.asarray(ring_share(replicas) * size / rate)
 
     def sync_dollars(
-        self, nodes: Collection[Node], replicas: ArrayLike, start: Index, stop: Index
+        self, nodes: Collection[Replica], replicas: ArrayLike, start: Index, stop: Index
     ) -> Floats:
         """A ring that keeps each zone's replicas together leaves each zone once."""
         zones = sorted({node.zone for node in nodes})
@@ -106,11 +106,11 @@ class CostModel:
         price = sum(self.workload.hardware.dollars_per_byte(a, b) for a, b in hops if a != b)
         return np.asarray(price * ring_share(replicas) * self.gradient_bytes(nodes, start, stop))
 
-    def exchange_dollars(self, sender: Node, receiver: Node, stop: Index) -> Floats:
+    def exchange_dollars(self, sender: Replica, receiver: Replica, stop: Index) -> Floats:
         price = self.workload.hardware.dollars_per_byte(sender.zone, receiver.zone)
         return 2 * price * self.message_bytes(sender, stop)
 
-    def fixed_bytes(self, node: Node, start: Index, stop: Index) -> Floats:
+    def fixed_bytes(self, node: Replica, start: Index, stop: Index) -> Floats:
         """A GPU's memory apart from the microbatches in flight."""
         sizes = layer_sizes(self.workload, node.degree)
         parameters = between(sizes.parameters, start, stop)
@@ -123,12 +123,12 @@ class CostModel:
             + self.constants.scratch_layers * self.microbatch * largest[start, stop - 1]
         )
 
-    def in_flight_bytes(self, node: Node, start: Index, stop: Index) -> Floats:
+    def in_flight_bytes(self, node: Replica, start: Index, stop: Index) -> Floats:
         """What each microbatch holds between its forward and its backward pass."""
         activations = layer_sizes(self.workload, node.degree).activations
         return self.microbatch * between(activations, start, stop)
 
-    def usable_bytes(self, node: Node) -> float:
+    def usable_bytes(self, node: Replica) -> float:
         return USABLE_MEMORY * self.workload.hardware.gpus[node.gpu].memory_bytes
 
 

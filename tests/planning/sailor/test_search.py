@@ -4,21 +4,25 @@ from dataclasses import replace
 import pytest
 
 from hocket.formats.errors import InputError
-from hocket.planning.sizing.hardware import Node
-from hocket.planning.sizing.loading import load_workload, rough_workload
-from hocket.planning.sizing.model import Dimensions
-from hocket.planning.sizing.replan import replan
+from hocket.planning.sailor.hardware import Replica
+from hocket.planning.sailor.loading import load_workload
+from hocket.planning.sailor.replan import replan
+from hocket.planning.sizing.model_file import model_from
 from hocket.planning.sizing.search import Goal, NoPlanError, search, throughput_table
-from hocket.training.transformer import gpt
 from support.sizing import even_workload, every_estimate, plan_of, random_workload
 
-FAST = Node("fast", "a", 1)
+FAST = Replica("fast", "a", 1)
 STOCKS = [
     {("fast", "a"): 2, ("slow", "a"): 2},
     {("fast", "a"): 1, ("slow", "b"): 4},
     {("fast", "a"): 2, ("fast", "b"): 1, ("slow", "a"): 1},
     {("slow", "a"): 6},
 ]
+
+
+def unprofiled(*dimensions, batch):
+    keys = "num_layers", "hidden_size", "heads", "sequence_length", "vocab_size"
+    return load_workload(model_from(dict(zip(keys, dimensions, strict=True)), "gpt"), None, batch)
 
 
 def named(stock):
@@ -75,7 +79,7 @@ def test_replicas_span_nearby_zones_and_leave_a_distant_one_out(shared):
 
 
 def test_a_model_that_fills_the_cluster_is_still_placed():
-    workload = rough_workload(Dimensions(gpt(80, 8192, 64, 2048, 32000), 2048), 64)
+    workload = unprofiled(80, 8192, 64, 2048, 32000, batch=64)
     assert search(workload, {"A100-80": 32}).estimate.fits
     with pytest.raises(NoPlanError, match="fits in the memory"):
         search(workload, {"A100-80": 8})
@@ -101,7 +105,7 @@ def test_a_limit_that_cannot_be_met_is_told_what_can(goal, cause):
 
 
 def test_cost_needs_a_price():
-    workload = rough_workload(Dimensions(gpt(2, 64, 2, 16, 100), 16), 8)
+    workload = unprofiled(2, 64, 2, 16, 100, batch=8)
     with pytest.raises(InputError, match="RTX-3090 has no price"):
         search(workload, {"RTX-3090": 2}, Goal("cost"))
 

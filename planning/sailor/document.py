@@ -7,13 +7,14 @@ from pydantic import Field
 
 from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import FORMAT_VERSION, Name, Version, validate
-from hocket.planning.sizing.external_schemas import Excerpt
-from hocket.planning.sizing.hardware import Hardware, Node
-from hocket.planning.sizing.model import MAX_BATCH, MAX_LAYERS, Plan, Stage
-from hocket.training.job import MAX_GPUS
+from hocket.planning.sailor.hardware import Hardware, Replica
+from hocket.planning.sailor.model import MAX_BATCH, MAX_LAYERS, Plan, Stage
+from hocket.planning.sizing.external_schemas import Count, Excerpt
+from hocket.training.gpus import name_of
+from hocket.training.job import MAX_GPUS, TrainingJob
+from hocket.training.stages import layers_by_stage
 
 Batch = Annotated[int, Field(ge=1, le=MAX_BATCH)]
-Count = Annotated[int, Field(ge=1, le=MAX_GPUS)]
 ReplicaEntry = tuple[tuple[tuple[Name, Count, Name], ...], Count]
 
 
@@ -51,7 +52,7 @@ class PipelineEntry(Excerpt):
         return tuple(stages)
 
 
-def _node(entry: ReplicaEntry, hardware: Hardware) -> Node:
+def _node(entry: ReplicaEntry, hardware: Hardware) -> Replica:
     servers, degree = entry
     if len(servers) != 1:
         raise InputError(f"a replica of a stage runs on one node, not {len(servers)}")
@@ -59,7 +60,7 @@ def _node(entry: ReplicaEntry, hardware: Hardware) -> Node:
     if degree > count:
         raise InputError(f"degree {degree} needs {degree} GPUs, and the node has {count}")
     hardware.check_zone(zone)
-    return Node(hardware.gpu_named(gpu), zone, degree)
+    return Replica(hardware.gpu_named(gpu), zone, degree)
 
 
 class PlanEntry(Excerpt):
@@ -107,3 +108,17 @@ def plan_to_document(plan: Plan) -> dict[str, Any]:
         "mbs": plan.microbatch,
         "gbs": plan.global_batch,
     }
+
+
+def staged_plan(job: TrainingJob, hardware: Hardware) -> Plan:
+    """The job's stages, replicas and tensor degree, which is all that a staged plan can say."""
+    parallel, stages, start = job.parallel, [], 0
+    for index, layers in enumerate(layers_by_stage(job)):
+        # The embedding and the head are layers of their own in a staged plan.
+        stop = start + layers + (index == 0) + (index == parallel.pp - 1)
+        node = Replica(
+            name_of(job.gpu_of(index), hardware.gpus), hardware.default_zone, parallel.tp
+        )
+        stages.append(Stage(range(start, stop), (node,) * parallel.dp))
+        start = stop
+    return Plan(tuple(stages), job.training.microbatch, job.training.global_batch)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from hocket.formats.errors import FieldError, InputError
-from hocket.planning.sizing.cost_model import Constants, CostModel
-from hocket.planning.sizing.hardware import Node
-from hocket.planning.sizing.model import Plan, Workload
+from hocket.planning.sailor.cost_model import Constants, CostModel
+from hocket.planning.sailor.hardware import Replica
+from hocket.planning.sailor.model import Plan, Workload
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Estimate:
     sync_s: float
     update_s: float
     straggler_s: float
-    memory_bytes: tuple[Mapping[Node, float], ...]
+    memory_bytes: tuple[Mapping[Replica, float], ...]
     fits: bool
     gpus: int
     gpu_dollars: float | None
@@ -95,7 +95,7 @@ def _dollars_per_hour(workload: Workload, plan: Plan) -> float | None:
     return total
 
 
-def _pipeline_seconds(costs: CostModel, plan: Plan, nodes: tuple[Node, ...]) -> float:
+def _pipeline_seconds(costs: CostModel, plan: Plan, nodes: tuple[Replica, ...]) -> float:
     """One microbatch goes through every stage; the rest follow at the slowest stage's pace."""
     cycles = [
         float(costs.pass_seconds(node)[stage.layers.start : stage.layers.stop].sum())
@@ -111,7 +111,7 @@ def _pipeline_seconds(costs: CostModel, plan: Plan, nodes: tuple[Node, ...]) -> 
     return fill_s + (plan.microbatches - 1) * max(cycles)
 
 
-def _memory(costs: CostModel, plan: Plan) -> tuple[dict[Node, float], ...]:
+def _memory(costs: CostModel, plan: Plan) -> tuple[dict[Replica, float], ...]:
     stages = []
     for index, stage in enumerate(plan.stages):
         span = stage.layers.start, stage.layers.stop

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hocket.planning.sizing.hardware import Floats
-from hocket.planning.sizing.model import Dimensions, LayerSizes, LayerTimes
+from hocket.planning.sailor.hardware import Floats
+from hocket.planning.sailor.model import LayerSizes, LayerTimes
+from hocket.planning.sizing.model_file import ModelFile
 from hocket.training.gpus import GpuType
 from hocket.training.transformer import Layer, Transformer
 
@@ -38,7 +39,7 @@ def _stored_values(layer: Layer, hidden: int, tokens: int, degree: int) -> float
     return 3 * hidden + divided / degree
 
 
-def rough_sizes(dimensions: Dimensions, degree: int) -> LayerSizes:
+def rough_sizes(dimensions: ModelFile, degree: int) -> LayerSizes:
     model, tokens = dimensions.transformer, dimensions.sequence
     hidden = model.hidden
     state = tokens * hidden
@@ -57,7 +58,7 @@ def rough_sizes(dimensions: Dimensions, degree: int) -> LayerSizes:
     return LayerSizes(*(FLOAT_BYTES * floats for floats in (parameters, activations, outputs)))
 
 
-def rough_times(dimensions: Dimensions, gpu: GpuType, degree: int, microbatch: int) -> LayerTimes:
+def rough_times(dimensions: ModelFile, gpu: GpuType, degree: int, microbatch: int) -> LayerTimes:
     model, tokens = dimensions.transformer, dimensions.sequence
     hidden = model.hidden
     sizes = rough_sizes(dimensions, degree)

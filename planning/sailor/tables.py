@@ -5,11 +5,11 @@ from itertools import product
 
 import numpy as np
 
-from hocket.planning.sizing.cost_model import CostModel, between
-from hocket.planning.sizing.hardware import Floats
-from hocket.planning.sizing.layers import settings_to_try
-from hocket.planning.sizing.model import Workload, microbatches_each
-from hocket.planning.sizing.space import Family, Stock, pool_of
+from hocket.planning.sailor.cost_model import CostModel, between
+from hocket.planning.sailor.hardware import Floats
+from hocket.planning.sailor.layers import settings_to_try
+from hocket.planning.sailor.model import Workload, microbatches_each
+from hocket.planning.sailor.space import Family, Stock, pool_of
 
 # A deeper model is cut only at this many evenly spaced places.
 MAX_CUTS = 52
@@ -18,7 +18,7 @@ MAX_CUTS = 52
 class Tables:
     """Arrays are indexed by these, in the order given beside each.
 
-    v: layout; b: its microbatch; d: its replica count; c: staffing; g: lane; o: node; p: pool;
+    v: layout; b: its microbatch; d: its replica count; c: assignment; g: group; o: node; p: pool;
     i and j: the cuts at which a stage starts and stops.
     """
 
@@ -27,15 +27,15 @@ class Tables:
         self.global_batch = global_batch
         spaced = np.linspace(0, workload.layers, min(workload.layers + 1, MAX_CUTS))
         self.cuts = np.round(spaced).astype(np.intp)
-        self._nodes = sorted({node for staffing in family.staffings for node in staffing})
-        self.node_of = np.array([[*map(self._nodes.index, s)] for s in family.staffings]).T  # g c
-        self.lanes = np.array([layout.lanes for layout in family.layouts]).T  # g v
-        self.replicas = self.lanes.sum(axis=0)  # v
+        self._nodes = sorted({node for assignment in family.assignments for node in assignment})
+        self.node_of = np.array([[*map(self._nodes.index, s)] for s in family.assignments]).T  # g c
+        self.groups = np.array([layout.groups for layout in family.layouts]).T  # g v
+        self.replicas = self.groups.sum(axis=0)  # v
         sizes, self.b = np.unique([size for size, _ in family.layouts], return_inverse=True)
         self._replica_counts, self.d = np.unique(self.replicas, return_inverse=True)
         self._costs = [CostModel(workload, int(size)) for size in sizes]
         self.microbatches = np.array(  # v
-            [microbatches_each(global_batch, size, sum(lanes)) for size, lanes in family.layouts]
+            [microbatches_each(global_batch, size, sum(groups)) for size, groups in family.layouts]
         )
         depths = np.maximum(1, np.arange(len(self.cuts) + 1))
         self.straggling = self._costs[0].straggling(np.outer(self.replicas, depths))  # v depth
@@ -66,8 +66,8 @@ class Tables:
         self.most_in_flight = room[:, self.node_of].min(axis=1)  # b c i j
 
         # A ring's pace depends on which nodes are in it, and not on their order.
-        rings = list(dict.fromkeys(map(frozenset, self.family.staffings)))
-        self.ring_of = np.array([rings.index(frozenset(s)) for s in self.family.staffings])  # c
+        rings = list(dict.fromkeys(map(frozenset, self.family.assignments)))
+        self.ring_of = np.array([rings.index(frozenset(s)) for s in self.family.assignments])  # c
         counts, costs = self._replica_counts[:, None, None], self._costs[0]
         self.sync = np.stack([costs.sync_seconds(r, counts, *span) for r in rings], 1)
         self.sync_dollars = np.stack([costs.sync_dollars(r, counts, *span) for r in rings], 1)
@@ -95,16 +95,16 @@ class Tables:
     def _fill_stock(self, workload: Workload, stock: Stock) -> None:
         degrees = np.array([node.degree for node in self._nodes])
         in_pool = np.array([[pool_of(node) == pool for node in self._nodes] for pool in stock])
-        self.needs = np.einsum("pgc,gv->pvc", (in_pool * degrees)[:, self.node_of], self.lanes)
-        granule = np.array([math.gcd(*layout.lanes) for layout in self.family.layouts])
+        self.needs = np.einsum("pgc,gv->pvc", (in_pool * degrees)[:, self.node_of], self.groups)
+        granule = np.array([math.gcd(*layout.groups) for layout in self.family.layouts])
         self.stock = np.array([*stock.values()])[:, None] // granule * granule  # p v
         hourly = [workload.hardware.gpus[pool.gpu].dollars_per_hour or 0.0 for pool in stock]
         self.price = np.array(hourly) / 3600  # p: of a GPU-second
         self.allowed = self._profiled[self.b][:, self.node_of].min(axis=1)  # v c
-        # Where lanes are interchangeable, the last stage needs each mix in only one order.
+        # Where groups are interchangeable, the last stage needs each mix in only one order.
         in_order = (np.diff(self.node_of, axis=0) >= 0).all(axis=0)
         self.allowed_last = self.allowed & (
-            in_order | np.ptp(self.lanes, axis=0).astype(bool)[:, None]
+            in_order | np.ptp(self.groups, axis=0).astype(bool)[:, None]
         )
 
         # Earlier stages hold more microbatches, so a pool's GPUs serve only up to some depth.
