@@ -17,7 +17,7 @@ _UNIX = re.compile(r"@?(\d{9,10}(?:\.\d+)?)")
 _AGO = re.compile(r"-(.+)|(.+?) ?ago")
 _SPAN = re.compile(r"(\d+(?:\.\d+)?) ?([a-z]+) ?")
 # A bare number could be an hour or a day, and 3/4/2025 could be in March or in April.
-_UNAMBIGUOUS = re.compile(r"\d{4}-\d\d-\d\d|\d\d?(:\d\d| ?[ap]m)")
+_UNAMBIGUOUS = re.compile(r"\d{4}-\d\d-\d\d|\d\d?:\d\d|(0?[1-9]|1[0-2]) ?[ap]m")
 
 
 def parse_timestamp(text: str, now: float) -> float:

@@ -149,10 +149,6 @@ class Fabric:
         """The networks that a host is on. A NIC of a dual-plane fabric is on two."""
         return self._networks[host]
 
-    def reaches(self, a: str, b: str) -> bool:
-        """Whether switches join two hosts, with every link up. A host forwards nothing."""
-        return not self._networks[a].isdisjoint(self._networks[b])
-
     def links_between(self, a: str, b: str) -> list[int]:
         return [link_of(out) for out in self.outgoing.get(a, ()) if self.channels[out].dst == b]
 

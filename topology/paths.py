@@ -59,7 +59,7 @@ class Layout:
         """The networks of each host's two ports. A NIC with one port has its network twice."""
 
     def reaches(self, src: NDArray[np.int64], dst: NDArray[np.int64]) -> NDArray[np.bool_]:
-        """`Fabric.reaches` for arrays of hosts' numbers."""
+        """Whether switches join hosts, by their numbers, with every link up."""
         shared = self.networks[src][..., :, None] == self.networks[dst][..., None, :]
         return np.asarray(shared.any(axis=(-1, -2)))
 

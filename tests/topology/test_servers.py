@@ -92,8 +92,7 @@ def test_a_fast_front_end_is_told_from_unjoined_rails():
     )
     assert list(fabric.servers) == ["a", "b"]
     assert (fabric.servers["a"].gpus, fabric.servers["a"].other_nics) == (3, ("ax",))
-    assert fabric.reaches("ar1", "br1")
-    assert not fabric.reaches("ar1", "br2")
+    assert fabric.networks_of("ar1") == fabric.networks_of("br1") != fabric.networks_of("br2")
     assert not faults_of(fabric)
     assert fabric.with_rates({0: 1e9, 4: 1e9}).servers == fabric.servers
 
