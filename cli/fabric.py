@@ -52,6 +52,7 @@ def show(given: "Supplement", file: FabricPath, as_json: Json = False) -> None:
         inside = {
             "servers": len(fabric.nics_by_server),
             "gpus": sum(server.gpus for server in fabric.servers.values()),
+            "nvlink_domains": len({server.nvlink_domain for server in fabric.servers.values()}),
             "storage_hosts": len(fabric.storage),
             "networks": len(set(fabric.network_of_switch.values())),
             "tiers": max(fabric.tiers.values()),
@@ -80,8 +81,8 @@ def show(given: "Supplement", file: FabricPath, as_json: Json = False) -> None:
 @app.command()
 @with_fabric_flags
 def check(given: "Supplement", file: FabricPath, as_json: Json = False) -> None:
-    """Check that a fabric can be routed. Exits 1 if some servers have no path between them."""
-    from hocket.topology.inspection import back_end_networks, faults_of, warnings_of
+    """Check a fabric's cabling. Exits 1 for servers with no path, or cables on the wrong rail."""
+    from hocket.topology.inspection import faults_of, verdict_of, warnings_of
 
     reading = _read(file, given)
     fabric = reading.complete()
@@ -91,14 +92,8 @@ def check(given: "Supplement", file: FabricPath, as_json: Json = False) -> None:
     else:
         for kind, lines in (("note", reading.notes), ("warning", warnings), ("fault", faults)):
             sys.stdout.writelines(f"{kind}: {line}\n" for line in lines)
-        nics = sum(len(server.nics) for server in fabric.servers.values())
-        if not faults and (networks := len(back_end_networks(fabric))) > 1:
-            print(
-                f"good: all {len(fabric.servers)} servers are joined, by {networks} planes or rails"
-            )
-        elif not faults:
-            which = "hosts" if nics == len(fabric.hosts) else "back-end hosts"
-            print(f"good: all {nics} {which} can reach one another")
+        if not faults:
+            print(f"good: {verdict_of(fabric)}")
     raise typer.Exit(1 if faults else 0)
 
 

@@ -14,7 +14,7 @@ FabricPath = Annotated[
     typer.Argument(
         metavar="FILE",
         help="A fabric or scenario of Hocket's, DOT, containerlab, an ns-3 or SimAI link list, "
-        "a Slurm topology, or a host table.",
+        "a Slurm topology, a host table or a cable list.",
     ),
 ]
 
@@ -32,6 +32,8 @@ _FLAGS = {
     "gpus_per_server": ("N", "The GPUs of a server, where the file does not say."),
     "gpu": ("TYPE", "Their type, such as H100-80."),
     "interconnect_rate": ("RATE", "A GPU's speed inside its server."),
+    "nvlink_gpus": ("N", "The GPUs of an NVLink domain that spans servers."),
+    "gpu_nics": ("A,B", "The NIC beside each GPU, such as mlx5_2,mlx5_0."),
     "ports_per_nic": ("N", "2 if a node's links pair up as the ports of one NIC."),
     "storage": ("LIST", "Which nodes are storage hosts."),
     "front_end": ("LIST", "Edge switches or nodes that training does not use."),

@@ -127,10 +127,11 @@ def _switch_entry(switch: Switch) -> dict[str, Any]:
 
 
 def _link_entry(link: Link) -> dict[str, Any]:
-    addresses = [link.a_address, link.b_address]
+    addresses, names = [link.a_address, link.b_address], [link.a_port_name, link.b_port_name]
     return without_blanks(
         between=[link.a, link.b],
         ports=[link.a_port, link.b_port],
+        port_names=names if any(names) else None,
         rate=link.rate_bps,
         addresses=addresses if any(addresses) else None,
     )

@@ -7,7 +7,8 @@ from ipaddress import ip_interface
 from itertools import count
 from typing import Literal, NamedTuple
 
-from hocket.topology.servers import Attachment, Server, ServerEntry, front_end_networks, servers_of
+from hocket.topology.server_entries import ServerEntry
+from hocket.topology.servers import Attachment, Server, front_end_networks, servers_of
 from hocket.topology.tiers import hops_from, switch_tiers
 
 Path = tuple[int, ...]
@@ -74,7 +75,8 @@ class Switch:
 class Link:
     """A full-duplex cable. A host's ports are 0 and 1.
 
-    An end that is a routed interface of a switch has an address, such as `10.1.0.0/31`.
+    An end that is a routed interface of a switch has an address, such as `10.1.0.0/31`. Ports
+    have OpenFlow's numbers, and the operator's names, such as `swp17s0`, where a file has them.
     """
 
     a: str
@@ -84,6 +86,8 @@ class Link:
     rate_bps: float
     a_address: str | None = None
     b_address: str | None = None
+    a_port_name: str | None = None
+    b_port_name: str | None = None
 
     def __str__(self) -> str:
         return f"{self.a}:{self.a_port} - {self.b}:{self.b_port}"
@@ -171,6 +175,23 @@ class Fabric:
         """The channel that leaves `node` by `port`."""
         leaving = self.outgoing.get(node, ())
         return next((out for out in leaving if self.channels[out].src_port == port), None)
+
+    def port_name(self, channel: int) -> str | None:
+        """The operator's name for the port by which a channel leaves, where the file has one."""
+        link = self.links[link_of(channel)]
+        return link.b_port_name if channel % 2 else link.a_port_name
+
+    def port_label(self, channel: int) -> str:
+        """That port as people know it, such as `leaf1:swp17s0`, or else by its number."""
+        node, number = self.channels[channel][:2]
+        name = self.port_name(channel)
+        return (
+            f"{self.hosts[node].server if name and node in self.hosts else node}:{name or number}"
+        )
+
+    def link_label(self, link: int) -> str:
+        """A link as people know it, such as `l0:swp17 to s1:swp3`."""
+        return f"{self.port_label(2 * link)} to {self.port_label(2 * link + 1)}"
 
     def nodes_of(self, path: Path) -> list[str]:
         return [self.channels[path[0]].src, *(self.channels[channel].dst for channel in path)]

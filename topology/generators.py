@@ -10,8 +10,8 @@ from pydantic import Field
 from hocket.formats.errors import FieldError
 from hocket.formats.schema import Name, Rate, Version
 from hocket.topology.fabric import Fabric
-from hocket.topology.servers import EveryServer, ServerEntry
-from hocket.topology.wiring import MAX_HOSTS, MAX_LINKS, Cable, Endpoint, wire
+from hocket.topology.server_entries import EveryServer, ServerEntry
+from hocket.topology.wiring import MAX_HOSTS, MAX_LINKS, Cable, Endpoint, wire, with_hardware
 
 Count = Annotated[int, Field(ge=1, le=4096)]
 
@@ -23,6 +23,7 @@ class Generator(EveryServer):
     uplink_rate: Rate | None = None
     parallel_links: Count = 1
     rails: Count = 1
+    rail_optimized: bool = True
     dual_tor: bool = False
     dual_plane: bool = False
     storage_hosts: Annotated[int, Field(ge=0, le=4096)] = 0
@@ -47,14 +48,17 @@ class Generator(EveryServer):
         if nics > MAX_HOSTS or (nics + pairs * self.parallel_links) * len(self._sides) > MAX_LINKS:
             raise FieldError((), f"larger than {MAX_HOSTS:,} hosts or {MAX_LINKS:,} links")
         edges = self.edges()
-        if len(edges) % self.rails:
-            raise FieldError(("rails",), f"must divide the number of edge switches, {len(edges)}")
         per_edge = hosts // len(edges)
+        if self.rail_optimized and len(edges) % self.rails:
+            raise FieldError(("rails",), f"must divide the number of edge switches, {len(edges)}")
+        if not self.rail_optimized and per_edge % self.rails:
+            raise FieldError(("rails",), f"must divide the {per_edge} hosts of an edge switch")
         has_servers = "rails" in self.model_fields_set or (self.gpus_per_server or 1) > 1
         endpoints, cables = [], []
         for index in range(hosts):
             server, rail = divmod(index, self.rails)
-            name, edge = f"h{index}", edges[server // per_edge * self.rails + rail]
+            on_rail = server // per_edge * self.rails + rail
+            name, edge = f"h{index}", edges[on_rail if self.rail_optimized else index // per_edge]
             endpoints.append(Endpoint(name, server=f"server{server}" if has_servers else name))
             cables += [Cable(name, edge + side, self.link_rate) for side in self._sides]
         inside = self.server_keys()
@@ -67,7 +71,7 @@ class Generator(EveryServer):
             endpoints.append(Endpoint(name, role="storage"))
             rate_bps = self.storage_rate or self.link_rate
             cables += [Cable(name, edge + side, rate_bps) for side in self._sides]
-        return self._without_missing(wire(endpoints, cables, hardware=hardware))
+        return with_hardware(self._without_missing(wire(endpoints, cables)), hardware)
 
     @property
     def _sides(self) -> tuple[str, ...]:

@@ -10,9 +10,15 @@ import numpy as np
 from hocket.formats.units import format_rate
 from hocket.topology.fabric import Fabric
 from hocket.topology.paths import Paths
+from hocket.topology.rails import miscablings
 from hocket.topology.readers.survey import some_of
-from hocket.topology.servers import Server, ServerEntry
+from hocket.topology.server_entries import ServerEntry
+from hocket.topology.servers import Server
 
+PAIRING_ASSUMED = (
+    "GPUs and NICs are assumed to pair up in order; `gpu_nics` in the fabric says which NIC is "
+    "beside which GPU, as `nvidia-smi topo -m` shows it"
+)
 _KINDS_SHOWN = 4
 
 
@@ -53,6 +59,9 @@ def summary_of(fabric: Fabric) -> Iterator[str]:
         yield f"{_counted(count, 'server')} with {kind}"
     if len(kinds) > _KINDS_SHOWN:
         yield f"and {_counted(len(kinds) - _KINDS_SHOWN, 'other kind')} of server"
+    yield from _domains(fabric)
+    if any(server.is_pairing_assumed for server in fabric.servers.values()):
+        yield PAIRING_ASSUMED
     if fabric.storage:
         yield _counted(len(fabric.storage), "storage host")
     if (networks := len(set(fabric.network_of_switch.values()))) > 1:
@@ -61,8 +70,19 @@ def summary_of(fabric: Fabric) -> Iterator[str]:
         yield "A routed fabric: hosts reach each other through gateways"
 
 
+def _domains(fabric: Fabric) -> Iterator[str]:
+    joined = [each for each in fabric.servers.values() if each.nvlink_gpus != each.gpus]
+    sizes = Counter({each.nvlink_domain: each.nvlink_gpus for each in joined}.values())
+    if joined:
+        counts = (f"{_counted(n, 'NVLink domain')} of {gpus} GPUs" for gpus, n in sizes.items())
+        is_said = all(fabric.hardware[each.name].nvlink_domain for each in joined)
+        yield ", ".join(counts) + (
+            "" if is_said else " (servers are assumed to fill them in order)"
+        )
+
+
 def _describe(fabric: Fabric, server: Server) -> str:
-    is_said = fabric.hardware.get(server.name, ServerEntry()).gpus is not None
+    is_said = server.gpu_nics or fabric.hardware.get(server.name, ServerEntry()).gpus
     gpus = _counted(server.gpus, f"{server.gpu_type or ''} GPU".strip())
     has_two_ports = all(len(fabric.edges_of(nic)) > 1 for nic in server.nics)
     parts = [
@@ -81,11 +101,21 @@ def _counted(count: int, noun: str) -> str:
 
 
 def faults_of(fabric: Fabric) -> list[str]:
-    """What keeps some servers from training together.
+    """What keeps some servers from training together, and cables that are on the wrong rail.
 
     Rails and planes need not be joined, as long as each two servers share one of them.
     """
-    return [*_servers_apart(fabric), *_pairs_without_a_path(fabric)]
+    miscabled = [each.summary for each in miscablings(fabric) if each.certain]
+    return [*_servers_apart(fabric), *_pairs_without_a_path(fabric), *miscabled]
+
+
+def verdict_of(fabric: Fabric) -> str:
+    """What holds of a fabric that has no fault."""
+    if (networks := len(back_end_networks(fabric))) > 1:
+        return f"all {len(fabric.servers)} servers are joined, by {networks} planes or rails"
+    nics = len(_back_end(fabric))
+    which = "hosts" if nics == len(fabric.hosts) else "back-end hosts"
+    return f"all {nics} {which} can reach one another"
 
 
 def back_end_networks(fabric: Fabric) -> set[int]:
@@ -162,6 +192,7 @@ def _has_a_twin(fabric: Fabric, switch: str) -> bool:
 
 def warnings_of(fabric: Fabric) -> Iterator[str]:
     """What often means a cable is missing or wrong."""
+    yield from (each.summary for each in miscablings(fabric) if not each.certain)
     yield from _server_warnings(fabric)
     tiers, networks = fabric.tiers, back_end_networks(fabric)
     above: defaultdict[int, dict[str, list[str]]] = defaultdict(dict)

@@ -44,10 +44,15 @@ def _leaving(fabric: Fabric, name: str) -> list[int]:
     if name in fabric.nics_by_server:
         return [out for nic in fabric.nics_by_server[name] for out in fabric.outgoing[nic]]
     node, _, port = name.rpartition(":")
+    # A port's own name may have a colon, as Juniper's breakouts do.
     if node not in fabric.outgoing:
+        node, _, port = name.partition(":")
+    if node not in fabric.outgoing and node not in fabric.nics_by_server:
         hint = suggest(name[:80], (*fabric.outgoing, *fabric.nics_by_server))
         raise InputError(f"the fabric has no {name[:80]!r}{hint}")
-    found = [out for out in fabric.outgoing[node] if str(fabric.channels[out].src_port) == port]
+    leaving = _leaving(fabric, node)
+    found = [out for out in leaving if str(fabric.channels[out].src_port) == port]
+    found = found or [out for out in leaving if fabric.port_name(out) == port]
     if not found:
         raise InputError(f"{node!r} has no link at port {port[:20]!r}")
     return found
@@ -77,9 +82,10 @@ def _hosts_named(fabric: Fabric, name: str, every_nic: bool) -> Sequence[str]:
         return fabric.servers[name].rank_hosts
     if name in fabric.nics_by_server:
         return fabric.nics_by_server[name]
-    # Files of format 1 may name a port of a two-port NIC as `nic:switch`.
-    nic, _, switch = name.rpartition(":")
-    if nic in fabric.hosts and switch in fabric.edges_of(nic):
-        return (nic,)
+    # Files of format 1 may name a NIC, or one port of it, by the switch that it leads to.
+    node, _, switch = name.rpartition(":")
+    for nic in [node] if node in fabric.hosts else fabric.nics_by_server.get(node, ()):
+        if switch in fabric.edges_of(nic):
+            return (nic,)
     hint = suggest(name, (*fabric.hosts, *fabric.nics_by_server))
     raise InputError(f"the fabric has no host {name!r}{hint}")

@@ -1,38 +1,15 @@
 """Servers: their GPUs, the NICs that training uses, and the interconnect between the GPUs."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, NamedTuple
+from typing import NamedTuple
 
-from pydantic import Field
-
-from hocket.formats.schema import Name, Rate, Schema
-
-MAX_GPUS_PER_SERVER = 1024
-
-
-class _Inside(Schema):
-    gpu: Name | None = None
-    interconnect_rate: Rate | None = None
-
-
-class ServerEntry(_Inside):
-    """What a fabric file says of a server. With no `gpus`, it has one for each back-end NIC."""
-
-    gpus: Annotated[int, Field(ge=0, le=MAX_GPUS_PER_SERVER)] | None = None
-
-
-class EveryServer(_Inside):
-    """The keys by which a generator, or the user of another tool's file, describes all servers."""
-
-    gpus_per_server: Annotated[int, Field(ge=1, le=MAX_GPUS_PER_SERVER)] | None = None
-
-    def server_keys(self) -> dict[str, Any]:
-        """Those that are given, as the keys of a `ServerEntry`."""
-        keys = self.model_dump(include=set(_Inside.model_fields), exclude_none=True)
-        return keys | ({"gpus": self.gpus_per_server} if self.gpus_per_server else {})
+from hocket.formats.errors import FieldError
+from hocket.topology.nvlink import domains_of
+from hocket.topology.server_entries import ServerEntry
 
 
 @dataclass(frozen=True)
@@ -75,6 +52,11 @@ class Server(ServerShape):
     def rank_hosts(self) -> tuple[str, ...]:
         """The nearest NIC of each GPU. GPUs share one where there are fewer NICs."""
         return tuple(self.nics_of(gpu)[0] for gpu in range(self.gpus))
+
+    @property
+    def is_pairing_assumed(self) -> bool:
+        """Whether it matters which NIC is beside which GPU, and the fabric does not say."""
+        return not self.gpu_nics and self.gpus > 1 and len(self.nics) > 1
 
     def gpus_at(self, nic: str) -> tuple[int, ...]:
         """The GPUs whose nearest NIC this is."""
@@ -126,22 +108,46 @@ def servers_of(
 
     `back_end` has the rate of each NIC on it.
     """
-    servers, unsaid = {}, ServerEntry()
-    for name, all_nics in nics_by_server.items():
-        nics = tuple(nic for nic in all_nics if nic in back_end)
-        others = tuple(nic for nic in all_nics if nic not in back_end)
-        inside = hardware.get(name, unsaid)
-        gpus = len(nics) if inside.gpus is None else inside.gpus
-        if nics and gpus:
-            servers[name] = Server(
-                gpus,
-                sum(back_end[nic] for nic in nics),
-                inside.interconnect_rate,
-                nvlink_gpus=gpus,
-                name=name,
-                nics=nics,
-                nvlink_domain=name,
-                gpu_type=inside.gpu,
-                other_nics=others,
-            )
+    nics = {name: [nic for nic in own if nic in back_end] for name, own in nics_by_server.items()}
+    unsaid, gpus = ServerEntry(), {}
+    for name, own in nics.items():
+        entry = hardware.get(name, unsaid)
+        if own and entry.gpus != 0:
+            gpus[name] = entry.gpus or len(entry.gpu_nics or own)
+    domains, domain_gpus = domains_of(gpus, hardware), Counter[str]()
+    for name, count in gpus.items():
+        domain_gpus[domains[name]] += count
+    servers = {}
+    for name, count in gpus.items():
+        entry = hardware.get(name, unsaid)
+        servers[name] = Server(
+            gpus=count,
+            network_bps=sum(back_end[nic] for nic in nics[name]),
+            interconnect_bps=entry.interconnect_rate,
+            nvlink_gpus=domain_gpus[domains[name]],
+            name=name,
+            nics=tuple(nics[name]),
+            nvlink_domain=domains[name],
+            gpu_type=entry.gpu,
+            other_nics=tuple(nic for nic in nics_by_server[name] if nic not in back_end),
+            gpu_nics=_paired(name, count, nics[name], entry.gpu_nics) if entry.gpu_nics else (),
+        )
     return servers
+
+
+def _paired(
+    server: str, gpus: int, nics: Sequence[str], written: Sequence[str]
+) -> tuple[tuple[str, ...], ...]:
+    """The NICs of each GPU, from an item of `gpu_nics` such as `mlx5_2` or `mlx5_2+mlx5_3`."""
+
+    def named(ending: str) -> str:
+        whole = re.compile(rf"(?<![^\W_]){re.escape(ending)}$")
+        found = [ending] if ending in nics else list(filter(whole.search, nics))
+        if len(found) != 1:
+            cause = f"{ending!r} must name one back-end NIC of {server!r}: {', '.join(nics)}"
+            raise FieldError((), f"`gpu_nics`: {cause}")
+        return found[0]
+
+    if len(written) != gpus:
+        raise FieldError((), f"`gpu_nics` has {len(written)} items, but {server!r} has {gpus} GPUs")
+    return tuple(tuple(map(named, each.split("+"))) for each in written)

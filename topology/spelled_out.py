@@ -11,7 +11,8 @@ from hocket.formats.hostlists import expand
 from hocket.formats.schema import Name, Rate, Schema, Version, one_of
 from hocket.topology.addressing import check_addresses, parse_address
 from hocket.topology.fabric import Fabric, Role
-from hocket.topology.servers import ServerEntry
+from hocket.topology.rails import in_rail_order
+from hocket.topology.server_entries import ServerEntry
 from hocket.topology.wiring import (
     MAX_HOSTS,
     MAX_LINKS,
@@ -20,6 +21,7 @@ from hocket.topology.wiring import (
     Endpoint,
     SwitchFacts,
     wire,
+    with_hardware,
 )
 
 
@@ -77,6 +79,7 @@ class LinkEntry(Schema):
     rate: Rate | None = None
     ports: tuple[Port, Port] = (0, 0)
     addresses: tuple[Address | None, Address | None] = (None, None)
+    port_names: tuple[Name | None, Name | None] = (None, None)
 
     @classmethod
     def expand(cls, data: Any) -> Any:
@@ -101,15 +104,20 @@ class SpelledOut(Schema):
             rate_bps = link.rate or self.link_rate
             if rate_bps is None:
                 raise FieldError(("links", index), "give this link a rate, or set `link_rate`")
-            cables.append(Cable(*link.between, rate_bps, *link.ports, *link.addresses))
+            a, b = link.between
+            cables.append(Cable(a, b, rate_bps, *link.ports, *link.addresses, *link.port_names))
         switches: dict[str, SwitchFacts] = {}
         for index, each in enumerate(self.switches):
             if each.name in switches:
                 raise FieldError(("switches", index), f"{each.name!r} is listed twice")
             switches[each.name] = SwitchFacts(each.dpid, each.tier, each.loopback, each.addresses)
-        fabric = wire([host.endpoint() for host in self.hosts], cables, switches, self._hardware())
+        fabric = wire([host.endpoint() for host in self.hosts], cables, switches)
         check_addresses(fabric, list(switches))
-        return fabric
+        hardware = self._hardware()
+        try:
+            return with_hardware(in_rail_order(fabric), hardware)
+        except FieldError as error:
+            raise error.within("servers") from None
 
     def _hardware(self) -> dict[str, ServerEntry]:
         known = {host.server or host.name for host in self.hosts}

@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from ipaddress import IPv4Address
 from itertools import count
 from typing import NamedTuple
 
 from hocket.formats.errors import FieldError, suggest
 from hocket.topology.fabric import Fabric, Host, Link, Role, Switch
-from hocket.topology.servers import ServerEntry
+from hocket.topology.server_entries import ServerEntry
 
 MAX_HOSTS = 131_072
 MAX_LINKS = 500_000
@@ -36,6 +37,8 @@ class Cable(NamedTuple):
     b_port: int | None = None
     a_address: str | None = None
     b_address: str | None = None
+    a_port_name: str | None = None
+    b_port_name: str | None = None
 
 
 class SwitchFacts(NamedTuple):
@@ -51,7 +54,6 @@ def wire(
     endpoints: Sequence[Endpoint],
     cables: Sequence[Cable],
     switches: Mapping[str, SwitchFacts] | None = None,
-    hardware: Mapping[str, ServerEntry] | None = None,
 ) -> Fabric:
     """Every name on a cable that is no endpoint is a switch."""
     edges = _edge_of_each(endpoints, cables)
@@ -60,8 +62,15 @@ def wire(
         hosts=_address(endpoints, edges),
         switches=_identify(list(names), switches or {}),
         links=_number_ports(cables, edges),
-        hardware=hardware or {},
     )
+
+
+def with_hardware(fabric: Fabric, hardware: Mapping[str, ServerEntry]) -> Fabric:
+    """Give the servers their inside, and raise a `FieldError` where it does not fit their NICs."""
+    fabric = replace(fabric, hardware=hardware)
+    if any(entry.gpu_nics or entry.nvlink_gpus for entry in hardware.values()):
+        _ = fabric.servers
+    return fabric
 
 
 def _edge_of_each(endpoints: Sequence[Endpoint], cables: Sequence[Cable]) -> dict[str, str]:
@@ -138,7 +147,13 @@ def _identify(names: Sequence[str], given: Mapping[str, SwitchFacts]) -> dict[st
 
 def _number_ports(cables: Sequence[Cable], hosts: Mapping[str, str]) -> tuple[Link, ...]:
     taken: defaultdict[str, set[int]] = defaultdict(set)
+    named: set[tuple[str, str]] = set()
     for index, cable in enumerate(cables):
+        for node, name in ((cable.a, cable.a_port_name), (cable.b, cable.b_port_name)):
+            if (node, name) in named:
+                raise FieldError(("links", index), f"port {name} of {node!r} has two links")
+            if name:
+                named.add((node, name))
         for node, port in ((cable.a, cable.a_port), (cable.b, cable.b_port)):
             if node in hosts:
                 continue
@@ -153,6 +168,6 @@ def _number_ports(cables: Sequence[Cable], hosts: Mapping[str, str]) -> tuple[Li
         return given if given and node not in hosts else next(free[node])
 
     return tuple(
-        Link(a, port_of(a, a_port), b, port_of(b, b_port), rate_bps, a_address, b_address)
-        for a, b, rate_bps, a_port, b_port, a_address, b_address in cables
+        Link(a, port_of(a, a_port), b, port_of(b, b_port), rate_bps, *as_given)
+        for a, b, rate_bps, a_port, b_port, *as_given in cables
     )

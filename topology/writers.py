@@ -10,7 +10,7 @@ from hocket.formats.errors import InputError
 from hocket.formats.hostlists import fold
 from hocket.topology.document import fabric_to_document
 from hocket.topology.readers.survey import Reading
-from hocket.topology.servers import ServerEntry
+from hocket.topology.server_entries import ServerEntry
 
 
 def exact_rate(rate_bps: float) -> str | float:

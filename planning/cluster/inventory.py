@@ -193,13 +193,14 @@ def _nodes(
         counts = {name: entry.gpus[groups[name]].count for name in names}
         counted = _with_counts(server, counts, is_whole)
         declared = fabric.hardware.get(server.name)
+        is_counted = server.gpu_nics or (declared and declared.gpus)
         for name in names:
             place, group = ("gpus", groups[name]), entry.gpus[groups[name]]
             if not (gpu_type := group.type or server.gpu_type):
                 raise FieldError((*place, "type"), f"required: the fabric gives none for {name!r}")
             devices = tuple(range(counted.gpus)) if is_whole else counted.gpus_at(name)
-            if devices and declared and declared.gpus and devices[-1] >= declared.gpus:
-                cause = f"the fabric gives {server.name!r} only {declared.gpus} GPUs"
+            if devices and is_counted and devices[-1] >= server.gpus:
+                cause = f"the fabric gives {server.name!r} only {server.gpus} GPUs"
                 raise FieldError((*place, "count"), cause)
             gpu_type = spelling.setdefault(gpu_type.upper(), gpu_type)
             usual_bytes = GPU_TYPES[gpu_type].memory_bytes if gpu_type in GPU_TYPES else None

@@ -117,7 +117,9 @@ def _turned(link: Link, a: str) -> Link:
     if link.a == a:
         return link
     ends = link.b, link.b_port, link.a, link.a_port
-    return Link(*ends, link.rate_bps, link.b_address, link.a_address)
+    return Link(
+        *ends, link.rate_bps, link.b_address, link.a_address, link.b_port_name, link.a_port_name
+    )
 
 
 def _agrees(seen: SeenLink, link: Link) -> bool:
@@ -128,12 +130,14 @@ def _agrees(seen: SeenLink, link: Link) -> bool:
 
 def _link_entry(link: SeenLink, old: Link | None) -> dict[str, Any]:
     ports, addresses = [link.a_port or 0, link.b_port or 0], [link.a_address, link.b_address]
+    names = [old.a_port_name, old.b_port_name] if old else []
     if old:
         ports = [old.a_port, old.b_port]
         addresses = [old.a_address or link.a_address, old.b_address or link.b_address]
     return without_blanks(
         between=[link.a, link.b],
         ports=ports if any(ports) else None,
+        port_names=names if any(names) else None,
         rate=exact_rate(old.rate_bps) if old else None,
         addresses=addresses if any(addresses) else None,
     )

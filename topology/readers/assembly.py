@@ -3,7 +3,6 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 
 from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import check_name
@@ -12,7 +11,7 @@ from hocket.topology.fabric import Fabric
 from hocket.topology.readers.nics import hardware_of, note_on_other_nics, split_into_nics
 from hocket.topology.readers.roles import placeholders
 from hocket.topology.readers.survey import Reading, Supplement, Survey, Wire, some_of
-from hocket.topology.wiring import MAX_HOSTS, MAX_LINKS, Cable, Endpoint, wire
+from hocket.topology.wiring import MAX_HOSTS, MAX_LINKS, Cable, Endpoint, wire, with_hardware
 
 _UNKNOWN_RATE_BPS = 1.0
 _NUMBERED_PORT = re.compile(r"(.*?)([1-9]\d{0,4})")
@@ -43,7 +42,10 @@ def assemble(survey: Survey, given: Supplement) -> Reading:
         lacks["uplinks"] = "the number of links from a switch to each one above it"
     elif given.uplinks:
         fabric = _with_uplinks(survey, fabric, endpoints, given.uplinks)
-    fabric = replace(fabric, hardware=hardware_of(survey, given, endpoints))
+    try:
+        fabric = with_hardware(fabric, hardware_of(survey, given, endpoints))
+    except FieldError as error:
+        raise survey.error("", error) from None
     derived = ["datapath ids"]
     derived += ["addresses"] * (not all(each.address for each in endpoints))
     derived += ["port numbers"] * (not any(each.b_port for each in survey.wires))

@@ -12,7 +12,7 @@ from hocket.formats.hostlists import expand
 from hocket.formats.tables import Row, read_table
 from hocket.topology.addressing import parse_address
 from hocket.topology.readers.survey import Survey, Wire
-from hocket.topology.servers import MAX_GPUS_PER_SERVER
+from hocket.topology.server_entries import MAX_GPUS_PER_SERVER
 from hocket.topology.wiring import MAX_HOSTS
 
 _HOST_HEADINGS = ("host", "hostname", "node", "nodename", "server", "name", "ip", "address")

@@ -7,7 +7,7 @@ from hocket.formats.schema import validate
 from hocket.topology.fabric import Fabric, Role
 from hocket.topology.readers.roles import is_front_end, is_storage, is_upper
 from hocket.topology.readers.survey import Supplement, Survey, some_of
-from hocket.topology.servers import ServerEntry
+from hocket.topology.server_entries import ServerEntry
 from hocket.topology.tiers import hops_from
 from hocket.topology.wiring import Endpoint, SwitchFacts
 

@@ -8,7 +8,7 @@ from typing import get_args
 from hocket.formats.documents import plain_key
 from hocket.topology.fabric import Role
 from hocket.topology.readers.survey import Survey
-from hocket.topology.servers import MAX_GPUS_PER_SERVER
+from hocket.topology.server_entries import MAX_GPUS_PER_SERVER
 from hocket.topology.wiring import MAX_PORTS, MAX_TIER, Endpoint, SwitchFacts
 
 _MANAGEMENT = re.compile(r"(?<![a-z])(oob|mgmt|management)", re.IGNORECASE)

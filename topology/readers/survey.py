@@ -13,7 +13,7 @@ from hocket.formats.schema import Name, Rate, Version
 from hocket.formats.units import parse_rate
 from hocket.topology.addressing import parse_address
 from hocket.topology.fabric import Fabric
-from hocket.topology.servers import EveryServer
+from hocket.topology.server_entries import EveryServer
 from hocket.topology.wiring import MAX_PORTS, Endpoint, SwitchFacts
 
 _NAMES_SHOWN = 4
