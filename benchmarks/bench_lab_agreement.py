@@ -57,7 +57,7 @@ def compare(name):
         for options in CASES.get(name, [ECMP, TEMPORAL]):
             result = lab.measure(options)
             lab_slowdown, simulated = result.mean_slowdown, result.predicted_slowdown
-            levers = " split" * (options.max_paths > 1) + " paced" * options.pace
+            levers = " split" * bool(options.max_paths) + " paced" * options.pace
             print(
                 f"{name:10} {options.policy + levers:15} lab {lab_slowdown:.3f}  "
                 f"simulated {simulated:.3f}  {simulated / lab_slowdown - 1:+.1%}",

@@ -34,7 +34,7 @@ def emulate(
     file: ScenarioPath,
     policy: Policy = "temporal",
     iterations: Iterations = 24,
-    max_paths: MaxPaths = 1,
+    max_paths: MaxPaths = None,
     pace: Pace = False,
     runs: Runs = None,
     together: Together = False,
@@ -44,12 +44,12 @@ def emulate(
     http: Http = None,
 ) -> None:
     """Measure a scenario in Mininet, with real switch software and the controller. Needs root."""
-    from hocket.cli.loading import load_placed
     from hocket.emulation.trials.lab import open_lab
     from hocket.emulation.trials.limits import check_scenario
     from hocket.emulation.trials.live import run_live
     from hocket.emulation.trials.ways import switching_for
     from hocket.routing.options import RoutingOptions
+    from hocket.simulation.loading import load_placed
 
     if shell and as_json:
         raise InputError("--shell measures nothing, so it has no --json")

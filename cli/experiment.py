@@ -48,7 +48,7 @@ def experiment(
         ),
     ] = None,
     seeds: Annotated[int, typer.Option(min=2, max=100, help="Runs of each policy.")] = 8,
-    max_paths: MaxPaths = 1,
+    max_paths: MaxPaths = None,
     pace: Pace = False,
     workers: Annotated[
         int | None, typer.Option(min=1, max=1024, help="Local processes. One a core by default.")
@@ -120,8 +120,8 @@ def experiment(
 
 
 def _load(file: Path, content: bytes, point: "Point", in_lab: bool) -> "Scenario":
-    from hocket.cli.loading import load_placed
     from hocket.experiments.grid import name_of, varied
+    from hocket.simulation.loading import load_placed
 
     try:
         return load_placed(file, True, partial(varied, point=point), content, in_lab)

@@ -59,7 +59,7 @@ def headroom(
         raise InputError("--policy and --max-paths need a scenario: a controller has its own")
     with progress_on_stderr() as progress:
         if file:
-            found = _of_scenario(file, question, policy or "temporal", max_paths or 1, progress)
+            found = _of_scenario(file, question, policy or "temporal", max_paths, progress)
         else:
             progress("waiting for the controller to replan", 0.0)
             with remote.controller(address, token, ca_file) as stub:
@@ -91,12 +91,12 @@ def _of_scenario(
     file: Path,
     question: "Question",
     policy: str,
-    max_paths: int,
+    max_paths: int | None,
     progress: Callable[[str, float], None],
 ) -> Document:
-    from hocket.cli.loading import load_placed
     from hocket.planning.headroom import find_headroom
     from hocket.routing.options import RoutingOptions
+    from hocket.simulation.loading import load_placed
     from hocket.simulation.simulator import simulate
     from hocket.topology.fabric import Fabric
 

@@ -43,7 +43,10 @@ def submit(
     weight: Annotated[float | None, typer.Option(help="By default, its ranks.")] = None,
     steering: Annotated[
         str | None,
-        typer.Option(help="How finely it can be split: address (default), port-ranges or ports."),
+        typer.Option(
+            help="How finely it can be split: address, port-ranges or ports. By default, ports if "
+            "it has several connections."
+        ),
     ] = None,
     connections: Annotated[
         int | None, typer.Option(min=1, help="The queue pairs between two of its NICs.")
@@ -61,8 +64,8 @@ def submit(
     from hocket.controller.api.messages import entry_request
     from hocket.formats.documents import keys_of, load_document
     from hocket.formats.schema import validate
+    from hocket.planning.job_spec import JobEntry
     from hocket.proto.v1.controller_pb2 import SubmitJobRequest
-    from hocket.simulation.job_document import JobEntry
     from hocket.traffic.traces.document import with_profile_file
 
     # The daemon reads ranges, and takes an address only as an item of its own.

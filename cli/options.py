@@ -9,13 +9,20 @@ ScenarioPath = Annotated[Path, typer.Argument(metavar="SCENARIO", help="A YAML o
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Policy = Annotated[str, typer.Option(help="The routing policy: temporal, least-loaded or ecmp.")]
 MaxPaths = Annotated[
-    int, typer.Option(min=1, max=16, help="Split a pair of hosts over up to this many paths.")
+    int | None,
+    typer.Option(
+        min=1,
+        max=16,
+        help="Split a pair of hosts over up to this many paths. By default a job is split over "
+        "the `connections` that it gives, if they can be steered.",
+    ),
 ]
 Pace = Annotated[
     bool, typer.Option("--pace", help="Hold iterations for a slot, where that is predicted to win.")
 ]
 RuleBudget = Annotated[
-    int | None, typer.Option(min=0, help="The most rules for single pairs on any one switch.")
+    int | None,
+    typer.Option(min=0, help="The most rules for single pairs on any one switch. [default: 4000]"),
 ]
 Sbatch = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write a script for sbatch to this file.")

@@ -13,9 +13,9 @@ from hocket.cli.output import print_json, print_table, progress_on_stderr
 from hocket.formats.errors import InputError
 
 if TYPE_CHECKING:
+    from hocket.planning.job_spec import JobSpec
     from hocket.planning.launch import Launch
     from hocket.planning.placement.request import Placed
-    from hocket.simulation.scenario import ScenarioJob
     from hocket.topology.readers.survey import Reading, Supplement
 
 
@@ -37,7 +37,7 @@ def place(
     port: Annotated[
         int | None, _option("Of the rendezvous: 29500 plus rank 0's GPU.", min=1, max=65535)
     ] = None,
-    max_paths: MaxPaths = 1,
+    max_paths: MaxPaths = None,
     seed: Seed = 0,
     as_json: Json = False,
     sbatch: Sbatch = None,
@@ -83,7 +83,7 @@ def place(
         _print(placed, launch, port)
 
 
-def _load_site(path: Path, given: "Supplement") -> "tuple[Reading, tuple[ScenarioJob, ...]]":
+def _load_site(path: Path, given: "Supplement") -> "tuple[Reading, tuple[JobSpec, ...]]":
     """A fabric, which may lack its rates, and its jobs if the file is a scenario."""
     from hocket.formats.documents import keys_of, load_document
     from hocket.simulation.document import scenario_from_document
@@ -91,7 +91,7 @@ def _load_site(path: Path, given: "Supplement") -> "tuple[Reading, tuple[Scenari
 
     reading = read_fabric(path, given)
 
-    def jobs_of(data: Any) -> "tuple[ScenarioJob, ...]":
+    def jobs_of(data: Any) -> "tuple[JobSpec, ...]":
         spelled_out = keys_of(data) | {"fabric": fabric_to_document(reading.fabric)}
         return scenario_from_document(spelled_out, path.parent).entries
 

@@ -5,7 +5,6 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +13,8 @@ from hocket.cli.output import print_table, progress_on_stderr
 from hocket.formats.units import format_seconds
 
 if TYPE_CHECKING:
-    from hocket.routing.options import RoutingOptions
     from hocket.routing.plan import Flow, Plan
     from hocket.simulation.scenario import Scenario
-    from hocket.topology.fabric import Fabric
 
 _FLOWS_LISTED = 200
 _JOBS_LISTED = 1000
@@ -26,7 +23,7 @@ _JOBS_LISTED = 1000
 def route(
     file: ScenarioPath,
     policy: Policy = "temporal",
-    max_paths: MaxPaths = 1,
+    max_paths: MaxPaths = None,
     pace: Pace = False,
     rule_budget: RuleBudget = None,
     seed: Seed = 0,
@@ -34,9 +31,10 @@ def route(
 ) -> None:
     """Plan paths for all of a scenario's jobs, as if they ran at once."""
     gc.disable()  # Looking for cycles while the libraries load costs a tenth of a short run.
-    from hocket.cli.loading import load_placed
     from hocket.routing import router
-    from hocket.routing.plan_document import plan_heading
+    from hocket.routing.granularity import shim_note
+    from hocket.routing.plan_document import every_flow, plan_heading
+    from hocket.simulation.loading import load_placed
 
     options = router.RoutingOptions(policy, max_paths, pace, rule_budget, seed)
     with progress_on_stderr() as report:
@@ -51,33 +49,20 @@ def route(
             + (f", nor joins {count - 1} more of its pairs" if count > 1 else ""),
             file=sys.stderr,
         )
-    notes = router.plan_notes(plan)
-    for note in notes.values():
+    notes = list(router.plan_notes(plan).values())
+    if options.splits and (assumed := shim_note(scenario.jobs, max_paths)):
+        notes.append(assumed)
+    for note in notes:
         print(f"hocket: {note}", file=sys.stderr)
     if as_json:
         left_out = {"unreachable": unreachable, "unpinned": unpinned}
         extras = {key: [flow._asdict() for flow in flows] for key, flows in left_out.items()}
-        heading = plan_heading(plan) | extras | {"notes": list(notes.values())}
+        heading = plan_heading(plan) | extras | {"notes": notes}
         with progress_on_stderr("writing the flows"):
-            _print_with_flows(heading, _every_flow(scenario.fabric, plan, options))
+            _print_with_flows(heading, every_flow(scenario.fabric, plan, options))
     else:
         _print_plan(scenario, plan, unpinned)
     gc.freeze()  # Nor need the interpreter look for cycles on its way out.
-
-
-def _every_flow(
-    fabric: "Fabric", plan: "Plan", options: "RoutingOptions"
-) -> Iterator[dict[str, Any]]:
-    """The plan's flows, and then those of the jobs left to hashing, with one draw of the hash."""
-    from hocket.routing import router
-    from hocket.routing.plan_document import flow_documents
-
-    hashed = router.jobs_left_to_hashing(plan)
-    names = {job.name for job in hashed}
-    yield from (flow for flow in flow_documents(fabric, plan) if flow["job"] not in names)
-    if hashed:
-        drawn = router.route(fabric, hashed, replace(options, policy="ecmp", max_pairs=sys.maxsize))
-        yield from (flow | {"pinned": False} for flow in flow_documents(fabric, drawn))
 
 
 def _print_with_flows(heading: dict[str, Any], flows: Iterator[dict[str, Any]]) -> None:

@@ -20,7 +20,7 @@ def simulate(
             help="temporal (default), least-loaded, ecmp, crux, cassini, optimal or spray."
         ),
     ] = None,
-    max_paths: MaxPaths = 1,
+    max_paths: MaxPaths = None,
     pace: Pace = False,
     rule_budget: RuleBudget = None,
     compare: Annotated[
@@ -44,9 +44,9 @@ def simulate(
 ) -> None:
     """Predict each job's iteration time, and what each routing policy would gain."""
     from hocket.cli import simulation_report as report
-    from hocket.cli.loading import load_placed
     from hocket.routing.options import RoutingOptions
     from hocket.simulation import comparison, export
+    from hocket.simulation.loading import load_placed
     from hocket.simulation.margins import Effort
     from hocket.simulation.simulator import simulation_of
 

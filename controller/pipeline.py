@@ -364,7 +364,8 @@ class Pipeline:
     def _see_steering(self, jobs: Collection[str]) -> None:
         if self.forwarding.capabilities.steers_by_port:
             records = self.registry.records
-            choosing = {j for j in jobs if j in records and records[j].uses_port_classes}
+            paths = self.config.routing.max_paths
+            choosing = {j for j in jobs if j in records and records[j].is_told_ports(paths)}
             if choosing != self._choosing_ports.intersection(jobs):
                 self._choosing_ports = self._choosing_ports.difference(jobs) | choosing
                 self.forwarding.set_choosing_ports(self._choosing_ports)

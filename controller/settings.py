@@ -20,10 +20,6 @@ from hocket.topology.document import load_fabric
 from hocket.topology.fabric import Fabric
 
 SHORTEST_TOKEN = 16
-DEFAULT_RULE_BUDGET = 4000
-"""The engineered rules that a switch gets at most, unless the operator knows better."""
-MOST_PAIRS_PINNED = 100_000
-"""A job that sends between more pairs of hosts at once is left to hashing."""
 
 Way = Literal["observe", "hosts", "hybrid", "openflow"]
 """The ways to carry out a plan, in the order of a rollout."""
@@ -86,7 +82,7 @@ class Settings(Schema):
     take_over: bool = False
 
     policy: str = "temporal"
-    max_paths: Annotated[int, Field(ge=1, le=16)] = 1
+    max_paths: Annotated[int, Field(ge=1, le=16)] | None = None
     pace: bool = False
     pace_slack: Annotated[float, Field(ge=0, le=1)] = 0.04
     rule_budget: Annotated[int, Field(ge=0)] | None = None
@@ -122,12 +118,7 @@ class Settings(Schema):
 
     @property
     def routing(self) -> RoutingOptions:
-        # A budget stops pairs being split, so there the router takes it up only when it binds.
-        budget = self.rule_budget
-        if budget is None and self.max_paths == 1:
-            budget = DEFAULT_RULE_BUDGET
-        options = self.policy, self.max_paths, self.pace, budget
-        return RoutingOptions(*options, max_pairs=MOST_PAIRS_PINNED)
+        return RoutingOptions(self.policy, self.max_paths, self.pace, self.rule_budget)
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ class _Flags(argparse.ArgumentParser):
         raise InputError(f"{message}; a policy takes --max-paths N, --pace and --rule-budget N")
 
 
-def contenders_of(text: str, max_paths: int, pace: bool) -> list[Contender]:
+def contenders_of(text: str, max_paths: int | None, pace: bool) -> list[Contender]:
     """Read a list such as `ecmp --max-paths 4, temporal`. The arguments are each one's defaults."""
     flags = _Flags(add_help=False)
     flags.add_argument("--max-paths", type=int, default=max_paths)

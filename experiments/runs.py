@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hocket.planning.job_spec import JobSpec
 from hocket.routing.kernels import Floats
 from hocket.routing.options import RoutingOptions
 from hocket.simulation.margins import Effort
 from hocket.simulation.result import JobResult
-from hocket.simulation.scenario import Scenario, ScenarioJob
+from hocket.simulation.scenario import Scenario
 from hocket.simulation.simulator import simulation_of
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def simulated(scenario: Scenario, options: RoutingOptions | None, seed: int) -> 
     return Run(jobs, LinkUse(float(used.mean()), float(used.max()), _sample(used, _LINK_QUANTILES)))
 
 
-def _observed(entry: ScenarioJob, job: JobResult | None) -> Observation:
+def _observed(entry: JobSpec, job: JobResult | None) -> Observation:
     name = entry.job.name
     if job is None and entry.command:
         return Observation(name, note="it is a command with no phases, which only the lab can run")

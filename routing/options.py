@@ -9,6 +9,9 @@ from hocket.traffic.job import MAX_CONNECTIONS
 
 POLICIES = ("temporal", "least-loaded", "ecmp", "crux", "cassini", "optimal")
 
+RULE_BUDGET = 4000
+"""The rules for single pairs that a switch is given at most, unless the operator knows better."""
+
 
 @cache
 def installed_policies() -> dict[str, EntryPoint]:
@@ -22,22 +25,30 @@ def _plain(name: str) -> str:
 
 @dataclass(frozen=True)
 class RoutingOptions:
-    """`rule_budget` is the most rules for single pairs that any one switch may be given.
+    """The one set of defaults, for the commands, the simulator and the controller.
 
+    Without `max_paths`, a job is split over the `connections` that it gives, if they can be
+    steered, and any other job takes one path a pair. `rule_budget` is the most rules for single
+    pairs that any one switch may be given. Without it, `RULE_BUDGET` applies once it binds.
     A job is left to hashing if one of its phases joins more than `max_pairs` pairs of hosts.
     """
 
     policy: str = "temporal"
-    max_paths: int = 1
+    max_paths: int | None = None
     pace: bool = False
     rule_budget: int | None = None
     seed: int = 0
-    max_pairs: int = 2_000_000
+    max_pairs: int = 100_000
 
     @property
     def paces(self) -> bool:
         able = self.policy == "temporal" or self.policy not in POLICIES
         return self.policy == "cassini" or (self.pace and able)
+
+    @property
+    def splits(self) -> bool:
+        """Whether the policy gives a pair's connections paths of their own, where it may."""
+        return self.policy not in ("ecmp", "crux", "cassini", "optimal")
 
     def __post_init__(self) -> None:
         is_function = ":" in self.policy and _plain(self.policy) not in installed_policies()
@@ -47,7 +58,7 @@ class RoutingOptions:
             hint = suggest(policy, known) or f"; the policies are {', '.join(known)}"
             raise InputError(f"there is no routing policy {self.policy!r}{hint}")
         object.__setattr__(self, "policy", policy)
-        if not 1 <= self.max_paths <= MAX_CONNECTIONS:
+        if self.max_paths is not None and not 1 <= self.max_paths <= MAX_CONNECTIONS:
             raise InputError(f"a pair takes 1 to {MAX_CONNECTIONS} paths, not {self.max_paths}")
         if self.rule_budget is not None and self.rule_budget < 0:
             raise InputError(f"the rule budget cannot be negative: {self.rule_budget}")

@@ -1,7 +1,9 @@
 """A plan as `hocket route --json` prints it and the store keeps it."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import pairwise, repeat, starmap
 from typing import Annotated, Any
 
@@ -9,8 +11,10 @@ from pydantic import Field
 
 from hocket.formats.errors import FieldError
 from hocket.formats.schema import FORMAT_VERSION, Name, Schema, Seconds, Version, validate
+from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Flow, PathShare, Plan, Slot
-from hocket.routing.table import stream_routes
+from hocket.routing.router import jobs_left_to_hashing, left_out, route
+from hocket.routing.table import stream_routes, table_of
 from hocket.topology.fabric import Fabric, Path
 
 __all__ = ["plan_from_document", "plan_to_document"]
@@ -40,8 +44,25 @@ def flow_documents(fabric: Fabric, plan: Plan) -> Iterator[dict[str, Any]]:
             entry["ports"] = [fabric.channels[channel].src_port for channel in path]
         return entry
 
-    for (job, src, dst), route in stream_routes(plan):
-        yield {"job": job, "src": src, "dst": dst, "paths": list(starmap(spell, route))}
+    for (job, src, dst), ways in stream_routes(plan):
+        yield {"job": job, "src": src, "dst": dst, "paths": list(starmap(spell, ways))}
+
+
+def every_flow(fabric: Fabric, plan: Plan, options: RoutingOptions) -> Iterator[dict[str, Any]]:
+    """The flows of a plan from `route`, and then those left to hashing, in one draw of the hash."""
+    hashed = jobs_left_to_hashing(plan)
+    names = {job.name for job in hashed}
+    yield from (flow for flow in flow_documents(fabric, plan) if flow["job"] not in names)
+    turned_away, table = set(left_out(plan)[1]), table_of(plan)
+    partly = {flow.job for flow in turned_away} - names
+    hashed += (
+        job for job in (table.problem.jobs if table is not None else ()) if job.name in partly
+    )
+    if hashed:
+        drawn = route(fabric, hashed, replace(options, policy="ecmp", max_pairs=sys.maxsize))
+        for flow in flow_documents(fabric, drawn):
+            if flow["job"] in names or (flow["job"], flow["src"], flow["dst"]) in turned_away:
+                yield flow | {"pinned": False}
 
 
 class _PathEntry(Schema):

@@ -43,7 +43,7 @@ def predict_seconds(fabric: Fabric, jobs: Iterable[Job], plan: Plan) -> dict[str
     """
     table = table_of(plan)
     problem = Problem(fabric, jobs, table.problem if table is not None else None)
-    ways = table.options.max_paths if table else max(map(len, plan.routes.values()), default=1)
+    ways = problem.ways(table.options) if table else max(map(len, plan.routes.values()), default=1)
     routing = routing_of(problem, plan, max(ways, 1))
     paths = problem.paths
     drop_broken(paths.tables, problem.ends, paths.is_up, routing.paths, routing.parts)

@@ -13,7 +13,9 @@ from hocket.routing.fluid.ideal import Schedule, ideal_schedule
 from hocket.routing.fluid.links import Usage
 from hocket.routing.fluid.sampler import Sampler
 from hocket.routing.fluid.workload import Workload
+from hocket.routing.granularity import paths_allowed
 from hocket.routing.kernels import Channels, Flags, Floats, Ints, joined, offsets, reverse_each
+from hocket.routing.options import RoutingOptions
 from hocket.routing.patterns import Patterns, distinct_steps, excess_when_slowed, patterns_of
 from hocket.routing.plan import Flow, Slot
 from hocket.topology.fabric import Fabric
@@ -159,8 +161,9 @@ class Problem:
         """A number that each pair takes from its job."""
         return np.array([of_job(job) for job in self.jobs], np.int64)[self.job_of_pair]
 
-    def steered_by(self, steering: str) -> Flags:
-        return self.per_pair(lambda job: job.steering == steering) > 0
+    def ways(self, options: RoutingOptions) -> int:
+        """The most paths that any pair may take."""
+        return options.max_paths or max((paths_allowed(job, None) for job in self.jobs), default=1)
 
     def jobs_with(self, pairs: Flags) -> Flags:
         """The jobs that own any of these pairs."""

@@ -1,6 +1,7 @@
 """The one entry to every routing policy."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from itertools import compress
 
@@ -12,11 +13,11 @@ from hocket.routing.baselines.greedy import route_by_intensity, route_least_load
 from hocket.routing.baselines.optimum import route_exhaustively
 from hocket.routing.candidates import drop_broken
 from hocket.routing.granularity import queue_pairs, too_fine
-from hocket.routing.options import RoutingOptions
+from hocket.routing.options import RULE_BUDGET, RoutingOptions
 from hocket.routing.plan import Flow, Plan
 from hocket.routing.plugins import plan_by_plugin
 from hocket.routing.problem import Problem, Routing
-from hocket.routing.rules import fit_budget, parts_by_pair
+from hocket.routing.rules import fit_budget, is_crowded, parts_by_pair
 from hocket.routing.table import RouteTable, routing_of, table_of
 from hocket.routing.temporal.hashing import hashed_jobs
 from hocket.routing.temporal.policy import route_in_time
@@ -49,7 +50,22 @@ def route(
     for job in jobs:
         (fine if too_fine(fabric, job, options.max_pairs) else coarse).append(job)
     problem = Problem(fabric, coarse, earlier.problem if earlier is not None else None)
-    alike = earlier is not None and earlier.too_fine == fine
+    if options.rule_budget is None:
+        # A budget slows the search and stops pairs being split by ranges, so the default one is
+        # taken up only when it binds. It is tried without again when a job ends.
+        was_crowded = earlier is not None and earlier.options.rule_budget == RULE_BUDGET
+        if not (was_crowded and not problem.has_more_room) and not is_crowded(problem, options):
+            plan = _planned(problem, options, current, fine)
+            if plan is current or not is_crowded(problem, options, _own_table(plan).routing):
+                return plan
+        options = replace(options, rule_budget=RULE_BUDGET)
+    return _planned(problem, options, current, fine)
+
+
+def _planned(
+    problem: Problem, options: RoutingOptions, current: Plan | None, fine: list[Job]
+) -> Plan:
+    alike = (earlier := table_of(current)) is not None and earlier.too_fine == fine
     if current and alike and _is_unchanged(problem, options, current):
         return current
     if options.policy in _POLICIES:
@@ -83,8 +99,8 @@ def _is_unchanged(problem: Problem, options: RoutingOptions, plan: Plan) -> bool
 
 def _still_valid(problem: Problem, options: RoutingOptions, current: Plan) -> Routing:
     if not current.routes:
-        return problem.unrouted(options.max_paths)
-    ways, parts = options.max_paths, parts_by_pair(problem, options)
+        return problem.unrouted(problem.ways(options))
+    ways, parts = problem.ways(options), parts_by_pair(problem, options)
     if options.policy == "ecmp":
         parts = problem.per_pair(partial(queue_pairs, max_paths=options.max_paths))
         ways = int(parts.max(initial=1))

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hocket.routing.candidates import list_choices, room_for_choices
-from hocket.routing.granularity import steerable_parts
+from hocket.routing.granularity import chooses_ports, steerable_parts
 from hocket.routing.kernels import Channels, Flags, Ints, as_int, inner, kernel
-from hocket.routing.options import RoutingOptions
+from hocket.routing.options import RULE_BUDGET, RoutingOptions
 from hocket.routing.problem import Ends, Problem, Routing
 from hocket.topology.paths import Tables
+from hocket.traffic.job import MAX_CONNECTIONS
 
 
 class Budget(NamedTuple):
@@ -26,7 +27,35 @@ class Budget(NamedTuple):
 def counted_pairs(problem: Problem, options: RoutingOptions) -> Flags:
     if options.rule_budget is None or options.policy == "ecmp":
         return np.zeros(problem.pairs, np.bool_)
-    return ~problem.steered_by("ports") | (options.max_paths == 1)
+    return _takes_rules(problem, options)
+
+
+def _takes_rules(problem: Problem, options: RoutingOptions) -> Flags:
+    return np.asarray(problem.per_pair(lambda job: chooses_ports(job, options.max_paths)) == 0)
+
+
+def is_crowded(problem: Problem, options: RoutingOptions, routing: Routing | None = None) -> bool:
+    """Whether a routing overdraws the default budget, or without one, whether any would.
+
+    A pair that is split by ranges of ports takes up to a rule for each range.
+    """
+    counted, tables = _takes_rules(problem, options), problem.paths.tables
+    if options.policy == "ecmp" or counted.sum() * MAX_CONNECTIONS <= RULE_BUDGET:
+        return False
+    if routing is None:
+        first_switches = problem.ends.src[counted & (problem.ends.hops > 0)]
+        return bool(np.bincount(first_switches).max(initial=0) > RULE_BUDGET)
+    pairs, parts = np.flatnonzero(counted & routing.placed), routing.parts.copy()
+    rules = np.repeat(pairs, np.where(parts[pairs, 1:].any(axis=1), MAX_CONNECTIONS, 1))
+    budget = _budget_of(problem, counted, RULE_BUDGET)
+    _admit(tables, problem.ends, budget, rules, room_for_choices(tables), routing.paths, parts)
+    return not np.array_equal(parts, routing.parts)
+
+
+def _budget_of(problem: Problem, counted: Flags, rules: int) -> Budget:
+    room = np.full(len(problem.layout.heights), rules)
+    room[problem.layout.real_switches :] = problem.pairs * MAX_CONNECTIONS + 1  # NICs hold none.
+    return Budget(counted, room)
 
 
 def parts_by_pair(problem: Problem, options: RoutingOptions) -> Ints:
@@ -46,8 +75,7 @@ def fit_budget(
 ) -> tuple[Routing, Budget]:
     """Leave to hashing the pairs that do not fit. The pairs in `first` are served first."""
     counted, tables = counted_pairs(problem, options), problem.paths.tables
-    budget = Budget(counted, np.full(len(problem.layout.heights), options.rule_budget or 0))
-    budget.room[problem.layout.real_switches :] = problem.pairs + 1  # A NIC holds no rules.
+    budget = _budget_of(problem, counted, options.rule_budget or 0)
     if not counted.any():
         return routing, budget
     order = by_priority(problem, np.flatnonzero(counted & routing.placed))

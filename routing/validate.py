@@ -3,10 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from hocket.routing.flows import job_flows
-from hocket.routing.granularity import too_fine
-from hocket.routing.options import RoutingOptions
+from hocket.routing.granularity import chooses_ports, paths_allowed, queue_pairs, too_fine
+from hocket.routing.options import RULE_BUDGET, RoutingOptions
 from hocket.routing.plan import Flow, Plan, Route
 from hocket.topology.fabric import Fabric
 from hocket.topology.paths import Paths
@@ -23,19 +24,22 @@ def plan_faults(
     routed = (job for job in by_name.values() if not too_fine(fabric, job, options.max_pairs))
     needed = {flow for job in routed for flow in job_flows(fabric, job)}
     faults = [f"{_name(flow)} carries no traffic" for flow in plan.routes if flow not in needed]
+    if options.rule_budget is None and RULE_BUDGET <= len(plan.routes) < len(needed):
+        options = replace(options, rule_budget=RULE_BUDGET)
     rules: Counter[str] = Counter()
     for flow in sorted(needed):
         job = by_name[flow.job]
-        by_class = job.steering == "ports" and options.max_paths > 1
+        by_class = chooses_ports(job, options.max_paths)
         budgeted = options.rule_budget is not None and options.policy != "ecmp" and not by_class
         counts = [1] if budgeted else _connection_counts(job, options)
         if flow not in plan.routes:
-            hashes_better = counts == [1] and (job.connections or options.max_paths) > 1
+            hashes_better = counts == [1] and queue_pairs(job, options.max_paths) > 1
             if not budgeted and not hashes_better and paths.connected(flow.src, flow.dst):
                 faults.append(f"{_name(flow)} has no route")
             continue
         route = plan.routes[flow]
-        most = counts[0] if budgeted or options.policy == "ecmp" else options.max_paths
+        allowed = paths_allowed(job, options.max_paths)
+        most = counts[0] if budgeted or options.policy == "ecmp" else allowed
         found = list(_route_faults(paths, flow, route, counts, most))
         faults += [f"{_name(flow)} {fault}" for fault in found]
         if budgeted and not found:
@@ -55,8 +59,8 @@ def plan_faults(
 def _connection_counts(job: Job, options: RoutingOptions) -> list[int]:
     """The numbers of equal parts in which a pair of this job can be split."""
     if options.policy == "ecmp":
-        return [job.connections or options.max_paths]
-    if options.max_paths == 1 or job.steering == "address":
+        return [queue_pairs(job, options.max_paths)]
+    if paths_allowed(job, options.max_paths) == 1 or job.steering == "address":
         return [1]
     if job.steering == "port-ranges":
         return [1] if job.connections and job.connections < MAX_CONNECTIONS else [MAX_CONNECTIONS]

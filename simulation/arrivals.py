@@ -14,10 +14,10 @@ from hocket.formats.documents import path_from
 from hocket.formats.errors import FieldError, InputError
 from hocket.formats.job_traces import read_recorded_jobs
 from hocket.formats.schema import Schema, Seconds
-from hocket.simulation.job_document import JobEntry
-from hocket.simulation.scenario import MAX_JOBS, ScenarioJob
+from hocket.planning.job_spec import JobEntry, JobSpec
 from hocket.topology.fabric import Fabric
 from hocket.traffic.document import MAX_RANKS
+from hocket.traffic.job import MAX_JOBS
 from hocket.training.document import ParallelEntry
 
 _SPREAD = 1.0
@@ -59,11 +59,11 @@ class KindEntry(JobEntry):
 class _Template(NamedTuple):
     """A kind of job at one size."""
 
-    entry: ScenarioJob
+    entry: JobSpec
     ideal_s: float
     slack: float | None
 
-    def arriving(self, name: str, start_s: float, lasts_s: float) -> ScenarioJob:
+    def arriving(self, name: str, start_s: float, lasts_s: float) -> JobSpec:
         iterations = max(1, round(lasts_s / self.ideal_s))
         job = replace(self.entry.job, name=name)
         deadline_s = self.slack and self.slack * iterations * self.ideal_s
@@ -79,7 +79,7 @@ class ArrivalsEntry(Schema):
     trace: str | None = None
     seed: Annotated[int, Field(ge=0)] = 0
 
-    def build(self, fabric: Fabric, folder: Path) -> tuple[ScenarioJob, ...]:
+    def build(self, fabric: Fabric, folder: Path) -> tuple[JobSpec, ...]:
         if (self.load is None) == (self.trace is None):
             raise FieldError((), "give either a `load` and a `duration`, or a `trace`")
         mix, draw = _Mix(self.mix, fabric, folder), random.Random(self.seed)
@@ -91,7 +91,7 @@ class ArrivalsEntry(Schema):
             raise FieldError(("duration",), "no job arrives in so short a time")
         return built
 
-    def _drawn(self, mix: "_Mix", draw: random.Random) -> Iterator[ScenarioJob]:
+    def _drawn(self, mix: "_Mix", draw: random.Random) -> Iterator[JobSpec]:
         """A Poisson process that asks for the `load`'s share of the fabric's GPU time."""
         if not self.duration or not self.load:
             raise FieldError(("duration",), "say for how long jobs arrive, such as 24h")
@@ -110,7 +110,7 @@ class ArrivalsEntry(Schema):
             number += 1
             yield template.arriving(f"{kind.name}-{number}", now_s, lasts_s)
 
-    def _recorded(self, mix: "_Mix", draw: random.Random) -> Iterator[ScenarioJob]:
+    def _recorded(self, mix: "_Mix", draw: random.Random) -> Iterator[JobSpec]:
         """A row runs the kind that its model names, or else a drawn one that has its size."""
         path = path_from(mix.folder, self.trace or "")
         try:

@@ -60,7 +60,7 @@ class Comparison:
 
 def label_of(options: RoutingOptions) -> str:
     """The policy, and the flags that ask for this result."""
-    splits = options.max_paths > 1 and options.policy not in _ONE_PATH
+    splits = (options.max_paths or 1) > 1 and options.policy not in _ONE_PATH
     paces = options.pace and options.paces
     return options.policy + f" --max-paths {options.max_paths}" * splits + " --pace" * paces
 
@@ -79,11 +79,11 @@ def compare(
     from hocket.routing.baselines.bound import lower_bound  # SciPy's solvers are slow to load.
 
     simulation = simulation_of(scenario, effort or Effort(), options.seed)
-    plain = replace(options, policy="temporal", max_paths=1, pace=False)
-    split = replace(plain, max_paths=options.max_paths if options.max_paths > 1 else _SPLIT_PATHS)
+    plain = replace(options, policy="temporal", max_paths=None, pace=False)
+    fixed = all(job.connections for job in scenario.jobs)
+    split = replace(plain, max_paths=options.max_paths or (None if fixed else _SPLIT_PATHS))
 
     def ecmp(like: RoutingOptions) -> RoutingOptions:
-        fixed = all(job.connections for job in scenario.jobs)
         return replace(plain, policy="ecmp", max_paths=1 if fixed else like.max_paths)
 
     blind = [replace(each, policy="least-loaded") for each in (plain, split)]

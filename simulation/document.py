@@ -9,11 +9,12 @@ from pydantic import Field
 from hocket.formats.documents import keys_of, load_document
 from hocket.formats.errors import FieldError, suggest
 from hocket.formats.schema import Name, Rate, Schema, Seconds, Version, validate
+from hocket.planning.job_spec import JobEntry, JobSpec
 from hocket.simulation.arrivals import ArrivalsEntry
-from hocket.simulation.job_document import JobEntry
-from hocket.simulation.scenario import MAX_JOBS, Fault, Scenario, ScenarioJob
+from hocket.simulation.scenario import Fault, Scenario
 from hocket.topology.document import fabric_of_field
 from hocket.topology.fabric import Fabric
+from hocket.traffic.job import MAX_JOBS
 from hocket.traffic.traces.document import with_profile_files
 
 Entry = TypeVar("Entry")
@@ -74,7 +75,7 @@ def scenario_from_document(data: Any, folder: Path = Path()) -> Scenario:
         raise FieldError(("jobs",), "give at least one job, or `arrivals`")
     fabric = fabric_of_field(file.fabric, folder)
 
-    def build_job(entry: JobEntry) -> ScenarioJob:
+    def build_job(entry: JobEntry) -> JobSpec:
         built = entry.build(fabric, folder)
         if not built.job.profile.phases and not built.command:
             raise FieldError((), "give its `phases`, its `model`, or a `command` for the lab")

@@ -11,7 +11,7 @@ from hocket.routing.fluid.links import Links, Usage
 from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Plan, Slot
 from hocket.routing.predict import links_by_seed, needs_hashing
-from hocket.routing.problem import Problem
+from hocket.routing.problem import Problem, Routing
 from hocket.routing.router import route
 from hocket.routing.table import routing_of
 from hocket.simulation.hash_luck import HashLuck
@@ -94,25 +94,32 @@ class Forwarder:
         problem = forwarding.problem
         if not self.options:
             return sprayed(problem, every_channel=True)
-        routing = routing_of(problem, forwarding.plan, self.options.max_paths)
-        if needs_hashing(problem, routing):
-            routing = hash_the_rest(problem, routing, seed)
-        return problem.usage(routing)
+        routing = self._routing(forwarding, self.options)
+        return problem.usage(hash_the_rest(problem, routing, seed, self.options.max_paths or 1))
 
     def hash_luck(self, forwarding: Forwarding, seed: int) -> HashLuck | None:
         """None where nothing is hashed, or the scenario is too large for many draws."""
         if not self.options:
             return None
-        routing = routing_of(forwarding.problem, forwarding.plan, self.options.max_paths)
+        routing = self._routing(forwarding, self.options)
         if not needs_hashing(forwarding.problem, routing):
             return None
-        luck = HashLuck(forwarding.problem, routing, seed)
+        luck = HashLuck(forwarding.problem, routing, seed, self.options.max_paths or 1)
         return luck if luck.is_affordable else None
+
+    def _routing(self, forwarding: Forwarding, options: RoutingOptions) -> Routing:
+        return routing_of(forwarding.problem, forwarding.plan, forwarding.problem.ways(options))
 
     def _link_up(self, forwarding: Forwarding, lump: bool) -> Callable[[int], Links]:
         problem = forwarding.problem
         if self.options:
-            routing = routing_of(problem, forwarding.plan, self.options.max_paths)
+            routing = self._routing(forwarding, self.options)
+            if needs_hashing(problem, routing):
+                bytes_per_s = problem.layout.bytes_per_s
+                opened = self.options.max_paths or 1
+                return lambda seed: problem.workload.links(
+                    problem.usage(hash_the_rest(problem, routing, seed, opened)), bytes_per_s, False
+                )
             return links_by_seed(problem, routing, lump)
         links = problem.workload.links(sprayed(problem), problem.layout.bytes_per_s, lump)
         return lambda seed: links

@@ -21,8 +21,8 @@ _FEWEST_DRAWS = 1000
 class HashLuck:
     """The pairs that `routing` leaves out are hashed, as they are in a run with the same seed."""
 
-    def __init__(self, problem: Problem, routing: Routing, seed: int) -> None:
-        self._problem, self._routing = problem, routing
+    def __init__(self, problem: Problem, routing: Routing, seed: int, opened: int) -> None:
+        self._problem, self._routing, self._opened = problem, routing, opened
         self._rng = np.random.default_rng(seed % 2**64)
         workload, jobs = problem.workload, len(problem.jobs)
         program, transfers = workload.program, workload.transfers
@@ -33,7 +33,7 @@ class HashLuck:
         self._cost = np.append(0.0, 1 / problem.layout.bytes_per_s)
         self._first_cell = transfers.batch * len(self._cost) + 1
         self._cells = batches * len(self._cost)
-        hops = hash_copies(problem, routing, new_rng(0)).paths[0].size * len(transfers.pair)
+        hops = hash_copies(problem, routing, new_rng(0), opened).paths[0].size * len(transfers.pair)
         self._work: int = self._cells + 4 * hops
         self._runs = self._draws = np.zeros((0, jobs, 2))
 
@@ -75,7 +75,7 @@ class HashLuck:
         time for which other jobs use it.
         """
         problem, workload, draws = self._problem, self._problem.workload, len(keys)
-        hashed = hash_copies(problem, self._routing, keys)
+        hashed = hash_copies(problem, self._routing, keys, self._opened)
         rows = np.arange(draws)[:, None] * problem.pairs + workload.transfers.pair
         paths, parts = hashed.paths[rows], hashed.parts[rows]
         rate = parts * (self._mean_rate / np.maximum(parts.sum(axis=2), 1))[:, :, None]

@@ -13,10 +13,11 @@ from hocket.planning.cluster.placing import choose_hosts
 from hocket.planning.cluster.rates import trials_of, tried_sizes
 from hocket.planning.cluster.specs import Spec, configuration_in
 from hocket.planning.cluster.step import changed_rates, step
+from hocket.planning.job_spec import JobSpec
 from hocket.planning.placement import Neighbours, NoRoomError
 from hocket.planning.placement.gpu_types import is_suitable
 from hocket.simulation.result import Admission
-from hocket.simulation.scenario import Scenario, ScenarioJob
+from hocket.simulation.scenario import Scenario
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
 
@@ -139,7 +140,7 @@ class JobQueue:
                 self.running[name] = replace(self._entries[name].job, hosts=held.hosts)
 
 
-def _spec_of(entry: ScenarioJob, inventory: Inventory) -> Spec:
+def _spec_of(entry: JobSpec, inventory: Inventory) -> Spec:
     profile = entry.job.profile
     gpus = {
         pool: nodes * pool.gpus_per_node

@@ -4,32 +4,12 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from hocket.planning.job_spec import JobSpec
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
 
-MAX_JOBS = 10_000
-
 Faulty = frozenset[tuple[int, float]]
 """The rate of each faulty link: 0 for one that is cut."""
-
-
-@dataclass(frozen=True)
-class ScenarioJob:
-    """A job and its lifetime. In the lab, each rank runs `command` where one is given.
-
-    `notes` are what the user should know of it, such as that it would not fit in memory.
-    `gpu_types` are those that it was sized for, if it is given by its model.
-    `deadline_s` counts from its start. If it `queues`, its hosts are only a sample, for the lab.
-    """
-
-    job: Job
-    start_s: float = 0.0
-    iterations: int | None = None
-    command: tuple[str, ...] | None = None
-    notes: tuple[str, ...] = ()
-    gpu_types: tuple[str, ...] = ()
-    deadline_s: float | None = None
-    queues: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,7 +36,7 @@ class Scenario:
     """A job that the planner has stopped or moved makes no iterations for `rescale_s`."""
 
     fabric: Fabric
-    entries: tuple[ScenarioJob, ...]
+    entries: tuple[JobSpec, ...]
     faults: tuple[Fault, ...] = ()
     rescale_s: float = 0.0
 

@@ -12,13 +12,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hocket.planning.cluster.islands import Network
+from hocket.planning.job_spec import JobSpec
 from hocket.planning.placement import Neighbours
 from hocket.routing.fluid.steady import ITERATIONS
 from hocket.routing.kernels import Floats
 from hocket.simulation.contention import Contention, Pace
 from hocket.simulation.job_queue import JobQueue
 from hocket.simulation.margins import Progress
-from hocket.simulation.scenario import Scenario, ScenarioJob, faulty_at
+from hocket.simulation.scenario import Scenario, faulty_at
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
 
@@ -29,7 +30,7 @@ _SAME_MOMENT = 1e-12
 class Life:
     """What has become of one job. `spent_s` is the time of its iterations, by each run's pace."""
 
-    entry: ScenarioJob
+    entry: JobSpec
     spent_s: Floats
     ideal_s: float = 0.0
     iterations: float = 0.0

@@ -13,6 +13,9 @@ Steering = Literal["ports", "port-ranges", "address"]
 - `address`: it has too few connections to split, so a pair takes one path.
 """
 
+MAX_JOBS = 10_000
+"""The most in a scenario, and in a controller."""
+
 MAX_CONNECTIONS = 16
 """A pair's traffic is split in whole connections, and over no more than this many."""
 

@@ -15,6 +15,7 @@ from hocket.controller.jobs.submission import Submissions
 from hocket.controller.network.rollout import Rollout
 from hocket.proto.v1 import controller_pb2 as pb
 from hocket.proto.v1.controller_pb2_grpc import ControllerServicer
+from hocket.routing.granularity import shim_note
 from hocket.topology.fabric import Fabric
 
 
@@ -45,7 +46,7 @@ class ControllerService(ControllerServicer):
             hosts=record.job.hosts,
             addresses=[hosts[name].address if name in hosts else "" for name in record.job.hosts],
             token=self.gate.job_token(record),
-            notes=entry.notes,
+            notes=[*entry.notes, *filter(None, [shim_note([job], None)])],
         )
 
     @rpc

@@ -10,9 +10,8 @@ from hocket.controller.api.profile_messages import profile_document, profile_mes
 from hocket.formats.documents import load_document, path_from
 from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import validate
+from hocket.planning.job_spec import JobEntry, JobSpec
 from hocket.proto.v1 import controller_pb2, profile_pb2
-from hocket.simulation.job_document import JobEntry
-from hocket.simulation.scenario import ScenarioJob
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job, Steering
 from hocket.traffic.profile import Profile
@@ -36,7 +35,7 @@ def host_named(fabric: Fabric, name_or_address: str) -> str:
     return host.name if host and name_or_address not in fabric.hosts else name_or_address
 
 
-def job_from(request: controller_pb2.SubmitJobRequest, fabric: Fabric) -> ScenarioJob:
+def job_from(request: controller_pb2.SubmitJobRequest, fabric: Fabric) -> JobSpec:
     fields = {
         "name": request.name,
         "hosts": [host_named(fabric, host) for host in request.hosts],
@@ -44,7 +43,7 @@ def job_from(request: controller_pb2.SubmitJobRequest, fabric: Fabric) -> Scenar
         "ranks": request.ranks or None,
         "weight": request.weight if request.HasField("weight") else None,
         "connections": request.connections if request.HasField("connections") else None,
-        "steering": steering_from(request.steering),
+        "steering": steering_from(request.steering) if request.steering else None,
         "pace": request.can_pace,
         **profile_document(request.profile),
         **(_model_document(request.model) if request.HasField("model") else {}),
@@ -71,17 +70,7 @@ def entry_request(entry: JobEntry, folder: Path) -> controller_pb2.SubmitJobRequ
     """The request for a job file. Only the daemon has the fabric, so it does the sizing."""
     if entry.deadline:
         raise FieldError(("deadline",), "a plain job has none; `hocket job launch` takes one")
-    request = submit_request(
-        Job(
-            entry.name,
-            entry.hosts,
-            entry.unsized_profile(),
-            entry.weight,
-            entry.steering or "address",
-            entry.pace and "pace" in entry.model_fields_set,
-            entry.connections,
-        )
-    )
+    request = submit_request(entry.unsized())
     request.servers.extend(entry.servers)
     if entry.model is not None:
         entry.transformer(folder)  # A fault in the config is named here, with its file.

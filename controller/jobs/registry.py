@@ -5,19 +5,21 @@ import json
 import re
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import astuple, dataclass, field, replace
-from typing import Literal, TypeVar, get_args
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from pydantic import BaseModel
 
 from hocket.controller.jobs.remembered import RememberedProfiles
 from hocket.controller.store.records import StoredRecords
 from hocket.formats.errors import InputError, suggest
 from hocket.formats.schema import validate
+from hocket.routing.granularity import chooses_ports
 from hocket.traffic.document import ProfileEntry, profile_to_document
-from hocket.traffic.job import Job, Steering
+from hocket.traffic.job import MAX_JOBS, Job, Steering
 from hocket.traffic.observed import Mismatch
 from hocket.traffic.profile import Occurrence, Profile, Transfer, occurrences
 
-MAX_JOBS = 10_000
 JOB_PREFIX = "jobs/"
 _QUOTED = re.compile(r'"([^",\s]+)(?=")')
 
@@ -37,8 +39,7 @@ class TooManyError(InputError):
     """A request goes past one of the stated limits."""
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     """What tells apart the jobs whose agents ask for one name. An empty field is not known."""
 
     name: str
@@ -71,9 +72,9 @@ class JobRecord:
     batch: bool = False
     """Whether the batch scheduler registered it, and so says when it ends."""
 
-    @property
-    def uses_port_classes(self) -> bool:
-        return self.job.steering == "ports" and not self.reports_connections
+    def is_told_ports(self, max_paths: int | None) -> bool:
+        """Whether its senders are given source ports, in place of having connections pinned."""
+        return chooses_ports(self.job, max_paths) and not self.reports_connections
 
     def with_profile(self, profile: Profile, source: ProfileSource) -> "JobRecord":
         return replace(self, job=replace(self.job, profile=profile), source=source)
@@ -225,55 +226,44 @@ def _loses_profile(old: JobRecord, new: JobRecord | None) -> bool:
     return is_over and bool(old.job.profile.phases)
 
 
+class _StoredJob(BaseModel):
+    """A record as the store holds it. Earlier releases wrote no key that has a default.
+
+    Damage can leave good JSON behind, so each value's type is checked as it is read.
+    """
+
+    hosts: tuple[str, ...]
+    ranks: int
+    profile: dict[str, Any]
+    weight: float | None
+    steering: Steering
+    can_pace: bool
+    connections: int | None = None
+    source: ProfileSource
+    submission: str | None
+    has_agents: bool
+    nonce: str
+    scheduled: bool = False
+    run: Run | None = None
+    reports_connections: bool = False
+    mismatches: tuple[Mismatch, ...] = ()
+    series: str | None = None
+    queue_pairs: int | None = None
+    batch: bool = False
+
+
 def _encode(record: JobRecord) -> str:
-    job = record.job
-    return json.dumps(
-        {
-            "hosts": job.hosts,
-            "ranks": job.profile.ranks,
-            "profile": profile_to_document(job.profile),
-            "weight": job.weight,
-            "steering": job.steering,
-            "can_pace": job.can_pace,
-            "connections": job.connections,
-            "source": record.source,
-            "submission": record.submission,
-            "has_agents": record.has_agents,
-            "nonce": record.nonce,
-            "scheduled": record.scheduled,
-            "run": astuple(record.run) if record.run else None,
-            "reports_connections": record.reports_connections,
-            "mismatches": record.mismatches,
-            "series": record.series,
-            "queue_pairs": record.queue_pairs,
-            "batch": record.batch,
-        }
-    )
+    profile = record.job.profile
+    values = vars(record.job) | vars(record)
+    values |= {"ranks": profile.ranks, "profile": profile_to_document(profile)}
+    return json.dumps({key: values[key] for key in _StoredJob.model_fields})
 
 
 def _decode(name: str, text: str) -> JobRecord:
-    kept = json.loads(text)
-    profile = validate(ProfileEntry, kept["profile"]).profile(kept["ranks"])
-    options = kept["weight"], kept["steering"], kept["can_pace"], kept.get("connections")
-    job = Job(name, tuple(kept["hosts"]), profile, *options)
-    _check_fields(job, kept["source"])
-    origin = kept["source"], kept["submission"], kept["has_agents"], kept["nonce"]
-    run = Run(*kept["run"]) if kept.get("run") else None
-    reports = kept.get("reports_connections", False)
-    mismatches = tuple(
-        Mismatch(str(src), str(dst), float(derived), float(observed))
-        for src, dst, derived, observed in kept.get("mismatches", ())
+    kept = _StoredJob.model_validate(json.loads(text))
+    profile = validate(ProfileEntry, kept.profile).profile(kept.ranks)
+    job = Job(
+        name, kept.hosts, profile, kept.weight, kept.steering, kept.can_pace, kept.connections
     )
-    series = str(kept["series"]) if kept.get("series") else None
-    queue_pairs = int(kept["queue_pairs"]) if kept.get("queue_pairs") else None
-    scheduled, batch = kept.get("scheduled", False), kept.get("batch", False)
-    return JobRecord(job, *origin, scheduled, run, reports, mismatches, series, queue_pairs, batch)
-
-
-def _check_fields(job: Job, source: object) -> None:
-    """Damage can leave good JSON behind, which would only fail later, far from its cause."""
-    are_names = all(isinstance(host, str) for host in job.hosts)
-    are_numbers = isinstance(job.importance, int | float) and isinstance(job.connections or 1, int)
-    are_known = job.steering in get_args(Steering) and source in get_args(ProfileSource)
-    if not (are_names and are_numbers and are_known):
-        raise ValueError("a field has a value of the wrong kind")
+    own = (each.name for each in fields(JobRecord) if each.name != "job")
+    return JobRecord(job, **{key: getattr(kept, key) for key in own})

@@ -1,8 +1,7 @@
 """The router as it lives in its worker process, where it keeps its caches between replans."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 
 from hocket.controller.jobs.connections import JobConnections
@@ -10,15 +9,15 @@ from hocket.controller.network.connection_routes import ConnectionPlacer, Placed
 from hocket.controller.network.outcome import NO_PLAN, JobChange, change_between, plan_of
 from hocket.controller.network.pacing import slots_with_slack
 from hocket.controller.network.stored_routes import JobPlan
-from hocket.controller.settings import DEFAULT_RULE_BUDGET
 from hocket.routing.granularity import too_fine
+from hocket.routing.options import RULE_BUDGET
 from hocket.routing.plan import Flow, Plan, Route, Slot
 from hocket.routing.predict import ideal_seconds, predict_seconds
 from hocket.routing.router import RoutingOptions, plan_notes, route
 from hocket.routing.table import table_of
 from hocket.topology.fabric import Fabric
 from hocket.topology.generators import LeafSpine
-from hocket.traffic.job import MAX_CONNECTIONS, Job
+from hocket.traffic.job import Job
 from hocket.traffic.profile import Collective, Compute, Profile
 
 
@@ -66,10 +65,8 @@ class RoutingSession:
         self._jobs: Mapping[str, Job] = {}
         self._ideal_s: Mapping[str, float] = {}
         self._plan = Plan()
-        self._is_crowded = False
-        """Whether the default rule budget binds. It is tried without again when a job ends."""
         self._connections: Mapping[str, JobConnections] = {}
-        budget = DEFAULT_RULE_BUDGET if options.rule_budget is None else options.rule_budget
+        budget = RULE_BUDGET if options.rule_budget is None else options.rule_budget
         self._placer = ConnectionPlacer(fabric, budget)
 
     def replan(self, request: Request) -> Reply:
@@ -116,16 +113,7 @@ class RoutingSession:
             return Plan()
         has_others = any(name in self._job_plans and name not in self._jobs for name in jobs)
         current = plan_of(self._job_plans) if has_others else self._plan
-        budgeted = self._options.rule_budget is not None
-        if not budgeted and not (self._is_crowded and self._jobs.keys() <= jobs.keys()):
-            plan = route(fabric, jobs.values(), self._options, current)
-            self._is_crowded = self._most_rules(plan, jobs) > DEFAULT_RULE_BUDGET
-            if not self._is_crowded:
-                return plan
-        options = (
-            self._options if budgeted else replace(self._options, rule_budget=DEFAULT_RULE_BUDGET)
-        )
-        return route(fabric, jobs.values(), options, current)
+        return route(fabric, jobs.values(), self._options, current)
 
     def _place_connections(
         self,
@@ -139,20 +127,10 @@ class RoutingSession:
         others = {name: routes for name, (routes, _) in deferred.items()} | {
             name: planned[name]
             for name in planned.keys() - connections.keys()
-            if jobs[name].steering != "ports" or self._options.max_paths == 1
+            if jobs[name].steering != "ports" or (self._options.max_paths or 1) == 1
         }
         before = {name: self._job_plans.get(name, NO_PLAN)[0] for name in names}
         return self._placer.place_jobs({n: planned[n] for n in names}, connections, before, others)
-
-    def _most_rules(self, plan: Plan, jobs: Mapping[str, Job]) -> int:
-        """Bound the rules of the fullest switch. Jobs that choose their ports share theirs."""
-        rules: Counter[str] = Counter()
-        for name, routes in _routes_by_job(plan).items():
-            for ways in routes.values() if jobs[name].steering != "ports" else ():
-                hops = (hop for part in ways for hop in part.path[1:-1])
-                for switch in {self._declared.channels[hop].src for hop in hops}:
-                    rules[switch] += MAX_CONNECTIONS if ways[1:] else 1
-        return max(rules.values(), default=0)
 
     def _ideal_times(self, jobs: Mapping[str, Job]) -> dict[str, float]:
         ideal_s = {}

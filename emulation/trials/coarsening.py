@@ -7,9 +7,9 @@ a block's repeats keeps the bytes between every two NICs, the compute, and how t
 from collections.abc import Iterator
 from dataclasses import replace
 
+from hocket.planning.job_spec import JobSpec
 from hocket.routing.demand import demand_of
 from hocket.routing.predict import ideal_seconds
-from hocket.simulation.scenario import ScenarioJob
 from hocket.topology.fabric import Fabric
 from hocket.topology.paths import layout_of
 from hocket.traffic.job import Job
@@ -26,7 +26,7 @@ def sends_of(fabric: Fabric, job: Job) -> float:
     return sum(1 / step.every for step in steps if len(step.pairs))
 
 
-def coarsened(fabric: Fabric, entry: ScenarioJob, most_sends: float) -> ScenarioJob:
+def coarsened(fabric: Fabric, entry: JobSpec, most_sends: float) -> JobSpec:
     """Merge as little as leaves `most_sends`, and never so much that the ideal time changes.
 
     A rare phase of an endless job is made frequent and small, so that a short run sees its share.

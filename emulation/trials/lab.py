@@ -144,7 +144,8 @@ class Lab:
         Planned one by one as they come, they would leave a greedy policy worse off. So they are
         handed in under ECMP, which plans nothing, and found in the store at a restart.
         """
-        flags: tuple[object, ...] = ("--policy", options.policy, "--max-paths", options.max_paths)
+        flags: tuple[object, ...] = ("--policy", options.policy)
+        flags += ("--max-paths", options.max_paths) * bool(options.max_paths)
         way: tuple[object, ...] = ("--forwarding", self.forwarding)
         way += ("--probes",) * (self.forwarding == "observe")
         if any(entry.queues for entry in self.scenario.entries):
@@ -289,7 +290,7 @@ def _with_chosen_ports(scenario: Scenario) -> Scenario:
 
 def with_hashed_connections(scenario: Scenario, options: RoutingOptions) -> Scenario:
     """Under ECMP no directive tells a job to open `max_paths` connections, so it is told here."""
-    if options.policy != "ecmp" or options.max_paths == 1:
+    if options.policy != "ecmp" or (options.max_paths or 1) == 1:
         return scenario
     entries = (
         replace(each, job=replace(each.job, connections=each.job.connections or options.max_paths))

@@ -7,12 +7,13 @@ from pathlib import Path
 from hocket.controller.api.messages import submit_request
 from hocket.formats.errors import InputError
 from hocket.planning.cluster.inventory import Inventory, slices_by_nic
+from hocket.planning.job_spec import JobSpec
 from hocket.planning.placement import NoRoomError, place
 from hocket.planning.placement.gpu_types import is_suitable, unsuitable_hosts
 from hocket.proto.v1.planner_pb2 import ScheduleJobRequest
 from hocket.routing.predict import ideal_seconds
 from hocket.simulation.job_queue import ANY_RATE
-from hocket.simulation.scenario import Scenario, ScenarioJob
+from hocket.simulation.scenario import Scenario
 from hocket.topology.fabric import Fabric
 
 _UNTYPED = "GPU"
@@ -35,7 +36,7 @@ def without_sample_hosts(scenario: Scenario) -> Scenario:
     return replace(scenario, entries=tuple(entries))
 
 
-def _sampled(scenario: Scenario, entry: ScenarioJob) -> ScenarioJob:
+def _sampled(scenario: Scenario, entry: JobSpec) -> JobSpec:
     job, fabric = entry.job, scenario.fabric
     lead = f"job {job.name!r}: where jobs take turns, the lab"
     if entry.command or not entry.iterations:
@@ -73,7 +74,7 @@ def write_cluster_file(scenario: Scenario, path: Path) -> Path:
     return path
 
 
-def schedule_request(entry: ScenarioJob, fabric: Fabric) -> ScheduleJobRequest:
+def schedule_request(entry: JobSpec, fabric: Fabric) -> ScheduleJobRequest:
     plain, types = submit_request(entry.job), {each.gpu_type for each in fabric.servers.values()}
     sizes = [
         ScheduleJobRequest.Size(

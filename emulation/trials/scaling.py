@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 
 from hocket.emulation.network.shaping import MTU_BYTES
 from hocket.emulation.trials.coarsening import coarsened, scaled_phase, sends_of
+from hocket.planning.job_spec import JobSpec
 from hocket.routing.flows import job_flows
 from hocket.routing.predict import ideal_seconds
-from hocket.simulation.scenario import Fault, Scenario, ScenarioJob
+from hocket.simulation.scenario import Fault, Scenario
 from hocket.topology.fabric import Fabric, link_of
 
 TOTAL_RATE_BPS = 160e6
@@ -134,7 +135,7 @@ def _scaled_fabric(fabric: Fabric, rate: float) -> Fabric:
     return replace(fabric, links=links, hardware=hardware)
 
 
-def _scaled_entry(entry: ScenarioJob, scale: Scale) -> ScenarioJob:
+def _scaled_entry(entry: JobSpec, scale: Scale) -> JobSpec:
     if entry.command:
         return entry
     profile = entry.job.profile

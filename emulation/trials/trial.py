@@ -24,9 +24,10 @@ from hocket.emulation.workloads.command import CommandJob
 from hocket.emulation.workloads.elastic import ElasticWorker
 from hocket.emulation.workloads.streams import PATIENCE_S
 from hocket.emulation.workloads.worker import Worker, cycle_of
+from hocket.planning.job_spec import JobSpec
 from hocket.proto.v1.controller_pb2 import Observation
 from hocket.routing.predict import baseline_seconds
-from hocket.simulation.scenario import Scenario, ScenarioJob
+from hocket.simulation.scenario import Scenario
 
 _POLL_S = 0.05
 _COMMAND_POLL_S = 0.5
@@ -172,7 +173,7 @@ class Trial:
             self._say(f"  at {time.monotonic() - origin:.0f} s{progress or ', still running'}")
 
     async def _live(
-        self, entry: ScenarioJob, origin: float, delay_s: float, restarts: bool = False
+        self, entry: JobSpec, origin: float, delay_s: float, restarts: bool = False
     ) -> None:
         job = entry.job
         await sleep_until(origin + entry.start_s)
@@ -197,7 +198,7 @@ class Trial:
         await asyncio.to_thread(self._record, entry, output)
         await asyncio.to_thread(self._daemon.finish, job.name)
 
-    async def _take_turns(self, entry: ScenarioJob, origin: float) -> None:
+    async def _take_turns(self, entry: JobSpec, origin: float) -> None:
         """The controller's planner says when the job runs, and where."""
         job, daemon, fabric = entry.job, self._daemon, self._scenario.fabric
         async with self._arrivals:
@@ -239,7 +240,7 @@ class Trial:
                 await asyncio.sleep(_RECONNECT_S)
             self._say(f"  job {worker.job.name!r} starts again")
 
-    async def _run_command(self, entry: ScenarioJob, command: tuple[str, ...]) -> str:
+    async def _run_command(self, entry: JobSpec, command: tuple[str, ...]) -> str:
         number = self._scenario.entries.index(entry)
         address = self._daemon.address
         with CommandJob(self._network, entry.job, command, address, number, self._folder) as ranks:
@@ -247,7 +248,7 @@ class Trial:
                 await asyncio.sleep(_COMMAND_POLL_S)
         return ranks.output()
 
-    def _record(self, entry: ScenarioJob, output: str | None = None) -> None:
+    def _record(self, entry: JobSpec, output: str | None = None) -> None:
         name = entry.job.name
         state = self._daemon.job(name)
         paced = state.HasField("slot")
@@ -271,7 +272,7 @@ def _raise_any_failure(tasks: Iterable[asyncio.Task[None]]) -> None:
             task.result()
 
 
-def _is_endless(entry: ScenarioJob) -> bool:
+def _is_endless(entry: JobSpec) -> bool:
     return entry.iterations is None and not entry.command
 
 

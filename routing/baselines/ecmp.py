@@ -15,7 +15,7 @@ from hocket.topology.paths import Tables
 
 def route_by_hash(problem: Problem, options: RoutingOptions, kept: Routing) -> Routing:
     """A pair may take more paths than `max_paths`, if its job has more queue pairs than that."""
-    return hash_the_rest(problem, kept, options.seed, options.max_paths).tidied()
+    return hash_the_rest(problem, kept, options.seed, options.max_paths or 1).tidied()
 
 
 def hash_the_rest(

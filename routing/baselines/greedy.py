@@ -32,7 +32,7 @@ class _Links(NamedTuple):
 def route_least_loaded(problem: Problem, options: RoutingOptions, kept: Routing) -> Routing:
     """The largest average rate chooses first, for each of its steerable connections in turn."""
     parts = parts_by_pair(problem, options)
-    parts[parts == 0] = options.max_paths
+    parts[parts == 0] = problem.ways(options)
     order = np.argsort(-problem.mean_bytes_per_s / parts, kind="stable")
     return _take_turns(problem, kept, order, parts)
 

@@ -26,7 +26,7 @@ def route_exhaustively(problem: Problem, options: RoutingOptions, kept: Routing)
     def every_routing() -> Iterator[Routing]:
         seen = set()
         for paths in product(*choices):
-            routing = problem.unrouted(options.max_paths)
+            routing = problem.unrouted(problem.ways(options))
             routing.parts[routable, 0] = 1
             sharers: dict[int, list[int]] = {}
             for pair, path in zip(np.flatnonzero(routable).tolist(), paths, strict=True):

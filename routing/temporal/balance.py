@@ -66,12 +66,12 @@ def _lots_of(
 ) -> Lots:
     """A pair that takes little of its host's link is cut into fewer lots."""
     ends, whole = problem.ends, parts_by_pair(problem, options)
-    whole[whole == 0] = options.max_paths
+    whole[whole == 0] = problem.ways(options)
     peak = np.maximum.reduceat(traffic.use_bytes_per_s, traffic.first_use[:-1])
     smallest_lot = _SMALLEST_LOT * traffic.capacity[problem.first_channel]
     needed = np.ceil(peak / smallest_lot).astype(np.int64)
-    lots = np.clip(needed, 1, np.minimum(whole, options.max_paths))[pairs, None]
-    count, lot = kept.parts.copy(), np.arange(options.max_paths)
+    lots = np.clip(needed, 1, np.minimum(whole, problem.ways(options)))[pairs, None]
+    count, lot = kept.parts.copy(), np.arange(problem.ways(options))
     count[pairs] = np.where(lot < lots, (whole[pairs, None] + lots - 1 - lot) // lots, 0)
     movable = np.zeros(problem.pairs, np.bool_)
     movable[pairs] = True

@@ -66,12 +66,12 @@ def plan_afresh(
     if not evaluator.is_cheap:
         return _anneal_at_scale(search, pairs)
     best = evaluator.best(start.routing() for start in starts)
-    searches = _SPLITTING_SEARCHES if options.max_paths > 1 else _SEARCHES
+    searches = _SPLITTING_SEARCHES if problem.ways(options) > 1 else _SEARCHES
     for attempt in range(min(searches, most_searches)):
         seed = options.seed + attempt
         traffic = sample_traffic(problem, seed, pliancy=_PLIANCIES[attempt % len(_PLIANCIES)])
         search = Search(problem, options, traffic, best, seed)
-        cooling = _cooling(options, thorough=attempt < searches // 3)
+        cooling = _cooling(problem, options, thorough=attempt < searches // 3)
         search.anneal(pairs, turns_for(pairs), cooling, guided=0.0)
         found = search.routing()
         if _is_flawless(search, pairs):
@@ -97,7 +97,7 @@ def _split_at_scale(
     problem: Problem, options: RoutingOptions, evaluator: PlanEvaluator, traffic: Traffic
 ) -> Routing:
     """One-path routes compete too: they can keep jobs wholly apart, which spreading never does."""
-    pairs, empty = np.flatnonzero(problem.ends.hops > 0), problem.unrouted(options.max_paths)
+    pairs, empty = np.flatnonzero(problem.ends.hops > 0), problem.unrouted(problem.ways(options))
     unsplit = pairs[parts_by_pair(problem, options)[pairs] == 1]
 
     def balanced(sharpness: float) -> Routing:
@@ -109,26 +109,26 @@ def _split_at_scale(
     if problem.pairs > _MOST_PAIRS_FOR_RIVALS:
         return balanced(SHARPNESSES[0])
     whole = plan_afresh(problem, replace(options, max_paths=1), evaluator).widened(
-        options.max_paths
+        problem.ways(options)
     )
     return evaluator.best([whole, *map(balanced, SHARPNESSES)])
 
 
-def _cooling(options: RoutingOptions, thorough: bool) -> Cooling:
-    if options.max_paths > 1:
+def _cooling(problem: Problem, options: RoutingOptions, thorough: bool) -> Cooling:
+    if problem.ways(options) > 1:
         return _SPLITTING if thorough else _RESPLITTING
     return FROM_SCRATCH if thorough else REHEAT
 
 
 def _starts(problem: Problem, options: RoutingOptions, traffic: Traffic) -> list[Search]:
-    routings = [route_unsplit(problem, problem.unrouted(options.max_paths))]
+    routings = [route_unsplit(problem, problem.unrouted(problem.ways(options)))]
     if problem.pairs <= _MOST_COLOURED_PAIRS:
         routings.append(_coloured(problem, options))
     return [_within_budget(problem, options, traffic, routing) for routing in routings]
 
 
 def _coloured(problem: Problem, options: RoutingOptions) -> Routing:
-    return route_unsplit(problem, route_by_colouring(problem, options.max_paths))
+    return route_unsplit(problem, route_by_colouring(problem, problem.ways(options)))
 
 
 def _within_budget(
@@ -161,14 +161,14 @@ def add_pacing(
     """
     best, pairs = free, movable_pairs(problem, options, free)
     rng = np.random.default_rng(options.seed % 2**64)
-    cooling = _SPLITTING_IN_SLOTS if options.max_paths > 1 else FROM_SCRATCH
+    cooling = _SPLITTING_IN_SLOTS if problem.ways(options) > 1 else FROM_SCRATCH
     for attempt in range(_PACED_TRIES if evaluator.is_cheap and not move_cost else 2):
         if attempt >= _PACED_TRIES // 2 and best is free:
             break
         tight = replace(free, pacing=tight_slots(evaluator, free, free, rng))
         if not tight.pacing:
             break
-        if attempt % 2 or (options.max_paths == 1 and attempt):
+        if attempt % 2 or (problem.ways(options) == 1 and attempt):
             seed = options.seed + attempt
             traffic = sample_traffic(problem, seed, tight, pliancy=0.0)
             search = Search(problem, options, traffic, tight, seed, move_cost)

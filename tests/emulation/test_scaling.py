@@ -9,12 +9,13 @@ from hocket.emulation.trials.scaling import (
     fit,
 )
 from hocket.emulation.workloads.worker import cycle_of
+from hocket.planning.job_spec import JobSpec
 from hocket.planning.placement import place_scenario
 from hocket.routing.flows import job_flows
 from hocket.routing.options import RoutingOptions
 from hocket.routing.predict import ideal_seconds
 from hocket.simulation.document import load_scenario, scenario_from_document
-from hocket.simulation.scenario import Scenario, ScenarioJob
+from hocket.simulation.scenario import Scenario
 from hocket.simulation.simulator import simulate
 from hocket.traffic.job import Job
 from hocket.traffic.profile import Block, Checkpoint, Collective, Compute, Join, Profile
@@ -42,7 +43,7 @@ def test_scaling_keeps_slowdowns_and_fits_the_machine(name):
 def one_job(*phases, iterations=None):
     fabric = leaf_spine(link_rate=100e9, rails=2, storage_hosts=1, interconnect_rate=400e9)
     job = Job("job", tuple(fabric.hosts)[:4], Profile(4, phases, "nccl"))
-    return Scenario(fabric, (ScenarioJob(job, iterations=iterations),))
+    return Scenario(fabric, (JobSpec(job, iterations=iterations),))
 
 
 LAYER = (Collective("all_gather", 1e8, wait=False, min_seconds=1e-3), Compute(0.002), Join())

@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
+from hocket.planning.job_spec import JobSpec
 from hocket.routing.baselines.spray import sprayed
 from hocket.routing.fluid.ideal import Alone
 from hocket.routing.fluid.steady import dilation_of, steady_seconds
 from hocket.routing.fluid.workload import Workload
 from hocket.routing.problem import Problem
 from hocket.routing.router import RoutingOptions
-from hocket.simulation.scenario import Scenario, ScenarioJob
+from hocket.simulation.scenario import Scenario
 from hocket.simulation.simulator import simulate
 from hocket.traffic.profile import Block, Collective, Compute, Join
 from support.routing import SECOND, fat_tree, job, leaf_spine, sends
@@ -49,7 +50,7 @@ def test_folded_jobs_slow_each_other_as_the_whole_ones_do(monkeypatch):
         job(name, range(first, 16, 4), *phases)
         for first, (name, phases) in enumerate(ITERATIONS.items())
     )
-    scenario = Scenario(leaf_spine(4, 1, 4), tuple(map(ScenarioJob, jobs)))
+    scenario = Scenario(leaf_spine(4, 1, 4), tuple(map(JobSpec, jobs)))
     results = []
     for transfers in (1e9, 3000):
         monkeypatch.setattr("hocket.routing.fluid.detail.TRANSFERS_A_RUN", transfers)

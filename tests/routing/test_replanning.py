@@ -5,7 +5,7 @@ from itertools import permutations
 
 import pytest
 
-from hocket.cli.loading import load_placed
+from hocket.simulation.loading import load_placed
 from hocket.traffic.profile import Collective, Compute
 from support.routing import (
     SECOND,

@@ -5,11 +5,11 @@ from itertools import combinations
 
 import pytest
 
-from hocket.cli.loading import load_placed
 from hocket.formats.errors import InputError
 from hocket.planning.placement import place_scenario
 from hocket.routing.options import RoutingOptions
 from hocket.simulation.document import scenario_from_document
+from hocket.simulation.loading import load_placed
 from hocket.simulation.simulator import simulate, simulate_spraying
 from support.commands import hocket_json
 

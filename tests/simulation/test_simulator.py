@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 from hocket.formats.errors import InputError
+from hocket.planning.job_spec import JobSpec
 from hocket.routing.plan import Plan
 from hocket.routing.predict import baseline_seconds, predict_seconds
 from hocket.routing.router import RoutingOptions
 from hocket.simulation.comparison import compare
 from hocket.simulation.export import results_to_csv
 from hocket.simulation.margins import Effort
-from hocket.simulation.scenario import Fault, Scenario, ScenarioJob
+from hocket.simulation.scenario import Fault, Scenario
 from hocket.simulation.simulator import simulate, simulate_spraying
 from hocket.traffic.profile import Block, Collective, Compute
 from support.routing import RATE_BPS, job, leaf_spine, sender, sends
@@ -21,7 +22,7 @@ TEMPORAL = RoutingOptions()
 
 
 def steady(fabric, *jobs):
-    return Scenario(fabric, tuple(map(ScenarioJob, jobs)))
+    return Scenario(fabric, tuple(map(JobSpec, jobs)))
 
 
 def iteration_at(result, time_s):
@@ -31,7 +32,7 @@ def iteration_at(result, time_s):
 
 def streams(*timings):
     return tuple(
-        ScenarioJob(job(f"j{i}", (i, 2 + i), sends(1)), *timing) for i, timing in enumerate(timings)
+        JobSpec(job(f"j{i}", (i, 2 + i), sends(1)), *timing) for i, timing in enumerate(timings)
     )
 
 
@@ -106,7 +107,7 @@ def test_a_billion_iterations_take_bounded_work():
 @pytest.mark.parametrize("iterations", [None, 100])
 def test_periods_that_differ_a_millionfold_slow_each_other(iterations):
     quick, slow = job("quick", (0, 2), sends(1e-3)), sender("slow", 1, 3, 2000, 1000)
-    entries = ScenarioJob(quick, 0, iterations and 3 * 10**8), ScenarioJob(slow, 0, iterations)
+    entries = JobSpec(quick, 0, iterations and 3 * 10**8), JobSpec(slow, 0, iterations)
     result = simulate(Scenario(leaf_spine(2, 1, 2), entries), TEMPORAL, runs=8)
     assert [each.slowdown for each in result.jobs] == pytest.approx([4 / 3] * 2, rel=0.02)
     assert "stood for" in result.simplified
@@ -174,8 +175,8 @@ def test_a_comparison_shows_that_only_pacing_helps_on_one_link():
 
 @pytest.mark.parametrize(("start_s", "noted"), [(2, True), (20, False)])
 def test_a_job_that_starts_on_hosts_still_in_use_is_noted(start_s, noted):
-    first = ScenarioJob(sender("a", 0, 1), 0, 5, notes=("it would not fit",))
-    second = ScenarioJob(sender("b", 1, 2), start_s, 5)
+    first = JobSpec(sender("a", 0, 1), 0, 5, notes=("it would not fit",))
+    second = JobSpec(sender("b", 1, 2), start_s, 5)
     notes = simulate(Scenario(leaf_spine(2, 1, 2), (first, second)), TEMPORAL, runs=1).notes
     overlap = {"b": "it starts while job 'a' still holds h1"} if noted else {}
     assert notes == {"a": "it would not fit"} | overlap

@@ -44,7 +44,8 @@ async def open_openflow(config: Configuration) -> AsyncIterator[StartForwarding]
     listener = SwitchListener(settings.openflow, config.switch_tls, len(fabric.switches))
     async with listener.listening():
         # A follower compiles the base layer while it waits, so that a takeover need not.
-        by_port = _capabilities(settings).steers_by_port
+        # Port classes add rules to every switch and to every repair, so they must be asked for.
+        by_port = _capabilities(settings).steers_by_port and settings.max_paths is not None
         compiler = await asyncio.to_thread(Compiler, fabric, by_port, settings.detours)
         yield partial(OpenFlowForwarding, config, listener, compiler)
 
@@ -52,7 +53,7 @@ async def open_openflow(config: Configuration) -> AsyncIterator[StartForwarding]
 def _capabilities(settings: Settings) -> Capabilities:
     steers = not settings.shadow
     return Capabilities(
-        steers, steers_by_port=steers and settings.max_paths > 1, pins_connections=True
+        steers, steers_by_port=steers and settings.max_paths != 1, pins_connections=True
     )
 
 

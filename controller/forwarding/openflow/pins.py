@@ -95,7 +95,6 @@ class PinCompiler:
         if not alive:
             return Pin()
         is_whole, outgoing = len(alive) == len(route), self._fabric.outgoing
-        chooses_ports = chooses_ports and self._classes is not None
         counts = fewest_connections(_shares(alive)) if chooses_ports else []
         one_port_each = len(outgoing[flow.src]) == len(outgoing[flow.dst]) == 1
         if self._classes and chooses_ports and by_class and one_port_each:

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from hocket.controller.network import routing_session
 from hocket.controller.network.directives import Directives
 from hocket.controller.network.routing_session import Request, RoutingSession
-from hocket.controller.settings import DEFAULT_RULE_BUDGET, Settings
+from hocket.controller.settings import Settings
+from hocket.routing import router, rules
 from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Slot
 from hocket.traffic.profile import Collective, Profile
@@ -48,16 +48,12 @@ def test_traffic_too_fine_to_pin_is_left_to_hashing_with_a_note():
     assert "too fine to pin" in reply.notes["moe"]
 
 
-def test_the_rule_budget_has_a_default_that_a_flag_overrides():
-    assert Settings().routing.rule_budget == DEFAULT_RULE_BUDGET
-    assert Settings(rule_budget=7, max_paths=4).routing.rule_budget == 7
-
-
 @pytest.mark.parametrize(("budget", "is_cut"), [(5, True), (1000, False)])
 def test_where_pairs_may_be_split_the_default_budget_applies_once_it_binds(
     monkeypatch, budget, is_cut
 ):
-    monkeypatch.setattr(routing_session, "DEFAULT_RULE_BUDGET", budget)
+    for module in (router, rules):
+        monkeypatch.setattr(module, "RULE_BUDGET", budget)
     session = RoutingSession(FABRIC, Settings(max_paths=2).routing, 0.04, {})
     reply = replan(session, moe=replace(EXPERTS, steering="port-ranges"))
     assert ("within a budget of 5 rules" in reply.notes.get("moe", "")) == is_cut

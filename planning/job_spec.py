@@ -1,8 +1,8 @@
-"""A job as a scenario, a job file and the API spell it: by its phases, or by its model."""
+"""The one specification of a job, for scenarios, job files and the API."""
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import mode
 from typing import Annotated, get_args
@@ -11,7 +11,6 @@ from pydantic import BeforeValidator, Field
 
 from hocket.formats.errors import FieldError, suggest
 from hocket.formats.schema import Name, Seconds, one_of
-from hocket.simulation.scenario import ScenarioJob
 from hocket.topology.fabric import Fabric
 from hocket.topology.naming import resolve_hosts
 from hocket.topology.servers import Server
@@ -32,7 +31,28 @@ Command = Annotated[
 ]
 
 
+@dataclass(frozen=True)
+class JobSpec:
+    """A job and its lifetime. In the lab, each rank runs `command` where one is given.
+
+    `notes` are what the user should know of it, such as that it would not fit in memory.
+    `gpu_types` are those that it was sized for, if it is given by its model.
+    `deadline_s` counts from its start. If it `queues`, its hosts are only a sample, for the lab.
+    """
+
+    job: Job
+    start_s: float = 0.0
+    iterations: int | None = None
+    command: tuple[str, ...] | None = None
+    notes: tuple[str, ...] = ()
+    gpu_types: tuple[str, ...] = ()
+    deadline_s: float | None = None
+    queues: bool = False
+
+
 class JobEntry(TrainingEntry, ProfileFile):
+    """A job as it is written, by its phases or by its model, with every default and limit."""
+
     name: Name
     hosts: Names = ()
     servers: Names = ()
@@ -45,7 +65,7 @@ class JobEntry(TrainingEntry, ProfileFile):
     deadline: Annotated[Seconds, Field(gt=0)] | None = None
     command: Command | None = None
 
-    def build(self, fabric: Fabric, folder: Path = Path()) -> ScenarioJob:
+    def build(self, fabric: Fabric, folder: Path = Path()) -> JobSpec:
         """`folder` is where the path of a model starts from."""
         hosts = self._hosts_in(fabric)
         if self.deadline and (hosts or not self.iterations):
@@ -54,24 +74,18 @@ class JobEntry(TrainingEntry, ProfileFile):
         ranks = self._rank_count(fabric, hosts, training)
         profile = self._modelled(training) if training else self.profile(ranks)
         _check_storage(fabric, self.phases)
-        # A stock backend opens its connections from ports that nobody chooses.
-        is_stock = (profile.backend or self.command) and (self.connections or 1) == 1
-        steering = self.steering or ("address" if is_stock else "ports")
-        can_pace = self.pace and not profile.host_timed
-        job = Job(
-            self.name, hosts[:ranks], profile, self.weight, steering, can_pace, self.connections
-        )
+        job = self._job(hosts[:ranks], profile)
         notes = _memory_notes(self.name, training) if training else ()
         gpu_types = tuple(dict.fromkeys(map(name_of, training.gpu_types))) if training else ()
-        return ScenarioJob(
+        return JobSpec(
             job, self.start, self.iterations, self.command, notes, gpu_types, self.deadline
         )
 
-    def unsized_profile(self) -> Profile:
+    def unsized(self) -> Job:
         """For a client that has no fabric. Where the entry has no `ranks`, the profile has 0."""
         backend = self.backend or ("nccl" if self.model else None)
         phases = build_phases(self.phases, self.ranks or MAX_RANKS, backend)
-        return Profile(
+        profile = Profile(
             self.ranks or 0,
             phases,
             backend,
@@ -80,6 +94,16 @@ class JobEntry(TrainingEntry, ProfileFile):
             self.host_timed,
             self.nccl_settings(),
         )
+        return self._job(self.hosts, profile)
+
+    def _job(self, hosts: tuple[str, ...], profile: Profile) -> Job:
+        # A real program has one connection to a peer, from a port that nobody chooses, unless it
+        # says otherwise. Phases alone stand for a sender that opens whatever it is told to.
+        is_program = profile.backend or self.command or not profile.phases
+        is_stock = is_program and (self.connections or 1) == 1
+        steering = self.steering or ("address" if is_stock else "ports")
+        can_pace = self.pace and not profile.host_timed
+        return Job(self.name, hosts, profile, self.weight, steering, can_pace, self.connections)
 
     def _hosts_in(self, fabric: Fabric) -> tuple[str, ...]:
         if self.hosts and self.servers:
@@ -129,7 +153,8 @@ class JobEntry(TrainingEntry, ProfileFile):
             cause = "beside a `model`, only phases that recur with `every` can be added"
             raise FieldError(("phases",), cause)
         added = self.model_copy(update={"backend": "nccl"}).profile(training.gpus)
-        return replace(added, phases=profile_of(training).phases + added.phases)
+        own = profile_of(training)
+        return replace(added, phases=own.phases + added.phases, nccl=added.nccl.over(own.nccl))
 
 
 def _shape_of(fabric: Fabric, server: Server) -> ServerShape:

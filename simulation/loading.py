@@ -1,4 +1,4 @@
-"""Loading a scenario for a command."""
+"""Loading a scenario, with its jobs placed or left to queue."""
 
 from collections.abc import Callable
 from pathlib import Path
