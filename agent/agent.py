@@ -11,14 +11,13 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from hocket.agent.nics import locate
-from hocket.agent.rank.ports import PortClass, open_connections
+from hocket.agent.rank.connector import Connector
 from hocket.agent.rank.reporter import Reporter
 from hocket.agent.rank.steps import KINDS, Group, runs_of
 from hocket.agent.relay.client import RelayedLink
 from hocket.agent.settings import Settings, read_settings
 
 if TYPE_CHECKING:
-    from hocket.agent.rank.probed import ProbedConnections
     from hocket.agent.relay.link import DirectLink
 
 on_new_agent: list[Callable[[], None]] = []
@@ -65,8 +64,7 @@ class Agent:
         self._link = _link(self._settings, backend)
         self._reporter = Reporter(self._link, self._settings.pace, backend)
         self._reporter.recorder.device_timed = synchronous
-        self._connected_with: dict[str, tuple[PortClass, ...]] = {}
-        self._probed: ProbedConnections | None = None
+        self._connector = Connector(self._settings)
         self._finished_at: float | None = None
         atexit.register(self.close)
 
@@ -129,21 +127,11 @@ class Agent:
         Where the controller finds paths by probes, this first waits for them, up to its limit.
         """
         classes = self._link.ports.get(address, ())
-        is_shimmed = bool(self._settings.launch)  # Its relay then asks for the ports.
-        if self._probed is None and self._settings.steering == "ports" and not is_shimmed:
-            from hocket.agent.rank.probed import ProbedConnections
-
-            self._probed = ProbedConnections(self._settings)
-        connect = self._probed.connect if self._probed else open_connections
-        connections = connect((address, port), classes, timeout_s)
-        self._connected_with[address] = classes
-        return connections
+        return self._connector.connect((address, port), classes, timeout_s)
 
     def ports_changed(self, address: str) -> bool:
         """The orders for this peer changed since `connect`. Reconnect in a quiet time."""
-        if self._probed and self._probed.should_reopen(address):
-            return True
-        return self._link.ports.get(address, ()) != self._connected_with.get(address, ())
+        return self._connector.should_reopen(address, self._link.ports.get(address, ()))
 
     def wait_for_orders(self, timeout_s: float) -> bool:
         """Waits for the controller's first answer. False if there was none in time."""
@@ -154,8 +142,8 @@ class Agent:
         atexit.unregister(self.close)
         if self._reporter.active and self._finished_at is not None:
             self._reporter.recorder.next_step(self._finished_at)
-        if self._reporter.active and self._probed:
-            self._probed.close()
+        if self._reporter.active:
+            self._connector.close()
         self._reporter.close()
 
 

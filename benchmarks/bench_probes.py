@@ -15,9 +15,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from hocket.controller.forwarding.hosts.steering import PortSteering
-from hocket.controller.jobs.connections import directions_of
-from hocket.controller.jobs.sessions import Connection
 from hocket.emulation.addressing import with_routed_addresses
+from hocket.proto.five_tuple import UDP, FiveTuple
 from hocket.routing.router import RoutingOptions, route
 from hocket.topology.document import fabric_from_document
 from hocket.traffic.job import Job
@@ -40,12 +39,12 @@ def planned(fabric, shuffled):
 
 def queue_pair(fabric, flow, port=0):
     addresses = fabric.hosts[flow.src].address, fabric.hosts[flow.dst].address
-    return Connection("roce", flow.src, flow.dst, *addresses, port, 4791)
+    return FiveTuple(UDP, *addresses, port, 4791)
 
 
 def busiest(routers, connections):
     """The load of the busiest link between switches, in NICs that send at full rate."""
-    paths = (routers.path_of(next(directions_of(each))[1]) for each in connections)
+    paths = map(routers.path_of, connections)
     return max(Counter(hop for path in paths for hop in path[1:-1]).values()) / QUEUE_PAIRS
 
 

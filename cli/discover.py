@@ -84,8 +84,9 @@ def probe(
     ] = 1,
 ) -> None:
     """Trace from this machine's NICs to other declared hosts, for `hocket fabric discover`."""
-    from hocket.agent.probes.sender import FiveTuple, trace_route
+    from hocket.agent.probes.sender import trace_route
     from hocket.formats.schema import FORMAT_VERSION
+    from hocket.proto.five_tuple import UDP, FiveTuple
     from hocket.topology.discovery.seen import read_declared
     from hocket.topology.discovery.traces import traces_to_make
 
@@ -96,7 +97,7 @@ def probe(
     for src in own:
         for dst, port in traces_to_make(declared, src, traces):
             try:
-                packet = FiveTuple("roce", addresses[src], addresses[dst], port, _CLOSED_PORT)
+                packet = FiveTuple(UDP, addresses[src], addresses[dst], port, _CLOSED_PORT)
                 routers = trace_route(packet, probes_per_second)
             except OSError as error:
                 if error.errno != errno.EADDRINUSE:

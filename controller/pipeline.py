@@ -181,7 +181,12 @@ class Pipeline:
         self.registry = registry = JobRegistry(self.stored, self._on_job_change)
         self.sessions = sessions = AgentSessions(lambda job: self.connections.see_change(job))
         self.connections = ConnectionRecord(
-            registry.records, sessions.by_job, self.stored, errors, self._on_connections
+            config.fabric,
+            registry.records,
+            sessions.by_job,
+            self.stored,
+            errors,
+            self._on_connections,
         )
         self.learning = ProfileLearning(registry, sessions)
         self.planner = Planner(

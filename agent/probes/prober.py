@@ -5,7 +5,7 @@ or with no controller, every request is answered at once, and any port will do.
 """
 
 import socket
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
@@ -14,23 +14,19 @@ from threading import Event, Lock, Thread
 
 import grpc
 
+from hocket.agent.nics import local_addresses
 from hocket.agent.probes.raw import has_raw_sockets, send_raw_probe
-from hocket.agent.probes.sender import MOST_HOPS, FiveTuple, send_probe
-from hocket.agent.relay.attachment import TRANSPORTS
+from hocket.agent.probes.sender import MOST_HOPS, send_probe
 from hocket.agent.settings import Settings
+from hocket.proto.five_tuple import TCP, FiveTuple
 from hocket.proto.leader import LeaderChannel, Replica
-from hocket.proto.v1 import agent_pb2, probe_pb2_grpc
 from hocket.proto.v1 import probe_pb2 as pb
+from hocket.proto.v1 import probe_pb2_grpc
 
 _PROBES_AT_ONCE = 16
 _SLACK_S = 1.0
 _LONGEST_WAIT_S = 26.0
 _UNSERVED_RETRY_S = 60.0
-_OUTCOMES = {
-    "expired": pb.ProbeResult.OUTCOME_EXPIRED,
-    "arrived": pb.ProbeResult.OUTCOME_ARRIVED,
-    "port_in_use": pb.ProbeResult.OUTCOME_PORT_IN_USE,
-}
 
 
 class Prober:
@@ -39,18 +35,18 @@ class Prober:
     Probes leave from the network namespace of the thread that made it.
     """
 
-    def __init__(self, settings: Settings, addresses: Iterable[str]) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.settled = Event()
         """The controller has answered the hello, or has failed to."""
         self.reopen: set[str] = set()
         """The peers whose movable connections should be opened anew."""
         self._hello = pb.ProberHello(
-            job=settings.job, addresses=addresses, raw_sockets=has_raw_sockets()
+            job=settings.job, addresses=local_addresses(), raw_sockets=has_raw_sockets()
         )
         self._leader = LeaderChannel(settings.controllers, settings.token, settings.ca_certificates)
         self._terms = pb.ProbingTerms()
         self._outbox: SimpleQueue[pb.ProberMessage | None] | None = None
-        self._open: dict[FiveTuple, bool] = {}
+        self._open: dict[FiveTuple, pb.ProberMessage] = {}
         self._asked: dict[int, tuple[Future[list[int]], list[int]]] = {}
         self._numbers = count(1)
         self._lock = Lock()
@@ -74,24 +70,26 @@ class Prober:
             if not self._terms.probes:
                 ports.set_result([])
                 return ports
-            if connection.transport == "tcp" and not (self._terms.steers or connection.source_port):
+            if connection.protocol == TCP and not (self._terms.steers or connection.src_port):
                 # The kernel chooses as it would have, but first, so that the port can be traced.
                 own_port = _ephemeral_port()
-                connection = connection._replace(source_port=sum(own_port))
-            request = _request(connection, movable, next(self._numbers))
+                connection = connection._replace(src_port=sum(own_port))
+            request = pb.PortRequest(connection=connection.to_message(), movable=movable)
+            request.id = next(self._numbers)
             self._asked[request.id] = ports, own_port
             self._send(pb.ProberMessage(request=request))
         return ports
 
     def opened(self, connection: FiveTuple, movable: bool = False) -> None:
         with self._lock:
-            self._open[connection] = movable
-            self._send(pb.ProberMessage(opened=_request(connection, movable)))
+            request = pb.PortRequest(connection=connection.to_message(), movable=movable)
+            self._open[connection] = pb.ProberMessage(opened=request)
+            self._send(self._open[connection])
 
     def closed(self, connection: FiveTuple) -> None:
         with self._lock:
             if self._open.pop(connection, None) is not None:
-                self._send(pb.ProberMessage(closed=_request(connection, False).connection))
+                self._send(pb.ProberMessage(closed=connection.to_message()))
 
     def hint(self, rank: int, ranks: int) -> None:
         """Say that this rank of a job runs here, before it connects or is connected to."""
@@ -146,33 +144,19 @@ class Prober:
                     self.reopen.add(directive.reopen)
                 elif directive.HasField("terms"):
                     self._terms = directive.terms
-                    for connection, movable in self._open.items():
-                        self._send(pb.ProberMessage(opened=_request(connection, movable)))
+                    for opened in self._open.values():
+                        self._send(opened)
                     self.settled.set()
                 elif asked := self._asked.pop(directive.reply.id, None):
                     ports, own_port = asked
                     ports.set_result(own_port or list(directive.reply.source_ports))
 
     def _probe(self, probe: pb.Probe) -> None:
-        said = probe.connection
-        transport = "tcp" if said.transport == agent_pb2.TRANSPORT_TCP else "roce"
-        ends = said.source, said.destination, said.source_port, said.destination_port
         send = send_raw_probe if probe.raw else send_probe
-        outcome, router = send(FiveTuple(transport, *ends), min(probe.ttl, MOST_HOPS))
-        result = pb.ProbeResult(id=probe.id, outcome=_OUTCOMES.get(outcome), router=router)
+        result = send(FiveTuple.from_message(probe.connection), min(probe.ttl, MOST_HOPS))
+        result.id = probe.id
         with self._lock:
             self._send(pb.ProberMessage(result=result))
-
-
-def _request(connection: FiveTuple, movable: bool, number: int = 0) -> pb.PortRequest:
-    message = agent_pb2.Connection(
-        transport=TRANSPORTS[connection.transport],
-        source=connection.source,
-        destination=connection.destination,
-        source_port=connection.source_port,
-        destination_port=connection.destination_port,
-    )
-    return pb.PortRequest(id=number, connection=message, movable=movable)
 
 
 def _ephemeral_port() -> list[int]:

@@ -12,7 +12,9 @@ import struct
 import time
 from contextlib import suppress
 
-from hocket.agent.probes.sender import TIME_EXCEEDED, TIMEOUT_S, Answer, FiveTuple
+from hocket.agent.probes.sender import TIME_EXCEEDED, TIMEOUT_S
+from hocket.proto.five_tuple import FiveTuple
+from hocket.proto.v1.probe_pb2 import ProbeResult
 
 # An ICMP error quotes the IP header and at least this much: both ports and the sequence number.
 _QUOTED = struct.Struct("!HHI")
@@ -28,15 +30,15 @@ def has_raw_sockets() -> bool:
     return False
 
 
-def send_raw_probe(probe: FiveTuple, ttl: int, timeout_s: float = TIMEOUT_S) -> Answer:
+def send_raw_probe(probe: FiveTuple, ttl: int, timeout_s: float = TIMEOUT_S) -> ProbeResult:
     """Send one segment, and wait for the router at which it expires."""
-    quoted = _QUOTED.pack(probe.source_port, probe.destination_port, secrets.randbits(32))
+    quoted = _QUOTED.pack(probe.src_port, probe.dst_port, secrets.randbits(32))
     give_up_at = time.monotonic() + timeout_s
-    with suppress(OSError), _raw_socket(socket.IPPROTO_ICMP, probe.source) as replies:
+    with suppress(OSError), _raw_socket(socket.IPPROTO_ICMP, probe.src_address) as replies:
         # This one is given a copy of all incoming TCP, so it is closed at once.
-        with _raw_socket(socket.IPPROTO_TCP, probe.source) as sender:
+        with _raw_socket(socket.IPPROTO_TCP, probe.src_address) as sender:
             sender.setsockopt(socket.IPPROTO_IP, socket.IP_TTL, ttl)
-            sender.sendto(quoted + _REST_OF_HEADER, (probe.destination, 0))
+            sender.sendto(quoted + _REST_OF_HEADER, (probe.dst_address, 0))
         waiting = select.poll()
         waiting.register(replies, select.POLLIN)
         while (left_s := give_up_at - time.monotonic()) > 0 and waiting.poll(1000 * left_s):
@@ -44,8 +46,8 @@ def send_raw_probe(probe: FiveTuple, ttl: int, timeout_s: float = TIMEOUT_S) -> 
             message = _payload(packet)
             is_ours = _payload(message[_ICMP_HEADER_BYTES:]).startswith(quoted)
             if is_ours and message[0] == TIME_EXCEEDED:
-                return Answer("expired", router)
-    return Answer("silent")
+                return ProbeResult(outcome=ProbeResult.OUTCOME_EXPIRED, router=router)
+    return ProbeResult()
 
 
 def _raw_socket(protocol: int, address: str) -> socket.socket:

@@ -10,39 +10,24 @@ import select
 import socket
 import struct
 import time
-from typing import Literal, NamedTuple
 
-ROCE_PORT = 4791
+from hocket.proto.five_tuple import TCP, FiveTuple
+from hocket.proto.v1.probe_pb2 import ProbeResult
+
 TIMEOUT_S = 0.5
 MOST_HOPS = 16
 TIME_EXCEEDED = 11
 
+_ARRIVED, _PORT_IN_USE = ProbeResult.OUTCOME_ARRIVED, ProbeResult.OUTCOME_PORT_IN_USE
 _IP_RECVERR = 11
 _FROM_ICMP = 2
 # This is `struct sock_extended_err`, followed by the `sockaddr_in` of the reply's sender.
 _ERROR = struct.Struct("=IBB10x4x4s")
 
 
-class FiveTuple(NamedTuple):
-    """What routers hash. The transport is `tcp`, or `roce` for UDP."""
-
-    transport: str
-    source: str
-    destination: str
-    source_port: int
-    destination_port: int
-
-
-class Answer(NamedTuple):
-    """What became of a probe. `router` is the address from which one that expired was answered."""
-
-    outcome: Literal["expired", "arrived", "silent", "port_in_use"]
-    router: str = ""
-
-
-def send_probe(probe: FiveTuple, ttl: int, timeout_s: float = TIMEOUT_S) -> Answer:
+def send_probe(probe: FiveTuple, ttl: int, timeout_s: float = TIMEOUT_S) -> ProbeResult:
     """Send one packet, and wait for its answer."""
-    is_tcp = probe.transport == "tcp"
+    is_tcp = probe.protocol == TCP
     try:
         with socket.socket(type=socket.SOCK_STREAM if is_tcp else socket.SOCK_DGRAM) as sender:
             sender.setblocking(False)
@@ -52,17 +37,14 @@ def send_probe(probe: FiveTuple, ttl: int, timeout_s: float = TIMEOUT_S) -> Answ
                 # The way back from a listener is probed from the port on which it listens.
                 sender.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
                 sender.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            sender.bind((probe.source, probe.source_port))
-            if (
-                sender.connect_ex((probe.destination, probe.destination_port))
-                == errno.EADDRNOTAVAIL
-            ):
-                return Answer("port_in_use")
+            sender.bind((probe.src_address, probe.src_port))
+            if sender.connect_ex((probe.dst_address, probe.dst_port)) == errno.EADDRNOTAVAIL:
+                return ProbeResult(outcome=_PORT_IN_USE)
             if not is_tcp:
                 sender.send(b"")
             return _await_answer(sender, is_tcp, timeout_s)
     except OSError as error:
-        return Answer("port_in_use" if error.errno == errno.EADDRINUSE else "silent")
+        return ProbeResult(outcome=_PORT_IN_USE if error.errno == errno.EADDRINUSE else None)
 
 
 def trace_route(probe: FiveTuple, replies_per_second: float = 10.0) -> list[str | None]:
@@ -73,36 +55,30 @@ def trace_route(probe: FiveTuple, replies_per_second: float = 10.0) -> list[str 
     """
     routers: list[str | None] = []
     while len(routers) < MOST_HOPS and routers[-3:] != [None] * 3:
-        outcome, router = send_probe(probe, len(routers) + 1)
-        if outcome == "port_in_use":
-            raise OSError(errno.EADDRINUSE, f"source port {probe.source_port} is in use")
+        result = send_probe(probe, len(routers) + 1)
+        if result.outcome == _PORT_IN_USE:
+            raise OSError(errno.EADDRINUSE, f"source port {probe.src_port} is in use")
         time.sleep(1 / replies_per_second)
-        if outcome == "arrived":
+        if result.outcome == _ARRIVED:
             break
-        routers.append(router or None)
+        routers.append(result.router or None)
     return routers
 
 
-def _await_answer(sender: socket.socket, is_tcp: bool, timeout_s: float) -> Answer:
+def _await_answer(sender: socket.socket, is_tcp: bool, timeout_s: float) -> ProbeResult:
     waiting = select.poll()
     waiting.register(sender, select.POLLOUT if is_tcp else select.POLLERR)
-    if not waiting.poll(1000 * timeout_s):
-        return Answer("silent")
+    if not (events := waiting.poll(1000 * timeout_s)):
+        return ProbeResult()
     try:
         _, ((_, _, report),), _, _ = sender.recvmsg(0, 256, socket.MSG_ERRQUEUE)
     except BlockingIOError:
         code = sender.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
-        was_refused = code == errno.ECONNREFUSED
-        return Answer("arrived" if was_refused or _is_connected(sender) else "silent")
+        has_connected = is_tcp and events[0][1] == select.POLLOUT
+        return ProbeResult(
+            outcome=_ARRIVED if code == errno.ECONNREFUSED or has_connected else None
+        )
     code, origin, kind, router = _ERROR.unpack_from(report)
     if (origin, kind) == (_FROM_ICMP, TIME_EXCEEDED):
-        return Answer("expired", socket.inet_ntoa(router))
-    return Answer("arrived" if code == errno.ECONNREFUSED else "silent")
-
-
-def _is_connected(sender: socket.socket) -> bool:
-    try:
-        sender.getpeername()
-    except OSError:
-        return False
-    return True
+        return ProbeResult(outcome=ProbeResult.OUTCOME_EXPIRED, router=socket.inet_ntoa(router))
+    return ProbeResult(outcome=_ARRIVED if code == errno.ECONNREFUSED else None)

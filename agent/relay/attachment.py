@@ -10,14 +10,12 @@ import grpc
 
 from hocket.agent.nics import Place
 from hocket.agent.rank.batches import batch_of
+from hocket.agent.rank.connector import PortClass
 from hocket.agent.rank.pacing import Slot
-from hocket.agent.rank.ports import PortClass
 from hocket.agent.rank.steps import MAX_STEPS, Step
 from hocket.agent.settings import Settings
-from hocket.agent.shim.server import Connection
+from hocket.proto.five_tuple import FiveTuple
 from hocket.proto.v1 import agent_pb2 as pb
-
-TRANSPORTS = {"tcp": pb.TRANSPORT_TCP, "roce": pb.TRANSPORT_ROCE}
 
 _FIRST_RETRY_S = 0.2
 _LAST_RETRY_S = 3.0
@@ -30,9 +28,9 @@ class Attachment:
         self.settings = settings
         self.place: Place | None = None
         """The rank says hello once this is known."""
-        self.connections: frozenset[Connection] = frozenset()
+        self.connections: frozenset[FiveTuple] = frozenset()
         self.departure = pb.DEPARTURE_UNSPECIFIED
-        self.orders = pb.Orders()
+        self._orders = pb.Orders()
         self.slot: Slot | None = None
         self.ports: dict[str, tuple[PortClass, ...]] = {}
         self.ordered = Event()
@@ -49,7 +47,7 @@ class Attachment:
         self._departure_sequence = math.inf
         self._is_accepted = False
         self._retry_at, self._retry_s = 0.0, _FIRST_RETRY_S
-        self._complaints: set[grpc.StatusCode] = set()
+        self._warned_of: set[grpc.StatusCode] = set()
 
     def report(self, step: Step) -> None:
         self._steps.append(step)
@@ -67,8 +65,9 @@ class Attachment:
         elif self._departure_sequence < math.inf:
             return
         if (connections := self.connections) is not self._sent_connections:
-            said.closed.extend(map(_connection, self._sent_connections - connections))
-            said.opened.extend(map(_connection, connections - self._sent_connections))
+            closed = map(FiveTuple.to_message, self._sent_connections - connections)
+            opened = map(FiveTuple.to_message, connections - self._sent_connections)
+            said.MergeFrom(pb.RankMessage(closed=closed, opened=opened))
             self._sent_connections = connections
         if steps := [step for step in self._steps.copy() if step.number > self._sent_step]:
             said.batch.CopyFrom(batch_of(steps, self._life))
@@ -81,7 +80,7 @@ class Attachment:
             message.ranks.append(said)
 
     def see_orders(self, orders: pb.Orders) -> None:
-        self.orders, self._is_accepted = orders, True
+        self._orders, self._is_accepted = orders, True
         self.ports = {
             peer.address: tuple(
                 sorted(PortClass(each.value, each.mask, each.connections) for each in peer.classes)
@@ -93,11 +92,11 @@ class Attachment:
         while self._in_flight and self._in_flight[0][0] <= acknowledged:
             self.acknowledged_step = self._in_flight.popleft()[1]
             self._retry_s = _FIRST_RETRY_S
-            self._complaints.clear()
+            self._warned_of.clear()
         if acknowledged >= self._departure_sequence:
             self.departed.set()
         if self._is_accepted:
-            self.slot = _slot(self.orders.slot, ahead_s, now)
+            self.slot = _slot(self._orders.slot, ahead_s, now)
             self.ordered.set()
 
     def see_refusal(self, controller: str, code: grpc.StatusCode, cause: str, now: float) -> None:
@@ -111,9 +110,9 @@ class Attachment:
         if code == grpc.StatusCode.INVALID_ARGUMENT and self._in_flight:
             # Sending those steps again would only be refused again.
             self.acknowledged_step = self._in_flight[0][1]
-        if code in self._complaints or self.departure:
+        if code in self._warned_of or self.departure:
             return
-        self._complaints.add(code)
+        self._warned_of.add(code)
         if self.settings.token:
             cause = cause.replace(self.settings.token, "...")
         self._warn(
@@ -141,16 +140,6 @@ class Attachment:
             reports_connections=bool(settings.launch),
             **asdict(place),
         )
-
-
-def _connection(connection: Connection) -> pb.Connection:
-    return pb.Connection(
-        transport=TRANSPORTS[connection.protocol],
-        source=connection.source,
-        destination=connection.destination,
-        source_port=connection.source_port,
-        destination_port=connection.destination_port,
-    )
 
 
 def _slot(slot: pb.Slot, ahead_s: float | None, now: float) -> Slot | None:

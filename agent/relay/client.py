@@ -15,14 +15,14 @@ from pathlib import Path
 from threading import Event, Thread
 
 from hocket.agent.nics import Place, locate
+from hocket.agent.rank.connector import PortClass
 from hocket.agent.rank.pacing import Slot
-from hocket.agent.rank.ports import PortClass
 from hocket.agent.rank.steps import MAX_STEPS, Step, new_life
 from hocket.agent.relay import wire
 from hocket.agent.relay.wire import Announce, Answer, Join, Peer, Report, relay_name, shim_name
 from hocket.agent.settings import Settings
 from hocket.agent.shim.environment import without_shim
-from hocket.agent.shim.server import Connection
+from hocket.proto.five_tuple import FiveTuple
 
 EXCHANGE_EVERY_S = 0.5
 
@@ -82,7 +82,7 @@ class RelayedLink:
         self.ordered = Event()
         self._settings = _with_absolute_paths(settings)
         self._steps: deque[Step] = deque(maxlen=MAX_STEPS)
-        self._connections: frozenset[Connection] = frozenset()
+        self._connections: frozenset[FiveTuple] = frozenset()
         self._failures = 0
         self._closing = Event()
         self._alarm, self._alarm_button = socket.socketpair()

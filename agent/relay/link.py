@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from itertools import count
 from queue import SimpleQueue
 from threading import Event, Lock, Thread
-from typing import Any
 
 import grpc
 
@@ -27,8 +26,6 @@ CLOSE_S = 1.0
 # A burst of new connections goes out in few messages, within the controller's limit on their rate.
 _LEAST_GAP_S = 0.025
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
-# On `Attach`, a hello, a batch and a goodbye each take a message and a sequence number.
-_PARTS = 3
 
 log = logging.getLogger("hocket.agent")
 
@@ -36,18 +33,14 @@ log = logging.getLogger("hocket.agent")
 class Link:
     """One stream for all the ranks of a server. None of its public methods but `close` waits."""
 
-    _waits_for_answers = True
-    """A controller that is behind gets fewer and fuller reports, which cost it less a step."""
-
-    def __init__(self, settings: Settings, token: str = "") -> None:
-        """Of `settings`, only the controllers and their certificates count."""
+    def __init__(self, settings: Settings, prepare: Callable[[], None] = lambda: None) -> None:
+        """`settings` give the controllers. `prepare` runs first, and in the background."""
         self.fabric_addresses: frozenset[int] | None = None
         """The addresses of the fabric's NICs, once `ask_for_addresses` has been answered."""
         self.is_failing = False
         """Whether no controller has answered since all of them were last tried."""
-        self._leader = LeaderChannel(settings.controllers, token, settings.ca_certificates)
+        self._leader = LeaderChannel(settings.controllers, None, settings.ca_certificates)
         self._attachments: list[Attachment] = []
-        self._links_of_ranks: dict[Attachment, Link] | None = None
         self._address_request: pb.AddressRequest | None = None
         self._request_is_due = False
         self._sequence = self._acknowledged = 0
@@ -56,7 +49,7 @@ class Link:
         self._closing = False
         self._lock = Lock()
         self._wake = Event()
-        self._thread = Thread(target=self._run, name="hocket-agent", daemon=True)
+        self._thread = Thread(target=self._run, args=(prepare,), name="hocket-agent", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
@@ -64,7 +57,6 @@ class Link:
     def add(self, attachment: Attachment) -> None:
         with self._lock:
             self._attachments.append(attachment)
-            self._give_own_link(attachment)
         self.wake()
 
     def remove(self, attachment: Attachment) -> None:
@@ -73,11 +65,7 @@ class Link:
 
     def depart(self, attachment: Attachment, departure: pb.Departure) -> None:
         """Its `departed` is set when the controller has heard."""
-        with self._lock:
-            attachment.departure = attachment.departure or departure
-            own_link = (self._links_of_ranks or {}).pop(attachment, None)
-        if own_link:
-            own_link.stop()
+        attachment.departure = attachment.departure or departure
         self.wake()
 
     def ask_for_addresses(self, settings: Settings) -> None:
@@ -89,47 +77,38 @@ class Link:
         """Send what there is now, and not with the next report."""
         self._wake.set()
 
-    def stop(self) -> None:
-        """Send what is left, and then end the stream."""
+    def close(self) -> None:
+        """Send what is left and end the stream, if that takes less than `CLOSE_S`."""
         self._closing = True
         self.wake()
-
-    def close(self) -> None:
-        self.stop()
         self._thread.join(CLOSE_S)
 
-    def _run(self) -> None:
+    def _run(self, prepare: Callable[[], None]) -> None:
+        prepare()
         self._leader.follow(self._attend, self._pause)
         self._leader.close()
 
     def _pause(self, seconds: float) -> bool:
         self._wake.clear()
-        if self._closing or self._links_of_ranks is not None:
+        if self._closing:
             return False
         self.is_failing = self._heard_at is None
         self._wake.wait(seconds)
         return True
-
-    def _open(
-        self, replica: Replica, messages: Iterator[pb.RelayMessage]
-    ) -> tuple[Any, Iterator[pb.RelayDirective]]:
-        """Returns the call, and its directives."""
-        call = AgentsStub(replica.channel).Relay(messages)
-        return call, call
 
     def _attend(self, replica: Replica) -> bool:
         """Report over one stream until it ends. Returns whether the replica answered."""
         outbox: SimpleQueue[pb.RelayMessage | None] = SimpleQueue()
         ended = Event()
         self._heard_at, self._request_is_due = None, True
-        call, directives = self._open(replica, iter(outbox.get, None))
-        reader = Thread(target=self._read, args=(directives, replica.address, ended), daemon=True)
+        call = AgentsStub(replica.channel).Relay(iter(outbox.get, None))
+        reader = Thread(target=self._read, args=(call, replica.address, ended), daemon=True)
         reader.start()
         opened_at, is_urgent = time.monotonic(), True
         while not ended.is_set() and time.monotonic() - (self._heard_at or opened_at) < SILENCE_S:
             closing = self._closing
-            is_answered = self._acknowledged == self._sequence or not self._waits_for_answers
-            if is_answered or is_urgent or closing:
+            # A controller that is behind gets fewer and fuller reports, which cost it less a step.
+            if self._acknowledged == self._sequence or is_urgent or closing:
                 outbox.put(self._message())
             if closing:
                 outbox.put(None)
@@ -145,8 +124,7 @@ class Link:
         with self._lock:
             for attachment in self._attachments:
                 attachment.start_again()
-                self._give_own_link(attachment)
-        return self._heard_at is not None or self._links_of_ranks is not None
+        return self._heard_at is not None
 
     def _message(self) -> pb.RelayMessage:
         self._sequence += 1
@@ -194,69 +172,10 @@ class Link:
             attachment.see_directive(directive.acknowledged, ahead_s, now)
 
     def _see_failure(self, controller: str, error: grpc.RpcError) -> None:
-        if error.code() == grpc.StatusCode.UNIMPLEMENTED and not isinstance(self, _RankLink):
-            self._links_of_ranks, self.fabric_addresses = {}, frozenset()
-            return
         cause = "it does not answer" if error.code() == grpc.StatusCode.CANCELLED else None
         cause = cause or error.details() or error.code().name
         for attachment in self._attachments:
             attachment.see_failure(controller, error.code(), cause)
-
-    def _give_own_link(self, attachment: Attachment) -> None:
-        """A controller of release 0.1.0 has only `Attach`, so there each rank needs a stream."""
-        if self._links_of_ranks is None or attachment in self._links_of_ranks:
-            return
-        link = _RankLink(attachment)
-        if attachment.departure:
-            link.stop()
-        else:
-            self._links_of_ranks[attachment] = link
-        link.start()
-
-
-class _RankLink(Link):
-    """The same over `Attach`, which carries one rank and none of its connections."""
-
-    _waits_for_answers = False
-
-    def __init__(
-        self, attachment: Attachment, find_place: Callable[[], Place] | None = None
-    ) -> None:
-        super().__init__(attachment.settings, attachment.settings.token)
-        self._attachment, self._find_place = attachment, find_place
-        self.add(attachment)
-
-    def _run(self) -> None:
-        if self._find_place:
-            self._attachment.place = self._find_place()
-        super()._run()
-
-    def _open(
-        self, replica: Replica, messages: Iterator[pb.RelayMessage]
-    ) -> tuple[Any, Iterator[pb.RelayDirective]]:
-        parts = (part for message in messages for part in _parts_of(message))
-        call = AgentsStub(replica.channel).Attach(parts, metadata=self._leader.metadata)
-        return call, map(self._as_relayed, call)
-
-    def _as_relayed(self, directive: pb.Directive) -> pb.RelayDirective:
-        relayed = pb.RelayDirective(
-            acknowledged=directive.acknowledged // _PARTS,
-            echoed_seconds=directive.echoed_seconds,
-            controller_seconds=directive.controller_seconds,
-        )
-        if directive.HasField("orders"):
-            relayed.ranks.add(attachment=self._attachment.number, orders=directive.orders)
-        return relayed
-
-
-def _parts_of(message: pb.RelayMessage) -> Iterator[pb.AgentMessage]:
-    """They are numbered so that only the last one's acknowledgement counts for the whole."""
-    said = message.ranks[0] if message.ranks else pb.RankMessage()
-    bodies: list[dict[str, Any]] = [{"hello": said.hello}] * said.HasField("hello")
-    bodies += [{"batch": said.batch}]
-    bodies += [{"goodbye": pb.Goodbye()}] * (said.departure == pb.DEPARTURE_FINISHED)
-    for sequence, body in enumerate(bodies, _PARTS * message.sequence - len(bodies) + 1):
-        yield pb.AgentMessage(sequence=sequence, sent_seconds=message.sent_seconds, **body)
 
 
 class DirectLink(Attachment):
@@ -264,10 +183,10 @@ class DirectLink(Attachment):
 
     def __init__(self, settings: Settings, find_place: Callable[[], Place]) -> None:
         super().__init__(settings, new_life(), log.warning)
-        self._link = _RankLink(self, find_place)
+        self._link = Link(settings, prepare=lambda: setattr(self, "place", find_place()))
+        self._link.add(self)
         self._link.start()
 
     def close(self) -> None:
-        """Send what is left and say goodbye, if that takes less than `CLOSE_S`."""
         self.departure = pb.DEPARTURE_FINISHED
         self._link.close()

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from ipaddress import IPv4Address
@@ -10,15 +10,13 @@ from itertools import chain
 from pathlib import Path
 from threading import Lock
 
-from hocket.agent.nics import local_addresses
 from hocket.agent.probes.prober import Prober
-from hocket.agent.probes.sender import FiveTuple
-from hocket.agent.rank.ports import interleaved
-from hocket.agent.relay.attachment import TRANSPORTS, Attachment
+from hocket.agent.relay.attachment import Attachment
 from hocket.agent.relay.link import Link
 from hocket.agent.relay.wire import Answer, Join
 from hocket.agent.settings import Settings
-from hocket.agent.shim.server import ANSWER_WITHIN_S, PORTS, Connection
+from hocket.agent.shim.server import ANSWER_WITHIN_S, Opener
+from hocket.proto.five_tuple import FiveTuple
 from hocket.proto.v1 import agent_pb2 as pb
 
 _RANK_VARIABLE = re.compile(rb"(?:^|\0)(RANK|WORLD_SIZE)=(\d{1,9})(?=\0)")
@@ -34,9 +32,9 @@ class Rank(Attachment):
         self.inherited = self._told_connections = join.connections
         """Those that were opened under an earlier relay. They count as open until the rank ends."""
 
-    def owns(self, connection: Connection) -> bool:
-        is_its_process = self.pid in (None, connection.pid)
-        return connection.launch == self.settings.launch and is_its_process and not self.departure
+    def is_of(self, opener: Opener) -> bool:
+        is_its_process = self.pid in (None, opener.pid)
+        return opener.launch == self.settings.launch and is_its_process and not self.departure
 
     def answer(self) -> Answer:
         """The rank keeps a copy of its connections, for the relay that may replace this one."""
@@ -56,7 +54,7 @@ class Ranks:
         self.link: Link | None = None
         self._ranks: list[Rank] = []
         self._launches: list[Settings] = []
-        self._open: defaultdict[str, set[Connection]] = defaultdict(set)
+        self._open: dict[FiveTuple, Opener] = {}
         self.probers: dict[str, Prober] = {}
         """Each launch has its own, since it speaks with the launch's token."""
         self._lock = Lock()
@@ -76,12 +74,12 @@ class Ranks:
                 self._launches.append(settings)
                 link.ask_for_addresses(settings)
                 if settings.launch not in self.probers:
-                    self.probers[settings.launch] = Prober(settings, local_addresses())
+                    self.probers[settings.launch] = Prober(settings)
             if rank:
                 for other in self._ranks:
                     if other.pid is None and other.settings.launch == settings.launch:
                         link.depart(other, pb.DEPARTURE_LOST)
-                opened = filter(rank.owns, self._open.get(settings.launch, ()))
+                opened = (each for each, opener in self._open.items() if rank.is_of(opener))
                 rank.connections = rank.inherited.union(opened)
                 self._ranks.append(rank)
                 link.add(rank)
@@ -99,48 +97,44 @@ class Ranks:
                 self._ranks.remove(rank)
                 self.link.remove(rank)
 
-    async def ports_for(self, connection: Connection) -> Iterable[int] | None:
+    async def ports_for(self, opener: Opener, connection: FiveTuple) -> Iterable[int] | None:
         with self._lock:
-            launch = next((s for s in self._launches if s.launch == connection.launch), None)
-            owner = next((rank for rank in self._ranks if rank.owns(connection)), None)
-            inherited = {each.source_port for rank in self._ranks for each in rank.inherited}
+            launch = next((s for s in self._launches if s.launch == opener.launch), None)
+            inherited = {each.src_port for rank in self._ranks for each in rank.inherited}
         fabric = (self.link.fabric_addresses if self.link else None) or ()
-        if launch is None or int(IPv4Address(connection.destination)) not in fabric:
+        if launch is None or int(IPv4Address(connection.dst_address)) not in fabric:
             return None
-        if f"{connection.destination}:{connection.destination_port}" in launch.controllers:
+        if f"{connection.dst_address}:{connection.dst_port}" in launch.controllers:
             return None
-        ordered = _ordered_ports(owner, connection) if owner else ()
-        if (prober := self.probers.get(connection.launch)) and prober.wait_s:
-            _hint_rank(prober, connection.pid)
-            ordered = await asyncio.wrap_future(prober.ask(_five_tuple(connection)))
-        return (p for p in chain(ordered, PORTS) if p not in inherited) if inherited else ordered
+        probed = []
+        if self.listening(opener):
+            probed = await asyncio.wrap_future(self.probers[opener.launch].ask(connection))
+        return (port for port in chain(probed, connection.ports_in_turn()) if port not in inherited)
 
-    def listening(self, launch: str, pid: int) -> bool:
-        if not ((prober := self.probers.get(launch)) and prober.wait_s):
+    def listening(self, opener: Opener) -> bool:
+        if not ((prober := self.probers.get(opener.launch)) and prober.wait_s):
             return False
-        _hint_rank(prober, pid)
+        _hint_rank(prober, opener.pid)
         return True
 
-    def opened(self, connection: Connection) -> None:
+    def opened(self, opener: Opener, connection: FiveTuple) -> None:
         with self._lock:
-            self._open[connection.launch].add(connection)
+            self._open[connection] = opener
             for rank in self._ranks:
-                if rank.owns(connection):
+                if rank.is_of(opener):
                     rank.connections |= {connection}
-            if prober := self.probers.get(connection.launch):
-                prober.opened(_five_tuple(connection))
+            if prober := self.probers.get(opener.launch):
+                prober.opened(connection)
         self._tell_controller()
 
-    def closed(self, connection: Connection) -> None:
+    def closed(self, opener: Opener, connection: FiveTuple) -> None:
         with self._lock:
-            self._open[connection.launch].discard(connection)
-            if not self._open[connection.launch]:
-                del self._open[connection.launch]
+            self._open.pop(connection, None)
             for rank in self._ranks:
                 if connection in rank.connections:
                     rank.connections -= {connection}
-            if prober := self.probers.get(connection.launch):
-                prober.closed(_five_tuple(connection))
+            if prober := self.probers.get(opener.launch):
+                prober.closed(connection)
         self._tell_controller()
 
     def _tell_controller(self) -> None:
@@ -148,35 +142,8 @@ class Ranks:
             self.link.wake()
 
 
-def _five_tuple(connection: Connection) -> FiveTuple:
-    ports = connection.source_port, connection.destination_port
-    return FiveTuple(connection.protocol, connection.source, connection.destination, *ports)
-
-
 def _hint_rank(prober: Prober, pid: int) -> None:
     """Tell the rank and the world size with which a process was started, as torchrun gives them."""
     with suppress(OSError, KeyError):
         found = dict(_RANK_VARIABLE.findall(Path(f"/proc/{pid}/environ").read_bytes()))
         prober.hint(int(found[b"RANK"]), int(found[b"WORLD_SIZE"]))
-
-
-def _ordered_ports(rank: Rank, connection: Connection) -> Iterable[int]:
-    """The exact ports that fit, or else those of the class whose turn it is."""
-    destination = connection.destination
-    if exact := [
-        port
-        for peer in rank.orders.peers
-        if peer.address == destination
-        for ports in peer.exact
-        if ports.transport in (pb.TRANSPORT_UNSPECIFIED, TRANSPORTS[connection.protocol])
-        and ports.source in ("", connection.source)
-        and ports.destination_port in (0, connection.destination_port)
-        for port in ports.source_ports
-        if 0 < port < PORTS.stop
-    ]:
-        return exact
-    if not (classes := interleaved(rank.ports.get(destination, ()))):
-        return ()
-    turn = sum(each.destination == destination for each in rank.connections)
-    value, mask, _ = classes[turn % len(classes)]
-    return (port for port in range(max(value, PORTS.start), PORTS.stop) if port & mask == value)

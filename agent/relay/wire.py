@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hocket.agent.nics import Place
+from hocket.agent.rank.connector import PortClass
 from hocket.agent.rank.pacing import Slot
-from hocket.agent.rank.ports import PortClass
 from hocket.agent.rank.steps import Step
 from hocket.agent.settings import Run, Settings
-from hocket.agent.shim.server import Connection
+from hocket.proto.five_tuple import FiveTuple
 
-VERSION = 1
+VERSION = 2
 """Raise this when a message changes, so that ranks of different releases get different relays."""
 PATIENCE_S = 10.0
 
@@ -41,7 +41,7 @@ class Join:
     settings: Settings
     place: Place
     life: int
-    connections: frozenset[Connection]
+    connections: frozenset[FiveTuple]
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,10 @@ class Answer:
     ports: dict[str, tuple[PortClass, ...]] | None = None
     """None until the controller has given the rank orders."""
     slot: Slot | None = None
-    connections: frozenset[Connection] | None = None
+    connections: frozenset[FiveTuple] | None = None
 
 
-_PARTS = Connection, Place, PortClass, Run, Settings, Slot, Step, range
+_PARTS = FiveTuple, Place, PortClass, Run, Settings, Slot, Step, range
 _CLASSES = {(c.__module__, c.__name__): c for c in (Announce, Answer, Join, Report, *_PARTS)}
 
 

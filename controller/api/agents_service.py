@@ -11,14 +11,16 @@ from hocket.controller.api.access import Gate, RateLimit
 from hocket.controller.api.agent_streams import AgentStream, AttachedRank
 from hocket.controller.api.calls import REFUSALS, Context, rpc, status_of, token_of
 from hocket.controller.api.hellos import checked_hello
-from hocket.controller.api.reports import BatchReader, connections_of
+from hocket.controller.api.reports import BatchReader
 from hocket.controller.api.state import slot_message
+from hocket.controller.jobs.connections import connection_from, directions_of
 from hocket.controller.jobs.learning import ProfileLearning
 from hocket.controller.jobs.lifecycle import JobLifecycle
 from hocket.controller.jobs.registry import JobRegistry, TooManyError
 from hocket.controller.jobs.sessions import AgentSessions, Hello, MismatchError
 from hocket.controller.network.directives import Directives
 from hocket.formats.errors import InputError
+from hocket.proto.five_tuple import FiveTuple
 from hocket.proto.v1 import agent_pb2 as pb
 from hocket.proto.v1.agent_pb2_grpc import AgentsServicer
 from hocket.topology.fabric import Fabric
@@ -89,8 +91,8 @@ class AgentsService(AgentsServicer):
         if self.sessions.by_job.get(hello.job) is not session:
             raise MismatchError(f"job {hello.job!r} has finished")
         if hello.reports_connections and (is_new or said.opened or said.closed):
-            closed = connections_of(said.closed, self.fabric, hello.host)
-            opened = connections_of(said.opened, self.fabric, hello.host)
+            closed = set(map(connection_from, said.closed))
+            opened = {c for c in map(connection_from, said.opened) if self._leaves(hello.host, c)}
             kept = set() if is_new else session.connections.get(hello.rank, set()) - closed
             self.sessions.set_connections(hello.job, hello.rank, kept | opened)
         if said.batch.steps:
@@ -111,6 +113,11 @@ class AgentsService(AgentsServicer):
         attachment, notify = AsyncExitStack(), partial(stream.notify, said.attachment)
         admitted = await attachment.enter_async_context(self.lifecycle.attached(hello, notify))
         stream.add(said.attachment, AttachedRank(*admitted, attachment, BatchReader(hello.ranks)))
+
+    def _leaves(self, host: str, connection: FiveTuple) -> bool:
+        """Whether it crosses the fabric from this host's server. A rank speaks for no other."""
+        hosts, pair = self.fabric.hosts, next(iter(directions_of(self.fabric, connection)), None)
+        return bool(pair and host in hosts and hosts[pair[0]].server == hosts[host].server)
 
     def _orders(self, hello: Hello) -> pb.Orders:
         orders = pb.Orders(slot=slot_message(self.directives.slots.get(hello.job)))

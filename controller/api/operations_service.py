@@ -8,7 +8,7 @@ from hocket.controller.api.explanations import channel_message, explanation_mess
 from hocket.controller.api.messages import host_named
 from hocket.controller.api.state import path_message, receipt
 from hocket.controller.forwarding.interface import Forwarding
-from hocket.controller.jobs.connections import TCP, UDP, ConnectionRecord
+from hocket.controller.jobs.connections import ConnectionRecord
 from hocket.controller.jobs.registry import JobRegistry, UnknownJobError
 from hocket.controller.network.drains import Drains, targets_named
 from hocket.controller.network.links import LinkHealth
@@ -19,6 +19,7 @@ from hocket.controller.tasks import gently
 from hocket.controller.telemetry.load import LoadWatch
 from hocket.formats.errors import InputError, suggest
 from hocket.planning.headroom import Question
+from hocket.proto.five_tuple import TCP, UDP
 from hocket.proto.v1 import operations_pb2 as pb
 from hocket.proto.v1.operations_pb2_grpc import OperationsServicer
 from hocket.topology.fabric import Fabric

@@ -8,16 +8,15 @@ from itertools import count
 from hocket.controller.api.access import Gate, RateLimit
 from hocket.controller.api.calls import Context, rpc, token_of
 from hocket.controller.api.hellos import MAX_NICS
-from hocket.controller.api.reports import connections_of
 from hocket.controller.forwarding.hosts.forwarding import HostForwarding
 from hocket.controller.forwarding.hosts.steering import PortSteering
-from hocket.controller.forwarding.hosts.tracer import Answer
-from hocket.controller.jobs.connections import TCP, FiveTuple
+from hocket.controller.jobs.connections import connection_from, directions_of
 from hocket.controller.jobs.registry import JobRegistry, TooManyError
-from hocket.controller.jobs.sessions import MAX_CONNECTIONS, Connection
+from hocket.controller.jobs.sessions import MAX_CONNECTIONS
 from hocket.controller.tasks import run_together, running
 from hocket.formats.errors import InputError
 from hocket.formats.schema import check_name
+from hocket.proto.five_tuple import FiveTuple
 from hocket.proto.v1 import agent_pb2
 from hocket.proto.v1 import probe_pb2 as pb
 from hocket.proto.v1.probe_pb2_grpc import ProbesServicer
@@ -29,10 +28,6 @@ MESSAGES_PER_SECOND = 1000
 
 _RESULT_WITHIN_S = 2.0
 _MOST_RANKS = 1024
-_ANSWERS = {
-    pb.ProbeResult.OUTCOME_PORT_IN_USE: Answer("port_in_use"),
-    pb.ProbeResult.OUTCOME_ARRIVED: Answer("arrived"),
-}
 
 
 @dataclass(frozen=True)
@@ -90,25 +85,18 @@ class ProberStream:
         self.ranks: set[tuple[int, int]] = set()
         self._outbox: asyncio.Queue[pb.ProberDirective] = asyncio.Queue()
         self._numbers = count(1)
-        self._awaited: dict[int, asyncio.Future[Answer]] = {}
+        self._awaited: dict[int, asyncio.Future[pb.ProbeResult]] = {}
 
-    async def probe(self, headers: FiveTuple, ttl: int, raw: bool) -> Answer:
+    async def probe(self, headers: FiveTuple, ttl: int, raw: bool) -> pb.ProbeResult:
         number = next(self._numbers)
         answer = self._awaited[number] = asyncio.get_running_loop().create_future()
-        connection = agent_pb2.Connection(
-            transport="TRANSPORT_TCP" if headers.protocol == TCP else "TRANSPORT_ROCE",
-            source=headers.src_address,
-            destination=headers.dst_address,
-            source_port=headers.src_port,
-            destination_port=headers.dst_port,
-        )
-        probe = pb.Probe(id=number, connection=connection, ttl=ttl, raw=raw)
+        probe = pb.Probe(id=number, connection=headers.to_message(), ttl=ttl, raw=raw)
         self._outbox.put_nowait(pb.ProberDirective(probe=probe))
         try:
             await asyncio.wait([answer], timeout=_RESULT_WITHIN_S)
         finally:
             self._awaited.pop(number, None)
-        return answer.result() if answer.done() else Answer("silent")
+        return answer.result() if answer.done() else pb.ProbeResult()
 
     def reopen(self, address: str) -> None:
         self._outbox.put_nowait(pb.ProberDirective(reopen=address))
@@ -123,7 +111,8 @@ class ProberStream:
         async with running(*none_yet) as requests:
             while isinstance(message := await context.read(), pb.ProberMessage):
                 if message.HasField("result"):
-                    self._take_result(message.result)
+                    if awaited := self._awaited.pop(message.result.id, None):
+                        awaited.set_result(message.result)
                     continue
                 limit.take()
                 if self._steering.count_of(self) > MAX_CONNECTIONS:
@@ -142,14 +131,7 @@ class ProberStream:
                 elif connection := self._connection(message.closed):
                     self._steering.closed(self, connection)
 
-    def _take_result(self, result: pb.ProbeResult) -> None:
-        if awaited := self._awaited.pop(result.id, None):
-            if result.outcome == pb.ProbeResult.OUTCOME_EXPIRED:
-                awaited.set_result(Answer("expired", result.router[: len("255.255.255.255")]))
-            else:
-                awaited.set_result(_ANSWERS.get(result.outcome, Answer("silent")))
-
-    async def _answer(self, request: pb.PortRequest, connection: Connection | None) -> None:
+    async def _answer(self, request: pb.PortRequest, connection: FiveTuple | None) -> None:
         reply = pb.PortReply(id=request.id)
         if connection:
             ports = await self._steering.ports_for(self, connection, request.movable)
@@ -160,12 +142,9 @@ class ProberStream:
         host = self._fabric.host_by_address.get(address)
         return host is not None and (self._servers is None or host.server in self._servers)
 
-    def _connection(self, message: agent_pb2.Connection) -> Connection | None:
+    def _connection(self, message: agent_pb2.Connection) -> FiveTuple | None:
         """Probes follow from connections, so this is what keeps them to the fabric's hosts."""
         if not (self._is_allowed(message.source) and self._is_allowed(message.destination)):
             return None
-        checked = agent_pb2.Connection(source_port=1)  # A request may have no source port yet.
-        checked.MergeFrom(message)
-        src = self._fabric.host_by_address[message.source].name
-        found = connections_of([checked], self._fabric, src)
-        return found.pop()._replace(src_port=message.source_port) if found else None
+        connection = connection_from(message, lowest_src_port=0)  # A request has no port yet.
+        return connection if directions_of(self._fabric, connection) else None

@@ -1,15 +1,13 @@
-"""Agents' batches and connections, checked and turned into the controller's records."""
+"""Agents' batches, checked and turned into the controller's records."""
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain, pairwise
-from typing import Literal, get_args
+from typing import get_args
 
-from hocket.controller.jobs.sessions import Connection
 from hocket.formats.errors import InputError
 from hocket.proto.v1 import agent_pb2, profile_pb2
-from hocket.topology.fabric import Fabric
 from hocket.traffic.profile import Backend, CollectiveKind
 from hocket.traffic.steps import Operation, StepRecord
 
@@ -25,28 +23,6 @@ _KINDS: dict[int, CollectiveKind] = {
     for kind in get_args(CollectiveKind)
 }
 _BACKENDS: dict[int, Backend] = {profile_pb2.BACKEND_NCCL: "nccl", profile_pb2.BACKEND_GLOO: "gloo"}
-_TRANSPORTS: dict[int, Literal["tcp", "roce"]] = {
-    agent_pb2.TRANSPORT_TCP: "tcp",
-    agent_pb2.TRANSPORT_ROCE: "roce",
-}
-
-
-def connections_of(
-    messages: Iterable[agent_pb2.Connection], fabric: Fabric, host: str
-) -> set[Connection]:
-    """Those that cross the fabric from the server of `host`. A rank speaks for no other."""
-    server = fabric.hosts[host].server if host in fabric.hosts else None
-    connections = set()
-    for message in messages:
-        addresses = message.source, message.destination
-        ports = message.source_port, message.destination_port
-        if message.transport not in _TRANSPORTS or not 0 < min(ports) <= max(ports) <= 0xFFFF:
-            raise InputError("a connection needs a transport, and two ports from 1 to 65535")
-        src, dst = map(fabric.host_by_address.get, addresses)
-        if src and dst and src is not dst and src.server == server:
-            transport = _TRANSPORTS[message.transport]
-            connections.add(Connection(transport, src.name, dst.name, *addresses, *ports))
-    return connections
 
 
 class BatchReader:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from hocket.controller.api.profile_messages import profile_message
 from hocket.controller.forwarding.interface import connections_on
-from hocket.controller.jobs.connections import TCP
 from hocket.controller.jobs.registry import JobRecord
 from hocket.controller.network.outcome import Outcome
 from hocket.controller.status.jobs import JobStatuses
@@ -13,6 +12,7 @@ from hocket.controller.status.network import NetworkStatus
 from hocket.controller.status.observer import Observer
 from hocket.controller.tasks import gently
 from hocket.diagnosis.incidents import Incident
+from hocket.proto.five_tuple import TCP
 from hocket.proto.v1 import agent_pb2
 from hocket.proto.v1 import controller_pb2 as pb
 from hocket.routing.plan import Route, Slot

@@ -8,9 +8,10 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
-from hocket.controller.jobs.connections import FiveTuple, HostPair
+from hocket.controller.jobs.connections import HostPair
 from hocket.controller.store.base import Term
 from hocket.diagnosis.incidents import Incident
+from hocket.proto.five_tuple import FiveTuple
 from hocket.routing.plan import Flow, PathShare, Route
 from hocket.topology.fabric import Path
 

@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from ipaddress import IPv4Address
 from itertools import chain
@@ -12,12 +12,14 @@ from typing import NamedTuple
 
 from hocket.controller.background_errors import BackgroundErrors
 from hocket.controller.jobs.registry import JobRecord
-from hocket.controller.jobs.sessions import Connection, JobSession
+from hocket.controller.jobs.sessions import JobSession
 from hocket.controller.store.records import StoredRecords
 from hocket.controller.tasks import wait_for_event
+from hocket.formats.errors import InputError
+from hocket.proto.five_tuple import TCP, UDP, FiveTuple
+from hocket.proto.v1 import agent_pb2
+from hocket.topology.fabric import Fabric
 from hocket.traffic.job import MAX_QUEUE_PAIRS
-
-TCP, UDP = 6, 17
 
 _PREFIX = "connections/"
 _GATHERING_S = 0.05
@@ -26,16 +28,6 @@ _STORE_RETRY_S = 1.0
 _REST_PER_WORK = 3
 
 HostPair = tuple[str, str]
-
-
-class FiveTuple(NamedTuple):
-    """The headers of one direction of a connection. RoCE is UDP."""
-
-    protocol: int
-    src_address: str
-    dst_address: str
-    src_port: int
-    dst_port: int
 
 
 class PairConnections(NamedTuple):
@@ -59,7 +51,7 @@ class _Reports:
     """What is stored of one job."""
 
     nonce: str
-    by_rank: Mapping[int, Collection[Connection]] = field(default_factory=dict)
+    by_rank: Mapping[int, Collection[FiveTuple]] = field(default_factory=dict)
     idle: frozenset[FiveTuple] = frozenset()
 
 
@@ -68,6 +60,7 @@ class ConnectionRecord:
 
     def __init__(
         self,
+        fabric: Fabric,
         records: Mapping[str, JobRecord],
         sessions: Mapping[str, JobSession],
         stored: StoredRecords,
@@ -75,6 +68,7 @@ class ConnectionRecord:
         on_change: Callable[[str], None],
     ) -> None:
         """`on_change` is given each job whose entry in `by_job` has been replaced."""
+        self._fabric = fabric
         self._records = records
         self._sessions = sessions
         self._stored = stored
@@ -82,7 +76,7 @@ class ConnectionRecord:
         self._on_change = on_change
         self._reports = stored.read_all(_PREFIX, _decode)
         self.by_job = {
-            job: _by_direction(reports)
+            job: _by_direction(fabric, reports)
             for job, reports in self._reports.items()
             if self._is_current(job, reports)
         }
@@ -128,7 +122,7 @@ class ConnectionRecord:
                 continue
             text, connections = None, None
             if reports:
-                text, connections = await asyncio.to_thread(_digest, reports)
+                text, connections = await asyncio.to_thread(_digest, self._fabric, reports)
                 self._reports[job] = reports
             else:
                 self._reports.pop(job, None)
@@ -165,18 +159,26 @@ class ConnectionRecord:
         return reports if idle is None else replace(reports, idle=idle)
 
 
-def directions_of(connection: Connection) -> Iterator[tuple[HostPair, FiveTuple]]:
-    transport, src, dst, src_address, dst_address, src_port, dst_port = connection
-    protocol = TCP if transport == "tcp" else UDP
-    yield (src, dst), FiveTuple(protocol, src_address, dst_address, src_port, dst_port)
-    if protocol == TCP:
-        yield (dst, src), FiveTuple(protocol, dst_address, src_address, dst_port, src_port)
+def directions_of(fabric: Fabric, connection: FiveTuple) -> dict[HostPair, FiveTuple]:
+    """Each direction that carries data, the opener's first. A queue pair has only one."""
+    src, dst = map(fabric.host_by_address.get, (connection.src_address, connection.dst_address))
+    if not (src and dst) or src is dst:
+        return {}
+    back = {(dst.name, src.name): connection.reversed()} if connection.protocol == TCP else {}
+    return {(src.name, dst.name): connection} | back
 
 
-def _by_direction(reports: _Reports) -> JobConnections:
+def connection_from(message: agent_pb2.Connection, lowest_src_port: int = 1) -> FiveTuple:
+    connection = protocol, _, _, src_port, dst_port = FiveTuple.from_message(message)
+    if not (protocol and lowest_src_port <= src_port <= 0xFFFF and 0 < dst_port <= 0xFFFF):
+        raise InputError("a connection needs a transport, and two ports from 1 to 65535")
+    return connection
+
+
+def _by_direction(fabric: Fabric, reports: _Reports) -> JobConnections:
     found: defaultdict[HostPair, set[FiveTuple]] = defaultdict(set)
     for connection in chain.from_iterable(reports.by_rank.values()):
-        for pair, headers in directions_of(connection):
+        for pair, headers in directions_of(fabric, connection).items():
             found[pair].add(headers)
     by_pair = {}
     counts: dict[int, Counter[int]] = {TCP: Counter(), UDP: Counter()}
@@ -193,26 +195,25 @@ def _by_direction(reports: _Reports) -> JobConnections:
     )
 
 
-def _digest(reports: _Reports) -> tuple[str, JobConnections]:
+def _digest(fabric: Fabric, reports: _Reports) -> tuple[str, JobConnections]:
     # One call for all the ranks would hold the interpreter's lock, and so the event loop.
     ranks = ", ".join(json.dumps([rank, sorted(each)]) for rank, each in reports.by_rank.items())
     idle = ", ".join(map(json.dumps, sorted(reports.idle)))
     text = f'{{"nonce": {json.dumps(reports.nonce)}, "ranks": [{ranks}], "idle": [{idle}]}}'
-    return text, _by_direction(reports)
+    return text, _by_direction(fabric, reports)
 
 
 def _decode(job: str, text: str) -> _Reports:
     kept = json.loads(text)
-    by_rank = {int(rank): {Connection(*each) for each in listed} for rank, listed in kept["ranks"]}
-    for connection in chain.from_iterable(by_rank.values()):
-        for _, headers in directions_of(connection):
-            five_tuple_from(list(headers))
+    by_rank = {int(rank): set(map(five_tuple_from, listed)) for rank, listed in kept["ranks"]}
     return _Reports(kept["nonce"], by_rank, frozenset(map(five_tuple_from, kept["idle"])))
 
 
 def five_tuple_from(stored: list[object]) -> FiveTuple:
     """Damage can leave good JSON behind, which would only fail when it is sent to a switch."""
     match stored:
+        case ["tcp" | "roce" as transport, str(), str(), *rest]:  # Older stores name the hosts.
+            return five_tuple_from([TCP if transport == "tcp" else UDP, *rest])
         case [6 | 17 as protocol, str(src), str(dst), int(src_port), int(dst_port)]:
             if 0 < min(src_port, dst_port) <= max(src_port, dst_port) <= 0xFFFF:
                 src, dst = str(IPv4Address(src)), str(IPv4Address(dst))

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
 
 from hocket.controller.jobs.naming import name_for, same_run
 from hocket.controller.jobs.registry import JobRecord, Run, TooManyError
 from hocket.diagnosis.incidents import Incident
 from hocket.formats.errors import InputError
+from hocket.proto.five_tuple import FiveTuple
 from hocket.traffic.job import Job, Steering
 from hocket.traffic.learning import ProfileLearner
 from hocket.traffic.profile import Profile
@@ -46,21 +46,6 @@ class Hello:
     queue_pairs: int | None = None
 
 
-class Connection(NamedTuple):
-    """An open connection between two of the fabric's hosts, `src` and `dst`.
-
-    A RoCE queue pair is one direction. A TCP connection carries data both ways.
-    """
-
-    transport: Literal["tcp", "roce"]
-    src: str
-    dst: str
-    src_address: str
-    dst_address: str
-    src_port: int
-    dst_port: int
-
-
 @dataclass
 class Rival:
     """A newcomer that was refused because `holder`, a connected rank, is in its way."""
@@ -86,7 +71,7 @@ class JobSession:
     """When any rank last reported a step."""
     learned: Profile | None = None
     """The learner's profile that was last stored."""
-    connections: dict[int, set[Connection]] = field(default_factory=dict)
+    connections: dict[int, set[FiveTuple]] = field(default_factory=dict)
     """Those of each rank that runs under the shim. They outlast a broken stream."""
     lives: dict[int, int] = field(default_factory=dict)
     heard_at: dict[int, float] = field(default_factory=dict)
@@ -217,7 +202,7 @@ class AgentSessions:
         session.active_at = now
         return session
 
-    def set_connections(self, job: str, rank: int, connections: set[Connection] | None) -> None:
+    def set_connections(self, job: str, rank: int, connections: set[FiveTuple] | None) -> None:
         """Replace a rank's open connections. With None, it no longer reports any."""
         if len(connections or ()) > MAX_CONNECTIONS:
             raise TooManyError(f"a rank may have {MAX_CONNECTIONS:,} connections at most")

@@ -10,7 +10,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from hocket.controller.forwarding.interface import ConnectionRoute, connections_on
-from hocket.controller.jobs.connections import FiveTuple, JobConnections, PairConnections
+from hocket.controller.jobs.connections import JobConnections, PairConnections
+from hocket.proto.five_tuple import FiveTuple
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Fabric, Path
 from hocket.topology.paths import Paths

@@ -9,8 +9,9 @@ from itertools import chain, islice
 from math import ceil
 
 from hocket.controller.forwarding.interface import Counted, Counters
-from hocket.controller.jobs.connections import FiveTuple, HostPair, PairConnections
+from hocket.controller.jobs.connections import HostPair, PairConnections
 from hocket.controller.telemetry.ports import PortMeter
+from hocket.proto.five_tuple import FiveTuple
 from hocket.topology.fabric import Fabric, reverse
 
 RULES_A_SWITCH = 512

@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from hocket.controller.background_errors import BackgroundErrors
-from hocket.controller.jobs.connections import ConnectionRecord, FiveTuple, JobConnections
+from hocket.controller.jobs.connections import ConnectionRecord, JobConnections
 from hocket.controller.jobs.registry import JobRecord, JobRegistry
 from hocket.controller.tasks import run_together
 from hocket.controller.telemetry.census import Census, Count
 from hocket.diagnosis.incidents import Incident
 from hocket.formats.units import format_bytes
+from hocket.proto.five_tuple import FiveTuple
 from hocket.routing.flows import job_flows
 from hocket.routing.granularity import too_fine
 from hocket.topology.fabric import Fabric

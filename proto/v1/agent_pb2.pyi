@@ -251,26 +251,12 @@ class Slot(_message.Message):
     def __init__(self, period_seconds: _Optional[float] = ..., offset_seconds: _Optional[float] = ...) -> None: ...
 
 class PeerPorts(_message.Message):
-    __slots__ = ("address", "classes", "exact")
+    __slots__ = ("address", "classes")
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
-    EXACT_FIELD_NUMBER: _ClassVar[int]
     address: str
     classes: _containers.RepeatedCompositeFieldContainer[PortClass]
-    exact: _containers.RepeatedCompositeFieldContainer[ExactPorts]
-    def __init__(self, address: _Optional[str] = ..., classes: _Optional[_Iterable[_Union[PortClass, _Mapping]]] = ..., exact: _Optional[_Iterable[_Union[ExactPorts, _Mapping]]] = ...) -> None: ...
-
-class ExactPorts(_message.Message):
-    __slots__ = ("transport", "source", "destination_port", "source_ports")
-    TRANSPORT_FIELD_NUMBER: _ClassVar[int]
-    SOURCE_FIELD_NUMBER: _ClassVar[int]
-    DESTINATION_PORT_FIELD_NUMBER: _ClassVar[int]
-    SOURCE_PORTS_FIELD_NUMBER: _ClassVar[int]
-    transport: Transport
-    source: str
-    destination_port: int
-    source_ports: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, transport: _Optional[_Union[Transport, str]] = ..., source: _Optional[str] = ..., destination_port: _Optional[int] = ..., source_ports: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, address: _Optional[str] = ..., classes: _Optional[_Iterable[_Union[PortClass, _Mapping]]] = ...) -> None: ...
 
 class PortClass(_message.Message):
     __slots__ = ("value", "mask", "connections")

@@ -126,9 +126,9 @@ def test_only_unacknowledged_steps_go_to_a_restarted_controller(nobody):
         with Listener(nobody) as first:
             iterate(agent, 3)
             eventually(lambda: agent._link.acknowledged_step == 2)
-            first.mute = True
+            first.mute_from_step = 3
             iterate(agent, 2)
-            eventually(lambda: first.steps() == [1, 2, 3, 4])
+            eventually(lambda: 3 in first.steps())
         with Listener(nobody) as second:
             assert eventually(second.steps) == [3, 4]
 
@@ -169,7 +169,7 @@ def test_the_token_is_sent_and_never_logged(caplog):
     with Listener(refusal=refusal) as listener:
         with Agent(controller=listener.address, token="s3cret") as agent:
             eventually(lambda: len(listener.hellos) >= 3)
-        assert listener.metadata[0]["authorization"] == "Bearer s3cret"
+        assert listener.tokens[0] == "s3cret"
     assert caplog.text.count("unknown token") == 1
     assert "s3cret" not in caplog.text + repr(vars(agent))
 

@@ -22,7 +22,6 @@ from hocket.agent.relay.attachment import Attachment
 from hocket.agent.relay.link import Link
 from hocket.agent.settings import read_settings
 from hocket.controller.api.agents_service import AgentsService
-from hocket.proto.v1 import agent_pb2 as pb
 from support.daemons import LocalDaemon
 from support.fabrics import generated
 from support.reports import eventually
@@ -153,7 +152,7 @@ def test_a_script_that_reaps_its_children_finds_none(start, listener):
     assert "ChildProcessError" in errors
 
 
-def test_the_last_steps_and_a_goodbye_reach_a_controller_that_has_only_attach(start, listener):
+def test_the_last_steps_and_a_goodbye_reach_the_controller(start, listener):
     rank = start(listener.address)
     lines = "join()\n" + "reporter.next_iteration()\n" * 4 + "reporter.close()\n"
     assert rank.communicate(lines, timeout=20)[1] == ""
@@ -196,18 +195,8 @@ def test_a_frozen_relay_does_not_hold_up_the_exit(start, listener):
     assert rank.returncode == 0
 
 
-def test_a_rank_without_an_agent_is_registered_and_steered_across_a_restart(
-    start, tmp_path, monkeypatch
-):
-    exact = pb.ExactPorts(transport=pb.TRANSPORT_ROCE, source_ports=[60001, 60002])
-    for_tcp = pb.ExactPorts(transport=pb.TRANSPORT_TCP, source_ports=[60003])
-    classes = [pb.PortClass(value=0xF000 + n, mask=0xF003, connections=1) for n in (1, 2)]
+def test_a_rank_without_an_agent_is_registered_and_steered_across_a_restart(start, tmp_path):
     h3 = FABRIC.hosts["h3"].address
-    peers = (
-        pb.PeerPorts(address=H2, exact=[for_tcp, exact]),
-        pb.PeerPorts(address=h3, classes=classes),
-    )
-    monkeypatch.setattr(AgentsService, "_orders", lambda *_: pb.Orders(peers=peers))
     address = f"unix:{tmp_path}/c"
     with LocalDaemon(tmp_path, FABRIC, listen=address) as daemon:
         rank = start(address, steering="ports")
@@ -215,7 +204,7 @@ def test_a_rank_without_an_agent_is_registered_and_steered_across_a_restart(
         eventually(lambda: connected(daemon) == {"gpt": 1})
         first = eventually(lambda: rank.opens(1))
         ports = [first, rank.opens(2), rank.opens(3), rank.opens(4, h3), rank.opens(5, h3)]
-        assert ports[:2] + ports[3:] == [60001, 60002, 0xF001, 0xF002]
+        assert len(set(ports[:3])) == 3
         assert rank.opens(6, "192.0.2.1") == 0
         eventually(lambda: source_ports(daemon) == set(ports))
         rank("shim('close L 1')")

@@ -8,15 +8,16 @@ from types import SimpleNamespace
 import pytest
 
 from hocket.controller.background_errors import BackgroundErrors
-from hocket.controller.jobs.connections import ConnectionRecord, FiveTuple
+from hocket.controller.jobs.connections import ConnectionRecord
 from hocket.controller.jobs.registry import JobRecord, JobRegistry
-from hocket.controller.jobs.sessions import Connection, JobSession
+from hocket.controller.jobs.sessions import JobSession
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.network.snapshots import Snapshots
 from hocket.controller.store.records import StoredRecords
 from hocket.controller.telemetry import census
 from hocket.controller.telemetry.ports import Sample
 from hocket.controller.telemetry.verification import Signals, Verification
+from hocket.proto.five_tuple import FiveTuple
 from hocket.routing.flows import job_flows
 from hocket.topology.fabric import reverse
 from hocket.traffic.job import Job
@@ -84,7 +85,7 @@ class Bench:
         new = JobRecord(job, "learned", has_agents=True, reports_connections=bool(opened))
         record = await registry.change("gpt", lambda old: replace(old or new, job=job))
         sessions = {"gpt": JobSession(record.nonce, 4, None, connections={0: opened or set()})}
-        self.connections = ConnectionRecord(registry.records, sessions, stored, errors, str)
+        self.connections = ConnectionRecord(FABRIC, registry.records, sessions, stored, errors, str)
         self.connections.see_change("gpt")
         await self.connections.take_changes()
         signals = Signals(lambda _: 1.0, lambda _: self, lambda _: bool(opened))
@@ -139,8 +140,7 @@ async def test_a_search_that_runs_out_of_time_says_so_and_overrides_nothing(monk
 def queue_pairs(src, dst, sizes):
     addresses = FABRIC.hosts[src].address, FABRIC.hosts[dst].address
     return {
-        Connection("roce", src, dst, *addresses, 50000 + number, 4791): size
-        for number, size in enumerate(sizes)
+        FiveTuple(17, *addresses, 50000 + number, 4791): size for number, size in enumerate(sizes)
     }
 
 
@@ -148,7 +148,7 @@ def queue_pairs(src, dst, sizes):
 async def test_a_job_that_uses_one_rail_of_two_is_routed_on_it(monkeypatch, has_counters):
     sizes = 750e6, 750e6, 1e6, 0
     opened = queue_pairs("h0", "h2", sizes) | queue_pairs("h2", "h0", sizes)
-    bench = Bench(monkeypatch, {FiveTuple(17, *each[3:]): size for each, size in opened.items()})
+    bench = Bench(monkeypatch, opened)
     bench.has_counters = has_counters
     routed = await bench.check(nccl_job(NICS[:4]), set(opened))
     assert routed == pytest.approx({("h0", "h2"): 1.5e9, ("h2", "h0"): 1.5e9}, rel=0.01)

@@ -7,8 +7,8 @@ from collections.abc import Coroutine, Iterable
 from hashlib import blake2b
 from typing import Any, TypeVar
 
-from hocket.controller.forwarding.hosts.tracer import Answer
-from hocket.controller.jobs.connections import FiveTuple
+from hocket.proto.five_tuple import FiveTuple
+from hocket.proto.v1.probe_pb2 import ProbeResult
 from hocket.topology.fabric import Fabric, Path
 from hocket.topology.paths import Paths
 
@@ -42,18 +42,19 @@ class HashingRouters:
             node = self.fabric.channels[between[-1]].dst
         return layout.whole_path(layout.host_number[src], between, layout.host_number[dst])
 
-    async def answer(self, headers: FiveTuple, ttl: int) -> Answer:
+    async def answer(self, headers: FiveTuple, ttl: int) -> ProbeResult:
         """A router answers from the interface by which the probe came in."""
         channel = self.path_of(headers)[ttl - 1]
         router, link = self.fabric.channels[channel].dst, self.fabric.links[channel // 2]
         if router in self.silent:
             await asyncio.sleep(TIMEOUT_S)
-            return Answer("silent")
+            return ProbeResult()
         self.replied_at[router].append(asyncio.get_running_loop().time())
         await asyncio.sleep(ROUND_TRIP_S)
         address = link.b_address if router == link.b else link.a_address
-        return Answer(
-            "expired", str(address or self.fabric.switches[router].loopback).split("/")[0]
+        return ProbeResult(
+            outcome=ProbeResult.OUTCOME_EXPIRED,
+            router=str(address or self.fabric.switches[router].loopback).split("/")[0],
         )
 
 
@@ -68,7 +69,7 @@ class ModelProber:
         self.told_to_reopen: set[str] = set()
         self._routers = routers
 
-    async def probe(self, headers: FiveTuple, ttl: int, raw: bool) -> Answer:
+    async def probe(self, headers: FiveTuple, ttl: int, raw: bool) -> ProbeResult:
         assert self.has_raw_sockets or not raw
         return await self._routers.answer(headers, ttl)
 

@@ -24,9 +24,10 @@ class Listener(agent_pb2_grpc.AgentsServicer):
 
     def __init__(self, address="127.0.0.1:0", *, credentials=None, refusal=None, mute=False):
         self.refusal, self.mute = refusal, mute
+        self.mute_from_step = None
         self.ahead_s = 12345.678
         self.orders = agent_pb2.Orders()
-        self.hellos, self.goodbyes, self.metadata = [], [], []
+        self.hellos, self.goodbyes, self.tokens = [], [], []
         self.records, self.learners = {}, {}
         self._server = grpc.server(ThreadPoolExecutor(16))
         agent_pb2_grpc.add_AgentsServicer_to_server(self, self._server)
@@ -56,30 +57,40 @@ class Listener(agent_pb2_grpc.AgentsServicer):
         (learner,) = self.learners.values()
         return learner.profile()
 
-    def Attach(self, messages, context):  # noqa: N802
-        self.metadata.append(dict(context.invocation_metadata()))
-        orders = None
+    def Relay(self, messages, context):  # noqa: N802
+        hellos, told = {}, {}
         for message in messages:
-            if message.HasField("hello"):
-                hello = message.hello
-                self.hellos.append(hello)
-                learner = self.learners.setdefault(hello.job, ProfileLearner(hello.ranks))
-            elif message.HasField("goodbye"):
-                self.goodbyes.append(hello.rank)
-            else:
+            directive = agent_pb2.RelayDirective(
+                acknowledged=message.sequence, echoed_seconds=message.sent_seconds
+            )
+            for said in message.ranks:
                 try:
-                    records = records_of(message.batch, hello.ranks)
+                    self._take(said, hellos)
                 except InputError as error:
-                    context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
-                self.records.setdefault(hello.rank, []).extend(records)
-                learner.add(hello.rank, records)
-            if self.refusal:
+                    del hellos[said.attachment]
+                    code = grpc.StatusCode.INVALID_ARGUMENT.value[0]
+                    refusal = agent_pb2.Refusal(code=code, details=str(error))
+                    directive.ranks.add(attachment=said.attachment, refusal=refusal)
+            if self.refusal and hellos:
                 context.abort(*self.refusal)
-            if not self.mute:
-                changed, orders = orders is not self.orders, self.orders
-                yield agent_pb2.Directive(
-                    acknowledged=message.sequence,
-                    echoed_seconds=message.sent_seconds,
-                    controller_seconds=self.clock_s(),
-                    orders=orders if changed else None,
-                )
+            if not self.mute and self.mute_from_step not in self.steps():
+                for number in hellos:
+                    if told.get(number) is not self.orders:
+                        told[number] = self.orders
+                        directive.ranks.add(attachment=number, orders=told[number])
+                directive.controller_seconds = self.clock_s()
+                yield directive
+
+    def _take(self, said, hellos):
+        if said.HasField("hello"):
+            hellos[said.attachment] = said.hello
+            self.hellos.append(said.hello)
+            self.tokens.append(said.token)
+            self.learners.setdefault(said.hello.job, ProfileLearner(said.hello.ranks))
+        if hello := hellos.get(said.attachment):
+            if said.batch.steps:
+                records = records_of(said.batch, hello.ranks)
+                self.records.setdefault(hello.rank, []).extend(records)
+                self.learners[hello.job].add(hello.rank, records)
+            if said.departure == agent_pb2.DEPARTURE_FINISHED:
+                self.goodbyes.append(hello.rank)

@@ -44,6 +44,7 @@ class ScriptedSteering:
     def __init__(self, name):
         self.ports, self.delay_s, self.answer_within_s = (), 0, ANSWER_WITHIN_S
         self.asked, self.openings, self.closings = [], [], []
+        self.openers = {}
         self._loop = asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(self._start(name))
         self._thread = Thread(target=self._loop.run_forever)
@@ -52,19 +53,20 @@ class ScriptedSteering:
     async def _start(self, name):
         return ShimServer(name, self)
 
-    async def ports_for(self, connection):
+    async def ports_for(self, opener, connection):
         self.asked.append(connection)
         if self.delay_s:
             await asyncio.sleep(self.delay_s)
         return self.ports
 
-    def listening(self, launch, pid):
+    def listening(self, opener):
         return False
 
-    def opened(self, connection):
+    def opened(self, opener, connection):
+        self.openers[connection] = opener
         self.openings.append(connection)
 
-    def closed(self, connection):
+    def closed(self, opener, connection):
         self.closings.append(connection)
 
     def close(self):

@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from hocket.controller.forwarding.hosts.steering import PortSteering
-from hocket.controller.forwarding.hosts.tracer import ROCE_PORT
 from hocket.controller.forwarding.interface import (
     Capabilities,
     Connections,
@@ -15,12 +14,12 @@ from hocket.controller.forwarding.interface import (
     StartForwarding,
     SwitchStatus,
 )
-from hocket.controller.jobs.connections import UDP, FiveTuple
 from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Term
 from hocket.controller.tasks import every, run_together, wait_for_event
 from hocket.diagnosis.incidents import Incident
 from hocket.formats.errors import InputError
+from hocket.proto.five_tuple import ROCE_PORT, UDP, FiveTuple
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Path
 

@@ -8,7 +8,8 @@ from itertools import chain
 from hocket.controller.forwarding.hosts.rings import weight_of
 from hocket.controller.forwarding.hosts.tracer import Prober
 from hocket.controller.forwarding.interface import ConnectionRoute
-from hocket.controller.jobs.connections import UDP, FiveTuple, HostPair
+from hocket.controller.jobs.connections import HostPair
+from hocket.proto.five_tuple import UDP, FiveTuple
 from hocket.routing.plan import Flow, PathShare, Route
 from hocket.topology.fabric import Path, link_of
 

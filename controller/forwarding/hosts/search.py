@@ -7,7 +7,7 @@ from itertools import islice
 from hocket.controller.forwarding.hosts.ledger import Ledger
 from hocket.controller.forwarding.hosts.tracer import Miss, Prober, Tracer
 from hocket.controller.jobs.connections import HostPair, directions_of
-from hocket.controller.jobs.sessions import Connection
+from hocket.proto.five_tuple import FiveTuple
 from hocket.topology.fabric import Path
 
 _PORTS_FOR_A_PLAN = 1024
@@ -29,7 +29,7 @@ class PortSearch:
         tracer: Tracer,
         ledger: Ledger,
         job: str,
-        connection: Connection,
+        connection: FiveTuple,
         probers: Mapping[HostPair, Prober],
         weights: Mapping[HostPair, float],
     ) -> None:
@@ -82,7 +82,8 @@ class PortSearch:
     async def _try(self, port: int, costs: _Costs) -> None:
         """Probing stops as soon as the port cannot beat the best so far."""
         room, paths = self._least_excess(costs) - _TIE, {}
-        for pair, headers in directions_of(self._connection._replace(src_port=port)):
+        connection = self._connection._replace(src_port=port)
+        for pair, headers in directions_of(self._tracer.fabric, connection).items():
             if pair not in self._probers:
                 continue
             better = {path for path, cost in costs[pair].items() if cost < room}
@@ -91,7 +92,7 @@ class PortSearch:
             wanted = better if room < math.inf else None
             path = await self._tracer.trace(self._probers[pair], pair, headers, wanted)
             if isinstance(path, str):
-                if not self._gives_up(pair, path):
+                if not self._gives_up(pair, path, is_forwards=headers == connection):
                     return
             else:
                 self._misses[pair], paths[pair] = 0, path
@@ -99,10 +100,10 @@ class PortSearch:
         if paths and paths not in self._found.values():
             self._found[port] = paths
 
-    def _gives_up(self, pair: HostPair, miss: Miss) -> bool:
+    def _gives_up(self, pair: HostPair, miss: Miss, is_forwards: bool) -> bool:
         """A direction that cannot be probed is left to hashing, and the other is still steered."""
         self._misses[pair] = 0 if miss == "unwanted" else self._misses[pair] + 1
-        is_own_port = pair[0] == self._connection.src and miss == "port_in_use"
+        is_own_port = is_forwards and miss == "port_in_use"
         if is_own_port or self._misses[pair] < _MISSES_IN_A_ROW:
             return False
         del self._probers[pair]

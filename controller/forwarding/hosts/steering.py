@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from hocket.controller.forwarding.hosts.ledger import OFF_PLAN, Ledger, Leg
 from hocket.controller.forwarding.hosts.rings import is_on_ring, weight_of
 from hocket.controller.forwarding.hosts.search import PortSearch
-from hocket.controller.forwarding.hosts.tracer import Prober, Tracer, ports_in_turn
+from hocket.controller.forwarding.hosts.tracer import Prober, Tracer
 from hocket.controller.forwarding.hosts.watch import PairWatch
 from hocket.controller.jobs.connections import HostPair, directions_of
-from hocket.controller.jobs.sessions import Connection
 from hocket.controller.tasks import running, wait_for_event
+from hocket.proto.five_tuple import TCP, FiveTuple
 from hocket.routing.plan import Flow, Route
 from hocket.routing.table import connections as connections_for
 from hocket.topology.fabric import Fabric, Path
@@ -63,7 +63,7 @@ class PortSteering:
         """When the paths between two hosts were last found to have moved."""
         self._on_change = on_change
         self._probers: dict[str, list[Prober]] = {}
-        self._legs: dict[Prober, dict[Connection, list[Leg]]] = {}
+        self._legs: dict[Prober, dict[FiveTuple, list[Leg]]] = {}
         self._muted_until: dict[str, float] = {}
         self._waited: dict[str, tuple[float, float]] = {}
         self._watched: dict[HostPair, _Watched] = {}
@@ -107,23 +107,23 @@ class PortSteering:
                 self._move_if_worthwhile(pair, watched)
         self._on_change()
 
-    async def ports_for(self, opener: Prober, connection: Connection, movable: bool) -> list[int]:
+    async def ports_for(self, opener: Prober, connection: FiveTuple, movable: bool) -> list[int]:
         """A port for each connection to open, within `wait_s`. With none, any port will do."""
-        pair = connection.src, connection.dst
+        pair = self._pair_of(connection)
         route = self.ledger.route_for(opener.job, pair) if movable else ()
         count = min(sum(connections_for(tuple(share for _, share in route))), MAX_CONNECTIONS)
         ports, began = [], _now()
-        patience_s = _WAITS_A_NIC * self.wait_s - self._waited_s(connection.src)
+        patience_s = _WAITS_A_NIC * self.wait_s - self._waited_s(pair[0])
         deadline = began + min(self.wait_s, patience_s)
         for left in range(max(count, 1), 0, -1):
             port = await self._port_for(opener, connection, movable, (deadline - _now()) / left)
             if port is None or connection.src_port:
                 break
             ports.append(port)
-        self._waited[connection.src] = self._waited_s(connection.src) + _now() - began, _now()
+        self._waited[pair[0]] = self._waited_s(pair[0]) + _now() - began, _now()
         return ports
 
-    def opened(self, opener: Prober, connection: Connection, movable: bool) -> None:
+    def opened(self, opener: Prober, connection: FiveTuple, movable: bool) -> None:
         for leg in self._legs[opener].get(connection) or self._add(opener, connection, movable, {}):
             leg.is_open = True
             self.ledger.recount(leg.pair)
@@ -135,10 +135,17 @@ class PortSteering:
                 self._to_watch.put_nowait(leg.pair)
         self._on_change()
 
-    def closed(self, opener: Prober, connection: Connection) -> None:
+    def closed(self, opener: Prober, connection: FiveTuple) -> None:
         for leg in self._legs[opener].pop(connection, ()):
             self.ledger.remove(leg)
         self._on_change()
+
+    def _directions(self, connection: FiveTuple, movable: bool) -> list[tuple[HostPair, FiveTuple]]:
+        """Only the opener sends on a movable connection."""
+        return list(directions_of(self.tracer.fabric, connection).items())[: 1 if movable else 2]
+
+    def _pair_of(self, connection: FiveTuple) -> HostPair:
+        return next(iter(directions_of(self.tracer.fabric, connection)))
 
     def _waited_s(self, host: str) -> float:
         """How long a NIC's connections have lately waited for probes."""
@@ -146,13 +153,12 @@ class PortSteering:
         return max(0.0, waited_s - _FORGIVEN_PER_SECOND * (_now() - until))
 
     async def _port_for(
-        self, opener: Prober, connection: Connection, movable: bool, wait_s: float
+        self, opener: Prober, connection: FiveTuple, movable: bool, wait_s: float
     ) -> int | None:
         probers = self._senders(opener, connection, movable)
         if connection.src_port or not self.steers:
             # A connection that is not steered waits only for what cannot be traced once it is open.
-            protocol = next(directions_of(connection))[1].protocol
-            can_trace = self.tracer.can_trace_open
+            can_trace, protocol = self.tracer.can_trace_open, connection.protocol
             probers = {p: each for p, each in probers.items() if not can_trace(each, p, protocol)}
         if not probers:
             return None
@@ -179,12 +185,12 @@ class PortSteering:
         return port
 
     def _senders(
-        self, opener: Prober, connection: Connection, movable: bool
+        self, opener: Prober, connection: FiveTuple, movable: bool
     ) -> dict[HostPair, Prober]:
         """Who can probe each of a connection's directions that is worth it."""
         senders = {}
-        for pair, headers in list(directions_of(connection))[: 1 if movable else 2]:
-            is_forwards = pair[0] == connection.src
+        for pair, headers in self._directions(connection, movable):
+            is_forwards = headers == connection
             sender = opener if is_forwards else self.prober_at(headers.src_address, opener.job)
             is_worth_it = self.tracer.forks.has_choice(pair) and self.ledger.carries(
                 opener.job, pair
@@ -193,14 +199,15 @@ class PortSteering:
                 senders[pair] = sender
         return senders
 
-    def _guess_ring(self, opener: Prober, connection: Connection) -> dict[HostPair, bool | None]:
+    def _guess_ring(self, opener: Prober, connection: FiveTuple) -> dict[HostPair, bool | None]:
         """Whether each direction that has no planned route is on its job's ring."""
         listener = self.prober_at(connection.dst_address, opener.job)
-        if not listener or connection.transport != "tcp":
+        if not listener or connection.protocol != TCP:
             return {}
+        src, dst = self._pair_of(connection)
         guesses = {
-            (connection.src, connection.dst): is_on_ring(opener, listener),
-            (connection.dst, connection.src): is_on_ring(listener, opener),
+            (src, dst): is_on_ring(opener, listener),
+            (dst, src): is_on_ring(listener, opener),
         }
         return {p: each for p, each in guesses.items() if not self.ledger.route_for(opener.job, p)}
 
@@ -208,25 +215,25 @@ class PortSteering:
         prober = self.prober_at(leg.headers.src_address, leg.job)
         return bool(prober and self.tracer.can_trace_open(prober, leg.pair, leg.headers.protocol))
 
-    def _free_ports(self, connection: Connection) -> Iterator[int]:
-        pair, headers = next(directions_of(connection))
-        for port in ports_in_turn(headers):
+    def _free_ports(self, connection: FiveTuple) -> Iterator[int]:
+        pair = self._pair_of(connection)
+        for port in connection.ports_in_turn():
             if all(leg.headers.src_port != port for leg in self.ledger.legs.get(pair, ())):
                 yield port
 
     def _add(
-        self, opener: Prober, connection: Connection, movable: bool, paths: Mapping[HostPair, Path]
+        self, opener: Prober, connection: FiveTuple, movable: bool, paths: Mapping[HostPair, Path]
     ) -> list[Leg]:
         ring = self._guess_ring(opener, connection)
         legs = self._legs[opener][connection] = [
             Leg(opener.job, pair, headers, opener, movable, paths.get(pair), ring.get(pair))
-            for pair, headers in list(directions_of(connection))[: 1 if movable else 2]
+            for pair, headers in self._directions(connection, movable)
         ]
         for leg in legs:
             self.ledger.add(leg)
         return legs
 
-    def _release(self, opener: Prober, connection: Connection, legs: list[Leg]) -> None:
+    def _release(self, opener: Prober, connection: FiveTuple, legs: list[Leg]) -> None:
         """A port that was given and never used must not hold its path."""
         if self._legs.get(opener, {}).get(connection) is legs and not legs[0].is_open:
             self.closed(opener, connection)

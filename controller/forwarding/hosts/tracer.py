@@ -1,19 +1,17 @@
 """Finding the path that one set of headers takes, with as few probes as will do."""
 
 import asyncio
-import zlib
-from collections.abc import Iterator, Set
-from itertools import chain
+from collections.abc import Set
 from typing import Literal, NamedTuple, Protocol
 
 from hocket.controller.forwarding.hosts.budget import ReplyBudget
 from hocket.controller.forwarding.hosts.forks import Fork, Forks
 from hocket.controller.forwarding.hosts.reach import Reach
-from hocket.controller.jobs.connections import UDP, FiveTuple, HostPair
+from hocket.controller.jobs.connections import HostPair
+from hocket.proto.five_tuple import UDP, FiveTuple
+from hocket.proto.v1.probe_pb2 import ProbeResult
 from hocket.topology.fabric import Fabric, Path
 
-ROCE_PORT = 4791
-PORTS = range(0xC000, 0x10000)
 FRESH_S = 10.0
 """An older trace still rules a port out, but is repeated before the port is used."""
 
@@ -22,13 +20,6 @@ _PAIRS_KEPT = 16_384
 
 Miss = Literal["unwanted", "port_in_use", "unanswered"]
 """Why a trace gave no path."""
-
-
-class Answer(NamedTuple):
-    """What became of a probe. `router` is the address from which one that expired was answered."""
-
-    outcome: Literal["expired", "arrived", "silent", "port_in_use"]
-    router: str = ""
 
 
 class Prober(Protocol):
@@ -40,7 +31,7 @@ class Prober(Protocol):
     ranks: set[tuple[int, int]]
     """Each rank that is known to run on its server, with the size of that rank's job."""
 
-    async def probe(self, headers: FiveTuple, ttl: int, raw: bool) -> Answer:
+    async def probe(self, headers: FiveTuple, ttl: int, raw: bool) -> ProbeResult:
         """`raw` is for the headers of a TCP connection that is open."""
 
     def reopen(self, address: str) -> None:
@@ -50,13 +41,6 @@ class Prober(Protocol):
 class _Trace(NamedTuple):
     choices: tuple[int, ...]
     made_at: float
-
-
-def ports_in_turn(headers: FiveTuple) -> Iterator[int]:
-    """The source ports to try. A pair's order is fixed, so that it meets its own traces again."""
-    ends = f"{headers.src_address} {headers.dst_address} {headers.dst_port}"
-    first = zlib.crc32(ends.encode()) % len(PORTS)
-    return chain(PORTS[first:], PORTS[:first])
 
 
 class Tracer:
@@ -69,7 +53,7 @@ class Tracer:
         self.unanswered = 0
         self.failures: dict[HostPair, str] = {}
         """Why the last probe between two hosts named no path."""
-        self._fabric = fabric
+        self.fabric = fabric
         self._budget = ReplyBudget(replies_per_second)
         self._traces: dict[HostPair, dict[FiveTuple, _Trace]] = {}
         self._barred: set[HostPair] = set()
@@ -119,7 +103,7 @@ class Tracer:
 
     def can_trace_open(self, prober: Prober, pair: HostPair, protocol: int) -> bool:
         """A raw socket's packets may leave a NIC by another port than the connection's do."""
-        is_raw = prober.has_raw_sockets and len(self._fabric.outgoing[pair[0]]) == 1
+        is_raw = prober.has_raw_sockets and len(self.fabric.outgoing[pair[0]]) == 1
         return protocol == UDP or is_raw
 
     async def _ask(
@@ -133,22 +117,23 @@ class Tracer:
     ) -> int | Miss:
         if pair in self._barred:
             return "unanswered"
-        if not fork.routers <= self._fabric.switches.keys():
+        if not fork.routers <= self.fabric.switches.keys():
             self.failures[pair] = "no router lies beyond the last choice of link"
             return "unanswered"
         await self._budget.reserve(fork.routers)
-        outcome, address = await prober.probe(headers, fork.ttl, raw)
-        if outcome == "port_in_use":
+        result = await prober.probe(headers, fork.ttl, raw)
+        if result.outcome == ProbeResult.OUTCOME_PORT_IN_USE:
             self._budget.give_back(fork.routers)
-            return outcome
+            return "port_in_use"
         self.sent += 1
-        if (channel := self.forks.channel_named(fork, address)) is None:
+        if (channel := self.forks.channel_named(fork, result.router)) is None:
             self.unanswered += 1
-            self.failures[pair] = _cause(outcome, address, fork.ttl)
-            if outcome == "arrived":  # Another could open a connection that nobody expects.
+            self.failures[pair] = _cause(result, fork.ttl)
+            # Another probe could open a connection that nobody expects.
+            if result.outcome == ProbeResult.OUTCOME_ARRIVED:
                 self._barred.add(pair)
             return "unanswered"
-        self._budget.give_back(fork.routers - {self._fabric.channels[channel].dst})
+        self._budget.give_back(fork.routers - {self.fabric.channels[channel].dst})
         self.failures.pop(pair, None)
         now = asyncio.get_running_loop().time()
         self.reach.see(fork, self.forks.node_of(pair[1]), channel, is_new, now)
@@ -163,9 +148,10 @@ class Tracer:
             del self._traces[next(iter(self._traces))]
 
 
-def _cause(outcome: str, address: str, ttl: int) -> str:
-    if outcome == "arrived":
+def _cause(result: ProbeResult, ttl: int) -> str:
+    if result.outcome == ProbeResult.OUTCOME_ARRIVED:
         return f"a probe with TTL {ttl} reached the host, so some switch on the way does not route"
-    if outcome == "expired":
+    if result.outcome == ProbeResult.OUTCOME_EXPIRED:
+        address = result.router[: len("255.255.255.255")]
         return f"hop {ttl} answered from {address}, which names no single link of the fabric there"
     return f"hop {ttl} does not answer; check the routers' ICMP limits and filters"

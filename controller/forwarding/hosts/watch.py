@@ -8,14 +8,9 @@ any of them moves, the connection's path is unknown.
 from itertools import chain, islice, repeat
 
 from hocket.controller.forwarding.hosts.ledger import Leg
-from hocket.controller.forwarding.hosts.tracer import (
-    PORTS,
-    ROCE_PORT,
-    Prober,
-    Tracer,
-    ports_in_turn,
-)
-from hocket.controller.jobs.connections import TCP, UDP, FiveTuple, HostPair
+from hocket.controller.forwarding.hosts.tracer import Prober, Tracer
+from hocket.controller.jobs.connections import HostPair
+from hocket.proto.five_tuple import ROCE_PORT, ROCE_SOURCE_PORTS, TCP, UDP, FiveTuple
 from hocket.topology.fabric import Path
 
 _WITNESSES = 4
@@ -32,7 +27,7 @@ class PairWatch:
         self.witnesses: dict[FiveTuple, Path] = {}
         self._tracer = tracer
         self._pair = pair
-        self._new_ports = chain.from_iterable(repeat(PORTS))
+        self._new_ports = chain.from_iterable(repeat(ROCE_SOURCE_PORTS))
 
     async def check(self, prober: Prober, legs: list[Leg]) -> bool:
         """Correct these connections' paths. Returns whether any was seen to have moved."""
@@ -72,7 +67,7 @@ class PairWatch:
         like = legs[0].headers._replace(protocol=UDP, dst_port=ROCE_PORT)
         tries = _PORTS_A_PATH * len(self._tracer.forks.first(self._pair).paths)
         misses = 0
-        for port in islice(ports_in_turn(like), tries):
+        for port in islice(like.ports_in_turn(), tries):
             bare = {leg.path for leg in legs if leg.path} - set(self.witnesses.values())
             wanted = bare if len(self.witnesses) >= _WITNESSES else None
             if wanted == set() or misses == _ATTEMPTS:

@@ -21,7 +21,7 @@ from hocket.controller.forwarding.openflow.rules import (
     Table,
     output,
 )
-from hocket.controller.jobs.connections import UDP
+from hocket.proto.five_tuple import UDP
 from hocket.topology.fabric import Fabric
 
 MISSES_ALLOWED = 3

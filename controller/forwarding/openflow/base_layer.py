@@ -24,7 +24,7 @@ from hocket.controller.forwarding.openflow.rules import (
     output,
     prefer,
 )
-from hocket.controller.jobs.connections import UDP
+from hocket.proto.five_tuple import UDP
 from hocket.topology.fabric import link_of, reverse
 
 _CACHED_KEYS = 1 << 16

@@ -17,7 +17,8 @@ from hocket.controller.forwarding.openflow.pins import Hop, PinCompiler
 from hocket.controller.forwarding.openflow.port_classes import PortClasses
 from hocket.controller.forwarding.openflow.rules import Table
 from hocket.controller.forwarding.openflow.tables import DesiredTables
-from hocket.controller.jobs.connections import FiveTuple, HostPair
+from hocket.controller.jobs.connections import HostPair
+from hocket.proto.five_tuple import FiveTuple
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Fabric, link_of
 

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from hocket.controller.forwarding.interface import Counted, PortCounters
 from hocket.controller.forwarding.openflow.installer import Installer
 from hocket.controller.forwarding.openflow.switch import Switch
-from hocket.controller.jobs.connections import FiveTuple
+from hocket.proto.five_tuple import FiveTuple
 from hocket.topology.fabric import Fabric
 
 

@@ -33,7 +33,7 @@ from hocket.controller.forwarding.openflow.rules import (
     match_of,
     prefer,
 )
-from hocket.controller.jobs.connections import FiveTuple
+from hocket.proto.five_tuple import FiveTuple
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Path, link_of
 

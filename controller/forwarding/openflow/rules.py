@@ -9,7 +9,7 @@ from itertools import count
 from typing import ClassVar, Literal
 from weakref import WeakValueDictionary
 
-from hocket.controller.jobs.connections import TCP, UDP, FiveTuple
+from hocket.proto.five_tuple import TCP, UDP, FiveTuple
 
 IPV4 = 0x0800
 ARP = 0x0806

@@ -6,14 +6,13 @@ import subprocess
 import sys
 from ast import literal_eval
 from contextlib import closing, suppress
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from hocket.agent.shim import library, server
 from hocket.agent.shim.environment import with_shim
-from hocket.agent.shim.server import Connection
+from hocket.proto.five_tuple import ROCE_SOURCE_PORTS, TCP, UDP, FiveTuple
 from support import shimmed
 from support.reports import eventually
 from support.shim import ScriptedSteering, build_model_verbs, private_network
@@ -98,7 +97,7 @@ def test_queue_pairs_get_their_ports_however_verbs_are_found(steering, program, 
         49153,
         65535,
     ]
-    first = Connection("cafe", program.process.pid, "roce", "10.0.0.1", "10.0.0.2", 4791, 49152)
+    first = FiveTuple(UDP, "10.0.0.1", "10.0.0.2", 49152, 4791)
     assert program("verbs.destroy(verbs.queue_pairs[0])") == 0
     assert eventually(lambda: steering.closings) == [first]
     assert program("verbs.open()") == 49152
@@ -116,17 +115,17 @@ def test_a_nic_that_refuses_labels_gets_the_programs_own_call(steering, program)
 def test_tcp_connections_get_free_ports_and_their_ends_are_noticed(steering, program):
     steering.ports = [5000, 50001, 50002]
     assert program("open_tcp(), open_tcp('::ffff:10.0.0.3')") == (50001, 50002)
-    first = Connection("cafe", program.process.pid, "tcp", "10.0.0.1", "10.0.0.2", 5000, 50001)
+    first = FiveTuple(TCP, "10.0.0.1", "10.0.0.2", 50001, 5000)
     assert program("raw_connect(held[0].fileno(), 5000)") == (-1, errno.EISCONN)
     program("held[0].close()")
     assert eventually(lambda: steering.closings) == [first]
-    assert steering.openings == [first, replace(first, destination="10.0.0.3", source_port=50002)]
+    assert steering.openings == [first, first._replace(dst_address="10.0.0.3", src_port=50002)]
 
 
 def test_a_port_that_the_program_chose_is_reported_and_kept(steering, program):
     steering.ports = [50001]
     assert program(f"open_tcp(own_port=6000), {AS_NCCL}.open(label=0x8007)") == (6000, 49157)
-    eventually(lambda: [each.source_port for each in steering.openings] == [6000, 49157])
+    eventually(lambda: [each.src_port for each in steering.openings] == [6000, 49157])
 
 
 def test_other_connections_are_left_alone(steering, program):
@@ -146,8 +145,12 @@ def test_threads_and_forked_children_all_get_ports_of_their_own(steering, progra
     ports = program(burst)
     assert program("os.wait()[1], os.wait()[1]") == (0, 0)
     eventually(lambda: len(steering.openings) == 1 + 3 * 24)
-    own = {(c.protocol, c.source_port) for c in steering.openings if c.pid == program.process.pid}
-    told = {each for pair in ports for each in zip(("tcp", "roce"), pair, strict=True)}
+    own = {
+        (c.protocol, c.src_port)
+        for c in steering.openings
+        if steering.openers[c].pid == program.process.pid
+    }
+    told = {each for pair in ports for each in zip((TCP, UDP), pair, strict=True)}
     assert len(told) == 24
     assert told < own
 
@@ -177,7 +180,7 @@ def test_a_frozen_relay_is_waited_for_once(frozen_relay, program):
 
 def test_a_relay_that_has_gone_leaves_connections_alone(network, program):
     with closing(ScriptedSteering("relay")):
-        assert program(f"(verbs := {AS_NCCL}).open()") in server.PORTS
+        assert program(f"(verbs := {AS_NCCL}).open()") in ROCE_SOURCE_PORTS
     assert program("open_tcp() and (verbs.open(), verbs.destroy(verbs.queue_pairs[0]))") == (0, 0)
 
 
@@ -196,7 +199,7 @@ def test_late_orders_give_way_to_any_free_port(steering, program, monkeypatch):
     monkeypatch.setattr(server, "ANSWER_WITHIN_S", 0.01)
     steering.ports, steering.delay_s, steering.answer_within_s = [50001], 60, 0.01
     port = program(f"{AS_NCCL}.open()")
-    assert port in server.PORTS
+    assert port in ROCE_SOURCE_PORTS
     assert port != 50001
 
 
@@ -210,6 +213,6 @@ def test_stray_datagrams_and_other_users_are_not_answered(steering, program):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as stray:
         for request in (b"", b"\xff" * 999, b"open x", b"close x 1", b"open x tcp 1 1 2 3 0"):
             stray.sendto(request, "\0relay")
-    assert program(f"(verbs := {AS_NCCL}).open()") in server.PORTS
+    assert program(f"(verbs := {AS_NCCL}).open()") in ROCE_SOURCE_PORTS
     assert program("os.setuid(65534) or verbs.open()") == 0
     assert len(steering.asked) == 1

@@ -6,9 +6,10 @@ import pytest
 from hocket.controller.forwarding.interface import ConnectionRoute, connections_on, moves_traffic
 from hocket.controller.forwarding.openflow.rules import Priority
 from hocket.controller.forwarding.openflow.walk import ip_headers
-from hocket.controller.jobs.connections import UDP, FiveTuple, JobConnections, PairConnections
+from hocket.controller.jobs.connections import JobConnections, PairConnections
 from hocket.controller.network.connection_routes import place
 from hocket.controller.network.routing_session import Request, RoutingSession
+from hocket.proto.five_tuple import UDP, FiveTuple
 from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Flow, PathShare
 from hocket.topology.paths import Paths

@@ -6,13 +6,14 @@ from contextlib import ExitStack, closing
 import pytest
 
 from hocket.agent.probes import prober
-from hocket.agent.probes.sender import Answer, FiveTuple, send_probe
+from hocket.agent.probes.sender import send_probe
 from hocket.agent.settings import read_settings
-from hocket.controller.jobs import connections
 from hocket.controller.settings import configure
 from hocket.emulation.addressing import interface_address, with_routed_addresses
 from hocket.emulation.waiting import wait_for
 from hocket.formats.errors import InputError
+from hocket.proto.five_tuple import TCP, UDP, FiveTuple
+from hocket.proto.v1.probe_pb2 import ProbeResult
 from hocket.routing.plan import Flow
 from hocket.topology.fabric import link_of, reverse
 from support.daemons import LocalDaemon
@@ -26,8 +27,7 @@ ROUTERS = HashingRouters(FABRIC, seed=0)
 JOBS = {"a": ("h0", "h2"), "b": ("h1", "h3")}
 
 
-def path_of(probe):
-    return ROUTERS.path_of(connections.FiveTuple(connections.UDP, *probe[1:]))
+path_of = ROUTERS.path_of
 
 
 @pytest.fixture
@@ -38,20 +38,20 @@ def probes(monkeypatch):
     def answer(probe, ttl):
         sent.append(probe)
         address = interface_address(FABRIC, reverse(path_of(probe)[ttl - 1]))
-        return Answer("expired", address.partition("/")[0])
+        return ProbeResult(outcome=ProbeResult.OUTCOME_EXPIRED, router=address.partition("/")[0])
 
     monkeypatch.setattr(prober, "send_probe", answer)
+    monkeypatch.setattr(prober, "local_addresses", lambda: list(FABRIC.host_by_address))
     return sent
 
 
 def queue_pair(src, dst, port=0):
-    return FiveTuple("roce", FABRIC.hosts[src].address, FABRIC.hosts[dst].address, port, 4791)
+    return FiveTuple(UDP, FABRIC.hosts[src].address, FABRIC.hosts[dst].address, port, 4791)
 
 
 def start_prober(stack, daemon, job, **given):
     settings = read_settings({}, job=job, controller=daemon.address, **given)
-    addresses = [host.address for host in FABRIC.hosts.values()]
-    started = stack.enter_context(closing(prober.Prober(settings, addresses)))
+    started = stack.enter_context(closing(prober.Prober(settings)))
     assert started.settled.wait(20)
     return started
 
@@ -118,7 +118,7 @@ def test_hosts_steers_queue_pairs_and_probes_only_between_a_jobs_own_hosts(tmp_p
         agent = start_prober(
             stack, daemon, "a", token=daemon.call("SubmitJob", request, token).token
         )
-        undeclared = queue_pair("h0", "h2")._replace(destination="127.0.0.1")
+        undeclared = queue_pair("h0", "h2")._replace(dst_address="127.0.0.1")
         for refused in undeclared, queue_pair("h0", "h3"), queue_pair("h1", "h2"):
             assert agent.ask(refused).result(10) == []
         assert start_prober(stack, daemon, "a", token="w" * 16).wait_s == 0
@@ -184,7 +184,7 @@ def test_a_probe_says_when_it_arrives_and_when_its_port_is_taken():
     with socket.create_server(("127.0.0.1", 0)) as listener, socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         ports = listener.getsockname()[1], closed.getsockname()[1]
-        probe = FiveTuple("tcp", "127.0.0.1", "127.0.0.1", *ports)
-        assert send_probe(probe, 2) == Answer("port_in_use")
+        probe = FiveTuple(TCP, "127.0.0.1", "127.0.0.1", *ports)
+        assert send_probe(probe, 2).outcome == ProbeResult.OUTCOME_PORT_IN_USE
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
-        assert send_probe(probe, 2) == Answer("arrived")
+        assert send_probe(probe, 2).outcome == ProbeResult.OUTCOME_ARRIVED

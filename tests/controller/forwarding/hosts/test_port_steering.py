@@ -11,9 +11,9 @@ import pytest
 from hocket.controller.forwarding.hosts.reach import EVIDENCE_S
 from hocket.controller.forwarding.hosts.steering import PortSteering
 from hocket.controller.jobs.connections import directions_of
-from hocket.controller.jobs.sessions import Connection
 from hocket.controller.tasks import running
 from hocket.emulation.addressing import with_routed_addresses
+from hocket.proto.five_tuple import TCP, UDP, FiveTuple
 from hocket.routing.plan import Flow, PathShare
 from hocket.topology.fabric import link_of
 from hocket.topology.paths import Paths
@@ -51,7 +51,7 @@ class Cluster:
         addresses = (self.fabric.hosts[host].address for host in pair)
         dst_port = next(self._listening) if transport == "tcp" else 4791
         asked, opener = (
-            Connection(transport, *pair, *addresses, port, dst_port),
+            FiveTuple(TCP if transport == "tcp" else UDP, *addresses, port, dst_port),
             self.probers[pair[0]],
         )
         ports = await self.steering.ports_for(opener, asked, movable)
@@ -61,7 +61,10 @@ class Cluster:
         return opened
 
     def taken(self, connection):
-        return [self.routers.path_of(headers) for _, headers in directions_of(connection)]
+        return [
+            self.routers.path_of(headers)
+            for headers in directions_of(self.fabric, connection).values()
+        ]
 
     def reported(self, pair=PAIR):
         return [path for path, _ in self.steering.ledger.known_route(Flow("job", *pair)) or ()]
@@ -309,7 +312,7 @@ def test_gloo_jobs_with_no_plan_get_their_rings_kept_apart(seed):
         path_of = {
             pair: cluster.routers.path_of(headers)
             for (connection,) in opened
-            for pair, headers in directions_of(connection)
+            for pair, headers in directions_of(cluster.fabric, connection).items()
         }
         rings = [path_of[hosts[r], hosts[r - 1]] for hosts in jobs.values() for r in range(4)]
         assert max(Counter(hop for path in rings for hop in path).values()) == 1

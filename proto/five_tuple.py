@@ -1,0 +1,53 @@
+"""A steered connection, as the agents, the controller and the switches all know it.
+
+Ranks import this, so it must not import protobuf, which could clash with a script's own.
+"""
+
+import zlib
+from collections.abc import Iterator
+from itertools import chain
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from hocket.proto.v1.agent_pb2 import Connection
+
+TCP, UDP = 6, 17
+ROCE_PORT = 4791
+ROCE_SOURCE_PORTS = range(0xC000, 0x10000)
+
+
+class FiveTuple(NamedTuple):
+    """The headers of one direction of a connection. A RoCEv2 queue pair is UDP."""
+
+    protocol: int
+    src_address: str
+    dst_address: str
+    src_port: int
+    dst_port: int
+
+    @classmethod
+    def from_message(cls, message: "Connection") -> "FiveTuple":
+        """The protocol is 0 if the message names no transport that is known."""
+        protocol = {1: TCP, 2: UDP}.get(message.transport, 0)
+        ports = message.source_port, message.destination_port
+        return cls(protocol, message.source, message.destination, *ports)
+
+    def to_message(self) -> Any:
+        """The fields of the API's `Connection`, which protobuf takes in place of the message."""
+        return {
+            "transport": "TRANSPORT_TCP" if self.protocol == TCP else "TRANSPORT_ROCE",
+            "source": self.src_address,
+            "destination": self.dst_address,
+            "source_port": self.src_port,
+            "destination_port": self.dst_port,
+        }
+
+    def reversed(self) -> "FiveTuple":
+        protocol, src_address, dst_address, src_port, dst_port = self
+        return FiveTuple(protocol, dst_address, src_address, dst_port, src_port)
+
+    def ports_in_turn(self, ports: range = ROCE_SOURCE_PORTS) -> Iterator[int]:
+        """The source ports to try. A pair's order is fixed, so it meets its own traces again."""
+        ends = f"{self.src_address} {self.dst_address} {self.dst_port}"
+        first = zlib.crc32(ends.encode()) % len(ports)
+        return chain(ports[first:], ports[:first])
