@@ -1,1 +1,1 @@
-../emulation/experiments/demo.yaml
+../experiments/demos/policies.yaml
