@@ -1,5 +1,6 @@
 """`hocket simulate`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -44,47 +45,40 @@ def simulate(
 ) -> None:
     """Predict each job's iteration time, and what each routing policy would gain."""
     from hocket.cli import simulation_report as report
+    from hocket.experiments import comparison
+    from hocket.experiments.contenders import Contender
     from hocket.routing.options import RoutingOptions
-    from hocket.simulation import comparison, export
+    from hocket.simulation.export import results_to_csv
     from hocket.simulation.loading import load_placed
     from hocket.simulation.margins import Effort
-    from hocket.simulation.simulator import simulation_of
 
-    sprays = (policy or "").strip().lower() == comparison.SPRAY
-    name = "temporal" if sprays or policy is None else policy
-    options = RoutingOptions(name, max_paths, pace, rule_budget, seed)
-    chosen = comparison.SPRAY if sprays else comparison.label_of(options)
-    effort = Effort(runs, margin)
+    options = RoutingOptions(max_paths=max_paths, pace=pace, rule_budget=rule_budget, seed=seed)
+    chosen, effort = Contender.named(policy or options.policy, options), Effort(runs, margin)
+    with_rivals = policy is None and not as_json if compare is None else compare
     _check_outputs(file, csv, chart)
     with progress_on_stderr() as progress:
         scenario = load_placed(file, may_queue=True)
         try:
-            if policy is None and not as_json if compare is None else compare:
-                found = comparison.compare(scenario, options, effort, progress, bool(compare))
-            else:
-                simulation = simulation_of(scenario, effort, seed)
-                result = simulation.under(None if sprays else options, progress)
-                found = comparison.Comparison({chosen: result})
-            if chosen in found.skipped:
-                raise InputError(found.skipped[chosen])
+            found = comparison.compare(
+                scenario, chosen, options, effort, progress, with_rivals, every_row=bool(compare)
+            )
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
-    report.warn([job.name for job in scenario.jobs], found, chosen, effort)
+    for warning in found.warnings(scenario, effort):
+        print(f"hocket: {warning}", file=sys.stderr)
     if as_json:
-        documents = {label: export.result_to_document(r) for label, r in found.results.items()}
-        others = {"policies": documents, "lower_bound": found.bound} if len(documents) > 1 else {}
-        print_json({"policy": chosen} | documents[chosen] | others)
+        print_json(found.to_document())
     else:
-        report.print_jobs(chosen, found.results[chosen])
-        if len(found.results) > 1:
-            report.print_comparison(found, chosen)
+        report.print_jobs(found)
+        if with_rivals:
+            report.print_comparison(found)
     try:
         if csv:
-            csv.write_text(export.results_to_csv(found.results), encoding="utf-8")
+            csv.write_text(results_to_csv(found.results), encoding="utf-8")
         if chart:
             from hocket.simulation import charts
 
-            charts.chart(found.results, chosen, found.bound, scenario.faults).savefig(chart)
+            charts.chart(found.results, found.chosen, found.bound, scenario.faults).savefig(chart)
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}") from None
 

@@ -1,41 +1,18 @@
-"""A simulation's results as tables and sentences."""
+"""A simulation's results as tables."""
 
-import sys
 from statistics import fmean
 
 from hocket.cli.output import print_table
+from hocket.experiments.comparison import Comparison
+from hocket.experiments.paired import Estimate
 from hocket.formats.units import format_seconds
-from hocket.simulation.comparison import Comparison, Saving
-from hocket.simulation.margins import Effort
-from hocket.simulation.result import JobResult, Result
+from hocket.simulation.result import JobResult
 
-_WORTH_SAYING = 0.01
-_NEGLIGIBLE = 0.0005
 _HOUR_S = 3600
 
 
-def warn(names: list[str], found: Comparison, chosen: str, effort: Effort) -> None:
-    """Say on stderr what the figures leave out, and which are less sure than was asked."""
-    result, lines = found.results[chosen], []
-    simulated = {job.name: job for job in result.jobs}
-    for name in names:
-        if name not in simulated:
-            lines.append(f"job {name!r} is left out: it has no phases to run")
-        elif reason := simulated[name].cut_off_reason:
-            lines.append(f"job {name!r} is not in the mean: {reason}")
-        if name in result.notes:
-            lines.append(f"job {name!r}: {result.notes[name]}")
-    for label, each in found.results.items():
-        if not effort.runs and (margin := each.mean_slowdown_margin or 0) > effort.margin:
-            lines.append(
-                f"{label} reached the work limit after {each.runs:,} runs, with a margin of "
-                f"{margin:.4f} and not {effort.margin:g}; --runs makes more"
-            )
-    for line in lines:
-        print(f"hocket: {line}", file=sys.stderr)
-
-
-def print_jobs(label: str, result: Result) -> None:
+def print_jobs(found: Comparison) -> None:
+    label, result = found.chosen, found.results[found.chosen]
     timed = any(job.started_s is not None for job in result.jobs)
     queues = any(job.submitted_s is not None for job in result.jobs)
     admitted = [job for job in result.jobs if job.admission]
@@ -76,76 +53,44 @@ def print_jobs(label: str, result: Result) -> None:
     mean = _with_margin(result.mean_slowdown, result.mean_slowdown_margin)
     sure = " (95%)" * (result.mean_slowdown_margin is not None)
     print(f"\nMean slowdown under {label}: {mean}{sure}, over {runs}.")
+    if label in found.assumed:
+        print(found.assumed[label])
     if result.simplified:
         print(f"Simplified, beyond the margin: {result.simplified}.")
 
 
-def print_comparison(found: Comparison, chosen: str) -> None:
-    rows = [_row(label, result, found.saving(label)) for label, result in found.results.items()]
-    if found.bound is not None and found.results[chosen].worst_job:
+def print_comparison(found: Comparison) -> None:
+    rows = [_row(found, label) for label in found.results]
+    if found.bound is not None and found.results[found.chosen].worst_job:
         rows.append(("lower bound", f"{found.bound:.3f}"))
     print()
-    headings = ("policy", "mean", "worst job", "saves", "on", "paths a pair", "paced", "moved")
-    print_table(headings, rows)
+    headings = ("policy", "mean", "worst job", "saves", "on", "needs")
+    print_table((*headings, "paths a pair", "paced", "moved"), rows)
     for reason in dict.fromkeys(found.skipped.values()):
         labels = (label for label, each in found.skipped.items() if each == reason)
         print(f"Left out: {', '.join(labels)} ({reason}).")
-    if sentences := _verdict(found, chosen):
+    if sentences := found.verdict():
         print("", *sentences, sep="\n")
 
 
-def _row(label: str, result: Result, saving: Saving | None) -> tuple[object, ...]:
-    worst = result.worst_job
-    if worst is None:
+def _row(found: Comparison, label: str) -> tuple[object, ...]:
+    result, saving = found.results[label], found.saving(label)
+    if (worst := result.worst_job) is None:
         return label, "all cut off"
     return (
         label,
         _with_margin(result.mean_slowdown, result.mean_slowdown_margin),
         f"{_with_margin(worst.slowdown, worst.slowdown_margin)} {worst.name}",
-        *((_percent(saving.part), saving.baseline) if saving else ("", "")),
+        *((f"{saving._replace(margin=None):.1%}", found.baselines[label]) if saving else ("", "")),
+        "the shim" * (label in found.assumed),
         f"{result.paths_per_pair:.2f}" if result.paths_per_pair else "",
         sum(job.paced for job in result.jobs) or "",
         result.moved_flows or "",
     )
 
 
-def _verdict(found: Comparison, chosen: str) -> list[str]:
-    """The chosen row, and the best of `temporal`, each against ECMP with as many connections."""
-    savings = {label: saving for label in found.results if (saving := found.saving(label))}
-    ours = [label for label in savings if label.startswith("temporal")]
-    if not ours:
-        return []
-    if all(savings[label].part < _NEGLIGIBLE for label in ours):
-        return ["Hocket would gain nothing here: ECMP does as well."]
-    means = {label: result.mean_slowdown for label, result in found.results.items()}
-    least = min(means[label] for label in ours)
-    best = next(label for label in ours if means[label] < least + _WORTH_SAYING)
-    labels = [chosen] * (chosen in savings)
-    labels += [best] * (not labels or means[best] < means[chosen] - _WORTH_SAYING)
-    sentences = [_claim(label, savings[label]) for label in labels]
-    rival = min((label for label in means if label.startswith("ecmp")), key=means.__getitem__)
-    if means[rival] < means[chosen] - _WORTH_SAYING:
-        sentences.append(f"{rival}, which needs no controller, does better than {chosen}.")
-    return sentences
-
-
-def _claim(label: str, saving: Saving) -> str:
-    margin = "" if saving.margin is None else f" ± {saving.margin:.1%}"
-    amount = _percent(abs(saving.part)) + margin
-    if not saving.is_clear:
-        return f"{label} differs from {saving.baseline} by {amount}, which is within the margin."
-    if saving.part < 0:
-        return f"{label} takes {amount} longer than {saving.baseline}."
-    return f"{label} saves {amount} of the time that {saving.baseline} takes."
-
-
 def _with_margin(value: float, margin: float | None) -> str:
-    return f"{value:.3f}" if margin is None else f"{value:.3f} ± {margin:.3f}"
-
-
-def _percent(part: float) -> str:
-    """Adding 0 turns a rounded -0.0 into 0.0."""
-    return f"{round(part, 3) + 0:.1%}"
+    return f"{Estimate(value, margin):.3f}"
 
 
 def _deadline(job: JobResult) -> str:

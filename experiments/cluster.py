@@ -4,6 +4,7 @@ import logging
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any, NamedTuple
 
 import dask.config
@@ -12,7 +13,7 @@ from distributed.client import FutureCancelledError
 from distributed.comm.addressing import resolve_address
 
 from hocket.experiments.journal import digest, policy_digest, source_digest
-from hocket.experiments.runs import Run, simulated
+from hocket.experiments.runs import RunResult, simulated
 from hocket.formats.errors import InputError
 from hocket.routing.options import RoutingOptions
 from hocket.simulation.scenario import Scenario
@@ -67,7 +68,7 @@ def dask_client(scheduler: str | None, workers: int) -> Iterator[Client]:
 
 def finished_runs(
     client: Client, scenarios: Mapping[str, Scenario], tasks: Sequence[Task]
-) -> Iterator[tuple[Task, Run]]:
+) -> Iterator[tuple[Task, RunResult]]:
     """The tasks as they finish. Dask gives those of a worker that dies to another."""
     # Scattered data would be lost with its worker, but the scheduler can repeat a task.
     loaded = {
@@ -98,11 +99,13 @@ def finished_runs(
             raise InputError(f"the Dask scheduler went away; {_RESUME}") from None
 
 
+@cache
 def _code_digest(options: RoutingOptions | None) -> str:
-    return digest(source_digest(), policy_digest(options))
+    """A worker keeps running the code that it first loaded, so it keeps that digest too."""
+    return digest(source_digest(), policy_digest(options, for_reuse=False))
 
 
-def _run(scenario: Scenario, pickled_options: bytes, seed: int, code: str) -> Run:
+def _run(scenario: Scenario, pickled_options: bytes, seed: int, code: str) -> RunResult:
     options = pickle.loads(pickled_options)
     if _code_digest(options) != code:
         raise InputError("a worker has another version of Hocket, or of the plug-in")

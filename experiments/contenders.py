@@ -1,12 +1,12 @@
-"""The policies that a sweep compares, each with options of its own."""
+"""The policies that are compared, each with options of its own."""
 
 import argparse
+from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
 from hocket.experiments.grid import split_at_commas
 from hocket.formats.errors import InputError
 from hocket.routing.options import RoutingOptions
-from hocket.simulation.comparison import SPRAY, label_of
 
 MAX_CONTENDERS = 50
 
@@ -16,6 +16,26 @@ class Contender(NamedTuple):
 
     label: str
     options: RoutingOptions | None
+
+    @classmethod
+    def of(cls, options: RoutingOptions) -> "Contender":
+        """Its label is the policy, with the flags that ask for this result."""
+        paths = options.max_paths if options.splits else None
+        if options.policy == "ecmp" and options.max_paths != 1:
+            paths = options.max_paths
+        paces = options.pace and options.paces
+        return cls(
+            options.policy + f" --max-paths {paths}" * bool(paths) + " --pace" * paces, options
+        )
+
+    @classmethod
+    def named(cls, policy: str, options: RoutingOptions) -> "Contender":
+        """A routing policy with these options, or `spray`."""
+        sprays = policy.strip().lower() == SPRAY.label
+        return SPRAY if sprays else cls.of(replace(options, policy=policy))
+
+
+SPRAY = Contender("spray", None)
 
 
 class _Flags(argparse.ArgumentParser):
@@ -34,17 +54,14 @@ def contenders_of(text: str, max_paths: int | None, pace: bool) -> list[Contende
         policy, *words = entry.split()
         try:
             own = flags.parse_args(words)
-            if policy.lower() != SPRAY:
-                options = RoutingOptions(policy, own.max_paths, own.pace, own.rule_budget)
-                budget = f" --rule-budget {own.rule_budget}" * (own.rule_budget is not None)
-                contender = Contender(label_of(options) + budget, options)
-            elif words:
+            options = RoutingOptions("temporal", own.max_paths, own.pace, own.rule_budget)
+            label, chosen = Contender.named(policy, options)
+            if words and not chosen:
                 raise InputError("spraying takes no options")
-            else:
-                contender = Contender(SPRAY, None)
         except InputError as error:
             raise InputError(f"--policies {entry}: {error}") from None
-        found.setdefault(contender.label, contender)
+        label += f" --rule-budget {own.rule_budget}" * (own.rule_budget is not None)
+        found.setdefault(label, Contender(label, chosen))
     if not 1 <= len(found) <= MAX_CONTENDERS:
         raise InputError(f"--policies takes 1 to {MAX_CONTENDERS} policies, not {len(found)}")
     return list(found.values())

@@ -14,7 +14,7 @@ from matplotlib.ticker import NullLocator
 
 from hocket.experiments.findings import Findings
 from hocket.experiments.grid import Axis
-from hocket.experiments.runs import Run
+from hocket.experiments.runs import RunResult
 from hocket.experiments.summaries import Summary, summarise
 
 _WIDTH_IN, _PLOT_HEIGHT_IN, _LINE_IN = 3.5, 2.5, 0.16
@@ -64,7 +64,7 @@ def _figures(findings: Findings) -> Iterator[tuple[str, str, Figure]]:
         )
         slug = re.sub(r"\W+", "-", axis.key)[:80]
         yield f"curve-{number}-{slug}", f"{caption}.", _curves(findings, axis)
-    distributions: list[tuple[str, str, str, Callable[[Run], Iterable[float]]]] = [
+    distributions: list[tuple[str, str, str, Callable[[RunResult], Iterable[float]]]] = [
         (
             "completion-cdf",
             "The time from a job's arrival to its end, for the jobs that end.",
@@ -120,7 +120,7 @@ def _curves(findings: Findings, axis: Axis) -> Figure:
         for index in order
     ]
     for number, summaries in enumerate(zip(*at, strict=True)):
-        means, margins = np.array([each.slowdown or (np.nan, np.nan) for each in summaries]).T
+        means, margins = np.array([each.slowdown or (None, None) for each in summaries], float).T
         axes.errorbar(np.sort(places), means, margins, capsize=2, elinewidth=0.6, **_style(number))
     if min(places) > 0 and max(places) >= 8 * min(places):
         axes.set_xscale("log")

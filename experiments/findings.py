@@ -6,14 +6,10 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from hocket.experiments.grid import Point, name_of
-from hocket.experiments.summaries import (
-    Estimate,
-    Summary,
-    differences,
-    leaders,
-    summarise,
-)
+from hocket.experiments.paired import Estimate
+from hocket.experiments.summaries import Summary, differences, leaders, summarise
 from hocket.experiments.sweep import Results
+from hocket.routing.granularity import shim_note
 
 _MOST_NOTES = 40
 
@@ -24,9 +20,7 @@ class Table(NamedTuple):
 
 
 def show(estimate: Estimate | None, form: str = ".3f") -> str:
-    if estimate is None:
-        return "-"
-    return f"{estimate.mean:{form}} \N{PLUS-MINUS SIGN} {estimate.margin:{form}}"
+    return "-" if estimate is None else f"{estimate:{form}}"
 
 
 class Findings:
@@ -91,7 +85,7 @@ class Findings:
             (
                 each.faster,
                 each.slower,
-                show(each.saving, ".1%") + ", not clear" * (not each.is_clear),
+                show(each.saving, ".1%") + ", not clear" * (not each.saving.is_clear),
             )
             for each in differences(self.overall)
         ]
@@ -116,7 +110,13 @@ class Findings:
         left_out = Counter((job.job, job.note) for _, job in seen if not job.slowdown)
         doubted = {label: job.note for label, job in seen if job.slowdown and job.note}
         scenarios = self.results.sweep.scenarios.values()
+        jobs = [job for each in scenarios for job in each.jobs]
         notes = [
+            *(
+                f"{label}: {assumed}"
+                for label, options in self.results.sweep.contenders
+                if options and options.splits and (assumed := shim_note(jobs, options.max_paths))
+            ),
             *(f"Do not trust the figures of {label}: {why}." for label, why in doubted.items()),
             *(
                 f"Job {job!r} is left out of the means{f' of {n} runs' * (n < runs)}: {reason}."
@@ -151,7 +151,7 @@ class Findings:
 
 
 def _document(summaries: Sequence[Summary]) -> dict[str, Any]:
-    def plain(estimate: Estimate | None) -> dict[str, float] | None:
+    def plain(estimate: Estimate | None) -> dict[str, float | None] | None:
         return estimate._asdict() if estimate else None
 
     policies = {
@@ -163,7 +163,7 @@ def _document(summaries: Sequence[Summary]) -> dict[str, Any]:
         for each in summaries
     }
     pairs = [
-        each._asdict() | {"saving": plain(each.saving), "clear": each.is_clear}
+        each._asdict() | {"saving": plain(each.saving), "clear": each.saving.is_clear}
         for each in differences(summaries)
     ]
     return {"policies": policies, "pairs": pairs, "leaders": leaders(summaries)}
@@ -171,7 +171,7 @@ def _document(summaries: Sequence[Summary]) -> dict[str, Any]:
 
 def _worst_job(summary: Summary) -> str:
     known = {job: estimate for job, estimate in summary.by_job.items() if estimate}
-    worst = max(known, key=known.__getitem__, default=None)
+    worst = max(known, key=lambda job: known[job].mean, default=None)
     return "-" if worst is None else f"{show(known[worst])} ({worst})"
 
 

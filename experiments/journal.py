@@ -5,23 +5,24 @@ it names, the policy and the seed. So a run is never taken for one of a changed 
 """
 
 import hashlib
-import inspect
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from uuid import uuid4
 
 from pydantic import TypeAdapter
 
-from hocket.experiments.runs import Run
+from hocket.experiments.plugin_code import plugin_files
+from hocket.experiments.runs import RunResult
 from hocket.formats.errors import InputError
 from hocket.routing.options import POLICIES, RoutingOptions
-from hocket.routing.plugins import load_plugin
 
 _DECIDING_PACKAGES = (
     "emulation",
+    "experiments",
     "planning",
     "routing",
     "simulation",
@@ -29,7 +30,7 @@ _DECIDING_PACKAGES = (
     "traffic",
     "training",
 )
-_RUNS = TypeAdapter(list[Run])
+_RUNS = TypeAdapter(list[RunResult])
 
 
 def digest(*parts: object) -> str:
@@ -43,12 +44,13 @@ def source_digest() -> str:
     return digest(*(file.read_bytes() for each in folders for file in sorted(each.rglob("*.py"))))
 
 
-def policy_digest(options: RoutingOptions | None) -> str:
-    """For a plug-in, this covers the module that defines it, but not those that it imports."""
+def policy_digest(options: RoutingOptions | None, for_reuse: bool = True) -> str:
+    """A plug-in whose code cannot all be found gets a new digest each time, if `for_reuse`."""
     if options is None or options.policy in POLICIES:
         return digest(options)
-    file = getattr(inspect.getmodule(load_plugin(options.policy)), "__file__", None)
-    return digest(options, file and Path(file).read_bytes())
+    files, is_all = plugin_files(options.policy)
+    salt = uuid4() if for_reuse and not is_all else None
+    return digest(options, salt, *(hashlib.sha256(file.read_bytes()).digest() for file in files))
 
 
 class Journal:
@@ -56,11 +58,11 @@ class Journal:
         self._database = database
         database.execute("CREATE TABLE IF NOT EXISTS runs (key TEXT PRIMARY KEY, runs TEXT)")
 
-    def get(self, key: str) -> list[Run] | None:
+    def get(self, key: str) -> list[RunResult] | None:
         row = self._database.execute("SELECT runs FROM runs WHERE key = ?", (key,)).fetchone()
         return _RUNS.validate_json(row[0]) if row else None
 
-    def put(self, key: str, runs: list[Run]) -> None:
+    def put(self, key: str, runs: list[RunResult]) -> None:
         self._database.execute("REPLACE INTO runs VALUES (?, ?)", (key, _RUNS.dump_json(runs)))
 
     def forget(self, keys: Iterable[str]) -> None:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from hocket.experiments.figures import Chart
 from hocket.experiments.findings import Findings, Table
-from hocket.experiments.summaries import CONFIDENCE
 from hocket.formats.units import format_rate, format_seconds
 from hocket.simulation.scenario import Scenario
 
@@ -87,7 +86,7 @@ def _method(findings: Findings, scenario: Scenario, origin: Provenance) -> str:
         (
             _paragraph(
                 "Slowdown is a job's mean iteration time over its time when only its hosts' own "
-                f"links limit it. Intervals are {CONFIDENCE:.0%} confidence intervals of the mean "
+                "links limit it. Intervals are 95% confidence intervals of the mean "
                 "over seeds, by Student's t. A difference is paired seed by seed, and is clear "
                 "when its interval leaves out zero, with no correction for the number of pairs."
                 + " Where no setting is named, all settings count equally."

@@ -51,20 +51,22 @@ class LinkUse:
 
 
 @dataclass(frozen=True)
-class Run:
+class RunResult:
     jobs: tuple[Observation, ...]
     links: LinkUse | None = None
 
 
-def simulated(scenario: Scenario, options: RoutingOptions | None, seed: int) -> Run:
+def simulated(scenario: Scenario, options: RoutingOptions | None, seed: int) -> RunResult:
     """Every job of the scenario is observed, even one that cannot be simulated."""
     simulation = simulation_of(scenario, Effort(runs=1, with_utilisation=True), seed)
     result = simulation.under(options and replace(options, seed=seed))
     by_name = {job.name: job for job in result.jobs}
     jobs = tuple(_observed(entry, by_name.get(entry.job.name)) for entry in scenario.entries)
     if (used := result.utilisation) is None or not len(used):
-        return Run(jobs)
-    return Run(jobs, LinkUse(float(used.mean()), float(used.max()), _sample(used, _LINK_QUANTILES)))
+        return RunResult(jobs)
+    return RunResult(
+        jobs, LinkUse(float(used.mean()), float(used.max()), _sample(used, _LINK_QUANTILES))
+    )
 
 
 def _observed(entry: JobSpec, job: JobResult | None) -> Observation:
@@ -84,7 +86,7 @@ def _observed(entry: JobSpec, job: JobResult | None) -> Observation:
     )
 
 
-def emulated(lab: "Lab", options: RoutingOptions, seeds: int, iterations: int) -> list[Run]:
+def emulated(lab: "Lab", options: RoutingOptions, seeds: int, iterations: int) -> list[RunResult]:
     """Each seed is a run of the lab, in which `iterations` are timed."""
     result = lab.measure(options, iterations * (seeds if lab.is_steady else 1), seeds)
     ending = {entry.job.name for entry in lab.scenario.entries if entry.iterations}
@@ -101,7 +103,7 @@ def emulated(lab: "Lab", options: RoutingOptions, seeds: int, iterations: int) -
         return Observation(name, run.mean_s, run.ideal_s, doubts, completion_s, spread)
 
     jobs = range(len(result.jobs))
-    return [Run(tuple(observed(job, seed) for job in jobs)) for seed in range(seeds)]
+    return [RunResult(tuple(observed(job, seed) for job in jobs)) for seed in range(seeds)]
 
 
 def _sample(

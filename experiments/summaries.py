@@ -1,44 +1,16 @@
 """Means over seeds, and differences between policies that are paired seed by seed."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import combinations
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import NamedTuple
 
-from scipy.special import stdtrit
-
 from hocket.experiments.grid import Point
-from hocket.experiments.runs import Run
+from hocket.experiments.paired import Estimate, Slowdowns
+from hocket.experiments.runs import RunResult
 from hocket.experiments.sweep import Results
-
-CONFIDENCE = 0.95
-
-# Rounding alone can make one policy beat an equal one on every seed.
-_LEAST_SAVING = 0.0005
-
-
-class Estimate(NamedTuple):
-    """A mean, and half the width of its confidence interval."""
-
-    mean: float
-    margin: float
-
-    @classmethod
-    def of(cls, values: Iterable[float]) -> "Estimate | None":
-        """The interval is Student's, so there is none for fewer than two values."""
-        sample = list(values)
-        if len(sample) < 2:
-            return None
-        return cls(fmean(sample), _quantile(len(sample)) * stdev(sample) / math.sqrt(len(sample)))
-
-
-@cache
-def _quantile(count: int) -> float:
-    return float(stdtrit(count - 1, (1 + CONFIDENCE) / 2))
 
 
 @dataclass(frozen=True)
@@ -51,7 +23,7 @@ class Summary:
     policy: str
     by_seed: dict[int, float]
     by_job: dict[str, Estimate | None]
-    runs: Sequence[Run]
+    runs: Sequence[RunResult]
 
     @property
     def slowdown(self) -> Estimate | None:
@@ -59,19 +31,14 @@ class Summary:
 
     def saving_on(self, other: "Summary") -> Estimate | None:
         """The share of the other's time that this policy saves."""
-        shared = (seed for seed in self.by_seed if seed in other.by_seed)
-        savings = (1 - self.by_seed[seed] / other.by_seed[seed] for seed in shared)
-        return None if other is self else Estimate.of(savings)
+        ours, theirs = Slowdowns.of(self.by_seed), Slowdowns.of(other.by_seed)
+        return None if other is self else ours.saving_on(theirs)
 
 
 class Difference(NamedTuple):
     faster: str
     slower: str
     saving: Estimate
-
-    @property
-    def is_clear(self) -> bool:
-        return self.saving.mean > max(self.saving.margin, _LEAST_SAVING)
 
 
 def summarise(results: Results, points: Iterable[Point] | None = None) -> list[Summary]:
@@ -113,5 +80,7 @@ def differences(summaries: Iterable[Summary]) -> list[Difference]:
 def leaders(summaries: Sequence[Summary]) -> list[str]:
     """The fastest policy, and those that it does not clearly beat."""
     best = [each.policy for each in ranked(summaries)[:1]]
-    close = (each for each in differences(summaries) if each.faster in best and not each.is_clear)
+    close = (
+        each for each in differences(summaries) if each.faster in best and not each.saving.is_clear
+    )
     return best + [each.slower for each in close]

@@ -7,7 +7,7 @@ from pathlib import Path
 from hocket.experiments.contenders import Contender
 from hocket.experiments.grid import Axis, Point, name_of
 from hocket.experiments.journal import Journal, digest, policy_digest, source_digest
-from hocket.experiments.runs import Run, emulated
+from hocket.experiments.runs import RunResult, emulated
 from hocket.formats.errors import InputError
 from hocket.formats.units import format_rate
 from hocket.simulation.margins import Progress
@@ -41,11 +41,11 @@ class Results:
     """The runs of each point and policy, by seed. `reused` of them came from the journal."""
 
     sweep: Sweep
-    runs: Mapping[tuple[Point, str], Sequence[Run]]
+    runs: Mapping[tuple[Point, str], Sequence[RunResult]]
     method: str
     reused: int
 
-    def __iter__(self) -> Iterator[tuple[Point, str, int, Run]]:
+    def __iter__(self) -> Iterator[tuple[Point, str, int, RunResult]]:
         for (point, label), runs in self.runs.items():
             yield from ((point, label, seed, run) for seed, run in enumerate(runs))
 

@@ -35,7 +35,7 @@ def chooses_ports(job: Job, max_paths: int | None) -> bool:
 
 def shim_note(jobs: Iterable[Job], max_paths: int | None) -> str | None:
     """What a plan that splits these jobs takes for granted."""
-    names = [job.name for job in jobs if chooses_ports(job, max_paths)]
+    names = list({job.name for job in jobs if chooses_ports(job, max_paths)})
     if not names:
         return None
     who = f"job {names[0]!r} runs" if len(names) == 1 else f"{len(names):,} jobs run"

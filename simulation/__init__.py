@@ -1,3 +1,1 @@
 """Scenarios, run through the fluid model over time."""
-
-__all__ = ["simulator"]

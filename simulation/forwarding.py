@@ -14,7 +14,7 @@ from hocket.routing.predict import links_by_seed, needs_hashing
 from hocket.routing.problem import Problem, Routing
 from hocket.routing.router import route
 from hocket.routing.table import routing_of
-from hocket.simulation.hash_luck import HashLuck
+from hocket.simulation.control_variate import HashControlVariate
 from hocket.simulation.margins import Progress
 from hocket.simulation.scenario import Faulty
 from hocket.topology.fabric import Fabric
@@ -97,15 +97,15 @@ class Forwarder:
         routing = self._routing(forwarding, self.options)
         return problem.usage(hash_the_rest(problem, routing, seed, self.options.max_paths or 1))
 
-    def hash_luck(self, forwarding: Forwarding, seed: int) -> HashLuck | None:
+    def control_variate(self, forwarding: Forwarding, seed: int) -> HashControlVariate | None:
         """None where nothing is hashed, or the scenario is too large for many draws."""
         if not self.options:
             return None
         routing = self._routing(forwarding, self.options)
         if not needs_hashing(forwarding.problem, routing):
             return None
-        luck = HashLuck(forwarding.problem, routing, seed, self.options.max_paths or 1)
-        return luck if luck.is_affordable else None
+        variate = HashControlVariate(forwarding.problem, routing, seed, self.options.max_paths or 1)
+        return variate if variate.is_affordable else None
 
     def _routing(self, forwarding: Forwarding, options: RoutingOptions) -> Routing:
         return routing_of(forwarding.problem, forwarding.plan, forwarding.problem.ways(options))

@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 from hocket.formats.errors import InputError
 from hocket.routing.fluid.steady import RUNS_A_BLOCK
 from hocket.routing.kernels import Floats
-from hocket.simulation.hash_luck import HashLuck
+from hocket.simulation.control_variate import HashControlVariate
 
 MARGIN = 0.005
 
@@ -55,12 +55,14 @@ class Effort:
         return max(min(sure, enough, runs / _FEWEST_RUNS), spent)
 
 
-class Estimate(NamedTuple):
+class MeanSlowdowns(NamedTuple):
     """Each job's slowdown and its margin, and the margin of the mean of those not cut off."""
 
     slowdowns: Floats
     margins: list[float | None]
     margin: float | None
+    by_run: tuple[float, ...] = ()
+    """That mean in each run. Blocks already cancel what policies share, so they give none."""
 
 
 def seeds_of(seed: int) -> range:
@@ -76,29 +78,31 @@ def next_estimate(runs: int) -> int:
 
 
 def estimate(
-    slowdowns: Floats, seeds: Sequence[int], luck: HashLuck | None, margin: float
-) -> Estimate:
+    slowdowns: Floats, seeds: Sequence[int], variate: HashControlVariate | None, margin: float
+) -> MeanSlowdowns:
     """From a row for each run, in which an idle job has 0 and one that is cut off has inf."""
     finite = np.isfinite(slowdowns).all(axis=0)
     counted = finite & slowdowns.any(axis=0)
     worth = np.asarray(counted / max(counted.sum(), 1))
     terms = [np.where(counted, slowdowns, 0.0)]
-    if luck:
-        in_runs, in_draws = luck.explain(seeds, terms[0], worth, margin * _PART_FOR_DRAWS)
+    if variate:
+        in_runs, in_draws = variate.explain(seeds, terms[0], worth, margin * _PART_FOR_DRAWS)
         terms = [terms[0] - in_runs, in_draws]
+    by_run = tuple((terms[0] @ worth).tolist())
     blocks, rest = divmod(len(slowdowns), RUNS_A_BLOCK)
     if blocks >= _FEWEST_BLOCKS and not rest:
         # The runs of a block balance each other, so its mean varies less than they suggest.
         terms[0] = terms[0].reshape(blocks, RUNS_A_BLOCK, -1).mean(axis=1)
+        by_run = ()
     means = np.where(finite, sum(term.mean(axis=0) for term in terms), math.inf)
     if len(slowdowns) < 2:
-        return Estimate(means, [None] * len(means), None)
-    margins = np.sqrt(sum(_margin_of(term) ** 2 for term in terms))
-    overall = math.hypot(*(_margin_of(term @ worth) for term in terms))
-    return Estimate(means, np.where(finite, margins, np.array(None)).tolist(), overall)
+        return MeanSlowdowns(means, [None] * len(means), None)
+    margins = np.sqrt(sum(margin_of(term) ** 2 for term in terms))
+    overall = math.hypot(*(margin_of(term @ worth) for term in terms))
+    return MeanSlowdowns(means, np.where(finite, margins, np.array(None)).tolist(), overall, by_run)
 
 
-def _margin_of(values: Floats) -> Floats:
+def margin_of(values: Floats) -> Floats:
     """Half the width of Student's 95% interval for the mean of the rows."""
     count = len(values)
     return np.asarray(stdtrit(count - 1, 0.975) * values.std(axis=0, ddof=1) / math.sqrt(count))

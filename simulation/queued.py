@@ -77,6 +77,7 @@ class QueuedSimulation:
             paths_per_pair=None,
             moved_flows=0,
             mean_slowdown_margin=found.margin,
+            run_slowdowns=found.by_run,
             notes=contention.notes | notes_of(self.scenario, (), jobs),
             simplified="between two events each job kept its mean pace, and the queue was played "
             "once, at those means",

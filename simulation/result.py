@@ -74,6 +74,8 @@ class Result:
     mean_slowdown_margin: float | None = None
     notes: Mapping[str, str] = field(default_factory=dict, hash=False)
     simplified: str | None = None
+    run_slowdowns: tuple[float, ...] = field(default=(), repr=False)
+    """The mean slowdown in each run, where the margin comes from single runs."""
     utilisation: Floats | None = field(default=None, compare=False, repr=False)
     """Of the links between switches in the first run, where that was asked for and is known."""
 

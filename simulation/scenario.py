@@ -41,6 +41,11 @@ class Scenario:
     rescale_s: float = 0.0
 
     @property
+    def is_steady(self) -> bool:
+        """Whether all jobs run from the start and for ever, with no faults."""
+        return not self.faults and not any(each.start_s or each.iterations for each in self.entries)
+
+    @property
     def takes_turns(self) -> bool:
         """Whether a job that has no hosts could get those of one that ends."""
         entries = self.entries

@@ -16,7 +16,6 @@ from hocket.routing.kernels import Floats
 from hocket.routing.options import RoutingOptions
 from hocket.routing.problem import Problem
 from hocket.routing.table import table_of
-from hocket.simulation.courses import Eventful, Outcome, Steady
 from hocket.simulation.forwarding import Forwarder, Forwarding
 from hocket.simulation.margins import (
     ENOUGH_RUNS,
@@ -24,7 +23,7 @@ from hocket.simulation.margins import (
     UPDATES_TO_SET_UP_A_RUN,
     WORK_LIMIT,
     Effort,
-    Estimate,
+    MeanSlowdowns,
     Progress,
     estimate,
     next_estimate,
@@ -32,6 +31,7 @@ from hocket.simulation.margins import (
 )
 from hocket.simulation.notes import notes_of
 from hocket.simulation.result import JobResult, Result
+from hocket.simulation.runs import EventfulRuns, Outcome, SteadyRuns
 from hocket.simulation.scenario import Scenario
 from hocket.simulation.utilisation import utilisation
 
@@ -75,12 +75,6 @@ def simulate_spraying(
     return simulation_of(scenario, Effort(runs, margin), seed).under(None, progress)
 
 
-def is_steady(scenario: Scenario) -> bool:
-    """Whether all jobs run from the start and for ever, with no faults."""
-    timed = any(entry.start_s or entry.iterations for entry in scenario.entries)
-    return not timed and not scenario.faults
-
-
 def simulation_of(scenario: Scenario, effort: Effort, seed: int) -> "Simulation | QueuedSimulation":
     everywhere = [host for server in scenario.fabric.servers.values() for host in server.rank_hosts]
     for job in scenario.jobs:
@@ -113,13 +107,13 @@ class Simulation:
         """With no `options`, the switches spray."""
         scenario, report = self.scenario, progress or (lambda doing, part: None)
         forwarder = Forwarder(scenario.fabric, self.problem, options, report)
-        course = (Steady if is_steady(scenario) else Eventful)(scenario, forwarder)
+        runner = (SteadyRuns if scenario.is_steady else EventfulRuns)(scenario, forwarder)
         limit = WORK_LIMIT * max(allowance(self.problem.demands), _LEAST_ALLOWANCE)
         baseline_s = self.problem.sampler.baseline_s
         seeds = seeds_of(self.seed)
         report("simulating", 0.0)
-        first = outcome = course.run(seeds[0], None)
-        luck = cache(lambda: forwarder.hash_luck(first.history[-1], self.seed))
+        first = outcome = runner.run(seeds[0], None)
+        variate = cache(lambda: forwarder.control_variate(first.history[-1], self.seed))
         rows: list[Floats] = []
         total_s, work, due = np.zeros(len(baseline_s)), 0.0, 1
         while True:
@@ -127,7 +121,7 @@ class Simulation:
             total_s, runs = total_s + outcome.sample.seconds, len(rows)
             work += (outcome.sample.trace.updates + UPDATES_TO_SET_UP_A_RUN) / limit
             if runs >= due or self.effort.part_done(runs, None, work) >= 1:
-                control = luck() if runs >= ENOUGH_RUNS else None
+                control = variate() if runs >= ENOUGH_RUNS else None
                 found = estimate(np.array(rows), seeds[:runs], control, self.effort.margin)
                 if (done := self.effort.part_done(runs, found.margin, work)) >= 1:
                     result = self._result(found, runs, first)
@@ -136,9 +130,9 @@ class Simulation:
                     return result
                 report("simulating", done)
                 due = next_estimate(runs)
-            outcome = course.run(seeds[runs], total_s / runs)
+            outcome = runner.run(seeds[runs], total_s / runs)
 
-    def _result(self, estimated: Estimate, runs: int, first: Outcome) -> Result:
+    def _result(self, estimated: MeanSlowdowns, runs: int, first: Outcome) -> Result:
         problem, history, trace = self.problem, first.history, first.sample.trace
         baseline_s = problem.sampler.baseline_s
         number = {job.name: index for index, job in enumerate(problem.jobs)}
@@ -168,6 +162,7 @@ class Simulation:
             paths_per_pair=_paths_per_pair(history),
             moved_flows=history[-1].moved_flows,
             mean_slowdown_margin=estimated.margin,
+            run_slowdowns=estimated.by_run,
             notes=notes_of(self.scenario, [each.plan for each in history], jobs),
             simplified=self._simplified(trace.dilation),
         )

@@ -92,7 +92,7 @@ class Timeline:
     def play(self, progress: Progress) -> None:
         """Go on until nothing more can happen, and then let the endless jobs settle."""
         coming = deque(sorted(self._scenario.entries, key=lambda entry: entry.start_s))
-        moments = [time for f in self._scenario.faults for time in (f.at_s, f.until_s) if time]
+        faults_s = [time for f in self._scenario.faults for time in (f.at_s, f.until_s) if time]
         now_s = 0.0
         while True:
             arrived = []
@@ -102,7 +102,7 @@ class Timeline:
             lives = self._present.values()
             until_s = min(
                 coming[0].start_s if coming else math.inf,
-                *(time for time in moments if time > now_s),
+                *(time for time in faults_s if time > now_s),
                 *(life.ends_at(now_s) for life in lives),
                 self.queue.next_change_s,
             )

@@ -4,8 +4,8 @@ import numpy as np
 
 from hocket.formats.errors import InputError
 from hocket.routing.kernels import Floats, joined
-from hocket.simulation.courses import Outcome
 from hocket.simulation.forwarding import Forwarder
+from hocket.simulation.runs import Outcome
 
 
 def utilisation(forwarder: Forwarder, outcome: Outcome, seed: int) -> Floats | None:

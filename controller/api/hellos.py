@@ -2,7 +2,7 @@
 
 from hocket.controller.api.access import ForbiddenError, Gate
 from hocket.controller.api.messages import host_named, steering_from
-from hocket.controller.jobs.registry import JobRecord, Run
+from hocket.controller.jobs.registry import JobRecord, RunIdentity
 from hocket.controller.jobs.sessions import Hello
 from hocket.formats.errors import InputError
 from hocket.formats.schema import check_name
@@ -39,7 +39,7 @@ def checked_hello(
         host,
         steering_from(hello.steering),
         hello.can_pace,
-        Run(job, hello.run.scheduler_job, hello.run.rendezvous) if may_be_renamed else None,
+        RunIdentity(job, hello.run.scheduler_job, hello.run.rendezvous) if may_be_renamed else None,
         hello.life,
         hello.reports_connections,
         check_name(hello.series) if hello.series and is_operator else None,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from itertools import count
 
-from hocket.controller.jobs.registry import JobRecord, Run
+from hocket.controller.jobs.registry import JobRecord, RunIdentity
 
 _LONGEST_STEM = 57
 
@@ -12,13 +12,15 @@ def batch_name(scheduler_job: str) -> str:
     return f"slurm-{scheduler_job}"
 
 
-def same_run(a: Run, b: Run) -> bool:
+def same_run(a: RunIdentity, b: RunIdentity) -> bool:
     """A server that knows its rendezvous only as `localhost` agrees with any."""
     met = a.rendezvous == b.rendezvous or not (a.rendezvous and b.rendezvous)
     return met and (a.name, a.scheduler_job) == (b.name, b.scheduler_job)
 
 
-def name_for(run: Run, records: Mapping[str, JobRecord], is_running: Callable[[str], bool]) -> str:
+def name_for(
+    run: RunIdentity, records: Mapping[str, JobRecord], is_running: Callable[[str], bool]
+) -> str:
     """The name of the job that a run belongs to: the one asked for, or that with `-2` and so on.
 
     A run within a job that the batch scheduler has registered joins that job, unless it asks for

@@ -39,7 +39,7 @@ class TooManyError(InputError):
     """A request goes past one of the stated limits."""
 
 
-class Run(NamedTuple):
+class RunIdentity(NamedTuple):
     """What tells apart the jobs whose agents ask for one name. An empty field is not known."""
 
     name: str
@@ -60,7 +60,7 @@ class JobRecord:
     """The nonce tells this job from an earlier one of the same name."""
     scheduled: bool = False
     """Whether its hosts are the planner's to give and take."""
-    run: Run | None = None
+    run: RunIdentity | None = None
     reports_connections: bool = False
     """Whether it runs under the shim, and so is steered by connection and not by port class."""
     mismatches: tuple[Mismatch, ...] = ()
@@ -244,7 +244,7 @@ class _StoredJob(BaseModel):
     has_agents: bool
     nonce: str
     scheduled: bool = False
-    run: Run | None = None
+    run: RunIdentity | None = None
     reports_connections: bool = False
     mismatches: tuple[Mismatch, ...] = ()
     series: str | None = None

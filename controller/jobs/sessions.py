@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from hocket.controller.jobs.naming import name_for, same_run
-from hocket.controller.jobs.registry import JobRecord, Run, TooManyError
+from hocket.controller.jobs.registry import JobRecord, RunIdentity, TooManyError
 from hocket.diagnosis.incidents import Incident
 from hocket.formats.errors import InputError
 from hocket.proto.five_tuple import FiveTuple
@@ -38,7 +38,7 @@ class Hello:
     """The host's name, or its address where the fabric has no such host."""
     steering: Steering
     can_pace: bool
-    run: Run | None = None
+    run: RunIdentity | None = None
     life: int = 0
     """It is drawn when the rank starts, and is 0 from an agent of release 0.1.0."""
     reports_connections: bool = False
@@ -63,7 +63,7 @@ class JobSession:
     nonce: str
     ranks: int
     learner: ProfileLearner
-    run: Run | None = None
+    run: RunIdentity | None = None
     hosts: dict[int, str] = field(default_factory=dict)
     connected: dict[int, Notify] = field(default_factory=dict)
     finished: set[int] = field(default_factory=set)

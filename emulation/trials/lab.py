@@ -29,7 +29,7 @@ from hocket.formats.units import format_rate
 from hocket.routing.options import RoutingOptions
 from hocket.routing.predict import ideal_seconds
 from hocket.simulation.scenario import Scenario
-from hocket.simulation.simulator import is_steady, simulate
+from hocket.simulation.simulator import simulate
 from hocket.traffic.job import Job
 
 Say = Callable[[str], None]
@@ -129,7 +129,7 @@ class Lab:
     def is_steady(self) -> bool:
         """Whether all jobs are stand-ins that run from the start and for ever, with no faults."""
         entries = self.scenario.entries
-        return is_steady(self.scenario) and not any(entry.command for entry in entries)
+        return self.scenario.is_steady and not any(entry.command for entry in entries)
 
     @property
     def rate_bps(self) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
+from hocket.experiments.paired import Estimate, Slowdowns
 from hocket.formats.units import format_seconds
 
 JobTimes = Mapping[str, float]
@@ -44,10 +45,12 @@ class DemoResults:
     def slowdown(self, label: str) -> float:
         return fmean(self.run_slowdowns(label))
 
-    def savings(self) -> dict[str, float]:
+    def savings(self) -> dict[str, Estimate]:
         """The part of each baseline's time that Hocket saves."""
         *baselines, ours = self.treatments
-        return {each: 1 - self.slowdown(ours) / self.slowdown(each) for each in baselines}
+        runs = {each: dict(enumerate(self.run_slowdowns(each))) for each in self.treatments}
+        found = {b: Slowdowns.of(runs[ours]).saving_on(Slowdowns.of(runs[b])) for b in baselines}
+        return {baseline: saving for baseline, saving in found.items() if saving}
 
     def table(self) -> tuple[Sequence[str], list[Sequence[str]]]:
         jobs = self.reference_s
@@ -66,7 +69,8 @@ class DemoResults:
     def sentences(self) -> Iterator[str]:
         ours = list(self.treatments)[-1]
         for baseline, saving in self.savings().items():
-            change = f"{saving:.0%} less" if saving >= 0 else f"{-saving:.0%} more"
+            amount = saving._replace(mean=abs(saving.mean))
+            change = f"{amount:.0%} {'less' if saving.mean >= 0 else 'more'}"
             yield f"{ours} takes {change} time than {baseline}."
         yield from self.remarks
         yield from (f"Do not trust this result: {doubt}." for doubt in self.doubts)
@@ -84,7 +88,8 @@ class DemoResults:
         return {
             "policies": treatments,
             f"{self.reference}_seconds": self.reference_s,
-            "saving": self.savings(),
+            "saving": {label: each.mean for label, each in self.savings().items()},
+            "saving_margin": {label: each.margin for label, each in self.savings().items()},
             "doubts": self.doubts,
             **self.details,
         }

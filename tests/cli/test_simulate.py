@@ -6,8 +6,7 @@ import pytest
 
 from hocket.cli.output import progress_on_stderr
 from hocket.cli.simulate import simulate
-from hocket.cli.simulation_report import print_comparison
-from hocket.simulation.comparison import Comparison
+from hocket.experiments.comparison import Comparison
 from hocket.simulation.result import JobResult, Result
 from support.commands import hocket, hocket_json
 
@@ -83,13 +82,13 @@ def test_it_says_when_the_work_limit_came_before_the_margin(scenario, monkeypatc
     assert "ecmp reached the work limit after" in printed.err
 
 
-def test_a_difference_within_the_margin_is_not_called_a_gain(capsys):
+def test_a_difference_within_the_margin_is_not_called_a_gain():
     def result(slowdown):
         return Result((JobResult("a", 1, slowdown, False, None),), 9, None, 0, 0.02)
 
     results = {"ecmp": result(1.21), "temporal": result(1.2)}
-    print_comparison(Comparison(results, baselines={"temporal": "ecmp"}), "temporal")
-    assert "differs from ecmp by 0.8% ± 2.3%, which is within the margin" in capsys.readouterr().out
+    (verdict,) = Comparison("temporal", results, {"temporal": "ecmp"}).verdict()
+    assert "differs from ecmp by 0.8% ± 2.3%, which is within the margin" in verdict
 
 
 def test_progress_goes_to_stderr_in_lines_when_that_is_no_terminal(capsys):

@@ -8,10 +8,10 @@ from hocket.experiments.contenders import Contender, contenders_of
 from hocket.experiments.figures import charts
 from hocket.experiments.findings import Findings
 from hocket.experiments.grid import Axis, points_of, varied
-from hocket.experiments.journal import digest, open_journal
+from hocket.experiments.journal import digest, open_journal, policy_digest
+from hocket.experiments.paired import Estimate, Slowdowns
 from hocket.experiments.report import Provenance, report
-from hocket.experiments.runs import LinkUse, Observation, Run, simulated
-from hocket.experiments.summaries import Estimate
+from hocket.experiments.runs import LinkUse, Observation, RunResult, simulated
 from hocket.experiments.sweep import Results, Sweep
 from hocket.formats.errors import InputError
 from hocket.formats.yaml_text import parse_yaml
@@ -76,10 +76,12 @@ def test_a_bad_key_or_value_is_named(texts, cause):
 
 
 def test_each_policy_has_its_own_options_over_the_commands():
-    found = contenders_of("ECMP --max-paths=4, temporal --no-pace, temporal, Spray, spray", 1, True)
+    found = contenders_of(
+        "ECMP --max-paths=4, temporal --no-pace, temporal, Spray, spray", None, True
+    )
     labels = ["ecmp --max-paths 4", "temporal", "temporal --pace", "spray"]
     assert [each.label for each in found] == labels
-    assert [each.options and each.options.max_paths for each in found] == [4, 1, 1, None]
+    assert [each.options and each.options.max_paths for each in found] == [4, None, None, None]
     for text in ("ecmp --paths 4", "spray --pace", "ecmp --max-paths 0", ","):
         with pytest.raises(InputError, match="--policies"):
             contenders_of(text, 1, False)
@@ -101,7 +103,9 @@ def test_a_job_that_ends_has_a_completion_time_and_leaves_its_links():
 
 
 def test_the_journal_gives_back_what_it_kept_and_names_its_damage(tmp_path):
-    runs = [Run((Observation("a", 0.1 + 0.2, 1 / 3, spread=(1.5,)),), LinkUse(0.1, 0.2, (0.1,)))]
+    runs = [
+        RunResult((Observation("a", 0.1 + 0.2, 1 / 3, spread=(1.5,)),), LinkUse(0.1, 0.2, (0.1,)))
+    ]
     with open_journal(tmp_path / "runs") as journal:
         journal.put("key", runs)
     with open_journal(tmp_path / "runs") as journal:
@@ -119,7 +123,40 @@ def test_a_scenarios_digest_leaves_nothing_out(pytestconfig):
 
 def test_the_interval_is_students():
     assert Estimate.of([1.0, 2.0, 3.0]) == pytest.approx((2.0, 4.3027 / 3**0.5), rel=1e-4)
-    assert Estimate.of([1.0]) is None
+    assert Estimate.of([1.0]) == (1.0, None)
+
+
+def test_a_saving_has_the_margin_of_a_paired_test():
+    ours, theirs = [1.0, 2.1, 2.9, 4.0], [1.3, 2.2, 3.4, 4.1]
+    saving = Slowdowns.of(dict(enumerate(ours))).saving_on(Slowdowns.of(dict(enumerate(theirs))))
+    residuals = Estimate.of(a - 10 / 11 * b for a, b in zip(ours, theirs, strict=True))
+    assert saving == pytest.approx((1 / 11, residuals.margin / 2.75))
+    other_seeds = Slowdowns.of(dict(enumerate(theirs, 4)))
+    assert Slowdowns.of(dict(enumerate(ours))).saving_on(other_seeds).margin > 5 * saving.margin
+
+
+@pytest.mark.parametrize(
+    ("body", "is_reused"),
+    [
+        ("from helpers.deep import WEIGHT", True),
+        ("import helpers", True),
+        ("import importlib; importlib.import_module('helpers.deep')", False),
+    ],
+)
+def test_a_change_to_code_that_a_plug_in_imports_changes_its_digest(
+    tmp_path, monkeypatch, body, is_reused
+):
+    name = f"plugin_{digest(body)[:8]}"
+    (tmp_path / f"{name}.py").write_text(f"def policy(fabric, jobs):\n    {body}")
+    (tmp_path / "helpers").mkdir()
+    (tmp_path / "helpers/deep.py").write_text("from weights import WEIGHT")
+    (tmp_path / "weights.py").write_text("WEIGHT = 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    options = RoutingOptions(f"{name}:policy")
+    before = policy_digest(options)
+    assert (policy_digest(options) == before) == is_reused
+    (tmp_path / "weights.py").write_text("WEIGHT = 2")
+    assert policy_digest(options) != before
 
 
 def findings_of(slowdowns, jobs=("job",)):
@@ -127,7 +164,9 @@ def findings_of(slowdowns, jobs=("job",)):
     axis, scenario = Axis("key", tuple(slowdowns)), scenario_from_document(DOCUMENT)
     runs = {
         (point, policy): [
-            Run(tuple(Observation(job, s, 1, "", s, (s,)) for job in jobs), LinkUse(s, s, (s,)))
+            RunResult(
+                tuple(Observation(job, s, 1, "", s, (s,)) for job in jobs), LinkUse(s, s, (s,))
+            )
             for s in by_seed
         ]
         for point, by_policy in zip(points_of([axis]), slowdowns.values(), strict=True)

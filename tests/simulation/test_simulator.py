@@ -5,12 +5,13 @@ import math
 import numpy as np
 import pytest
 
+from hocket.experiments.comparison import compare
+from hocket.experiments.contenders import Contender
 from hocket.formats.errors import InputError
 from hocket.planning.job_spec import JobSpec
 from hocket.routing.plan import Plan
 from hocket.routing.predict import baseline_seconds, predict_seconds
 from hocket.routing.router import RoutingOptions
-from hocket.simulation.comparison import compare
 from hocket.simulation.export import results_to_csv
 from hocket.simulation.margins import Effort
 from hocket.simulation.scenario import Fault, Scenario
@@ -164,7 +165,9 @@ def test_jobs_without_phases_are_left_out():
 
 def test_a_comparison_shows_that_only_pacing_helps_on_one_link():
     jobs = sender("=1+1", 0, 2, 0.6, 0.4), sender("b,c", 1, 3, 0.6, 0.4)
-    found = compare(steady(leaf_spine(2, 1, 2), *jobs), TEMPORAL, Effort(runs=16))
+    found = compare(
+        steady(leaf_spine(2, 1, 2), *jobs), Contender.of(TEMPORAL), TEMPORAL, Effort(runs=16)
+    )
     means = {label: result.mean_slowdown for label, result in found.results.items()}
     assert means["temporal"] == pytest.approx(means["ecmp"]) == means["spray"]
     assert found.bound <= means["temporal --max-paths 4 --pace"] < means["ecmp"] - 0.05

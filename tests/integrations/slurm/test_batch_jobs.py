@@ -8,7 +8,7 @@ import pytest
 from hocket.controller.jobs.batch import BatchJob, changes_for
 from hocket.controller.jobs.liveness import silence_limits
 from hocket.controller.jobs.naming import name_for
-from hocket.controller.jobs.registry import JobRecord, Run
+from hocket.controller.jobs.registry import JobRecord, RunIdentity
 from hocket.emulation.waiting import wait_for
 from hocket.integrations.slurm import bridge, commands
 from hocket.proto.v1.batch_pb2 import ChooseServersRequest, SyncJobsReply, SyncJobsRequest
@@ -54,20 +54,22 @@ def test_the_schedulers_jobs_are_facts_that_outlast_a_restart(tmp_path):
 
 def test_agents_join_their_slurm_job_whatever_name_they_ask_for():
     records = changes_for([SEVEN], {})
-    run, second_step = Run("101", "7", "n1:29500"), Run("101", "7", "n1:29501")
+    run, second_step = RunIdentity("101", "7", "n1:29500"), RunIdentity("101", "7", "n1:29501")
     assert name_for(run, records, lambda _: True) == "slurm-7"
     records["slurm-7"] = replace(records["slurm-7"], run=run, has_agents=True)
     assert not changes_for([SEVEN], records)
     assert not silence_limits(records, {}, 120)
     assert name_for(second_step, records, lambda _: False) == "slurm-7"
     assert name_for(second_step, records, lambda _: True) == "101"
-    assert name_for(Run("101", "8", "n3:29500"), records, lambda _: False) == "101"
+    assert name_for(RunIdentity("101", "8", "n3:29500"), records, lambda _: False) == "101"
     submitted = {"101": JobRecord(ring("101", "h0 h1"), submission="by hand")}
     assert name_for(run, changes_for([SEVEN], {}) | submitted, lambda _: False) == "101"
 
 
 def test_a_job_that_its_agents_registered_first_is_not_registered_twice():
-    theirs = JobRecord(ring("101", "h0 h1"), has_agents=True, run=Run("101", "7", "n1:29500"))
+    theirs = JobRecord(
+        ring("101", "h0 h1"), has_agents=True, run=RunIdentity("101", "7", "n1:29500")
+    )
     assert not changes_for([SEVEN], {"101": theirs})
     named = JobRecord(ring("slurm-7", "h1 h0"), has_agents=True)
     (adopted,) = changes_for([SEVEN], {"slurm-7": named}).values()

@@ -18,7 +18,7 @@ _CELLS_AT_ONCE = 400_000
 _FEWEST_DRAWS = 1000
 
 
-class HashLuck:
+class HashControlVariate:
     """The pairs that `routing` leaves out are hashed, as they are in a run with the same seed."""
 
     def __init__(self, problem: Problem, routing: Routing, seed: int, opened: int) -> None:

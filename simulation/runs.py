@@ -1,4 +1,4 @@
-"""One run of a scenario: steady, or with arrivals, endings and faults."""
+"""Single runs of a scenario: steady, or with arrivals, endings and faults."""
 
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ class Outcome(NamedTuple):
     changes_s: tuple[float, ...] = ()
 
 
-class Steady:
+class SteadyRuns:
     """All jobs run side by side for ever, on one plan."""
 
     def __init__(self, scenario: Scenario, forwarder: Forwarder) -> None:
@@ -42,16 +42,16 @@ class Steady:
         return Outcome(sample, [self.forwarding])
 
 
-class Eventful:
+class EventfulRuns:
     """Every iteration counts. Endless jobs stop once the others have, and things have settled."""
 
     def __init__(self, scenario: Scenario, forwarder: Forwarder) -> None:
         self.forwarder, self.faults = forwarder, scenario.faults
         self.problem = problem = forwarder.idle.problem
         self.entries = sorted(scenario.entries, key=lambda entry: entry.job.name)
-        moments = {entry.start_s for entry in self.entries} | {0.0}
-        moments |= {time for fault in self.faults for time in (fault.at_s, fault.until_s) if time}
-        self.moments_s = sorted(moments)
+        events = {entry.start_s for entry in self.entries} | {0.0}
+        events |= {time for fault in self.faults for time in (fault.at_s, fault.until_s) if time}
+        self.events_s = sorted(events)
         self.settling_s = problem.sampler.detail.iterations * float(problem.ideal_s.max())
         self.dilation = self._affordable_dilation()
 
@@ -61,7 +61,7 @@ class Eventful:
         period_s = np.where(problem.ideal_s > 0, problem.ideal_s, np.inf)
         starts_s = np.array([entry.start_s for entry in self.entries])
         given = np.array([entry.iterations or 0 for entry in self.entries])
-        last_s = max(self.moments_s[-1] + self.settling_s, *(starts_s + given * problem.ideal_s))
+        last_s = max(self.events_s[-1] + self.settling_s, *(starts_s + given * problem.ideal_s))
         iterations = np.where(given > 0, given, (last_s - starts_s) / period_s)
         paced = np.array([job.can_pace and bool(options and options.paces) for job in problem.jobs])
         wanted = dilation_of(problem.ideal_s, problem.sampler.detail.period_ratio, paced)
@@ -85,7 +85,7 @@ class Eventful:
             iterations = entry.iterations and round(entry.iterations / self.dilation[job])
             run.start(job, entry.start_s + delays_s[job], iterations)
         ending = np.array([bool(entry.iterations) for entry in self.entries])
-        conditions, settled_s = self._at(0.0), self.moments_s[-1] + self.settling_s
+        conditions, settled_s = self._at(0.0), self.events_s[-1] + self.settling_s
         changes_s = [0.0]
         while True:
             if conditions != (conditions := self._at(run.now_s, run)):
@@ -95,9 +95,7 @@ class Eventful:
                 run.pace(history[-1].pacing)
             stuck = cut_off(run.workload, run.links) & ~run.ended
             short = runs & ~stuck & ~run.ended & (ending | (run.iterations < 1))
-            until_s = next(
-                (time for time in (*self.moments_s, settled_s) if time > run.now_s), None
-            )
+            until_s = next((time for time in (*self.events_s, settled_s) if time > run.now_s), None)
             if until_s is None and not short.any():
                 break
             run.advance(until_s or run.now_s + self.settling_s * self.dilation[short].min())

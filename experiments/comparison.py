@@ -1,0 +1,172 @@
+"""One scenario under every policy, to show beforehand what each would gain."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from hocket.experiments.contenders import SPRAY, Contender
+from hocket.experiments.paired import LEAST_SAVING, Estimate, Slowdowns
+from hocket.formats.errors import InputError
+from hocket.routing.granularity import shim_note
+from hocket.routing.options import RoutingOptions
+from hocket.simulation.export import result_to_document
+from hocket.simulation.margins import Effort, Progress
+from hocket.simulation.result import Result
+from hocket.simulation.scenario import Scenario
+from hocket.simulation.simulator import simulation_of
+
+_SPLIT_PATHS = 4
+_WORTH_SAYING = 0.01
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Results by label, of which `chosen` was asked for, and why each of `skipped` is missing.
+
+    `baselines` names for each row the ECMP row that opens as many connections, and `assumed` says
+    what a row takes for granted. `bound` is None for a scenario with arrivals, endings or faults.
+    """
+
+    chosen: str
+    results: dict[str, Result] = field(default_factory=dict)
+    baselines: dict[str, str] = field(default_factory=dict)
+    assumed: dict[str, str] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+    bound: float | None = None
+
+    def saving(self, label: str) -> Estimate | None:
+        """None for a baseline, and where every job is cut off."""
+        if self.baselines.get(label, label) == label:
+            return None
+        return _slowdowns(self.results[label]).saving_on(
+            _slowdowns(self.results[self.baselines[label]])
+        )
+
+    def verdict(self) -> list[str]:
+        """The chosen row, and the best of `temporal`, each against its baseline."""
+        savings = {label: saving for label in self.results if (saving := self.saving(label))}
+        ours = [label for label in savings if label.startswith("temporal")]
+        if not ours:
+            return []
+        if all(savings[label].mean < LEAST_SAVING for label in ours):
+            return ["Hocket's routing would gain nothing here: ECMP does as well."]
+        means = {label: result.mean_slowdown for label, result in self.results.items()}
+        least, to_beat = min(means[label] for label in ours), means[self.chosen] - _WORTH_SAYING
+        best = next(label for label in ours if means[label] < least + _WORTH_SAYING)
+        labels = [self.chosen] * (self.chosen in savings)
+        labels += [best] * (not labels or means[best] < to_beat)
+        sentences = [self._claim(label, savings[label]) for label in labels]
+        rival = min(set(self.baselines.values()), key=means.__getitem__)
+        if means[rival] < to_beat:
+            sentences.append(f"{rival}, which needs no controller, does better than {self.chosen}.")
+        return sentences
+
+    def _claim(self, label: str, saving: Estimate) -> str:
+        baseline, amount = self.baselines[label], f"{saving._replace(mean=abs(saving.mean)):.1%}"
+        if not saving.is_clear:
+            return f"{label} differs from {baseline} by {amount}, which is within the margin."
+        if saving.mean < 0:
+            return f"{label} takes {amount} longer than {baseline}."
+        shim = ", given the shim" * (label in self.assumed)
+        return f"{label} saves {amount} of the time that {baseline} takes{shim}."
+
+    def warnings(self, scenario: Scenario, effort: Effort) -> Iterator[str]:
+        """What the figures leave out, and which are less sure than was asked."""
+        result = self.results[self.chosen]
+        simulated = {job.name: job for job in result.jobs}
+        for name in (job.name for job in scenario.jobs):
+            if name not in simulated:
+                yield f"job {name!r} is left out: it has no phases to run"
+            elif reason := simulated[name].cut_off_reason:
+                yield f"job {name!r} is not in the mean: {reason}"
+            if name in result.notes:
+                yield f"job {name!r}: {result.notes[name]}"
+        for label, each in self.results.items():
+            if not effort.runs and (margin := each.mean_slowdown_margin or 0) > effort.margin:
+                yield (
+                    f"{label} reached the work limit after {each.runs:,} runs, with a margin of "
+                    f"{margin:.4f} and not {effort.margin:g}; --runs makes more"
+                )
+
+    def to_document(self) -> dict[str, Any]:
+        documents = {
+            label: result_to_document(result) | {"assumes": self.assumed.get(label)}
+            for label, result in self.results.items()
+        }
+        others = {"policies": documents, "lower_bound": self.bound} if len(documents) > 1 else {}
+        return {"policy": self.chosen} | documents[self.chosen] | others
+
+
+def _slowdowns(result: Result) -> Slowdowns:
+    overall = Estimate(result.mean_slowdown, result.mean_slowdown_margin)
+    return Slowdowns(overall if result.worst_job else None, dict(enumerate(result.run_slowdowns)))
+
+
+def compare(
+    scenario: Scenario,
+    chosen: Contender,
+    options: RoutingOptions,
+    effort: Effort,
+    progress: Progress = lambda doing, part: None,
+    with_rivals: bool = True,
+    every_row: bool = True,
+) -> Comparison:
+    """Simulate `chosen`, and `with_rivals` the baselines and `temporal`, as `options` set them.
+
+    Without `every_row`, a large scenario leaves out the rows that take longest and say least.
+    """
+    simulation, found = simulation_of(scenario, effort, options.seed), Comparison(chosen.label)
+    rows = {chosen.label: chosen.options}
+    if with_rivals:
+        usual, slow = _rivals(scenario, options)
+        if simulation.is_large and not every_row:
+            reason = "slow at this size; --compare runs it"
+            found.skipped.update({each.label: reason for each in slow if each != chosen})
+            slow = []
+        rows = {each.label: each.options for each in (*usual, *slow, chosen, SPRAY)}
+    for number, (label, row) in enumerate(rows.items(), 1):
+
+        def tell(doing: str, part: float, at: str = f"{label} ({number} of {len(rows)})") -> None:
+            progress(f"{at}: {doing}", part)
+
+        try:
+            found.results[label] = simulation.under(row, tell)
+        except InputError as error:
+            if row or label == chosen.label:
+                raise
+            found.skipped[label] = str(error)
+        if with_rivals:
+            found.baselines[label] = _baseline(scenario, row or _split(scenario, options)).label
+        if row and row.splits and (assumed := shim_note(scenario.jobs, row.max_paths)):
+            found.assumed[label] = assumed
+    if not with_rivals or not scenario.is_steady:
+        return found
+    from hocket.routing.baselines.bound import lower_bound  # SciPy's solvers are slow to load.
+
+    return replace(found, bound=lower_bound(scenario.fabric, scenario.jobs))
+
+
+def _split(scenario: Scenario, options: RoutingOptions) -> RoutingOptions:
+    """`temporal`, with several connections for any job that does not say how many it has."""
+    all_say = all(job.connections for job in scenario.jobs)
+    max_paths = options.max_paths if (options.max_paths or 1) > 1 else None
+    max_paths = max_paths or (None if all_say else _SPLIT_PATHS)
+    return replace(options, policy="temporal", max_paths=max_paths, pace=False)
+
+
+def _baseline(scenario: Scenario, like: RoutingOptions) -> Contender:
+    opened = None if all(job.connections for job in scenario.jobs) else like.max_paths
+    return Contender.of(RoutingOptions("ecmp", opened, seed=like.seed))
+
+
+def _rivals(scenario: Scenario, options: RoutingOptions) -> tuple[list[Contender], list[Contender]]:
+    """The usual rows, and those that are slow on a large scenario."""
+    split = _split(scenario, options)
+    plain = replace(split, max_paths=None)
+    usual = [_baseline(scenario, each) for each in (plain, split, options)]
+    usual += (Contender.of(replace(each, policy="least-loaded")) for each in (plain, split))
+    if shim_note(scenario.jobs, None):
+        usual.append(Contender.of(replace(plain, max_paths=1)))
+    usual += map(Contender.of, (plain, split))
+    slow = [replace(plain, policy="crux"), replace(plain, policy="cassini")]
+    return usual, [*map(Contender.of, slow), Contender.of(replace(split, pace=True))]
