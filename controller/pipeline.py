@@ -98,6 +98,8 @@ class Pipeline:
         self._sizers = WorkerPool(memory_bytes)
         self._analysts = WorkerPool(memory_bytes)
         self._history_writer = Worker(memory_bytes)
+        pools = self._placers, self._sizers, self._analysts
+        self._workers = self._router, self._history_writer, *pools
         self._choosing_ports: set[str] = set()
 
         self._make_jobs()
@@ -135,8 +137,7 @@ class Pipeline:
         )
 
     def stop_workers(self) -> None:
-        pools = self._placers, self._sizers, self._analysts
-        for workers in (self._router, self._history_writer, *pools):
+        for workers in self._workers:
             workers.stop()
 
     def services(self) -> Services:
@@ -309,6 +310,7 @@ class Pipeline:
             self.verification.incidents,
             self.pacing.incidents,
             self.recorder.incidents,
+            *(workers.incidents for workers in self._workers),
         )
         self.decisions = Decisions(self.fabric)
         self.outages = Outages(self.replanner.outcome)

@@ -41,6 +41,7 @@ Kind = Literal[
     "routing_failed",
     "routing_stuck",
     "work_failed",
+    "worker_frozen",
     "store_failed",
     "store_filling",
     "record_damaged",

@@ -14,7 +14,7 @@ from hocket.controller.network.routing_session import Reply, Request, RoutingSes
 from hocket.controller.network.snapshots import Snapshot, Snapshots
 from hocket.controller.network.stored_routes import StoredRoutes, by_job
 from hocket.controller.tasks import running, wait_for_event
-from hocket.controller.workers import Worker
+from hocket.controller.workers import Worker, WorkerLostError
 from hocket.diagnosis.incidents import Incident
 from hocket.routing.options import POLICIES, RoutingOptions
 from hocket.routing.plan import Plan
@@ -113,6 +113,8 @@ class Replanner:
         try:
             reply = await self._route_unless_stopped(attempt, snapshot)
         except Exception as error:
+            if isinstance(error, WorkerLostError) and self._session_has_jobs:
+                return  # No job is to blame. The next attempt is made on a new worker.
             failure, now = str(error) or type(error).__name__, time.monotonic()
             log.exception("could not plan routes")
             self.queue.failed(attempt, failure, now)

@@ -7,8 +7,10 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
+from hocket.controller import workers
 from hocket.controller.workers import Worker, WorkerError
 from hocket.emulation.waiting import wait_for
 from hocket.formats.errors import InputError
@@ -62,6 +64,48 @@ async def test_the_memory_cap_and_a_crash_are_errors_that_the_worker_outlives(wo
 
 
 @pytest.fixture
+def freeze(monkeypatch):
+    """Stops a process that the test's own workers started. It is soon taken for frozen."""
+    monkeypatch.setattr(workers, "LOOK_S", 0.05)
+    frozen = []
+
+    def stop(pid):
+        frozen.append(psutil.Process(pid))
+        frozen[-1].suspend()
+
+    yield stop
+    for process in filter(psutil.Process.is_running, frozen):
+        process.resume()
+
+
+async def kinds_during(worker, call):
+    task, seen = asyncio.ensure_future(call), set()
+    while not (await asyncio.wait([task], timeout=0.01))[0]:
+        seen.update(incident.id for incident in worker.incidents())
+    assert not list(worker.incidents())
+    return task.result(), seen
+
+
+async def test_a_worker_that_died_while_idle_does_not_fail_the_next_call(worker):
+    pid = await worker.call(os.getpid)
+    os.kill(pid, signal.SIGKILL)
+    assert await worker.call(os.getpid) != pid
+
+
+async def test_a_worker_that_only_waits_is_not_taken_for_frozen(worker):
+    pid = await worker.call(os.getpid)
+    assert await kinds_during(worker, worker.call(time.sleep, 5 * workers.LOOK_S)) == (None, set())
+    assert await worker.call(os.getpid) == pid
+
+
+async def test_a_frozen_worker_is_an_incident_and_is_replaced(worker, freeze):
+    freeze(pid := await worker.call(os.getpid))
+    new, seen = await kinds_during(worker, worker.call(os.getpid))
+    assert (new != pid, seen) == (True, {"worker_frozen/worker"})
+    wait_for(lambda: is_gone(pid), "the frozen worker to die")
+
+
+@pytest.fixture
 def bare_daemon(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path, str(PLUGINS)])
     monkeypatch.chdir(tmp_path)
@@ -102,6 +146,39 @@ def test_a_router_that_raises_is_not_acknowledged_raises_an_alarm_and_is_retried
     assert pending(daemon, 50) == ""
     assert len(daemon.job("raise:mood").flows) == 2
     assert not daemon.state().alarms
+
+
+def router_pid(daemon):
+    return daemon.pipeline._router._process.awaited()[1]
+
+
+def test_a_router_that_died_while_idle_costs_no_job_a_failure(daemon, caplog):
+    assert submit(daemon, "first", "h0 h3", wait_s=50).installed
+    os.kill(router_pid(daemon), signal.SIGKILL)
+    assert submit(daemon, "second", "h1 h4", wait_s=50).installed
+    assert "could not" not in caplog.text
+
+
+@pytest.mark.slow
+def test_a_frozen_router_and_fork_server_are_incidents_and_routing_goes_on(daemon, freeze):
+    assert submit(daemon, "first", "h0 h3", wait_s=50).installed
+    bystander = Worker(200e6)
+    other = asyncio.run(bystander.call(os.getpid))
+    router = psutil.Process(router_pid(daemon))
+    workers.LOOK_S = 0.5  # The incident must last until the daemon next looks for any.
+    freeze(router.ppid())
+    freeze(router.pid)
+    submit(daemon, "second", "h1 h4")
+    for component in ("worker", "fork server"):
+        wait_for(
+            lambda name=component: name in (each.component for each in daemon.state().incidents),
+            f"an incident of the {component}",
+            60,
+        )
+    wait_for(lambda: daemon.job("second").installed, "routes", 200)
+    wait_for(lambda: not daemon.state().incidents, "the incidents to end")
+    bystander.stop()  # It has outlived its fork server, and can still be killed.
+    wait_for(lambda: is_gone(other) or psutil.Process(other).status() == "zombie", "its end")
 
 
 def test_a_job_that_takes_too_much_memory_harms_no_other(daemon):
