@@ -143,9 +143,11 @@ class Pipeline:
     def services(self) -> Services:
         gate = Gate(self.config.token)
         common = self.fabric, gate, self.registry
-        state = StateMessages(self.network_status, self.job_statuses)
+        state = StateMessages(self.network_status, self.job_statuses, self._analysts)
         return Services(
-            ControllerService(*common, self.submissions, self.lifecycle, self.rollout, state),
+            ControllerService(
+                *common, self.submissions, self.lifecycle, self.rollout, state, self._sizers
+            ),
             AgentsService(*common, self.lifecycle, self.sessions, self.learning, self.directives),
             OperationsService(
                 *common,
@@ -168,7 +170,7 @@ class Pipeline:
                 gate,
             ),
             HistoryService(gate, self.registry, self.archive),
-            BatchService(self.fabric, gate, self.batch),
+            BatchService(self.fabric, gate, self.batch, self._sizers),
             ProbesService(*common, self.observer.forwarding) if self.observer else None,
         )
 

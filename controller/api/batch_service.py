@@ -1,12 +1,12 @@
 """The service for a batch scheduler."""
 
-import asyncio
 from dataclasses import dataclass
 
 from hocket.controller.api.access import Gate
-from hocket.controller.api.calls import Context, rpc, token_of
+from hocket.controller.api.calls import Context, checked_request, rpc, token_of
 from hocket.controller.jobs.batch import BatchJob, BatchJobs
 from hocket.controller.jobs.naming import batch_name
+from hocket.controller.workers import WorkerPool
 from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import check_name
 from hocket.proto.v1 import batch_pb2 as pb
@@ -19,11 +19,12 @@ class BatchService(BatchSchedulerServicer):
     fabric: Fabric
     gate: Gate
     batch: BatchJobs
+    workers: WorkerPool
 
     @rpc
     async def SyncJobs(self, request: pb.SyncJobsRequest, context: Context) -> pb.SyncJobsReply:
         self.gate.admit(token_of(context))
-        jobs, unknown = await asyncio.to_thread(self._jobs_from, request)
+        jobs, unknown = await checked_request(self.workers, _jobs_from, request, self.fabric)
         servers = self.fabric.servers
         unavailable = (servers[name].nics for name in servers.keys() & request.unavailable_servers)
         changes = await self.batch.sync(jobs, frozenset().union(*unavailable))
@@ -45,24 +46,25 @@ class BatchService(BatchSchedulerServicer):
         )
         return pb.ChooseServersReply(servers=servers)
 
-    def _jobs_from(self, request: pb.SyncJobsRequest) -> tuple[list[BatchJob], set[str]]:
-        """The jobs that have GPUs on the fabric, and the names of the servers that it lacks."""
-        jobs, unknown = [], set()
-        for index, job in enumerate(request.jobs):
-            try:
-                check_name(batch_name(check_name(job.id)))
-                series = check_name(job.series) if job.series else None
-            except InputError as error:
-                raise FieldError(("jobs", index), str(error)) from None
-            hosts: list[str] = []
-            for name, gpus in {each.name: each.gpus for each in job.servers}.items():
-                if server := self.fabric.servers.get(name):
-                    # A fabric that does not count a server's GPUs has one for each NIC.
-                    is_known = gpus and max(gpus) < server.gpus
-                    numbers = sorted(set(gpus)) if is_known else range(server.gpus)
-                    hosts += (server.rank_hosts[gpu] for gpu in numbers)
-                else:
-                    unknown.add(name)
-            if hosts:
-                jobs.append(BatchJob(job.id, series, tuple(hosts)))
-        return jobs, unknown
+
+def _jobs_from(request: pb.SyncJobsRequest, fabric: Fabric) -> tuple[list[BatchJob], set[str]]:
+    """The jobs that have GPUs on the fabric, and the names of the servers that it lacks."""
+    jobs, unknown = [], set()
+    for index, job in enumerate(request.jobs):
+        try:
+            check_name(batch_name(check_name(job.id)))
+            series = check_name(job.series) if job.series else None
+        except InputError as error:
+            raise FieldError(("jobs", index), str(error)) from None
+        hosts: list[str] = []
+        for name, gpus in {each.name: each.gpus for each in job.servers}.items():
+            if server := fabric.servers.get(name):
+                # A fabric that does not count a server's GPUs has one for each NIC.
+                is_known = gpus and max(gpus) < server.gpus
+                numbers = sorted(set(gpus)) if is_known else range(server.gpus)
+                hosts += (server.rank_hosts[gpu] for gpu in numbers)
+            else:
+                unknown.add(name)
+        if hosts:
+            jobs.append(BatchJob(job.id, series, tuple(hosts)))
+    return jobs, unknown

@@ -1,10 +1,12 @@
-"""What every RPC shares: reading its token, and turning our errors into status codes."""
+"""What every RPC shares: its token, where its work runs, and our errors as status codes."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, TypeVar
 
 import grpc
+from google.protobuf.message import Message
 
 from hocket.controller.api.access import ForbiddenError, UnauthenticatedError
 from hocket.controller.jobs.registry import JobExistsError, TooManyError, UnknownJobError
@@ -12,7 +14,7 @@ from hocket.controller.jobs.sessions import MismatchError
 from hocket.controller.network.drains import PartitionError
 from hocket.controller.status.history.database import NotRecordedError
 from hocket.controller.store.base import StoreError
-from hocket.controller.workers import WorkerError
+from hocket.controller.workers import WorkerError, WorkerPool
 from hocket.formats.errors import InputError
 from hocket.planning.cluster.shares import LeaseEndedError
 from hocket.planning.placement import NoRoomError
@@ -40,6 +42,8 @@ _CODES: dict[type[Exception], grpc.StatusCode] = {
 REFUSALS = tuple(_CODES)
 _LONGEST_DETAILS = 1000
 MAX_WAIT_S = 3600
+_LIGHT_BYTES = 64_000
+"""A message of this size is checked in about 10 ms, and is not worth a worker's turn."""
 
 
 def token_of(context: Context) -> str:
@@ -70,3 +74,12 @@ def checked_wait_s(seconds: float) -> float:
     if not 0 <= seconds <= MAX_WAIT_S:
         raise InputError(f"wait_seconds: must be from 0 to {MAX_WAIT_S}")
     return seconds
+
+
+async def checked_request(
+    workers: WorkerPool, check: Callable[..., Reply], request: Message, *arguments: object
+) -> Reply:
+    """A large request is checked in a worker, which is capped and ends with its caller."""
+    if request.ByteSize() > _LIGHT_BYTES:
+        return await workers.call(check, request, *arguments)
+    return await asyncio.to_thread(check, request, *arguments)

@@ -1,18 +1,18 @@
 """The service for operators and launchers."""
 
-import asyncio
 from dataclasses import dataclass
 from hashlib import sha256
 
 from hocket.controller.api.access import Gate
-from hocket.controller.api.calls import Context, checked_wait_s, rpc, token_of
+from hocket.controller.api.calls import Context, checked_request, checked_wait_s, rpc, token_of
 from hocket.controller.api.messages import job_from
-from hocket.controller.api.profile_messages import profile_from, profile_message
+from hocket.controller.api.profile_messages import profile_from
 from hocket.controller.api.state import StateMessages, receipt
 from hocket.controller.jobs.lifecycle import JobLifecycle
 from hocket.controller.jobs.registry import JobRecord, JobRegistry
 from hocket.controller.jobs.submission import Submissions
 from hocket.controller.network.rollout import Rollout
+from hocket.controller.workers import WorkerPool
 from hocket.proto.v1 import controller_pb2 as pb
 from hocket.proto.v1.controller_pb2_grpc import ControllerServicer
 from hocket.routing.granularity import shim_note
@@ -30,13 +30,14 @@ class ControllerService(ControllerServicer):
     lifecycle: JobLifecycle
     rollout: Rollout
     state: StateMessages
+    workers: WorkerPool
 
     @rpc
     async def SubmitJob(self, request: pb.SubmitJobRequest, context: Context) -> pb.SubmitJobReply:
         self.gate.admit(token_of(context))
         wait_s = checked_wait_s(request.wait_seconds)
         request.ClearField("wait_seconds")
-        entry = await asyncio.to_thread(job_from, request, self.fabric)
+        entry = await checked_request(self.workers, job_from, request, self.fabric)
         job = entry.job
         digest = sha256(request.SerializeToString(deterministic=True)).hexdigest()
         record = await self.submissions.submit(job, digest)
@@ -54,7 +55,8 @@ class ControllerService(ControllerServicer):
         self, request: pb.DeclareProfileRequest, context: Context
     ) -> pb.Receipt:
         record, wait_s = self._job(request.job, context), checked_wait_s(request.wait_seconds)
-        profile = await asyncio.to_thread(profile_from, request.profile, record.job.profile.ranks)
+        ranks = record.job.profile.ranks
+        profile = await checked_request(self.workers, profile_from, request.profile, ranks)
         await self.registry.amend(record, lambda now: now.with_profile(profile, "declared"))
         return receipt(await self.rollout.wait(wait_s, [request.job]))
 
@@ -85,7 +87,7 @@ class ControllerService(ControllerServicer):
     ) -> pb.GetProfileReply:
         self.gate.admit(token_of(context), self.registry.records.get(request.job))
         profile = self.registry.profile_of(request.job, request.ranks or None)
-        message = await asyncio.to_thread(profile_message, profile)
+        message = await self.state.profile(profile)
         return pb.GetProfileReply(profile=message, ranks=profile.ranks)
 
     @rpc

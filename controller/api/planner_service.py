@@ -9,13 +9,14 @@ from hashlib import sha256
 from hocket.controller.api import planner_estimates as estimates
 from hocket.controller.api import planner_messages as messages
 from hocket.controller.api.access import Gate
-from hocket.controller.api.calls import Context, rpc, token_of
+from hocket.controller.api.calls import Context, checked_request, rpc, token_of
 from hocket.controller.jobs.grants.planner import Planner
 from hocket.controller.jobs.grants.rater import Rater
 from hocket.controller.jobs.lifecycle import JobLifecycle
 from hocket.controller.jobs.registry import JobRecord, JobRegistry, UnknownJobError
 from hocket.controller.settings import Configuration
 from hocket.controller.store.base import StoreError
+from hocket.controller.tasks import gently
 from hocket.controller.workers import WorkerPool
 from hocket.formats.errors import InputError
 from hocket.formats.schema import MAX_SECONDS, check_name
@@ -113,9 +114,9 @@ class PlannerService(PlannerServicer):
     async def ListGrants(self, request: pb.ListGrantsRequest, context: Context) -> pb.GrantList:
         self._gate.admit(token_of(context))
         ledger, pools = self._planner.ledger, self._pools()
-        grants = await asyncio.to_thread(
-            lambda: [messages.grant_message(ledger, n, self._fabric) for n in ledger.specs]
-        )
+        grants = [
+            messages.grant_message(ledger, n, self._fabric) async for n in gently(ledger.specs)
+        ]
         return pb.GrantList(
             grants=grants, shares=_listed(ledger.shares.values()).shares, pools=pools
         )
@@ -167,7 +168,7 @@ class PlannerService(PlannerServicer):
             async with self._searching:
                 spec = await self._workers.call(messages.spec_from, *asked)
         else:
-            spec = await asyncio.to_thread(messages.spec_from, *asked)
+            spec = await checked_request(self._workers, messages.spec_from, *asked)
         tried = await self._rater.try_sizes(job, spec)
         record = JobRecord(job, submission=digest, scheduled=True)
         earliest_s = await self._planner.schedule(

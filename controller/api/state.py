@@ -1,6 +1,6 @@
 """The controller's state as API messages."""
 
-import asyncio
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hocket.controller.api.profile_messages import profile_message
@@ -11,12 +11,16 @@ from hocket.controller.status.jobs import JobStatuses
 from hocket.controller.status.network import NetworkStatus
 from hocket.controller.status.observer import Observer
 from hocket.controller.tasks import gently
+from hocket.controller.workers import WorkerPool
 from hocket.diagnosis.incidents import Incident
 from hocket.proto.five_tuple import TCP
-from hocket.proto.v1 import agent_pb2
+from hocket.proto.v1 import agent_pb2, profile_pb2
 from hocket.proto.v1 import controller_pb2 as pb
 from hocket.routing.plan import Route, Slot
 from hocket.topology.fabric import Fabric, Path
+from hocket.traffic.profile import Block, Collective, Exchange, Phase, Profile
+
+_LIGHT_ENTRIES = 2000
 
 
 def receipt(pending: str | None) -> pb.Receipt:
@@ -49,14 +53,20 @@ def incident_message(incident: Incident) -> pb.Incident:
 
 @dataclass(frozen=True)
 class StateMessages:
-    """Paths and profiles may be long, so a thread adds them, from objects that never change."""
+    """Paths are added a few at a time and long profiles by a worker, so both end with the call."""
 
     network: NetworkStatus
     jobs: JobStatuses
+    workers: WorkerPool
+
+    async def profile(self, profile: Profile) -> profile_pb2.Profile:
+        if _listed(profile.phases) > _LIGHT_ENTRIES:
+            return await self.workers.call(profile_message, profile)
+        return profile_message(profile)
 
     async def job(self, record: JobRecord) -> pb.JobState:
         state = self._summary(record)
-        await asyncio.to_thread(self._add_paths, [state], [record], self.jobs.outcome())
+        await self._add_paths(state, record, self.jobs.outcome())
         return state
 
     async def whole(self, with_paths: bool, with_ended_incidents: bool = False) -> pb.State:
@@ -91,8 +101,10 @@ class StateMessages:
             )
         async for record in gently(records):
             state.jobs.append(self._summary(record))
-        if with_paths:
-            await asyncio.to_thread(self._add_paths, list(state.jobs), records, outcome)
+        async for job, record in gently(
+            zip(state.jobs, records, strict=True) if with_paths else ()
+        ):
+            await self._add_paths(job, record, outcome)
         return state
 
     def _summary(self, record: JobRecord) -> pb.JobState:
@@ -111,15 +123,22 @@ class StateMessages:
             slot=slot_message(self.jobs.outcome().slots.get(status.name)),
         )
 
-    def _add_paths(
-        self, states: list[pb.JobState], records: list[JobRecord], outcome: Outcome
-    ) -> None:
-        for state, record in zip(states, records, strict=True):
-            if record.job.profile.phases:
-                state.profile.CopyFrom(profile_message(record.job.profile))
-            for (_, src, dst), route in outcome.routes_of(record.job.name).items():
-                flow = state.flows.add(src=src, dst=dst)
-                flow.paths.extend(route_messages(self.network.fabric, route))
+    async def _add_paths(self, state: pb.JobState, record: JobRecord, outcome: Outcome) -> None:
+        if record.job.profile.phases:
+            state.profile.CopyFrom(await self.profile(record.job.profile))
+        async for (_, src, dst), route in gently(outcome.routes_of(record.job.name).items()):
+            flow = state.flows.add(src=src, dst=dst)
+            flow.paths.extend(route_messages(self.network.fabric, route))
+
+
+def _listed(phases: Iterable[Phase]) -> int:
+    """How many phases, flows and groups a profile spells out."""
+    count = 0
+    for phase in phases:
+        count += _listed(phase.phases) if isinstance(phase, Block) else 1
+        count += len(phase.flows) if isinstance(phase, Exchange) else 0
+        count += len(phase.groups or ()) if isinstance(phase, Collective) else 0
+    return count
 
 
 def observation_message(fabric: Fabric, observer: Observer) -> pb.Observation:

@@ -259,17 +259,20 @@ class Planner:
             return self._adopt(decision)
 
         async def take_turn() -> Changes:
-            async with self._turn:
-                now, step_s = self._clock.read()
-                if event and not step_s and only_renewed(self.ledger, event, now) is not None:
-                    return await self._renew(event, now)
-                if is_repeat():
-                    return Changes()
-                decision = await self._decide(event)
-                return await self._registry.exclusively(lambda: commit(decision))
+            now, step_s = self._clock.read()
+            if event and not step_s and only_renewed(self.ledger, event, now) is not None:
+                return await self._renew(event, now)
+            if is_repeat():
+                return Changes()
+            decision = await self._decide(event)
+            return await self._registry.exclusively(lambda: commit(decision))
 
-        # A caller that hangs up midway must not leave the store and the memory apart.
-        return await asyncio.shield(take_turn())
+        # A caller that hangs up leaves the queue. A step that has begun is finished, since the
+        # store and the memory must not be left apart.
+        await self._turn.acquire()
+        turn = asyncio.create_task(take_turn())
+        turn.add_done_callback(lambda _: self._turn.release())
+        return await asyncio.shield(turn)
 
     async def _renew(self, event: Event, now: float) -> Changes:
         """A renewal takes no new GPU and changes no job, so it needs nothing of the registry."""
