@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
+from hocket.diagnosis.incidents import Incident
 from hocket.formats.errors import InputError
 
 SCHEMA_VERSION = 1
@@ -52,12 +53,15 @@ class Store(Protocol):
         Where it cannot tell which of the two happened, the term ends, so that the next one loads.
         """
 
+    async def inspect(self) -> list[Incident]:
+        """Find what threatens the stored state, and mend what can be. It is called in a term."""
+
     async def close(self) -> None: ...
 
 
-def check_schema_version(location: object, version: int) -> None:
-    if version > SCHEMA_VERSION:
+def check_version(location: object, version: int, latest: int = SCHEMA_VERSION) -> None:
+    if version > latest:
         raise LaterVersionError(
-            f"{location}: written by a later Hocket (schema {version}; this one reads up to "
-            f"{SCHEMA_VERSION})"
+            f"{location}: written by a later Hocket (version {version}; this one reads up to "
+            f"{latest})"
         )

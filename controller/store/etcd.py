@@ -11,8 +11,10 @@ from dataclasses import asdict, dataclass, replace
 from hocket.controller.store.base import InUseError, StoreError, Term
 from hocket.controller.store.etcd_cluster import Cluster, Operation
 from hocket.controller.store.etcd_parts import EVERYTHING, Parts, parts_of, replaced_by
+from hocket.controller.store.etcd_quota import Quota
 from hocket.controller.store.etcd_term import EtcdTerm, campaign, check_schema
 from hocket.controller.store.location import EtcdLocation
+from hocket.diagnosis.incidents import Incident
 from hocket.formats.errors import InputError
 
 HISTORY_BYTES = 32_000_000
@@ -40,6 +42,7 @@ class _Progress:
 class EtcdStore:
     def __init__(self, location: EtcdLocation) -> None:
         self._cluster = Cluster(location)
+        self._quota = Quota(location)
         self._writer: _Writer | None = None
         # One thread keeps writes in order, also those whose callers have been cancelled.
         self._thread = ThreadPoolExecutor(1, "store")
@@ -79,6 +82,9 @@ class EtcdStore:
         if self._writer is None:
             raise StoreError(f"{self._cluster.location}: this replica does not lead")
         await asyncio.wrap_future(self._thread.submit(self._writer.write, changes))
+
+    async def inspect(self) -> list[Incident]:
+        return await self._quota.inspect()
 
     async def close(self) -> None:
         self._cluster.close()
@@ -146,7 +152,7 @@ class _Writer:
         if progress.bytes_since < HISTORY_BYTES:
             return progress
         try:
-            if progress.kept_revision:
+            if progress.kept_revision and self._may_compact():
                 self._cluster.compact(progress.kept_revision)
         except StoreError as error:
             if "has been compacted" not in str(error):
@@ -154,6 +160,11 @@ class _Writer:
         progress = _Progress(progress.committed, revision)
         self._term.apply([self._record(progress)])
         return progress
+
+    def _may_compact(self) -> bool:
+        """Compaction takes away the old revisions of every prefix, which others may be watching."""
+        asked = self._cluster.location.compacts
+        return not self._cluster.is_shared() if asked is None else asked
 
     def _record(self, progress: _Progress) -> Operation:
         return self._cluster.put("progress", json.dumps(asdict(progress)).encode())

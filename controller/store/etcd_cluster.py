@@ -27,7 +27,6 @@ _OPTIONS = (
 # A member that is cut off from its leader then says so at once.
 _METADATA = (("hasleader", "true"),)
 _REFUSALS = (
-    grpc.StatusCode.FAILED_PRECONDITION,
     grpc.StatusCode.INVALID_ARGUMENT,
     grpc.StatusCode.NOT_FOUND,
     grpc.StatusCode.OUT_OF_RANGE,
@@ -104,6 +103,15 @@ class Cluster:
         request = rpc.TxnRequest(compare=conditions, success=then, failure=otherwise)
         return self._call(lambda at, **call: self._keys[at].Txn(request, **call), attempts)
 
+    def is_shared(self) -> bool:
+        """Whether etcd holds keys outside our prefix. It does if we may not look."""
+        spans = (b"\0", self.key("")), (f"{self.location.prefix}0".encode(), b"\0")
+        asked = (rpc.RangeRequest(key=a, range_end=b, limit=1, keys_only=True) for a, b in spans)
+        try:
+            return any(self.read(*(rpc.RequestOp(request_range=each) for each in asked)))
+        except RefusedError:
+            return True
+
     def compact(self, revision: int) -> None:
         request = rpc.CompactionRequest(revision=revision)
         self._call(lambda at, **call: self._keys[at].Compact(request, **call))
@@ -135,7 +143,7 @@ class Cluster:
     def _call(self, attempt: Callable[..., Any], attempts: Attempts = USUAL) -> Any:
         deadline, timeout_s = time.monotonic() + attempts.patience_s, attempts.first_s
         first = self._answering if attempts.first_member is None else attempts.first_member
-        cause = "the store is closed"
+        cause, in_doubt = "the store is closed", False
         for tries in count():
             left_s = deadline - time.monotonic()
             if self._closed.is_set() or (tries and left_s <= 0):
@@ -147,8 +155,10 @@ class Cluster:
                 cause = error.details() or error.code().name
                 if error.code() in _REFUSALS:
                     self._answering = member
-                    kind = StoreError if tries else RefusedError
+                    kind = StoreError if in_doubt else RefusedError
                     raise kind(f"{self.location}: {cause}") from None
+                # A learner of etcd 3.6 answers so. It has done nothing, and speaks only for itself.
+                in_doubt |= error.code() != grpc.StatusCode.FAILED_PRECONDITION
                 if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
                     timeout_s *= 2 ** (1 / len(self._channels))
             except ValueError:  # What gRPC raises once a channel is closed.

@@ -17,7 +17,7 @@ from hocket.controller.store.base import (
     InUseError,
     StoreError,
     Term,
-    check_schema_version,
+    check_version,
 )
 from hocket.controller.store.etcd_cluster import USUAL, Attempts, Cluster, Operation, RefusedError
 from hocket.formats.errors import InputError
@@ -37,7 +37,7 @@ def check_schema(cluster: Cluster, found: Sequence[rpc.KeyValue]) -> None:
     for entry in found:
         if not entry.value.isdigit():
             raise InputError(f"{cluster.location}: this prefix is not a Hocket store")
-        check_schema_version(cluster.location, int(entry.value))
+        check_version(cluster.location, int(entry.value))
 
 
 def campaign(cluster: Cluster) -> "EtcdTerm":

@@ -20,6 +20,8 @@ class Tls:
     ca: bytes | None
     key: bytes | None = field(repr=False)
     cert: bytes | None
+    context: ssl.SSLContext
+    """The same, for etcd's metrics."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class EtcdLocation:
     prefix: str
     tls: Tls | None
     lease_s: int
+    compacts: bool | None
+    """By default Hocket compacts only a cluster that holds nobody else's keys."""
 
     def __str__(self) -> str:
         return f"{'etcds' if self.tls else 'etcd'}://{','.join(self.members)}{self.prefix}"
@@ -53,7 +57,8 @@ def locate(settings: Settings) -> Path | EtcdLocation:
         if not (secure or settings.insecure or is_loopback(member)):
             raise InputError(f"--store: {member} is not loopback: use etcds://, or --insecure")
     tls = _read_tls(settings) if secure else None
-    return EtcdLocation(members, url[3] or "/hocket", tls, settings.store_lease)
+    prefix = url[3] or "/hocket"
+    return EtcdLocation(members, prefix, tls, settings.store_lease, settings.store_compact)
 
 
 def _read_tls(settings: Settings) -> Tls:
@@ -61,13 +66,13 @@ def _read_tls(settings: Settings) -> Tls:
     if bool(cert) != bool(key):
         raise InputError("a certificate for etcd needs both --store-cert and --store-key")
     # Given a bad file, gRPC would only fail to connect.
-    trial, reading = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), str(ca)
+    reading = str(ca)
     try:
-        if ca:
-            trial.load_verify_locations(ca)
+        context = ssl.create_default_context(cafile=ca)
         if cert:
             reading = f"{cert} with {key}"
-            trial.load_cert_chain(cert, key, password="")
+            context.load_cert_chain(cert, key, password="")
     except OSError as error:
         raise InputError(f"{reading}: not usable for TLS: {error.strerror}") from None
-    return Tls(*(read_bytes(file) if file else None for file in (ca, key, cert)))
+    ca_pem, key_pem, cert_pem = (read_bytes(file) if file else None for file in (ca, key, cert))
+    return Tls(ca_pem, key_pem, cert_pem, context)

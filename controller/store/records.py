@@ -12,6 +12,7 @@ from hocket.diagnosis.incidents import Incident
 
 SET_ASIDE_PREFIX = "damaged/"
 _LONGEST_CAUSE = 200
+_INSPECT_S = 2.0
 
 T = TypeVar("T")
 
@@ -34,6 +35,7 @@ class StoredRecords:
         # A second write must not carry a migration again, and so undo part of the first.
         self._migrating = asyncio.Lock()
         self._write_error: StoreError | None = None
+        self._threats: list[Incident] = []
 
     def read(self, key: str, decode: Callable[[str], T]) -> T | None:
         """The decoded record, or None if it is absent or damaged."""
@@ -92,7 +94,17 @@ class StoredRecords:
             self.damaged.pop(key, None)
             log.warning("the damaged record %r is now kept as %r", key, self._aside(key))
 
+    async def inspect_forever(self) -> None:
+        """A store can be lost or fill up while nothing is being written to it."""
+        while True:
+            try:
+                self._threats = await self._store.inspect()
+            except StoreError as error:
+                self._threats = [Incident("store_failed", "store", str(error))]
+            await asyncio.sleep(_INSPECT_S)
+
     def incidents(self) -> Iterator[Incident]:
+        yield from self._threats
         for key, cause in sorted(self.damaged.items()):
             summary = f"the stored record {key!r} is damaged, so it is kept as it is and not used"
             yield Incident("record_damaged", key, f"{summary}: {cause}")

@@ -8,15 +8,13 @@ import sqlite3
 from dataclasses import dataclass
 from pathlib import Path
 
+from hocket.controller.store.database import HISTORY_MARK, Layout, is_blank, open_read_only, pragma
 from hocket.formats.errors import InputError
 
 OPEN = 1e18
 CHANNELS_A_BLOCK = 1024
 """Loads are stored in blocks, so that one link's chart does not read the whole fabric's."""
 
-_APPLICATION_ID = int.from_bytes(b"hokh", "big")
-_VERSION = 1
-_BUSY_S = 10.0
 _LOG_BYTES = 2_000_000
 _PAGE_BYTES = 8192
 _PART_DROPPED = 0.02
@@ -35,6 +33,19 @@ _TABLES = {
 # A spell's row changes with every write, so its fabric is kept apart from it.
 _FABRICS = "CREATE TABLE fabrics (spell INTEGER PRIMARY KEY, body);"
 _INDEXES = {"runs": "name", "plans": "run, since", "paces": "run, since", "loads": "block, until"}
+_LAYOUT = Layout(
+    "history",
+    HISTORY_MARK,
+    version=1,
+    tables=_FABRICS
+    + "".join(
+        f"CREATE TABLE {name} (id INTEGER PRIMARY KEY, since REAL, until REAL, {columns});"
+        f"CREATE INDEX {name}_until ON {name} (until);"
+        for name, columns in _TABLES.items()
+    )
+    + "".join(f"CREATE INDEX {name}_lookup ON {name} ({on});" for name, on in _INDEXES.items()),
+    pragmas=f"PRAGMA page_size = {_PAGE_BYTES}; PRAGMA auto_vacuum = FULL;",
+)
 
 
 class NotRecordedError(InputError):
@@ -49,11 +60,7 @@ class Retention:
 
 
 def open_to_write(path: Path) -> sqlite3.Connection:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    database = sqlite3.connect(path, _BUSY_S)
-    if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
-        database.executescript(_schema())
-    _check(database, path)
+    database = _LAYOUT.open(path)
     # A power cut may lose the last writes, but leaves the file whole.
     database.execute("PRAGMA synchronous = NORMAL")
     database.execute(f"PRAGMA wal_autocheckpoint = {_LOG_BYTES // _PAGE_BYTES}")
@@ -63,44 +70,12 @@ def open_to_write(path: Path) -> sqlite3.Connection:
 
 def open_to_read(path: Path) -> sqlite3.Connection:
     """Open the file as it is at this moment, whatever is written meanwhile."""
-    if not path.is_file():
+    database = open_read_only(path) if path.is_file() else None
+    if database is None or is_blank(database):
         raise NotRecordedError(f"{path}: no history has been written there")
-    database = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", _BUSY_S, uri=True)
     database.execute("BEGIN")
-    if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
-        raise NotRecordedError(f"{path}: no history has been written there")
-    _check(database, path)
+    _LAYOUT.check(database, path)
     return database
-
-
-def _schema() -> str:
-    tables = (
-        f"CREATE TABLE {name} (id INTEGER PRIMARY KEY, since REAL, until REAL, {columns});"
-        f"CREATE INDEX {name}_until ON {name} (until);"
-        for name, columns in _TABLES.items()
-    )
-    indexes = (f"CREATE INDEX {name}_lookup ON {name} ({on});" for name, on in _INDEXES.items())
-    return f"""
-        PRAGMA page_size = {_PAGE_BYTES};
-        PRAGMA auto_vacuum = FULL;
-        PRAGMA journal_mode = WAL;
-        BEGIN;
-        PRAGMA application_id = {_APPLICATION_ID};
-        PRAGMA user_version = {_VERSION};
-        {_FABRICS} {"".join(tables)} {"".join(indexes)}
-        COMMIT;
-    """
-
-
-def _check(database: sqlite3.Connection, path: Path) -> None:
-    if _pragma(database, "application_id") != _APPLICATION_ID:
-        raise InputError(f"{path}: this database is not a Hocket history")
-    if (version := _pragma(database, "user_version")) > _VERSION:
-        raise InputError(f"{path}: a later Hocket wrote this history (version {version})")
-
-
-def _pragma(database: sqlite3.Connection, name: str) -> int:
-    return int(database.execute(f"PRAGMA {name}").fetchone()[0])
 
 
 def close_open_rows(database: sqlite3.Connection) -> None:
@@ -123,7 +98,7 @@ def prune(database: sqlite3.Connection, retention: Retention, now: float) -> boo
 
 
 def _used_bytes(database: sqlite3.Connection) -> int:
-    return _PAGE_BYTES * (_pragma(database, "page_count") - _pragma(database, "freelist_count"))
+    return _PAGE_BYTES * (pragma(database, "page_count") - pragma(database, "freelist_count"))
 
 
 def _drop_before(database: sqlite3.Connection, moment: float) -> None:

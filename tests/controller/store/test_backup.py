@@ -1,14 +1,22 @@
 import asyncio
 import json
 import os
+from contextlib import suppress
 
 import pytest
 
+from hocket.controller.api.history_answers import list_runs
 from hocket.controller.settings import read_settings
+from hocket.controller.status.history.database import open_to_write
 from hocket.controller.store.backup import back_up, read_backup, restore, write_backup
 from hocket.controller.store.location import locate
+from hocket.emulation.waiting import wait_for
 from hocket.formats.errors import InputError
+from hocket.proto.v1.history_pb2 import ListRunsRequest
 from support.commands import hocket, hocket_json
+from support.daemons import LocalDaemon
+from support.fabrics import generated
+from support.jobs import ring_request
 
 STATE = {"jobs/größe": '{"a": 1}', "routes/large": "x" * 2_000_000, "empty": ""}
 STATE |= {f"jobs/{number}": "{}" for number in range(300)}
@@ -33,7 +41,7 @@ def test_the_commands_carry_a_state_into_a_store_and_out_to_another(url, file, t
     assert copy.read_bytes() == file.read_bytes()
     assert copy.stat().st_mode & 0o077 == 0
     asyncio.run(restore(tmp_path / "other.db", copy, replace=False))
-    assert asyncio.run(back_up(tmp_path / "other.db", copy)) == STATE
+    assert asyncio.run(back_up(tmp_path / "other.db", copy)).state == STATE
 
 
 async def test_a_store_in_use_can_be_backed_up_but_not_restored_into(url, location, opened, file):
@@ -68,7 +76,7 @@ async def test_a_backup_never_takes_the_place_of_another_file(file, tmp_path):
     await restore(store, file, replace=False)
     with pytest.raises(InputError, match="exists and is not a backup"):
         await back_up(store, store)
-    assert await back_up(store, file) == STATE
+    assert (await back_up(store, file)).state == STATE
 
 
 def test_a_backup_that_fails_leaves_the_last_one(file, monkeypatch):
@@ -98,6 +106,7 @@ def test_a_backup_saved_again_by_another_tool_still_reads(file):
         (lambda text: text.replace('"schema": 1', '"schema": 99'), "a later Hocket"),
         (lambda text: "", "not a backup"),
         (lambda text: "[" * 100_000, "not a backup"),
+        (lambda text: text.replace('"state":', '"state":' + "[" * 100_000), "nested too deeply"),
         (lambda text: '{"kind": "fat-tree"}', "not a backup"),
     ],
 )
@@ -106,3 +115,49 @@ async def test_a_damaged_backup_changes_nothing(file, tmp_path, damage, cause):
     with pytest.raises(InputError, match=f"backup.json: .*{cause}"):
         await restore(tmp_path / "hocket.db", file, replace=True)
     assert not (tmp_path / "hocket.db").exists()
+
+
+def runs_in(history):
+    return [run.job for run in list_runs(history, ListRunsRequest()).runs]
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    """A backup, taken by the command while the daemon runs, whose history has one job."""
+    folder = tmp_path_factory.mktemp("recorded")
+    fabric = generated("leaf-spine", leaves=2, spines=1, hosts_per_leaf=1)
+    with LocalDaemon(folder, fabric, policy="ecmp", history_interval=1) as daemon:
+        daemon.call("SubmitJob", ring_request("gpt", "h0 h1"))
+
+        def is_recorded():
+            with suppress(InputError):
+                return runs_in(folder / "hocket.db.history")
+
+        wait_for(is_recorded, "the job's history", 60)
+        told = hocket_json("store", "backup", folder / "b.json", "--store", folder / "hocket.db")
+    assert told["history"] == "included"
+    return folder / "b.json"
+
+
+def test_a_backup_carries_the_history_to_another_machine(recorded, tmp_path):
+    hocket_json("store", "restore", recorded, "--store", tmp_path / "new" / "other.db")
+    assert runs_in(tmp_path / "new" / "other.db.history") == ["gpt"]
+    assert "jobs/gpt" in json.loads(recorded.read_text())["state"]
+
+
+async def test_a_history_is_replaced_only_on_request_and_no_other_file_ever(recorded, tmp_path):
+    history, notes = tmp_path / "history", tmp_path / "notes"
+    open_to_write(history).close()
+    notes.write_text("mine")
+    assert "not restored" in (await restore(tmp_path / "db", recorded, False, history)).history
+    assert "not restored" in (await restore(tmp_path / "db", recorded, True, notes)).history
+    assert notes.read_text() == "mine"
+    await restore(tmp_path / "db", recorded, True, history)
+    assert runs_in(history) == ["gpt"]
+
+
+async def test_a_backup_with_a_damaged_history_changes_nothing(recorded, tmp_path):
+    (file := tmp_path / "backup.json").write_text(recorded.read_text().replace("AAAA", "AABA", 1))
+    with pytest.raises(InputError, match="its history does not match its checksum"):
+        await restore(tmp_path / "db", file, True, tmp_path / "history")
+    assert list(tmp_path.iterdir()) == [file]

@@ -2,15 +2,17 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 
 import grpc
 import pytest
+from aetcd import rpc
 
 from hocket.controller.daemon import Daemon
 from hocket.controller.settings import configure
 from hocket.controller.store import etcd as etcd_store
-from hocket.controller.store import etcd_term
+from hocket.controller.store import etcd_quota, etcd_term
 from hocket.controller.store.base import StoreError
 from hocket.controller.store.etcd_cluster import Attempts, Cluster
 from hocket.emulation.waiting import wait_for
@@ -225,18 +227,80 @@ async def test_a_follower_keeps_a_switch_idle_and_uses_that_connection_later(
     await asyncio.wait([running])
 
 
-async def test_history_is_trimmed_even_where_terms_are_short(etcd, opened, monkeypatch):
+@pytest.mark.parametrize(
+    ("neighbour", "asked", "compacts"),
+    [
+        (None, None, True),
+        (None, False, False),
+        ("a", None, False),
+        ("z", None, False),
+        ("a", True, True),
+    ],
+)
+async def test_history_is_trimmed_across_short_terms_unless_others_share_it(
+    opened, monkeypatch, neighbour, asked, compacts
+):
     monkeypatch.setattr(etcd_store, "HISTORY_BYTES", 50_000)
-    url, revisions = etcd.url(), []
-    store = opened(url)
-    for _ in range(12):
+    with Etcd(1, "--heartbeat-interval=10", "--election-timeout=50") as etcd:
+        url, revisions = etcd.url("hocket"), []
+        if neighbour:
+            etcd.put(etcd.url(neighbour), "key", b"theirs")
+        store = opened(url, store_compact=asked)
+        for _ in range(12):
+            async with store.lead():
+                await store.write({"key": "x" * 10_000})
+            (entry,) = etcd.entries(url, "state/").values()
+            revisions.append(entry.mod_revision)
+        assert etcd.entries(url, "state/", revisions[-3])
+        with pytest.raises(grpc.RpcError, match="compacted") if compacts else nullcontext():
+            assert etcd.entries(url, "state/", revisions[0])
+
+
+async def test_an_etcd_that_fills_is_an_incident_long_before_it_refuses(opened, monkeypatch):
+    monkeypatch.setattr(etcd_quota, "_READ_EVERY_S", 0)
+    with Etcd(1, "--quota-backend-bytes=4000000", "--backend-batch-interval=5ms") as small:
+        store, written = opened(small.url()), 0
         async with store.lead():
-            await store.write({"key": "x" * 10_000})
-        (entry,) = etcd.entries(url, "state/").values()
-        revisions.append(entry.mod_revision)
-    assert etcd.entries(url, "state/", revisions[-3])
-    with pytest.raises(grpc.RpcError, match="compacted"):
-        etcd.entries(url, "state/", revisions[0])
+            while not (found := await store.inspect()):
+                await store.write({"key": "x" * 100_000})
+                written += 100_000
+                await asyncio.sleep(0.02)
+    assert 1.5e6 < written < 3e6
+    assert (found[0].kind, found[0].component) == ("store_filling", small.members[0])
+
+
+async def test_a_store_deleted_from_etcd_acknowledges_no_write(etcd, opened):
+    store = opened(etcd.url("deleted"))
+    async with store.lead() as term:
+        await store.write({"key": "before"})
+        everything = rpc.DeleteRangeRequest(key=b"/deleted/", range_end=b"/deleted0")
+        etcd.call(rpc.KVStub, "DeleteRange", everything)
+        with pytest.raises(StoreError):
+            await store.write({"key": "value"})
+        await asyncio.wait_for(term.lost.wait(), 10)
+
+
+class Learner(grpc.GenericRpcHandler):
+    """It answers every call as a learner of etcd 3.6 does, where Debian's etcd says UNAVAILABLE."""
+
+    def service(self, _):
+        refusal = grpc.StatusCode.FAILED_PRECONDITION, "etcdserver: rpc not supported for learner"
+        return grpc.stream_stream_rpc_method_handler(lambda _, context: context.abort(*refusal))
+
+
+async def test_a_learner_among_the_members_costs_no_term_and_no_write(etcd, opened):
+    learner = grpc.server(ThreadPoolExecutor(2), [Learner()])
+    port = learner.add_insecure_port("127.0.0.1:0")
+    learner.start()
+    try:
+        store = opened(etcd.url().replace("://", f"://127.0.0.1:{port},"), store_lease=2)
+        async with store.lead(wait=False) as term:
+            for number in range(25):  # This outlasts the lease, whose renewals ask every member.
+                await store.write({"key": str(number)})
+                await asyncio.sleep(0.1)
+            assert term.is_held()
+    finally:
+        learner.stop(None)
 
 
 async def test_a_full_etcd_refuses_writes_and_its_leader_leads_on(opened):
@@ -266,6 +330,8 @@ async def test_mutual_tls(opened, tmp_path):
         async with store.lead(wait=False):
             await store.write({"key": "value"})
             assert await store.load() == {"key": "value"}
+            assert not await store.inspect()
+            assert store._quota._sizes
         for wrong in ({"store_ca": ca}, {"store_ca": stranger, "store_cert": cert}):
             cluster = opened(url, **wrong, store_key=wrong.get("store_cert") and key)._cluster
             with pytest.raises(StoreError, match="no quorum of members answers"):
