@@ -29,6 +29,7 @@ from hocket.cli import (
     switches,
     trace,
 )
+from hocket.cli.settings import with_settings
 
 _SECTIONS = {
     "Run a fabric": "serve fabric drain undrain remove-rules store slurm",
@@ -68,8 +69,8 @@ app.add_typer(history.app, name="history")
 app.add_typer(job.app, name="job")
 app.add_typer(plan.app, name="plan")
 app.add_typer(store.app, name="store")
-app.command()(serve.serve)
-app.command()(switches.remove_rules)
+app.command(cls=with_settings())(serve.serve)
+app.command(cls=switches.StandIn)(switches.remove_rules)
 app.command()(status.status)
 app.command()(links.links)
 app.command()(grants.grants)

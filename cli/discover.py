@@ -11,6 +11,7 @@ import typer
 
 from hocket.cli import switches
 from hocket.cli.files import save
+from hocket.cli.settings import Config, settings_of
 from hocket.formats.errors import InputError
 
 _CLOSED_PORT = 33434
@@ -35,12 +36,7 @@ def discover(
         str | None, typer.Option(metavar="RATE", help="The speed of links that FILE lacks.")
     ] = None,
     wait: switches.Wait = 15,
-    config: switches.Config = None,
-    openflow: switches.OpenFlow = None,
-    tls_cert: switches.TlsCert = None,
-    tls_key: switches.TlsKey = None,
-    switch_ca: switches.SwitchCa = None,
-    insecure: switches.Insecure = None,
+    config: Config = None,
 ) -> None:
     """Write the fabric that switches or probes show. Exits 1 if FILE's links differ from it."""
     import asyncio
@@ -61,7 +57,7 @@ def discover(
     else:
         from hocket.controller.forwarding.discovery import discover_from_switches
 
-        settings = switches.settings_of(context, config)
+        settings = settings_of(context, config)
         seen = asyncio.run(discover_from_switches(declared.addresses, settings, wait))
     document, differences, notes = result_of(seen, declared, rate_bps)
     is_json = output and output.suffix.lower() == ".json"

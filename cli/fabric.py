@@ -12,6 +12,7 @@ from hocket.cli.fabric_options import FabricPath, with_fabric_flags
 from hocket.cli.files import save
 from hocket.cli.options import Json
 from hocket.cli.output import print_json, print_table, progress_on_stderr
+from hocket.cli.switches import StandIn
 from hocket.formats.errors import InputError
 from hocket.formats.units import format_rate
 
@@ -150,5 +151,5 @@ def convert(
         sys.stdout.write(text)
 
 
-app.command()(discover.discover)
+app.command(cls=StandIn)(discover.discover)
 app.command()(discover.probe)

@@ -110,12 +110,14 @@ class Pipeline:
 
         # Every stage now exists, so the stored state can flow through them.
         self.drains.restore()
-        self.link_upkeep.restore()
+        if config.settings.programs_switches:  # Otherwise no switch would report a recovery.
+            self.link_upkeep.restore()
         self._see_steering(self.registry.records)
         self.forwarding.apply(-1, dict(self.mover.queue.live))
 
     async def run(self) -> None:
         await run_together(
+            self.stored.inspect_forever(),
             self.lifecycle.run(),
             self.learning.run(),
             self.connections.run(),

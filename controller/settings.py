@@ -8,7 +8,7 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, ConfigDict, Field
 
 from hocket.controller.logs import LogFormat
 from hocket.formats.documents import load_document, read_bytes
@@ -56,47 +56,89 @@ def is_loopback(address: str) -> bool:
 
 
 class Settings(Schema):
+    """Each is a key of the configuration file, and a flag with its docstring as the help."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     version: Version = 1
     fabric: Path | None = None
     cluster: Path | None = None
-    store: str = "hocket.db"
-    store_lease: Annotated[int, Field(ge=2, le=300)] = 3
-    store_ca: Path | None = None
-    store_cert: Path | None = None
-    store_key: Path | None = None
-    history: Annotated[str, Field(min_length=1)] | None = None
-    history_for: Annotated[Seconds, Field(ge=60)] = 14 * 86400.0
-    history_size: Annotated[Bytes, Field(ge=1e6)] = 1e9
-    history_interval: Annotated[Seconds, Field(ge=1, le=3600)] = 10.0
+    """The GPUs of each host, for the planner."""
     listen: Annotated[str, AfterValidator(_check_api_address)] = "127.0.0.1:6650"
+    """gRPC, as HOST:PORT or unix:PATH."""
     openflow: Annotated[str, AfterValidator(_check_address)] = "127.0.0.1:6653"
+    """Where switches connect."""
     http: Annotated[str, AfterValidator(_check_http_address)] = "127.0.0.1:6680"
+    """The web page and metrics: HOST:PORT, unix:PATH or off."""
     log_format: LogFormat = "text"
 
+    store: str = "hocket.db"
+    """A SQLite file, or etcd[s]://HOST:PORT,HOST:PORT[/PREFIX]."""
+    store_lease: int = Field(default=3, ge=2, le=300)
+    """The seconds after which a replica replaces its leader."""
+    store_compact: bool | None = None
+    """Compact all of etcd's history. By default, only if it holds nobody else's keys."""
+    store_ca: Path | None = None
+    """The CA that signed etcd's certificates."""
+    store_cert: Path | None = None
+    """The certificate to show to etcd."""
+    store_key: Path | None = None
+    """Its private key."""
+    history: Annotated[str, Field(min_length=1)] | None = None
+    """The history's file, or off. By default it is the store's, with .history added."""
+    history_for: Seconds = Field(default="14d", ge=60, validate_default=True)
+    """How long history is kept."""
+    history_size: Bytes = Field(default="1GB", ge=1e6, validate_default=True)
+    """The size past which the oldest history goes."""
+    history_interval: Seconds = Field(default=10.0, ge=1, le=3600)
+    """The seconds between records of loads and iteration times."""
+
     forwarding: Way = "openflow"
+    """How plans are carried out. For a routed fabric the default is observe."""
     probes: bool | None = None
-    probe_replies_per_second: Annotated[float, Field(ge=0.1, le=10_000)] = 10.0
-    probe_wait: Annotated[Seconds, Field(ge=0.1, le=25)] = 15.0
-    pin_lease: Annotated[Seconds, Field(ge=3, le=65_535)] = 30.0
-    link_settle: Annotated[Seconds, Field(ge=0, le=3600)] = 30.0
+    """Let agents probe paths under observe. Under hosts they always do."""
+    probe_replies_per_second: float = Field(default=10.0, ge=0.1, le=10_000)
+    """The ICMP replies that probes may ask of one router."""
+    probe_wait: Seconds = Field(default=15.0, ge=0.1, le=25)
+    """The most seconds that a new connection waits for probes."""
+    pin_lease: Seconds = Field(default=30.0, ge=3, le=65_535)
+    """Under hybrid, the seconds by which pins outlive the controller."""
+    link_settle: Seconds = Field(default=30.0, ge=0, le=3600)
+    """Under hybrid, the seconds for which a restored link gets no pin."""
     take_over: bool = False
+    """Under openflow, program even a switch that looks routed."""
 
     policy: str = "temporal"
+    """The routing policy."""
     max_paths: Annotated[int, Field(ge=1, le=16)] | None = None
+    """The most paths for a pair of hosts. By default, one for each steerable connection."""
     pace: bool = False
-    pace_slack: Annotated[float, Field(ge=0, le=1)] = 0.04
+    """Give slots to the jobs that opt in."""
+    pace_slack: float = Field(default=0.04, ge=0, le=1)
+    """Make slots this much longer than the model's."""
     rule_budget: Annotated[int, Field(ge=0)] | None = None
-    planning_memory: Annotated[Bytes, Field(ge=50e6)] = 1.5e9
+    """The most engineered rules on a switch, by default 4000."""
+    planning_memory: Bytes = Field(default="1.5GB", ge=50e6, validate_default=True)
+    """The memory that each planning process may take."""
     shadow: bool = False
+    """Plan and report, but steer nothing. Under openflow the switches are still taken over."""
     detours: bool = False
-    expire_after: Annotated[Seconds, Field(ge=1)] = 120.0
-    polls_per_second: Annotated[float, Field(ge=1, le=100_000)] = 500.0
+    """Allow down-then-up turns after failures. These can deadlock PFC."""
+    expire_after: Seconds = Field(default=120.0, ge=1)
+    """End a job whose agents have been gone for this many seconds."""
+    polls_per_second: float = Field(default=500.0, ge=1, le=100_000)
+    """The budget for reading counters."""
 
     token_file: Path | None = None
+    """The operator's token, which may also be given in HOCKET_TOKEN."""
     tls_cert: Path | None = None
+    """The daemon's certificate, in PEM."""
     tls_key: Path | None = None
+    """Its private key."""
     switch_ca: Path | None = None
+    """Use mutual TLS for OpenFlow, with switches that this CA signed."""
     insecure: bool = False
+    """Allow addresses other than loopback without TLS."""
 
     @property
     def history_path(self) -> Path | None:
@@ -143,10 +185,17 @@ def read_settings(file: Path | None, flags: Mapping[str, Any]) -> Settings:
         raise InputError(f"--{str(error.location[0]).replace('_', '-')}: {error.cause}") from None
 
 
-def configure(file: Path | None, flags: Mapping[str, Any]) -> Configuration:
-    settings = read_settings(file, flags)
+def fabric_of(settings: Settings) -> Fabric:
     if settings.fabric is None:
         raise InputError("name a fabric file, as an argument or as `fabric` in the configuration")
+    return load_fabric(settings.fabric)
+
+
+def configure(file: Path | None, flags: Mapping[str, Any]) -> Configuration:
+    settings = read_settings(file, flags)
+    fabric = fabric_of(settings)
+    if fabric.is_routed and "forwarding" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"forwarding": "observe"})
     if settings.forwarding == "hosts" and settings.probes is False:
         raise InputError("--forwarding hosts finds its paths by probes, so they cannot be off")
     if settings.forwarding == "hybrid" and settings.detours:
@@ -161,7 +210,6 @@ def configure(file: Path | None, flags: Mapping[str, Any]) -> Configuration:
     _check_exposure(settings, token)
     web_tls = tls_context(settings) if settings.tls_cert else None
     switch_tls = switch_tls_context(settings) if settings.programs_switches else None
-    fabric = load_fabric(settings.fabric)
     cluster = load_inventory(settings.cluster, fabric) if settings.cluster else Inventory()
     return Configuration(settings, settings.routing, fabric, token, switch_tls, web_tls, cluster)
 

@@ -15,17 +15,23 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer scrapes."
       - alert: HocketPlanIsNotInstalled
-        expr: hocket_installed == 0
+        # Where Hocket writes no rules, there is nothing for the switches to confirm.
+        expr: hocket_installed == 0 and hocket_installs_rules == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: The switches have not confirmed the plan. `hocket status` says what it waits for.
-      - alert: HocketHasAlarms
-        expr: hocket_alarms > 0
+      - alert: HocketIncident
+        # The first kinds have alerts of their own below. The others can stand on a healthy fabric.
+        expr: >-
+          hocket_incidents{
+            kind!~"link_down|flapping_link|miswired_link|held_link|slow_link|congestion|job_stalled",
+            kind!~"slow_counters|switch_limited|foreign_rules|paths_moved|hosts_unusable",
+            kind!~"profile_mismatch|peers_unknown|traffic_unseen|slots_missed"}
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Alarms that stand: {{ $value }}. `hocket status` lists them."
+          summary: "{{ $labels.kind }} of {{ $labels.component }}. `hocket status` says more."
       - alert: HocketSwitchIsAway
         expr: hocket_switch_connected == 0
         for: 2m

@@ -5,8 +5,9 @@ fabric: fabric.yaml
 store: /var/lib/hocket/hocket.db
 log_format: json
 
-# Plan and report, and install only the base layer. Turn this off once the plans look right.
-shadow: true
+# Watch and report, and touch no switch. docs/rollout.md has the steps to hosts, hybrid or openflow.
+# If Hocket's rules already forward in your switches, keep `openflow`: nothing else repairs them.
+forwarding: observe
 
 # The engineered rules that each switch has room for, and the memory of each planning process.
 # rule_budget: 4000

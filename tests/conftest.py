@@ -41,6 +41,8 @@ def absent_part(item):
         return "needs FRR; run `make setup`"
     if item.get_closest_marker("etcd") and not shutil.which("etcd"):
         return "needs etcd; run `scripts/install-system-packages etcd-server`"
+    if item.get_closest_marker("prometheus") and not shutil.which("promtool"):
+        return "needs promtool; run `scripts/install-system-packages prometheus`"
     if item.get_closest_marker("torch") and not importlib.util.find_spec("torch"):
         return "needs PyTorch"
     if item.get_closest_marker("browser") and not find_chromium():

@@ -93,6 +93,8 @@ def _single(name: str, meaning: str, number: float) -> Metric:
 def _of_controller(watch: Watch, jobs: int) -> Iterator[Metric]:
     decisions, mover, installed = watch.decisions, watch.moves, watch.network.pending() is None
     yield _single("installed", "1 while the switches have confirmed the whole plan.", installed)
+    installs = watch.network.settings.programs_switches
+    yield _single("installs_rules", "1 under the ways of forwarding that write rules.", installs)
     yield from _of_incidents(watch.network.incidents.open())
     yield _single("jobs", "Jobs that the controller holds.", jobs)
     yield _single("flow_moves_total", "Routes applied after waiting for quiet.", mover.moves)

@@ -3,13 +3,14 @@ import socket
 import pytest
 
 from hocket.controller.api.client import connect
-from hocket.controller.settings import configure
+from hocket.controller.settings import Settings, configure, split_address
+from hocket.emulation.addressing import with_routed_addresses
 from hocket.formats.errors import InputError
 from hocket.proto.v1.controller_pb2 import GetStateRequest
 from support.certificates import issue
 from support.commands import hocket
 from support.daemons import LocalDaemon, free_address, refused
-from support.fabrics import AWKWARD
+from support.fabrics import AWKWARD, generated
 
 TOKEN = "the-operators-own-token"
 
@@ -43,6 +44,25 @@ def test_a_check_is_offline_and_names_what_is_wrong(config):
     result = hocket("serve", "--config", config, "--check")
     assert result.returncode == 2
     assert "hocket.yaml, line 2: polcy: unknown key; did you mean 'policy'?" in result.stderr
+
+
+def test_every_setting_is_a_flag_with_its_own_help_and_default(config):
+    shown = " ".join(hocket("serve", "--help").stdout.split())
+    for name in Settings.model_fields.keys() - {"version", "fabric"}:
+        assert f"--{name.replace('_', '-')} " in shown
+    assert "How long history is kept. [default: 14d]" in shown
+    wrong = hocket("serve", "--config", config, "--check", "--store-lease", "soon")
+    assert (wrong.returncode, wrong.stderr.startswith("hocket: --store-lease: ")) == (2, True)
+
+
+def test_a_routed_fabric_is_only_observed_unless_told_otherwise(tmp_path, config):
+    routed = with_routed_addresses(generated("leaf-spine", leaves=2, spines=2, hosts_per_leaf=1))
+    with LocalDaemon(tmp_path, routed) as daemon:
+        assert daemon.state().forwarding == "observe"
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(split_address(daemon.openflow))
+    assert configure(None, daemon.flags | {"forwarding": "hybrid"}).settings.programs_switches
+    assert configure(config, {}).settings.forwarding == "openflow"
 
 
 def test_a_weak_token_is_refused_without_being_shown(config, monkeypatch):

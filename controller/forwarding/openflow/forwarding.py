@@ -39,7 +39,7 @@ async def open_openflow(config: Configuration) -> AsyncIterator[StartForwarding]
         raise InputError(
             f"{settings.fabric}: this fabric is routed (it has gateways, or several subnets), and "
             "OpenFlow forwarding would take over its switches and drop the gateways' ARP and BGP. "
-            "Give --forwarding observe, hosts or hybrid"
+            "Leave --forwarding out to observe it, or give hosts or hybrid"
         )
     listener = SwitchListener(settings.openflow, config.switch_tls, len(fabric.switches))
     async with listener.listening():

@@ -89,7 +89,7 @@ def test_a_routed_fabric_is_refused_before_any_switch_is_touched(tmp_path):
     ]
     links = [["h0", "l0"], ["h1", "l1"], ["l0", "s"], ["l1", "s"]]
     fabric = fabric_from_document({"hosts": hosts, "links": links, "link_rate": 1e9})
-    flags = LocalDaemon(tmp_path, fabric).flags
+    flags = LocalDaemon(tmp_path, fabric, forwarding="openflow").flags
     with pytest.raises(InputError, match=r"fabric\.json: this fabric is routed"):
         asyncio.run(Daemon(lambda: configure(None, flags)).run())
 
