@@ -17,8 +17,6 @@ from hocket.traffic.nccl.flows import nccl_flows
 from hocket.traffic.profile import Checkpoint, Collective, Transfer
 from hocket.traffic.rank_map import NicFlows, RankMap, by_nearest_nics
 
-__all__ = ["job_flows"]
-
 
 def job_flows(fabric: Fabric, job: Job) -> dict[Flow, float]:
     """The bytes that each flow sends in a mean iteration. Traffic within a server is no flow."""
@@ -40,7 +38,9 @@ class JobTraffic:
         self._ranks = _rank_map(layout, job.hosts)
         if job.profile.backend == "gloo":  # It runs on the CPU, off the GPUs' interconnect.
             unlimited = np.full(len(job.hosts), np.inf)
-            self._ranks = replace(self._ranks, interconnect_bytes_per_s=unlimited)
+            self._ranks = replace(
+                self._ranks, interconnect_bytes_per_s=unlimited, domain=self._ranks.server
+            )
         self._correction = Correction(layout, job, self._derived) if job.observed else None
 
     def of(self, phase: Transfer) -> NicFlows:
@@ -94,21 +94,31 @@ def _rank_map(layout: Layout, hosts: Sequence[str]) -> RankMap:
     for host in hosts:
         listed[layout.hosts[host].server][host] = None
     nics_by_server, server_of, rails_of, rate_of = [], {}, {}, {}
+    domains: dict[str, int] = {}
+    domain_of = []
     for number, (name, used) in enumerate(listed.items()):
         server = layout.servers.get(name)
         nics = list(dict.fromkeys((*(server.nics if server else ()), *used)))
         nics_by_server.append([layout.host_number[nic] for nic in nics])
+        domain_of.append(domains.setdefault(server.nvlink_domain if server else name, number))
         gpus = map(server.nics_of, range(server.gpus)) if server else ()
         further = {own[0]: [nic for nic in own[1:] if nic not in used] for own in gpus}
         for host in used:
             server_of[host] = number
             rails_of[host] = [nics.index(nic) for nic in (host, *further.get(host, ()))]
             rate_of[host] = (server.interconnect_bps if server else None) or np.inf
+    servers = np.array([server_of[host] for host in hosts], np.int64)
+    first = layout.servers.get(next(iter(listed), ""))
+    own = np.array(nics_by_server[0] if hosts else [0])
     return RankMap(
-        server=np.array([server_of[host] for host in hosts], np.int64),
+        server=servers,
         rails=_padded([rails_of[host] for host in hosts]),
         nics=_padded(nics_by_server),
         interconnect_bytes_per_s=np.array([rate_of[host] / 8 for host in hosts]),
+        domain=np.array(domain_of, np.int64)[servers],
+        nic_bytes_per_s=layout.bytes_per_s.item(layout.host_channel.item(own.item(0))),
+        gpu_type=first.gpu_type if first else None,
+        joins_rails=len(own) == 1 or bool(layout.reaches(own[:1], own).all()),
     )
 
 

@@ -138,7 +138,7 @@ def jobs_left_to_hashing(plan: Plan) -> list[Job]:
 
 
 def plan_notes(plan: Plan) -> dict[str, str]:
-    """For each job that a plan from `route` leaves to hashing, wholly or in part, the reason."""
+    """What a plan from `route` could not do for each job, such as pin it, and the reason."""
     table = _own_table(plan)
     problem, options = table.problem, table.options
     missing = problem.job_of_pair[~table.routing.placed & (problem.ends.hops > 0)]
@@ -156,6 +156,11 @@ def plan_notes(plan: Plan) -> dict[str, str]:
             else f"it sends between more than {options.max_pairs:,} pairs of hosts at once, "
             "which is too fine to pin"
         )
+    for job in (*problem.jobs, *table.too_fine):
+        if job.profile.nccl.uses_tcp:
+            tcp = "runs NCCL over TCP, but its flows and times are those that RDMA would give"
+            subject = f"{notes[job.name]}; it" if job.name in notes else f"job {job.name!r}"
+            notes[job.name] = f"{subject} {tcp}"
     return notes
 
 

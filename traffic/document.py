@@ -118,7 +118,7 @@ class PhaseEntry(Schema):
         _check_ranks("groups", self.groups or (), ranks)
         kinds = _KINDS_OF_ALGORITHM.get(self.algorithm or "ring")
         if kinds and (self.collective not in kinds or backend != "nccl"):
-            cause = f"only {' or '.join(kinds)} with `backend: nccl` has a {self.algorithm}"
+            cause = f"only an {' or '.join(kinds)} with `backend: nccl` has a {self.algorithm}"
             raise FieldError(("algorithm",), cause)
         if self.nics:
             self._check_nics(self.nics, ranks, backend)

@@ -105,11 +105,14 @@ class Profile:
     nccl: NcclSettings = NcclSettings()  # noqa: RUF009
 
     @property
+    def uses_pxn(self) -> bool:
+        return self.pxn and self.nccl.number("NCCL_PXN_DISABLE") != 1
+
+    @property
     def keeps_to_rails(self) -> bool:
         """Whether a send or an all-to-all leaves by the local NIC on the receiver's rail."""
-        number = self.nccl.number
-        relays = self.pxn and number("NCCL_PXN_DISABLE") != 1 and number("NCCL_P2P_PXN_LEVEL") != 0
-        return self.backend == "nccl" and (relays or number("NCCL_CROSS_NIC") == 0)
+        relays = self.uses_pxn and self.nccl.number("NCCL_P2P_PXN_LEVEL") != 0
+        return self.backend == "nccl" and (relays or self.nccl.number("NCCL_CROSS_NIC") == 0)
 
 
 class Occurrence(NamedTuple):

@@ -13,13 +13,19 @@ class RankMap:
     """Rank r is a GPU of `server[r]`, and its own NICs are on the rails `rails[r]`.
 
     `nics[s, i]` is the caller's number for the NIC of server s on rail i. Both tables are padded
-    with -1. A GPU's interconnect is infinitely fast where its rate is not known.
+    with -1. A GPU's interconnect is infinitely fast where its rate is not known. Ranks of one
+    `domain` reach each other without the fabric. `joins_rails` says whether the fabric leads from
+    one rail to another. The NICs' rate and the GPUs' type are those of the first rank's server.
     """
 
     server: Ints
     rails: Ints
     nics: Ints
     interconnect_bytes_per_s: Floats
+    domain: Ints
+    nic_bytes_per_s: float
+    gpu_type: str | None
+    joins_rails: bool
 
     def own_rails(self, ranks: Ints) -> tuple[Ints, Ints, Floats]:
         """For each own NIC of each of `ranks`: the index in `ranks`, the rail, and its share."""
@@ -43,7 +49,7 @@ class NicFlows(NamedTuple):
 def by_nearest_nics(flows: Flows, ranks: RankMap) -> NicFlows:
     """Flows between ranks, each from the sender's first NIC to the receiver's."""
     nic = ranks.nics[ranks.server, ranks.rails[:, 0]]
-    apart = ranks.server[flows.src] != ranks.server[flows.dst]
+    apart = ranks.domain[flows.src] != ranks.domain[flows.dst]
     src, dst, size_bytes = flows.where(apart)
     inside_s = ranks.seconds_inside(flows.src[~apart], flows.size_bytes[~apart])
     return NicFlows(Flows(nic[src], nic[dst], size_bytes), inside_s)

@@ -16,8 +16,8 @@ from hocket.simulation.document import load_scenario
 from hocket.traffic.flows import flows_of
 from hocket.traffic.job import Job
 from hocket.traffic.profile import Collective, Compute
+from hocket.traffic.traces.nccl_log import Ring, read_nccl_log
 from hocket.traffic.traces.profiling import profile_traces
-from hocket.traffic.traces.rings import Ring, read_rings
 from support.commands import hocket, hocket_json
 from support.traces import compute, event, new_call, old_call, step, trace_of
 
@@ -174,7 +174,7 @@ def test_connections_give_a_ring_whose_listing_is_cut_short(tmp_path):
             f"{said} Channel 00/0 : {b}[0] -> {a}[1] via P2P/IPC",
         ]
     (tmp_path / "log").write_text("\r\n".join(lines))
-    assert read_rings([tmp_path / "log"]) == {24: [Ring(tuple(ring), ((0, 0),) * 24)]}
+    assert read_nccl_log([tmp_path / "log"]).rings == {24: [Ring(tuple(ring), ((0, 0),) * 24)]}
 
 
 def test_a_log_names_the_nics_of_each_channel(tmp_path):

@@ -1,9 +1,6 @@
-"""The flows between NICs that NCCL makes of a collective.
+"""The flows between NICs that NCCL makes of a collective."""
 
-The rules are those of `src/graph` in NCCL's source, for servers whose GPUs are fully connected.
-As there, a *node* is the ranks that one group has on one server.
-"""
-
+from collections import defaultdict
 from itertools import chain
 
 import numpy as np
@@ -21,145 +18,182 @@ from hocket.traffic.flows import (
     members_of,
     spread,
 )
-from hocket.traffic.profile import Collective, Profile
+from hocket.traffic.nccl.channels import (
+    HOPPER,
+    Communicator,
+    generation_of,
+    rings_fill_nvlink,
+)
+from hocket.traffic.nccl.peers import Nodes, binomial_trees, double_tree, ring
+from hocket.traffic.nccl.point_to_point import all_to_all, sends
+from hocket.traffic.nccl.tuning import choose_algorithm
+from hocket.traffic.profile import Algorithm, Collective, Profile
 from hocket.traffic.rank_map import NicFlows, RankMap
 
 
 def nccl_flows(phase: Collective, profile: Profile, ranks: RankMap) -> NicFlows:
-    if phase.kind == "send":
-        return _point_to_point(flows_of(phase, profile), ranks, profile.keeps_to_rails)
     members = members_of(phase, profile.ranks)
-    if phase.nics:
-        return _logged_rings(phase, members, ranks)
-    nodes = _Nodes(members, ranks)
-    n, local = members.group_size[nodes.group], nodes.ranks
-    if phase.kind == "all_to_all":
-        flows = _all_to_all(phase.size_bytes / n, nodes, profile.keeps_to_rails)
-        inside = phase.size_bytes * (local - 1) / (local if profile.keeps_to_rails else n)
-    elif phase.algorithm == "tree":
-        flows = _double_tree(phase.size_bytes, nodes)
-        inside = 2 * phase.size_bytes * (local - 1) / local
+    if phase.kind == "send":
+        flows, inside_s = sends(flows_of(phase, profile), ranks, profile.keeps_to_rails)
+    elif phase.kind == "all_to_all":
+        flows, inside_s = all_to_all(phase.size_bytes, members, ranks, profile.keeps_to_rails)
+    elif phase.nics:
+        flows, inside_s = _over_logged_nics(phase, profile, members, ranks)
     else:
-        size_bytes = bytes_per_hop(phase, n)
-        flows = _rings(size_bytes, nodes, closed=phase.kind in RING_KINDS)
-        # Each GPU is the last of its node on some channels, and sends to the network on those.
-        inside = size_bytes * np.where(local == n, 1, (local - 1) / local)
-    inside_s = ranks.seconds_inside(members.rank, inside[nodes.of_member])
+        flows, inside_s = _over_own_nics(phase, profile, members, ranks)
     return NicFlows(flows.where(flows.size_bytes > 0), inside_s)
 
 
-class _Nodes:
-    """The nodes of all groups, end to end, each group's in the order of their first ranks.
+class _Channels:
+    """The NICs of each node's own ranks, in rail order. A channel keeps to one of them."""
 
-    A node may use the NICs of its own ranks only, since a communicator sees no other GPUs.
-    """
-
-    def __init__(self, members: Members, ranks: RankMap) -> None:
-        server = ranks.server[members.rank]
-        key = members.group * len(ranks.nics) + server
-        _, first_member, which = np.unique(key, return_index=True, return_inverse=True)
-        first_member, self.of_member = np.unique(first_member[which], return_inverse=True)
-        self.group: Ints = members.group[first_member]
-        self.ranks: Ints = np.bincount(self.of_member)
-        per_group = np.bincount(self.group)
-        self.peers: Ints = per_group[self.group]
-        self.first_peer: Ints = first_of(per_group)[self.group]
-        self.position: Ints = np.arange(len(self.group)) - self.first_peer
-
-        self.nics: Ints = ranks.nics[server[first_member]]
-        self.ranks_on_rail: Floats = np.zeros(self.nics.shape)
-        member, rail, share = ranks.own_rails(members.rank)
-        np.add.at(self.ranks_on_rail, (self.of_member[member], rail), share)
-        self.rails: Ints = np.argsort(self.ranks_on_rail == 0, axis=1, kind="stable")
-        self.rail_count: Ints = np.count_nonzero(self.ranks_on_rail, axis=1)
-
-    def over_channels(self, src: Ints, dst: Ints, size_bytes: Floats) -> Flows:
-        """Share the bytes between nodes over channels, each of which keeps to one NIC a node."""
+    def __init__(self, members: Members, place: Ints, ranks: RankMap) -> None:
+        self.nodes = nodes = Nodes(members.group, place)
+        member, rail, _ = ranks.own_rails(members.rank)
+        slot = ranks.server[members.rank[member]] * ranks.nics.shape[1] + rail
+        keys = np.unique(nodes.of_member[member] * ranks.nics.size + slot)
+        owned = np.bincount(keys // ranks.nics.size)
+        self._nics, self._first = ranks.nics.ravel()[keys % ranks.nics.size], first_of(owned)
         # All nodes run as many channels as the one with the fewest NICs can.
-        fewest = np.minimum.reduceat(self.rail_count, np.unique(self.first_peer))
-        channels = fewest[self.group[src]]
-        hop, channel = spread(channels)
-        ends = (self.nics[node, self.rails[node, channel]] for node in (src[hop], dst[hop]))
-        return Flows(next(ends), next(ends), (size_bytes / channels)[hop])
+        self.per_group: Ints = np.minimum.reduceat(owned, first_of(nodes.per_group))
+
+    def carry(self, hops: Flows, rotated: bool = False, alternating: bool = False) -> Flows:
+        """Share the bytes between nodes over the channels.
+
+        A `rotated` ring leaves each node by the NIC after the one by which it came. `alternating`
+        rings swap NICs in pairs at each node, so only the last hop of an odd number crosses rails.
+        """
+        nodes = self.nodes
+        channels = self.per_group[nodes.group[hops.src]]
+        hop, entering = spread(channels)
+        src, dst, count, leaving = hops.src[hop], hops.dst[hop], channels[hop], entering
+        if rotated:
+            leaving = (entering + 1) % count
+        elif alternating:
+            closes = (nodes.position[dst] == 0) & (nodes.peers[dst] % 2 == 1)
+            leaving = entering ^ (closes & (count % 2 == 0))
+        ends = self._nics[self._first[src] + leaving], self._nics[self._first[dst] + entering]
+        return Flows(*ends, hops.size_bytes[hop] / count)
 
 
-def _rings(size_bytes: Floats, nodes: _Nodes, closed: bool) -> Flows:
-    """A ring for each channel, which visits all of a node's GPUs before the next node's."""
-    src = np.flatnonzero(nodes.peers > 1 if closed else nodes.position < nodes.peers - 1)
-    following = nodes.first_peer + (nodes.position + 1) % nodes.peers
-    return nodes.over_channels(src, following[src], size_bytes[src])
+def _over_own_nics(
+    phase: Collective, profile: Profile, members: Members, ranks: RankMap
+) -> NicFlows:
+    """Groups of different shapes may choose different algorithms."""
+    channels = _Channels(members, ranks.domain[members.rank], ranks)
+    columns = channels.nodes.per_group, members.group_size, channels.per_group
+    by_shape: defaultdict[tuple[int, ...], list[int]] = defaultdict(list)
+    for group, shape in enumerate(zip(*(column.tolist() for column in columns), strict=True)):
+        by_shape[shape].append(group)
+    parts, inside_bytes = [], np.zeros(len(members.rank))
+    for shape, groups in by_shape.items():
+        is_alike = np.isin(members.group, groups) if len(by_shape) > 1 else slice(None)
+        alike = members
+        if len(by_shape) > 1:
+            number = np.searchsorted(groups, members.group[is_alike])
+            alike = Members(members.rank[is_alike], number, members.group_size[groups])
+            channels = _Channels(alike, ranks.domain[alike.rank], ranks)
+        communicator = _communicator(shape, profile, ranks)
+        algorithm = _algorithm(phase, communicator, profile)
+        parts.append(_alike_groups(phase, algorithm, communicator, profile, alike, channels, ranks))
+        inside_bytes[is_alike] = _bytes_inside(phase, algorithm, alike, channels.nodes)
+    return NicFlows(concatenated(parts), ranks.seconds_inside(members.rank, inside_bytes))
 
 
-def _double_tree(size_bytes: float, nodes: _Nodes) -> Flows:
-    """Two binary trees of nodes, each of which reduces half the bytes up and sends them down."""
-    n, own = nodes.peers, nodes.position
-    odd = n % 2 == 1
-    # The second tree is the first one shifted by a node, or mirrored where their number is even.
-    moved = np.where(odd, (own - 1) % n, n - 1 - own)
-    above = _parent(moved, n)
-    parent = np.concatenate((_parent(own, n), np.where(odd, (above + 1) % n, n - 1 - above)))
-    has_parent = np.flatnonzero(np.concatenate((own, moved)) > 0)
-    children = has_parent % len(own)
-    parents = nodes.first_peer[children] + parent[has_parent]
-    src, dst = np.concatenate((children, parents)), np.concatenate((parents, children))
-    return nodes.over_channels(src, dst, np.full(len(src), size_bytes / 2))
+def _alike_groups(
+    phase: Collective,
+    algorithm: Algorithm,
+    communicator: Communicator,
+    profile: Profile,
+    members: Members,
+    channels: _Channels,
+    ranks: RankMap,
+) -> Flows:
+    if algorithm == "pat" and communicator.ranks > communicator.nodes:
+        # PAT knows no nodes, so where it is forced, each rank sends by itself.
+        channels, domain = _Channels(members, members.rank, ranks), ranks.domain[members.rank]
+        hops = _hops(phase, algorithm, members, channels.nodes)
+        return channels.carry(hops.where(domain[hops.src] != domain[hops.dst]))
+    hops = _hops(phase, algorithm, members, channels.nodes)
+    cross_nic = profile.nccl.number("NCCL_CROSS_NIC")
+    has_nic_each = communicator.ranks == communicator.nodes * communicator.nics
+    if algorithm != "ring" or not cross_nic or not has_nic_each or communicator.nics == 1:
+        return channels.carry(hops)
+    is_known = generation_of(profile.nccl.compute_capability, ranks.gpu_type) is not None
+    cannot_return = not profile.uses_pxn or (is_known and rings_fill_nvlink(communicator))
+    # A site whose rails no switch joins has to set NCCL_CROSS_NIC=0, whether or not it says so.
+    return channels.carry(hops, cross_nic == 1, cannot_return and ranks.joins_rails)
 
 
-def _parent(position: Ints, count: Ints) -> Ints:
-    """In a binary tree numbered from left to right, a node's lowest set bit is its height."""
-    height = position & -position
-    full = (position - height) | (2 * height)
-    return np.where(full < count, full, position - height)
+def _communicator(shape: tuple[int, ...], profile: Profile, ranks: RankMap) -> Communicator:
+    nodes, size, nics = shape
+    generation = generation_of(profile.nccl.compute_capability, ranks.gpu_type) or HOPPER
+    return Communicator(nodes, size, nics, ranks.nic_bytes_per_s, generation)
 
 
-def _all_to_all(pair_bytes: Floats, nodes: _Nodes, pxn: bool) -> Flows:
-    """With PXN, all that a node has for a remote NIC leaves by its own NIC on the same rail."""
-    src, offset = spread(nodes.peers - 1)
-    dst = nodes.first_peer[src] + (nodes.position[src] + 1 + offset) % nodes.peers[src]
-    pair, nth = spread(nodes.rail_count[dst])
-    src, dst = src[pair], dst[pair]
-    rail = nodes.rails[dst, nth]
-    receiver, per_sender = nodes.nics[dst, rail], pair_bytes[src] * nodes.ranks_on_rail[dst, rail]
-    relayed = (nodes.ranks_on_rail[src, rail] > 0) & pxn
-    gathered = Flows(nodes.nics[src, rail], receiver, per_sender * nodes.ranks[src]).where(relayed)
-
-    pair, nth = spread(nodes.rail_count[src] * ~relayed)
-    src, rail = src[pair], nodes.rails[src[pair], nth]
-    sizes = per_sender[pair] * nodes.ranks_on_rail[src, rail]
-    return concatenated((gathered, Flows(nodes.nics[src, rail], receiver[pair], sizes)))
+def _algorithm(phase: Collective, communicator: Communicator, profile: Profile) -> Algorithm:
+    call_bytes = phase.call_bytes or phase.size_bytes
+    return phase.algorithm or choose_algorithm(phase.kind, call_bytes, communicator, profile.nccl)
 
 
-def _point_to_point(flows: Flows, ranks: RankMap, pxn: bool) -> NicFlows:
-    """With PXN, a sender goes through the job's GPU that has a NIC on the receiver's rail."""
-    apart = ranks.server[flows.src] != ranks.server[flows.dst]
-    local, remote = flows.where(~apart), flows.where(apart)
-    flow, rail, share = ranks.own_rails(remote.dst)
-    src, sizes = remote.src[flow], remote.size_bytes[flow] * share
-    has_rail = np.zeros(ranks.nics.shape, np.bool_)
-    owner, owned, _ = ranks.own_rails(np.arange(len(ranks.server)))
-    has_rail[ranks.server[owner], owned] = True
-    is_own = (ranks.rails[src] == rail[:, None]).any(axis=1)
-    relayed = has_rail[ranks.server[src], rail] & ~is_own & pxn
-    sender = ranks.nics[ranks.server[src], np.where(is_own | relayed, rail, ranks.rails[src, 0])]
-    inside_s = ranks.seconds_inside(
-        np.concatenate((local.src, src[relayed])),
-        np.concatenate((local.size_bytes, sizes[relayed])),
-    )
-    receiver = ranks.nics[ranks.server[remote.dst[flow]], rail]
-    return NicFlows(Flows(sender, receiver, sizes), inside_s)
+def _hops(phase: Collective, algorithm: Algorithm, members: Members, nodes: Nodes) -> Flows:
+    if algorithm == "ring":
+        hop_bytes = bytes_per_hop(phase, members.group_size[nodes.group])
+        return ring(nodes, hop_bytes, closed=phase.kind in RING_KINDS)
+    if algorithm == "pat":
+        return binomial_trees(nodes, phase.size_bytes, gathers=phase.kind == "all_gather")
+    return double_tree(nodes, phase.size_bytes)
 
 
-def _logged_rings(phase: Collective, members: Members, ranks: RankMap) -> NicFlows:
-    """Each group is one channel's ring, whose hops take the NICs that NCCL logged."""
-    rank, group, group_size = members
-    src = ranks.server[rank]
+def _bytes_inside(
+    phase: Collective, algorithm: Algorithm, members: Members, nodes: Nodes
+) -> Floats:
+    """What each member sends to the other GPUs of its node."""
+    n, local = members.group_size[members.group], nodes.ranks[nodes.of_member]
+    if algorithm == "nvls_tree":  # The NVSwitch adds up what each GPU sends it once.
+        return phase.size_bytes * np.where(local > 1, 1.0, 0.0)
+    if algorithm == "tree":
+        return 2 * phase.size_bytes * (local - 1) / local
+    # Each GPU is the last of its node on some channels, and sends to the network on those.
+    return bytes_per_hop(phase, n) * np.where(local == n, 1, (local - 1) / local)
+
+
+def _over_logged_nics(
+    phase: Collective, profile: Profile, members: Members, ranks: RankMap
+) -> NicFlows:
+    """Each group is one channel. It stays a ring unless the phase gives the size of a call."""
+    src = members.rank
     dst = src[members.along_ring(1)]
-    logged = np.array(list(chain.from_iterable(phase.nics or ())), np.int64)
-    rails = (ranks.nics >= 0).sum(axis=1)
-    flows = Flows(
-        ranks.nics[src, logged[:, 0] % rails[src]],
-        ranks.nics[dst, logged[:, 1] % rails[dst]],
-        bytes_per_hop(phase, group_size[group]),
-    )
-    inside_s = ranks.seconds_inside(rank[src == dst], flows.size_bytes[src == dst])
-    return NicFlows(flows.where((src != dst) & (flows.size_bytes > 0)), inside_s)
+    apart = ranks.domain[src] != ranks.domain[dst]
+    logged = np.array(list(chain.from_iterable(phase.nics or ())), np.int64)[apart]
+    sender, receiver = _logged_nics(np.stack((src[apart], dst[apart])), logged.T, ranks)
+    nodes = Nodes(members.group, ranks.domain[src])
+    algorithm = phase.algorithm or "ring"
+    if phase.call_bytes and nodes.per_group.min() > 1:
+        nics = max(1, len(np.unique(receiver)) // nodes.per_group[0])
+        shape = int(nodes.per_group[0]), int(members.group_size[0]), int(nics)
+        algorithm = _algorithm(phase, _communicator(shape, profile, ranks), profile)
+    if algorithm == "ring":
+        hop_bytes = bytes_per_hop(phase, members.group_size[members.group])
+        inside_s = ranks.seconds_inside(src[~apart], hop_bytes[~apart])
+        return NicFlows(Flows(sender, receiver, hop_bytes[apart]), inside_s)
+    # A channel's trees take the NIC by which its ring enters each node.
+    nic = np.zeros(len(nodes.group), np.int64)
+    nic[nodes.of_member[members.along_ring(1)[apart]]] = receiver
+    hops = _hops(phase, algorithm, members, nodes)
+    inside_s = ranks.seconds_inside(src, _bytes_inside(phase, algorithm, members, nodes))
+    return NicFlows(Flows(nic[hops.src], nic[hops.dst], hops.size_bytes), inside_s)
+
+
+def _logged_nics(rank: Ints, number: Ints, ranks: RankMap) -> Ints:
+    """The NICs that these ranks' servers have at these numbers.
+
+    Numbers past a server's last NIC show that NCCL also counted devices on other networks. Those
+    that it used then stand, in order, for the NICs of the job's ranks there.
+    """
+    server, rail = ranks.server[rank], number.copy()
+    for each in np.unique(server[number >= (ranks.nics >= 0).sum(axis=1)[server]]):
+        own = np.unique(ranks.own_rails(np.flatnonzero(ranks.server == each))[1])
+        nth = np.unique(number[server == each], return_inverse=True)[1]
+        rail[server == each] = own[nth % len(own)]
+    return ranks.nics[server, rail]

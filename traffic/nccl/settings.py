@@ -14,6 +14,7 @@ _FUNCTIONS = ("broadcast", "reduce", "allgather", "reducescatter", "allreduce")
 _LISTS = {"NCCL_ALGO": _ALGORITHMS, "NCCL_PROTO": PROTOCOLS}
 _NUMBER_DEFAULTS = {
     "NCCL_CROSS_NIC": 2,
+    "NCCL_IB_DISABLE": 0,
     "NCCL_NVLS_ENABLE": 2,
     "NCCL_P2P_PXN_LEVEL": 2,
     "NCCL_PAT_ENABLE": 2,
@@ -22,6 +23,7 @@ _NUMBER_DEFAULTS = {
 _FORMS = {
     "version": (r"\d\.\d{1,3}\.\d{1,3}", "all three numbers of NCCL's version, as in 2.27.5"),
     "compute_capability": (r"\d{1,2}(\.\d)?", "a number such as 9.0"),
+    "NCCL_NET": (r"[\w -]{1,40}", "the name of a transport, such as IB or Socket"),
     **dict.fromkeys(_NUMBER_DEFAULTS, (r"-?\d{1,9}", "a whole number")),
 }
 _KEYS = (*_LISTS, *_FORMS)
@@ -62,6 +64,11 @@ class NcclSettings:
         """What NCCL_ALGO or NCCL_PROTO allows a collective, by NCCL's names in lower case."""
         lists = _lists(variable, dict(self.items).get(variable, ""))
         return lists[collective.replace("_", "")]
+
+    @property
+    def uses_tcp(self) -> bool:
+        transport = dict(self.items).get("NCCL_NET", "ib").lower()
+        return transport == "socket" or (transport == "ib" and self.number("NCCL_IB_DISABLE") != 0)
 
     @property
     def version(self) -> tuple[int, ...]:

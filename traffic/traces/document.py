@@ -33,6 +33,7 @@ def traced_to_document(profile: Profile, period_s: float) -> dict[str, Any]:
         "ranks": profile.ranks,
         "period": round(period_s, 6),
         "backend": written["backend"],
+        **({"nccl": written["nccl"]} if "nccl" in written else {}),
         "phases": written["phases"],
     }
 

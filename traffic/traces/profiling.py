@@ -1,7 +1,7 @@
 """A job's profile, from the traces of some or all of its ranks."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
@@ -12,7 +12,7 @@ from hocket.traffic.traces.calls import CallReader
 from hocket.traffic.traces.events import Trace, read_trace
 from hocket.traffic.traces.iteration import Iteration, typical_iteration
 from hocket.traffic.traces.joining import phases_of
-from hocket.traffic.traces.rings import in_ring_order, read_rings
+from hocket.traffic.traces.nccl_log import in_ring_order, read_nccl_log
 
 
 @dataclass(frozen=True)
@@ -50,20 +50,29 @@ def profile_traces(
     if len(phases) > MAX_PHASES:
         cause = f"{len(phases):,} phases in a step; the limit is {MAX_PHASES:,}"
         raise InputError(f"{paths[0]}: {cause}")
+    profile = Profile(ranks, phases, backend)
     if nccl_logs:
-        rings = read_rings(nccl_logs)
-        ordered = [in_ring_order(phase, ranks, rings) for phase in phases]
-        if backend != "nccl" or not any(ordered):
-            found = f"rings of {', '.join(map(str, rings))} ranks" if rings else "no whole ring"
-            raise InputError(
-                f"{nccl_logs[0]}: has {found}, so it fits no NCCL collective of the traces; "
-                "give the logs of all ranks, written with NCCL_DEBUG=INFO"
-            )
-        phases = tuple(new or old for new, old in zip(ordered, phases, strict=True))
+        profile = _as_logged(profile, nccl_logs, notes)
     period_s = median(each.period_s for each in by_rank.values())
-    return Traced(
-        Profile(ranks, phases, backend), period_s, (*file_of.values(),), tuple(dict.fromkeys(notes))
-    )
+    return Traced(profile, period_s, (*file_of.values(),), tuple(dict.fromkeys(notes)))
+
+
+def _as_logged(profile: Profile, paths: Sequence[Path], notes: list[str]) -> Profile:
+    log = read_nccl_log(paths)
+    ordered = [in_ring_order(phase, profile.ranks, log) for phase in profile.phases]
+    if profile.backend != "nccl" or not any(ordered):
+        found = f"rings of {', '.join(map(str, log.rings))} ranks" if log.rings else "no whole ring"
+        raise InputError(
+            f"{paths[0]}: has {found}, so it fits no NCCL collective of the traces; "
+            "give the logs of all ranks, written with NCCL_DEBUG=INFO"
+        )
+    if log.settings.uses_tcp:
+        notes.append(
+            f"{paths[0]}: NCCL fell back to TCP (NET/Socket), so the job sent nothing over RDMA. "
+            "The profile shows what it would send once NCCL finds its NICs"
+        )
+    phases = tuple(new or old for new, old in zip(ordered, profile.phases, strict=True))
+    return replace(profile, phases=phases, nccl=log.settings)
 
 
 def _files(paths: Sequence[Path]) -> Iterator[Path]:
