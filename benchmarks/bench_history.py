@@ -27,10 +27,11 @@ from scripted_fabric import ScriptedFabric
 from hocket.controller.api import history_answers as answers
 from hocket.controller.api.messages import submit_request
 from hocket.controller.status.history.database import Retention
-from hocket.controller.status.history.entries import JobSeen, Pace, Readings, Routed, RoutedJob
+from hocket.controller.status.history.entries import JobSeen, Readings, Routed, RoutedJob
 from hocket.controller.status.history.writer import Opening, Writer
 from hocket.controller.telemetry.ports import Sample
 from hocket.controller.web import history_views
+from hocket.diagnosis.lost_time import Pace
 from hocket.proto.v1 import history_pb2 as pb
 from hocket.routing.predict import ideal_seconds
 from hocket.routing.router import RoutingOptions, route
@@ -113,8 +114,8 @@ def recorder():
         baseline_ms = await median_ms(lambda: [meter.rate_bps(each) for each in channels])
         for name, step in {
             "a sample": recorder._readings,
-            "noting a fault": recorder.see_links,
-            "noting a replan": lambda: recorder.see_replan(""),
+            "noting a fault": recorder.on_links,
+            "noting a replan": lambda: recorder.on_replan(""),
         }.items():
             step_ms = await median_ms(step)
             print(

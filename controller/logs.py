@@ -26,7 +26,7 @@ class LineFormatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         texts = {"message": record.getMessage()}
-        texts |= {name: str(getattr(record, name)) for name in _FIELDS if hasattr(record, name)}
+        texts |= {name: str(getattr(record, name)) for name in _FIELDS if getattr(record, name, 0)}
         if record.exc_info:
             texts["exception"] = self.formatException(record.exc_info)
         texts = {name: self._secrets.sub("[hidden]", text) for name, text in texts.items()}

@@ -61,10 +61,9 @@ from hocket.controller.status.what_if import WhatIf
 from hocket.controller.store.base import Term
 from hocket.controller.store.records import StoredRecords
 from hocket.controller.tasks import every, run_together
-from hocket.controller.telemetry.activity import is_sending
-from hocket.controller.telemetry.census import Census
 from hocket.controller.telemetry.inference import Inference
 from hocket.controller.telemetry.load import LoadWatch
+from hocket.controller.telemetry.pair_counts import PairCounts
 from hocket.controller.telemetry.ports import PortMeter
 from hocket.controller.telemetry.verification import Signals, Verification
 from hocket.controller.web.watch import Watch
@@ -112,7 +111,7 @@ class Pipeline:
         self.drains.restore()
         if config.settings.programs_switches:  # Otherwise no switch would report a recovery.
             self.link_upkeep.restore()
-        self._see_steering(self.registry.records)
+        self._on_steering(self.registry.records)
         self.forwarding.apply(-1, dict(self.mover.queue.live))
 
     async def run(self) -> None:
@@ -155,7 +154,6 @@ class Pipeline:
                 *common,
                 self.connections,
                 self.forwarding,
-                self.links,
                 self.load,
                 self.drains,
                 self.rollout,
@@ -184,7 +182,7 @@ class Pipeline:
     def _make_jobs(self) -> None:
         config, errors = self.config, self.errors
         self.registry = registry = JobRegistry(self.stored, self._on_job_change)
-        self.sessions = sessions = AgentSessions(lambda job: self.connections.see_change(job))
+        self.sessions = sessions = AgentSessions(lambda job: self.connections.on_change(job))
         self.connections = ConnectionRecord(
             config.fabric,
             registry.records,
@@ -219,7 +217,7 @@ class Pipeline:
             sessions,
             counted_s=lambda job: self.inference.period_s(job),
             ideal_s=lambda job: self.replanner.outcome.ideal_s.get(job),
-            is_sending=lambda job: is_sending(self.fabric, self.meter, job),
+            is_sending=lambda job: self.meter.are_sending(job.hosts),
         )
 
     def _make_network(self, term: Term, start_forwarding: StartForwarding) -> None:
@@ -228,7 +226,9 @@ class Pipeline:
         self.link_upkeep = LinkUpkeep(links, stored, self.errors)
         self.drains = Drains(fabric, links, stored, self._analysts, self.planner.wake)
         self.forwarding = forwarding = start_forwarding(term, links, self._on_confirmed)
-        self.meter = PortMeter(fabric, forwarding.counters, settings.polls_per_second)
+        self.meter = PortMeter(fabric, links, settings.polls_per_second)
+        if forwarding.counters:
+            self.meter.add_source(forwarding.counters)
         self.pacing = PacingGuard()
         self.snapshots = Snapshots(
             fabric,
@@ -263,15 +263,13 @@ class Pipeline:
             )
 
     def _make_telemetry(self) -> None:
-        steers, period_s = self.forwarding.capabilities.steers, self.progress.period_s
-        counts = steers and self.forwarding.capabilities.counts_pairs
-        counters = self.forwarding.counters if counts else None
-        self.inference = Inference(
-            self.fabric, counters, self.meter, self.registry, self.errors.survive
-        )
+        fabric, can, counters = self.fabric, self.forwarding.capabilities, self.forwarding.counters
+        has_rules = can.steers and can.counts_pairs
+        counts = PairCounts(fabric, counters, self.meter) if counters and has_rules else None
+        self.inference = Inference(fabric, counts, self.meter, self.registry, self.errors)
         self.verification = Verification(
-            self.fabric,
-            Census(self.fabric, counters, self.meter) if counters else None,
+            fabric,
+            counts,
             self.registry,
             self.connections,
             Signals(
@@ -289,9 +287,9 @@ class Pipeline:
             self.registry.records,
             lambda: self.replanner.outcome,
             self.usage.current,
-            period_s,
-            self.errors.survive,
-            counters is not None and self.config.routing.policy != "ecmp",
+            self.progress.period_s,
+            self.errors,
+            counts is not None and self.config.routing.policy != "ecmp",
         )
 
     def _make_history(self) -> None:
@@ -372,7 +370,7 @@ class Pipeline:
             return 0.0  # Its senders move between iterations by themselves.
         return patience_for(self.progress.period_s(job) or self.replanner.outcome.ideal_s.get(job))
 
-    def _see_steering(self, jobs: Collection[str]) -> None:
+    def _on_steering(self, jobs: Collection[str]) -> None:
         if self.forwarding.capabilities.steers_by_port:
             records = self.registry.records
             paths = self.config.routing.max_paths
@@ -384,21 +382,21 @@ class Pipeline:
     def _review_pacing(self, now: float) -> None:
         slots = self.directives.slots
         for job in self.pacing.review(self.registry.records, slots, self.progress.period_s, now):
-            self.snapshots.see_change(job)
+            self.snapshots.on_change(job)
             self.replanner.request()
 
     def _on_job_change(self, name: str, before: JobRecord | None, after: JobRecord | None) -> None:
-        self.recorder.see_job(name, before, after)
-        self.sessions.see_change(name, after)
-        self.connections.see_change(name)
-        self.progress.see_change(name, before, after)
-        self.snapshots.see_change(name)
-        self._see_steering([name])
+        self.recorder.on_job(name, before, after)
+        self.sessions.on_change(name, after)
+        self.connections.on_change(name)
+        self.progress.on_change(name, before, after)
+        self.snapshots.on_change(name)
+        self._on_steering([name])
         self.replanner.request()
         self.planner.wake()
 
     def _on_connections(self, job: str) -> None:
-        self.snapshots.see_change(job)
+        self.snapshots.on_change(job)
         if job in self.snapshots.jobs:
             self.replanner.request()
 
@@ -406,20 +404,20 @@ class Pipeline:
         self.forwarding.repair()  # The repair does not wait for the new plan.
         self.replanner.request()
         self.link_upkeep.wake()
-        self.recorder.see_links()
+        self.recorder.on_links()
         self.planner.wake()
 
     def _on_replan(self, replan: Replan) -> None:
         self.decisions.record(replan, time.time())
-        self.recorder.see_replan(self.decisions.reason, replan.failed)
+        self.recorder.on_replan(self.decisions.reason, replan.failed)
         self.outages.record(replan, self.replanner.outcome, time.time())
         if not replan.failed:
             steers = self.forwarding.capabilities.steers
             changes = {job: change.routes for job, change in replan.changes.items() if steers}
             self.mover.aim(self.replanner.queue.planned, changes)
-            self.directives.see_plan(self.replanner.outcome.slots if steers else {})
-        self.rollout.see_progress()
+            self.directives.on_plan(self.replanner.outcome.slots if steers else {})
+        self.rollout.on_progress()
 
     def _on_confirmed(self, jobs: set[str]) -> None:
-        self.rollout.see_progress()
-        self.directives.see_confirmed(jobs)
+        self.rollout.on_progress()
+        self.directives.on_confirmed(jobs)

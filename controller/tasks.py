@@ -41,9 +41,9 @@ async def all_of(*work: Awaitable[Item]) -> list[Item]:
         return await asyncio.gather(*tasks)
 
 
-async def sleep_until(moment: float) -> None:
-    """Sleep until the monotonic clock reads `moment`."""
-    await asyncio.sleep(moment - time.monotonic())
+async def sleep_until(deadline: float) -> None:
+    """Sleep until the monotonic clock reads `deadline`."""
+    await asyncio.sleep(deadline - time.monotonic())
 
 
 async def wait_for_event(event: asyncio.Event, timeout_s: float | None = None) -> bool:

@@ -28,8 +28,8 @@ def unused_links(fabric: Fabric, down: Mapping[int, str], jobs_on: JobsOn) -> It
     """A drained link is no incident, since an operator asked for it."""
     for index, why in sorted(down.items()):
         if kind := _KINDS.get(fault_kind(why)):
-            link = fabric.links[index]
-            yield Incident.of_link(kind, link, f"link {link} is {why}", jobs_on(index))
+            link, label = fabric.links[index], fabric.link_label(index)
+            yield Incident.of_link(kind, link, f"link {label} is {why}", jobs_on(index))
 
 
 def degraded_links(
@@ -39,7 +39,9 @@ def degraded_links(
     for index, rate_bps in sorted(usable_bps.items()):
         link, is_slow = fabric.links[index], index in slow_bps
         cause = "it runs slow" if is_slow else "it carries other traffic"
-        summary = f"link {link} has only {format_rate(rate_bps)} for jobs: {cause}"
+        summary = (
+            f"link {fabric.link_label(index)} has only {format_rate(rate_bps)} for jobs: {cause}"
+        )
         yield Incident.of_link(
             "slow_link" if is_slow else "congestion", link, summary, jobs_on(index)
         )

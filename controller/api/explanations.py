@@ -1,8 +1,8 @@
 """Explanations and loads as API messages, of the present or of the past."""
 
 from hocket.controller.api.state import route_messages
-from hocket.controller.network.usage import ChannelLoad
-from hocket.controller.status.diagnosis import Explanation
+from hocket.diagnosis.explanation import Explanation
+from hocket.diagnosis.usage import ChannelLoad
 from hocket.proto.v1 import operations_pb2 as pb
 from hocket.topology.fabric import Fabric
 

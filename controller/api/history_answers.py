@@ -11,8 +11,8 @@ from hocket.controller.api.access import ForbiddenError
 from hocket.controller.api.explanations import channel_message, explanation_message
 from hocket.controller.api.messages import host_named
 from hocket.controller.api.state import route_messages
-from hocket.controller.status.history.moment import Moment
-from hocket.controller.status.history.reader import Reader, Run, Window, reading
+from hocket.controller.status.history.past_state import PastState
+from hocket.controller.status.history.reader import JobRun, Reader, Window, reading
 from hocket.formats.errors import InputError
 from hocket.formats.timestamps import LATEST
 from hocket.proto.v1 import history_pb2 as pb
@@ -30,17 +30,17 @@ def explain_at(
     """`only_run` is the nonce of the one run that the caller may ask about."""
     question = request.question
     with reading(path) as reader:
-        moment = Moment(reader, _checked("at", request.at))
-        fabric, run = moment.fabric, reader.run_at(question.job, moment.at)
+        past = PastState(reader, _checked("at", request.at))
+        fabric, run = past.fabric, reader.run_at(question.job, past.at)
         if only_run not in (None, run.nonce):
             raise ForbiddenError("a job's token does not serve an earlier job of the same name")
         ends = host_named(fabric, question.src), host_named(fabric, question.dst)
-        told, routed = moment.explain(run, ends if any(ends) else None)
+        told, routed = past.explain(run, ends if any(ends) else None)
     reply = pb.PastExplanation(
         explanation=explanation_message(fabric, told),
-        at=moment.at,
+        at=past.at,
         run=_run_message(reader, run),
-        caveat=moment.spell.caveat,
+        caveat=past.spell.caveat,
         hosts=routed.job.hosts if routed else (),
     )
     for flow, route in routed.routes.items() if routed else ():
@@ -51,13 +51,13 @@ def explain_at(
 def load_at(path: Path, request: pb.GetLoadAtRequest) -> pb.PastLoad:
     place = request.question.place
     with reading(path) as reader:
-        moment = Moment(reader, _checked("at", request.at))
-        loads = moment.loads(resolve_channels(moment.fabric, place))
-    since, until = moment.sampled
-    reply = pb.PastLoad(at=moment.at, since=since, until=until, caveat=moment.spell.caveat)
+        past = PastState(reader, _checked("at", request.at))
+        loads = past.loads(resolve_channels(past.fabric, place))
+    since, until = past.sampled
+    reply = pb.PastLoad(at=past.at, since=since, until=until, caveat=past.spell.caveat)
     reply.load.unmeasured_channels = sum(each.measured_bps is None for each in loads)
     listed = (each for each in loads if place or each.is_notable)
-    reply.load.channels.extend(channel_message(moment.fabric, each) for each in listed)
+    reply.load.channels.extend(channel_message(past.fabric, each) for each in listed)
     return reply
 
 
@@ -97,7 +97,7 @@ def list_events(path: Path, request: pb.ListEventsRequest) -> pb.PastEvents:
     return reply
 
 
-def _run_message(reader: Reader, run: Run) -> pb.JobRun:
+def _run_message(reader: Reader, run: JobRun) -> pb.JobRun:
     return pb.JobRun(
         job=run.name,
         gpus=run.gpus,
@@ -113,10 +113,10 @@ def _run_message(reader: Reader, run: Run) -> pb.JobRun:
     )
 
 
-def _checked(field: str, moment: float) -> float:
-    if not 0 <= moment <= LATEST:
+def _checked(field: str, timestamp: float) -> float:
+    if not 0 <= timestamp <= LATEST:
         raise InputError(f"{field}: must be a Unix time, in seconds")
-    return moment
+    return timestamp
 
 
 def _window(request: pb.ListRunsRequest | pb.ListEventsRequest) -> Window:

@@ -11,7 +11,6 @@ from hocket.controller.forwarding.interface import Forwarding
 from hocket.controller.jobs.connections import ConnectionRecord
 from hocket.controller.jobs.registry import JobRegistry, UnknownJobError
 from hocket.controller.network.drains import Drains, targets_named
-from hocket.controller.network.links import LinkHealth
 from hocket.controller.network.rollout import Rollout
 from hocket.controller.status.explainer import Explainer
 from hocket.controller.status.what_if import Effect, WhatIf
@@ -37,7 +36,6 @@ class OperationsService(OperationsServicer):
     registry: JobRegistry
     connections: ConnectionRecord
     forwarding: Forwarding
-    links: LinkHealth
     load: LoadWatch
     drains: Drains
     rollout: Rollout
@@ -85,7 +83,7 @@ class OperationsService(OperationsServicer):
         channels = resolve_channels(self.fabric, request.place)
         usage, reply = await self.load.usage(), pb.Load()
         async for channel in gently(channels):
-            load = self.load.load_of(usage, channel, self.links.down)
+            load = self.load.load_of(usage, channel)
             reply.unmeasured_channels += load.measured_bps is None
             if request.place or load.is_notable:
                 reply.channels.append(channel_message(self.fabric, load))

@@ -9,6 +9,7 @@ from functools import partial
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
 from hocket.controller.forwarding.openflow import arp, cabling, codec
+from hocket.controller.forwarding.openflow.one_shot import one_shot_session
 from hocket.controller.forwarding.openflow.rules import (
     CONTROLLER_PORT,
     LLDP,
@@ -17,7 +18,6 @@ from hocket.controller.forwarding.openflow.rules import (
     output,
 )
 from hocket.controller.forwarding.openflow.switch import Switch
-from hocket.controller.forwarding.openflow.visits import visiting
 from hocket.controller.settings import Settings
 from hocket.controller.tasks import all_of
 from hocket.formats.errors import InputError
@@ -42,7 +42,7 @@ async def discover_from_switches(
     hosts: Mapping[str, str], settings: Settings, wait_s: float
 ) -> Discovery:
     """`hosts` has each declared host's address. No other address is asked for."""
-    async with visiting(settings, wait_s) as switches:
+    async with one_shot_session(settings, wait_s) as switches:
         if not switches:
             raise InputError(f"no switch connected to {settings.openflow} within {wait_s:g} s")
         try:

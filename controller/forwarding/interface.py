@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from hocket.controller.jobs.connections import HostPair
 from hocket.controller.store.base import Term
+from hocket.diagnosis.evidence import PortSource, PortStates
 from hocket.diagnosis.incidents import Incident
 from hocket.proto.five_tuple import FiveTuple
 from hocket.routing.plan import Flow, PathShare, Route
@@ -107,19 +108,8 @@ class Journey(NamedTuple):
     rules: tuple[str, ...]
 
 
-class PortCounters(NamedTuple):
-    received_bytes: int
-    sent_bytes: int
-
-
-class Counters(Protocol):
-    """The switches' byte counters. Reading a switch that is away raises ConnectionError."""
-
-    async def read_ports(self, switch: str) -> Mapping[int, PortCounters]:
-        """Read the counters of a switch's ports, by port number."""
-
-    def refresh_s(self, switch: str) -> float:
-        """How long a switch's counters stand still, or 0 unless they have been found slow."""
+class Counters(PortSource, Protocol):
+    """A source of evidence that can also count traffic by rules, for the switches that it reads."""
 
     def counting(self, pairs: Collection[Counted]) -> AbstractAsyncContextManager[None]:
         """Count the bytes of these pairs of hosts and connections, while the context lasts."""
@@ -128,20 +118,16 @@ class Counters(Protocol):
         """Read what is counted for the senders on this switch. A pair includes its connections."""
 
 
-class Links(Protocol):
+class Links(PortStates, Protocol):
     """The record of which links are in use, to which a way reports what it sees."""
 
     @property
     def down(self) -> Mapping[int, str]:
         """Each link that is out of use, and why."""
 
-    def see_ports(self, switch: str, ports: Mapping[int, bool], now: float) -> None: ...
+    def on_cable(self, sent_into: int, switch: str, port: int) -> None: ...
 
-    def see_port(self, switch: str, port: int, up: bool, now: float) -> None: ...
-
-    def see_cable(self, sent_into: int, switch: str, port: int) -> None: ...
-
-    def see_switch(self, switch: str, connected: bool) -> None: ...
+    def on_switch(self, switch: str, connected: bool) -> None: ...
 
     def set_unreached(self, links: set[int]) -> None: ...
 

@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
+from hocket.controller.forwarding.openflow.one_shot import one_shot_session
 from hocket.controller.forwarding.openflow.rules import CONTROLLER_PORT, Priority, output
 from hocket.controller.forwarding.openflow.switch import Switch
-from hocket.controller.forwarding.openflow.visits import visiting
 from hocket.controller.settings import Settings
 from hocket.controller.tasks import all_of
 from hocket.formats.errors import InputError
@@ -28,7 +28,7 @@ async def remove_rules(
             if not switch.rules:
                 removed[name] = count
 
-    async with visiting(settings, wait_s, names) as connected:
+    async with one_shot_session(settings, wait_s, names) as connected:
         switches = {name: connected[dpid] for dpid, name in names.items() if dpid in connected}
         owned = [name for name, switch in switches.items() if _has_base_layer(switch)]
         if owned and not base_layer_too:

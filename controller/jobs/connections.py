@@ -86,7 +86,7 @@ class ConnectionRecord:
         self._unstored = set(self._changed)
         self._news = asyncio.Event()
 
-    def see_change(self, job: str) -> None:
+    def on_change(self, job: str) -> None:
         """A job's record, or the connections in its session, may have changed."""
         record = self._records.get(job)
         if job in self._reports or (record and record.reports_connections):
@@ -96,7 +96,7 @@ class ConnectionRecord:
     def set_idle(self, job: str, idle: Collection[FiveTuple]) -> None:
         """Name all of a job's connections that were counted and carry little."""
         self._newly_idle[job] = frozenset(idle)
-        self.see_change(job)
+        self.on_change(job)
 
     def destination_port(self, pair: HostPair, protocol: int, src_port: int) -> int | None:
         """Where the open connection from this source port leads, if there is one."""

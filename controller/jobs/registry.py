@@ -179,7 +179,7 @@ class JobRegistry:
         ]
         kept = await asyncio.to_thread(self.remembered.writes_for, ending) if ending else {}
         await self._stored.write({**writes, **kept, **also})
-        self.remembered.see_stored(kept)
+        self.remembered.on_stored(kept)
         for name, record in records.items():
             before = self.records.get(name)
             if record:

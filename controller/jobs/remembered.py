@@ -73,7 +73,7 @@ class RememberedProfiles:
         }
         return {**dict.fromkeys(self._entries.keys() - kept.keys()), **new}
 
-    def see_stored(self, writes: Mapping[str, str | None]) -> None:
+    def on_stored(self, writes: Mapping[str, str | None]) -> None:
         for key, text in writes.items():
             if text is None:
                 del self._entries[key]

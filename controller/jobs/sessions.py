@@ -228,7 +228,7 @@ class AgentSessions:
                 )
                 yield Incident("name_clash", name, summary, jobs=(name,))
 
-    def see_change(self, name: str, record: JobRecord | None) -> None:
+    def on_change(self, name: str, record: JobRecord | None) -> None:
         """A session ends with its job, and when the planner gives the job other GPUs."""
         if not (record and record.has_agents):
             self.notify(name)

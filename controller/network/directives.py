@@ -31,15 +31,15 @@ class Directives:
                 by_sender.setdefault(src, {})[dst] = connections
         return self._ports[job].get(sender, {})
 
-    def see_plan(self, slots: Mapping[str, Slot]) -> None:
+    def on_plan(self, slots: Mapping[str, Slot]) -> None:
         """A slot is withdrawn at once, but a new one waits for its job's paths."""
         for job in self.slots.keys() - slots.keys():
             del self.slots[job]
             self._notify(job)
         self._awaiting_rules = {j: slot for j, slot in slots.items() if self.slots.get(j) != slot}
-        self.see_confirmed(())
+        self.on_confirmed(())
 
-    def see_confirmed(self, jobs: Iterable[str]) -> None:
+    def on_confirmed(self, jobs: Iterable[str]) -> None:
         """The switches have answered, and these jobs' ports may have changed."""
         ready = set(filter(self._is_installed, self._awaiting_rules))
         for job in ready:

@@ -56,20 +56,20 @@ class LinkHealth:
         ends = (end for link in self.down for end in (links[link].a, links[link].b))
         return {end for end in ends if end in hosts and not self.is_plugged(end)}
 
-    def see_ports(self, switch: str, ports: Mapping[int, bool], now: float) -> None:
-        """Take a switch's whole list of ports. One that it lacks is down."""
+    def on_ports(self, switch: str, ports: Mapping[int, bool | None], now: float) -> None:
         self.unseen.discard(switch)
         for out in self._fabric.outgoing[switch]:
-            self._see_end(out, ports.get(self._fabric.channels[out].src_port, False), now)
+            if (up := ports.get(self._fabric.channels[out].src_port, False)) is not None:
+                self._on_end(out, up, now)
         self._update()
 
-    def see_port(self, switch: str, port: int, up: bool, now: float) -> None:
+    def on_port(self, switch: str, port: int, up: bool, now: float) -> None:
         out = self._fabric.channel_at(switch, port)
         if out is not None:
-            self._see_end(out, up, now)
+            self._on_end(out, up, now)
             self._update()
 
-    def see_cable(self, sent_into: int, switch: str, port: int) -> None:
+    def on_cable(self, sent_into: int, switch: str, port: int) -> None:
         """A probe sent into a channel came in at this port."""
         channel = self._fabric.channels[sent_into]
         if (channel.dst, channel.dst_port) == (switch, port):
@@ -80,7 +80,7 @@ class LinkHealth:
             self._miswired.setdefault(link_of(sent_into), f"miswired: {leads}")
             self._update()
 
-    def see_switch(self, switch: str, connected: bool) -> None:
+    def on_switch(self, switch: str, connected: bool) -> None:
         if connected:
             self._away.discard(switch)
         elif switch in self._transit:
@@ -133,7 +133,7 @@ class LinkHealth:
         self.down |= {link_of(out): "down" for out, _ in unused}
         self._update()
 
-    def _see_end(self, out: int, up: bool, now: float) -> None:
+    def _on_end(self, out: int, up: bool, now: float) -> None:
         link = link_of(out)
         was_dead = bool({out, reverse(out)} & self._dead_ends)
         if up:

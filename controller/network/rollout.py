@@ -24,7 +24,7 @@ class Rollout:
         self._progressed = asyncio.Event()
         self._hashing_works: bool | None = None
 
-    def see_progress(self) -> None:
+    def on_progress(self) -> None:
         self._hashing_works = None
         self._progressed.set()
         self._progressed = asyncio.Event()

@@ -50,7 +50,7 @@ class Snapshots:
         self._unpaced = unpaced
         self._unknown_hosts: dict[str, str] = {}
         for name in records:
-            self.see_change(name)
+            self.on_change(name)
 
     def take(self) -> Snapshot:
         down, usable_bps = dict(self._links.down), dict(self._links.usable_bps)
@@ -58,7 +58,7 @@ class Snapshots:
         jobs, connections = dict(self.jobs), dict(self.connections)
         return Snapshot(dict(self._records), down, usable_bps, unpaced, jobs, connections)
 
-    def see_change(self, name: str) -> None:
+    def on_change(self, name: str) -> None:
         """A job's record or connections have changed, or its pacing has been withdrawn."""
         self._unknown_hosts.pop(name, None)
         record = self._records.get(name)

@@ -7,10 +7,10 @@ from hocket.controller.jobs.progress import JobProgress
 from hocket.controller.jobs.sessions import AgentSessions, MismatchError
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.network.usage import PlanUsage
-from hocket.controller.status.diagnosis import TOO_FINE, Case, Explanation, explain, with_stall
 from hocket.controller.status.observer import Observer
 from hocket.controller.telemetry.load import LoadWatch
 from hocket.controller.workers import WorkerPool
+from hocket.diagnosis.explanation import TOO_FINE, Case, Explanation, explain, with_stall
 from hocket.routing.plan import Plan
 from hocket.topology.fabric import Fabric
 

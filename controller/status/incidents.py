@@ -40,7 +40,12 @@ class Incidents:
                 found += detect()
         found += self._errors.incidents()
         for incident in self._log.update(found, time.time()):
+            about = {
+                "link": incident.link,
+                "switch": incident.component if incident.component in incident.switches else None,
+                "job": incident.component if incident.component in incident.jobs else None,
+            }
             if incident.ended_unix_s is None:
-                log.warning("incident %s: %s", incident.kind, incident.summary)
+                log.warning("incident %s: %s", incident.kind, incident.summary, extra=about)
             else:
-                log.info("incident %s of %s has ended", incident.kind, incident.component)
+                log.info("incident %s has ended", incident.id, extra=about)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from hocket.controller.background_errors import BackgroundErrors
 from hocket.controller.forwarding.hosts.forwarding import HostForwarding
 from hocket.controller.network.outcome import NO_PLAN, Outcome
-from hocket.controller.status.collisions import Assessment, assess
-from hocket.controller.status.diagnosis import Finding
 from hocket.controller.tasks import gently, run_together, wait_for_event
 from hocket.controller.workers import WorkerPool
+from hocket.diagnosis.collisions import Assessment, assess
+from hocket.diagnosis.explanation import Finding
 from hocket.formats.units import format_seconds
 from hocket.routing.plan import Flow, Plan, Route
 from hocket.topology.fabric import Fabric

@@ -1,27 +1,27 @@
 """Learning from counters: the profile of a job with no agent."""
 
-import asyncio
 import logging
 import time
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import permutations
 from math import isclose
 
-from hocket.controller.forwarding.interface import Counters
+from hocket.controller.background_errors import BackgroundErrors
 from hocket.controller.jobs.registry import JobRecord, JobRegistry
 from hocket.controller.network.moves import shortest_silence_s
-from hocket.controller.tasks import run_together
-from hocket.controller.telemetry.pairs import PairCounter, can_count
+from hocket.controller.telemetry.pair_counts import PairCounts
 from hocket.controller.telemetry.ports import PortMeter
 from hocket.controller.telemetry.recording import Recording
+from hocket.controller.telemetry.turns import take_turns
 from hocket.topology.fabric import Fabric
-from hocket.traffic.job import Job
-from hocket.traffic.observed import agree, pair_bytes, profile_from_counters
+from hocket.traffic.observed import agree, pair_bytes, payloads, profile_from_counters
 from hocket.traffic.profile import Compute, Profile
 from hocket.traffic.rhythm import find_rhythm
 
 LONGEST_WATCH_S = 180.0
 REWATCH_S = 60.0
+MOST_RULES_A_SWITCH = 1024
 _WATCHERS = 2
 _HOSTS_SAMPLED = 8
 _STEP_S = 0.25
@@ -30,88 +30,67 @@ _TOLERANCE = 0.25
 log = logging.getLogger(__name__)
 
 
+@dataclass
 class Inference:
     """Watches a few jobs at a time, and amends their profiles in the registry."""
 
-    def __init__(
-        self,
-        fabric: Fabric,
-        counters: Counters | None,
-        meter: PortMeter,
-        registry: JobRegistry,
-        survive: Callable[[str], AbstractContextManager[None]],
-    ) -> None:
-        """Without `counters`, nothing is inferred."""
-        self._fabric = fabric
-        self._counters = counters
-        self._meter = meter
-        self._registry = registry
-        self._survive = survive
-        self._periods_s: dict[str, float] = {}
-        self._watched_at: dict[str, float] = {}
+    _fabric: Fabric
+    _counts: PairCounts | None
+    """Without it, nothing is inferred."""
+    _meter: PortMeter
+    _registry: JobRegistry
+    _errors: BackgroundErrors
+    _periods_s: dict[str, float] = field(default_factory=dict)
 
     async def run(self) -> None:
-        await run_together(*(self._watch_forever() for _ in range(_WATCHERS)))
+        jobs = self._registry.records, self._is_due, self._find_profile, self._periods_s
+        await take_turns(*jobs, _WATCHERS, self._errors, "learn from counters")
 
     def period_s(self, job: str) -> float | None:
         """The iteration time read from port counters, for a job that has no agent."""
         record = self._registry.records.get(job)
         return self._periods_s.get(record.nonce) if record else None
 
-    def _counting(self, job: Job) -> AbstractAsyncContextManager[PairCounter]:
-        assert self._counters
-        return PairCounter(self._fabric, self._counters, self._meter, job).counting()
-
-    async def _watch_forever(self) -> None:
-        while True:
-            await asyncio.sleep(_STEP_S)
-            records = {record.nonce: record for record in self._registry.records.values()}
-            for kept in (self._watched_at, self._periods_s):
-                for nonce in kept.keys() - records.keys():
-                    del kept[nonce]
-            due = [record for record in records.values() if self._counters and self._is_due(record)]
-            if not due:
-                continue
-            record = min(due, key=lambda each: self._watched_at.get(each.nonce, 0.0))
-            self._watched_at[record.nonce] = float("inf")
-            with self._survive("learn from counters"), suppress(ConnectionError):
-                await self._find_profile(record)
-            self._watched_at[record.nonce] = time.monotonic()
-
-    def _is_due(self, record: JobRecord) -> bool:
-        job = record.job
-        rested_s = time.monotonic() - self._watched_at.get(record.nonce, float("-inf"))
+    def _is_due(self, record: JobRecord, rested_s: float) -> bool:
         if record.source == "declared" or record.has_agents or rested_s < REWATCH_S:
             return False
-        outgoing = self._fabric.outgoing
-        # Slow counters would show their own period as the job's.
-        if any(self._meter.refresh_s(out) for host in job.hosts for out in outgoing.get(host, ())):
+        fabric, hosts = self._fabric, set(record.job.hosts)
+        if not self._counts or len(hosts) < 2 or not hosts <= fabric.hosts.keys():
             return False
-        return can_count(self._fabric, job) and any(
-            self._meter.sent_lately(out) for host in job.hosts for out in outgoing[host]
+        fullest = max(Counter(edge for host in hosts for edge in fabric.edges_of(host)).values())
+        channels = [out for host in hosts for out in fabric.outgoing[host]]
+        return (
+            fullest * (len(hosts) - 1) <= MOST_RULES_A_SWITCH
+            # Slow counters would show their own period as the job's.
+            and not any(map(self._meter.refresh_s, channels))
+            and any(map(self._meter.sent_lately, channels))
         )
 
     async def _find_profile(self, record: JobRecord) -> None:
-        job = record.job
+        assert self._counts
+        job, fabric, records = record.job, self._fabric, self._registry.records
+        # Each host stands for its first rank.
+        rank_at = {host: rank for rank, host in reversed([*enumerate(job.hosts)])}
+        pairs = list(permutations(rank_at, 2))
+        edges = {edge for host in rank_at for edge in fabric.edges_of(host)}
         hosts = list(dict.fromkeys(job.hosts))[:_HOSTS_SAMPLED]
-        channels = [out for host in hosts for out in self._fabric.outgoing[host]]
-        recording = Recording(self._meter, channels)
-        slowest_bps = min(self._fabric.channels[out].rate_bps for out in recording.channels)
-        deadline = time.monotonic() + LONGEST_WATCH_S
-        async with self._counting(job) as counter:
-            rhythm = None
+        recording = Recording(self._meter, [out for host in hosts for out in fabric.outgoing[host]])
+        silence_s = shortest_silence_s(min(fabric.channels[c].rate_bps for c in recording.channels))
+        async with self._counts.counting(pairs):
+            before, began, rhythm = await self._counts.read_rules(edges), time.monotonic(), None
             while rhythm is None:
                 if (
-                    time.monotonic() > deadline
-                    or self._registry.records.get(job.name) is not record
+                    time.monotonic() > began + LONGEST_WATCH_S
+                    or records.get(job.name) is not record
                 ):
                     return
                 await recording.extend(_STEP_S)
-                total_bytes = recording.total_bytes.sum(axis=1)
-                rhythm = find_rhythm(
-                    recording.times_s, total_bytes, shortest_silence_s(slowest_bps)
-                )
-            rates = await counter.rates()
+                rhythm = find_rhythm(recording.times_s, recording.total_bytes.sum(1), silence_s)
+            grown = await self._counts.read_rules(edges) - before
+        watched_s = time.monotonic() - began
+        rates = payloads(
+            {(rank_at[a], rank_at[b]): grown[a, b] / watched_s for a, b in pairs if grown[a, b]}
+        )
         sampled = sum(rate for (src, _), rate in rates.items() if job.hosts[src] in hosts)
         if not sampled:
             return

@@ -1,21 +1,21 @@
 """Measured against predicted load, and telling the router of capacity that it cannot count on."""
 
 import asyncio
-import logging
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from itertools import islice
-from typing import Protocol
 
+from hocket.controller.background_errors import BackgroundErrors
 from hocket.controller.jobs.registry import JobRecord
+from hocket.controller.network.links import LinkHealth
 from hocket.controller.network.outcome import Outcome
-from hocket.controller.network.usage import ChannelLoad, Usage, rates_by_job
 from hocket.controller.tasks import gently, run_together
-from hocket.controller.telemetry.bottlenecks import slow_links
 from hocket.controller.telemetry.ports import PortMeter
 from hocket.controller.telemetry.recording import Recording
+from hocket.diagnosis.slow_links import slow_links
+from hocket.diagnosis.usage import ChannelLoad, Usage, rates_by_job
 from hocket.topology.fabric import Fabric, link_of
 
 SLOW_FOR_S = 300.0
@@ -30,49 +30,28 @@ _SUSPICIOUS_SLOWDOWN = 1.25
 _SEARCH_EVERY_S = 30.0
 _PATHS_RECORDED = 8
 
-log = logging.getLogger(__name__)
 
-
-class LinkRates(Protocol):
-    """The record of the rate that jobs can count on from each link."""
-
-    def current_fabric(self) -> Fabric: ...
-
-    def set_usable_rates(self, rates_bps: Mapping[int, float]) -> None: ...
-
-
+@dataclass
 class LoadWatch:
     """Finds slow links and background traffic, by comparing the counters with the plan."""
 
-    def __init__(
-        self,
-        fabric: Fabric,
-        meter: PortMeter,
-        links: LinkRates,
-        records: Mapping[str, JobRecord],
-        routed: Callable[[], Outcome],
-        usage: Callable[[], Awaitable[Usage]],
-        period_s: Callable[[str], float | None],
-        survive: Callable[[str], AbstractContextManager[None]],
-        steering: bool,
-    ) -> None:
-        """Without `steering` the switches hash, so nothing is known of which link carries what."""
-        self.background_bps: dict[int, float] = {}
-        """By channel: steady traffic that no routed job accounts for."""
-        self.slow_bps: dict[int, float] = {}
-        """The real rate of each link that runs slow."""
-        self._fabric = fabric
-        self._meter = meter
-        self._links = links
-        self._records = records
-        self._routed = routed
-        self._period_s = period_s
-        self._survive = survive
-        self._steering = steering
-        self._slow_until: dict[int, float] = {}
-        self._unexplained_reviews: Counter[int] = Counter()
-        self._unrouted_since: dict[str, float] = {}
-        self.usage = usage
+    _fabric: Fabric
+    _meter: PortMeter
+    _links: LinkHealth
+    _records: Mapping[str, JobRecord]
+    _routed: Callable[[], Outcome]
+    usage: Callable[[], Awaitable[Usage]]
+    _period_s: Callable[[str], float | None]
+    _errors: BackgroundErrors
+    _steering: bool
+    """Without it the switches hash, so nothing is known of which link carries what."""
+    background_bps: dict[int, float] = field(default_factory=dict)
+    """The steady traffic on each channel that no routed job accounts for."""
+    slow_bps: dict[int, float] = field(default_factory=dict)
+    """The real rate of each link that runs slow."""
+    _slow_until: dict[int, float] = field(default_factory=dict)
+    _unexplained_reviews: Counter[int] = field(default_factory=Counter)
+    _unrouted_since: dict[str, float] = field(default_factory=dict)
 
     async def run(self) -> None:
         await run_together(self._review_forever(), self._search_forever())
@@ -80,14 +59,14 @@ class LoadWatch:
     def predicted_bps(self, usage: Usage, channel: int) -> float:
         return sum(rates_by_job(usage, channel, self._period_s).values())
 
-    def load_of(self, usage: Usage, channel: int, down: Mapping[int, str]) -> ChannelLoad:
+    def load_of(self, usage: Usage, channel: int) -> ChannelLoad:
         return ChannelLoad(
             channel,
             self.measured_bps(channel),
             rates_by_job(usage, channel, self._period_s),
             self.background_bps.get(channel),
             self.slow_bps.get(link_of(channel)),
-            down.get(link_of(channel)),
+            self._links.down.get(link_of(channel)),
         )
 
     def measured_bps(self, channel: int) -> float | None:
@@ -98,7 +77,7 @@ class LoadWatch:
         while True:
             await asyncio.sleep(WINDOW_S)
             if self._steering:
-                with self._survive("review the links' load"):
+                with self._errors.survive("review the links' load"):
                     self._find_background(await self.usage())
                     self._tell_router()
 
@@ -159,7 +138,7 @@ class LoadWatch:
             job = min(searched_at, key=searched_at.__getitem__, default=None)
             if job and self._steering and now - searched_at[job] >= _SEARCH_EVERY_S:
                 searches += 1
-                with self._survive("look for slow links"):
+                with self._errors.survive("look for slow links"):
                     await self._search(job, searches)
                 searched_at[job] = time.monotonic()
 
@@ -182,7 +161,5 @@ class LoadWatch:
             if not found:
                 return
         for link, rate_bps in (found or {}).items():
-            cable = self._fabric.links[link]
-            log.warning("link %s runs at only %.3g bit/s", cable, rate_bps, extra={"link": cable})
             self.slow_bps[link], self._slow_until[link] = rate_bps, time.monotonic() + SLOW_FOR_S
         self._tell_router()

@@ -1,17 +1,18 @@
-"""Port counters, polled within a budget."""
+"""The ports' counters and states, polled from any sources within a budget."""
 
 import asyncio
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from hocket.controller.forwarding.interface import Counters
+from hocket.diagnosis.evidence import PortSource, PortStates
 from hocket.topology.fabric import Fabric, reverse
 
 SWEEP_S = 1.0
 _PATIENCE_S = 0.25
 _SAMPLES_KEPT = 32
+_HOSTS_SAMPLED = 8
 _CLOSE_S = 0.05
 _CHATTER = 0.002
 _MISSED_SWEEPS = 5
@@ -24,33 +25,40 @@ class Sample(NamedTuple):
 
 
 class PortMeter:
-    """The bytes that each channel has carried, as the switch at its start or end counts them."""
+    """The bytes that each channel has carried, as a node at one of its ends counts them."""
 
-    def __init__(self, fabric: Fabric, counters: Counters | None, polls_per_second: float) -> None:
+    def __init__(self, fabric: Fabric, states: PortStates, polls_per_second: float) -> None:
         self.latest: dict[int, Sample] = {}
         self.polls = 0
         self._fabric = fabric
-        self._counters = counters
+        self._states = states
+        self._sources: dict[str, PortSource] = {}
         self._poll_s = 1 / polls_per_second
-        self._sweep_s = max(SWEEP_S, 2 * self._poll_s * len(fabric.switches))
         self._free_at = 0.0
         self._reading: dict[str, asyncio.Task[None]] = {}
         self._changed_at: dict[int, float] = {}
         self._sending: set[int] = set()
         self._history: dict[int, deque[Sample]] = {}
 
+    def add_source(self, source: PortSource) -> None:
+        """Where two sources read one node, the first is used."""
+        self._sources = dict.fromkeys(source.nodes, source) | self._sources
+
+    @property
+    def sweep_s(self) -> float:
+        """Every node is read each second, or as often as half the budget allows."""
+        return max(SWEEP_S, 2 * self._poll_s * len(self._sources))
+
     @property
     def stale_after_s(self) -> float:
         """The age at which a reading no longer says anything of the present."""
-        return _MISSED_SWEEPS * self._sweep_s
+        return _MISSED_SWEEPS * self.sweep_s
 
     async def sweep_forever(self) -> None:
-        """Read every switch each second, or as often as half the budget allows."""
-        names = list(self._fabric.switches)
-        step_s = self._sweep_s / len(names)
         while True:
-            for name in names:
-                await asyncio.gather(self.poll([name]), asyncio.sleep(step_s))
+            for turn in [[node] for node in self._sources] or [[]]:
+                step_s = self.sweep_s / max(1, len(self._sources))
+                await asyncio.gather(self.poll(turn), asyncio.sleep(step_s))
 
     async def spend(self, requests: int) -> None:
         """Wait until the budget allows this many more requests."""
@@ -60,23 +68,26 @@ class PortMeter:
         self.polls += requests
         await asyncio.sleep(start - now)
 
-    async def poll(self, switches: Collection[str]) -> None:
-        if self._counters is None:
-            return
-        await self.spend(len(switches))
-        fresh = [name for name in switches if name not in self._reading]
-        for name in fresh:
-            self._reading[name] = asyncio.create_task(self._read(name, self._counters))
+    async def poll(self, nodes: Collection[str]) -> None:
+        """Read those of these nodes that have a source."""
+        readable = [node for node in nodes if node in self._sources]
+        await self.spend(len(readable))
+        fresh = [node for node in readable if node not in self._reading]
+        for node in fresh:
+            self._reading[node] = asyncio.create_task(self._read(node))
         if fresh:
-            await asyncio.wait([self._reading[name] for name in fresh], timeout=_PATIENCE_S)
+            await asyncio.wait([self._reading[node] for node in fresh], timeout=_PATIENCE_S)
 
-    def counting_switch(self, channel: int) -> str:
+    def counting_node(self, channel: int) -> str:
+        """The sender counts a channel, unless it is not read, or is a host whose switch is."""
         src, _, dst, _, _ = self._fabric.channels[channel]
-        return src if src in self._fabric.switches else dst
+        is_second = src not in self._sources or src in self._fabric.hosts
+        return dst if is_second and dst in self._sources else src
 
     def refresh_s(self, channel: int) -> float:
         """How long the channel's counter stands still, or 0 unless it has been found slow."""
-        return self._counters.refresh_s(self.counting_switch(channel)) if self._counters else 0.0
+        node = self.counting_node(channel)
+        return self._sources[node].refresh_s(node) if node in self._sources else 0.0
 
     def silent_s(self, channel: int) -> float:
         """For how long the channel is known to have carried nothing."""
@@ -96,6 +107,14 @@ class PortMeter:
         chatter_bps = _CHATTER * self._fabric.channels[channel].rate_bps
         return (self.rate_bps(channel, SWEEP_S) or 0) > chatter_bps
 
+    def are_sending(self, hosts: Sequence[str]) -> bool | None:
+        """Look at a few hosts from all over a job. It is None if their counters do not tell."""
+        sample = hosts[:: max(1, len(hosts) // _HOSTS_SAMPLED)]
+        channels = [out for host in sample for out in self._fabric.outgoing.get(host, ())]
+        if any(map(self.sent_lately, channels)):
+            return True
+        return False if channels and None not in map(self.rate_bps, channels) else None
+
     def rate_bps(self, channel: int, window_s: float = 5.0) -> float | None:
         """The mean over about the last `window_s`; None unless the counter has lately been read."""
         history = self._history.get(channel, deque())
@@ -108,25 +127,29 @@ class PortMeter:
         start = next((s for s in reversed(history) if end.at_s - s.at_s >= window_s), history[0])
         return 8 * (end.total_bytes - start.total_bytes) / (end.at_s - start.at_s)
 
-    async def _read(self, name: str, source: Counters) -> None:
+    async def _read(self, node: str) -> None:
         try:
-            counters = await source.read_ports(name)
+            readings = await self._sources[node].read_ports(node)
         except ConnectionError:
-            # The last readings of a switch that is away must not pass for live ones.
-            for out in self._fabric.outgoing[name]:
+            # The last readings of a node that is away must not pass for live ones.
+            for out in self._fabric.outgoing[node]:
                 for channel in (out, reverse(out)):
-                    if channel in self._history and self.counting_switch(channel) == name:
+                    if channel in self._history and self.counting_node(channel) == node:
                         self._history[channel].clear()
             return
         finally:
-            del self._reading[name]
-        now = time.monotonic()
-        for out in self._fabric.outgoing[name]:
-            _, port_number, peer, _, _ = self._fabric.channels[out]
-            if port := counters.get(port_number):
+            del self._reading[node]
+        now, states = time.monotonic(), {}
+        for out in self._fabric.outgoing[node]:
+            number = self._fabric.channels[out].src_port
+            port = readings.get(number)
+            states[number] = port.is_up if port else None
+            if port and self.counting_node(out) == node:
                 self._record(out, Sample(now, port.sent_bytes))
-                if peer in self._fabric.hosts:
-                    self._record(reverse(out), Sample(now, port.received_bytes))
+            if port and self.counting_node(reverse(out)) == node:
+                self._record(reverse(out), Sample(now, port.received_bytes))
+        if any(up is not None for up in states.values()):
+            self._states.on_ports(node, states, now)
 
     def _record(self, channel: int, sample: Sample) -> None:
         before = self.latest.get(channel)

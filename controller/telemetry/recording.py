@@ -16,7 +16,7 @@ class Recording:
     def __init__(self, meter: PortMeter, channels: Sequence[int]) -> None:
         self.channels = channels
         self._meter = meter
-        self._switches = set(map(meter.counting_switch, channels))
+        self._nodes = set(map(meter.counting_node, channels))
         self._times_s: list[float] = []
         self._readings: list[list[int]] = []
 
@@ -24,7 +24,7 @@ class Recording:
         """Readings come as fast as the polling budget allows, up to one a tick."""
         end = time.monotonic() + duration_s
         while time.monotonic() < end:
-            await asyncio.gather(self._meter.poll(self._switches), asyncio.sleep(_TICK_S))
+            await asyncio.gather(self._meter.poll(self._nodes), asyncio.sleep(_TICK_S))
             if self._meter.latest.keys() >= set(self.channels):
                 samples = [self._meter.latest[channel] for channel in self.channels]
                 at_s = min(sample.at_s for sample in samples)

@@ -4,15 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from hocket.controller.background_errors import BackgroundErrors
 from hocket.controller.jobs.connections import ConnectionRecord, JobConnections
 from hocket.controller.jobs.registry import JobRecord, JobRegistry
-from hocket.controller.tasks import run_together
-from hocket.controller.telemetry.census import Census, Count
+from hocket.controller.telemetry.pair_counts import Count, PairCounts
+from hocket.controller.telemetry.turns import take_turns
 from hocket.diagnosis.incidents import Incident
 from hocket.formats.units import format_bytes
 from hocket.proto.five_tuple import FiveTuple
@@ -33,7 +32,6 @@ from hocket.traffic.profile import Profile, occurrences
 RECHECK_S = 300.0
 _RETRY_S = 3.0
 _CHECKERS = 4
-_STEP_S = 0.25
 _IDLE_SHARE = 0.05
 _MISMATCHES_NAMED = 3
 
@@ -61,35 +59,26 @@ class _Checked:
     """The NICs whose peers were not all found in the time allowed."""
 
 
+@dataclass
 class Verification:
     """Checks jobs that report their connections, and NCCL jobs whose rings were only assumed.
 
     What differs is stored with the job, and the router then plans for what was observed.
     """
 
-    def __init__(
-        self,
-        fabric: Fabric,
-        census: Census | None,
-        registry: JobRegistry,
-        connections: ConnectionRecord,
-        signals: Signals,
-        max_pairs: int,
-        errors: BackgroundErrors,
-    ) -> None:
-        """Without a `census`, no switch can be read, and only the connections are compared."""
-        self._fabric = fabric
-        self._census = census
-        self._registry = registry
-        self._connections = connections
-        self._signals = signals
-        self._max_pairs = max_pairs
-        self._errors = errors
-        self._checked: dict[str, _Checked] = {}
-        self._tried_at: dict[str, float] = {}
+    _fabric: Fabric
+    _counts: PairCounts | None
+    """Where no switch can be read, only the connections are compared."""
+    _registry: JobRegistry
+    _connections: ConnectionRecord
+    _signals: Signals
+    _max_pairs: int
+    _errors: BackgroundErrors
+    _checked: dict[str, _Checked] = field(default_factory=dict)
 
     async def run(self) -> None:
-        await run_together(*(self._check_forever() for _ in range(_CHECKERS)))
+        jobs = self._registry.records, self._is_due, self.check, self._checked
+        await take_turns(*jobs, _CHECKERS, self._errors, "check a job's traffic")
 
     def incidents(self) -> Iterator[Incident]:
         for name, record in self._registry.records.items():
@@ -103,32 +92,17 @@ class Verification:
                 )
                 yield Incident.of_job("peers_unknown", name, state)
 
-    async def _check_forever(self) -> None:
-        while True:
-            await asyncio.sleep(_STEP_S)
-            records = {record.nonce: record for record in self._registry.records.values()}
-            for kept in (self._checked, self._tried_at):
-                for nonce in kept.keys() - records.keys():
-                    del kept[nonce]
-            due = filter(self._is_due, records.values())
-            if record := min(due, key=lambda r: self._tried_at.get(r.nonce, 0.0), default=None):
-                self._tried_at[record.nonce] = float("inf")
-                with self._errors.survive("check a job's traffic"), suppress(ConnectionError):
-                    await self.check(record)
-                self._tried_at[record.nonce] = time.monotonic()
-
-    def _is_due(self, record: JobRecord) -> bool:
+    def _is_due(self, record: JobRecord, rested_s: float) -> bool:
         job, now, signals = record.job, time.monotonic(), self._signals
         is_assumed = job.profile.backend == "nccl" and record.source != "declared"
-        if not (record.has_agents and (record.reports_connections or is_assumed)):
-            return False
-        if now - self._tried_at.get(record.nonce, float("-inf")) < _RETRY_S:
+        is_checkable = record.has_agents and (record.reports_connections or is_assumed)
+        if not is_checkable or rested_s < _RETRY_S:
             return False
         last = self._checked.get(record.nonce)
         is_known = last and last.connections is self._connections.by_job.get(job.name)
         if last and is_known and last.profile is job.profile and now - last.at < RECHECK_S:
             return False
-        if self._census is None:
+        if self._counts is None:
             can_see = bool(job.hosts) and signals.reports_all(job.name)
         else:
             can_see = signals.installed_routes(job.name) is not None
@@ -143,7 +117,7 @@ class Verification:
             self._checked[record.nonce] = checked
             return
         derived, occasional = await asyncio.to_thread(_derived, self._fabric, job)
-        if self._census is None:
+        if self._counts is None:
             servers = {name: host.server for name, host in self._fabric.hosts.items()}
             pairs = connections.by_pair if connections else ()
             found = mismatches(derived, along_connections(derived, pairs, servers), occasional)
@@ -176,11 +150,11 @@ class Verification:
         """Returns None if the job stood still, or if its rules, and so its counters, changed."""
         name, signals = record.job.name, self._signals
         routes, period_s = signals.installed_routes(name), signals.period_s(name)
-        if not (self._census and period_s) or routes is None:
+        if not (self._counts and period_s) or routes is None:
             return None
         by_pair = connections.by_pair if connections else {}
         nics = () if signals.reports_all(name) else self._own_nics(record.job, derived)
-        count = await self._census.take(derived, by_pair, nics, period_s)
+        count = await self._counts.take(derived, by_pair, nics, period_s)
         is_steady = signals.installed_routes(name) is routes and signals.period_s(name)
         has_sent = any(count.pairs.values()) or count.unexplained or not derived
         return count if is_steady and has_sent else None

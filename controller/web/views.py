@@ -8,13 +8,13 @@ from heapq import nlargest
 from itertools import islice
 from typing import Any
 
-from hocket.controller.network.usage import Burst
 from hocket.controller.settings import Settings, is_loopback
 from hocket.controller.status.decisions import Decision
 from hocket.controller.status.observer import Observer
 from hocket.controller.tasks import gently
 from hocket.controller.web.watch import Watch
 from hocket.diagnosis.links import fault_kind
+from hocket.diagnosis.usage import Burst
 from hocket.routing.plan import Route
 from hocket.topology.fabric import Fabric, link_of
 

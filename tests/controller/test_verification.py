@@ -14,7 +14,7 @@ from hocket.controller.jobs.sessions import JobSession
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.network.snapshots import Snapshots
 from hocket.controller.store.records import StoredRecords
-from hocket.controller.telemetry import census
+from hocket.controller.telemetry import pair_counts
 from hocket.controller.telemetry.ports import Sample
 from hocket.controller.telemetry.verification import Signals, Verification
 from hocket.proto.five_tuple import FiveTuple
@@ -44,8 +44,8 @@ class Bench:
     def __init__(self, monkeypatch, sent):
         self.sent, self.now, self.counted, self.most_rules, self.latest = sent, 0.0, {}, 0, {}
         self.store, self.sessions, self.has_counters = MemoryStore(), {}, True
-        monkeypatch.setattr(census, "time", SimpleNamespace(monotonic=lambda: self.now))
-        monkeypatch.setattr(census, "asyncio", self)
+        monkeypatch.setattr(pair_counts, "time", SimpleNamespace(monotonic=lambda: self.now))
+        monkeypatch.setattr(pair_counts, "asyncio", self)
 
     async def sleep(self, seconds):
         self.now += seconds
@@ -86,10 +86,10 @@ class Bench:
         record = await registry.change("gpt", lambda old: replace(old or new, job=job))
         sessions = {"gpt": JobSession(record.nonce, 4, None, connections={0: opened or set()})}
         self.connections = ConnectionRecord(FABRIC, registry.records, sessions, stored, errors, str)
-        self.connections.see_change("gpt")
+        self.connections.on_change("gpt")
         await self.connections.take_changes()
         signals = Signals(lambda _: 1.0, lambda _: self, lambda _: bool(opened))
-        counting = census.Census(FABRIC, self, self) if self.has_counters else None
+        counting = pair_counts.PairCounts(FABRIC, self, self) if self.has_counters else None
         checker = Verification(FABRIC, counting, registry, self.connections, signals, 10**5, errors)
         await checker.check(registry.records["gpt"])
         await self.connections.take_changes()
@@ -122,7 +122,7 @@ async def test_the_real_rings_of_a_large_job_are_found_within_the_rules_of_a_rou
     real = nccl_job([nic for server in servers[::2] + servers[1::2] for nic in server])
     bench = Bench(monkeypatch, between_ranks(real))
     assert await bench.check(nccl_job(NICS)) == pytest.approx(bench.sent)
-    assert bench.most_rules == census.RULES_A_SWITCH < 16 * len(NICS)
+    assert bench.most_rules == pair_counts.RULES_A_SWITCH < 16 * len(NICS)
 
     moved = replace(bench.registry.records["gpt"], job=real)
     await bench.registry.change("gpt", lambda _: moved)
@@ -130,7 +130,7 @@ async def test_the_real_rings_of_a_large_job_are_found_within_the_rules_of_a_rou
 
 
 async def test_a_search_that_runs_out_of_time_says_so_and_overrides_nothing(monkeypatch):
-    monkeypatch.setattr(census, "LONGEST_SEARCH_S", -1)
+    monkeypatch.setattr(pair_counts, "LONGEST_SEARCH_S", -1)
     job = nccl_job(NICS[:6])
     bench = Bench(monkeypatch, {pair[::-1]: size for pair, size in between_ranks(job).items()})
     assert await bench.check(job) == between_ranks(job)

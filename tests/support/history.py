@@ -8,12 +8,12 @@ from hocket.controller.status.history.entries import (
     JobEnded,
     JobSeen,
     LinkFault,
-    Pace,
     Readings,
     Routed,
     RoutedJob,
 )
 from hocket.controller.status.history.writer import Opening, Writer
+from hocket.diagnosis.lost_time import Pace
 from hocket.routing.plan import Flow, PathShare
 from hocket.routing.predict import ideal_seconds
 from hocket.topology.paths import Paths

@@ -72,7 +72,7 @@ class HostForwarding:
     async def run(self) -> None:
         # No switch will connect, and a link that is undrained must not wait for one.
         for switch in self._fabric.switches:
-            self._links.see_switch(switch, True)
+            self._links.on_switch(switch, True)
         await run_together(
             self.steering.run(), self._tell_of_changes(), every(_REVIEW_S, self._review_links)
         )

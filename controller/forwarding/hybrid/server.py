@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
 from hocket.controller.forwarding.hybrid.compiler import probe_rules
+from hocket.controller.forwarding.hybrid.hold_down import HoldDown
 from hocket.controller.forwarding.hybrid.route_checks import MISSES_ALLOWED, Entrance, RouteChecks
-from hocket.controller.forwarding.hybrid.settling import SettlingLinks
 from hocket.controller.forwarding.hybrid.switch import HybridSwitch, Neighbour
 from hocket.controller.forwarding.interface import Links
 from hocket.controller.forwarding.openflow import arp
@@ -38,8 +38,8 @@ class HybridServer(SwitchServer[HybridSwitch]):
         on_change: Callable[[], None],
         term: Term,
     ) -> None:
-        self._settling = SettlingLinks(config.fabric, links, config.settings.link_settle)
-        super().__init__(config, self._settling, on_change, term)
+        super().__init__(config, links, on_change, term)
+        self._ports = self._hold_down = HoldDown(config.fabric, links, config.settings.link_settle)
         self._routing_probes: set[tuple[str, str]] = set()
         """The hardware and software of the switches that have been seen to route a probe."""
 
@@ -124,7 +124,7 @@ class HybridServer(SwitchServer[HybridSwitch]):
             if neighbour.address and switch.is_port_up(port)
         }
 
-    def _see_packet(self, name: str, switch: HybridSwitch, port: int, packet: bytes) -> None:
+    def _on_packet(self, name: str, switch: HybridSwitch, port: int, packet: bytes) -> None:
         if (neighbour := switch.neighbours.get(port)) is None:
             return
         if (answer := arp.answer_in(packet)) and answer[0] == neighbour.address:
@@ -150,7 +150,7 @@ class HybridServer(SwitchServer[HybridSwitch]):
                 if is_lost and neighbour.unanswered == MISSES_ALLOWED + 1:
                     switch.suspect.set()
                 is_usable = not is_lost and not self._is_unrouted(switch, port)
-                self._settling.see_next_hop(name, port, is_usable, time.monotonic())
+                self._hold_down.on_next_hop(name, port, is_usable, time.monotonic())
             switch.send_packets(asked)
             self._check_routes(switch)
 

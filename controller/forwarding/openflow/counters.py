@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 
-from hocket.controller.forwarding.interface import Counted, PortCounters
+from hocket.controller.forwarding.interface import Counted
 from hocket.controller.forwarding.openflow.installer import Installer
 from hocket.controller.forwarding.openflow.switch import Switch
+from hocket.diagnosis.evidence import PortReading
 from hocket.proto.five_tuple import FiveTuple
 from hocket.topology.fabric import Fabric
 
@@ -17,12 +18,13 @@ class SwitchCounters:
     def __init__(
         self, fabric: Fabric, switches: Mapping[str, Switch], installer: Installer
     ) -> None:
+        self.nodes = fabric.switches.keys()
         self._fabric = fabric
         self._switches = switches
         self._installer = installer
         self._counted: Counter[Counted] = Counter()
 
-    async def read_ports(self, switch: str) -> Mapping[int, PortCounters]:
+    async def read_ports(self, switch: str) -> Mapping[int, PortReading]:
         return await self._connected(switch).read_port_counters()
 
     def refresh_s(self, switch: str) -> float:

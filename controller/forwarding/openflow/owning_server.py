@@ -54,7 +54,7 @@ class OwningServer(SwitchServer[Switch]):
                 "set its fail mode to secure"
             )
 
-    def _see_leaving(self, name: str, switch: Switch) -> None:
+    def _on_leaving(self, name: str, switch: Switch) -> None:
         if switch.rules:
             self._left_programmed_at[name] = time.monotonic()
 
@@ -82,9 +82,9 @@ class OwningServer(SwitchServer[Switch]):
     def _probe_frames(self, name: str, switch: Switch) -> dict[int, bytes]:
         return self._probes.frames_of(name)
 
-    def _see_packet(self, name: str, switch: Switch, port: int, packet: bytes) -> None:
+    def _on_packet(self, name: str, switch: Switch, port: int, packet: bytes) -> None:
         if (sender := self._probes.sender_of(packet)) is not None:
-            self._links.see_cable(sender, name, port)
+            self._links.on_cable(sender, name, port)
 
     async def _probe_forever(self, name: str, switch: Switch) -> None:
         interval_s = _FIRST_PROBE_S + self._round_s * random.random()

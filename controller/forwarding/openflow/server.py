@@ -20,6 +20,7 @@ from hocket.controller.forwarding.openflow.switch import Switch
 from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Term
 from hocket.controller.tasks import run_together, wait_for_event
+from hocket.diagnosis.evidence import PortStates
 from hocket.diagnosis.incidents import Incident
 from hocket.topology.readers.survey import some_of
 
@@ -51,6 +52,7 @@ class SwitchServer(ABC, Generic[Connected]):
         self._fabric = fabric = config.fabric
         self._settings = config.settings
         self._links = links
+        self._ports: PortStates = links
         self._on_change = on_change
         self._term = term
         self._names = {switch.dpid: name for name, switch in fabric.switches.items()}
@@ -92,7 +94,7 @@ class SwitchServer(ABC, Generic[Connected]):
     async def _admit(self, name: str, switch: Connected) -> None:
         """Return when a switch whose table has been read may be used, or raise `UnfitError`."""
 
-    def _see_leaving(self, name: str, switch: Connected) -> None:
+    def _on_leaving(self, name: str, switch: Connected) -> None:
         """Take note that an admitted switch has disconnected."""
 
     @abstractmethod
@@ -104,7 +106,7 @@ class SwitchServer(ABC, Generic[Connected]):
         """The frames that check a switch's cables, by port."""
 
     @abstractmethod
-    def _see_packet(self, name: str, switch: Connected, port: int, packet: bytes) -> None: ...
+    def _on_packet(self, name: str, switch: Connected, port: int, packet: bytes) -> None: ...
 
     @abstractmethod
     async def _probe_forever(self, name: str, switch: Connected) -> None: ...
@@ -131,8 +133,8 @@ class SwitchServer(ABC, Generic[Connected]):
         finally:
             del self._owners[name]
             if switch := self.switches.pop(name, None):
-                self._see_leaving(name, switch)
-                self._links.see_switch(name, connected=False)
+                self._on_leaving(name, switch)
+                self._links.on_switch(name, connected=False)
                 log.warning(
                     "switch %s disconnected; it forwards as it was left",
                     name,
@@ -176,7 +178,7 @@ class SwitchServer(ABC, Generic[Connected]):
             return
         early: list[bytes] = []
         switch.connection.on_event = early.append
-        self._links.see_ports(name, await switch.read_ports(), time.monotonic())
+        self._ports.on_ports(name, await switch.read_ports(), time.monotonic())
         switch.connection.on_event = lambda frame: self._handle(name, switch, frame)
         for frame in early:
             switch.connection.on_event(frame)
@@ -188,7 +190,7 @@ class SwitchServer(ABC, Generic[Connected]):
             await self._hold(switch.connection, name, f"({name}) cannot be used: {error}")
             return
         self.switches[name] = switch
-        self._links.see_switch(name, connected=True)
+        self._links.on_switch(name, connected=True)
         log.info(
             "switch %s connected from %s (%s; OpenFlow does not show its fail mode)",
             name,
@@ -205,13 +207,13 @@ class SwitchServer(ABC, Generic[Connected]):
 
     def _handle(self, name: str, switch: Connected, frame: bytes) -> None:
         if frame[1] == ofp.OFPT_PORT_STATUS:
-            self._links.see_port(name, *switch.see_port_status(frame), time.monotonic())
+            self._ports.on_port(name, *switch.on_port_status(frame), time.monotonic())
             switch.recabled.set()
         elif frame[1] == ofp.OFPT_FLOW_REMOVED:
             if codec.removed_rule(frame) in switch.rules:
                 switch.suspect.set()
         else:
-            self._see_packet(name, switch, *codec.packet_in(frame))
+            self._on_packet(name, switch, *codec.packet_in(frame))
 
     async def _audit_forever(self, switch: Switch) -> None:
         suspect = switch.suspect

@@ -10,7 +10,6 @@ from zlib import crc32
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as messages
 
-from hocket.controller.forwarding.interface import PortCounters
 from hocket.controller.forwarding.openflow import codec
 from hocket.controller.forwarding.openflow.codec import (
     DATAPATH,
@@ -33,6 +32,7 @@ from hocket.controller.forwarding.openflow.rules import (
     for_udp,
 )
 from hocket.controller.tasks import gently
+from hocket.diagnosis.evidence import PortReading
 
 _DUMP_FLOWS = codec.encode(messages.OFPFlowStatsRequest(DATAPATH, table_id=0))
 _DUMP_GROUPS = codec.encode(messages.OFPGroupDescStatsRequest(DATAPATH))
@@ -178,7 +178,7 @@ class Switch:
         }
         return {number: port.is_up for number, port in self.ports.items()}
 
-    def see_port_status(self, frame: bytes) -> tuple[int, bool]:
+    def on_port_status(self, frame: bytes) -> tuple[int, bool]:
         """Returns the port that has changed, and whether it is up."""
         event = codec.decode(frame)
         port = event.desc
@@ -195,10 +195,10 @@ class Switch:
         dead = self._reports_liveness and not state & ofp.OFPPS_LIVE
         return not (dead or state & ofp.OFPPS_LINK_DOWN or config & ofp.OFPPC_PORT_DOWN)
 
-    async def read_port_counters(self) -> dict[int, PortCounters]:
+    async def read_port_counters(self) -> dict[int, PortReading]:
         """A port whose counters the switch does not keep is left out."""
         ports = await self._dump_ports(_DUMP_PORT_COUNTERS, ofp.OFP_PORT_STATS_PACK_STR)
-        counters = {port[0]: PortCounters(*port[3:5]) for port in ports}
+        counters = {port[0]: PortReading(*port[3:5]) for port in ports}
         return {port: each for port, each in counters.items() if _NOT_COUNTED not in each}
 
     async def read_uptime_s(self) -> int:

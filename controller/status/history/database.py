@@ -69,7 +69,7 @@ def open_to_write(path: Path) -> sqlite3.Connection:
 
 
 def open_to_read(path: Path) -> sqlite3.Connection:
-    """Open the file as it is at this moment, whatever is written meanwhile."""
+    """Open the file as it is at this cutoff, whatever is written meanwhile."""
     database = open_read_only(path) if path.is_file() else None
     if database is None or is_blank(database):
         raise NotRecordedError(f"{path}: no history has been written there")
@@ -101,8 +101,8 @@ def _used_bytes(database: sqlite3.Connection) -> int:
     return _PAGE_BYTES * (pragma(database, "page_count") - pragma(database, "freelist_count"))
 
 
-def _drop_before(database: sqlite3.Connection, moment: float) -> None:
+def _drop_before(database: sqlite3.Connection, cutoff: float) -> None:
     for table in _TABLES:
-        database.execute(f"DELETE FROM {table} WHERE until < ?", (moment,))
+        database.execute(f"DELETE FROM {table} WHERE until < ?", (cutoff,))
     database.execute("DELETE FROM fabrics WHERE spell NOT IN (SELECT id FROM spells)")
-    database.execute("UPDATE spells SET since = ? WHERE since < ?", (moment, moment))
+    database.execute("UPDATE spells SET since = ? WHERE since < ?", (cutoff, cutoff))

@@ -4,19 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from hocket.diagnosis.lost_time import Pace
 from hocket.routing.plan import Flow, Route, Slot
 from hocket.traffic.job import Job
-
-
-class Pace(NamedTuple):
-    """How a job has lately run. What is not known is None."""
-
-    measured_s: float | None = None
-    stalled_s: float | None = None
-    compute_s: float | None = None
-    """How long its slowest rank computes in an iteration, by its agents' reports."""
-    lateness_s: tuple[tuple[int, float], ...] = ()
-    """Its latest ranks, each with how much longer it computes than its peers."""
 
 
 class LinkFault(NamedTuple):

@@ -40,7 +40,7 @@ class Spell:
 
 
 @dataclass(frozen=True)
-class Run:
+class JobRun:
     """One job from its arrival to its end. Its totals also cover time that has been pruned."""
 
     id: int
@@ -127,7 +127,7 @@ class Reader:
     def spells_in(self, window: Window) -> list[Spell]:
         return [s for s in self.spells if s.since <= window.until and s.until >= window.since]
 
-    def runs(self, window: Window, name: str | None = None) -> list[Run]:
+    def runs(self, window: Window, name: str | None = None) -> list[JobRun]:
         """The runs that overlap a window, the latest first. A name that none has had is refused."""
         if name and not self.rows("SELECT 1 FROM runs WHERE name = ?", name).fetchone():
             known = (each for (each,) in self.rows("SELECT DISTINCT name FROM runs"))
@@ -135,9 +135,9 @@ class Reader:
             raise UnknownJobError(f"the history has no job named {name[:80]!r}{hint}")
         query = f"""SELECT {_RUN_COLUMNS} FROM runs WHERE until >= ? AND since <= ?
             AND coalesce(name = ?, 1) ORDER BY since DESC"""
-        return [Run(*row) for row in self.rows(query, *window, name or None)]
+        return [JobRun(*row) for row in self.rows(query, *window, name or None)]
 
-    def run_at(self, name: str, at: float) -> Run:
+    def run_at(self, name: str, at: float) -> JobRun:
         runs = self.runs(Window(), name)
         nearest = min(runs, key=lambda run: max(run.since - at, at - run.until))
         if nearest.since <= at <= nearest.until:

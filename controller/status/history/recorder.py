@@ -23,7 +23,6 @@ from hocket.controller.status.history.entries import (
     JobEnded,
     JobSeen,
     LinkFault,
-    Pace,
     Readings,
     Routed,
     RoutedJob,
@@ -34,6 +33,7 @@ from hocket.controller.telemetry.load import LoadWatch
 from hocket.controller.telemetry.ports import PortMeter
 from hocket.controller.workers import Worker
 from hocket.diagnosis.incidents import Incident
+from hocket.diagnosis.lost_time import Pace
 from hocket.formats.units import format_bytes
 from hocket.topology.fabric import Fabric
 from hocket.traffic.learning import ProfileLearner
@@ -102,7 +102,7 @@ class Recorder:
             full = f"the history holds only the present, which is larger than --history-size {size}"
             yield Incident("history_full", "history", full)
 
-    def see_job(self, name: str, before: JobRecord | None, after: JobRecord | None) -> None:
+    def on_job(self, name: str, before: JobRecord | None, after: JobRecord | None) -> None:
         """Call it before the other stages forget a job that has ended."""
         is_same = before and after and before.nonce == after.nonce
         if before and not is_same:
@@ -112,10 +112,10 @@ class Recorder:
         if after and after.job.profile.ranks != gpus:
             self._note(JobSeen(self._now(), name, after.nonce, after.job.profile.ranks))
 
-    def see_links(self) -> None:
+    def on_links(self) -> None:
         self._note(Faults(self._now(), self._faults()))
 
-    def see_replan(self, reason: str, failed: bool = False) -> None:
+    def on_replan(self, reason: str, failed: bool = False) -> None:
         self._outcome = self._sources.outcome()
         self._note(_Replanned(self._now(), self._outcome, reason, failed))
 
@@ -144,7 +144,7 @@ class Recorder:
         for name, record in self._sources.records.items():
             self._note(JobSeen(at, name, record.nonce, record.job.profile.ranks))
         self._note(Faults(at, self._faults()))
-        self.see_replan("")
+        self.on_replan("")
 
     def _faults(self) -> dict[int, LinkFault]:
         down, usable_bps = self._sources.links.down, self._sources.links.usable_bps
@@ -185,7 +185,7 @@ class Recorder:
             self._stopping.set()
         is_last = self._stopping.is_set() or abs(time.time() - self._now()) > _CLOCK_STEP_S
         if self._sources.outcome() is not self._outcome:
-            self.see_replan("probes showed other paths")
+            self.on_replan("probes showed other paths")
         if is_last or self._now() >= self._sample_due:
             self._sample_due = self._now() + self._settings.history_interval
             if not is_last:

@@ -24,13 +24,12 @@ from hocket.controller.status.history.entries import (
     JobEnded,
     JobSeen,
     LinkFault,
-    Pace,
     Readings,
     Routed,
     RoutedJob,
 )
 from hocket.controller.status.history.loads import UNKNOWN, LoadMeans
-from hocket.controller.status.history.losses import Verdict, Yardstick
+from hocket.diagnosis.lost_time import Baseline, Pace, Verdict
 from hocket.formats.errors import InputError
 from hocket.formats.units import format_rate
 from hocket.topology.fabric import Fabric
@@ -59,14 +58,14 @@ class Written:
 
 
 @dataclass
-class _Run:
+class _RunningJob:
     """A job that runs, with its open rows."""
 
     row: int
     name: str
     gpus: int
     counted_until: float
-    yardstick: Yardstick | None = None
+    baseline: Baseline | None = None
     plan_row: int | None = None
     pace: Pace = field(default_factory=Pace)
     pace_row: int | None = None
@@ -77,7 +76,7 @@ class Writer:
 
     def __init__(self, opening: Opening) -> None:
         self._retention, self._fabric = opening.retention, opening.fabric
-        self._runs: dict[str, _Run] = {}
+        self._runs: dict[str, _RunningJob] = {}
         self._faults: dict[int, tuple[LinkFault, int]] = {}
         self._loads = LoadMeans(opening.fabric)
         self._began_at = self._sampled_at = at = opening.at
@@ -115,45 +114,45 @@ class Writer:
     def _take(self, entry: Entry) -> None:
         match entry:
             case JobSeen():
-                self._see_job(entry)
+                self._on_job(entry)
             case JobEnded():
                 self._end_job(entry)
             case Faults():
-                self._see_faults(entry)
+                self._on_faults(entry)
             case Routed():
                 if entry.failed:
                     self._event(entry.at, "failure", f"Planning failed: {entry.reason}")
                 for name in entry.jobs.keys() & self._runs.keys():
-                    self._see_routes(self._runs[name], entry.jobs[name], entry)
+                    self._on_routes(self._runs[name], entry.jobs[name], entry)
             case Readings():
                 for name in entry.paces.keys() & self._runs.keys():
-                    self._see_pace(self._runs[name], entry.paces[name], entry.at)
-                self._see_loads(entry)
+                    self._on_pace(self._runs[name], entry.paces[name], entry.at)
+                self._on_loads(entry)
 
-    def _see_job(self, seen: JobSeen) -> None:
+    def _on_job(self, seen: JobSeen) -> None:
         at, name, gpus = seen.at, seen.name, seen.gpus
         if run := self._runs.get(name):
-            self._see_pace(run, run.pace, at)
+            self._on_pace(run, run.pace, at)
             run.gpus = gpus
             self._event(at, "job", f"job {name!r} now has {_count(gpus, 'GPU')}", run)
         elif known := self._run_sql("SELECT id FROM runs WHERE nonce = ?", seen.nonce).fetchone():
-            run = self._runs[name] = _Run(known[0], name, gpus, at)
+            run = self._runs[name] = _RunningJob(known[0], name, gpus, at)
         else:
             row = self._insert("runs", since=at, nonce=seen.nonce, name=name)
-            run = self._runs[name] = _Run(row, name, gpus, at)
+            run = self._runs[name] = _RunningJob(row, name, gpus, at)
             verb = "arrived" if at > self._began_at else "was running"
             self._event(at, "job", f"job {name!r} {verb} with {_count(gpus, 'GPU')}", run)
         self._run_sql("UPDATE runs SET until = ?, gpus = ? WHERE id = ?", OPEN, gpus, run.row)
 
     def _end_job(self, ended: JobEnded) -> None:
         run = self._runs.pop(ended.name)
-        self._see_pace(run, ended.pace, ended.at)
+        self._on_pace(run, ended.pace, ended.at)
         self._close("plans", run.plan_row, ended.at)
         self._close("paces", run.pace_row, ended.at)
         self._run_sql("UPDATE runs SET until = ?, ended = 1 WHERE id = ?", ended.at, run.row)
         self._event(ended.at, "job", f"job {run.name!r} ended", run)
 
-    def _see_faults(self, faults: Faults) -> None:
+    def _on_faults(self, faults: Faults) -> None:
         for link in sorted(self._faults.keys() | faults.links.keys()):
             was, row = self._faults.get(link, (None, None))
             if (fault := faults.links.get(link)) == was:
@@ -167,7 +166,7 @@ class Writer:
             text += ", as recording begins" * (faults.at <= self._began_at)
             self._event(faults.at, "fault" if fault else "recovery", text, link=link)
 
-    def _see_routes(self, run: _Run, routed: RoutedJob | None, entry: Routed) -> None:
+    def _on_routes(self, run: _RunningJob, routed: RoutedJob | None, entry: Routed) -> None:
         found = self._run_sql("SELECT body FROM plans WHERE id = ?", run.plan_row).fetchone()
         body = encoding.pack_routed(routed) if routed else None
         if found and found[0] == body:  # Only its connections have changed.
@@ -175,10 +174,10 @@ class Writer:
         self._close("plans", run.plan_row, entry.at)
         run.plan_row = None
         if routed is None:
-            run.yardstick = None
+            run.baseline = None
             return
-        if not run.yardstick or run.yardstick.job != routed.job:
-            run.yardstick = Yardstick(self._fabric, routed.job, routed.ideal_s is not None)
+        if not run.baseline or run.baseline.job != routed.job:
+            run.baseline = Baseline(self._fabric, routed.job, routed.ideal_s is not None)
         channels = encoding.pack_channels(self._fabric, routed.routes)
         facts = {"run": run.row, "ideal_s": routed.ideal_s, "channels": channels, "body": body}
         run.plan_row = self._open("plans", entry.at, **facts)
@@ -186,7 +185,7 @@ class Writer:
             text = f"job {run.name!r} has {_describe(moves)}: {entry.reason}"
             self._event(entry.at, "moves", text, run, moves=encoding.pack_moves(moves))
 
-    def _see_pace(self, run: _Run, pace: Pace, at: float) -> None:
+    def _on_pace(self, run: _RunningJob, pace: Pace, at: float) -> None:
         """A reading tells of the iterations before it, so it holds from the reading before."""
         since, run.counted_until = run.counted_until, max(at, run.counted_until)
         self._add_to_totals(run, pace, since)
@@ -206,10 +205,10 @@ class Writer:
             lateness=json.dumps(pace.lateness_s) if pace.lateness_s else None,
         )
 
-    def _add_to_totals(self, run: _Run, pace: Pace, since: float) -> None:
+    def _add_to_totals(self, run: _RunningJob, pace: Pace, since: float) -> None:
         down = frozenset(link for link, (fault, _) in self._faults.items() if fault.why)
         unrouted = Verdict(stalled=float(bool(pace.stalled_s)))
-        verdict = run.yardstick.judge(pace, down) if run.yardstick else unrouted
+        verdict = run.baseline.judge(pace, down) if run.baseline else unrouted
         gpu_s = run.gpus * (run.counted_until - since)
         self._run_sql(
             "UPDATE runs SET gpu_s = gpu_s + ?, judged_gpu_s = judged_gpu_s + ?, "
@@ -218,15 +217,15 @@ class Writer:
             *(gpu_s * part for part in verdict),
             run.row,
         )
-        if pace.measured_s and run.yardstick and run.yardstick.baseline_s:
-            slowdown = pace.measured_s / run.yardstick.baseline_s
+        if pace.measured_s and run.baseline and run.baseline.iteration_s:
+            slowdown = pace.measured_s / run.baseline.iteration_s
             self._run_sql(
                 "UPDATE runs SET worst_slowdown = ?, worst_at = ? "
                 "WHERE id = ? AND coalesce(worst_slowdown, 0) < ?",
                 *(slowdown, max(since, run.counted_until - 1), run.row, slowdown),
             )
 
-    def _see_loads(self, readings: Readings) -> None:
+    def _on_loads(self, readings: Readings) -> None:
         percents = self._loads.since_last(readings)
         for block, first in enumerate(range(0, len(percents), CHANNELS_A_BLOCK)):
             part = percents[first : first + CHANNELS_A_BLOCK]
@@ -245,7 +244,7 @@ class Writer:
         self._sampled_at = readings.at
 
     def _event(
-        self, at: float, kind: str, text: str, run: _Run | None = None, **more: object
+        self, at: float, kind: str, text: str, run: _RunningJob | None = None, **more: object
     ) -> None:
         facts = {"spell": self._spell, "kind": kind, "text": text, "run": run and run.row}
         self._insert("events", since=at, until=at, **facts, **more)

@@ -8,7 +8,7 @@ import pytest
 
 from hocket.controller.daemon import Daemon
 from hocket.controller.forwarding.hybrid.compiler import HybridCompiler, probe_rules
-from hocket.controller.forwarding.hybrid.settling import SettlingLinks
+from hocket.controller.forwarding.hybrid.hold_down import HoldDown
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.settings import configure
 from hocket.emulation.addressing import with_routed_addresses
@@ -63,19 +63,19 @@ def test_a_path_longer_than_the_shortest_is_not_pinned():
 
 def test_a_link_that_comes_back_waits_for_routing_to_settle():
     health, (link,) = LinkHealth(FABRIC, lambda: None), FABRIC.links_between("e0-0", "a0-0")
-    links, port = SettlingLinks(FABRIC, health, settle_s=30), FABRIC.links[link].a_port
+    links, port = HoldDown(FABRIC, health, settle_s=30), FABRIC.links[link].a_port
     for switch in FABRIC.switches:
-        links.see_ports(switch, dict.fromkeys(range(1, 5), True), 0)
-        links.see_switch(switch, connected=True)
-    assert not links.down
-    links.see_port("e0-0", port, False, 1)
-    links.see_port("e0-0", port, True, 2)
-    links.see_next_hop("e0-0", port, True, 31)
-    assert link in links.down
-    links.see_next_hop("e0-0", port, True, 32)
-    assert not links.down
-    links.see_next_hop("e0-0", port, False, 33)
-    assert link in links.down
+        links.on_ports(switch, dict.fromkeys(range(1, 5), True), 0)
+        health.on_switch(switch, connected=True)
+    assert not health.down
+    links.on_port("e0-0", port, False, 1)
+    links.on_port("e0-0", port, True, 2)
+    links.on_next_hop("e0-0", port, True, 31)
+    assert link in health.down
+    links.on_next_hop("e0-0", port, True, 32)
+    assert not health.down
+    links.on_next_hop("e0-0", port, False, 33)
+    assert link in health.down
 
 
 def test_no_pin_is_written_towards_a_next_hop_whose_mac_is_not_known(tmp_path):

@@ -32,7 +32,7 @@ async def record_of(store, by_rank, records=None):
     record = ConnectionRecord(
         FABRIC, records, {"a": session}, stored, BackgroundErrors(), lambda _: None
     )
-    record.see_change("a")
+    record.on_change("a")
     await record.take_changes()
     return record
 

@@ -21,7 +21,7 @@ class Jobs:
     def __init__(self):
         self.store, self.sessions, self.leases = AsyncMock(), AgentSessions(), {}
         self.registry = JobRegistry(
-            StoredRecords(self.store, {}), lambda name, _, now: self.sessions.see_change(name, now)
+            StoredRecords(self.store, {}), lambda name, _, now: self.sessions.on_change(name, now)
         )
         self.lifecycle = JobLifecycle(
             self.registry, self.sessions, lambda: self.leases, EXPIRE_AFTER_S, BackgroundErrors()

@@ -9,22 +9,22 @@ LEAF_PORT, SPINE_PORT = FABRIC.links[LINK].a_port, FABRIC.links[LINK].b_port
 def health():
     links = LinkHealth(FABRIC, lambda: None)
     for switch in FABRIC.switches:
-        links.see_switch(switch, connected=True)
+        links.on_switch(switch, connected=True)
     return links
 
 
 def flap(links, now):
-    links.see_port("l0", LEAF_PORT, False, now)
-    links.see_port("l0", LEAF_PORT, True, now)
+    links.on_port("l0", LEAF_PORT, False, now)
+    links.on_port("l0", LEAF_PORT, True, now)
 
 
 def test_a_link_is_down_until_both_its_ends_are_up():
     links = health()
-    links.see_port("l0", LEAF_PORT, False, 0)
-    links.see_ports("s0", {SPINE_PORT + 1: True}, 0)
-    links.see_port("l0", LEAF_PORT, True, 1)
+    links.on_port("l0", LEAF_PORT, False, 0)
+    links.on_ports("s0", {SPINE_PORT + 1: True}, 0)
+    links.on_port("l0", LEAF_PORT, True, 1)
     assert links.down == {LINK: "down"}
-    links.see_port("s0", SPINE_PORT, True, 1)
+    links.on_port("s0", SPINE_PORT, True, 1)
     assert links.down == {}
 
 
@@ -44,9 +44,9 @@ def test_a_flapping_link_is_held_out_for_longer_each_time_and_then_forgiven():
 
 def test_a_lost_connection_downs_no_link_but_a_rebooted_switch_draws_no_traffic():
     links = health()
-    links.see_switch("s0", connected=False)
+    links.on_switch("s0", connected=False)
     assert links.down == {}
     flap(links, 0)
     assert "waits for s0" in links.down[LINK]
-    links.see_switch("s0", connected=True)
+    links.on_switch("s0", connected=True)
     assert links.down == {}

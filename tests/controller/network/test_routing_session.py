@@ -62,11 +62,11 @@ def test_where_pairs_may_be_split_the_default_budget_applies_once_it_binds(
 def test_a_slot_waits_for_its_jobs_paths_and_is_withdrawn_at_once():
     installed, told = set(), []
     directives = Directives(lambda _: {}, installed.__contains__, told.append)
-    directives.see_plan({"a": Slot(1.0, 0.0)})
+    directives.on_plan({"a": Slot(1.0, 0.0)})
     assert (directives.slots, told) == ({}, [])
     installed.add("a")
-    directives.see_confirmed(())
+    directives.on_confirmed(())
     assert (directives.slots, told) == ({"a": Slot(1.0, 0.0)}, ["a"])
     installed.clear()
-    directives.see_plan({})
+    directives.on_plan({})
     assert (directives.slots, told) == ({}, ["a", "a"])

@@ -7,7 +7,7 @@ import pytest
 
 from hocket.agent import Agent
 from hocket.controller.api.messages import submit_request
-from hocket.controller.jobs import progress
+from hocket.diagnosis import stalls
 from hocket.emulation.waiting import wait_for
 from hocket.proto.v1.controller_pb2 import SubmitJobRequest
 from hocket.proto.v1.operations_pb2 import DrainRequest, ExplainRequest, GetLoadRequest
@@ -32,7 +32,7 @@ def causes(daemon, job):
 
 
 def test_a_job_that_stops_is_stalled_everywhere_until_it_steps_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(progress, "SHORTEST_STALL_S", 1.5)
+    monkeypatch.setattr(stalls, "SHORTEST_STALL_S", 1.5)
     with (
         WebDaemon(tmp_path, FABRIC) as daemon,
         Agent(job="gpt", rank=0, ranks=1, address="h0", controller=daemon.address) as agent,

@@ -103,10 +103,10 @@ class History(RuleBasedStateMachine):
                     self.fabric.channels[out].src_port: link_of(out) not in self.cut
                     for out in self.fabric.outgoing[name]
                 }
-                self.links.see_ports(name, ports, self.now)
+                self.links.on_ports(name, ports, self.now)
                 self.connected[name] = switch
         for name in sorted(self.switches, key=self.connected.__contains__):
-            self.links.see_switch(name, name in self.connected)
+            self.links.on_switch(name, name in self.connected)
         self.links.release_holds(self.now + LONGEST_HOLD_S)
         self.paths = Paths(self.fabric.with_down(self.links.down))
         self.physical = self.fabric.with_down(self.cut)

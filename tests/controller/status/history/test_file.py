@@ -9,11 +9,11 @@ import pytest
 from hocket.controller.api import history_answers as answers
 from hocket.controller.api.access import ForbiddenError
 from hocket.controller.status.history.database import NotRecordedError
-from hocket.controller.status.history.entries import Faults, JobSeen, LinkFault, Pace, Routed
+from hocket.controller.status.history.entries import Faults, JobSeen, LinkFault, Routed
 from hocket.controller.status.history.loads import UNKNOWN, LoadMeans
-from hocket.controller.status.history.losses import Yardstick
 from hocket.controller.status.history.reader import Window, reading
 from hocket.controller.status.history.series import POINTS, job_series, link_series
+from hocket.diagnosis.lost_time import Baseline, Pace
 from hocket.formats.errors import InputError
 from hocket.proto.v1 import history_pb2 as pb
 from support.commands import hocket
@@ -98,9 +98,9 @@ def test_lost_gpu_hours_are_totalled_for_running_and_ended_jobs(night):
     ],
 )
 def test_the_network_is_not_blamed_for_slow_compute_or_for_a_hang(pace, down, verdict):
-    yardstick = Yardstick(FABRIC, ring("gpt", "h0 h2", size_bytes=2.5e5), True)
+    baseline = Baseline(FABRIC, ring("gpt", "h0 h2", size_bytes=2.5e5), True)
     links = frozenset(link for ends in down for link in FABRIC.links_between(*ends))
-    assert yardstick.judge(pace, links) == pytest.approx(verdict, abs=0.01)
+    assert baseline.judge(pace, links) == pytest.approx(verdict, abs=0.01)
 
 
 def test_events_say_which_flow_moved_from_where_to_where(night):

@@ -6,14 +6,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from hocket.controller.network.usage import ChannelLoad, Usage, merged, rates_by_job, usage_of
-from hocket.controller.status import diagnosis
-from hocket.controller.status.diagnosis import Case, Explanation, Finding
 from hocket.controller.status.history.database import CHANNELS_A_BLOCK
 from hocket.controller.status.history.encoding import unpack_routed, uses_any
-from hocket.controller.status.history.entries import LinkFault, Pace, RoutedJob
+from hocket.controller.status.history.entries import LinkFault, RoutedJob
 from hocket.controller.status.history.loads import UNKNOWN
-from hocket.controller.status.history.reader import Reader, Run, Window
+from hocket.controller.status.history.reader import JobRun, Reader, Window
+from hocket.diagnosis.explanation import TOO_FINE, Case, Explanation, Finding, explain, with_stall
+from hocket.diagnosis.lost_time import Pace
+from hocket.diagnosis.usage import ChannelLoad, Usage, merged, rates_by_job, usage_of
 from hocket.routing.plan import Plan
 from hocket.topology.fabric import link_of
 
@@ -21,7 +21,7 @@ _HOLDS = "spell = ? AND since <= ? AND until > ?"
 _JUST_BEFORE_S = 1e-3
 
 
-class Moment:
+class PastState:
     """Reads each thing when it is first needed, so its reader must stay open."""
 
     def __init__(self, reader: Reader, at: float) -> None:
@@ -97,7 +97,7 @@ class Moment:
         ]
 
     def explain(
-        self, run: Run, ends: tuple[str, str] | None
+        self, run: JobRun, ends: tuple[str, str] | None
     ) -> tuple[Explanation, RoutedJob | None]:
         """Also give the job as it was routed, if it was."""
         routed, pace = self.routed(), self.pace(run.id)
@@ -106,12 +106,12 @@ class Moment:
             summary = "it was not routed then: it had no profile, or was still being planned"
             told = Explanation(pace.measured_s, findings=(Finding("hashing", 0.0, summary),))
         elif own.ideal_s is None:
-            told = Explanation(pace.measured_s, findings=(diagnosis.TOO_FINE,))
+            told = Explanation(pace.measured_s, findings=(TOO_FINE,))
         else:
-            told = diagnosis.explain(self._case(own.job.name, routed.values(), pace), ends)
+            told = explain(self._case(own.job.name, routed.values(), pace), ends)
             if own.note:
                 told = replace(told, findings=(*told.findings, Finding("hashing", 0.0, own.note)))
-        return diagnosis.with_stall(told, pace.stalled_s), own
+        return with_stall(told, pace.stalled_s), own
 
     def _case(self, name: str, routed: Collection[RoutedJob], pace: Pace) -> Case:
         ideal_s = {each.job.name: each.ideal_s for each in routed if each.ideal_s is not None}

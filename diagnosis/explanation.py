@@ -7,7 +7,7 @@ from functools import cache
 from itertools import islice
 from typing import Literal
 
-from hocket.controller.network.usage import Burst, Usage
+from hocket.diagnosis.usage import Burst, Usage
 from hocket.formats.errors import InputError
 from hocket.formats.units import format_rate, format_seconds
 from hocket.routing.plan import Flow, PathShare, Plan, Route
@@ -112,7 +112,7 @@ def diagnose(case: Case) -> tuple[float | None, list[Finding]]:
     if alone_s is None:
         return None, [_cut_off(case)]
     if case.job.profile.host_timed:
-        summary = "its agents time the host and not the GPU, so no link or rank can be blamed"
+        summary = "its agents cannot tell its compute from its waits, so no link or rank is blamed"
         return None, [Finding("host_timed", 0.0, summary)]
     neighbours = case.jobs_on({channel for channel, _ in case.own_bursts()})
     predicted_s = case.predict(neighbours, {})[name] if neighbours else alone_s

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hocket.controller.network.usage import usage_of
+from hocket.diagnosis.usage import usage_of
 from hocket.routing.plan import Flow, Plan, Route
 from hocket.routing.predict import predict_seconds
 from hocket.topology.fabric import Fabric

@@ -4,12 +4,22 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from hocket.controller.status.history.entries import Pace
 from hocket.routing.predict import baseline_seconds
 from hocket.routing.problem import Problem
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
 from hocket.traffic.profile import Compute, occurrences
+
+
+class Pace(NamedTuple):
+    """How a job has lately run. What is not known is None."""
+
+    measured_s: float | None = None
+    stalled_s: float | None = None
+    compute_s: float | None = None
+    """How long its slowest rank computes in an iteration, by its agents' reports."""
+    lateness_s: tuple[tuple[int, float], ...] = ()
+    """Its latest ranks, each with how much longer it computes than its peers."""
 
 
 class Verdict(NamedTuple):
@@ -22,7 +32,7 @@ class Verdict(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class Baseline:
     """What a routed job is measured against. A job that is too fine to model has no baseline."""
 
     fabric: Fabric
@@ -30,7 +40,7 @@ class Yardstick:
     is_modelled: bool
 
     @cached_property
-    def baseline_s(self) -> float | None:
+    def iteration_s(self) -> float | None:
         """Its iteration time, with its own jitter, on a fabric that never congests."""
         if not self.is_modelled or self.job.profile.host_timed:
             return None
@@ -48,9 +58,9 @@ class Yardstick:
         """Time beyond the baseline is the network's, less any extra compute that agents report."""
         if pace.stalled_s:
             return Verdict(1.0, 1.0) if self._is_cut_off(down) else Verdict(stalled=1.0)
-        if not (pace.measured_s and self.baseline_s):
+        if not (pace.measured_s and self.iteration_s):
             return Verdict()
-        own_s = self.baseline_s + max(0.0, (pace.compute_s or 0.0) - self.compute_s)
+        own_s = self.iteration_s + max(0.0, (pace.compute_s or 0.0) - self.compute_s)
         return Verdict(1.0, max(0.0, 1 - own_s / pace.measured_s))
 
     def _is_cut_off(self, down: frozenset[int]) -> bool:

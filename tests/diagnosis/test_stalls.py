@@ -2,7 +2,7 @@
 
 import pytest
 
-from hocket.controller.jobs.progress import Progress, Signs, progress_of
+from hocket.diagnosis.stalls import Progress, Signs, progress_of
 
 
 def after(*timeline, period_s=1.0, **constant):

@@ -15,7 +15,7 @@ _MOST_SWITCHES = 16_384
 
 
 @asynccontextmanager
-async def visiting(
+async def one_shot_session(
     settings: Settings, wait_s: float, awaited: Collection[int] = ()
 ) -> AsyncIterator[dict[int, Switch]]:
     """Give the switches that connect within `wait_s`, by datapath id, with their tables read.

@@ -6,8 +6,8 @@ from hocket.controller.forwarding.interface import Links
 from hocket.topology.fabric import Fabric, link_of
 
 
-class SettlingLinks:
-    """Implements `Links`, and passes a port on as up only when routing can be expected to use it.
+class HoldDown:
+    """These `PortStates` pass a port on as up only when routing can be expected to use it.
 
     A link has a carrier before its BGP session has routes, and a pin that came back at once would
     lead to a router that cannot yet forward. A link that probes find dead counts as down.
@@ -21,44 +21,31 @@ class SettlingLinks:
         self._silent: set[tuple[str, int]] = set()
         self._settled_at: dict[tuple[str, int], float] = {}
 
-    @property
-    def down(self) -> Mapping[int, str]:
-        return self._links.down
-
-    def see_ports(self, switch: str, ports: Mapping[int, bool], now: float) -> None:
+    def on_ports(self, switch: str, ports: Mapping[int, bool | None], now: float) -> None:
         for port, up in ports.items():
             (self._dark.discard if up else self._dark.add)((switch, port))
             self._silent.discard((switch, port))
-        self._links.see_ports(switch, {p: self._is_usable(switch, p, now) for p in ports}, now)
+        self._links.on_ports(switch, {p: self._is_usable(switch, p, now) for p in ports}, now)
 
-    def see_port(self, switch: str, port: int, up: bool, now: float) -> None:
+    def on_port(self, switch: str, port: int, up: bool, now: float) -> None:
         (self._dark.discard if up else self._dark.add)((switch, port))
         self._pass_on(switch, port, now)
 
-    def see_next_hop(self, switch: str, port: int, answers: bool, now: float) -> None:
+    def on_next_hop(self, switch: str, port: int, answers: bool, now: float) -> None:
         if answers == ((switch, port) in self._silent):
             (self._silent.discard if answers else self._silent.add)((switch, port))
             self._pass_on(switch, port, now)
         elif (switch, port) in self._settled_at and self._settled_at[switch, port] <= now:
             self._pass_on(switch, port, now)
 
-    def see_cable(self, sent_into: int, switch: str, port: int) -> None:
-        self._links.see_cable(sent_into, switch, port)
-
-    def see_switch(self, switch: str, connected: bool) -> None:
-        self._links.see_switch(switch, connected)
-
-    def set_unreached(self, links: set[int]) -> None:
-        self._links.set_unreached(links)
-
     def _pass_on(self, switch: str, port: int, now: float) -> None:
-        self._links.see_port(switch, port, self._is_usable(switch, port, now), now)
+        self._links.on_port(switch, port, self._is_usable(switch, port, now), now)
 
     def _is_usable(self, switch: str, port: int, now: float) -> bool:
         end, out = (switch, port), self._fabric.channel_at(switch, port)
         is_live = end not in self._dark and end not in self._silent
         if is_live and out is not None and self._fabric.channels[out].dst in self._fabric.switches:
-            was_down = self.down.get(link_of(out)) == "down"
+            was_down = self._links.down.get(link_of(out)) == "down"
             if was_down and now < self._settled_at.setdefault(end, now + self._settle_s):
                 return False
         self._settled_at.pop(end, None)

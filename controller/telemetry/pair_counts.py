@@ -32,11 +32,12 @@ class Count:
     """The senders whose peers were still being looked for when the time was up."""
 
 
-class Census:
+class PairCounts:
     """Counts the expected pairs first. Others are tried only where NICs' own counters show more."""
 
     def __init__(self, fabric: Fabric, counters: Counters, meter: PortMeter) -> None:
         self._fabric = fabric
+        self.counting = counters.counting
         self._counters = counters
         self._meter = meter
 
@@ -75,6 +76,14 @@ class Census:
         if nics:
             await self._search(count, nics, ports, period_s)
         return count
+
+    async def read_rules(self, edges: Collection[str]) -> Counter[Counted]:
+        """Read what these switches have counted so far."""
+        counted: Counter[Counted] = Counter()
+        await self._meter.spend(len(edges))
+        for edge in sorted(edges):
+            counted.update(await self._counters.read_pairs(edge))
+        return counted
 
     async def _search(
         self, count: Count, nics: Collection[str], ports: Mapping[int, float], period_s: float
@@ -146,7 +155,7 @@ class Census:
         channels = [c for nic in nics for out in fabric.outgoing[nic] for c in (out, reverse(out))]
         # A whole number of iterations holds each burst equally often.
         round_s = period_s * max(_ITERATIONS_A_ROUND, ceil(SHORTEST_ROUND_S / period_s))
-        async with self._counters.counting(some):
+        async with self.counting(some):
             started = time.monotonic()
             rules_before, ports_before = await self._read(edges, channels)
             await asyncio.sleep(started + round_s - time.monotonic())
@@ -163,10 +172,7 @@ class Census:
     async def _read(
         self, edges: Collection[str], channels: Collection[int]
     ) -> tuple[Counter[Counted], dict[int, int]]:
-        counted: Counter[Counted] = Counter()
-        await self._meter.spend(len(edges))
-        for edge in sorted(edges):
-            counted.update(await self._counters.read_pairs(edge))
+        counted = await self.read_rules(edges)
         if channels:
             await self._meter.poll(edges)
         if any(channel not in self._meter.latest for channel in channels):

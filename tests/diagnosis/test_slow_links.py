@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hocket.controller.telemetry.bottlenecks import slow_links
+from hocket.diagnosis.slow_links import slow_links
 from hocket.topology.paths import Paths
 from support.fabrics import generated
 

@@ -1,7 +1,7 @@
 import pytest
 
-from hocket.controller.network.usage import merged, usage_of
-from hocket.controller.status.diagnosis import Case, diagnose
+from hocket.diagnosis.explanation import Case, diagnose
+from hocket.diagnosis.usage import merged, usage_of
 from hocket.routing.predict import baseline_seconds
 from hocket.routing.router import RoutingOptions, route
 from support.jobs import ring
