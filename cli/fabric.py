@@ -43,7 +43,7 @@ def show(given: "Supplement", file: FabricPath, as_json: Json = False) -> None:
     from hocket.topology.inspection import summary_of, tiers_of
 
     reading = _read(file, given)
-    fabric = reading.fabric
+    fabric, notes = reading.fabric, (*reading.warnings, *reading.notes)
     counts = {
         "hosts": len(fabric.hosts),
         "switches": len(fabric.switches),
@@ -59,7 +59,7 @@ def show(given: "Supplement", file: FabricPath, as_json: Json = False) -> None:
             "tiers": max(fabric.tiers.values()),
             "routed": fabric.is_routed,
         }
-        how = {"format": reading.format, "lacks": list(reading.lacks), "notes": reading.notes}
+        how = {"format": reading.format, "lacks": list(reading.lacks), "notes": notes}
         print_json(counts | inside | how)
         return
     print(", ".join(f"{count} {name}" for name, count in counts.items()))
@@ -73,7 +73,7 @@ def show(given: "Supplement", file: FabricPath, as_json: Json = False) -> None:
         ratio = f"{tier.oversubscription:.3g}:1" if tier.oversubscription else ""
         rows.append((tier.number or "hosts", tier.nodes, links, "" if reading.lacks else ratio))
     print_table(("tier", "nodes", "links upward", "down:up, at worst"), rows)
-    for note in reading.notes:
+    for note in notes:
         print(f"\n{note}")
     if reading.lacks:
         print(f"\nThis is enough for placing jobs, but {reading.request()}")
@@ -87,7 +87,7 @@ def check(given: "Supplement", file: FabricPath, as_json: Json = False) -> None:
 
     reading = _read(file, given)
     fabric = reading.complete()
-    faults, warnings = faults_of(fabric), list(warnings_of(fabric))
+    faults, warnings = faults_of(fabric), [*reading.warnings, *warnings_of(fabric)]
     if as_json:
         print_json({"faults": faults, "warnings": warnings, "notes": reading.notes})
     else:

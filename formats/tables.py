@@ -4,12 +4,13 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
-from hocket.formats.documents import read_bytes
+from hocket.formats.documents import read_bytes, text_of
 from hocket.formats.errors import InputError
 
 MAX_ROWS = 200_000
@@ -22,6 +23,9 @@ _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[,.]\d{3}")
 Columns = Mapping[str, Sequence[str]]
 """Each column's name, and the other headings that it goes by."""
 
+Naming = Callable[[Sequence[str]], Sequence[str | None] | None]
+"""The name of each column of a header that has one, or None for a line that is no header."""
+
 
 @dataclass(frozen=True)
 class Row:
@@ -30,9 +34,11 @@ class Row:
     cells: Mapping[str, str]
     """By column name, or by heading for a column that was not asked for. Missing cells are ''."""
     semicolons: bool = False
+    headings: Mapping[str, str] = field(default_factory=dict)
 
     def error(self, column: str, cause: str) -> InputError:
-        return InputError(f"{self.path}, line {self.line}, column {column}: {cause}")
+        heading = self.headings.get(column, column)
+        return InputError(f"{self.path}, line {self.line}, column {heading}: {cause}")
 
     def text(self, column: str) -> str:
         if not self.cells.get(column):
@@ -59,27 +65,50 @@ class Row:
         return int(number)
 
 
+class Table(NamedTuple):
+    """`headings` has each column's heading as the file writes it, by the column's name."""
+
+    headings: dict[str, str]
+    rows: list[Row]
+
+    def renamed(self, names: Mapping[str, str]) -> "Table":
+        def keyed(values: Mapping[str, str]) -> dict[str, str]:
+            return {names.get(key, key): value for key, value in values.items()}
+
+        headings = keyed(self.headings)
+        rows = [replace(row, cells=keyed(row.cells), headings=headings) for row in self.rows]
+        return Table(headings, rows)
+
+
 def read_table(path: Path, required: Columns, optional: Columns | None = None) -> list[Row]:
     """The rows under the first line that names every required column, in any letter case."""
-    try:
-        text = read_bytes(path).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not readable as text; save it as CSV in UTF-8") from None
     columns = {**required, **(optional or {})}
-    names = {_letters(each): name for name, others in columns.items() for each in (name, *others)}
-    missing = list(required)
+    names = {letters_of(each): name for name, others in columns.items() for each in (name, *others)}
+    lacking = [list(required)]
+
+    def named(header: Sequence[str]) -> list[str | None] | None:
+        found = [names.get(letters_of(heading)) for heading in header]
+        lacking.append([name for name in required if name not in found])
+        return None if lacking[-1] else found
+
+    if table := find_table(path, text_of(path, read_bytes(path)), named):
+        return table.rows
+    fewest = min(lacking, key=len)
+    raise InputError(f"{path}: found no header row with the columns {', '.join(fewest)}")
+
+
+def find_table(path: Path, text: str, named: Naming) -> Table | None:
+    """The table under the first line that `named` takes for a header, whatever separates cells."""
     for delimiter in _DELIMITERS:
         records = _records(path, text, delimiter)
-        for line, cells in islice(records, _MOST_ROWS_ABOVE_HEADER):
-            header = [names.get(_letters(cell), cell) for cell in cells]
-            lacking = [name for name in required if name not in header]
-            if not lacking:
-                return _rows(path, line, header, records, delimiter == ";")
-            missing = min(missing, lacking, key=len)
-    raise InputError(f"{path}: found no header row with the columns {', '.join(missing)}")
+        for _, header in islice(records, _MOST_ROWS_ABOVE_HEADER):
+            if names := named(header):
+                return _table(path, header, names, records, delimiter == ";")
+    return None
 
 
-def _letters(heading: str) -> str:
+def letters_of(heading: str) -> str:
+    """A heading without its case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", heading.casefold())
 
 
@@ -94,18 +123,21 @@ def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[
         raise InputError(f"{path}, line {reader.line_num}: not valid CSV: {error}") from None
 
 
-def _rows(
+def _table(
     path: Path,
-    header_line: int,
     header: list[str],
+    names: Sequence[str | None],
     records: Iterator[tuple[int, list[str]]],
     semicolons: bool,
-) -> list[Row]:
-    seen = set()
-    for name in filter(None, header):
-        if name in seen:
-            raise InputError(f"{path}, line {header_line}: the column {name[:40]} is given twice")
-        seen.add(name)
+) -> Table:
+    """A column that has a name may be given twice if the two agree, and any other may anyway."""
+    headings: dict[str, str] = {}
+    keys = []
+    for number, (name, heading) in enumerate(zip(names, header, strict=True), 1):
+        is_repeat = heading and (heading in headings or heading in names)
+        keys.append(name or (f"{heading} (column {number})" if is_repeat else heading))
+        headings.setdefault(keys[-1], heading)
+    headings.pop("", None)
     rows: list[Row] = []
     for line, cells in records:
         if any(cells[len(header) :]):
@@ -115,6 +147,12 @@ def _rows(
         if len(rows) == MAX_ROWS:
             raise InputError(f"{path}: longer than the limit of {MAX_ROWS:,} rows")
         cells += [""] * (len(header) - len(cells))
-        by_name = {name: cell for name, cell in zip(header, cells, strict=False) if name}
-        rows.append(Row(path, line, by_name, semicolons))
-    return rows
+        if cells == header:
+            continue  # Exports that are joined end to end repeat their header.
+        by_key: dict[str, str] = {}
+        for key, heading, cell in zip(keys, header, cells, strict=False):
+            if key and by_key.setdefault(key, cell) != cell:
+                twins = f"the columns {headings[key]} and {heading} mean the same, but differ"
+                raise InputError(f"{path}, line {line}: {twins}; remove or rename one")
+        rows.append(Row(path, line, by_key, semicolons, headings))
+    return Table(headings, rows)

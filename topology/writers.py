@@ -37,10 +37,12 @@ def _as_json(reading: Reading) -> str:
 def _as_dot(reading: Reading) -> str:
     fabric = reading.complete()
 
-    def end(node: str, port: int) -> str:
-        return _quoted(node) + (f':"eth{port + 1}"' if node in fabric.hosts else f':"swp{port}"')
+    def end(node: str, port: int, name: str | None) -> str:
+        usual = f"eth{port + 1}" if node in fabric.hosts else f"swp{port}"
+        return f"{_quoted(node)}:{_quoted(name or usual)}"
 
-    lines = []
+    has_names = any(link.a_port_name or link.b_port_name for link in fabric.links)
+    lines = [] if has_names else ["hocket_ports=numbered"]
     for name, host in fabric.hosts.items():
         inside = fabric.hardware.get(host.server, ServerEntry())
         attributes = _attributes(
@@ -53,20 +55,31 @@ def _as_dot(reading: Reading) -> str:
             ports_per_nic=2 if len(fabric.edges_of(name)) > 1 else None,
             gpus=inside.gpus,
             gpu=inside.gpu,
+            gpu_nics=",".join(inside.gpu_nics or ()),
+            nvlink_gpus=inside.nvlink_gpus,
+            nvlink_domain=inside.nvlink_domain,
             interconnect_rate=inside.interconnect_rate and exact_rate(inside.interconnect_rate),
         )
         lines.append(f"{_quoted(name)} [{attributes}]")
     for name, switch in fabric.switches.items():
         addresses = ",".join(switch.addresses)
-        if said := _attributes(
-            hocket_tier=switch.tier, loopback=switch.loopback, addresses=addresses
-        ):
-            lines.append(f"{_quoted(name)} [{said}]")
+        attributes = _attributes(
+            function="switch",
+            hocket_dpid=hex(switch.dpid),
+            hocket_tier=switch.tier,
+            loopback=switch.loopback,
+            addresses=addresses,
+        )
+        lines.append(f"{_quoted(name)} [{attributes}]")
     for link in fabric.links:
         attributes = _attributes(
             speed=exact_rate(link.rate_bps), tailaddress=link.a_address, headaddress=link.b_address
         )
-        lines.append(f"{end(link.a, link.a_port)} -- {end(link.b, link.b_port)} [{attributes}]")
+        a, b = (
+            end(link.a, link.a_port, link.a_port_name),
+            end(link.b, link.b_port, link.b_port_name),
+        )
+        lines.append(f"{a} -- {b} [{attributes}]")
     return "graph fabric {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
 
 

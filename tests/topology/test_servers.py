@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from hocket.formats.errors import FieldError, InputError
-from hocket.topology.document import fabric_from_document, fabric_to_document, read_fabric
+from hocket.topology.document import fabric_from_document, read_fabric
 from hocket.topology.inspection import faults_of, warnings_of
 from hocket.topology.naming import resolve_hosts, resolve_nics
 from hocket.topology.paths import Paths
@@ -213,7 +213,7 @@ topology:
     for reading in readings:
         host = reading.fabric.hosts["a"]
         assert (host.interface, host.gateway) == ("10.1.0.1/31", "10.1.0.0")
-    assert any("`gpus` is '8xH100'" in note for note in readings[0].notes)
+    assert any("`gpus` is '8xH100'" in note for note in readings[0].warnings)
 
 
 @pytest.mark.parametrize(
@@ -237,7 +237,8 @@ def test_servers_ports_and_addresses_survive_conversion(read, kind):
     spine_hosts = read_fabric(CASES / "host-on-spine.dot", Supplement(link_rate="1G")).fabric
     for fabric in (fabric_from_document(ROUTED), planes, spine_hosts):
         again = read(WRITERS[kind](Reading(fabric)), f"converted.{kind}").complete()
-        assert fabric_to_document(again) == fabric_to_document(fabric)
+        assert (again.hosts, again.switches) == (fabric.hosts, fabric.switches)
+        assert (again.servers, set(again.links)) == (fabric.servers, set(fabric.links))
 
 
 def test_slurm_is_given_only_the_back_end():

@@ -29,7 +29,9 @@ Attributes = dict[str, str]
 def survey_dot(path: Path, text: str) -> Survey:
     survey = Survey(path, "dot")
     nodes: dict[str, Attributes] = {}
-    for kind, names, attributes in _statements(_parse(survey, text), {}, {}):
+    graph = _parse(survey, text)
+    survey.has_port_names = graph.get_attributes().get("hocket_ports") != "numbered"
+    for kind, names, attributes in _statements(graph, {}, {}):
         if kind == "node":
             nodes.setdefault(_node_and_port(names[0])[0], {}).update(attributes)
             continue

@@ -1,72 +1,103 @@
 """A table with a row for each host, and a column for each level of switches above it."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
-from itertools import chain, pairwise
+from itertools import pairwise
 from pathlib import Path
-from unicodedata import normalize
 
 from hocket.formats.errors import InputError
 from hocket.formats.hostlists import expand
-from hocket.formats.tables import Row, read_table
+from hocket.formats.tables import Row, Table
 from hocket.topology.addressing import parse_address
-from hocket.topology.readers.survey import Survey, Wire
+from hocket.topology.readers.cable_list import survey_cable_list
+from hocket.topology.readers.cells import (
+    RATES,
+    cell_of,
+    note_unused,
+    rates_of,
+    refuse_near_twins,
+    rows_in_service,
+    rows_of_the_fabric,
+)
+from hocket.topology.readers.headings import HOSTS, LEVELS
+from hocket.topology.readers.roles import find_management, is_host, role_in
+from hocket.topology.readers.survey import Survey, Wire, some_of
 from hocket.topology.server_entries import MAX_GPUS_PER_SERVER
 from hocket.topology.wiring import MAX_HOSTS
 
-_HOST_HEADINGS = ("host", "hostname", "node", "nodename", "server", "name", "ip", "address")
-_ADDRESS_HEADINGS = ("ip", "address", "ipaddress")
-_DETAILS = (*_ADDRESS_HEADINGS, "gateway", "gpus")
-_LEVELS = (
-    ("asw", "leaf", "tor", "edge", "switch", "rack"),
-    ("psw", "agg", "aggregation", "pod"),
-    ("spine",),
-    ("dsw", "core", "superspine"),
+_ADDRESSES = ("ip", "address", "ipaddress")
+_DETAILS = (
+    *(*_ADDRESSES, *RATES, "uplink_rate", "gateway", "gpus", "gpu", "nvlink_domain"),
+    *("a_port", "b_port", "role", "status", "a_status", "b_status", "network"),
 )
-_LINES_SEARCHED = 100
+_NO_GPUS = re.compile(
+    r"(?<![a-z])(power|patch|panel|firewall|cdu|login|head|cpu|bastion)(?![a-z])", re.IGNORECASE
+)
+_GPUS = re.compile(r"(\d{1,4})(?:[.,]0+)?(?: ?gpus?| ?[x\N{MULTIPLICATION SIGN}] ?(.+))?", re.I)
 
 
-def host_heading(text: str) -> str | None:
-    """The heading of the hosts' column, if the text starts as such a table does."""
-    for line in text.split("\n", _LINES_SEARCHED)[:_LINES_SEARCHED]:
-        cells = [re.sub(r"[\s_\"-]+", "", cell).lower() for cell in re.split(r"[,;\t|]", line)]
-        heading = next((each for each in _HOST_HEADINGS if each in cells), None)
-        if heading and sum(map(bool, cells)) > 1:
-            return heading
-    return None
-
-
-def survey_host_table(path: Path, text: str, levels: tuple[str, ...] | None) -> Survey:
+def survey_host_table(path: Path, table: Table, levels: tuple[str, ...] | None) -> Survey:
     """`levels` are the switches' columns, from the hosts upward."""
     survey = Survey(path, "host table", is_outline=True)
-    host = host_heading(text)
-    if host is None:
-        raise survey.error("", f"found no column of hosts: {', '.join(_HOST_HEADINGS)}")
-    optional = (*_DETAILS, *(() if levels else chain.from_iterable(_LEVELS)))
-    required = dict.fromkeys((host, *(levels or ())), ())
-    rows = read_table(path, required, dict.fromkeys(optional, ()))
-    if not rows:
+    host = next(heading for heading in HOSTS if heading in table.headings)
+    if not table.rows:
         raise survey.error("", "has no row under its header")
-    levels = levels or _levels_of(survey, rows[0], host)
-    ladders = [tuple(row.text(level) for level in levels) for row in rows]
+    levels = _levels_of(survey, table, host, levels)
+    names_in = [{row.cells[column] for row in table.rows} - {""} for column in (host, levels[0])]
+    if len(levels) == 1 and levels != ("rack",) and set.intersection(*names_in):
+        return survey_cable_list(path, table.renamed({host: "a_device", levels[0]: "b_device"}))
+    rows = rows_of_the_fabric(survey, rows_in_service(survey, table.rows), ["network"])
+    table = table._replace(rows=_servers(survey, rows, host))
+    ladders = [tuple(row.text(level) for level in levels) for row in table.rows]
+    if not ladders:
+        raise survey.error("", "has no server that is in service")
     for level in levels:
-        _refuse_near_twins(rows, level)
-    names = _switch_names(survey, ladders)
-    seen: dict[tuple[str, str], int] = {}
-    for row, ladder in zip(rows, ladders, strict=True):
+        refuse_near_twins((row, level, row.cells[level]) for row in table.rows)
+    names, seen = _switch_names(survey, ladders), dict[tuple[str, ...], int]()
+    rates_bps, uplinks_bps = rates_of(survey, table), rates_of(survey, table, ["uplink_rate"])
+    above: dict[tuple[str, str], Wire] = {}
+    for row, ladder in zip(table.rows, ladders, strict=True):
         switches = [names[ladder[level:]] for level in range(len(ladder))]
-        _add_hosts(survey, row, host, switches[0], seen)
+        _add_hosts(survey, row, host, switches[0], rates_bps.get(row.line), seen)
         for pair in pairwise(switches):
-            if seen.setdefault(pair, row.line) == row.line:
-                survey.wires.append(Wire(*pair, f"line {row.line}"))
+            wire = Wire(*pair, f"line {row.line}", uplinks_bps.get(row.line))
+            if pair[0] != switches[0]:
+                wire = wire._replace(rate_bps=None)
+            if (first := above.setdefault(pair, wire)).rate_bps != wire.rate_bps:
+                raise row.error("uplink_rate", f"{pair[0]!r} has another on {first.place}")
+    survey.wires += above.values()
+    _pair_gpus(survey, table.rows, host)
     if both := survey.hosts.keys() & names.values():
         raise survey.error("", f"{min(both)!r} is both a host and a switch")
+    if "a_port" in table.headings:
+        find_management(survey)
+    note_unused(survey, table, (host, *levels, *_DETAILS), "; see `levels`")
     return survey
 
 
+def _servers(survey: Survey, rows: list[Row], host: str) -> list[Row]:
+    """An inventory also lists switches, power strips and machines without GPUs."""
+    kept, others = [], []
+    for row in rows:
+        said = row.cells.get("role", row.cells.get("type", ""))
+        role = role_in(said)
+        if (role and not is_host(role)) or _NO_GPUS.search(said):
+            others.append(row.cells[host])
+        else:
+            kept.append(row)
+    if others:
+        survey.notes.append(f"Left out {len(others)} devices by their role: {some_of(others)}.")
+    return kept
+
+
 def _add_hosts(
-    survey: Survey, row: Row, column: str, edge: str, seen: dict[tuple[str, str], int]
+    survey: Survey,
+    row: Row,
+    column: str,
+    edge: str,
+    rate_bps: float | None,
+    seen: dict[tuple[str, ...], int],
 ) -> None:
     """A row's host, or each of a range such as gpu[01-08]."""
     cell, place = row.text(column), f"line {row.line}"
@@ -77,48 +108,69 @@ def _add_hosts(
     if len(survey.hosts) + len(names) > MAX_HOSTS:
         raise row.error(column, f"the rows so far have more than {MAX_HOSTS:,} hosts")
     address = None
-    for heading in _ADDRESS_HEADINGS:
+    for heading in _ADDRESSES:
         with suppress(InputError):  # Published tables have hashes in this column.
             address = address or parse_address(row.cells.get(heading, ""))
     if address and len(names) > 1:
         raise row.error(column, f"{cell!r} is {len(names)} hosts, but the row has one address")
-    gpus = survey.count_at(place, "gpus", row.cells.get("gpus"), MAX_GPUS_PER_SERVER)
-    gateway = survey.address_at(place, row.cells.get("gateway"))
+    gateway = survey.address_at(place, cell_of(row, "gateway"))
+    ports, inside = (cell_of(row, "a_port"), cell_of(row, "b_port")), _inside(row)
     for name in names:
-        if (name, edge) in seen:
-            raise row.error(column, f"{name!r} is also on line {seen[name, edge]}")
-        seen[name, edge] = row.line
-        # A server with a row for each NIC may repeat its one address in all of them.
-        own = (
-            address if address and seen.setdefault((name, address), row.line) == row.line else None
-        )
-        survey.wires.append(Wire(name, edge, place, a_address=own, gateway=gateway))
+        if (line := seen.setdefault((name, edge, *ports), row.line)) != row.line:
+            raise row.error(column, f"{name!r} is also on line {line}")
+        survey.wires.append(Wire(name, edge, place, rate_bps, *ports, address, None, gateway))
         survey.hosts[name] = name
-        survey.describe(name, gpus=gpus)
+        survey.describe(place, name, **inside)
+        if role := role_in(row.cells.get("role", row.cells.get("type", ""))):
+            survey.roles[name] = role
+        if rack := cell_of(row, "rack"):
+            survey.racks[name] = edge if edge.endswith(f"/{rack}") else rack
 
 
-def _levels_of(survey: Survey, row: Row, host: str) -> tuple[str, ...]:
-    present = [[heading for heading in level if heading in row.cells] for level in _LEVELS]
-    levels = tuple(headings[0] for headings in present if headings)
-    others = [each for each in row.cells if each not in (host, *_DETAILS, *levels)]
-    if not levels:
-        raise survey.error(
-            "", f"name the switches' columns with `levels`, lowest first, from: {', '.join(others)}"
-        )
-    if others:
-        survey.notes.append(f"The columns {', '.join(others)} are not used; see `levels`.")
-    return levels
-
-
-def _refuse_near_twins(rows: list[Row], level: str) -> None:
-    """A slip such as `Pod1` for `pod1` would otherwise add a switch."""
-    first: dict[str, Row] = {}
+def _pair_gpus(survey: Survey, rows: list[Row], host: str) -> None:
+    ports: defaultdict[str, defaultdict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
-        name = row.cells[level]
-        other = first.setdefault(normalize("NFKC", name).casefold().rstrip("."), row)
-        if other.cells[level] != name:
-            cause = f"{name!r} here, but {other.cells[level]!r} on line {other.line}"
-            raise row.error(level, f"{cause}; spell them alike, or further apart")
+        if index := _gpu_index(row):
+            for name in expand(row.cells[host]):
+                ports[name][int(index)].append(row.cells["a_port"])
+    for name, own in ports.items():
+        # A server's only NIC has the server's name.
+        if sum(map(len, own.values())) > 1:
+            survey.describe("", name, gpu_nics=["+".join(sorted(own[gpu])) for gpu in sorted(own)])
+
+
+def _gpu_index(row: Row) -> str | None:
+    """In a table with a row for each NIC, a number in the column GPU is that of the nearest GPU."""
+    index = re.fullmatch(r"(?:gpu ?)?([0-9]{1,3})(?:\.0+)?", cell_of(row, "gpu"), re.IGNORECASE)
+    return index[1] if index and cell_of(row, "a_port") else None
+
+
+def _inside(row: Row) -> dict[str, object]:
+    """What a row says of its server. A column headed GPU may hold their number or their type."""
+    inside: dict[str, object] = {"nvlink_domain": cell_of(row, "nvlink_domain") or None}
+    for column in ("gpus",) if _gpu_index(row) else ("gpus", "gpu"):
+        counted = _GPUS.fullmatch(text := cell_of(row, column))
+        if counted and int(counted[1]) <= MAX_GPUS_PER_SERVER:
+            inside |= {"gpus": int(counted[1])} | ({"gpu": counted[2]} if counted[2] else {})
+        elif text and column == "gpus":
+            raise row.error(column, f"{text[:40]!r} is not a number of GPUs, such as 8")
+        elif text.casefold() in ("no", "false"):
+            inside["gpus"] = 0
+        elif text.casefold() not in ("", "yes", "true"):
+            inside["gpu"] = text
+    return inside
+
+
+def _levels_of(
+    survey: Survey, table: Table, host: str, given: tuple[str, ...] | None
+) -> tuple[str, ...]:
+    present = [[heading for heading in level if heading in table.headings] for level in LEVELS]
+    levels = given or tuple(headings[0] for headings in present if headings)
+    if not levels or not table.headings.keys() >= set(levels):
+        others = ", ".join(h for name, h in table.headings.items() if name not in (host, *_DETAILS))
+        cause = f"name the switches' columns with `levels`, lowest first, from: {others}"
+        raise survey.error("", cause)
+    return levels
 
 
 def _switch_names(survey: Survey, ladders: list[tuple[str, ...]]) -> dict[tuple[str, ...], str]:

@@ -104,4 +104,4 @@ def _describe_servers(survey: Survey, inside_bps: dict[str, float], gpu_type: st
     for server, gpus in gpus_of.items():
         if survey.format == "simai" or links[gpus[0]] > 2:
             rate_bps = min(inside_bps.get(gpu, 0) for gpu in gpus) or None
-            survey.describe(server, gpus=len(gpus), interconnect_rate=rate_bps, gpu=gpu_type)
+            survey.describe("", server, gpus=len(gpus), interconnect_rate=rate_bps, gpu=gpu_type)

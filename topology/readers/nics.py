@@ -5,6 +5,7 @@ from collections import defaultdict
 from hocket.formats.errors import FieldError
 from hocket.formats.schema import validate
 from hocket.topology.fabric import Fabric, Role
+from hocket.topology.nvlink import domain_size
 from hocket.topology.readers.roles import is_front_end, is_storage, is_upper
 from hocket.topology.readers.survey import Supplement, Survey, some_of
 from hocket.topology.server_entries import ServerEntry
@@ -16,8 +17,6 @@ def split_into_nics(survey: Survey, given: Supplement) -> list[Endpoint]:
     """A node with several NICs is a server, with a host for each: `node:port` or `node:switch`."""
     links_of: dict[str, list[int]] = {name: [] for name in survey.hosts}
     for index, each in enumerate(survey.wires):
-        if each.b in links_of:
-            each = survey.wires[index] = each.reversed()
         if each.a in links_of:
             links_of[each.a].append(index)
     if loose := [name for name, links in links_of.items() if not links]:
@@ -31,23 +30,25 @@ def split_into_nics(survey: Survey, given: Supplement) -> list[Endpoint]:
         labels = [first.a_port or first.b for first in firsts]
         if len(set(labels)) < len(labels) and not firsts[0].a_port:
             labels = [str(number) for number in range(len(nics))]
+        taken: set[str | None] = set()
         for nic, first, label in zip(nics, firsts, labels, strict=True):
             name = f"{node}:{label}" if len(nics) > 1 else node
             said = survey.said.get(node, Endpoint(name)) if nic is nics[0] else Endpoint(name)
+            # A table with a row for each NIC may repeat the server's one address in all of them.
+            address = None if survey.is_outline and first.a_address in taken else first.a_address
+            taken.add(address)
             gateway = said.gateway or first.gateway or (first.a_address and first.b_address)
             endpoints.append(
                 said._replace(
                     name=name,
-                    address=first.a_address or said.address,
+                    address=address or said.address,
                     server=survey.hosts[node],
                     role=role_of[nic[0]],
                     gateway=gateway.partition("/")[0] if gateway else None,
                 )
             )
             for index in nic:
-                survey.wires[index] = survey.wires[index]._replace(
-                    a=name, a_port="", a_address=None
-                )
+                survey.wires[index] = survey.wires[index]._replace(a=name, a_address=None)
     survey.hosts = {each.name: each.server or each.name for each in endpoints}
     return endpoints
 
@@ -80,7 +81,8 @@ def _roles_of_links(
         if node in storage or is_storage(survey.roles.get(node, "")):
             role = "storage"
         for link in links:
-            is_aside = not front_end.isdisjoint((node, survey.wires[link].b))
+            wire = survey.wires[link]
+            is_aside = wire.place in survey.front_end or not front_end.isdisjoint((node, wire.b))
             roles[link] = role or ("front-end" if is_aside else None)
     return roles
 
@@ -110,14 +112,17 @@ def hardware_of(
     for each in endpoints:
         nics[each.server or each.name].append(each)
     hardware, assumed, of_all = {}, 0, given.server_keys()
+    has_ports = {survey.hosts.get(w.a) for w in survey.wires if w.a_port or not survey.is_outline}
     for name, own in nics.items():
         inside = of_all | survey.hardware.get(name, {})
         # An outline lists a node under each switch that it reaches, which says nothing of its GPUs.
-        if survey.is_outline and "gpus" not in inside and len(own) > 1:
+        if name not in has_ports and not inside.keys() & {"gpus", "gpu_nics"} and len(own) > 1:
             inside["gpus"], assumed = 1, assumed + 1
         if inside and any(each.role in (None, "back-end") for each in own):
             try:
-                hardware[name] = validate(ServerEntry, inside)
+                entry = hardware[name] = validate(ServerEntry, inside)
+                if name in survey.racks and domain_size(entry) and not entry.nvlink_domain:
+                    hardware[name] = entry.model_copy(update={"nvlink_domain": survey.racks[name]})
             except FieldError as error:
                 raise survey.error(f"the server {name}", error) from None
     if assumed:

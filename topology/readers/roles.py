@@ -13,15 +13,16 @@ from hocket.topology.wiring import MAX_PORTS, MAX_TIER, Endpoint, SwitchFacts
 
 _MANAGEMENT = re.compile(r"(?<![a-z])(oob|mgmt|management)", re.IGNORECASE)
 _MANAGEMENT_PORT = re.compile(r"(mgmt|management|oob|ma\d|bmc|ipmi|idrac|ilo).*", re.IGNORECASE)
-_HOST = re.compile(r"(host|server|client|compute|worker|gpu|dgx|node)s?", re.IGNORECASE)
+_HOST = re.compile(r"(host|server|client|compute|worker|gpu|dgx|hgx|node)s?", re.IGNORECASE)
 _SWITCH = re.compile(
-    r"(leaf|leave|tor|edge|agg|aggregation|spine|super-?spine|core|exit|border|switch|router)e?s?",
+    r"(leaf|leave|tor|edge|agg|aggregation|spine|super-?spine|core|exit|border|switch|sw|router|fanout)e?s?",
     re.IGNORECASE,
 )
 _UPPER = re.compile(r"(agg|aggregation|spine|super-?spine|core)s?", re.IGNORECASE)
 _STORAGE = re.compile(r"storage([-_ ]?(host|server|node))?s?|nas|nfs", re.IGNORECASE)
 _FRONT_END = re.compile(r"(?<![a-z])(front([-_]?end)?|storage|in[-_]?band)(?![a-z])", re.IGNORECASE)
-_PLACEHOLDER = re.compile(r"fake|dummy|placeholder|stub|unused|pdu|console", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r"fake|dummy|placeholder|stub|unused|pdu|ups|kvm|console", re.IGNORECASE)
+_TEXT_KEYS = ("gpu", "gpu_nics", "nvlink_gpus", "nvlink_domain")
 _NIC_ROLES: dict[str, Role] = {plain_key(role): role for role in get_args(Role)}
 
 
@@ -30,6 +31,18 @@ def is_host(role: str) -> bool | None:
     if _HOST.fullmatch(role) or is_storage(role):
         return True
     return False if _SWITCH.fullmatch(role) else None
+
+
+def role_in(text: str) -> str | None:
+    """The word that says what a device is, in a role such as `GPU Server` or a name."""
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", text)
+    # A leaf for GPUs is a leaf, but a server with many cores, or at the edge, is a server.
+    if re.search(r"server|host|node", text, re.IGNORECASE):
+        words = [word for word in words if not re.fullmatch(r"cores?|edge", word, re.IGNORECASE)]
+    for pattern in (_MANAGEMENT, _PLACEHOLDER, _UPPER, _SWITCH, _STORAGE, _HOST):
+        if word := next(filter(pattern.fullmatch, words), None):
+            return str(word).lower()
+    return None
 
 
 def is_upper(role: str) -> bool:
@@ -43,6 +56,10 @@ def is_storage(role: str) -> bool:
 
 def is_placeholder(role: str) -> bool:
     return bool(_PLACEHOLDER.fullmatch(role))
+
+
+def is_management(words: str) -> bool:
+    return bool(_MANAGEMENT.search(words))
 
 
 def is_front_end(words: str) -> bool:
@@ -83,17 +100,20 @@ def read_attributes(survey: Survey, node: str, own: Mapping[str, object]) -> Non
     others = tuple(filter(None, (survey.address_at(place, each) for each in listed)))
     if node not in survey.hosts:
         tier = survey.count_at(place, "hocket_tier", own.get("hocket_tier"), MAX_TIER)
-        survey.switches[node] = SwitchFacts(None, tier or None, loopback, others)
+        written = re.fullmatch(r"0x[0-9a-f]{1,16}", str(own.get("hocket_dpid")))
+        dpid = int(written[0], 16) if written else None
+        survey.switches[node] = SwitchFacts(dpid, tier or None, loopback, others)
         return
     role = _NIC_ROLES.get(plain_key(own.get("network", "")))
     survey.said[node] = Endpoint(node, address, None, role, gateway, others)
     if survey.count_at(place, "ports_per_nic", own.get("ports_per_nic"), MAX_PORTS) == 2:
         survey.two_port.add(node)
     survey.describe(
+        place,
         survey.hosts[node],
         gpus=survey.count_at(place, "gpus", own.get("gpus"), MAX_GPUS_PER_SERVER),
         interconnect_rate=survey.rate_at(place, own.get("interconnect_rate")),
-        gpu=str(own.get("gpu") or "") or None,
+        **{key: str(own[key]) for key in _TEXT_KEYS if own.get(key)},
     )
 
 
@@ -112,7 +132,7 @@ def find_management(survey: Survey) -> None:
     ]
     cumulus = cumulus_switches(survey)
     for node, port, peer in ends:
-        if _MANAGEMENT.search(f"{node} {survey.roles.get(node, '')}"):
+        if is_management(f"{node} {survey.roles.get(node, '')}"):
             survey.management.add(node)
         # On a Cumulus switch, eth0 is the management port.
         manages = _MANAGEMENT_PORT.fullmatch(port) or (port.lower() == "eth0" and node in cumulus)

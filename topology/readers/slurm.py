@@ -63,6 +63,7 @@ def tree_of_blocks(
     if not blocks:
         return {}
     tree, row = dict(blocks), list(blocks)
+    survey.racks = {node: name for name, block in blocks.items() for node in block.nodes}
     for smaller, size in pairwise(sizes):
         together = size // smaller if smaller else 0
         if together < 2 or size % smaller or together & (together - 1):

@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BeforeValidator, Field
 
 from hocket.formats.errors import InputError, suggest
+from hocket.formats.hostlists import expand
 from hocket.formats.schema import Name, Rate, Version
 from hocket.formats.units import parse_rate
 from hocket.topology.addressing import parse_address
@@ -106,19 +107,32 @@ class Survey:
     roles: dict[str, str] = field(default_factory=dict)
     """The word that the file has for a node, such as `spine`."""
     management: set[str] = field(default_factory=set)
+    front_end: set[str] = field(default_factory=set)
+    """The places of the links that the file puts on a network that training does not use."""
+    has_port_names: bool = True
+    """False where Hocket wrote the file, and made the names up from the ports' numbers."""
     is_outline: bool = False
     """The file says which switch is above which, but not by how many links."""
+    racks: dict[str, str] = field(default_factory=dict)
+    """Each server's rack or Slurm block, which is its NVLink domain if its GPUs have one."""
+    doubts: list[str] = field(default_factory=list)
+    """The nodes of which nothing in the file says whether they are hosts."""
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """Notes on what may change a result. Every command that reads the file prints these."""
     unused: list[str] = field(default_factory=list)
     """Attributes and cells that did not parse. They are free text, which may be another tool's."""
 
     def error(self, place: str, cause: object) -> InputError:
         return InputError(f"{self.path}{', ' if place else ''}{place}: {cause}")
 
-    def describe(self, server: str, **keys: object) -> None:
+    def describe(self, place: str, server: str, **keys: object) -> None:
         """Note what the file says of a server. None stands for what it does not say."""
-        if said := {key: value for key, value in keys.items() if value is not None}:
-            self.hardware.setdefault(server, {}).update(said)
+        for key, value in keys.items():
+            if value is not None:
+                before = self.hardware.setdefault(server, {}).setdefault(key, value)
+                if before != value:
+                    raise self.error(place, f"{server!r} has `{key}` {value}, but also {before}")
 
     def address_at(self, place: str, value: object) -> str | None:
         try:
@@ -128,8 +142,9 @@ class Survey:
             return None
 
     def count_at(self, place: str, key: str, value: object, most: int) -> int | None:
-        if re.fullmatch(r"[0-9]{1,6}", text := str(value).strip()) and int(text) <= most:
-            return int(text)
+        whole = re.fullmatch(r"([0-9]{1,6})(\.0*)?", text := str(value).strip())
+        if whole and int(whole[1]) <= most:
+            return int(whole[1])
         if value:
             self.unused.append(f"{place}: `{key}` is {text[:40]!r}, not a number up to {most}")
         return None
@@ -138,8 +153,6 @@ class Survey:
         """The nodes of a list that the user gave."""
         if not host_list:
             return []
-        from hocket.formats.hostlists import expand
-
         nodes = {end for each in self.wires for end in each[:2]}
         names = expand(host_list)
         for name in names:
@@ -177,12 +190,15 @@ class Reading:
     notes: tuple[str, ...] = ()
     has_jobs: bool = False
     places: dict[str, str] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
 
     def complete(self) -> Fabric:
         if self.lacks:
             raise InputError(f"{self.path}: {self.request()}")
         for note in self.notes:
             _log.info("%s: %s", self.path, note)
+        for warning in self.warnings:
+            _log.warning("%s: %s", self.path, warning)
         return self.fabric
 
     def request(self) -> str:
