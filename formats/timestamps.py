@@ -49,15 +49,17 @@ def _on_the_clock(text: str, now: float) -> float:
         raise ValueError(text)
     # The library reads UTC+2 as POSIX does, two hours behind, and people mean two hours ahead.
     clock = re.sub(r"(utc|gmt)(?=[+-])", "", clock).upper()
-    today = datetime.fromtimestamp(now, parser.parse(clock, tzinfos=_offset_s).tzinfo).date()
+    today = datetime.fromtimestamp(now, parser.parse(clock, tzinfos=offset_of_zone).tzinfo).date()
     latest, before = (
-        parser.parse(clock, default=datetime.combine(each, time()), tzinfos=_offset_s).timestamp()
+        parser.parse(
+            clock, default=datetime.combine(each, time()), tzinfos=offset_of_zone
+        ).timestamp()
         for each in (today, today - timedelta(days=1))
     )
     return before if day == "yesterday" or (not day and latest > now) else latest
 
 
-def _offset_s(zone: str | None, offset_s: int | None) -> int | None:
+def offset_of_zone(zone: str | None, offset_s: int | None) -> int | None:
     """A name such as CST stands for several zones, so only UTC and offsets are taken."""
     if zone and offset_s is None:
         raise ValueError(zone)

@@ -12,10 +12,11 @@ from pydantic import Field
 
 from hocket.formats.documents import path_from
 from hocket.formats.errors import FieldError, InputError
-from hocket.formats.job_traces import read_recorded_jobs
-from hocket.formats.schema import Schema, Seconds
+from hocket.formats.job_traces import RecordedJob, read_recorded_jobs
+from hocket.formats.schema import Schema, Seconds, one_of
 from hocket.planning.job_spec import JobEntry, JobSpec
 from hocket.topology.fabric import Fabric
+from hocket.topology.naming import resolve_hosts
 from hocket.traffic.document import MAX_RANKS
 from hocket.traffic.job import MAX_JOBS
 from hocket.training.document import ParallelEntry
@@ -77,11 +78,14 @@ class ArrivalsEntry(Schema):
     load: Annotated[float, Field(gt=0, le=100)] | None = None
     duration: Annotated[Seconds, Field(gt=0)] | None = None
     trace: str | None = None
+    placement: Annotated[str, one_of("planned", "recorded")] = "planned"
     seed: Annotated[int, Field(ge=0)] = 0
 
     def build(self, fabric: Fabric, folder: Path) -> tuple[JobSpec, ...]:
         if (self.load is None) == (self.trace is None):
             raise FieldError((), "give either a `load` and a `duration`, or a `trace`")
+        if self.placement == "recorded" and not self.trace:
+            raise FieldError(("placement",), "only a `trace` records where its jobs ran")
         mix, draw = _Mix(self.mix, fabric, folder), random.Random(self.seed)
         jobs = self._drawn(mix, draw) if self.load else self._recorded(mix, draw)
         built = tuple(islice(jobs, MAX_JOBS + 1))
@@ -114,11 +118,15 @@ class ArrivalsEntry(Schema):
         """A row runs the kind that its model names, or else a drawn one that has its size."""
         path = path_from(mix.folder, self.trace or "")
         try:
-            recorded = read_recorded_jobs(path)
+            recorded = read_recorded_jobs(path, with_places=self.placement == "recorded")
         except InputError as error:
             raise FieldError(("trace",), str(error)) from None
+        # Unless its place is recorded, a run counts as starting when it was submitted.
+        recorded.sort(key=lambda job: job.started_s)
+        gpus = _RecordedGpus(mix.fabric)
         for job in recorded:
-            if self.duration and job.submitted_s >= self.duration:
+            start_s = job.started_s - recorded[0].started_s
+            if self.duration and start_s >= self.duration:
                 return
             place = f"{path}, line {job.line}"
             if job.gpus > len(mix.rank_hosts):
@@ -129,14 +137,42 @@ class ArrivalsEntry(Schema):
                 cause = f"no job of the `mix` runs on {job.gpus} GPUs: {able}"
                 raise FieldError(("trace",), f"{place}: {cause}")
             index = draw.choices(able, [self.mix[each].share for each in able])[0]
-            yield mix.template(index, job.gpus).arriving(job.name, job.submitted_s, job.duration_s)
+            entry = mix.template(index, job.gpus).arriving(job.name, start_s, job.duration_s)
+            try:
+                hosts = gpus.take(job)
+            except InputError as error:
+                raise FieldError(("trace",), f"{place}: {error}") from None
+            yield replace(entry, job=replace(entry.job, hosts=hosts))
+
+
+class _RecordedGpus:
+    """Slurm records a run's nodes but not its GPUs, so each takes a node's free ones."""
+
+    def __init__(self, fabric: Fabric) -> None:
+        self._fabric = fabric
+        self._busy_until_s: dict[tuple[str, int], float] = {}
+
+    def take(self, job: RecordedJob) -> tuple[str, ...]:
+        """The host of each rank, node by node. A run with no nodes on record gets none."""
+        hosts = []
+        for index, node in enumerate(job.nodes):
+            own = resolve_hosts(self._fabric, node)
+            count = len(range(index, job.gpus, len(job.nodes)))
+            if count > len(own):
+                raise InputError(f"the job has {count} GPUs on {node}, and the fabric {len(own)}")
+            free_s = [self._busy_until_s.get((node, gpu), 0.0) for gpu in range(len(own))]
+            soonest = sorted(range(len(own)), key=lambda gpu: max(free_s[gpu], job.started_s))
+            for gpu in sorted(soonest[:count]):
+                self._busy_until_s[node, gpu] = job.started_s + job.duration_s
+                hosts.append(own[gpu])
+        return tuple(hosts)
 
 
 class _Mix:
     """The kinds of job, each built once for each size."""
 
     def __init__(self, kinds: tuple[KindEntry, ...], fabric: Fabric, folder: Path) -> None:
-        self._kinds, self._fabric, self.folder = kinds, fabric, folder
+        self._kinds, self.fabric, self.folder = kinds, fabric, folder
         self.rank_hosts = [host for each in fabric.servers.values() for host in each.rank_hosts]
         self._templates: dict[tuple[int, int | None], _Template] = {}
         for index, kind in enumerate(kinds):
@@ -168,10 +204,10 @@ class _Mix:
     def _build(self, kind: KindEntry, gpus: int | None) -> _Template:
         from hocket.routing.predict import ideal_seconds  # Its kernels are slow to load.
 
-        entry = (kind.on(gpus) if gpus else kind).build(self._fabric, self.folder)
+        entry = (kind.on(gpus) if gpus else kind).build(self.fabric, self.folder)
         if (ranks := entry.job.profile.ranks) > len(self.rank_hosts):
             raise FieldError((), f"needs {ranks:,} GPUs, and there are {len(self.rank_hosts):,}")
         anywhere = replace(entry.job, hosts=tuple(self.rank_hosts[:ranks]))
-        if not (ideal_s := ideal_seconds(self._fabric, anywhere)):
+        if not (ideal_s := ideal_seconds(self.fabric, anywhere)):
             raise FieldError((), "give its `model`, or `phases` that take time")
         return _Template(entry, ideal_s, kind.slack)

@@ -201,7 +201,7 @@ def test_a_trace_gives_each_job_its_arrival_size_and_length(tmp_path, text):
     [
         ("JobID|State\n1|FAILED\n", "from Slurm, use `sacct -P"),
         ("JobID|Submit|Elapsed\n1|0|10\n", "there is no column gpus"),
-        ("submit,duration,gpus\n1 Mar 08:00,10,1\n", "line 2, column submission_time"),
+        ("submit,duration,gpus\n1 Mar 08:00,10,1\n", "line 2, column submit"),
         ("submit,duration,gpus\n0,10,17\n", "line 2: the job has 17 GPUs, and the fabric has 16"),
         ("submit,duration,gpus\n0,10,0\n", "no job in it held a GPU"),
     ],
