@@ -43,7 +43,7 @@ def place(
     sbatch: Sbatch = None,
 ) -> None:
     """Choose a job's hosts and rank order, beside the jobs that a scenario has placed."""
-    from hocket.planning.placement.request import answer, launch_for, new_job
+    from hocket.planning.placement.request import answer, launch_for, new_job, notes_on
     from hocket.planning.sbatch import sbatch_for_placement
     from hocket.routing.options import RoutingOptions
 
@@ -58,9 +58,8 @@ def place(
     with progress_on_stderr("placing the job"):
         placed = answer(reading, jobs, wanted, busy, options, gpu_types)
     launch = launch_for(reading, placed.hosts)
-    if reading.lacks:
-        unknown = " and ".join(f"--{key.replace('_', '-')}" for key in reading.lacks)
-        print(f"hocket: placed by shape alone; to weigh traffic, give {unknown}", file=sys.stderr)
+    notes = list(notes_on(reading, placed.hosts))
+    sys.stderr.writelines(f"hocket: {note}\n" for note in notes)
     inputs = list(filter(None, (file, reading.path, profile)))
     if hostfile:
         save(hostfile, launch.hostfile, inputs)
@@ -77,6 +76,7 @@ def place(
                 "torchrun": [each._asdict() for each in launch.torchrun(port)],
                 "predicted_slowdown": placed.slowdown,
                 "neighbours": placed.neighbours,
+                "notes": notes,
             }
         )
     else:

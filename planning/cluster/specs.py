@@ -11,7 +11,7 @@ from hocket.formats.schema import validate
 from hocket.planning.cluster.blocks import blocks_of
 from hocket.planning.cluster.inventory import Inventory, Pool, ServerSlice
 from hocket.planning.cluster.islands import whole_pool
-from hocket.planning.placement.pools import ranks_kept_together
+from hocket.planning.placement.groups import ranks_kept_together
 from hocket.planning.scheduling.jobs import Size
 from hocket.traffic.document import ProfileEntry, profile_to_document
 from hocket.traffic.profile import Block, Collective, Exchange, Phase, Profile

@@ -45,11 +45,12 @@ def starting_places(
     levels, sending = subtrees.of_server, with_traffic(profile)
     # An NCCL job that only computes has all its traffic inside a server, which its pools must know.
     pools = pools_of(subtrees, free, profile if profile.backend else sending)
+    spare = free if subtrees.has_domains else None
     for pool in islice(pools, _MOST_POOLS):
         starts = {
             hosts.tobytes(): hosts
-            for slots in best_fits(pool, levels, profile.ranks)[:host_sets]
-            for hosts in rank_orders(sending, slots, levels)
+            for slots in best_fits(pool, levels, profile.ranks, spare)[:host_sets]
+            for hosts in rank_orders(sending, slots, levels[int(subtrees.has_domains) :])
         }
         models = [model_at(subtrees.layout, sending, hosts) for hosts in starts.values()]
         if models := [model for model in models if is_connected(subtrees.paths, model)]:
@@ -77,8 +78,11 @@ def with_traffic(profile: Profile) -> Profile:
     return replace(profile, phases=ring, backend=profile.backend or "nccl")
 
 
-def best_fits(free: Ints, levels: Ints, count: int) -> list[Ints]:
-    """Ways to take `count` of the free slots, each in tree order. The first is the tightest."""
+def best_fits(free: Ints, levels: Ints, count: int, spare: Ints | None = None) -> list[Ints]:
+    """Ways to take `count` of the free slots, each in tree order. The first is the tightest.
+
+    Tightness is judged by the `spare` slots, where more are free than the job may take.
+    """
     while len(levels) > 1 and np.ptp(levels[-1, free]) == 0:
         levels = levels[:-1]
     lower, top = levels[:-1], levels[-1, free]
@@ -93,14 +97,14 @@ def best_fits(free: Ints, levels: Ints, count: int) -> list[Ints]:
     if not len(lower):
         fits = [min(roomy, key=len)[:count]]
     else:
-        free_in = [np.bincount(level[free]) for level in levels]
+        free_in = [np.bincount(level[free if spare is None else spare]) for level in levels]
 
         def looseness(slots: Ints) -> list[int]:
             touched = [np.unique(level[slots]) for level in levels]
-            spare = [int(counts[own].sum()) for counts, own in zip(free_in, touched, strict=True)]
-            return [*map(len, touched[::-1]), *spare, slots[0]]
+            left = [int(counts[own].sum()) for counts, own in zip(free_in, touched, strict=True)]
+            return [*map(len, touched[::-1]), *left, slots[0]]
 
-        fits = sorted((best_fits(slots, lower, count)[0] for slots in roomy), key=looseness)
+        fits = sorted((best_fits(slots, lower, count, spare)[0] for slots in roomy), key=looseness)
     return [np.concatenate((*whole, fit)) for fit in fits]
 
 
@@ -111,7 +115,8 @@ def _in_tree_order(slots: Ints, levels: Ints) -> Ints:
 def rank_orders(profile: Profile, slots: Ints, levels: Ints) -> list[Ints]:
     """The slots by rank: in tree order, and grown along the heaviest traffic. The better is first.
 
-    A server's ranks stay consecutive, since launchers number them so.
+    The ranks of a server stay consecutive, since launchers number them so. The first of the
+    `levels` may be NVLink domains in place of servers, and then a domain's ranks do too.
     """
     servers = np.split(slots, np.flatnonzero(np.diff(levels[0, slots])) + 1)
     # A part-used server goes last, so that groups of a server's width do not straddle two.

@@ -3,7 +3,6 @@
 A *slot* is the host number of one free GPU, so a NIC that GPUs share appears once for each.
 """
 
-import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
@@ -11,11 +10,11 @@ from functools import lru_cache
 import numpy as np
 
 from hocket.formats.errors import InputError
+from hocket.planning.placement.groups import domain_groups, ranks_kept_together
 from hocket.planning.placement.subtrees import Subtrees
 from hocket.routing.kernels import Ints
 from hocket.topology.paths import Layout, Paths
-from hocket.traffic.flows import RING_KINDS, members_of, times_per_iteration
-from hocket.traffic.profile import Collective, Exchange, Profile
+from hocket.traffic.profile import Profile
 
 
 class NoRoomError(InputError):
@@ -67,31 +66,36 @@ def pools_of(subtrees: Subtrees, free: Ints, profile: Profile) -> Iterator[Ints]
     """Sets of slots that could hold the job, the most fitting first.
 
     Each lies on one live network, or on rails that its servers share. One of a single GPU type
-    comes before a mixed one, and whole servers come before parts of servers. Whether the job's own
-    flows all have paths is left to the caller.
+    comes before a mixed one, longer runs of ranks in an NVLink domain before shorter ones, and
+    whole servers before parts of servers. Whether the job's flows have paths is left to the caller.
     """
     layout, ranks = subtrees.layout, profile.ranks
     width = max(_widest(layout), int(np.bincount(layout.server[free]).max()))
-    together = ranks_kept_together(profile, width)
     is_nccl = profile.backend == "nccl"
-    stocks = [_whole_servers(layout, free)] if is_nccl and ranks >= width > 1 else []
-    stocks = [_in_multiples(layout, slots, together) for slots in (*stocks, free)]
+    if subtrees.has_domains and profile.backend != "gloo":
+        unit, where = subtrees.domain, "in one NVLink domain"
+        lengths = domain_groups(profile, width, int(subtrees.domain_gpus[free].max()))
+    else:
+        unit, where = layout.server, "on one server"
+        lengths = [ranks_kept_together(profile, width)]
+    choices = [_whole_servers(layout, free), free] if is_nccl and ranks >= width > 1 else [free]
+    stocks = [(n, _in_multiples(layout, unit, slots, n)) for n in lengths for slots in choices]
     if not is_nccl:
-        stocks.append(free)
-    if len(stocks[-1]) < ranks:
+        stocks.append((1, free))
+    if len(stocks[-1][1]) < ranks:
         raise NoRoomError(
-            f"needs {ranks} GPUs in groups of {together} on one server, and {len(stocks[-1])} "
+            f"needs {ranks} GPUs in groups of {lengths[-1]} {where}, and {len(stocks[-1][1])} "
             f"of the {len(free)} free ones are"
         )
     joined, kind = subtrees.of_server[-1], _gpu_types(layout)
     seen = set()
     for key in (joined * (kind.max() + 1) + kind, joined, subtrees.network):
-        for slots in stocks:
+        for together, slots in stocks:
             parts, sizes = np.unique(key[slots], return_counts=True)
             for _, part in sorted(zip(sizes[sizes >= ranks], parts[sizes >= ranks], strict=True)):
                 pool = slots[key[slots] == part]
                 if is_nccl:
-                    pool = _in_multiples(layout, pool, together)
+                    pool = _in_multiples(layout, unit, pool, together)
                 if len(pool) >= ranks and pool.tobytes() not in seen:
                     seen.add(pool.tobytes())
                     yield pool
@@ -109,30 +113,6 @@ def unreachable(subtrees: Subtrees, free: Ints, profile: Profile) -> NoRoomError
     return NoRoomError(f"needs {profile.ranks} GPUs that reach each other, and {cause}")
 
 
-def ranks_kept_together(profile: Profile, width: int) -> int:
-    """How many consecutive ranks belong on one server of `width` GPUs: a tensor-parallel group.
-
-    Such groups show as a collective over runs of consecutive ranks. A profile may also leave their
-    traffic out, as one made from a model does, and then all its other groups stride over them.
-    """
-    if width == 1 or not profile.phases:
-        return 1
-    stride, longest_run = profile.ranks, 1
-    for phase in times_per_iteration(profile.phases):
-        if isinstance(phase, Collective):
-            rank, group, sizes = members_of(phase, profile.ranks)
-            stride = math.gcd(stride, int(np.gcd.reduce(np.diff(rank)[np.diff(group) == 0])))
-            size = int(sizes[0])
-            tiles = (sizes == size).all() and np.array_equal(rank, np.arange(profile.ranks))
-            if phase.groups and phase.kind in RING_KINDS and tiles and size <= width:
-                longest_run = max(longest_run, size)
-        elif isinstance(phase, Exchange):
-            stride = 1
-    if profile.backend != "nccl":
-        return longest_run
-    return max(longest_run, stride if stride <= width else math.gcd(stride, width))
-
-
 @lru_cache(maxsize=1)
 def _widest(layout: Layout) -> int:
     return max((server.gpus for server in layout.servers.values()), default=1)
@@ -146,12 +126,13 @@ def _whole_servers(layout: Layout, slots: Ints) -> Ints:
     return np.asarray(slots[is_whole[layout.server[slots]]])
 
 
-def _in_multiples(layout: Layout, slots: Ints, size: int) -> Ints:
-    """Each server's first slots, as many as make whole groups of `size`."""
-    slots = slots[np.argsort(layout.server[slots], kind="stable")]
+def _in_multiples(layout: Layout, unit: Ints, slots: Ints, size: int) -> Ints:
+    """As many slots of each server or domain as make whole groups, from its freest servers."""
     server = layout.server[slots]
-    position = np.arange(len(slots)) - np.searchsorted(server, server)
-    return np.sort(slots[position < np.bincount(server)[server] // size * size])
+    slots = slots[np.lexsort((server, -np.bincount(server)[server], unit[slots]))]
+    own = unit[slots]
+    position = np.arange(len(slots)) - np.searchsorted(own, own)
+    return np.sort(slots[position < np.bincount(own)[own] // size * size])
 
 
 @lru_cache(maxsize=1)

@@ -1,7 +1,7 @@
 """One question about a place, asked from files, and its answer with the predicted slowdowns."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from hocket.routing.plan import Plan
 from hocket.routing.predict import ideal_seconds, predict_seconds
 from hocket.routing.router import route
 from hocket.topology.fabric import Fabric
+from hocket.topology.inspection import PAIRING_ASSUMED
 from hocket.topology.naming import resolve_nics
 from hocket.topology.readers.survey import Reading
 from hocket.traffic.job import Job
@@ -79,6 +80,17 @@ def _hosts_named(fabric: Fabric, names: str) -> set[str]:
         return set(resolve_nics(fabric, names)) if names.strip() else set()
     except FieldError as error:
         raise InputError(f"--busy: {error.cause}") from None
+
+
+def notes_on(reading: Reading, hosts: Sequence[str]) -> Iterator[str]:
+    """What the answer had to assume."""
+    fabric, used = reading.fabric, set(hosts)
+    yield from reading.warnings
+    if reading.lacks:
+        unknown = " and ".join(f"--{key.replace('_', '-')}" for key in reading.lacks)
+        yield f"placed by shape alone; to weigh traffic, give {unknown}"
+    if any(s.is_pairing_assumed for s in fabric.servers.values() if not used.isdisjoint(s.nics)):
+        yield PAIRING_ASSUMED
 
 
 def launch_for(reading: Reading, hosts: Sequence[str]) -> Launch:

@@ -39,6 +39,7 @@ class Search:
         self, subtrees: Subtrees, free: Ints, neighbours: Iterable[JobModel], importance: float
     ) -> None:
         self.subtrees, self.importance = subtrees, importance
+        self._home = np.where(subtrees.is_in_domain, subtrees.domain, -1)
         hosts, room = np.unique(free, return_counts=True)
         order = np.lexsort((hosts, *subtrees.of_server[:, hosts]))
         self.hosts, self.room = hosts[order], room[order]
@@ -84,7 +85,10 @@ class Search:
         block_of_end = np.cumsum(np.diff(layout.server[ends], prepend=-1) != 0) - 1
         traffic = _block_traffic(model, ends, block_of_end)
         needs = [tuple(own) for own in np.split(ranks_of_end, traffic.first_end[1:-1])]
-        kinds = {need: kind for kind, need in enumerate(dict.fromkeys(needs))}
+        # A block stays in its NVLink domain, since the job's flows depend on who shares one.
+        homes = self._home[ends[traffic.first_end[:-1]]].tolist()
+        wants = list(zip(homes, needs, strict=True))
+        kinds = {want: kind for kind, want in enumerate(dict.fromkeys(wants))}
 
         server_number = np.zeros(len(layout.server), np.int64)
         server_number[layout.server[self.hosts[self.first_host]]] = range(len(self.first_host))
@@ -92,7 +96,7 @@ class Search:
         block_at = np.full(len(self.first_host), -1)
         block_at[best] = range(len(best))
         state = SearchState(
-            kind=np.array([kinds[need] for need in needs]),
+            kind=np.array([kinds[want] for want in wants]),
             ranks_of_end=ranks_of_end.astype(np.float64),
             server_of=best.copy(),
             block_at=block_at,
@@ -115,7 +119,12 @@ class Search:
         """Of servers that are alike and side by side, the first, in order: easier to read."""
         layout, racks = self.subtrees.layout, self.subtrees.of_host[0, self.hosts]
         traits = np.column_stack(
-            (racks, self.room, layout.bytes_per_s[layout.host_channel[self.hosts]])
+            (
+                racks,
+                self._home[self.hosts],
+                self.room,
+                layout.bytes_per_s[layout.host_channel[self.hosts]],
+            )
         )
         bounds, first_rack = np.append(self.first_host, len(self.hosts)), racks[self.first_host]
         nearby = np.flatnonzero(np.isin(first_rack, first_rack[servers])).tolist()
@@ -125,14 +134,15 @@ class Search:
             alike[kind[server]].append(server)
         return np.array([alike[kind[server]].pop() for server in servers.tolist()])
 
-    def _free_servers(self, kinds: Iterable[tuple[int, ...]]) -> FreeServers:
+    def _free_servers(self, kinds: Iterable[tuple[int, tuple[int, ...]]]) -> FreeServers:
         width = np.diff(self.first_host, append=len(self.hosts))
         fits = [
             (width >= len(need))
+            & (self._home[self.hosts[self.first_host]] == home)
             & (
                 self.room.take(self.first_host[:, None] + range(len(need)), mode="clip") >= need
             ).all(1)
-            for need in kinds
+            for home, need in kinds
         ]
         return FreeServers(
             first_host=self.first_host,

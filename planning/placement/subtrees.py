@@ -21,6 +21,9 @@ class Subtrees:
     `uplink_bytes_per_s[part]` to the rest, each way. `of_server` is alike, except that it joins
     the rails of a server into one part, and that its first level is the servers themselves.
     `network` is the part that a host is in with all the live links.
+
+    `domain` is each host's NVLink domain, and `domain_gpus` its size. Where one spans servers, the
+    domains are the second level of `of_server`, and the levels above hold them whole.
     """
 
     def __init__(self, paths: Paths) -> None:
@@ -30,13 +33,17 @@ class Subtrees:
         tail, head = layout.tail[inner], layout.head[inner]
         top = np.maximum(layout.heights[tail], layout.heights[head])
         edge = layout.head[layout.host_channel]
-        first_rail = _first_rail(layout)
+        self.domain, self.domain_gpus = _domains(layout)
+        is_guest = layout.server != layout.server[self.domain]
+        self.is_in_domain = np.isin(self.domain, self.domain[is_guest])
+        """Whether each host's server shares its domain with another."""
+        self.has_domains = bool(is_guest.any())
         of_host: list[Ints] = []
-        of_server, uplinks = [layout.server], [np.zeros(0)]
+        of_server, uplinks = [layout.server, *[self.domain] * self.has_domains], [np.zeros(0)]
         for ceiling in _ceilings(layout):
             low = top <= ceiling
             part = _components(len(layout.heights), tail[low], head[low])
-            rails = _components(len(part), part[edge], part[edge[first_rail]])
+            rails = _components(len(part), part[edge], part[edge[self.domain]])
             of_server.append(rails[part[edge]])
             parts, own = np.unique(part[edge], return_inverse=True)
             if len(parts) > 1 or not of_host:
@@ -71,13 +78,15 @@ def subtrees_of(fabric: Fabric) -> Subtrees:
     return Subtrees(Paths(fabric))
 
 
-def _first_rail(layout: Layout) -> Ints:
-    """For each back-end NIC, its server's first. Any other host stands alone."""
-    first = np.arange(len(layout.host_names))
+def _domains(layout: Layout) -> tuple[Ints, Ints]:
+    """For each back-end NIC, its domain's first NIC and GPUs. Any other host stands alone."""
+    first, gpus = np.arange(len(layout.host_names)), np.ones(len(layout.host_names), np.int64)
+    first_of: dict[str, int] = {}
     for server in layout.servers.values():
         hosts = [layout.host_number[nic] for nic in server.nics]
-        first[hosts] = hosts[0]
-    return first
+        first[hosts] = first_of.setdefault(server.nvlink_domain, hosts[0])
+        gpus[hosts] = server.nvlink_gpus or server.gpus
+    return first, gpus
 
 
 def _ceilings(layout: Layout) -> list[int]:

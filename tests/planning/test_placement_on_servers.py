@@ -116,7 +116,7 @@ def test_the_command_names_the_row_of_such_a_name(tmp_path):
     out = tmp_path / "hostfile"
     result = hocket("plan", "place", CASES / "odd-names.csv", "--ranks", 4, "--hostfile", out)
     assert (result.returncode, out.exists()) == (2, False)
-    assert "odd-names.csv, line 2: a launcher would misread" in result.stderr
+    assert "line 3: a launcher would misread the server name '#gpu3'" in result.stderr
 
 
 def test_a_scenario_that_counts_a_rank_for_each_port_still_runs():
