@@ -62,7 +62,7 @@ class Agent:
         for callback in on_new_agent:
             callback()
         self._link = _link(self._settings, backend)
-        self._reporter = Reporter(self._link, self._settings.pace, backend)
+        self._reporter = Reporter(self._link, self._settings.pace, backend, self._settings.ranks)
         self._reporter.recorder.device_timed = synchronous
         self._connector = Connector(self._settings)
         self._finished_at: float | None = None

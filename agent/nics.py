@@ -10,10 +10,13 @@ from dataclasses import dataclass
 from ipaddress import IPv6Address
 from pathlib import Path
 
+from hocket.agent.nccl_settings import nccl_number, with_nccl_files
+
 RDMA_DEVICES = Path("/sys/class/infiniband")
 
 _SIOCGIFADDR = 0x8915
 _NCCL_CHANNELS_A_NIC = 2
+_NCCL_MAX_QPS = 128
 _LOCAL_RANKS = ("LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK")
 
 
@@ -33,8 +36,9 @@ def locate(
     environ: Mapping[str, str], address: str, uses_nccl: bool, device: int | None = None
 ) -> Place:
     """`address` is the user's, if any, and `device` is CUDA's index. This may wait for DNS."""
+    environ = with_nccl_files(environ)
     rdma = _rdma_addresses(environ) if uses_nccl else []
-    per_channel = next(iter(_numbers(environ, "NCCL_IB_QPS_PER_CONNECTION")), 1)
+    per_channel = min(max(nccl_number(environ, "NCCL_IB_QPS_PER_CONNECTION", 1), 1), _NCCL_MAX_QPS)
     queue_pairs = _NCCL_CHANNELS_A_NIC * per_channel if rdma else 0
     gloo = _addresses_of(environ.get("GLOO_SOCKET_IFNAME", "").split(","))
     sockets = _nccl_interfaces(environ)
@@ -115,16 +119,27 @@ def nccl_filter(text: str) -> Callable[[str, int | None], bool]:
 def confine_nccl(environ: Mapping[str, str], addresses: Collection[str]) -> str | None:
     """An NCCL_IB_HCA for the RDMA ports that have these addresses, if NCCL is allowed any."""
     names = []
-    for port in _rdma_ports(environ):
+    for port in _rdma_ports(with_nccl_files(environ)):
         with suppress(OSError):
             if any(address in addresses for address in _gid_addresses(port, [])):
                 names.append(f"{port.parents[1].name}:{port.name}")
     return f"={','.join(names)}" if names else None
 
 
+def has_rdma_port() -> bool:
+    return bool(_rdma_ports({}))
+
+
+def lacks_ipv4_gids(environ: Mapping[str, str]) -> bool:
+    """Whether NCCL is told to prefer IPv6, or finds no IPv4 GID on any port that it may use."""
+    chooses = nccl_number(environ, "NCCL_IB_GID_INDEX", -1) < 0
+    prefers_ipv6 = chooses and environ.get("NCCL_IB_ADDR_FAMILY") == "AF_INET6"
+    return prefers_ipv6 or not _rdma_addresses(environ)
+
+
 def _rdma_ports(environ: Mapping[str, str]) -> list[Path]:
     """The active ports that NCCL is allowed."""
-    if _numbers(environ, "NCCL_IB_DISABLE") == [1]:
+    if nccl_number(environ, "NCCL_IB_DISABLE", 0):
         return []
     passes, ports = nccl_filter(environ.get("NCCL_IB_HCA", "")), []
     for port in sorted(RDMA_DEVICES.glob("*/ports/[0-9]*")):
@@ -137,10 +152,10 @@ def _rdma_ports(environ: Mapping[str, str]) -> list[Path]:
 
 def _rdma_addresses(environ: Mapping[str, str]) -> list[str]:
     """The IPv4 address of each RoCE port that NCCL would use."""
-    addresses = []
+    addresses, index = [], nccl_number(environ, "NCCL_IB_GID_INDEX", -1)
     for port in _rdma_ports(environ):
         with suppress(OSError, StopIteration):
-            addresses.append(next(_gid_addresses(port, _numbers(environ, "NCCL_IB_GID_INDEX"))))
+            addresses.append(next(_gid_addresses(port, [index] if index >= 0 else [])))
     return addresses
 
 

@@ -1,15 +1,15 @@
 """Learning a job's profile from what its ranks report."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable
-from math import isclose
+from math import ceil, isclose
 from statistics import median, median_low
 from threading import Lock
 
 from hocket.traffic.document import MAX_FLOWS, MAX_PHASES
 from hocket.traffic.flows import count_flows
-from hocket.traffic.profile import Profile
-from hocket.traffic.steps import Operation, StepRecord, TypicalStep, typical_step
+from hocket.traffic.profile import Phase, Profile
+from hocket.traffic.steps import Operation, RankContext, StepRecord, TypicalStep, typical_step
 from hocket.traffic.timeline import NEGLIGIBLE_S, Timeline, join
 
 WARM_UP_STEPS = 2
@@ -18,6 +18,7 @@ WINDOW_STEPS = 12
 # Reports from each rank for which silent or disagreeing ranks are waited for.
 _PATIENCE = 8
 _PERIOD_STEPS = 5
+_MOST_BLIND_SPOTS = 16
 
 # Smaller changes are noise. Those of time are parts of the compute and of the measured period.
 _SIZE_TOLERANCE = 0.2
@@ -33,6 +34,8 @@ class ProfileLearner:
         self._ranks = ranks
         # Tuples, replaced whole, so that a copy of the dict is a snapshot.
         self._windows: dict[int, tuple[StepRecord, ...]] = {}
+        self._recent: dict[int, list[StepRecord]] = {}
+        self._blind_spots: dict[int, tuple[str, ...]] = {}
         self._heard_at: dict[int, int] = {}
         self._reports = 0
         self._periods_s: deque[float] = deque(maxlen=min(ranks, 64))
@@ -42,24 +45,36 @@ class ProfileLearner:
         self._learned_at = 0
         self._doubted_at: int | None = None
         self._timeline: Timeline | None = None
-        self._host_timed = False
+        self._context = RankContext()
         self._profile: Profile | None = None
         self.obstacle: str | None = None
         """Why a job that has settled has no profile."""
 
     def add(self, rank: int, records: Iterable[StepRecord]) -> None:
-        window = list(self._windows.get(rank, ()))
-        known = len(window)
+        recent, timed = list(self._recent.get(rank, ())), []
+        known = len(recent)
         for record in records:
-            last = window[-1] if window else None
+            last = recent[-1] if recent else None
             resent = last and last.life == record.life and record.step <= last.step
             if record.step > WARM_UP_STEPS and not resent:
-                window.append(record)
-        if len(window) > known:
+                recent.append(record)
+                timed += [] if record.length_only else [record]
+        if len(recent) > known:
+            self._recent[rank] = recent[-_PERIOD_STEPS:]
+            self._periods_s.append(median(record.seconds for record in self._recent[rank]))
+            if spots := recent[-1].context.blind_spots:
+                self._blind_spots[rank] = spots
+            else:
+                self._blind_spots.pop(rank, None)
+        if timed:
             self._heard_at[rank] = self._reports + 1
-            self._windows[rank] = tuple(window[-WINDOW_STEPS:])
+            self._windows[rank] = (*self._windows.get(rank, ()), *timed)[-WINDOW_STEPS:]
             self._reports += 1
-            self._periods_s.append(median(record.seconds for record in window[-_PERIOD_STEPS:]))
+
+    @property
+    def blind_spots(self) -> list[str]:
+        """What the ranks say of traffic that their steps leave out, or that takes other NICs."""
+        return sorted(set().union(*set(self._blind_spots.copy().values())))[:_MOST_BLIND_SPOTS]
 
     @property
     def period_s(self) -> float | None:
@@ -121,15 +136,19 @@ class ProfileLearner:
                 return
             timeline = join(list(steps.values()))
         jitter = median(step.jitter for step in steps.values())
-        host_timed = any(step.host_timed for step in steps.values())
-        before = self._timeline if host_timed == self._host_timed else None
+        contexts = Counter(step.context for step in steps.values())
+        context = contexts.most_common(1)[0][0]._replace(
+            host_timed=any(each.host_timed for each in contexts), blind_spots=()
+        )
+        before = self._timeline if context == self._context else None
         if before and _alike(before, timeline, self._tolerance_s(jitter)):
             return
-        phases = timeline.phases(self._ranks)
-        self.obstacle = _past_limits(len(phases), count_flows(phases, self._ranks))
-        backend = next((step.backend for step in steps.values() if step.backend), None)
-        self._timeline, self._host_timed = timeline, host_timed
-        profile = Profile(self._ranks, phases, backend, round(jitter, 4), host_timed=host_timed)
+        phases, self.obstacle = _phases_within_limits(timeline, self._ranks)
+        self._timeline, self._context = timeline, context
+        backend, host_timed, nccl, _ = context
+        profile = Profile(
+            self._ranks, phases, backend, round(jitter, 4), host_timed=host_timed, nccl=nccl
+        )
         self._profile = None if self.obstacle else profile
 
     def _tolerance_s(self, jitter: float) -> float:
@@ -140,6 +159,18 @@ class ProfileLearner:
             compute_s * max(_COMPUTE_TOLERANCE, _JITTERS_TOLERATED * jitter),
             (self.period_s or 0.0) * _PERIOD_TOLERANCE,
         )
+
+
+def _phases_within_limits(timeline: Timeline, ranks: int) -> tuple[tuple[Phase, ...], str | None]:
+    """Merge rounds until the phases fit. Also returns why they do not, if they never do."""
+    merged = 1
+    while True:
+        phases = timeline.phases(ranks, merged)
+        flows = count_flows(phases, ranks) if len(phases) <= MAX_PHASES else 0
+        obstacle = _past_limits(len(phases), flows)
+        if not obstacle or merged >= len(timeline.rounds):
+            return phases, obstacle
+        merged *= max(2, ceil(len(phases) / MAX_PHASES), ceil(flows / MAX_FLOWS))
 
 
 def _past_limits(phases: int, flows: int) -> str | None:

@@ -1,8 +1,8 @@
 """Joining the ranks' typical steps into one iteration of the job, on an instant network."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
 
@@ -14,8 +14,10 @@ from hocket.traffic.steps import Operation, TypicalStep
 NEGLIGIBLE_S = 0.002
 """Compute this short is the cost of making the calls, and overlaps nothing."""
 
-# Groups that run at once share a phase where their sizes are within this ratio.
-_ALIKE = 1.25
+# Groups that run at once share a phase where their sizes are within this ratio. An all-to-all's
+# size follows the data, and so is only ever known roughly.
+_ALIKE = 1.01
+_ALIKE_ALL_TO_ALL = 1.25
 
 _Members = Callable[[tuple[range, ...]], tuple[int, ...]]
 
@@ -26,6 +28,8 @@ class Transfer:
 
     operation: Operation
     size_bytes: float = 0.0
+    largest_bytes: float = 0.0
+    """The size of its largest call, where it stands for several."""
     overlap_s: float = float("inf")
     reporters: int = 0
     absent: int = 0
@@ -91,15 +95,17 @@ class Timeline:
             if operation.kind != "send"
         )
 
-    def phases(self, ranks: int) -> tuple[Phase, ...]:
+    def phases(self, ranks: int, merged: int = 1) -> tuple[Phase, ...]:
+        """The phases, with each `merged` rounds in a row taken as one. That loses no bytes."""
         phases: list[Phase] = []
         clock_s = 0.0
         members = cache(lambda group: tuple(chain(*group)))
-        for transfers in self.rounds:
+        for transfers in self.rounds if merged == 1 else _merged(self.rounds, merged):
             if traffic := _traffic(transfers, ranks, members):
-                if transfers[0].start_s - clock_s >= NEGLIGIBLE_S:
-                    phases.append(Compute(round(transfers[0].start_s - clock_s, 6)))
-                    clock_s = transfers[0].start_s
+                start_s = max(transfer.start_s for transfer in transfers)
+                if start_s - clock_s >= NEGLIGIBLE_S:
+                    phases.append(Compute(round(start_s - clock_s, 6)))
+                    clock_s = start_s
                 phases += traffic
         phases.append(Compute(round(self.compute_s - clock_s, 6)))
         return tuple(phases[:-1] if clock_s and self.compute_s - clock_s < NEGLIGIBLE_S else phases)
@@ -109,24 +115,34 @@ def join(steps: list[TypicalStep]) -> Timeline:
     alike = defaultdict(list)
     for step in steps:
         alike[step.operations].append(step)
+    leaders = [(_leader(same), len(same)) for same in alike.values()]
+    spans: dict[Operation, int] = {}
+    for step, _ in leaders:
+        spans |= {key: span for key, span in step.spans.items() if span > spans.get(key, 1)}
     transfers: dict[Operation, list[Transfer]] = {}
-    tracks = [_track(same, transfers) for same in alike.values()]
+    tracks = [_track(step.folded(spans) if spans else step, n, transfers) for step, n in leaders]
     rounds = _play(tracks)
     compute_s = max(track.clock_s + track.compute_s[-1] for track in tracks)
     return Timeline(transfers, rounds, compute_s)
 
 
-def _track(steps: list[TypicalStep], transfers: dict[Operation, list[Transfer]]) -> _Track:
-    compute_s, overlap_s, sizes = steps[0].compute_s, steps[0].overlap_s, steps[0].size_bytes
-    if len(steps) > 1:
-        # The slowest rank as a whole: the slowest of each gap would add up the ranks' noise.
-        slowest = max(steps, key=lambda step: step.compute_s.sum())
-        compute_s, overlap_s = slowest.compute_s, slowest.overlap_s
-        sizes = np.max([step.size_bytes for step in steps], axis=0)
-    track = _Track(len(steps), [], compute_s.tolist(), overlap_s.tolist())
+def _leader(steps: list[TypicalStep]) -> TypicalStep:
+    """The slowest rank as a whole, since the slowest of each gap would add up the ranks' noise."""
+    if len(steps) == 1:
+        return steps[0]
+    return replace(
+        max(steps, key=lambda step: step.compute_s.sum()),
+        size_bytes=np.max([step.size_bytes for step in steps], axis=0),
+        largest_bytes=np.max([step.largest_bytes for step in steps], axis=0),
+    )
+
+
+def _track(step: TypicalStep, ranks: int, transfers: dict[Operation, list[Transfer]]) -> _Track:
+    track = _Track(ranks, [], step.compute_s.tolist(), step.overlap_s.tolist())
+    sizes = step.size_bytes.tolist(), step.largest_bytes.tolist()
     seen: Counter[Operation] = Counter()
-    for operation, size, overlap in zip(
-        steps[0].operations, sizes.tolist(), track.overlap_s, strict=True
+    for operation, size, largest, overlap in zip(
+        step.operations, *sizes, track.overlap_s, strict=True
     ):
         known = transfers.setdefault(operation, [])
         if len(known) == seen[operation]:
@@ -134,7 +150,7 @@ def _track(steps: list[TypicalStep], transfers: dict[Operation, list[Transfer]])
         transfer = known[seen[operation]]
         seen[operation] += 1
         if size > transfer.size_bytes:
-            transfer.size_bytes = size
+            transfer.size_bytes, transfer.largest_bytes = size, largest
         if overlap < transfer.overlap_s:
             transfer.overlap_s = overlap
         transfer.absent = transfer.reporters = transfer.reporters + track.ranks
@@ -143,17 +159,20 @@ def _track(steps: list[TypicalStep], transfers: dict[Operation, list[Transfer]])
 
 
 def _play(tracks: list[_Track]) -> list[list[Transfer]]:
-    """A round is the transfers that all of their ranks have reached."""
+    """A round is the transfers that all of their ranks have reached.
+
+    Each rank keeps its own clock. In lockstep, the stages of a pipeline would all pay for the
+    longest gap of every round.
+    """
     rounds = []
-    clock_s = 0.0
     free = tracks
     while ready := [t for track in free for t in track.advance()] or _unblock(tracks):
-        clock_s = max(clock_s, *(transfer.start_s for transfer in ready))
         free = []
         for transfer in ready:
-            transfer.started, transfer.start_s = True, clock_s
+            transfer.started = True
             for track in transfer.blocked or ():
-                track.clock_s = clock_s
+                if transfer.start_s > track.clock_s:
+                    track.clock_s = transfer.start_s
                 track.outstanding -= 1
                 if not track.outstanding:
                     free.append(track)
@@ -174,6 +193,21 @@ def _unblock(tracks: list[_Track]) -> list[Transfer]:
     return list(dict.fromkeys(posted))
 
 
+def _merged(rounds: list[list[Transfer]], count: int) -> Iterator[list[Transfer]]:
+    """Add up each operation over `count` rounds. The kinds then follow one another."""
+    for first in range(0, len(rounds), count):
+        kinds: defaultdict[str, dict[tuple[Operation, bool], Transfer]] = defaultdict(dict)
+        for transfer in chain.from_iterable(rounds[first : first + count]):
+            totals = kinds[transfer.operation.kind]
+            key = transfer.operation, transfer.overlap_s < NEGLIGIBLE_S
+            if total := totals.get(key):
+                total.size_bytes += transfer.size_bytes
+                total.largest_bytes = max(total.largest_bytes, transfer.largest_bytes)
+            else:
+                totals[key] = replace(transfer)
+        yield from (list(totals.values()) for totals in kinds.values())
+
+
 def _traffic(transfers: list[Transfer], ranks: int, members: _Members) -> list[Phase]:
     real = [t for t in transfers if t.size_bytes and len(members(t.operation.group)) > 1]
     real.sort(key=lambda t: (t.overlap_s < NEGLIGIBLE_S, t.operation.kind, t.size_bytes))
@@ -192,10 +226,12 @@ def _traffic(transfers: list[Transfer], ranks: int, members: _Members) -> list[P
 
 
 def _share_a_phase(first: Transfer, other: Transfer) -> bool:
+    alike = _ALIKE_ALL_TO_ALL if first.operation.kind == "all_to_all" else _ALIKE
     return (
         first.operation.kind == other.operation.kind
+        and first.operation.algorithm == other.operation.algorithm
         and (first.overlap_s < NEGLIGIBLE_S) == (other.overlap_s < NEGLIGIBLE_S)
-        and (first.operation.kind == "send" or other.size_bytes <= first.size_bytes * _ALIKE)
+        and (first.operation.kind == "send" or other.size_bytes <= first.size_bytes * alike)
     )
 
 
@@ -206,4 +242,7 @@ def _phase(part: list[Transfer], wait: bool, ranks: int, members: _Members) -> P
         flows = ((g[i], g[i + 1], size) for g, size in sizes for i in range(len(g) - 1))
         return Exchange(tuple(flows), wait)
     everyone = len(part) == 1 and part[0].operation.group == (range(ranks),)
-    return Collective(kind, size_bytes, None if everyone else tuple(g for g, _ in sizes), wait)
+    groups, largest = None if everyone else tuple(g for g, _ in sizes), part[-1].largest_bytes
+    call_bytes = largest if 0 < largest < size_bytes else None
+    algorithm = part[0].operation.algorithm
+    return Collective(kind, size_bytes, groups, wait, algorithm=algorithm, call_bytes=call_bytes)

@@ -1,81 +1,37 @@
 """The hooks into PyTorch. They lean on private API, so an error of ours only turns them off."""
 
-import atexit
 import logging
-import multiprocessing.util
-import os
-import sys
-from collections.abc import Callable, Sequence
-from functools import partial, wraps
+import weakref
+from collections import deque
+from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
 import torch.distributed as dist
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from hocket.agent.agent import on_new_agent
-from hocket.agent.nics import locate
-from hocket.agent.pytorch.operations import OPERATORS, Membership, describe, first_tensor
+from hocket.agent.pytorch.graphs import Capture, Graph
+from hocket.agent.pytorch.handles import Handles
+from hocket.agent.pytorch.joining import may_use_nccl, membership_of, nccl_facts, start_reporter
+from hocket.agent.pytorch.operations import OPERATORS, Call, Membership, describe, first_tensor
+from hocket.agent.pytorch.streams import launches_behind
 from hocket.agent.pytorch.watcher import Watcher
 from hocket.agent.rank.clocks import Instant
-from hocket.agent.rank.recorder import Launch
-from hocket.agent.rank.reporter import Reporter
-from hocket.agent.rank.steps import runs_of
-from hocket.agent.relay.client import RelayedLink
-from hocket.agent.settings import read_settings
+from hocket.agent.rank.folding import MAX_ENTRIES, Launch
 
 T = TypeVar("T")
 
+# A process that has GPUs is taken not to use NCCL after this many other calls, or one step.
+_CALLS_BEFORE_NCCL = 256
+
 log = logging.getLogger("hocket.agent")
 
-OLDEST_PYTORCH = "2.4"
-
-# A kernel is unregistered when its library is collected.
-_libraries: list[Any] = []
+_BackwardCalls = deque[tuple[list[Launch], "weakref.ref[Any]"]]
 _queue_callback = torch.autograd.Variable._execution_engine.queue_callback
 
 
-def install() -> None:
-    if _libraries or not dist.is_available():
-        return
-    if torch.__version__ < OLDEST_PYTORCH:
-        log.warning("hocket: not watching this script, which needs PyTorch %s", OLDEST_PYTORCH)
-        return
-    hooks = _Hooks()
-    on_new_agent.append(hooks.stand_down)
-    for name in OPERATORS:
-        _register("c10d", name, hooks.collective)
-    _register("_c10d_functional", "wait_tensor", hooks.functional_wait)
-    dist.Work.wait = hooks.waiting(dist.Work.wait)
-    torch._C.Future.wait = hooks.waiting(torch._C.Future.wait)
-    dist._broadcast_coalesced = hooks.blocking(dist._broadcast_coalesced)
-    torch.cuda.Event.record = hooks.event_recording(torch.cuda.Event.record)
-    torch.cuda.Event.wait = hooks.event_waiting(torch.cuda.Event.wait)
-    register_optimizer_step_post_hook(hooks.optimizer_stepped)
-
-
-def _register(namespace: str, name: str, handler: Callable[..., Any]) -> None:
-    """Every call passes the `BackendSelect` key, even those that DDP makes from C++."""
-    if not hasattr(getattr(torch.ops, namespace), name):
-        return
-    operator = getattr(getattr(torch.ops, namespace), name).default
-    parameters = operator._schema.arguments
-    names = [parameter.name for parameter in parameters]
-    defaults = {p.name: p.default_value for p in parameters if p.has_default_value()}
-    below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-    redispatch = operator._handle.redispatch_boxed
-
-    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        arguments = defaults | kwargs
-        arguments.update(zip(names, args))  # noqa: B905  # Defaults are left off the end.
-        return handler(name, arguments, partial(redispatch, keys & below, *args, **kwargs))
-
-    _libraries.append(torch.library.Library(namespace, "IMPL"))
-    _libraries[-1].impl(name, _uncompiled(kernel), "BackendSelect", with_keyset=True)
-
-
-def _uncompiled(function: Callable[..., T]) -> Callable[..., T]:
+def uncompiled(function: Callable[..., T]) -> Callable[..., T]:
     """Keeps `torch.compile` from tracing a hook that is called between its graphs."""
     frames = torch._C._dynamo.eval_frame
     if hasattr(frames, "set_code_exec_strategy"):
@@ -84,12 +40,19 @@ def _uncompiled(function: Callable[..., T]) -> Callable[..., T]:
     return function
 
 
-class _Hooks:
+class Hooks:
+    """Each hook is handed the script's `call`, and makes it exactly once, whatever else fails."""
+
     def __init__(self) -> None:
         self._watcher: Watcher | None = None
         self._off = False
-        self._groups: WeakKeyDictionary[Any, Membership] = WeakKeyDictionary()
-        self._backward: tuple[int, list[Launch]] = (-1, [])
+        self._calls_before_nccl = _CALLS_BEFORE_NCCL
+        self._uses_nccl = False
+        self._groups: WeakKeyDictionary[Any, Membership | None] = WeakKeyDictionary()
+        self._handles = Handles()
+        self._capture: Capture | None = None
+        self._graphs: WeakKeyDictionary[Any, Graph | None] = WeakKeyDictionary()
+        self._backward: tuple[int, _BackwardCalls] = (-1, deque())
         self._blocking = False
 
     def stand_down(self) -> None:
@@ -98,93 +61,105 @@ class _Hooks:
             self._watcher.reporter.close()
 
     def collective(self, name: str, arguments: dict[str, Any], call: Callable[[], T]) -> T:
-        awaited = self._guarded(self._launch, name, arguments)
-        if awaited is None or self._watcher is None:
+        """The first of an operator's `arguments` is its output."""
+        started = self._guarded(self._launch, name, arguments)
+        if started is None:
             return call()
-        return self._paused(self._watcher, awaited, call)
+        launches, paused, group = started
+        result = self._resuming(call) if paused else call()
+        if launches and not self._blocks(arguments):
+            outputs = next(iter(arguments.values()))
+            self._guarded(self._note_handle, launches, group, outputs, result)
+        return result
 
     def functional_wait(self, name: str, arguments: dict[str, Any], call: Callable[[], T]) -> T:
-        return self._wait(call)
+        launches = self._guarded(self._handles.of_output, arguments["tensor"])
+        return self._wait(call, launches) if launches else call()
 
-    def waiting(self, wait: Callable[..., T]) -> Callable[..., T]:
-        @wraps(wait)
-        def watched(*args: Any, **kwargs: Any) -> T:
-            # Before PyTorch 2.7 or so, an operator is not told `async_op`. A blocking call then
-            # shows itself only by this wait, which `torch.distributed` makes on its behalf.
-            blocking = sys._getframe(1).f_globals is vars(dist.distributed_c10d)
-            return self._wait(lambda: wait(*args, **kwargs), just_made=blocking)
+    def handle_wait(self, call: Callable[[], T], handle: Any, *_: Any, **__: Any) -> T:
+        return self._wait(call, self._guarded(self._handles.of_handle, handle) or [])
 
-        return _uncompiled(watched)
+    def derive_future(self, call: Callable[[], T], handle: Any, *_: Any, **__: Any) -> T:
+        future = call()
+        self._guarded(self._handles.derive, handle, future)
+        return future
 
-    def event_recording(self, record: Callable[..., T]) -> Callable[..., T]:
-        @wraps(record)
-        def watched(event: Any, stream: Any = None) -> T:
-            if self._watcher and self._watcher.streams:
-                self._guarded(self._watcher.streams.note_recorded, event, stream)
-            return record(event, stream)
+    def start_coalescing(self, call: Callable[[], T], group: Any, *_: Any, **__: Any) -> T:
+        result = call()
+        self._guarded(self._handles.start_coalescing, group)
+        return result
 
-        return _uncompiled(watched)
+    def end_coalescing(self, call: Callable[[], T], group: Any, *_: Any, **__: Any) -> T:
+        """NCCL queues the kernels only now, and those of blocking calls on the current stream."""
+        work = self._wait(call, [])
+        self._guarded(self._handles.end_coalescing, group, work)
+        return work
 
-    def event_waiting(self, wait: Callable[..., T]) -> Callable[..., T]:
-        @wraps(wait)
-        def watched(event: Any, stream: Any = None) -> T:
-            watcher = self._live_watcher()
-            awaited = watcher.streams.behind(event) if watcher and watcher.streams else []
-            if watcher and awaited and self._guarded(watcher.holds_compute, awaited, stream):
-                return self._paused(watcher, awaited, lambda: wait(event, stream))
-            return wait(event, stream)
-
-        return _uncompiled(watched)
-
-    def blocking(self, function: Callable[..., T]) -> Callable[..., T]:
+    def blocking(self, call: Callable[[], T], *_: Any, **__: Any) -> T:
         """For C++ that starts collectives and waits for them, as DDP does to sync buffers."""
-
-        @wraps(function)
-        def watched(*args: Any, **kwargs: Any) -> T:
-            if (watcher := self._live_watcher()) is None:
-                return function(*args, **kwargs)
-            self._blocking = True
-            try:
-                return self._paused(watcher, (), lambda: function(*args, **kwargs))
-            finally:
-                self._blocking = False
-                watcher.settle()
-
-        return _uncompiled(watched)
-
-    @_uncompiled
-    def optimizer_stepped(self, optimizer: object, *_: object) -> None:
-        if not torch.compiler.is_compiling() and (watcher := self._live_watcher()):
-            self._guarded(watcher.optimizer_stepped, id(optimizer))
-
-    def _wait(self, call: Callable[[], T], just_made: bool = False) -> T:
-        if (watcher := self._live_watcher()) is None:
-            return call()
-        awaited = self._guarded(watcher.awaited, just_made) or []
-        if not self._guarded(watcher.holds_compute, awaited):
-            return call()
-        return self._paused(watcher, awaited, call)
-
-    def _paused(self, watcher: Watcher, awaited: Sequence[Launch], call: Callable[[], T]) -> T:
-        # Reading a device's clock can fail, so it is guarded apart from the script's own call.
-        reporter = watcher.reporter
+        self._blocking = True
         try:
-            reporter.recorder.pause(reporter.now(), *awaited)
-        except Exception as error:
-            self._fail(error)
-        try:
-            return call()
+            return self._wait(call, [])
         finally:
-            try:
-                reporter.recorder.resume(reporter.now())
-            except Exception as error:
-                self._fail(error)
+            self._blocking = False
 
-    def _live_watcher(self) -> Watcher | None:
+    def event_record(self, call: Callable[[], T], event: Any, stream: Any = None) -> T:
+        if (observer := self._capture or self._watcher) and observer.streams:
+            self._guarded(observer.streams.note_recorded, event, stream)
+        return call()
+
+    def event_wait(self, call: Callable[[], T], event: Any, stream: Any = None) -> T:
+        launches = launches_behind(event)
+        return self._wait(call, launches, stream) if launches else call()
+
+    def capture_begin(self, call: Callable[[], T], *_: Any, **__: Any) -> T:
+        result = call()
+        self._capture = self._guarded(Capture, torch.cuda)
+        return result
+
+    def capture_end(self, call: Callable[[], T], graph: Any, *_: Any, **__: Any) -> T:
+        capture, self._capture = self._capture, None
+        if capture:
+            self._guarded(lambda: self._graphs.update({graph: capture.graph()}))
+        return call()
+
+    def replay(self, call: Callable[[], T], graph: Any, *_: Any, **__: Any) -> T:
+        captured = self._guarded(self._graphs.get, graph)
+        if not captured or not isinstance(watcher := self._observer(), Watcher):
+            return call()
+        self._guarded(watcher.begin_replay, captured)
+        result = call()
+        self._guarded(watcher.end_replay, captured)
+        return result
+
+    @uncompiled
+    def optimizer_stepped(self, optimizer: object, *_: object) -> None:
+        if not torch.compiler.is_compiling():
+            self._calls_before_nccl = 0
+            self._handles.release()
+            if observer := self._observer():
+                self._guarded(observer.optimizer_stepped, id(optimizer))
+
+    def _observer(self) -> Watcher | Capture | None:
+        """While any stream is captured, to read an event would spoil the capture."""
         watcher = self._watcher
         if not watcher or self._off or not watcher.reporter.active:
             return None
-        return watcher if not watcher.streams or self._guarded(watcher.streams.is_live) else None
+        if watcher.streams and self._guarded(torch.cuda.is_current_stream_capturing):
+            return self._capture
+        return None if self._capture else watcher
+
+    def _wait(self, call: Callable[[], T], launches: list[Launch], stream: Any = None) -> T:
+        observer = self._observer()
+        paused = observer and self._guarded(observer.wait, launches, stream)
+        return self._resuming(call) if paused else call()
+
+    def _resuming(self, call: Callable[[], T]) -> T:
+        try:
+            return call()
+        finally:
+            if self._watcher:
+                self._guarded(self._watcher.resume)
 
     def _guarded(self, action: Callable[..., T], *args: object) -> T | None:
         if self._off:
@@ -192,86 +167,92 @@ class _Hooks:
         try:
             return action(*args)
         except Exception as error:
-            self._fail(error)
+            self._off = True
+            self._handles.release()
+            log.warning("hocket: no longer watching this rank, which trains on: %r", error)
             return None
 
-    def _fail(self, error: Exception) -> None:
-        if not self._off:
-            self._off = True
-            log.warning("hocket: no longer watching this rank, which trains on: %r", error)
+    def _blocks(self, arguments: dict[str, Any]) -> bool:
+        """Sends and older operators have no `async_op`, and block by waiting on their `Work`."""
+        is_monitored_barrier = "wait_all_ranks" in arguments
+        return self._blocking or not arguments.get("async_op", not is_monitored_barrier)
 
-    def _launch(self, name: str, arguments: dict[str, Any]) -> list[Launch] | None:
-        """Records a call. Returns the operations that it waits for, or None if it is no pause."""
-        tensor = first_tensor(arguments[OPERATORS[name][1]])
+    def _launch(
+        self, name: str, arguments: dict[str, Any]
+    ) -> tuple[list[Launch], bool, Any] | None:
+        """Records a call. Returns its launches, whether the rank has paused, and its group."""
+        kind, buffer = OPERATORS[name]
+        tensor = first_tensor(arguments[buffer])
         if tensor is None or tensor.is_meta:
             return None
-        group = self._membership(arguments["process_group"], tensor)
-        if group is None:
-            return None
-        self._watcher = self._watcher or _start(tensor)
-        if not self._watcher.streams and tensor.is_cuda:
-            self._watcher.use_device(torch.cuda, tensor.device)
-        if (watcher := self._live_watcher()) is None:
-            return None
-        operations, size_bytes = describe(name, arguments, group)
-        if size_bytes:
-            watcher.reporter.recorder.backend = group.backend
-        asynchronous = arguments.get("async_op", True) and not self._blocking
-        launches = watcher.launch(operations, size_bytes, asynchronous)
-        if not asynchronous:
-            return launches if watcher.holds_compute(launches) else None
-        self._note_if_in_backward(watcher, launches)
-        # Starting a collective takes the host's time, and none of a GPU's.
-        return None if watcher.streams else []
-
-    def _membership(self, boxed: Any, tensor: Any) -> Membership | None:
-        """None for a group made outside `torch.distributed`, whose ranks cannot be known."""
-        group = dist.ProcessGroup.unbox(boxed)
-        membership = self._groups.get(group)
+        group = dist.ProcessGroup.unbox(arguments["process_group"])
+        if (membership := self._groups.get(group)) is None:
+            membership = self._groups[group] = membership_of(group)
         if membership is None:
-            if group not in dist.distributed_c10d._world.pg_group_ranks:
-                return None
-            members = runs_of(dist.get_process_group_ranks(group))
-            backend = "gloo" if dist.get_backend(group) == "gloo" else None
-            backend = backend or {"cpu": "gloo", "cuda": "nccl"}.get(tensor.device.type)
-            membership = self._groups[group] = Membership(dist.get_rank(), members, backend)
-        return membership
+            self._note_blind_spot("a process group was made outside torch.distributed")
+            return None
+        backend = membership.backends.get(tensor.device.type)
+        # Before `set_device`, a barrier's tensor is on the first GPU in every rank.
+        if kind != "barrier":
+            self._learn_how_it_sends(tensor, backend)
+        if (observer := self._observer()) is None:
+            if not self._capture:
+                self._note_blind_spot("a CUDA graph was captured outside torch.cuda")
+            return None
+        operations, size_bytes = describe(name, arguments, membership, backend)
+        call = Call(operations, size_bytes, backend, self._blocks(arguments), tensor.is_cuda)
+        return *observer.launch(call), group
 
-    def _note_if_in_backward(self, watcher: Watcher, started: list[Launch]) -> None:
+    def _learn_how_it_sends(self, tensor: Any, backend: str | None) -> None:
+        """Reporting starts at a call, so that torchrun itself and helper processes never report."""
+        if self._watcher is None:
+            # A job on NCCL may well begin with a few calls on Gloo.
+            self._calls_before_nccl -= 1
+            if backend != "nccl" and self._calls_before_nccl > 0 and may_use_nccl():
+                return
+            self._watcher = Watcher(start_reporter(tensor, backend))
+        if tensor.is_cuda and not self._watcher.streams:
+            self._watcher.use_device(torch.cuda, tensor.device)
+        if backend == "nccl" and not self._uses_nccl:
+            self._uses_nccl = True
+            self._watcher.reporter.note_nccl(**nccl_facts(tensor.device))
+
+    def _note_blind_spot(self, what: str) -> None:
+        if self._watcher and self._watcher.reporter.active:
+            self._watcher.reporter.note_blind_spot(what)
+
+    def _note_handle(self, launches: list[Launch], group: Any, outputs: Any, result: Any) -> None:
         """DDP waits for its buckets in C++, in a callback at the end of the backward pass.
 
         It queues that after its last launch. So a callback queued at the first launch runs just
         before the wait, and one which that callback queues runs just after.
         """
-        task = torch._C._current_graph_task_id()
-        if task == -1:
+        work = self._handles.note_call(launches, group, outputs, result)
+        if work is None or (task := torch._C._current_graph_task_id()) == -1:
             return
         if self._backward[0] != task:
-            self._backward = task, []
-            _queue_callback(partial(self._backward_ends, watcher, self._backward[1]))
-        self._backward[1].extend(started)
+            self._backward = task, deque(maxlen=MAX_ENTRIES)
+            _queue_callback(partial(self._guarded_callback, self._backward_ends, self._backward[1]))
+        self._backward[1].append((launches, weakref.ref(work)))
 
-    @_uncompiled
-    def _backward_ends(self, watcher: Watcher, launches: list[Launch]) -> None:
-        if (now := self._guarded(watcher.reporter.now)) is not None:
-            _queue_callback(partial(self._backward_ended, watcher, launches, now))
+    @uncompiled
+    def _guarded_callback(self, action: Callable[..., None], *args: object) -> None:
+        self._guarded(action, *args)
 
-    @_uncompiled
-    def _backward_ended(
-        self, watcher: Watcher, launches: list[Launch], since: float | Instant
-    ) -> None:
-        self._guarded(watcher.waited, launches, since)
+    def _backward_ends(self, calls: _BackwardCalls) -> None:
+        """A `Work` that the script still holds is one that it will wait for by itself."""
+        self._handles.release()
+        unclaimed = (launches for launches, work in calls if work() is None)
+        launches = [launch for each in unclaimed for launch in each if not launch.is_awaited]
+        observer = self._observer()
+        if launches and isinstance(observer, Watcher):
+            since = observer.reporter.now()
+            _queue_callback(partial(self._guarded_callback, _waited, observer, launches, since))
+        elif launches and observer:
+            observer.wait(launches)
 
 
-def _start(tensor: Any) -> Watcher:
-    """At the first collective, so that torchrun itself and helper processes never report."""
-    environ = {**os.environ, "RANK": str(dist.get_rank()), "WORLD_SIZE": str(dist.get_world_size())}
-    settings = read_settings(environ)
-    on_gpus = dist.get_backend() != "gloo" and (tensor.is_cuda or torch.cuda.is_initialized())
-    device = tensor.device.index if tensor.is_cuda else None
-    link = RelayedLink(settings, partial(locate, environ, settings.address, on_gpus, device))
-    reporter = Reporter(link, settings.pace)
-    atexit.register(reporter.close)
-    # A rank that `multiprocessing` forked leaves without running `atexit`.
-    multiprocessing.util.Finalize(None, reporter.close, exitpriority=0)
-    return Watcher(reporter)
+def _waited(watcher: Watcher, launches: list[Launch], since: float | Instant) -> None:
+    """The rank has been waiting for these, out of our sight, until now."""
+    if watcher.wait(launches, watcher.streams and watcher.streams.compute, since):
+        watcher.resume()

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from hocket.agent.rank.steps import Group, Operation, runs_of
+from hocket.agent.rank.steps import SCALED_REDUCE_SCATTER, Group, Operation, runs_of
 
 # For each operator: the traffic that it makes, and the argument that holds the whole buffer.
 OPERATORS = {
@@ -29,6 +29,17 @@ OPERATORS = {
     "barrier": ("barrier", "tensor"),
     "monitored_barrier_": ("barrier", "tensor"),
 }
+_AVG, _PREMUL_SUM = 1, 8
+
+
+class Call(NamedTuple):
+    """A call's operations run at once, and each moves `size_bytes`."""
+
+    operations: tuple[Operation, ...]
+    size_bytes: int
+    backend: str | None
+    blocks: bool
+    on_gpu: bool
 
 
 @dataclass(frozen=True)
@@ -37,7 +48,8 @@ class Membership:
 
     rank: int
     members: Group
-    backend: str | None
+    backends: Mapping[str, str]
+    """The backend for each type of device, where it is one that Hocket models."""
 
     def starting_at(self, index: int) -> Group:
         """The members, rotated so that this one comes first."""
@@ -52,8 +64,8 @@ class Membership:
 
 
 def describe(
-    name: str, arguments: Mapping[str, Any], group: Membership
-) -> tuple[tuple[Operation, ...], float]:
+    name: str, arguments: Mapping[str, Any], group: Membership, backend: str | None
+) -> tuple[tuple[Operation, ...], int]:
     """The call in a profile's terms: operations that run at once, and the bytes of each."""
     kind, buffer = OPERATORS[name]
     size_bytes = _bytes(arguments[buffer])
@@ -63,6 +75,8 @@ def describe(
         return ((kind, group.starting_at(arguments["root_rank"])),), size_bytes
     if kind == "reduce":
         return (("send", group.starting_at(arguments["root_rank"] + 1)),), size_bytes
+    if kind == "reduce_scatter" and backend == "nccl" and _scales(arguments["reduce_op"]):
+        return ((SCALED_REDUCE_SCATTER, group.members),), size_bytes
     if kind not in ("send", "gather", "receive", "scatter"):
         return ((kind, group.members),), size_bytes
 
@@ -78,6 +92,11 @@ def describe(
     sends = tuple(("send", runs_of(pair)) for pair in pairs)
     # A receiver from anyone only waits, and the sender reports the bytes.
     return (sends, size_bytes) if sends else ((("send", runs_of([me])),), 0)
+
+
+def _scales(reduce_op: Any) -> bool:
+    """Older releases of PyTorch do not tell."""
+    return bool(reduce_op._has_method("op")) and reduce_op.op() in (_AVG, _PREMUL_SUM)
 
 
 def first_tensor(tensors: Any) -> Any:

@@ -1,79 +1,90 @@
 """Turning what the hooks see into a rank's steps."""
 
-from collections import Counter, deque
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Hashable
 from typing import Any
 
 from hocket.agent.pytorch.cycles import CycleFinder
+from hocket.agent.pytorch.graphs import Graph
+from hocket.agent.pytorch.operations import Call
 from hocket.agent.pytorch.streams import Streams
-from hocket.agent.rank.clocks import Instant
-from hocket.agent.rank.recorder import MAX_OPERATIONS, Launch
+from hocket.agent.rank.clocks import DeviceClock, Instant
+from hocket.agent.rank.folding import Launch
 from hocket.agent.rank.reporter import Reporter
-from hocket.agent.rank.steps import Operation
 
 # Another optimizer takes over the marking of iterations after this many steps on its own.
 _TAKEOVER_STEPS = 16
 
 
 class Watcher:
-    """It holds no tensor or `Work`, since that would keep the script's memory alive."""
+    """Where `launch` or `wait` says that the rank has paused, the caller must call `resume`."""
 
     def __init__(self, reporter: Reporter) -> None:
         self.reporter = reporter
         self.streams: Streams | None = None
         """None until the rank has used a GPU."""
-        self._unawaited: deque[tuple[list[Launch], bool]] = deque(maxlen=MAX_OPERATIONS)
+        self._recorder = reporter.recorder
+        self._clock: DeviceClock | None = None
+        self._bytes_by_backend: Counter[str | None] = Counter()
         self._cycles = CycleFinder()
         self._leader: int | None = None
         self._steps_since_leader: Counter[int] = Counter()
 
     def use_device(self, cuda: Any, device: Any) -> None:
-        self.streams = Streams(cuda, device)
-        self.reporter.time_by(self.streams.clock)
+        self.streams = Streams(cuda, cuda.default_stream(device))
+        self._clock = DeviceClock(cuda, self.streams.compute)
+        self.reporter.time_by(self._clock)
 
-    def holds_compute(self, launches: Iterable[Launch], stream: Any = None) -> bool:
-        """Whether a wait for these, on this stream or the current one, keeps the rank idle."""
-        return self.streams is None or self.streams.holds_compute(launches, stream)
-
-    def launch(
-        self, operations: tuple[Operation, ...], size_bytes: float, asynchronous: bool
-    ) -> list[Launch]:
-        kind = operations[0][0]
+    def launch(self, call: Call) -> tuple[list[Launch], bool]:
+        """Record a call. Returns its launches, and whether the rank has paused for it."""
+        operations, size_bytes, backend, blocks, _ = call
         if self._leader is None:
             # These follow the data, so their sizes do not repeat.
-            shape = operations[0], None if kind in ("all_to_all", "send") else size_bytes
-            if self._cycles.starts_iteration(shape):
-                self._next_iteration()
-        recorder, now = self.reporter.recorder, self.reporter.now()
-        launches = [recorder.launch(each, size_bytes, now) for each in operations]
-        self._unawaited.append((launches, asynchronous and kind != "send"))
-        return launches
+            varies = operations[0][0] in ("all_to_all", "send")
+            self._follow_cycle((operations[0], None if varies else size_bytes))
+        self._bytes_by_backend[backend] += size_bytes * len(operations)
+        if not self._recorder.is_timing:
+            return [], False
+        now = self.reporter.now()
+        launches = [self._recorder.launch(each, size_bytes, now) for each in operations]
+        # Starting a collective takes the host's time, and none of a GPU's.
+        pauses = not self.streams or (blocks and self.streams.holds_compute(launches))
+        if pauses:
+            self._recorder.pause(now, *(launches if blocks else ()))
+        return launches, pauses
 
-    def awaited(self, just_made: bool = False) -> list[Launch]:
-        """What a wait that starts now is for: the call just made, or else the oldest prefetch."""
-        if not self._unawaited:
-            return []
-        _, prefetch = self._unawaited[-1]
-        launches, _ = (
-            self._unawaited.popleft() if prefetch and not just_made else self._unawaited.pop()
+    def wait(
+        self, launches: list[Launch], stream: Any = None, since: float | Instant | None = None
+    ) -> bool:
+        """The stream, or else the current one, waits for these. Returns whether the rank pauses."""
+        pauses = self._recorder.is_timing and (
+            not self.streams or self.streams.holds_compute(launches, stream)
         )
-        return launches
+        if pauses:
+            self._recorder.pause(self.reporter.now() if since is None else since, *launches)
+        return pauses
 
-    def settle(self) -> None:
-        """Forgets what was waited for out of our sight, so that no later wait is taken for it."""
-        left = [entry for entry in self._unawaited.copy() if not entry[0][0].is_awaited]
-        self._unawaited = deque(left, maxlen=MAX_OPERATIONS)
+    def resume(self) -> None:
+        self._recorder.resume(self.reporter.now())
 
-    def waited(self, launches: list[Launch], since: float | Instant) -> None:
-        """The rank has been waiting for these, out of our sight, until now."""
-        self.reporter.recorder.pause(since, *launches)
-        self.reporter.recorder.resume(self.reporter.now())
-        self.settle()
+    def begin_replay(self, graph: Graph) -> None:
+        if graph.calls and self._leader is None:
+            self._follow_cycle(graph)
+        if graph.calls and self._recorder.is_timing:
+            self._recorder.begin_replay(self.reporter.now())
+
+    def end_replay(self, graph: Graph) -> None:
+        self._bytes_by_backend.update(graph.bytes_by_backend)
+        if graph.calls and self._recorder.is_timing:
+            self._recorder.end_replay(self.reporter.now(), graph.calls)
+        for optimizer in graph.optimizers:
+            self.optimizer_stepped(optimizer)
 
     def optimizer_stepped(self, optimizer: int) -> None:
         """One optimizer marks the iterations, however many the script has."""
-        if self.streams:
-            self.streams.adopt_current()
+        if self.streams and self._clock:
+            # The stream on which the optimizer steps is the compute stream.
+            self.streams.compute = self._clock.stream = self.streams.current()
         if optimizer != self._leader:
             self._steps_since_leader[optimizer] += 1
             if self._leader is None or self._steps_since_leader[optimizer] > _TAKEOVER_STEPS:
@@ -81,9 +92,17 @@ class Watcher:
         # Steps that send nothing, as between the syncs of local SGD, join the next that does.
         if optimizer == self._leader:
             self._steps_since_leader.clear()
-            if self.reporter.recorder.has_launches:
+            if self._bytes_by_backend:
                 self._next_iteration()
 
+    def _follow_cycle(self, shape: Hashable) -> None:
+        if self._cycles.starts_iteration(shape):
+            self._next_iteration()
+
     def _next_iteration(self) -> None:
-        self._unawaited.clear()
+        """A step's backend is the one that carried most of its bytes."""
+        for backend, size_bytes in self._bytes_by_backend.most_common(1):
+            if size_bytes:
+                self._recorder.backend = backend
+        self._bytes_by_backend.clear()
         self.reporter.next_iteration()

@@ -1,10 +1,13 @@
 """Steps as the API spells them."""
 
 from collections.abc import Sequence
+from statistics import mode
 
-from hocket.agent.rank.steps import Group, Operation, Step
+from hocket.agent.rank.steps import KINDS, SCALED_REDUCE_SCATTER, Group, Operation, Step
 from hocket.proto.v1 import agent_pb2, profile_pb2
 
+_KINDS = {kind: f"COLLECTIVE_KIND_{kind.upper()}" for kind in KINDS}
+_KINDS[SCALED_REDUCE_SCATTER] = _KINDS["reduce_scatter"]
 _BACKENDS = {"nccl": profile_pb2.BACKEND_NCCL, "gloo": profile_pb2.BACKEND_GLOO}
 
 
@@ -19,9 +22,17 @@ def batch_of(steps: Sequence[Step], life: int) -> agent_pb2.Batch:
             compute_seconds=step.compute_s,
             overlap_seconds=step.overlap_s,
             size_bytes=step.size_bytes,
+            calls=step.calls,
+            largest_bytes=step.largest_bytes,
+            length_only=step.length_only,
         )
-        batch.backend = _BACKENDS.get(step.backend or "", profile_pb2.BACKEND_UNSPECIFIED)
-        batch.device_timed = step.device_timed
+    # One odd step, such as a checkpoint that goes over Gloo, must not label the others.
+    if labels := [(step.backend, step.device_timed) for step in steps if not step.length_only]:
+        backend, batch.device_timed = mode(labels)
+        batch.backend = _BACKENDS.get(backend or "", profile_pb2.BACKEND_UNSPECIFIED)
+    if steps:
+        batch.nccl.update(steps[-1].nccl or {})
+        batch.blind_spots.extend(steps[-1].blind_spots)
     batch.patterns.extend(map(_pattern, patterns))
     return batch
 
@@ -29,7 +40,8 @@ def batch_of(steps: Sequence[Step], life: int) -> agent_pb2.Batch:
 def _pattern(operations: tuple[Operation, ...]) -> agent_pb2.Pattern:
     groups: dict[Group, int] = {}
     pattern = agent_pb2.Pattern(
-        kinds=[f"COLLECTIVE_KIND_{kind.upper()}" for kind, _ in operations],
+        kinds=[_KINDS[kind] for kind, _ in operations],
+        scaled=[i for i, (kind, _) in enumerate(operations) if kind == SCALED_REDUCE_SCATTER],
         group_indexes=[groups.setdefault(group, len(groups)) for _, group in operations],
     )
     for group in groups:

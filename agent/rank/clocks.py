@@ -24,6 +24,8 @@ class DeviceClock:
         return partial(self._read, event)
 
     def _read(self, event: Any) -> float | None:
+        if event is self._latest:
+            return self._latest_s
         if not event.query():
             return None
         # CUDA gives milliseconds in single precision, so each event is read from the one before.

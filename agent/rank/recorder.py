@@ -1,33 +1,27 @@
 """Timing a rank's steps on a clock that stands still while it waits."""
 
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from threading import RLock
-from typing import Any
+from typing import Any, NamedTuple
 
 from hocket.agent.rank.clocks import Instant
+from hocket.agent.rank.folding import MAX_ENTRIES, Entries, Launch
 from hocket.agent.rank.steps import Operation, Step
-
-MAX_OPERATIONS = 2000
 
 # Marks are read once a step, or after this many.
 _MARKS_BETWEEN_READS = 1024
 
+_Mark = tuple[float | Instant, Callable[["Recorder", float, Any], None], object]
 
-@dataclass(slots=True, eq=False)
-class Launch:
-    """An operation of the open step. Times are on the compute clock, once they are known."""
+
+class CapturedCall(NamedTuple):
+    """A call in a CUDA graph. `calls_overlapped` others are made before it is waited for."""
 
     operation: Operation
     size_bytes: float
-    is_awaited: bool = False
-    started_s: float = 0.0
-    awaited_s: float | None = None
-
-
-_Mark = tuple[float | Instant, Callable[["Recorder", float, Any], None], object]
+    calls_overlapped: int
 
 
 class Recorder:
@@ -38,11 +32,15 @@ class Recorder:
     a device has yet to reach, and a step is reported when the device has finished it.
     """
 
-    def __init__(self, emit: Callable[[Step], None], backend: str | None = None) -> None:
+    def __init__(
+        self, emit: Callable[[Step], None], backend: str | None = None, limit: int = MAX_ENTRIES
+    ) -> None:
         self.backend = backend
         self.device_timed = False
-        self.has_launches = False
+        self.is_timing = True
+        """False in a step of which only the length is recorded."""
         self._emit = emit
+        self._limit = limit
         # Re-entrant, because a signal handler may close the agent.
         self._lock = RLock()
         self._queued: deque[_Mark] = deque()
@@ -50,8 +48,8 @@ class Recorder:
         self._steps = 0
         self._opened_at: float | None = None
         self._opened_s = 0.0
-        self._launches: list[Launch] = []
-        self._latest: dict[Operation, Launch] = {}
+        self._entries = Entries(limit)
+        self._replay_started_s: float | None = None
         self._waited_s = 0.0
         self._waiters = 0
         self._waiting_since = 0.0
@@ -59,34 +57,42 @@ class Recorder:
 
     def launch(self, operation: Operation, size_bytes: float, now: float | Instant) -> Launch:
         launch = Launch(operation, size_bytes)
-        self.has_launches = True
-        self._queued.append((now, Recorder._start, launch))
-        if len(self._queued) >= self._read_at_length:
-            self.catch_up()
+        self._queue(now, Recorder._start, launch)
         return launch
 
     def pause(self, now: float | Instant, *awaited: Launch) -> None:
         """The rank starts to wait, for these operations if any are given. Pauses nest."""
         for launch in awaited:
             launch.is_awaited = True
-        self._queued.append((now, Recorder._pause, awaited))
-        if len(self._queued) >= self._read_at_length:
-            self.catch_up()
+        self._queue(now, Recorder._pause, awaited)
 
     def resume(self, now: float | Instant) -> None:
         self._queued.append((now, Recorder._resume, None))
 
+    def begin_replay(self, now: float | Instant) -> None:
+        self._queue(now, Recorder._begin_replay, None)
+
+    def end_replay(self, now: float | Instant, calls: Sequence[CapturedCall]) -> None:
+        """Nothing inside a graph is timed, so its calls are spread evenly over the replay."""
+        self._queue(now, Recorder._end_replay, calls)
+
     def next_step(self, now: float | Instant) -> None:
         """Reports the open step, if there is one, and opens another."""
-        self.has_launches = False
-        self._queued.append((now, Recorder._next_step, None))
-        self.catch_up()
+        # These may have changed again by the time that the device ends the step.
+        labels = self.backend, self.device_timed, self.is_timing
+        self._queued.append((now, Recorder._next_step, labels))
+        self._catch_up()
 
     def drop_step(self) -> None:
-        self.has_launches = False
+        """Forgets the open step. The next may be timed by another clock."""
         self._queued.append((0.0, Recorder._drop_step, None))
 
-    def catch_up(self) -> None:
+    def _queue(self, now: float | Instant, action: Callable[..., None], subject: object) -> None:
+        self._queued.append((now, action, subject))
+        if len(self._queued) >= self._read_at_length:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
         """Takes in what the device has done by now, without waiting for the rest."""
         with self._lock:
             queued = self._queued
@@ -101,13 +107,7 @@ class Recorder:
 
     def _start(self, now: float, launch: Launch) -> None:
         launch.started_s = self._compute_clock(now)
-        if len(self._launches) < MAX_OPERATIONS:
-            self._launches.append(launch)
-            return
-        # Past the limit the bytes still count, though not when they were sent.
-        self._latest = self._latest or {each.operation: each for each in self._launches}
-        if launch.operation in self._latest:
-            self._latest[launch.operation].size_bytes += launch.size_bytes
+        self._entries.add(launch)
 
     def _pause(self, now: float, awaited: tuple[Launch, ...]) -> None:
         # A pause told of afterwards must not count again what other pauses covered.
@@ -127,34 +127,58 @@ class Recorder:
                 self._waited_s += now - self._waiting_since
             self._resumed_at = now
 
-    def _next_step(self, now: float, _: None) -> None:
+    def _begin_replay(self, now: float, _: None) -> None:
+        self._replay_started_s = self._compute_clock(now)
+
+    def _end_replay(self, now: float, calls: Sequence[CapturedCall]) -> None:
+        if (clock_s := self._replay_started_s) is None:
+            return
+        gap_s = (self._compute_clock(now) - clock_s) / (len(calls) + 1)
+        for operation, size_bytes, overlapped in calls:
+            clock_s += gap_s
+            awaited_s = clock_s + overlapped * gap_s
+            self._entries.add(Launch(operation, size_bytes, True, clock_s, awaited_s))
+
+    def _next_step(self, now: float, labels: tuple[str | None, bool, bool]) -> None:
         if self._opened_at is not None:
             self._steps += 1
-            self._emit(self._step(now - self._opened_at, self._compute_clock(now)))
-        self._drop_step(now, None)
-        self._opened_at, self._opened_s = now, self._compute_clock(now)
+            self._emit(self._step(now - self._opened_at, self._compute_clock(now), *labels))
+        self._open(now)
 
     def _drop_step(self, now: float, _: None) -> None:
-        self._opened_at = None
-        self._launches, self._latest = [], {}
+        self._open(now)
+        self._opened_at, self._resumed_at = None, 0.0
+
+    def _open(self, now: float) -> None:
+        self._opened_at, self._opened_s = now, self._compute_clock(now)
+        self._entries, self._replay_started_s = Entries(self._limit), None
 
     def _compute_clock(self, now: float) -> float:
         return (self._waiting_since if self._waiters else now) - self._waited_s
 
-    def _step(self, seconds: float, closed_s: float) -> Step:
-        launches = self._launches
-        marks = [self._opened_s, *(launch.started_s for launch in launches), closed_s]
+    def _step(
+        self, seconds: float, closed_s: float, backend: str | None, on_device: bool, timed: bool
+    ) -> Step:
+        entries = self._entries.finished()
+        marks = [self._opened_s, *(entry.first.started_s for entry in entries), closed_s]
+        largest = [entry.largest for entry in entries]
+        calls = [entry.calls for entry in entries]
+        is_folded = sum(calls) > len(calls)
         # Threads read the time before they queue a mark, so marks can be slightly out of order.
         return Step(
             self._steps,
             max(0.0, seconds),
-            tuple(launch.operation for launch in launches),
+            tuple(launch.operation for launch in largest),
             [max(0.0, later - earlier) for earlier, later in pairwise(marks)],
             [
                 max(0.0, (closed_s if each.awaited_s is None else each.awaited_s) - each.started_s)
-                for each in launches
+                for each in largest
             ],
-            [launch.size_bytes for launch in launches],
-            self.backend,
-            self.device_timed,
+            [entry.size_bytes for entry in entries],
+            backend,
+            # A replay's waits are hidden in it, just as a GPU's are hidden from its host.
+            device_timed=on_device and self._replay_started_s is None,
+            calls=calls if is_folded else (),
+            largest_bytes=[launch.size_bytes for launch in largest] if is_folded else (),
+            length_only=not timed,
         )

@@ -1,13 +1,15 @@
 """A rank's iterations."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 MAX_STEPS = 64
 """Steps that are kept until the controller acknowledges them. The oldest go first."""
 
 KINDS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send", "broadcast")
+SCALED_REDUCE_SCATTER = "scaled_reduce_scatter"
+"""A reduce-scatter that averages or multiplies, as FSDP's does. NCCL never gives it to PAT."""
 
 Group = tuple[range, ...]
 Operation = tuple[str, Group]
@@ -15,7 +17,7 @@ Operation = tuple[str, Group]
 
 @dataclass(frozen=True)
 class Step:
-    """The fields of a `StepReport`."""
+    """The fields of a `StepReport`, and those that its `Batch` takes from it."""
 
     number: int
     seconds: float
@@ -25,6 +27,11 @@ class Step:
     size_bytes: list[float]
     backend: str | None
     device_timed: bool = False
+    calls: Sequence[int] = ()
+    largest_bytes: Sequence[float] = ()
+    length_only: bool = False
+    nccl: Mapping[str, str] | None = None
+    blind_spots: tuple[str, ...] = ()
 
 
 def runs_of(ranks: Iterable[int]) -> Group:

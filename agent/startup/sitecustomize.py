@@ -38,7 +38,7 @@ class _AfterTorch:
 
 def _hook() -> None:
     try:
-        from hocket.agent.pytorch.hooks import install
+        from hocket.agent.pytorch.patches import install
 
         install()
     except Exception as error:

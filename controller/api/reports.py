@@ -8,11 +8,16 @@ from typing import get_args
 
 from hocket.formats.errors import InputError
 from hocket.proto.v1 import agent_pb2, profile_pb2
+from hocket.traffic.nccl.settings import NcclSettings
 from hocket.traffic.profile import Backend, CollectiveKind
-from hocket.traffic.steps import Operation, StepRecord
+from hocket.traffic.steps import Folding, Operation, RankContext, StepRecord
 
 MAX_STEPS = 256
-MAX_OPERATIONS = 2000
+# An agent folds repeated calls, but never distinct ones, and those grow in number with the job.
+MAX_OPERATIONS = 4096
+MAX_OPERATIONS_A_RANK = 8
+MAX_NOTES = 16
+MAX_NOTE_LENGTH = 1024
 MAX_SECONDS = 1e7
 MAX_BYTES = 1e15
 # Only where a group's runs interleave does checking it cost time for each member.
@@ -43,19 +48,45 @@ class BatchReader:
             operations = [_operations(pattern, self._ranks) for pattern in patterns]
             _check_repeats(operations)
             self._encoded, self._patterns = encoded, operations
-        records = []
+        records, context = [], _context(batch)
         for step in steps:
             try:
-                records.append(_record(step, self._patterns, batch))
+                records.append(_record(step, self._patterns, context, batch.life))
             except InputError as error:
                 raise InputError(f"step {step.step}: {error}") from None
         return records
 
 
+def _context(batch: agent_pb2.Batch) -> RankContext:
+    nccl, blind_spots = tuple(sorted(batch.nccl.items())), tuple(batch.blind_spots)
+    texts = chain(blind_spots, *nccl)
+    if max(len(nccl), len(blind_spots)) > MAX_NOTES or any(len(t) > MAX_NOTE_LENGTH for t in texts):
+        raise InputError(
+            f"a batch may have {MAX_NOTES} NCCL settings and {MAX_NOTES} blind spots, "
+            f"each of at most {MAX_NOTE_LENGTH:,} characters"
+        )
+    return _shared_context(_BACKENDS.get(batch.backend), batch.device_timed, nccl, blind_spots)
+
+
+@lru_cache(maxsize=256)
+def _shared_context(
+    backend: Backend | None,
+    device_timed: bool,
+    nccl: tuple[tuple[str, str], ...],
+    blind_spots: tuple[str, ...],
+) -> RankContext:
+    """The ranks of a job all say the same, every second, so it is read once."""
+    if not all(map(str.isprintable, blind_spots)):
+        raise InputError("a blind spot must be printable text")
+    settings = NcclSettings.reported(dict(nccl) if backend == "nccl" else {})
+    return RankContext(backend, backend == "nccl" and not device_timed, settings, blind_spots)
+
+
 def _record(
     step: agent_pb2.StepReport,
     patterns: list[tuple[Operation, ...]],
-    batch: agent_pb2.Batch,
+    context: RankContext,
+    life: int,
 ) -> StepRecord:
     if step.pattern_index >= len(patterns):
         raise InputError(f"the batch has no pattern {step.pattern_index}")
@@ -70,10 +101,18 @@ def _record(
         array("f", _amounts("compute_seconds", step.compute_seconds, count + 1, MAX_SECONDS)),
         array("f", _amounts("overlap_seconds", step.overlap_seconds, count, MAX_SECONDS)),
         array("d", _amounts("size_bytes", step.size_bytes, count, MAX_BYTES)),
-        _BACKENDS.get(batch.backend),
-        batch.life,
-        host_timed=batch.backend == profile_pb2.BACKEND_NCCL and not batch.device_timed,
+        _folding(step, count) if step.calls else None,
+        context,
+        life,
+        step.length_only,
     )
+
+
+def _folding(step: agent_pb2.StepReport, count: int) -> Folding:
+    if len(step.calls) != count or 0 in (calls := step.calls[:]):
+        raise InputError(f"calls needs {count:,} entries, each of 1 or more")
+    largest_bytes = _amounts("largest_bytes", step.largest_bytes, count, MAX_BYTES)
+    return Folding(array("I", calls), array("d", largest_bytes))
 
 
 def _amounts(name: str, field: Sequence[float], count: int, limit: float) -> Sequence[float]:
@@ -88,8 +127,8 @@ def _amounts(name: str, field: Sequence[float], count: int, limit: float) -> Seq
 
 def _operations(pattern: agent_pb2.Pattern, ranks: int) -> tuple[Operation, ...]:
     count = len(pattern.kinds)
-    if count > MAX_OPERATIONS:
-        raise InputError(f"a pattern of {count:,} operations; the limit is {MAX_OPERATIONS:,}")
+    if count > (limit := MAX_OPERATIONS + MAX_OPERATIONS_A_RANK * ranks):
+        raise InputError(f"a pattern of {count:,} operations; the limit is {limit:,}")
     if len(pattern.group_indexes) != count or len(pattern.groups) > count:
         raise InputError("a pattern needs a group index for each kind, and no unused groups")
     groups = [_group(group, ranks) for group in pattern.groups]
@@ -101,7 +140,12 @@ def _operations(pattern: agent_pb2.Pattern, ranks: int) -> tuple[Operation, ...]
         if index >= len(groups):
             raise InputError(f"a pattern has no group {index}")
         distinct[kind, index] = Operation(_KINDS[kind], groups[index])
-    return tuple(map(distinct.__getitem__, pairs))
+    operations = list(map(distinct.__getitem__, pairs))
+    for index in pattern.scaled:
+        if index >= count or operations[index].kind != "reduce_scatter":
+            raise InputError(f"a pattern's operation {index} is scaled, but is no reduce-scatter")
+        operations[index] = operations[index]._replace(algorithm="ring")
+    return tuple(operations)
 
 
 def _group(group: agent_pb2.RankRuns, ranks: int) -> tuple[range, ...]:

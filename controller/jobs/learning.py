@@ -53,6 +53,9 @@ class ProfileLearning:
             if session.learner.obstacle and name in records and records[name].source != "declared":
                 state = f"cannot be learned: {session.learner.obstacle}; declare a coarser profile"
                 yield Incident.of_job("job_unlearnable", name, state)
+            if spots := session.learner.blind_spots:
+                state = f"has traffic that Hocket cannot see: {'; '.join(spots)}"
+                yield Incident.of_job("traffic_unseen", name, state)
 
     async def _learn_forever(self, backlog: _Backlog, rest: float) -> None:
         while True:

@@ -168,28 +168,41 @@ class Goodbye(_message.Message):
     def __init__(self) -> None: ...
 
 class Batch(_message.Message):
-    __slots__ = ("steps", "patterns", "backend", "life", "device_timed")
+    __slots__ = ("steps", "patterns", "backend", "life", "device_timed", "nccl", "blind_spots")
+    class NcclEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     STEPS_FIELD_NUMBER: _ClassVar[int]
     PATTERNS_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     LIFE_FIELD_NUMBER: _ClassVar[int]
     DEVICE_TIMED_FIELD_NUMBER: _ClassVar[int]
+    NCCL_FIELD_NUMBER: _ClassVar[int]
+    BLIND_SPOTS_FIELD_NUMBER: _ClassVar[int]
     steps: _containers.RepeatedCompositeFieldContainer[StepReport]
     patterns: _containers.RepeatedCompositeFieldContainer[Pattern]
     backend: _profile_pb2.Backend
     life: int
     device_timed: bool
-    def __init__(self, steps: _Optional[_Iterable[_Union[StepReport, _Mapping]]] = ..., patterns: _Optional[_Iterable[_Union[Pattern, _Mapping]]] = ..., backend: _Optional[_Union[_profile_pb2.Backend, str]] = ..., life: _Optional[int] = ..., device_timed: bool = ...) -> None: ...
+    nccl: _containers.ScalarMap[str, str]
+    blind_spots: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, steps: _Optional[_Iterable[_Union[StepReport, _Mapping]]] = ..., patterns: _Optional[_Iterable[_Union[Pattern, _Mapping]]] = ..., backend: _Optional[_Union[_profile_pb2.Backend, str]] = ..., life: _Optional[int] = ..., device_timed: bool = ..., nccl: _Optional[_Mapping[str, str]] = ..., blind_spots: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Pattern(_message.Message):
-    __slots__ = ("kinds", "group_indexes", "groups")
+    __slots__ = ("kinds", "group_indexes", "groups", "scaled")
     KINDS_FIELD_NUMBER: _ClassVar[int]
     GROUP_INDEXES_FIELD_NUMBER: _ClassVar[int]
     GROUPS_FIELD_NUMBER: _ClassVar[int]
+    SCALED_FIELD_NUMBER: _ClassVar[int]
     kinds: _containers.RepeatedScalarFieldContainer[_profile_pb2.CollectiveKind]
     group_indexes: _containers.RepeatedScalarFieldContainer[int]
     groups: _containers.RepeatedCompositeFieldContainer[RankRuns]
-    def __init__(self, kinds: _Optional[_Iterable[_Union[_profile_pb2.CollectiveKind, str]]] = ..., group_indexes: _Optional[_Iterable[int]] = ..., groups: _Optional[_Iterable[_Union[RankRuns, _Mapping]]] = ...) -> None: ...
+    scaled: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, kinds: _Optional[_Iterable[_Union[_profile_pb2.CollectiveKind, str]]] = ..., group_indexes: _Optional[_Iterable[int]] = ..., groups: _Optional[_Iterable[_Union[RankRuns, _Mapping]]] = ..., scaled: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class RankRuns(_message.Message):
     __slots__ = ("runs",)
@@ -207,20 +220,26 @@ class RankRuns(_message.Message):
     def __init__(self, runs: _Optional[_Iterable[_Union[RankRuns.Run, _Mapping]]] = ...) -> None: ...
 
 class StepReport(_message.Message):
-    __slots__ = ("step", "pattern_index", "seconds", "compute_seconds", "overlap_seconds", "size_bytes")
+    __slots__ = ("step", "pattern_index", "seconds", "compute_seconds", "overlap_seconds", "size_bytes", "calls", "largest_bytes", "length_only")
     STEP_FIELD_NUMBER: _ClassVar[int]
     PATTERN_INDEX_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     COMPUTE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     OVERLAP_SECONDS_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    LARGEST_BYTES_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_ONLY_FIELD_NUMBER: _ClassVar[int]
     step: int
     pattern_index: int
     seconds: float
     compute_seconds: _containers.RepeatedScalarFieldContainer[float]
     overlap_seconds: _containers.RepeatedScalarFieldContainer[float]
     size_bytes: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, step: _Optional[int] = ..., pattern_index: _Optional[int] = ..., seconds: _Optional[float] = ..., compute_seconds: _Optional[_Iterable[float]] = ..., overlap_seconds: _Optional[_Iterable[float]] = ..., size_bytes: _Optional[_Iterable[float]] = ...) -> None: ...
+    calls: _containers.RepeatedScalarFieldContainer[int]
+    largest_bytes: _containers.RepeatedScalarFieldContainer[float]
+    length_only: bool
+    def __init__(self, step: _Optional[int] = ..., pattern_index: _Optional[int] = ..., seconds: _Optional[float] = ..., compute_seconds: _Optional[_Iterable[float]] = ..., overlap_seconds: _Optional[_Iterable[float]] = ..., size_bytes: _Optional[_Iterable[float]] = ..., calls: _Optional[_Iterable[int]] = ..., largest_bytes: _Optional[_Iterable[float]] = ..., length_only: bool = ...) -> None: ...
 
 class Directive(_message.Message):
     __slots__ = ("acknowledged", "echoed_seconds", "controller_seconds", "orders")

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import asdict
-from ipaddress import IPv6Address
 
 import pytest
 
@@ -15,17 +14,9 @@ from hocket.topology.document import fabric_from_document
 from support.daemons import LocalDaemon
 from support.fabrics import generated
 from support.jobs import ring_request
+from support.rdma import add_port
 
 RAILS = generated("leaf-spine", leaves=8, spines=2, hosts_per_leaf=4, rails=8)
-
-
-def add_port(folder, device, gids, port=1, state="4: ACTIVE"):
-    path = folder / device / "ports" / str(port)
-    (path / "gids").mkdir(parents=True)
-    (path / "state").write_text(f"{state}\n")
-    for index, gid in enumerate(["fe80::1", *gids, "::"]):
-        address = IPv6Address(f"::ffff:{gid}" if "." in gid else gid).packed
-        (path / "gids" / str(index)).write_text(f"{address.hex(':', 2)}\n")
 
 
 @pytest.fixture
@@ -73,6 +64,16 @@ def test_only_active_allowed_ports_with_an_address_count(sysfs):
     assert found(NCCL_IB_GID_INDEX="2") == ("10.0.0.2",)
     assert found(NCCL_IB_DISABLE="1", NCCL_SOCKET_IFNAME="l") == ("127.0.0.1",)
     assert found("h7") == ("h7",)
+
+
+def test_nccls_own_file_chooses_the_ports_too(sysfs):
+    for index in range(2):
+        add_port(sysfs, f"mlx5_{index}", [f"10.0.{index}.1"])
+    (sysfs / "conf").write_text("NCCL_IB_HCA=^mlx5_0\nNCCL_IB_QPS_PER_CONNECTION=4\n")
+    environ = {"NCCL_CONF_FILE": str(sysfs / "conf")}
+    place = locate(environ, "", uses_nccl=True)
+    assert (place.nics, place.queue_pairs) == (("10.0.1.1",), 8)
+    assert confine_nccl(environ, ["10.0.0.1", "10.0.1.1"]) == "=mlx5_1:1"
 
 
 def test_gloo_has_all_its_interfaces_and_no_rdma_device(sysfs):

@@ -2,6 +2,7 @@ import os
 import socket
 import subprocess
 import sys
+from itertools import accumulate
 from pathlib import Path
 
 import pytest
@@ -144,6 +145,18 @@ def test_a_paced_script_keeps_the_period_and_its_holds_are_not_compute(listener)
     assert compute_s(profile.phases) < 0.1
 
 
+@pytest.mark.slow
+def test_each_of_pytorchs_handles_waits_for_its_own_call(listener):
+    learn(listener, "waits", ranks=1)
+    step = listener.records[0][-1]
+    started_s = list(accumulate(step.compute_s))
+    awaited_s = [started_s[index] + overlap_s for index, overlap_s in enumerate(step.overlap_s)]
+    # The blocking calls, of 20 bytes, follow the waits so closely that they are left out.
+    waits = sorted(zip(awaited_s, step.size_bytes, strict=True))
+    assert [size for _, size in waits if size != 20] == [12, 4, 16, 8]
+    assert max(awaited_s) < started_s[-1] - 0.02
+
+
 def test_an_error_in_the_hooks_leaves_training_running(listener):
     script = (
         "import torch, torch.distributed as dist, hocket.agent.pytorch.hooks as hooks\n"
@@ -175,9 +188,7 @@ def test_the_hooks_give_way_to_the_scripts_own_agent(listener):
 def test_a_blocking_call_is_told_from_a_prefetch_where_operators_lack_async_op(listener):
     script = (
         "import time, torch, torch.distributed as dist, hocket.agent.pytorch.hooks as hooks\n"
-        "launch = hooks._Hooks._launch\n"
-        "hooks._Hooks._launch = lambda self, name, given: launch(\n"
-        "    self, name, {key: given[key] for key in given if key != 'async_op'})\n"
+        "hooks.Hooks._blocks = lambda self, arguments: False\n"
         "dist.init_process_group('gloo')\n"
         "for _ in range(24):\n"
         "    ahead = dist.all_reduce(torch.ones(2), async_op=True); time.sleep(0.01)\n"

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hocket.agent.pytorch.cycles import CycleFinder
 from hocket.agent.pytorch.operations import Membership
 from hocket.agent.rank.batches import batch_of
-from hocket.agent.rank.recorder import MAX_OPERATIONS, Recorder
+from hocket.agent.rank.recorder import Recorder
 from hocket.agent.rank.steps import runs_of
 from support.steps import records_of
 
@@ -33,7 +33,7 @@ def test_a_group_reaches_the_learner_in_order(group):
 @given(GROUPS, st.integers(0, 30))
 def test_a_group_rotates_to_its_root(group, root):
     root %= len(group)
-    rotated = Membership(0, runs_of(group), None).starting_at(root)
+    rotated = Membership(0, runs_of(group), {}).starting_at(root)
     assert list(chain(*rotated)) == group[root:] + group[:root]
 
 
@@ -49,11 +49,6 @@ def test_waits_that_overlap_are_counted_once():
 
     record = one_step(work)
     assert (record.seconds, list(record.compute_s), list(record.overlap_s)) == (10, [1, 5], [2])
-
-
-def test_a_step_past_the_limit_keeps_its_bytes():
-    record = one_step(lambda recorder: [recorder.launch(REDUCE, 1, 1) for _ in range(5000)])
-    assert (len(record.operations), sum(record.size_bytes)) == (MAX_OPERATIONS, 5000)
 
 
 def last_iterations(operations):
@@ -73,3 +68,10 @@ def test_equal_layers_are_not_taken_for_iterations():
 
 def test_iterations_are_found_again_after_a_change():
     assert last_iterations("ab" * 5000 + "cde" * 150) in ({"cde"}, {"dec"}, {"ecd"})
+
+
+def test_an_iteration_of_thousands_of_calls_is_found_among_its_layers():
+    iteration = ("ab" * 600 + "s" + "ba" * 300 + "cd" * 300 + "t") * 4 + "gh" * 10
+    (found,) = last_iterations(iteration * 9)
+    assert len(found) == len(iteration) > 9000
+    assert found in iteration * 2

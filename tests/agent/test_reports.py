@@ -1,7 +1,7 @@
 import pytest
 
-from hocket.agent.rank import recorder
 from hocket.agent.rank.batches import batch_of
+from hocket.agent.rank.folding import MAX_ENTRIES
 from hocket.agent.rank.steps import MAX_STEPS
 from hocket.formats.errors import InputError
 from support.steps import records_of, step
@@ -36,7 +36,15 @@ def test_a_senseless_number_is_refused(field, value):
         (lambda b: setattr(b.steps[0], "pattern_index", 1), "no pattern 1"),
         (lambda b: b.steps.extend([b.steps[0]] * 256), "257 steps"),
         (lambda b: b.patterns.add(), "more patterns than steps"),
-        (lambda b: b.patterns[0].kinds.extend([1] * 2000), "2,002 operations"),
+        (lambda b: b.patterns[0].kinds.extend([1] * 5000), "5,002 operations"),
+        (lambda b: b.patterns[0].scaled.append(0), "is no reduce-scatter"),
+        (lambda b: b.patterns[0].scaled.append(2), "is no reduce-scatter"),
+        (lambda b: b.steps[0].calls.append(1), "calls needs 2 entries"),
+        (lambda b: b.steps[0].calls.extend([1, 0]), "each of 1 or more"),
+        (lambda b: b.steps[0].calls.extend([1, 2]), "largest_bytes has 0 entries"),
+        (lambda b: b.blind_spots.extend("x" * 17), "16 blind spots"),
+        (lambda b: b.blind_spots.append("two\nlines"), "printable"),
+        (lambda b: b.nccl.update(NCCL_ALGO="x" * 2000), "1,024 characters"),
         (lambda b: b.patterns[0].kinds.append(1), "a group index for each kind"),
         (lambda b: b.patterns[0].kinds.__setitem__(0, 0), "unknown kind"),
         (lambda b: b.patterns[0].group_indexes.__setitem__(0, 2), "no group 2"),
@@ -68,7 +76,7 @@ def test_a_batch_does_not_grow_with_the_job():
 
 
 def test_an_agents_largest_batch_fits_the_limits_and_one_grpc_message():
-    work = [("send", 1, [0, 1])] * recorder.MAX_OPERATIONS
+    work = [("send", 1, [0, 1])] * MAX_ENTRIES
     batch = batch_of([step(1, work)] * MAX_STEPS, life=1)
     assert len(records_of(batch, 2)) == MAX_STEPS
     assert batch.ByteSize() < 4 * 2**20

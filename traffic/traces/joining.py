@@ -71,9 +71,8 @@ def _as_reported(iteration: Iteration) -> TypicalStep:
     """In the form that an agent reports, so that pipelines are joined as live ones are."""
     runs = {group: _runs(group) for _, group in iteration.pattern}
     operations = tuple(Operation(kind, runs[group]) for kind, group in iteration.pattern)
-    return TypicalStep(
-        operations, iteration.compute_s, iteration.overlap_s, iteration.size_bytes, 0.0, None
-    )
+    sizes = iteration.size_bytes
+    return TypicalStep(operations, iteration.compute_s, iteration.overlap_s, sizes, sizes)
 
 
 def _runs(group: Iterable[int]) -> tuple[range, ...]:

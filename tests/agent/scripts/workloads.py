@@ -121,6 +121,26 @@ def collectives():
         assert all_reduce(floats(1200), "sum", dist.group.WORLD).wait()[0] == 3
 
 
+def waits():
+    """Four calls, one from a backward pass, are waited for out of order and 30 ms apart."""
+    from torch.distributed._functional_collectives import all_reduce
+
+    weight, works = torch.ones(1, requires_grad=True), []
+    weight.register_hook(lambda _: works.append(dist.all_reduce(torch.ones(4), async_op=True)))
+    optimizer = torch.optim.SGD([weight], lr=1e-6)
+    for _ in range(4):
+        work = dist.all_reduce(torch.ones(1), async_op=True)
+        future = dist.all_reduce(torch.ones(2), async_op=True).get_future().then(lambda _: None)
+        functional = all_reduce(torch.ones(3), "sum", dist.group.WORLD)
+        weight.sum().backward()
+        for handle in (functional, work, works.pop(), future):
+            dist.all_reduce(torch.ones(5))
+            time.sleep(0.03)
+            handle.wait()
+        time.sleep(0.03)
+        optimizer.step()
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     dist.init_process_group("gloo")
