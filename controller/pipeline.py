@@ -20,7 +20,6 @@ from hocket.controller.api.history_service import HistoryService
 from hocket.controller.api.operations_service import OperationsService
 from hocket.controller.api.planner_service import PlannerService
 from hocket.controller.api.probes_service import ProbesService
-from hocket.controller.api.server import Services
 from hocket.controller.api.state import StateMessages
 from hocket.controller.background_errors import BackgroundErrors
 from hocket.controller.forwarding.hosts.forwarding import HostForwarding
@@ -141,11 +140,11 @@ class Pipeline:
         for workers in self._workers:
             workers.stop()
 
-    def services(self) -> Services:
+    def services(self) -> list[object]:
         gate = Gate(self.config.token)
         common = self.fabric, gate, self.registry
         state = StateMessages(self.network_status, self.job_statuses, self._analysts)
-        return Services(
+        return [
             ControllerService(
                 *common, self.submissions, self.lifecycle, self.rollout, state, self._sizers
             ),
@@ -171,8 +170,8 @@ class Pipeline:
             ),
             HistoryService(gate, self.registry, self.archive),
             BatchService(self.fabric, gate, self.batch, self._sizers),
-            ProbesService(*common, self.observer.forwarding) if self.observer else None,
-        )
+            *([ProbesService(*common, self.observer.forwarding)] if self.observer else []),
+        ]
 
     def watch(self) -> Watch:
         statuses = self.network_status, self.job_statuses, self.decisions, self.explainer

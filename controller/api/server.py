@@ -1,43 +1,19 @@
 """The gRPC server, with the standard health and reflection services."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from typing import NamedTuple
+from inspect import getmodule
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from hocket.controller.api.agents_service import AgentsService
-from hocket.controller.api.batch_service import BatchService
-from hocket.controller.api.controller_service import ControllerService
-from hocket.controller.api.history_service import HistoryService
-from hocket.controller.api.operations_service import OperationsService
-from hocket.controller.api.planner_service import PlannerService
-from hocket.controller.api.probes_service import ProbesService
 from hocket.controller.settings import Settings
 from hocket.formats.documents import read_bytes
 from hocket.formats.errors import InputError
 from hocket.proto.leader import SERVER_PING_OPTIONS
-from hocket.proto.v1 import (
-    agent_pb2_grpc,
-    batch_pb2_grpc,
-    controller_pb2_grpc,
-    history_pb2_grpc,
-    operations_pb2_grpc,
-    planner_pb2_grpc,
-    probe_pb2_grpc,
-)
 
 MAX_MESSAGE_BYTES = 16_000_000
-_SERVICES = (
-    "hocket.v1.Controller",
-    "hocket.v1.Agents",
-    "hocket.v1.Operations",
-    "hocket.v1.Planner",
-    "hocket.v1.History",
-    "hocket.v1.BatchScheduler",
-)
 _WAITING_CALLS = 200_000
 SERVER_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -53,29 +29,14 @@ SERVER_OPTIONS = (
 )
 
 
-class Services(NamedTuple):
-    controller: ControllerService
-    agents: AgentsService
-    operations: OperationsService
-    planner: PlannerService
-    history: HistoryService
-    batch: BatchService
-    probes: ProbesService | None = None
-
-
 @asynccontextmanager
-async def serving_api(settings: Settings, services: Services) -> AsyncIterator[None]:
-    server = grpc.aio.server(options=SERVER_OPTIONS)
-    controller_pb2_grpc.add_ControllerServicer_to_server(services.controller, server)
-    agent_pb2_grpc.add_AgentsServicer_to_server(services.agents, server)
-    operations_pb2_grpc.add_OperationsServicer_to_server(services.operations, server)
-    planner_pb2_grpc.add_PlannerServicer_to_server(services.planner, server)
-    history_pb2_grpc.add_HistoryServicer_to_server(services.history, server)
-    batch_pb2_grpc.add_BatchSchedulerServicer_to_server(services.batch, server)
-    served = list(_SERVICES)
-    if services.probes:
-        probe_pb2_grpc.add_ProbesServicer_to_server(services.probes, server)
-        served.append("hocket.v1.Probes")
+async def serving_api(settings: Settings, services: Iterable[object]) -> AsyncIterator[None]:
+    """Each service derives from its generated servicer, whose module knows how to add it."""
+    server, served = grpc.aio.server(options=SERVER_OPTIONS), []
+    for each in services:
+        servicer = next(kind for kind in type(each).__mro__ if kind.__name__.endswith("Servicer"))
+        getattr(getmodule(servicer), f"add_{servicer.__name__}_to_server")(each, server)
+        served.append(f"hocket.v1.{servicer.__name__.removesuffix('Servicer')}")
     checks = health.aio.HealthServicer()
     for service in served:
         await checks.set(service, health_pb2.HealthCheckResponse.SERVING)

@@ -81,7 +81,7 @@ class _Exploration:
     async def run(self) -> Discovery:
         for dpid, switch in self._switches.items():
             switch.lease_s = _LEASE_S
-            switch.connection.on_event = partial(self._see, dpid)
+            switch.connection.on_event = partial(self._on_event, dpid)
             if refused := await switch.write(_catchers(switch)):
                 why = next(iter(refused.values()))
                 self._notes.append(f"Switch {dpid:#x} cannot show what it hears: {why}.")
@@ -92,7 +92,7 @@ class _Exploration:
             await self._ask_hosts()
         return self._result()
 
-    def _see(self, dpid: int, frame: bytes) -> None:
+    def _on_event(self, dpid: int, frame: bytes) -> None:
         if frame[1] == ofp.OFPT_PACKET_IN:
             port, packet = codec.packet_in(frame)
             if answer := arp.answer_in(packet):

@@ -28,24 +28,19 @@ class BatchJob:
     hosts: tuple[str, ...]
 
 
+@dataclass(eq=False)
 class BatchJobs:
     """The scheduler tells its whole state each time, so a missed start or end is made good."""
 
-    def __init__(
-        self,
-        registry: JobRegistry,
-        neighbours: Callable[[], tuple[Fabric, Neighbours]],
-        off_limits: Callable[[Collection[str]], set[str]],
-        workers: WorkerPool,
-        on_unavailable: Callable[[], None],
-    ) -> None:
+    _registry: JobRegistry
+    _neighbours: Callable[[], tuple[Fabric, Neighbours]]
+    _off_limits: Callable[[Collection[str]], set[str]]
+    _workers: WorkerPool
+    _on_unavailable: Callable[[], None]
+
+    def __post_init__(self) -> None:
         self.unavailable_hosts: frozenset[str] = frozenset()
         """The hosts on which the scheduler would start nothing, as it last told this leader."""
-        self._registry = registry
-        self._neighbours = neighbours
-        self._off_limits = off_limits
-        self._workers = workers
-        self._on_unavailable = on_unavailable
 
     async def sync(
         self, jobs: Sequence[BatchJob], unavailable_hosts: frozenset[str]

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from hocket.controller.background_errors import BackgroundErrors
 from hocket.controller.jobs.liveness import Liveness, silence_limits
@@ -17,22 +17,17 @@ _SWEEP_S = 0.5
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False)
 class JobLifecycle:
     """A job ends on request, with the last rank of those that registered it, or by its silence."""
 
-    def __init__(
-        self,
-        registry: JobRegistry,
-        sessions: AgentSessions,
-        leases_s: Callable[[], Mapping[str, float]],
-        expire_after_s: float,
-        errors: BackgroundErrors,
-    ) -> None:
-        self._registry = registry
-        self._sessions = sessions
-        self._leases_s = leases_s
-        self._expire_after_s = expire_after_s
-        self._errors = errors
+    _registry: JobRegistry
+    _sessions: AgentSessions
+    _leases_s: Callable[[], Mapping[str, float]]
+    _expire_after_s: float
+    _errors: BackgroundErrors
+
+    def __post_init__(self) -> None:
         self._liveness = Liveness()
 
     async def run(self) -> None:

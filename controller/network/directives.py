@@ -1,25 +1,23 @@
 """What each job's agents are told. Nothing is told before the switches are ready for it."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 
 from hocket.controller.forwarding.interface import Connections
 from hocket.routing.plan import Flow, Slot
 
 
+@dataclass(eq=False)
 class Directives:
     """The slots and source ports that are in force."""
 
-    def __init__(
-        self,
-        confirmed_ports: Callable[[str], Mapping[Flow, Connections]],
-        is_installed: Callable[[str], bool],
-        notify: Callable[[str], None],
-    ) -> None:
-        """`notify` is given each job whose directives may have changed."""
+    _confirmed_ports: Callable[[str], Mapping[Flow, Connections]]
+    _is_installed: Callable[[str], bool]
+    _notify: Callable[[str], None]
+    """It is given each job whose directives may have changed."""
+
+    def __post_init__(self) -> None:
         self.slots: dict[str, Slot] = {}
-        self._confirmed_ports = confirmed_ports
-        self._is_installed = is_installed
-        self._notify = notify
         self._awaiting_rules: dict[str, Slot] = {}
         self._ports: dict[str, dict[str, dict[str, Connections]]] = {}
 

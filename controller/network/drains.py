@@ -72,26 +72,21 @@ def links_of(fabric: Fabric, target: Target) -> list[int]:
     return links
 
 
+@dataclass(eq=False)
 class Drains:
     """The drained targets, which are stored and outlast a restart."""
 
-    def __init__(
-        self,
-        fabric: Fabric,
-        links: LinkHealth,
-        stored: StoredRecords,
-        workers: WorkerPool,
-        on_change: Callable[[], None],
-    ) -> None:
+    _fabric: Fabric
+    _health: LinkHealth
+    _stored: StoredRecords
+    _workers: WorkerPool
+    _on_change: Callable[[], None]
+
+    def __post_init__(self) -> None:
         self.targets: frozenset[Target] = frozenset()
         self.hosts: frozenset[str] = frozenset()
         """The hosts that take no new job."""
-        self._fabric = fabric
-        self._health = links
-        self._stored = stored
-        self._workers = workers
         self._lock = asyncio.Lock()
-        self._on_change = on_change
 
     def restore(self) -> None:
         self._adopt(self._stored.read(_KEY, _decode) or frozenset())

@@ -142,23 +142,18 @@ def _count_down(counter: Counter[Key], key: Key) -> None:
         del counter[key]
 
 
+@dataclass(eq=False)
 class Mover:
     """Feeds a `MoveQueue` a few hundred flows at a time, and passes on what it releases."""
 
-    def __init__(
-        self,
-        fabric: Fabric,
-        meter: Meter,
-        queue: MoveQueue,
-        patience_s: Callable[[str], float],
-        apply: Callable[[int, Changes], None],
-    ) -> None:
-        """`apply` is given changes, and the latest revision of which nothing is still held back."""
-        self.queue = queue
-        self._fabric = fabric
-        self._meter = meter
-        self._patience_s = patience_s
-        self._apply = apply
+    _fabric: Fabric
+    _meter: Meter
+    queue: MoveQueue
+    _patience_s: Callable[[str], float]
+    _apply: Callable[[int, Changes], None]
+    """It is given changes, and the latest revision of which nothing is still held back."""
+
+    def __post_init__(self) -> None:
         self._aimed = -1
         self._inbox: deque[tuple[int, Mapping[str, Changes]]] = deque()
         self._work = asyncio.Event()

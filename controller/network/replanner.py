@@ -37,33 +37,25 @@ class Replan:
     failed: bool = False
 
 
+@dataclass(eq=False)
 class Replanner:
     """Does the waiting and the I/O for `PlanQueue`, which makes the decisions."""
 
-    def __init__(
-        self,
-        fabric: Fabric,
-        options: RoutingOptions,
-        pace_slack: float,
-        snapshots: Snapshots,
-        stored: StoredRoutes,
-        worker: Worker,
-        errors: BackgroundErrors,
-        on_replan: Callable[[Replan], None],
-    ) -> None:
-        plan = Plan() if options.policy == "ecmp" else stored.plan()
+    _fabric: Fabric
+    _options: RoutingOptions
+    _pace_slack: float
+    _snapshots: Snapshots
+    _stored: StoredRoutes
+    _worker: Worker
+    _errors: BackgroundErrors
+    _on_replan: Callable[[Replan], None]
+
+    def __post_init__(self) -> None:
+        plan = Plan() if self._options.policy == "ecmp" else self._stored.plan()
         self.outcome = Outcome(by_job(plan.routes, plan.pacing))
         self.queue = PlanQueue()
         self.requested = 0
         """The controller's revision, which counts the changes to jobs and links."""
-        self._fabric = fabric
-        self._options = options
-        self._pace_slack = pace_slack
-        self._snapshots = snapshots
-        self._stored = stored
-        self._worker = worker
-        self._errors = errors
-        self._on_replan = on_replan
         self._wake = asyncio.Event()
         self._is_stored = True
         self._session_has_jobs = False

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from hocket.controller.forwarding.interface import Forwarding
 from hocket.controller.network.moves import Mover
@@ -11,16 +12,16 @@ from hocket.controller.network.snapshots import Snapshots
 from hocket.controller.tasks import wait_for_event
 
 
+@dataclass(eq=False)
 class Rollout:
     """A change is installed only when every stage has finished with it."""
 
-    def __init__(
-        self, snapshots: Snapshots, replanner: Replanner, mover: Mover, forwarding: Forwarding
-    ) -> None:
-        self._snapshots = snapshots
-        self._replanner = replanner
-        self._mover = mover
-        self._forwarding = forwarding
+    _snapshots: Snapshots
+    _replanner: Replanner
+    _mover: Mover
+    _forwarding: Forwarding
+
+    def __post_init__(self) -> None:
         self._progressed = asyncio.Event()
         self._hashing_works: bool | None = None
 

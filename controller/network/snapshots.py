@@ -28,28 +28,22 @@ class Snapshot:
     """Those of the routable jobs that are steered by connection."""
 
 
+@dataclass(eq=False)
 class Snapshots:
     """Keeps the routable form of each job up to date, one change at a time."""
 
-    def __init__(
-        self,
-        fabric: Fabric,
-        records: Mapping[str, JobRecord],
-        links: LinkHealth,
-        unpaced: Collection[str],
-        reported: Mapping[str, JobConnections],
-        pins_connections: bool,
-    ) -> None:
+    _fabric: Fabric
+    _records: Mapping[str, JobRecord]
+    _links: LinkHealth
+    _unpaced: Collection[str]
+    _reported: Mapping[str, JobConnections]
+    _pins_connections: bool
+
+    def __post_init__(self) -> None:
         self.jobs: dict[str, Job] = {}
         self.connections: dict[str, JobConnections] = {}
-        self._reported = reported
-        self._pins_connections = pins_connections
-        self._fabric = fabric
-        self._records = records
-        self._links = links
-        self._unpaced = unpaced
         self._unknown_hosts: dict[str, str] = {}
-        for name in records:
+        for name in self._records:
             self.on_change(name)
 
     def take(self) -> Snapshot:

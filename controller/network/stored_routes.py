@@ -4,6 +4,9 @@ import asyncio
 import json
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
 
 from hocket.controller.forwarding.interface import ConnectionRoute
 from hocket.controller.jobs.connections import five_tuple_from
@@ -17,7 +20,20 @@ _PREFIX = "routes/"
 JobPlan = tuple[dict[Flow, Route], Slot | None]
 
 _UNREADABLE: JobPlan = ({}, Slot(0.0, 0.0))
-"""It equals no plan that the router makes."""
+"""A damaged record counts as this. No real slot has a period of 0, so any new plan replaces it."""
+
+
+class _StoredFlow(NamedTuple):
+    src: str
+    dst: str
+    parts: list[tuple[list[int], float]]
+    """The ports and the share of each path."""
+    connections: list[list[Any]] | None = None
+
+
+class _StoredPlan(BaseModel):
+    flows: list[_StoredFlow]
+    slot: tuple[float, float] | None
 
 
 def by_job(routes: Mapping[Flow, Route], pacing: Mapping[str, Slot]) -> dict[str, JobPlan]:
@@ -76,18 +92,15 @@ class StoredRoutes:
         return [flow.src, flow.dst, parts, *named]
 
     def _decode(self, job: str, text: str) -> JobPlan:
-        kept = json.loads(text)
-        routes = {}
-        for src, dst, parts, *named in kept["flows"]:
-            route: Route = tuple(
-                PathShare(self._follow(src, dst, ports), float(share)) for ports, share in parts
-            )
-            if named:
-                on_paths = (each for _, each in zip(parts, named[0], strict=True))
+        kept, routes = _StoredPlan.model_validate_json(text), {}
+        for src, dst, parts, connections in kept.flows:
+            route = tuple(PathShare(self._follow(src, dst, ports), share) for ports, share in parts)
+            if connections is not None:
+                on_paths = (each for _, each in zip(parts, connections, strict=True))
                 route = ConnectionRoute(route, (map(five_tuple_from, each) for each in on_paths))
             if all(part.path for part in route):
                 routes[Flow(job, src, dst)] = route
-        return routes, Slot(*map(float, kept["slot"])) if kept["slot"] else None
+        return routes, Slot(*kept.slot) if kept.slot else None
 
     def _follow(self, src: str, dst: str, ports: list[int]) -> Path:
         """The path by these ports. It is empty where a changed fabric no longer leads there."""

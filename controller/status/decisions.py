@@ -80,7 +80,7 @@ class Decisions:
         before, now, self._before = self._before, replan.snapshot, replan.snapshot
         found: list[tuple[CauseKind, Note]]
         if before is None:
-            text = f"The controller started, with {_count(len(now.records), 'stored job')}"
+            text = f"The controller started, with {counted(len(now.records), 'stored job')}"
             found = [("start", Note(text))]
         else:
             found = [*_link_causes(before, now), *_job_causes(before, now)]
@@ -89,7 +89,7 @@ class Decisions:
         self.planning_s += replan.planning_s
         self.cause_counts.update(kind for kind, _ in found)
         causes = [note for _, note in found] or [Note("The plan was reviewed")]
-        others = f" (and {_count(len(causes) - 1, 'other cause')})" if causes[1:] else ""
+        others = f" (and {counted(len(causes) - 1, 'other cause')})" if causes[1:] else ""
         self.reason = self._sentence(causes[0]) + others
         if not found and not changes:
             return
@@ -110,7 +110,7 @@ def _some(notes: list[Note]) -> tuple[tuple[Note, ...], int]:
     return tuple(islice(notes, NOTES_KEPT)), max(0, len(notes) - NOTES_KEPT)
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
@@ -133,13 +133,13 @@ def _job_causes(before: Snapshot, now: Snapshot) -> Iterator[tuple[CauseKind, No
     for name, record in now.records.items():
         old, job = before.records.get(name), record.job
         if old is None or old.nonce != record.nonce:
-            yield "job_arrived", Note(f"arrived with {_count(job.profile.ranks, 'rank')}", name)
+            yield "job_arrived", Note(f"arrived with {counted(job.profile.ranks, 'rank')}", name)
         elif old is record:
             continue
         elif old.job.profile != job.profile:
             yield "profile", Note(_PROFILE_FROM[record.source], name)
         elif old.job.hosts != job.hosts:
-            yield "job_changed", Note(f"now runs on {_count(len(set(job.hosts)), 'host')}", name)
+            yield "job_changed", Note(f"now runs on {counted(len(set(job.hosts)), 'host')}", name)
         elif old.has_agents != record.has_agents:
             yield "job_changed", Note("was joined by its agents", name)
         elif old.mismatches != record.mismatches:
@@ -160,7 +160,7 @@ def _changes(changes: Mapping[str, JobChange]) -> Iterator[Note]:
             "moved": change.moved,
             "no longer routed": change.dropped,
         }
-        parts = [f"{_count(n, 'flow')} {what}" for what, n in counts.items() if n]
+        parts = [f"{counted(n, 'flow')} {what}" for what, n in counts.items() if n]
         if change.slot and change.slot != change.old_slot:
             parts.append("a new slot")
         elif change.old_slot and not change.slot:

@@ -32,24 +32,19 @@ class Observation:
     flows_unknown: int = 0
 
 
+@dataclass(eq=False)
 class Observer:
     """Gathers the known paths on the event loop, and has a worker assess them."""
 
-    def __init__(
-        self,
-        fabric: Fabric,
-        forwarding: HostForwarding,
-        planned: Callable[[], Outcome],
-        workers: WorkerPool,
-        errors: BackgroundErrors,
-    ) -> None:
-        self.forwarding = forwarding
+    _fabric: Fabric
+    forwarding: HostForwarding
+    _planned: Callable[[], Outcome]
+    _workers: WorkerPool
+    _errors: BackgroundErrors
+
+    def __post_init__(self) -> None:
         self.latest = Observation()
         self._assessed: tuple[Observation, Assessment] = self.latest, Assessment()
-        self._fabric = fabric
-        self._planned = planned
-        self._workers = workers
-        self._errors = errors
         self._news = asyncio.Event()
 
     @property

@@ -8,11 +8,15 @@ catches it. A session carries routes both ways, so the way down speaks for the w
 import struct
 from collections import Counter
 from collections.abc import Mapping
+from functools import lru_cache
 from ipaddress import IPv4Address
 from random import Random
 from typing import NamedTuple
 
+from os_ken.lib.packet import ipv4, udp
+
 from hocket.controller.forwarding.openflow import arp
+from hocket.controller.forwarding.openflow.codec import CACHED_FRAMES, ethernet_frame
 from hocket.controller.forwarding.openflow.rules import (
     CONTROLLER_PORT,
     IPV4,
@@ -28,10 +32,9 @@ MISSES_ALLOWED = 3
 # Both are set aside for experiments. The port alone is not enough, as NFS clients may bind it.
 PROBE_PORT, PROBE_DSCP = 1021, 3
 
-_ETHERNET = struct.Struct("!6s6sH")
-_IP = struct.Struct("!BBH4xBBH4s4s")
-_DATAGRAM = struct.Struct("!HHH2x8sQII")
-_VERSION_AND_LENGTH = 0x45
+# The mark, the switch, the port that is checked, and the probe's own fields.
+_PAYLOAD = struct.Struct("!8sQII4sH")
+_HEADER_BYTES = 42
 _MARK = b"hocket\0\1"
 # A probe that no rule catches ends at the next router, and never reaches its host.
 _TTL = 2
@@ -97,17 +100,14 @@ class RouteChecks:
                     in_port, source_port = map(self._random.choice, (in_ports, _SOURCE_PORTS))
                     probes.append(Probe(in_port, self._fabric.hosts[host].address, source_port))
         self._missed[port] += bool(probes)
-        return [(each.in_port, self._frame(port, each, entrances[each.in_port])) for each in probes]
+        return [(p.in_port, _frame(self._dpid, port, p, entrances[p.in_port])) for p in probes]
 
-    def see(self, port: int, frame: bytes) -> bool:
+    def on_frame(self, port: int, frame: bytes) -> bool:
         """Take a frame that was caught at the far end of a port. True if it was a probe for it."""
-        if port not in self.below or len(frame) < _ETHERNET.size + _IP.size + _DATAGRAM.size:
+        if port not in self.below or len(frame) < _HEADER_BYTES + _PAYLOAD.size:
             return False
-        *_, host = _IP.unpack_from(frame, _ETHERNET.size)
-        source_port, _, _, mark, dpid, meant_for, in_port = _DATAGRAM.unpack_from(
-            frame, _ETHERNET.size + _IP.size
-        )
-        if (mark, dpid, meant_for) != (_MARK, self._dpid, port):
+        *meant_for, in_port, host, source_port = _PAYLOAD.unpack_from(frame, _HEADER_BYTES)
+        if meant_for != [_MARK, self._dpid, port]:
             return False
         self._arrived[port] = Probe(in_port, str(IPv4Address(host)), source_port)
         self._missed[port] = 0
@@ -124,16 +124,14 @@ class RouteChecks:
             node = self._fabric.channels[self._random.choice(choices)].dst
         return node
 
-    def _frame(self, port: int, probe: Probe, entrance: Entrance) -> bytes:
-        addresses = [
-            IPv4Address(a).packed for a in (entrance.neighbour_address, probe.host_address)
-        ]
-        start = _VERSION_AND_LENGTH, PROBE_DSCP << 2, _IP.size + _DATAGRAM.size, _TTL, UDP
-        # The sum of 16-bit words with end-around carry is the remainder by 0xFFFF.
-        checksum = -int.from_bytes(_IP.pack(*start, 0, *addresses), "big") % 0xFFFF
-        udp = probe.source_port, PROBE_PORT, _DATAGRAM.size
-        return (
-            _ETHERNET.pack(entrance.router_mac, arp.asking_mac(self._dpid), IPV4)
-            + _IP.pack(*start, checksum, *addresses)
-            + _DATAGRAM.pack(*udp, _MARK, self._dpid, port, probe.in_port)
-        )
+
+@lru_cache(CACHED_FRAMES)
+def _frame(dpid: int, port: int, probe: Probe, entrance: Entrance) -> bytes:
+    in_port, host, source_port = probe
+    ends = {"src": entrance.neighbour_address, "dst": host}
+    layers = (
+        ipv4.ipv4(tos=PROBE_DSCP << 2, ttl=_TTL, proto=UDP, **ends),
+        udp.udp(source_port, PROBE_PORT),
+        _PAYLOAD.pack(_MARK, dpid, port, in_port, IPv4Address(host).packed, source_port),
+    )
+    return ethernet_frame(entrance.router_mac.hex(":"), arp.asking_mac(dpid), IPV4, *layers)

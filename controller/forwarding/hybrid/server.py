@@ -132,7 +132,7 @@ class HybridServer(SwitchServer[HybridSwitch]):
                 switch.suspect.set()
             neighbour.mac, neighbour.unanswered = answer[1], 0
         above = self.switches.get(neighbour.name)
-        if above and above.routes.see(neighbour.port, packet):
+        if above and above.routes.on_frame(neighbour.port, packet):
             self._routing_probes.add(above.make[:2])
 
     async def _probe_forever(self, name: str, switch: HybridSwitch) -> None:

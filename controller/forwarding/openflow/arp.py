@@ -5,47 +5,50 @@ sent to a MAC address of Hocket's own, so the rule that catches it matches nothi
 Each switch asks from another, or else the switch that answers would catch its own answer.
 """
 
-import struct
-from ipaddress import IPv4Address
+from functools import lru_cache
 from zlib import crc32
 
+from os_ken.lib.packet import arp, packet
+
+from hocket.controller.forwarding.openflow.codec import CACHED_FRAMES, ethernet_frame
 from hocket.controller.forwarding.openflow.rules import (
     ARP,
     CONTROLLER_PORT,
-    IPV4,
     Priority,
     RuleKey,
     Table,
     output,
 )
 
-_FRAME = struct.Struct("!6s6sHHHBBH6s4s6s4s")
-_ETHERNET, _REQUEST, _REPLY = 1, 1, 2
-_SHORTEST_FRAME = 60
+_ARP_BYTES = 42
 _OUR_MACS = b"\x02\x68"
 
 
-def asking_mac(dpid: int) -> bytes:
-    return _OUR_MACS + crc32(dpid.to_bytes(8, "big")).to_bytes(4, "big")
+def asking_mac(dpid: int) -> str:
+    return (_OUR_MACS + crc32(dpid.to_bytes(8, "big")).to_bytes(4, "big")).hex(":")
 
 
 def catching_rule(dpid: int, priority: int = Priority.HOST) -> Table:
     """The rule that brings the answers to one switch's questions to the controller."""
-    key = RuleKey.of(priority, eth_type=ARP, eth_dst=asking_mac(dpid).hex(":"))
+    key = RuleKey.of(priority, eth_type=ARP, eth_dst=asking_mac(dpid))
     return {key: output(CONTROLLER_PORT)}
 
 
+@lru_cache(CACHED_FRAMES)
 def question(dpid: int, address: str) -> bytes:
-    asker = asking_mac(dpid)
-    header = b"\xff" * 6, asker, ARP, _ETHERNET, IPV4, 6, 4, _REQUEST
-    frame = _FRAME.pack(*header, asker, bytes(4), bytes(6), IPv4Address(address).packed)
-    return frame.ljust(_SHORTEST_FRAME, b"\0")
+    asked = arp.arp_ip(arp.ARP_REQUEST, asking_mac(dpid), "0.0.0.0", "00:00:00:00:00:00", address)
+    return ethernet_frame("ff:ff:ff:ff:ff:ff", asking_mac(dpid), ARP, asked)
 
 
 def answer_in(frame: bytes) -> tuple[str, bytes] | None:
     """The address that a frame answers for, and its MAC address."""
-    if len(frame) < _FRAME.size:
-        return None
-    to, _, kind, *_, operation, mac, address, _, _ = _FRAME.unpack_from(frame)
-    is_answer = (to[:2], kind, operation) == (_OUR_MACS, ARP, _REPLY)
-    return (str(IPv4Address(address)), mac) if is_answer else None
+    is_for_us = frame.startswith(_OUR_MACS) and frame[12:14] == ARP.to_bytes(2, "big")
+    return _answer_in(frame[:_ARP_BYTES]) if is_for_us else None
+
+
+@lru_cache(CACHED_FRAMES)
+def _answer_in(frame: bytes) -> tuple[str, bytes] | None:
+    """os-ken takes 30 µs for a frame, and each neighbour gives the same answer every second."""
+    said = packet.Packet(frame).get_protocol(arp.arp)
+    is_answer = said is not None and said.opcode == arp.ARP_REPLY
+    return (said.src_ip, bytes.fromhex(said.src_mac.replace(":", ""))) if is_answer else None

@@ -3,8 +3,9 @@
 import secrets
 from functools import cache
 
-from os_ken.lib.packet import ethernet, lldp, packet
+from os_ken.lib.packet import lldp
 
+from hocket.controller.forwarding.openflow.codec import ethernet_frame
 from hocket.controller.forwarding.openflow.rules import LLDP
 from hocket.topology.fabric import Fabric
 
@@ -61,8 +62,4 @@ def _template() -> bytes:
         lldp.SystemDescription(system_description=b"hocket " + _WORD),
         lldp.End(),
     ]
-    frame = packet.Packet()
-    frame.add_protocol(ethernet.ethernet(lldp.LLDP_MAC_NEAREST_BRIDGE, SOURCE_MAC, LLDP))
-    frame.add_protocol(lldp.lldp(fields))
-    frame.serialize()
-    return bytes(frame.data)
+    return ethernet_frame(lldp.LLDP_MAC_NEAREST_BRIDGE, SOURCE_MAC, LLDP, lldp.lldp(fields))

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from os_ken.lib.packet.ethernet import ethernet
+from os_ken.lib.packet.packet import Packet
 from os_ken.ofproto import nicira_ext, ofproto_common
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as messages
@@ -29,6 +31,8 @@ DATAPATH = ProtocolDesc(ofp.OFP_VERSION)
 HEADER = struct.Struct(ofp.OFP_HEADER_PACK_STR)
 COOKIE = int.from_bytes(b"hocket\0\1", "big")
 GROUP_IDS = range(0x48000000, 0x49000000)
+CACHED_FRAMES = 1 << 16
+"""Each probe is sent again every second, so it is built once."""
 
 REQUEST_XIDS = range(1, GROUP_IDS.start)
 """The transaction ids that no change has: a group's is its number, and a rule's lies above."""
@@ -183,6 +187,12 @@ def _routing_buckets(group: NextHop) -> bytes:
     ]
     fall_through = (_bucket(0, other, ofp.OFPP_NORMAL) for other in others)
     return _serialized(messages.OFPBucket(0, port, actions=actions)) + b"".join(fall_through)
+
+
+def ethernet_frame(dst_mac: str, src_mac: str, ethertype: int, *layers: object) -> bytes:
+    frame = Packet(protocols=[ethernet(dst_mac, src_mac, ethertype), *layers])
+    frame.serialize()
+    return bytes(frame.data)
 
 
 def packet_out(port: int, packet: bytes, in_port: int = ofp.OFPP_CONTROLLER) -> bytes:

@@ -45,16 +45,9 @@ async def open_openflow(config: Configuration) -> AsyncIterator[StartForwarding]
     async with listener.listening():
         # A follower compiles the base layer while it waits, so that a takeover need not.
         # Port classes add rules to every switch and to every repair, so they must be asked for.
-        by_port = _capabilities(settings).steers_by_port and settings.max_paths is not None
+        by_port = not settings.shadow and (settings.max_paths or 1) > 1
         compiler = await asyncio.to_thread(Compiler, fabric, by_port, settings.detours)
         yield partial(OpenFlowForwarding, config, listener, compiler)
-
-
-def _capabilities(settings: Settings) -> Capabilities:
-    steers = not settings.shadow
-    return Capabilities(
-        steers, steers_by_port=steers and settings.max_paths != 1, pins_connections=True
-    )
 
 
 class OpenFlowForwarding:
@@ -150,7 +143,8 @@ class OpenFlowForwarding:
         return await asyncio.to_thread(list, islice(walk(fabric, tables, src, headers), limit))
 
     def _capabilities(self, settings: Settings) -> Capabilities:
-        return _capabilities(settings)
+        steers = not settings.shadow
+        return Capabilities(steers, steers and settings.max_paths != 1, pins_connections=True)
 
     def _new_server(self, config: Configuration) -> SwitchServer[Any]:
         tables = self._compiler.desired.tables

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 
 from hocket.controller.forwarding.interface import Counted
 from hocket.controller.forwarding.openflow.compiler import Compiler
@@ -11,25 +12,27 @@ from hocket.controller.forwarding.openflow.reconciler import Device, Reconciler
 from hocket.controller.tasks import wait_for_event
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import link_of
+from hocket.topology.readers.survey import some_of
 
 FLOWS_A_PASS = 128
 """A repair waits for no more than the pass that is under way."""
 
 
+@dataclass(eq=False)
 class Installer:
     """Works in short passes: the base layer first, then a slice of the flows that have changed."""
 
-    def __init__(
-        self,
-        compiler: Compiler,
-        devices: Mapping[str, Device],
-        links_down: Callable[[], Collection[int]],
-    ) -> None:
-        self.compiler = compiler
-        self.reconciler = Reconciler(compiler.layout, compiler.desired, devices, self.wake)
-        self.confirmations = Confirmations(compiler.layout.fabric, compiler.flows, self.reconciler)
-        self._devices = devices
-        self._links_down = links_down
+    compiler: Compiler
+    _devices: Mapping[str, Device]
+    _links_down: Callable[[], Collection[int]]
+
+    def __post_init__(self) -> None:
+        self.reconciler = Reconciler(
+            self.compiler.layout, self.compiler.desired, self._devices, self.wake
+        )
+        self.confirmations = Confirmations(
+            self.compiler.layout.fabric, self.compiler.flows, self.reconciler
+        )
         self._applied: int | None = None
         self._installed: int | None = None
         """The latest revision of which every route has been compiled and sent."""
@@ -107,9 +110,9 @@ class Installer:
             # A switch with no link up carries nothing, so it is not waited for.
             behind = [s for s in behind if not down.issuperset(map(link_of, fabric.outgoing[s]))]
         if away := [name for name in behind if name not in self._devices]:
-            return f"not connected: {_some(away)}"
+            return f"not connected: {some_of(away)}"
         if behind:
-            return f"not confirmed by: {_some(behind)}"
+            return f"not confirmed by: {some_of(behind)}"
         is_sent = self._installed is not None and self._installed >= revision
         if not is_sent or down != self._repaired:
             return "rules are being written"
@@ -117,7 +120,3 @@ class Installer:
 
     def _links_down_changed(self) -> bool:
         return frozenset(self._links_down()) != self.compiler.next_hops.down
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

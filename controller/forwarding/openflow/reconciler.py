@@ -53,19 +53,15 @@ class _Difference:
     """The rules that it should not hold, and when their grace ends, once that has begun."""
 
 
+@dataclass(eq=False)
 class Reconciler:
-    def __init__(
-        self,
-        layout: ForwardingLayout,
-        desired: DesiredTables,
-        devices: Mapping[str, Device],
-        wake: Callable[[], None],
-    ) -> None:
-        """`wake` is called when another pass is worth making."""
-        self._layout = layout
-        self._desired = desired
-        self._devices = devices
-        self._wake = wake
+    _layout: ForwardingLayout
+    _desired: DesiredTables
+    _devices: Mapping[str, Device]
+    _wake: Callable[[], None]
+    """It is called when another pass is worth making."""
+
+    def __post_init__(self) -> None:
         self._differences: dict[str, _Difference] = {}
         self._working: dict[str, asyncio.Task[None]] = {}
         self._refused: dict[tuple[str, RuleKey], tuple[Action, float, str]] = {}

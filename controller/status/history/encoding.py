@@ -3,18 +3,20 @@
 import json
 import zlib
 from collections.abc import Iterable, Mapping
+from dataclasses import astuple
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic import BaseModel, TypeAdapter
 
 from hocket.controller.status.history.entries import RoutedJob
 from hocket.formats.schema import validate
-from hocket.routing.plan import Flow, PathShare, Route, Slot
+from hocket.routing.plan import Flow, Route, Slot
 from hocket.topology.document import fabric_from_document, fabric_to_document
 from hocket.topology.fabric import Fabric
 from hocket.traffic.document import ProfileEntry, profile_to_document
-from hocket.traffic.job import Job
+from hocket.traffic.job import Job, Steering
 
 
 class Move(NamedTuple):
@@ -26,62 +28,63 @@ class Move(NamedTuple):
     after: Route
 
 
-def _pack(document: object) -> bytes:
-    return zlib.compress(json.dumps(document, separators=(",", ":")).encode())
+class _Options(NamedTuple):
+    weight: float | None
+    steering: Steering
+    can_pace: bool
+    connections: int | None
 
 
-def _unpack(body: bytes) -> Any:
-    return json.loads(zlib.decompress(body))
+class _Routed(BaseModel, ser_json_inf_nan="constants"):
+    name: str
+    hosts: tuple[str, ...]
+    profile: dict[str, Any]
+    options: _Options
+    observed: tuple[tuple[str, str, float], ...]
+    flows: list[tuple[str, str, Route]]
+    slot: tuple[float, float] | None
+    ideal_s: float | None
+    note: str | None
+
+
+_MOVES = TypeAdapter(list[Move])
 
 
 def pack_fabric(fabric: Fabric) -> bytes:
-    return _pack(fabric_to_document(fabric))
+    return zlib.compress(json.dumps(fabric_to_document(fabric)).encode())
 
 
 @lru_cache(maxsize=4)
 def unpack_fabric(body: bytes) -> Fabric:
-    return fabric_from_document(_unpack(body))
+    return fabric_from_document(json.loads(zlib.decompress(body)))
 
 
 def pack_routed(routed: RoutedJob) -> bytes:
     job, slot = routed.job, routed.slot
-    return _pack(
-        {
-            "name": job.name,
-            "hosts": job.hosts,
-            "profile": profile_to_document(job.profile),
-            "options": [job.weight, job.steering, job.can_pace, job.connections],
-            "observed": job.observed,
-            "flows": sorted([flow.src, flow.dst, route] for flow, route in routed.routes.items()),
-            "slot": slot and [slot.period_s, slot.offset_s],
-            "ideal_s": routed.ideal_s,
-            "note": routed.note,
-        }
-    )
+    spelled_out = {
+        "profile": profile_to_document(job.profile),
+        "options": {name: getattr(job, name) for name in _Options._fields},
+        "flows": sorted((flow.src, flow.dst, route) for flow, route in routed.routes.items()),
+        "slot": slot and astuple(slot),
+    }
+    kept = _Routed.model_validate(vars(job) | routed._asdict() | spelled_out)
+    return zlib.compress(kept.model_dump_json().encode())
 
 
 def unpack_routed(body: bytes) -> RoutedJob:
-    kept = _unpack(body)
-    name, hosts = kept["name"], tuple(kept["hosts"])
-    profile = validate(ProfileEntry, kept["profile"]).profile(len(hosts))
-    weight, steering, can_pace, connections = kept["options"]
-    observed = tuple(map(tuple, kept["observed"]))
-    job = Job(name, hosts, profile, weight, steering, can_pace, connections, observed)
-    routes = {Flow(name, src, dst): _route(parts) for src, dst, parts in kept["flows"]}
-    slot = Slot(*kept["slot"]) if kept["slot"] else None
-    return RoutedJob(job, routes, slot, kept["ideal_s"], kept["note"])
-
-
-def _route(parts: Iterable[tuple[list[int], float]]) -> Route:
-    return tuple(PathShare(tuple(path), share) for path, share in parts)
+    kept = _Routed.model_validate_json(zlib.decompress(body))
+    profile = validate(ProfileEntry, kept.profile).profile(len(kept.hosts))
+    job = Job(kept.name, kept.hosts, profile, observed=kept.observed, **kept.options._asdict())
+    routes = {Flow(kept.name, src, dst): route for src, dst, route in kept.flows}
+    return RoutedJob(job, routes, Slot(*kept.slot) if kept.slot else None, kept.ideal_s, kept.note)
 
 
 def pack_moves(moves: list[Move]) -> bytes:
-    return _pack(moves)
+    return zlib.compress(_MOVES.dump_json(moves))
 
 
 def unpack_moves(body: bytes) -> list[Move]:
-    return [Move(src, dst, _route(old), _route(new)) for src, dst, old, new in _unpack(body)]
+    return _MOVES.validate_json(zlib.decompress(body))
 
 
 def pack_channels(fabric: Fabric, routes: Mapping[Flow, Route]) -> bytes:

@@ -70,23 +70,18 @@ class _Replanned(NamedTuple):
     failed: bool = False
 
 
+@dataclass(eq=False)
 class Recorder:
     """The `see_...` methods only append to a list. A failure costs a gap, and is an incident."""
 
-    def __init__(
-        self,
-        fabric: Fabric,
-        settings: Settings,
-        sources: Sources,
-        worker: Worker,
-        errors: BackgroundErrors,
-    ) -> None:
+    _fabric: Fabric
+    _settings: Settings
+    _sources: Sources
+    _worker: Worker
+    _errors: BackgroundErrors
+
+    def __post_init__(self) -> None:
         self.written = Written()
-        self._fabric = fabric
-        self._settings = settings
-        self._sources = sources
-        self._worker = worker
-        self._errors = errors
         self._stopping = asyncio.Event()
         self._reports: dict[str, Pace] = {}
         self._reports_due = self._sample_due = self._offset_s = 0.0

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from hocket.controller.status.decisions import counted
 from hocket.controller.status.history import encoding
 from hocket.controller.status.history.database import (
     CHANNELS_A_BLOCK,
@@ -134,14 +135,14 @@ class Writer:
         if run := self._runs.get(name):
             self._on_pace(run, run.pace, at)
             run.gpus = gpus
-            self._event(at, "job", f"job {name!r} now has {_count(gpus, 'GPU')}", run)
+            self._event(at, "job", f"job {name!r} now has {counted(gpus, 'GPU')}", run)
         elif known := self._run_sql("SELECT id FROM runs WHERE nonce = ?", seen.nonce).fetchone():
             run = self._runs[name] = _RunningJob(known[0], name, gpus, at)
         else:
             row = self._insert("runs", since=at, nonce=seen.nonce, name=name)
             run = self._runs[name] = _RunningJob(row, name, gpus, at)
             verb = "arrived" if at > self._began_at else "was running"
-            self._event(at, "job", f"job {name!r} {verb} with {_count(gpus, 'GPU')}", run)
+            self._event(at, "job", f"job {name!r} {verb} with {counted(gpus, 'GPU')}", run)
         self._run_sql("UPDATE runs SET until = ?, gpus = ? WHERE id = ?", OPEN, gpus, run.row)
 
     def _end_job(self, ended: JobEnded) -> None:
@@ -264,10 +265,6 @@ class Writer:
         return self._database.execute(statement, values)
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _state(fault: LinkFault | None) -> str:
     if fault and fault.why:
         return f"is {fault.why}"
@@ -295,4 +292,4 @@ def _moves(old: RoutedJob, new: RoutedJob) -> list[Move]:
 def _describe(moves: list[Move]) -> str:
     dropped = sum(not move.after for move in moves)
     counts = {"moved": len(moves) - dropped, "no longer routed": dropped}
-    return ", ".join(f"{_count(n, 'flow')} {what}" for what, n in counts.items() if n)
+    return ", ".join(f"{counted(n, 'flow')} {what}" for what, n in counts.items() if n)

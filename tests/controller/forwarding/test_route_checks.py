@@ -32,7 +32,7 @@ def run_rounds(checks, route, rounds=MISSES_ALLOWED + 1):
             ip, datagram = headers_of(frame)
             if ports := route(ip.dst):
                 choice = crc32(f"{ip.src} {ip.dst} {datagram.src_port}".encode()) % len(ports)
-                checks.see(ports[choice], frame)
+                checks.on_frame(ports[choice], frame)
     return [port for port in checks.below if checks.is_unused(port)], len(sent)
 
 
@@ -78,6 +78,8 @@ def test_a_host_whose_route_is_withdrawn_takes_no_link_with_it(gone):
 def test_nothing_but_a_links_own_probe_counts_for_it():
     checks = RouteChecks(TREE, "c0")
     ((_, frame),) = checks.next_round(1, ENTRANCES)
-    assert not RouteChecks(TREE, "c1").see(1, frame)
-    assert not any((checks.see(2, frame), checks.see(1, frame[:-1]), checks.see(1, bytes(100))))
-    assert checks.see(1, frame)
+    assert not RouteChecks(TREE, "c1").on_frame(1, frame)
+    assert not any(
+        (checks.on_frame(2, frame), checks.on_frame(1, frame[:-1]), checks.on_frame(1, bytes(100)))
+    )
+    assert checks.on_frame(1, frame)
