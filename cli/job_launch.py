@@ -56,7 +56,7 @@ def launch(
     sequence: Annotated[
         int | None, _option("With --model: tokens a sequence.", min=1, max=2**24)
     ] = None,
-    precision: Annotated[str, _option("With --model: bf16 (the default), fp16 or fp32.")] = "",
+    precision: Annotated[str, _option("With --model: such as fp8; bf16 by default.")] = "",
     framework: Annotated[
         str, _option("With --model: add each plan's flags for megatron or torchtitan.")
     ] = "",

@@ -36,13 +36,14 @@ def print_job(
     extra: dict[str, Any],
 ) -> None:
     """With a `name`, only a scenario's entry is printed. A `framework` adds its settings."""
-    entry = job_to_document(loaded.job, loaded.model, gpu_types)
+    job = framework.adopt(loaded.job) if framework else loaded.job
+    entry = job_to_document(job, loaded.model, gpu_types)
     if name is not None:
         print_entry({"name": check_name(name)} | entry, as_json)
         return
-    report = job_report(loaded.job, loaded.notes) | {"job": entry}
+    report = job_report(job, loaded.notes) | {"job": entry}
     if framework:
-        report["launch"] = framework.settings(loaded.job)
+        report["launch"] = framework.settings(job)
     if as_json:
         print_json(report | extra)
         return
@@ -74,9 +75,9 @@ def print_entry(entry: dict[str, Any], as_json: bool) -> None:
 def _lines(report: dict[str, Any]) -> list[tuple[str, str]]:
     entry, seconds = report["job"], report["iteration_seconds"]
     training = entry["training"]
-    degrees = (
-        f"{key} {value}" for key, value in entry["parallel"].items() if value != 1 or key == "zero"
-    )
+    parallel = entry["parallel"]
+    usual = {"zero": None, "etp": parallel["tp"]}
+    degrees = (f"{key} {value}" for key, value in parallel.items() if value != usual.get(key, 1))
     types = (
         entry["gpu"] if isinstance(entry["gpu"], str) else f"({', '.join(entry['gpu'])} by stage)"
     )
@@ -89,6 +90,7 @@ def _lines(report: dict[str, Any]) -> list[tuple[str, str]]:
         f"{_PARTS.get(p, p)} {format_bytes(size)}" for p, size in report["memory_bytes"].items()
     )
     peak, capacity = (format_bytes(report[key]) for key in ("peak_memory_bytes", "capacity_bytes"))
+    shortest, longest = map(format_seconds, report["iteration_seconds_range"])
     cost = f"{report['gpu_hours']:.3g} GPU hours an iteration"
     lines = [
         ("model", f"{report['parameters'] / 1e9:.3g} B parameters"),
@@ -100,6 +102,7 @@ def _lines(report: dict[str, Any]) -> list[tuple[str, str]]:
             f"recompute {training['recompute']}",
         ),
         ("iteration", f"{format_seconds(seconds)}: {', '.join(times)}"),
+        ("range", f"{shortest} to {longest}, in nine real runs of ten"),
         ("speed", f"{report['tokens_per_second']:,.0f} tokens a second, MFU {report['mfu']:.1%}"),
         ("memory", f"{peak} of {capacity}: {', '.join(sizes)}"),
         ("cost", cost if report["dollars"] is None else f"${report['dollars']:.3g}: {cost}"),

@@ -23,7 +23,7 @@ from hocket.planning.sizing.job_file import LoadedJob, assumptions, load_job
 from hocket.planning.sizing.model_file import ModelFile, load_model
 from hocket.planning.sizing.parallelism import JobChoice, gpu_stock, search_job
 from hocket.planning.sizing.replan import Change, dollars, replan_job
-from hocket.training.document import ServerEntry, SettingsEntry
+from hocket.training.document import SettingsEntry, ShapeEntry
 from hocket.training.frameworks import Framework, framework_named
 from hocket.training.gpus import GpuType
 from hocket.training.job import ServerShape, Training, TrainingJob, usual_server
@@ -176,7 +176,7 @@ def _best_job(
     if question.server_gpus or question.network_rate:
         given = {"gpus": question.server_gpus, "network_rate": question.network_rate}
         try:
-            server = validate(ServerEntry, given).build(usual_server(set().union(*stocks.values())))
+            server = validate(ShapeEntry, given).build(usual_server(set().union(*stocks.values())))
         except FieldError as error:
             key = "server_gpus" if error.location[0] == "gpus" else "network_rate"
             raise FieldError((key,), error.cause) from None

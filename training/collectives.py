@@ -34,35 +34,63 @@ class Groups(NamedTuple):
 
 
 class Traffic(NamedTuple):
-    """Calls of one collective, merged. A `send` that is `backward` runs against the rank order."""
+    """Calls of one collective, merged, of which each has `call_bytes`.
+
+    Traffic that `leaves_server` is `on_network` unless it stays in an NVLink domain. A `send` that
+    is `backward` runs against the order of the ranks.
+    """
 
     kind: CollectiveKind
     groups: Groups
     size_bytes: float
     seconds: float
+    call_bytes: float
+    leaves_server: bool
     on_network: bool
     backward: bool = False
 
     def scaled(self, factor: float) -> "Traffic":
-        kind, groups, size_bytes, seconds, on_network, backward = self
-        return Traffic(kind, groups, size_bytes * factor, seconds * factor, on_network, backward)
+        kind, groups, size_bytes, seconds, *rest = self
+        return Traffic._make((kind, groups, size_bytes * factor, seconds * factor, *rest))
 
 
 @lru_cache(maxsize=4096)
-def _fewest_on_a_server(stride: int, size: int, ranks: int, server_gpus: int) -> int:
-    """The fewest ranks that a group has on any of its servers, which is how many NICs it uses."""
-    if stride >= server_gpus:
+def _fewest_together(stride: int, size: int, ranks: int, block_gpus: int) -> int:
+    """The fewest ranks that a group has in any one server or domain, of `block_gpus` each."""
+    if stride >= block_gpus:
         return 1
     span = stride * size
-    if span % server_gpus == 0:
-        return server_gpus // stride
-    # The groups' alignment with the servers repeats after this many ranks.
-    groups = Groups("data", stride, size).members(min(ranks, span * server_gpus))
-    return min(min(Counter(rank // server_gpus for rank in group).values()) for group in groups)
+    if span % block_gpus == 0:
+        return block_gpus // stride
+    if block_gpus % span == 0 or ranks <= block_gpus:
+        return size
+    # The groups' alignment with the blocks repeats after this many ranks.
+    groups = Groups("data", stride, size).members(min(ranks, span * block_gpus))
+    return min(min(Counter(rank // block_gpus for rank in group).values()) for group in groups)
+
+
+@lru_cache(maxsize=4096)
+def _gpus_used(domain_gpus: int, server_gpus: int, spans: tuple[int, ...]) -> int:
+    """How much of each NVLink domain a job fills, so that no domain ends inside a group.
+
+    Powers of two take 64 of 72. Where less than half would be left, the job fills all of it.
+    """
+    most = domain_gpus // server_gpus * server_gpus
+    if max(spans) <= most:
+        return most
+    for used in range(most, most // 2, -server_gpus):
+        if all(used % span == 0 or span % used == 0 for span in spans):
+            return used
+    return most
+
+
+def _distinct(places: float, draws: int) -> float:
+    """How many of some places are expected to be drawn at least once."""
+    return places * (1 - (1 - 1 / places) ** draws)
 
 
 class Network:
-    """The links of a job's servers, which ranks fill in order."""
+    """The links of a job's servers and NVLink domains, which ranks fill in order."""
 
     def __init__(self, job: TrainingJob) -> None:
         server, parallel = job.server, job.parallel
@@ -73,13 +101,16 @@ class Network:
         else:
             self._peer_bytes_per_s = min(gpu.peer_bps for gpu in job.gpu_types) / 8
 
-        tp, ep, replicas = parallel.tp, parallel.ep, parallel.replicas
+        tp, ep, etp, replicas = parallel.tp, parallel.ep, parallel.expert_tp, parallel.replicas
         self.tensor = Groups("tensor", 1, tp)
         self.context = Groups("context", tp, parallel.cp)
         self.data = Groups("data", tp, replicas)
-        self.expert = Groups("expert", tp, ep)
-        self.expert_data = Groups("data", tp * ep, replicas // ep)
+        self.expert_tensor = Groups("tensor", 1, etp)
+        self.expert = Groups("expert", etp, ep)
+        self.expert_data = Groups("data", etp * ep, parallel.expert_replicas)
         self.pipeline = Groups("pipeline", tp * replicas, parallel.pp)
+        spans = tp, tp * parallel.cp, etp * ep, tp * replicas, job.gpus
+        self.domain_gpus = _gpus_used(job.nvlink_gpus, server.gpus, spans)
 
     def traffic(
         self, kind: CollectiveKind, groups: Groups, size_bytes: float, calls: float
@@ -88,11 +119,10 @@ class Network:
         _, stride, ranks = groups
         if ranks == 1 or not size_bytes:
             return []
-        local = _fewest_on_a_server(stride, ranks, self._ranks, self._server_gpus)
-        on_network = local < ranks
+        local = _fewest_together(stride, ranks, self._ranks, self.domain_gpus)
         # These are the shares of the size that a GPU sends to its peers and through its NIC.
         if kind == "send":
-            inside, outside = float(stride < self._server_gpus), 1.0
+            inside, outside = float(stride < self.domain_gpus), 1.0
             latency_s = NETWORK_HOP_S
         elif kind == "all_to_all":
             inside, outside = (local - 1) / local, (ranks - local) / ranks
@@ -103,6 +133,25 @@ class Network:
             inside, outside = share * (local > 1), share / local
             hops_s = (ranks - 1) * INTERCONNECT_HOP_S + (ranks / local - 1) * NETWORK_HOP_S
             latency_s = rounds * hops_s
+        on_network = local < ranks
         byte_s = max(inside / self._peer_bytes_per_s, on_network * outside / self._nic_bytes_per_s)
         seconds = size_bytes * byte_s + calls * (CALL_LATENCY_S + latency_s)
-        return [Traffic(kind, groups, size_bytes, seconds, on_network)]
+        leaves_server = _fewest_together(stride, ranks, self._ranks, self._server_gpus) < ranks
+        call_bytes = size_bytes / (calls or 1)
+        return [Traffic(kind, groups, size_bytes, seconds, call_bytes, leaves_server, on_network)]
+
+    def dispatch(self, state_bytes: float, copies: int, calls: float) -> list[Traffic]:
+        """Tokens go to `copies` experts each, as DeepEP sends them.
+
+        A token crosses the network once for each NVLink domain that wants it, and is then passed
+        once to each GPU. The size is that of the all-to-all with the same bytes on the network.
+        """
+        _, stride, ranks = self.expert
+        if ranks == 1:
+            return []
+        domains = ranks / _fewest_together(stride, ranks, self._ranks, self.domain_gpus)
+        passed_bytes = state_bytes * _distinct(ranks, copies)
+        size_bytes = state_bytes * _distinct(domains, copies) if domains > 1 else passed_bytes
+        (sent,) = self.traffic("all_to_all", self.expert, size_bytes, calls)
+        passing_s = passed_bytes * (1 - domains / ranks) / self._peer_bytes_per_s
+        return [sent._replace(seconds=max(sent.seconds, passing_s))]

@@ -9,16 +9,20 @@ from pydantic import BeforeValidator, Field
 
 from hocket.formats.documents import path_from
 from hocket.formats.errors import FieldError, InputError
-from hocket.formats.schema import Name, Rate, Schema, one_of
+from hocket.formats.schema import Name, Rate, Schema, Seconds, one_of
+from hocket.training.calibration import MAX_COMPUTE_SCALE, MIN_COMPUTE_SCALE, calibrated
 from hocket.training.gpus import GPU_TYPES, GpuType, gpu_named, name_of
 from hocket.training.huggingface import MAX_LAYERS, load_transformer, transformer_from_config
 from hocket.training.job import (
     MAX_GPUS,
     AttentionKernel,
+    Dispatcher,
+    FrameworkName,
     Parallel,
     Precision,
     Recompute,
     ServerShape,
+    StatePrecision,
     Training,
     TrainingJob,
     check,
@@ -33,6 +37,7 @@ MAX_SERVER_GPUS = 576
 
 Degree = Annotated[int, Field(ge=1, le=MAX_GPUS)]
 Batch = Annotated[int, Field(ge=1, le=MAX_BATCH)]
+StateType = Annotated[StatePrecision, one_of(*get_args(StatePrecision))]
 
 
 def _path_or_keys(value: object) -> object:
@@ -47,6 +52,7 @@ class ParallelEntry(Schema):
     dp: Degree = 1
     cp: Degree = 1
     ep: Degree = 1
+    etp: Degree | None = None
     interleave: Degree = 1
     zero: Annotated[int, Field(ge=0, le=3)] = 0
     layers: tuple[Annotated[int, Field(ge=1, le=MAX_LAYERS)], ...] = ()
@@ -61,21 +67,28 @@ class SettingsEntry(Schema):
     flash_attention: bool = True
     sequence_parallel: bool = True
     attention_kernel: Annotated[AttentionKernel, one_of(*get_args(AttentionKernel))] | None = None
+    framework: Annotated[FrameworkName, one_of(*get_args(FrameworkName))] | None = None
+    dispatcher: Annotated[Dispatcher, one_of(*get_args(Dispatcher))] | None = None
+    gradient_precision: StateType | None = None
+    moment_precision: StateType | None = None
+    offload: Annotated[float, Field(ge=0, le=1)] = 0.0
+    compute_scale: Annotated[float, Field(ge=MIN_COMPUTE_SCALE, le=MAX_COMPUTE_SCALE)] = 1.0
 
     def build(self, model: Transformer) -> Training:
         values: dict[str, Any] = dict(self) | {"sequence": self.sequence or usual_sequence(model)}
         return Training(**values)
 
 
-class ServerEntry(Schema):
+class ShapeEntry(Schema):
     gpus: Annotated[int, Field(ge=1, le=MAX_SERVER_GPUS)] | None = None
     network_rate: Rate | None = None
     interconnect_rate: Rate | None = None
+    nvlink_gpus: Annotated[int, Field(ge=1, le=MAX_SERVER_GPUS)] | None = None
 
     def build(self, usual: ServerShape) -> ServerShape:
         gpus = self.gpus or usual.gpus
         network_bps = self.network_rate or usual.network_bps * gpus / usual.gpus
-        return ServerShape(gpus, network_bps, self.interconnect_rate)
+        return ServerShape(gpus, network_bps, self.interconnect_rate, self.nvlink_gpus)
 
 
 class TrainingEntry(Schema):
@@ -95,7 +108,8 @@ class TrainingEntry(Schema):
     ) = None
     parallel: ParallelEntry | None = None
     training: SettingsEntry | None = None
-    server: ServerEntry | None = None
+    server: ShapeEntry | None = None
+    measured_iteration: Annotated[Seconds, Field(gt=0)] | None = None
 
     def training_job(
         self,
@@ -108,7 +122,7 @@ class TrainingEntry(Schema):
         `server` is the shape of a fabric's servers, which overrides the entry's own.
         """
         if self.model is None:
-            for key in ("gpu", "parallel", "training", "server"):
+            for key in ("gpu", "parallel", "training", "server", "measured_iteration"):
                 if getattr(self, key) is not None:
                     raise FieldError((key,), "this needs a `model`")
             return None
@@ -126,10 +140,15 @@ class TrainingEntry(Schema):
             gpus,
             Parallel(**dict(self.parallel or ParallelEntry())),
             self.training.build(model),
-            server or (self.server or ServerEntry()).build(usual_server(gpus)),
+            server or (self.server or ShapeEntry()).build(usual_server(gpus)),
         )
         check(job)
-        return job
+        if self.measured_iteration is None:
+            return job
+        try:
+            return calibrated(job, self.measured_iteration)
+        except InputError as error:
+            raise FieldError(("measured_iteration",), str(error)) from None
 
     def transformer(self, folder: Path = Path()) -> Transformer:
         try:
@@ -147,16 +166,25 @@ def job_to_document(
 ) -> dict[str, Any]:
     """The keys of a `TrainingEntry`. `model` is the path or the keys of the job's config."""
     names = [name_of(gpu, gpu_types) for gpu in job.gpu_types]
-    server = {"gpus": job.server.gpus, "network_rate": job.server.network_bps}
-    if job.server.interconnect_bps:
-        server["interconnect_rate"] = job.server.interconnect_bps
-    parallel = asdict(job.parallel) | {"layers": list(job.parallel.layers)}
+    server = {
+        "gpus": job.server.gpus,
+        "network_rate": job.server.network_bps,
+        "interconnect_rate": job.server.interconnect_bps,
+        "nvlink_gpus": job.server.nvlink_gpus,
+    }
+    training = asdict(job.training) | {
+        "offload": job.training.offload or None,
+        "compute_scale": job.training.compute_scale if job.training.compute_scale != 1 else None,
+    }
+    parallel = asdict(job.parallel) | {"layers": list(job.parallel.layers) or None}
     return {
         "model": model,
         "gpu": names if len(names) > 1 else names[0],
-        "parallel": {key: value for key, value in parallel.items() if value != []},
-        "training": {
-            key: value for key, value in asdict(job.training).items() if value is not None
-        },
-        "server": server,
+        "parallel": _given(parallel),
+        "training": _given(training),
+        "server": _given(server),
     }
+
+
+def _given(keys: Mapping[str, object]) -> dict[str, object]:
+    return {key: value for key, value in keys.items() if value is not None}

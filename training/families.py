@@ -12,6 +12,7 @@ class Family:
     tied: bool = False
     rotary: bool = True
     learned_positions: bool = False
+    expert_biases: bool = False
     defaults: Mapping[str, object] = field(default_factory=dict)
 
     def having(self, **defaults: object) -> "Family":
@@ -48,7 +49,7 @@ FAMILIES: Mapping[str, Family] = {
             *("qwen2", "qwen2_moe", "qwen3_moe", "qwen2_vl", "qwen2_5_vl", "qwen3_vl_moe"),
             *("olmo", "olmo2", "olmo3", "olmoe", "flex_olmo", "stablelm", "helium", "seed_oss"),
             *("granite", "granitemoe", "granitemoeshared", "glm", "glm4", "glm4_moe", "chatglm"),
-            *("deepseek", "deepseek_v2", "deepseek_v3", "kimi_k2", "dots1", "gpt_oss", "dbrx"),
+            *("deepseek", "deepseek_v2", "deepseek_v3", "kimi_k2", "dots1", "dbrx"),
             *("internlm", "internlm2", "internlm3", "baichuan", "exaone", "exaone4"),
             *("hunyuan_v1_dense", "minimax_m2", "glm4_moe_lite", "solar_open", "bitnet", "cwm"),
         ),
@@ -57,6 +58,7 @@ FAMILIES: Mapping[str, Family] = {
     **dict.fromkeys(("qwen3", "qwen3_vl"), LLAMA.having(head_dim=128)),
     **dict.fromkeys(("cohere", "smollm3", "ernie4_5", "ernie4_5_moe", "minicpm"), _TIED),
     "cohere2": _TIED.having(sliding_window_pattern=4),
+    "gpt_oss": Family(expert_biases=True),
     "gpt_bigcode": GPT2.having(multi_query=True),
     "falcon": Family(gated=False, tied=True).having(multi_query=True),
     "starcoder2": Family(gated=False, tied=True),
@@ -94,6 +96,7 @@ _UNMODELLED = {
         "jamba bamba zamba zamba2 nemotron_h falcon_h1 granitemoehybrid qwen3_next qwen3_5 "
         "recurrent_gemma lfm2 minimax minimax_text_01 kimi_linear qwen3_5_moe"
     ),
+    "a model whose layers each have their own shapes": "nemotron_nas deci openelm",
     "an encoder-decoder model": "t5 mt5 umt5 t5gemma bart mbart whisper marian switch_transformers",
     "an encoder": "bert roberta xlm_roberta distilbert deberta deberta_v2 modernbert electra vit",
     "a model with cross-attention": "mllama mllama_text_model",

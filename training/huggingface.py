@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from hocket.formats.documents import keys_of, load_document, plain_key
-from hocket.formats.errors import FieldError, Location, suggest
+from hocket.formats.errors import FieldError, Location
 from hocket.formats.schema import typed
 from hocket.training.families import FAMILIES, GPT2, LLAMA, NESTED_DEFAULTS, UNMODELLED, Family
 from hocket.training.transformer import Attention, Layer, Mlp, Transformer
@@ -49,6 +49,14 @@ _UNDERSTOOD = frozenset(
 _HARMLESS = re.compile(
     r"^_|^rope_|token_id$|_eps(ilon)?$|drop|dtype$|bias$|^use_cache$|^initializer_|_version$"
 )
+# These lists by layer are read, or change no shape. Any other may give each layer its own.
+_READ_BY_LAYER = frozenset(
+    (
+        *("layer_types", "mlp_layer_types", "moe_layers", "mlp_only_layers", "architectures"),
+        *("no_rope_layers", "attention_layers"),
+    )
+)
+_OTHER_LAYERS = re.compile(r"^(mamba|ssm|linear_attn)_|^hybrid_(override|layer)_pattern$")
 
 _Size = Annotated[int, Field(ge=1, le=10**8)]
 _Count = Annotated[int, Field(ge=0, le=10**8)]
@@ -133,6 +141,20 @@ def _refuse_unmodelled(keys: Mapping[str, Any]) -> None:
     for kind in config.get(list[str], "layer_types") or ():
         if kind not in _ATTENTION_KINDS:
             raise _refusal(("layer_types",), name or "this model", f"a hybrid with {kind} layers")
+    count = config.count(*_LAYERS)
+    for key, value in keys.items():
+        if key not in _READ_BY_LAYER and not _HARMLESS.search(key) and _is_by_layer(value, count):
+            raise _refusal((key,), name or "this model", "described layer by layer in this key")
+        if value and _OTHER_LAYERS.search(key):
+            raise _refusal((key,), name or "this model", "a hybrid of attention and other layers")
+
+
+def _is_by_layer(value: object, layers: int) -> bool:
+    """Whether it is a list whose entries differ by layer, or of blocks with keys of their own."""
+    if not isinstance(value, list):
+        return False
+    differs = len(value) == layers and any(entry != value[0] for entry in value)
+    return differs or any(isinstance(entry, dict) for entry in value)
 
 
 def _family(keys: Mapping[str, Any]) -> Family:
@@ -140,8 +162,8 @@ def _family(keys: Mapping[str, Any]) -> Family:
     if name in FAMILIES:
         return FAMILIES[name]
     if name:
-        hint = suggest(name, FAMILIES) or "; if it has the layers of another type, give that type"
-        raise FieldError(("model_type",), f"the architecture {name[:60]!r} is not modelled{hint}")
+        # No similar name is suggested, since a type that is named alike may have other layers.
+        raise FieldError(("model_type",), f"the architecture {name[:60]!r} is not modelled")
     for key in keys:
         if key not in _UNDERSTOOD and keys[key] is not None and not _HARMLESS.search(key):
             raise FieldError((key,), "with no `model_type`, Hocket cannot tell what this changes")
@@ -251,7 +273,8 @@ def _mlps(
     active = config.size(*_ACTIVE)
     if active > experts:
         raise FieldError((_ACTIVE[0],), f"{active} is more than the {experts} experts")
-    routed = Mlp(config.count("moe_intermediate_size") or width, family.gated, experts, active)
+    expert_width = config.count("moe_intermediate_size") or width
+    routed = Mlp(expert_width, family.gated, experts, active, family.expert_biases)
     shared_width = config.count("shared_expert_intermediate_size", "shared_intermediate_size") or (
         routed.width * config.count("n_shared_experts", "moe_num_shared_experts")
     )

@@ -1,37 +1,38 @@
 """What one microbatch costs one GPU in each layer: seconds of compute, and bytes of activations."""
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
+from hocket.training.activations import activations_of
 from hocket.training.constants import Constants
 from hocket.training.gpus import GpuType
-from hocket.training.job import AttentionKernel, Training
+from hocket.training.job import AttentionKernel, Training, TrainingJob
+from hocket.training.rates import flash_efficiency, gemm_flops, product_flops, streaming_s
 from hocket.training.transformer import Layer, Matrix, Transformer
 
-# A product's last wave of 256 by 128 tiles leaves, on average, half of some 120 SMs idle.
-IDLE_OUTPUTS = 60 * 256 * 128
-# The tail of a narrow product is shortened by smaller tiles and by splitting its inner dimension.
-LONGEST_TAIL = 4096
-# Starting and finishing a tile takes as long as this much more of a product's inner dimension.
-TILE_OVERHEAD = 256
-# The share of the memory's peak rate that a kernel reaches when it streams whole tensors.
-STREAMING_EFFICIENCY = 0.8
 KERNEL_GAP_S = 4e-6
 KERNELS_PER_LAYER = 12
 # Python cannot launch a layer's forward pass faster than this.
 LAUNCH_S_PER_LAYER = 3e-4
 # Flash attention computes whole blocks on the diagonal of the causal mask.
 FLASH_BLOCK = 128
-# Later flash kernels' shares of peak, forward and backward together, from their papers.
-LATER_FLASH = {"flash2": (0.55, 0.32), "flash3": (0.55, 0.55)}
-# Without flash attention, each score is read or written this often by the products, the softmax
-# and the dropout. What is kept of it is the softmax, the dropout's mask and the dropout's output.
+# Without flash attention, the products, the softmax and the dropout read or write each score
+# this often, in the forward and in the backward pass.
 SCORE_PASSES = (6.5, 9.5)
-SCORES_KEPT = 2.5
-# The loss works in fp32. In each direction it moves this many bytes for a logit, and it keeps the
-# logits and their gradients.
-LOGIT_BYTES = 20
+# In each pass the loss moves this many bytes for a logit: in fp32, or in one fused kernel.
+EAGER_LOGIT_BYTES, FUSED_LOGIT_BYTES = 20, 6
+# The logits are kept, and so are their gradients.
 LOGITS_KEPT = 2
+# A fused product reads a weight's fp32 gradient, adds to it and writes it back.
+ACCUMULATED_BYTES = 8
+# A narrow product's input and its output's gradient are each written in two orientations.
+CAST_BYTES = 2
+# In each pass, tokens are copied into their experts' order, and back.
+PERMUTED_VALUES = 4
+# An expert's bias is scaled, added and joined by separate fp32 kernels. Each pass moves this many
+# 16-bit values for one of the output's.
+BIAS_VALUES = (14, 20)
 
 
 class Passes(NamedTuple):
@@ -53,140 +54,169 @@ class LayerCost(NamedTuple):
     scratch_bytes: float
 
 
-def attention_kernel(model: Transformer, training: Training) -> AttentionKernel:
-    """By default, a model runs on the kernels of its time, and rotary positions mark later ones."""
-    return training.attention_kernel or ("flash2" if model.rotary else "flash1")
+class Sharding(NamedTuple):
+    """The degrees that shape a layer's kernels. `pytorch` means its own FSDP and checkpointing."""
 
-
-def streaming_s(gpu: GpuType, size_bytes: float) -> float:
-    """The time to read or write so many bytes of whole tensors."""
-    return 8 * size_bytes / (STREAMING_EFFICIENCY * gpu.memory_bps)
+    tp: int
+    cp: int
+    ep: int
+    etp: int
+    pytorch: bool
 
 
 class Kernels:
-    """Prices layers on one type of GPU, at one tensor, context and expert degree.
-
-    With `fsdp`, the job is taken to run on PyTorch's own sharding and checkpointing.
-    """
+    """Prices the layers of one model on one type of GPU."""
 
     def __init__(
         self,
         model: Transformer,
         gpu: GpuType,
         training: Training,
-        degrees: tuple[int, int, int],
-        fsdp: bool,
+        sharding: Sharding,
+        kernel: AttentionKernel,
         constants: Constants,
     ) -> None:
-        self._model, self._training, self._fsdp = model, training, fsdp
-        self._tp, cp, self._ep = degrees
-        self._tokens = training.microbatch * training.sequence / cp
-        # Norms and residuals are repeated on every GPU unless the sequence is divided too.
-        self._residual = model.hidden / (self._tp if training.sequence_parallel else 1)
-
-        hopper = gpu.like_hopper
-        peak = gpu.peak_flops(training.value_bytes)
-        first = (constants.flash_ampere, constants.flash_hopper)
-        self._flash_flops = peak * LATER_FLASH.get(attention_kernel(model, training), first)[hopper]
-        self._gemm_flops = peak * (constants.gemm_hopper if hopper else constants.gemm_ampere)
-        self._elementwise_per_s = constants.elementwise * gpu.memory_bps / 8 / training.value_bytes
-        self._streamed_per_s = 1 / streaming_s(gpu, training.value_bytes)
-
+        self._model, self._gpu, self._training, self._sharding = model, gpu, training, sharding
+        self._kernel, self._fused, self._constants = kernel, kernel != "flash1", constants
+        self._tokens = training.microbatch * training.sequence / sharding.cp
+        self._residual = model.hidden / (sharding.tp if training.sequence_parallel else 1)
+        self._byte_s = streaming_s(gpu, 1)
+        efficiency = constants.elementwise_fused if self._fused else constants.elementwise_eager
+        self._elementwise_byte_s = 8 / (efficiency * gpu.memory_bps)
         self.layers = tuple(map(self._layer, model.kinds))
         self.head = self._head()
 
-    def _product_s(self, rows: float, inner: float, columns: float, copies: float) -> float:
+    def _linear(
+        self, matrices: list[Matrix], rows: float, operand_bytes: float, copies: float = 1
+    ) -> Passes:
         """`copies` products of one shape run as one grouped kernel."""
-        depth = inner + TILE_OVERHEAD
-        flops = 2 * (copies * rows * columns * depth + IDLE_OUTPUTS * min(inner, LONGEST_TAIL))
-        values = copies * (rows * inner + inner * columns + rows * columns)
-        # Arithmetic and memory traffic overlap, but not perfectly where they are about equal.
-        arithmetic_s, memory_s = flops / self._gemm_flops, values / self._streamed_per_s
-        return float((arithmetic_s**2 + memory_s**2) ** 0.5)
+        value_bytes = self._training.value_bytes
+        flops = gemm_flops(self._gpu, operand_bytes, self._constants)
 
-    def _linear(self, matrices: list[Matrix], rows: float, copies: float = 1) -> Passes:
+        def product_s(rows: float, inner: float, columns: float, result_bytes: int) -> float:
+            moved = operand_bytes * inner * (rows + columns) + result_bytes * rows * columns
+            arithmetic_s = product_flops(rows, inner, columns, copies) / flops
+            # Arithmetic and memory traffic overlap, but not perfectly where they are about equal.
+            return math.hypot(arithmetic_s, copies * moved * self._byte_s)
+
+        gradient_bytes = ACCUMULATED_BYTES if self._fused else value_bytes
+        cast_s = copies * rows * CAST_BYTES * self._elementwise_byte_s if operand_bytes < 2 else 0
         forward = backward = 0.0
         for inputs, outputs in matrices:
-            forward += self._product_s(rows, inputs, outputs, copies)
-            backward += self._product_s(rows, outputs, inputs, copies)
-            backward += self._product_s(inputs, rows, outputs, copies)
+            forward += product_s(rows, inputs, outputs, value_bytes) + cast_s * inputs
+            backward += product_s(rows, outputs, inputs, value_bytes) + cast_s * outputs
+            backward += product_s(inputs, rows, outputs, gradient_bytes)
         return Passes(forward, backward)
 
-    def _attention(self, layer: Layer) -> tuple[Passes, float]:
-        """Its seconds, and the values that it keeps for each token beyond its inputs."""
-        attention, sequence = layer.attention, self._training.sequence
-        share = self._tokens / self._tp
-        if self._training.flash_attention:
+    def _products(self, layer: Layer) -> Passes:
+        hidden, operand_bytes = self._model.hidden, self._training.operand_bytes
+        tp, _, ep, etp, _ = self._sharding
+        dense = self._linear(layer.dense_matrices(hidden, tp), self._tokens, operand_bytes)
+        if not (routed := layer.routed):
+            return dense
+        local = routed.experts / ep
+        rows = self._tokens * routed.active * etp / (tp * local)
+        experts = self._linear(routed.matrices(hidden, etp), rows, operand_bytes, local)
+        return Passes(dense.forward + experts.forward, dense.backward + experts.backward)
+
+    def _attention(self, layer: Layer) -> Passes:
+        attention, training, gpu = layer.attention, self._training, self._gpu
+        sequence, share = training.sequence, self._tokens / self._sharding.tp
+        if training.flash_attention:
             reach = attention.reach(sequence)
             keys = min(sequence, reach * (1 - reach / (2 * sequence)) + FLASH_BLOCK)
-            forward = share * attention.score_flops(keys) / self._flash_flops
+            width = attention.key_width + attention.value_width
+            efficiency = flash_efficiency(gpu, self._kernel, width, self._constants)
+            flops = efficiency * gpu.peak_flops(training.value_bytes)
+            forward = share * attention.score_flops(keys) / flops
             # The backward pass has five products to the forward's two, as it rebuilds the scores.
-            return Passes(forward, 2.5 * forward), 0.0
-        products_s = share * attention.score_flops(sequence) / self._gemm_flops
-        pass_s = share * attention.heads * sequence / self._streamed_per_s
+            return Passes(forward, 2.5 * forward)
+        flops = gemm_flops(gpu, training.value_bytes, self._constants)
+        products_s = share * attention.score_flops(sequence) / flops
+        pass_s = share * attention.heads * sequence * training.value_bytes * self._byte_s
         forward, backward = (passes * pass_s for passes in SCORE_PASSES)
-        kept = SCORES_KEPT * attention.heads * sequence / self._tp
-        return Passes(products_s + forward, 2 * products_s + backward), kept
+        return Passes(products_s + forward, 2 * products_s + backward)
 
-    def _layer(self, layer: Layer) -> LayerCost:
-        hidden, tp, tokens = self._model.hidden, self._tp, self._tokens
-        core, scores = self._attention(layer)
-        parts = [core, self._linear(layer.dense_matrices(hidden, tp), tokens)]
-
+    def _elementwise(self, layer: Layer) -> Passes:
+        tp, attention = self._sharding.tp, layer.attention
         # These count values for each token. Two norms and two residual sums come first.
-        moved_forward, moved_backward = 10 * self._residual, 12 * self._residual
-        attention = layer.attention
-        qkv = attention.query_values(tp) + attention.kv_values(tp)
-        kept = 4 * self._residual + qkv + attention.output_values(tp)
-        kept += 2 * (attention.kv_rank + attention.query_rank) * self._residual / hidden
-        rotated = 2 * qkv * self._model.rotary
+        forward, backward = 10 * self._residual, 12 * self._residual
         for mlp in filter(None, (layer.dense, layer.routed)):
             width = mlp.active * mlp.width / tp
-            moved_forward += (2 + mlp.gated) * width
-            moved_backward += (3 + 2 * mlp.gated) * width
-            kept += (2 + mlp.gated) * width
-        shuffled = 0.0
+            forward += (2 + mlp.gated) * width
+            backward += (3 + 2 * mlp.gated) * width
+        both = 2 * (attention.query_values(tp) + attention.kv_values(tp)) * self._model.rotary
+        idle_s = 3 * KERNELS_PER_LAYER * KERNEL_GAP_S
         if routed := layer.routed:
-            local = routed.experts / self._ep
-            rows = tokens * routed.active / local
-            parts.append(self._linear(routed.matrices(hidden, tp), rows, local))
-            # Tokens are copied into their experts' order, and back.
-            shuffled = 4 * routed.active * hidden
-            kept += routed.active * (hidden + self._residual)
+            dispatched = routed.active * self._model.hidden * self._sharding.etp / tp
+            both += PERMUTED_VALUES * dispatched
+            forward += BIAS_VALUES[0] * dispatched * routed.biased
+            backward += BIAS_VALUES[1] * dispatched * routed.biased
+            idle_s += self._constants.expert_start_s * routed.experts / self._sharding.ep
+            if self._training.precision not in ("mxfp8", "nvfp4"):
+                idle_s += self._constants.expert_sync_s
+        value_s = self._tokens * self._training.value_bytes * self._elementwise_byte_s
+        # The backward pass has twice as many kernels.
+        return Passes(
+            idle_s / 3 + value_s * (forward + both), 2 * idle_s / 3 + value_s * (backward + both)
+        )
 
-        gaps_s = KERNELS_PER_LAYER * KERNEL_GAP_S
-        value_s = tokens / self._elementwise_per_s
-        forward = gaps_s + value_s * (moved_forward + rotated + shuffled)
-        backward = 2 * gaps_s + value_s * (moved_backward + rotated + shuffled)
-        forward = max(forward + sum(part.forward for part in parts), LAUNCH_S_PER_LAYER)
-        backward = max(backward + sum(part.backward for part in parts), 2 * LAUNCH_S_PER_LAYER)
+    def _layer(self, layer: Layer) -> LayerCost:
+        hidden, training = self._model.hidden, self._training
+        tp, _, _, etp, pytorch = self._sharding
+        parts = core, products, elementwise = (
+            self._attention(layer),
+            self._products(layer),
+            self._elementwise(layer),
+        )
+        forward = max(sum(part.forward for part in parts), LAUNCH_S_PER_LAYER)
+        backward = max(sum(part.backward for part in parts), 2 * LAUNCH_S_PER_LAYER)
 
-        # The backward pass holds the gradients of about half of a layer's activations at once.
-        scratch = (kept + scores) / 2
-        if self._training.recompute == "full":
-            backward, core = backward + forward, Passes(core.forward, sum(core))
-            if self._fsdp and layer.dense and not layer.routed:
+        held = activations_of(layer, hidden, training, tp, etp)
+        kept = whole = sum(held)
+        if training.recompute == "full":
+            backward, core, kept = backward + forward, Passes(core.forward, sum(core)), held.inputs
+            if pytorch and layer.dense and not layer.routed:
                 # PyTorch stops recomputing once it has the inputs of the layer's last product.
-                backward -= self._linear(layer.dense.matrices(hidden, tp)[-1:], tokens).forward
-            kept, scratch = self._residual, scratch + kept + scores
-        elif self._training.recompute == "selective" and scores:
-            backward, scratch = backward + core.forward, scratch + scores
-        else:
-            kept += scores
-        size = tokens * self._training.value_bytes
-        return LayerCost(Passes(forward, backward), core, size * kept, size * scratch)
+                last = layer.dense.matrices(hidden, tp)[-1:]
+                backward -= self._linear(last, self._tokens, training.operand_bytes).forward
+        elif training.recompute == "selective" and held.scores:
+            backward, kept = backward + core.forward, whole - held.scores
+        elif training.recompute == "selective" and pytorch:
+            # torchtitan keeps the results of attention and of every second product.
+            backward += products.forward / 2 + elementwise.forward
+            kept = held.inputs + held.products / 2
+        elif training.recompute == "selective":
+            # Megatron repeats the norms, the experts' activation function and up-projections.
+            latent = layer.attention.matrices(hidden, tp)[1:-1]
+            backward += self._linear(latent, self._tokens, training.operand_bytes).forward
+            backward, kept = backward + elementwise.forward / 2, whole - held.derived
+
+        offloaded = training.offload * kept
+        # The backward pass holds the gradients of about half of a layer's activations at once.
+        scratch = whole / 2 + whole - kept + offloaded
+        copy_s = 8 * self._tokens * offloaded / self._gpu.host_bps
+        seconds = Passes(max(forward, copy_s), max(backward, copy_s))
+        return LayerCost(seconds, core, self._tokens * (kept - offloaded), self._tokens * scratch)
 
     def _head(self) -> LayerCost:
-        """The output projection and the loss."""
-        model = self._model
-        logits = model.vocabulary / self._tp
-        product = self._linear([Matrix(model.embedding_width, logits)], self._tokens)
-        passes = LOGIT_BYTES / self._training.value_bytes
-        loss_s = passes * self._tokens * logits / self._streamed_per_s
+        """The output projection and the loss, which no narrow format is used for."""
+        model, value_bytes = self._model, self._training.value_bytes
+        logits = model.vocabulary / self._sharding.tp
+        product = self._linear([Matrix(model.embedding_width, logits)], self._tokens, value_bytes)
+        logit_bytes = FUSED_LOGIT_BYTES if self._fused else EAGER_LOGIT_BYTES
+        loss_s = self._tokens * logits * logit_bytes * self._byte_s
         seconds = Passes(product.forward + loss_s, product.backward + loss_s)
-        size = self._tokens * self._training.value_bytes
-        scratch = size * (LOGITS_KEPT * logits + 2 * self._residual)
+        scratch = self._tokens * value_bytes * (LOGITS_KEPT * logits + 2 * self._residual)
         return LayerCost(seconds, Passes(0, 0), 0.0, scratch)
 
 
-kernels_of = lru_cache(maxsize=4096)(Kernels)
+_kernels = lru_cache(maxsize=8192)(Kernels)
+
+
+def kernels_for(job: TrainingJob, gpu: GpuType, constants: Constants) -> Kernels:
+    """Where no framework is named, a job under FSDP is taken to use PyTorch's own."""
+    parallel, framework = job.parallel, job.training.framework
+    pytorch = framework == "torchtitan" if framework else job.fsdp
+    sharding = Sharding(parallel.tp, parallel.cp, parallel.ep, parallel.expert_tp, pytorch)
+    return _kernels(job.model, gpu, job.training, sharding, job.attention_kernel, constants)

@@ -2,15 +2,12 @@
 
 from typing import NamedTuple
 
-from hocket.training.job import TrainingJob
+from hocket.training.job import Training, TrainingJob
 from hocket.training.stages import Stage
 
 # The CUDA context, NCCL's buffers and cuBLAS's workspaces.
 RUNTIME_BYTES = 2e9
-ADAM_BYTES = 8
 MASTER_WEIGHT_BYTES = 4
-# A parameter's weight, gradient and optimiser state take this much in any precision.
-LEAST_STATE_BYTES = 16
 
 
 class Memory(NamedTuple):
@@ -23,11 +20,26 @@ class Memory(NamedTuple):
     working: float
 
 
+def least_state_bytes(training: Training) -> float:
+    """What a parameter's weight, gradient and optimiser state take at their narrowest."""
+    if training.precision in ("fp32", "fp16"):
+        return 16
+    is_wide = training.framework == "torchtitan"
+    gradient_bytes = 4 if is_wide or training.gradient_precision == "fp32" else 2
+    moment_bytes = 4 if is_wide or training.moment_precision == "fp32" else 2
+    return _weight_bytes(training) + gradient_bytes + 2 * moment_bytes + MASTER_WEIGHT_BYTES
+
+
+def _weight_bytes(training: Training) -> float:
+    """A narrow weight is kept in both orientations."""
+    return min(training.value_bytes, 2 * training.operand_bytes)
+
+
 def sharded_parameters(job: TrainingJob, stage: Stage) -> float:
     """A GPU's share of its stage's parameters, where ZeRO divides them among their replicas."""
     parallel = job.parallel
-    held = stage.dense_parameters + stage.routed_parameters * parallel.ep
-    return held / parallel.replicas
+    routed = stage.routed_parameters and stage.routed_parameters / parallel.expert_replicas
+    return stage.dense_parameters / parallel.replicas + routed
 
 
 def microbatches_in_flight(job: TrainingJob, stage: int) -> float:
@@ -40,11 +52,12 @@ def microbatches_in_flight(job: TrainingJob, stage: int) -> float:
 
 def state_bytes(job: TrainingJob, stage: Stage) -> tuple[float, float, float]:
     """The bytes of weights, of gradients and of optimiser state on one of a stage's GPUs."""
-    zero, value_bytes = job.parallel.zero, job.training.value_bytes
+    zero, training = job.parallel.zero, job.training
     whole, shard = stage.parameters, sharded_parameters(job, stage)
-    adam_bytes = ADAM_BYTES + MASTER_WEIGHT_BYTES * (value_bytes < MASTER_WEIGHT_BYTES)
+    moment_bytes = 2 if training.moment_precision == "bf16" else 4
+    adam_bytes = 2 * moment_bytes + MASTER_WEIGHT_BYTES * (training.precision != "fp32")
     return (
-        value_bytes * (shard if zero >= 3 else whole),
+        _weight_bytes(training) * (shard if zero >= 3 else whole),
         job.gradient_bytes * (shard if zero >= 2 else whole),
         adam_bytes * (shard if zero >= 1 else whole),
     )
@@ -68,3 +81,7 @@ def fullest(job: TrainingJob, stages: list[Stage]) -> tuple[Memory, float]:
     """
     each = ((memory_of(job, stage), stage.gpu.memory_bytes) for stage in stages)
     return max(each, key=lambda pair: sum(pair[0]) / pair[1])
+
+
+def fits(job: TrainingJob, stages: list[Stage]) -> bool:
+    return all(sum(memory_of(job, stage)) <= stage.gpu.memory_bytes for stage in stages)

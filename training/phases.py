@@ -8,21 +8,25 @@ import math
 from collections.abc import Callable, Iterator
 from functools import cache
 
+from hocket.traffic.nccl.settings import NcclSettings
 from hocket.traffic.profile import Block, Collective, Compute, Join, Phase, Profile
 from hocket.training.collectives import Groups, Traffic
 from hocket.training.constants import FITTED
+from hocket.training.estimate import as_it_would_run
 from hocket.training.job import TrainingJob
-from hocket.training.schedule import Step, Stretch, schedule_of
-from hocket.training.stages import stages_of
+from hocket.training.schedule import Stretch, schedule_of
+from hocket.training.segments import Segment
 
 # Bursts are merged until an iteration has about this many phases.
 PHASE_BUDGET = 80
+_COMPUTE_CAPABILITY = {"ampere": 8.0, "hopper": 9.0, "blackwell": 10.0, "blackwell_ultra": 10.3}
 
 _Members = Callable[[Groups, bool], tuple[tuple[int, ...], ...]]
 
 
 def profile_of(job: TrainingJob) -> Profile:
     """Rank r is GPU r, and ranks are taken to fill their servers in order."""
+    job, stages, *_ = as_it_would_run(job)
 
     @cache
     def members(groups: Groups, backward: bool) -> tuple[tuple[int, ...], ...]:
@@ -31,10 +35,10 @@ def profile_of(job: TrainingJob) -> Profile:
     def burst(stretch: Stretch, bursts: int) -> list[Phase]:
         factor, chunks = stretch.repeat / bursts, job.parallel.interleave
         return _joined(
-            [p for step in stretch.steps for p in _phases(step, factor, chunks, members)]
+            [p for each in stretch.segments for p in _phases(each, factor, chunks, members)]
         )
 
-    schedule = schedule_of(job, stages_of(job, FITTED), FITTED)
+    schedule = schedule_of(job, stages, FITTED)
     iteration_s = sum(stretch.seconds for stretch in schedule)
     phases: list[Phase] = []
     for stretch in schedule:
@@ -47,30 +51,37 @@ def profile_of(job: TrainingJob) -> Profile:
             phases.append(Block(tuple(burst(stretch, bursts)), repeat=bursts))
         else:
             phases += whole
-    return Profile(job.gpus, tuple(_joined(phases)), backend="nccl")
+    capability = min(_COMPUTE_CAPABILITY[gpu.generation] for gpu in job.gpu_types)
+    settings = NcclSettings.parse({"compute_capability": capability})
+    return Profile(job.gpus, tuple(_joined(phases)), backend="nccl", nccl=settings)
 
 
-def _phases(step: Step, factor: float, chunks: int, members: _Members) -> Iterator[Phase]:
-    def collective(traffic: Traffic, seconds: float, wait: bool) -> Collective:
+def _phases(segment: Segment, factor: float, chunks: int, members: _Members) -> Iterator[Phase]:
+    """Traffic between the servers of an NVLink domain is kept, in case a placement parts them."""
+
+    def collectives(traffic: Traffic, seconds: float, wait: bool) -> Iterator[Collective]:
+        kind, size_bytes = traffic.kind, factor * traffic.size_bytes
         groups = members(traffic.groups, traffic.backward)
-        return Collective(traffic.kind, factor * traffic.size_bytes, groups, wait, factor * seconds)
-
-    hidden = [traffic for traffic in step.hidden if traffic.on_network]
-    if hidden:
-        yield from (collective(traffic, step.hidden_s, wait=False) for traffic in hidden)
-        yield Compute(factor * step.busy_s)
-        yield Join()
-    else:
-        yield Compute(factor * max(step.busy_s, step.hidden_s))
-    for traffic in step.exposed:
-        if not traffic.on_network:
-            continue
-        phase = collective(traffic, traffic.seconds, wait=True)
-        if traffic.kind == "send" and chunks > 1:
+        if kind == "send" and chunks > 1:
             # Every chunk but the last goes on from the last stage to the first.
-            ends = tuple((group[-1], group[0]) for group in phase.groups or ())
-            yield Collective("send", phase.size_bytes * (chunks - 1) / chunks, ends, wait=False)
-        yield phase
+            ends = tuple((group[-1], group[0]) for group in groups)
+            yield Collective(kind, size_bytes * (chunks - 1) / chunks, ends, wait=False)
+        least_s = factor * seconds
+        yield Collective(kind, size_bytes, groups, wait, least_s, call_bytes=traffic.call_bytes)
+
+    hidden = [traffic for traffic in segment.hidden if traffic.leaves_server]
+    in_domain = [each for each in segment.exposed if each.leaves_server and not each.on_network]
+    for traffic in hidden:
+        yield from collectives(traffic, segment.hidden_s, wait=False)
+    busy_s = segment.busy_s if hidden else max(segment.busy_s, segment.hidden_s)
+    yield Compute(factor * (busy_s - sum(traffic.seconds for traffic in in_domain)))
+    for traffic in in_domain:
+        yield from collectives(traffic, traffic.seconds, wait=True)
+    if hidden:
+        yield Join()
+    for traffic in segment.exposed:
+        if traffic.on_network:
+            yield from collectives(traffic, traffic.seconds, wait=True)
 
 
 def _joined(phases: list[Phase]) -> list[Phase]:

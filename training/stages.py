@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hocket.training.constants import Constants
 from hocket.training.gpus import GpuType
 from hocket.training.job import TrainingJob
-from hocket.training.kernels import Passes, kernels_of
+from hocket.training.kernels import Passes, kernels_for
 from hocket.training.transformer import Transformer
 
 
@@ -76,10 +76,10 @@ def _kinds_by_stage(
 
 
 @lru_cache(maxsize=1024)
-def _parameters(model: Transformer, tp: int, ep: int) -> list[tuple[float, float]]:
+def _parameters(model: Transformer, tp: int, ep: int, etp: int) -> list[tuple[float, float]]:
     """For each kind of layer, the dense and the routed parameters on one GPU."""
     return [
-        (kind.dense_parameters(model.hidden, tp), kind.routed_parameters(model.hidden, tp) / ep)
+        (kind.dense_parameters(model.hidden, tp), kind.routed_parameters(model.hidden, etp) / ep)
         for kind in model.kinds
     ]
 
@@ -105,9 +105,8 @@ def _stage(
     job: TrainingJob, index: int, copies: int, counts: tuple[int, ...], constants: Constants
 ) -> Stage:
     model, parallel, gpu = job.model, job.parallel, job.gpu_of(index)
-    degrees = parallel.tp, parallel.cp, parallel.ep
-    kernels = kernels_of(model, gpu, job.training, degrees, job.fsdp, constants)
-    parameters = _parameters(model, parallel.tp, parallel.ep)
+    kernels = kernels_for(job, gpu, constants)
+    parameters = _parameters(model, parallel.tp, parallel.ep, parallel.expert_tp)
     table = model.table_parameters / parallel.tp
     parts = [part for part in zip(counts, kernels.layers, parameters, strict=True) if part[0]]
     dense = table + model.positions * model.hidden if index == 0 else 0.0

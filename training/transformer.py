@@ -63,12 +63,16 @@ class Attention:
 
 @dataclass(frozen=True)
 class Mlp:
-    """A token passes through `active` of the `experts`. A dense MLP is one expert of one."""
+    """A token passes through `active` of the `experts`. A dense MLP is one expert of one.
+
+    `biased` experts add a bias to their output, which no framework fuses into the product.
+    """
 
     width: int
     gated: bool
     experts: int = 1
     active: int = 1
+    biased: bool = False
 
     def matrices(self, hidden: int, tp: int = 1) -> list[Matrix]:
         """The matrices of one expert."""
@@ -162,10 +166,3 @@ class Transformer:
         """Model FLOPs as MFU counts them: no recomputation, and no discount for the causal mask."""
         each = [kind.attention.score_flops(kind.attention.reach(sequence)) for kind in self.kinds]
         return 6 * self.active_parameters + 3 * sum(each[kind] for kind in self.order)
-
-
-def gpt(layers: int, hidden: int, heads: int, sequence: int, vocabulary: int) -> Transformer:
-    """The classic transformer, which five dimensions describe."""
-    layer = Layer(Attention(heads, heads, hidden / heads, hidden / heads), Mlp(4 * hidden, False))
-    shapes = "gpt2", hidden, vocabulary, hidden, (layer,), (0,) * layers
-    return Transformer(*shapes, tied=True, rotary=False, positions=sequence, context=sequence)

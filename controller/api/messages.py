@@ -77,9 +77,8 @@ def entry_request(entry: JobEntry, folder: Path) -> controller_pb2.SubmitJobRequ
         config = entry.model
         if isinstance(config, str):
             config = load_document(path_from(folder, config), dict)
-        keys = entry.model_dump(
-            mode="json", include={"gpu", "parallel", "training"}, exclude_none=True
-        )
+        sent = {"gpu", "parallel", "training", "measured_iteration"}
+        keys = entry.model_dump(mode="json", include=sent, exclude_none=True)
         ParseDict(keys | {"config_json": json.dumps(config, default=str)}, request.model)
     return request
 

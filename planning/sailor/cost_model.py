@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from hocket.planning.sailor.hardware import Floats, Replica
 from hocket.planning.sailor.layers import launch_seconds, layer_sizes, layer_times
 from hocket.planning.sailor.model import Workload
-from hocket.training.schedule import STRAGGLER_SPREAD
+from hocket.training.segments import STRAGGLER_SPREAD
 
 Index = int | NDArray[np.intp]
 

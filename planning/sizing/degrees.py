@@ -16,17 +16,24 @@ from hocket.training.job import (
     ServerShape,
     Training,
     TrainingJob,
-    tensor_degree_fault,
 )
-from hocket.training.kernels import kernels_of
+from hocket.training.kernels import kernels_for
 from hocket.training.memory import memory_of
 from hocket.training.stages import layers_by_stage, stages_of
 from hocket.training.transformer import Transformer
 
 MAX_MICROBATCH = 128
 MAX_CONTEXT_DEGREE = 128
+MAX_EXPERT_SERVERS = 8
 # Past this many ways to share the stages among GPU types, each type gives all it can or none.
 MAX_MIXES = 64
+
+
+class Experts(NamedTuple):
+    """The degrees of the experts. A dense model has the defaults."""
+
+    ep: int = 1
+    etp: int | None = None
 
 
 class Grid(NamedTuple):
@@ -46,10 +53,10 @@ class Grid(NamedTuple):
         return sum(stages for _, stages in self.mix)
 
     def job(
-        self, model: Transformer, training: Training, ep: int, server: ServerShape
+        self, model: Transformer, training: Training, experts: Experts, server: ServerShape
     ) -> TrainingJob:
         types = tuple(gpu for gpu, n in self.mix for _ in range(n if len(self.mix) > 1 else 1))
-        parallel = Parallel(self.tp, self.pp, self.dp, self.cp, ep)
+        parallel = Parallel(self.tp, self.pp, self.dp, self.cp, experts.ep, etp=experts.etp)
         return TrainingJob(model, types, parallel, training, server)
 
 
@@ -62,7 +69,7 @@ def divisors(number: int) -> tuple[int, ...]:
 def grids(model: Transformer, training: Training, stock: Mapping[GpuType, int]) -> Iterator[Grid]:
     """Every grid that the GPUs can fill, whether or not it uses all of them."""
     types = sorted(stock, key=lambda gpu: -gpu.memory_bytes)
-    tensor = [tp for tp in divisors(model.heads) if not tensor_degree_fault(model, tp)]
+    tensor = divisors(model.kinds[0].attention.kv_heads)
     # A causal mask is balanced by giving each GPU two pieces of the sequence.
     halves = divisors(training.sequence // 2) if training.sequence % 2 == 0 else (1,)
     context = [cp for cp in halves if cp <= MAX_CONTEXT_DEGREE]
@@ -90,17 +97,28 @@ def _mixes(most: tuple[int, ...], layers: int) -> list[tuple[int, ...]]:
     return [mix for mix in dict.fromkeys(mixes) if 0 < sum(mix) <= layers]
 
 
-def expert_degrees(model: Transformer, dp: int) -> tuple[int, ...]:
-    return divisors(math.gcd(model.experts, dp))
+def expert_degrees(model: Transformer, grid: Grid) -> list[Experts]:
+    """The last divides the experts most. Their tensor degree is some divisor of `tp`.
+
+    Every token of every layer crosses the experts' group, so published runs keep it within an
+    NVLink domain where that spans servers, and otherwise within 8 servers.
+    """
+    if model.experts == 1:
+        return [Experts()]
+    widest = min(gpu.nvlink_gpus or MAX_EXPERT_SERVERS * gpu.per_node for gpu, _ in grid.mix)
+    pairs = (
+        Experts(ep, etp)
+        for etp in divisors(grid.tp)
+        for ep in divisors(math.gcd(model.experts, grid.width // etp))
+        if ep * etp <= widest
+    )
+    return sorted(pairs, key=lambda each: (each.ep * (each.etp or 1), each.ep))
 
 
 @lru_cache(maxsize=256)
 def settings(training: Training, dp: int) -> list[list[Training]]:
     """For each way to recompute, the microbatches in rising order."""
-    # Flash attention leaves nothing to recompute selectively.
-    recomputes: tuple[Recompute, ...] = ("none", "full")
-    if not training.flash_attention:
-        recomputes = ("none", "selective", "full")
+    recomputes: tuple[Recompute, ...] = ("none", "selective", "full")
     sizes = [size for size in divisors(training.global_batch // dp) if size <= MAX_MICROBATCH]
     return [
         [replace(training, microbatch=size, recompute=way) for size in sizes] for way in recomputes
@@ -124,7 +142,7 @@ def interleavings(job: TrainingJob) -> list[int]:
 
 def with_zero(job: TrainingJob, zero: int, interleave: int = 1) -> TrainingJob:
     old = job.parallel
-    parallel = Parallel(old.tp, old.pp, old.dp, old.cp, old.ep, interleave, zero)
+    parallel = Parallel(old.tp, old.pp, old.dp, old.cp, old.ep, interleave, zero, etp=old.etp)
     return TrainingJob(job.model, job.gpu_types, parallel, job.training, job.server)
 
 
@@ -144,8 +162,7 @@ def _layers_by_stage(job: TrainingJob) -> tuple[int, ...]:
         stage = alike[-1]._replace(position=index)
         memory = memory_of(job, stage)
         fixed = memory.working + stage.scratch_bytes
-        degrees = parallel.tp, parallel.cp, parallel.ep
-        head = kernels_of(job.model, gpu, job.training, degrees, job.fsdp, FITTED).head
+        head = kernels_for(job, gpu, FITTED).head
         head_s.append(sum(head.seconds) * (index == parallel.pp - 1))
         layer_s.append((sum(stage.seconds) - head_s[-1]) / stage.layers)
         room.append((gpu.memory_bytes - fixed) / (sum(memory) - fixed) * stage.layers)

@@ -1,7 +1,7 @@
 """The file of one job given by its model, and the report on such a job."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,10 +11,10 @@ from hocket.formats.documents import keys_of, load_document
 from hocket.formats.errors import FieldError
 from hocket.formats.schema import FORMAT_VERSION, Name, Version, validate
 from hocket.training.document import TrainingEntry
-from hocket.training.estimate import estimate
-from hocket.training.gpus import GPU_TYPES, MEASURED, GpuType
+from hocket.training.estimate import Estimate, estimate, is_checked
+from hocket.training.gpus import GpuType
 from hocket.training.job import TrainingJob
-from hocket.training.kernels import attention_kernel
+from hocket.training.torchtitan import CONVERTERS
 
 # These say where and when a scenario's job runs, which its estimate does not depend on.
 _SCENARIO_KEYS = frozenset(
@@ -88,31 +88,48 @@ def assumptions(job: TrainingJob, sequence_given: bool, network_given: bool) -> 
         rate = f"{server.network_bps / 1e9:g} Gbps"
         notes.append(f"a server is taken to have {server.gpus} GPUs and {rate} of network")
     if training.flash_attention and not training.attention_kernel:
-        notes.append(f"attention is priced as {attention_kernel(model, training)}")
+        notes.append(f"attention is priced as {job.attention_kernel}")
     if model.experts > 1:
         notes.append("tokens are taken to spread evenly over the experts")
     if job.parallel.interleave > 1 and job.microbatches % job.parallel.pp:
         notes.append(
             "interleaving gains nothing, as `pp` does not divide the count of microbatches"
         )
-    if {gpu.half_flops for gpu in job.gpu_types} - {
-        GPU_TYPES[name].half_flops for name in MEASURED
-    }:
-        notes.append(
-            "kernel efficiencies were measured on A100 and H100 GPUs, and not on this type"
-        )
     return tuple(notes)
+
+
+def _notes_on(job: TrainingJob, result: Estimate, changes: Mapping[str, object]) -> list[str]:
+    """What depends on the job's framework, or on its estimate."""
+    notes, training = [], job.training
+    listed = " and ".join(f"`{key}: {value}`" for key, value in changes.items())
+    if changes and result.fits:
+        notes.append(f"it fits only with {listed}, which the memory and the time assume")
+    elif changes:
+        notes.append(f"it would fit with {listed}, and the time is for that")
+    if job.parallel.ep > 1 and not training.dispatcher:
+        notes.append(f"tokens are taken to reach their experts by {job.dispatcher}")
+    if training.framework == "torchtitan" and training.precision in CONVERTERS:
+        notes.append(f"the recipe's model needs torchtitan's {CONVERTERS[training.precision]}")
+    if training.compute_scale != 1:
+        notes.append(f"kernels are calibrated to take {training.compute_scale:.3g} times as long")
+    elif not is_checked(job):
+        notes.append("no measured run has this GPU type with such software, so the range is wide")
+    return notes
 
 
 def job_report(job: TrainingJob, notes: tuple[str, ...]) -> dict[str, Any]:
     result = estimate(job)
     hours, hourly = result.iteration_s / 3600, job.dollars_per_hour
+    written, timed = asdict(job.training), asdict(result.timed.training)
+    changes = {key: value for key, value in timed.items() if value != written[key]}
     return {
         "iteration_seconds": result.iteration_s,
+        "iteration_seconds_range": list(result.iteration_range_s),
         "peak_memory_bytes": round(result.peak_memory_bytes),
         "parameters": result.parameters,
         "mfu": result.mfu,
         "fits": result.fits,
+        "fits_with": changes,
         "active_parameters": job.model.active_parameters,
         "tokens_per_second": job.training.global_batch * job.training.sequence / result.iteration_s,
         "breakdown_seconds": dict(result.breakdown_s),
@@ -121,5 +138,5 @@ def job_report(job: TrainingJob, notes: tuple[str, ...]) -> dict[str, Any]:
         "gpus": job.gpus,
         "gpu_hours": job.gpus * hours,
         "dollars": None if hourly is None else hourly * hours,
-        "assumptions": list(notes),
+        "assumptions": [*notes, *_notes_on(job, result, changes)],
     }

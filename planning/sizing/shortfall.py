@@ -9,8 +9,9 @@ from hocket.planning.sizing import degrees
 from hocket.training.constants import FITTED
 from hocket.training.frameworks import is_runnable
 from hocket.training.gpus import GpuType, name_of
-from hocket.training.job import MAX_GPUS, Training, TrainingJob, usual_server
-from hocket.training.memory import LEAST_STATE_BYTES, fullest
+from hocket.training.job import MAX_GPUS, Training, TrainingJob, precision_fault, usual_server
+from hocket.training.memory import fullest, least_state_bytes
+from hocket.training.savings import narrowest
 from hocket.training.stages import stages_of
 from hocket.training.transformer import Transformer
 
@@ -26,7 +27,7 @@ def shortfall(
     """None where some plan fits."""
     if _fits(model, training, stock):
         return None
-    state = LEAST_STATE_BYTES * model.parameters
+    state = least_state_bytes(training) * model.parameters
     total = sum(gpu.memory_bytes * count for gpu, count in stock.items())
     if state > total:
         cause = (
@@ -58,7 +59,8 @@ def _remedies(
         remedies.append(f"on {count:,} {name_of(roomiest, gpu_types)}")
     total = sum(stock.values())
     for name, gpu in sorted(gpu_types.items(), key=lambda item: item[1].memory_bytes):
-        if gpu.memory_bytes > roomiest.memory_bytes and _fits(model, training, {gpu: total}):
+        suits = gpu.memory_bytes > roomiest.memory_bytes and not precision_fault(training, [gpu])
+        if suits and _fits(model, training, {gpu: total}):
             remedies.append(f"on {total:,} {name}")
             break
     sequence = training.sequence
@@ -73,7 +75,7 @@ def _remedies(
 
 def _fits(model: Transformer, training: Training, stock: Mapping[GpuType, int]) -> bool:
     total = sum(gpu.memory_bytes * count for gpu, count in stock.items())
-    enough = total > LEAST_STATE_BYTES * model.parameters
+    enough = total > least_state_bytes(training) * model.parameters
     return enough and _fullness(_leanest(model, training, stock)) <= 1
 
 
@@ -84,17 +86,17 @@ def _fullness(job: TrainingJob) -> float:
 
 def _leanest(model: Transformer, training: Training, stock: Mapping[GpuType, int]) -> TrainingJob:
     """The first job that fits, or else the one that comes nearest."""
-    training = replace(training, microbatch=1, recompute="full")
+    training = replace(training, microbatch=1, recompute="full", offload=0.0)
     server = usual_server(stock)
     # More replicas never need more memory, so only the most that a grid can have are tried.
     widest = {(grid.tp, grid.cp, grid.mix): grid for grid in degrees.grids(model, training, stock)}
     nearest: list[TrainingJob] = []
     least = math.inf
     for grid in sorted(widest.values(), key=lambda grid: -grid.width * grid.pp):
-        plain = grid.job(model, training, degrees.expert_degrees(model, grid.dp)[-1], server)
+        plain = grid.job(model, training, degrees.expert_degrees(model, grid)[-1], server)
         for zero in degrees.zero_stages(plain)[-3:]:
-            job = degrees.balanced(degrees.with_zero(plain, zero))
-            if not is_runnable(job, None):
+            job = degrees.balanced(narrowest(degrees.with_zero(plain, zero)))
+            if not is_runnable(job):
                 continue
             if (fullness := _fullness(job)) <= 1:
                 return job

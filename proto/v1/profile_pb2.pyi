@@ -166,9 +166,9 @@ class Exchange(_message.Message):
     def __init__(self, flows: _Optional[_Iterable[_Union[Exchange.Flow, _Mapping]]] = ...) -> None: ...
 
 class TrainingJob(_message.Message):
-    __slots__ = ("config_json", "gpu", "parallel", "training")
+    __slots__ = ("config_json", "gpu", "parallel", "training", "measured_iteration")
     class Parallel(_message.Message):
-        __slots__ = ("tp", "pp", "dp", "cp", "ep", "interleave", "zero", "layers")
+        __slots__ = ("tp", "pp", "dp", "cp", "ep", "interleave", "zero", "layers", "etp")
         TP_FIELD_NUMBER: _ClassVar[int]
         PP_FIELD_NUMBER: _ClassVar[int]
         DP_FIELD_NUMBER: _ClassVar[int]
@@ -177,6 +177,7 @@ class TrainingJob(_message.Message):
         INTERLEAVE_FIELD_NUMBER: _ClassVar[int]
         ZERO_FIELD_NUMBER: _ClassVar[int]
         LAYERS_FIELD_NUMBER: _ClassVar[int]
+        ETP_FIELD_NUMBER: _ClassVar[int]
         tp: int
         pp: int
         dp: int
@@ -185,9 +186,10 @@ class TrainingJob(_message.Message):
         interleave: int
         zero: int
         layers: _containers.RepeatedScalarFieldContainer[int]
-        def __init__(self, tp: _Optional[int] = ..., pp: _Optional[int] = ..., dp: _Optional[int] = ..., cp: _Optional[int] = ..., ep: _Optional[int] = ..., interleave: _Optional[int] = ..., zero: _Optional[int] = ..., layers: _Optional[_Iterable[int]] = ...) -> None: ...
+        etp: int
+        def __init__(self, tp: _Optional[int] = ..., pp: _Optional[int] = ..., dp: _Optional[int] = ..., cp: _Optional[int] = ..., ep: _Optional[int] = ..., interleave: _Optional[int] = ..., zero: _Optional[int] = ..., layers: _Optional[_Iterable[int]] = ..., etp: _Optional[int] = ...) -> None: ...
     class Training(_message.Message):
-        __slots__ = ("sequence", "global_batch", "microbatch", "precision", "recompute", "flash_attention", "sequence_parallel", "attention_kernel")
+        __slots__ = ("sequence", "global_batch", "microbatch", "precision", "recompute", "flash_attention", "sequence_parallel", "attention_kernel", "framework", "dispatcher", "gradient_precision", "moment_precision", "offload", "compute_scale")
         SEQUENCE_FIELD_NUMBER: _ClassVar[int]
         GLOBAL_BATCH_FIELD_NUMBER: _ClassVar[int]
         MICROBATCH_FIELD_NUMBER: _ClassVar[int]
@@ -196,6 +198,12 @@ class TrainingJob(_message.Message):
         FLASH_ATTENTION_FIELD_NUMBER: _ClassVar[int]
         SEQUENCE_PARALLEL_FIELD_NUMBER: _ClassVar[int]
         ATTENTION_KERNEL_FIELD_NUMBER: _ClassVar[int]
+        FRAMEWORK_FIELD_NUMBER: _ClassVar[int]
+        DISPATCHER_FIELD_NUMBER: _ClassVar[int]
+        GRADIENT_PRECISION_FIELD_NUMBER: _ClassVar[int]
+        MOMENT_PRECISION_FIELD_NUMBER: _ClassVar[int]
+        OFFLOAD_FIELD_NUMBER: _ClassVar[int]
+        COMPUTE_SCALE_FIELD_NUMBER: _ClassVar[int]
         sequence: int
         global_batch: int
         microbatch: int
@@ -204,13 +212,21 @@ class TrainingJob(_message.Message):
         flash_attention: bool
         sequence_parallel: bool
         attention_kernel: str
-        def __init__(self, sequence: _Optional[int] = ..., global_batch: _Optional[int] = ..., microbatch: _Optional[int] = ..., precision: _Optional[str] = ..., recompute: _Optional[str] = ..., flash_attention: bool = ..., sequence_parallel: bool = ..., attention_kernel: _Optional[str] = ...) -> None: ...
+        framework: str
+        dispatcher: str
+        gradient_precision: str
+        moment_precision: str
+        offload: float
+        compute_scale: float
+        def __init__(self, sequence: _Optional[int] = ..., global_batch: _Optional[int] = ..., microbatch: _Optional[int] = ..., precision: _Optional[str] = ..., recompute: _Optional[str] = ..., flash_attention: bool = ..., sequence_parallel: bool = ..., attention_kernel: _Optional[str] = ..., framework: _Optional[str] = ..., dispatcher: _Optional[str] = ..., gradient_precision: _Optional[str] = ..., moment_precision: _Optional[str] = ..., offload: _Optional[float] = ..., compute_scale: _Optional[float] = ...) -> None: ...
     CONFIG_JSON_FIELD_NUMBER: _ClassVar[int]
     GPU_FIELD_NUMBER: _ClassVar[int]
     PARALLEL_FIELD_NUMBER: _ClassVar[int]
     TRAINING_FIELD_NUMBER: _ClassVar[int]
+    MEASURED_ITERATION_FIELD_NUMBER: _ClassVar[int]
     config_json: str
     gpu: _containers.RepeatedScalarFieldContainer[str]
     parallel: TrainingJob.Parallel
     training: TrainingJob.Training
-    def __init__(self, config_json: _Optional[str] = ..., gpu: _Optional[_Iterable[str]] = ..., parallel: _Optional[_Union[TrainingJob.Parallel, _Mapping]] = ..., training: _Optional[_Union[TrainingJob.Training, _Mapping]] = ...) -> None: ...
+    measured_iteration: float
+    def __init__(self, config_json: _Optional[str] = ..., gpu: _Optional[_Iterable[str]] = ..., parallel: _Optional[_Union[TrainingJob.Parallel, _Mapping]] = ..., training: _Optional[_Union[TrainingJob.Training, _Mapping]] = ..., measured_iteration: _Optional[float] = ...) -> None: ...

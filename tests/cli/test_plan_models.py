@@ -37,7 +37,9 @@ def search(tmp_path):
 def test_a_job_file_gives_time_memory_parameters_and_utilisation():
     report = plan_json("estimate", JOB)
     assert report["parameters"] == 70_553_706_496
-    assert 0.35 < report["mfu"] < 0.5
+    assert 0.45 < report["mfu"] < 0.55
+    least_s, most_s = report["iteration_seconds_range"]
+    assert least_s < report["iteration_seconds"] < most_s < 2 * least_s
     assert report["peak_memory_bytes"] < 80e9
     assert "256 H100-80: tp 8, pp 4, dp 8, zero 1" in plan("estimate", JOB)
 
@@ -60,7 +62,7 @@ def test_experts_count_towards_memory(search):
     config = {"model_type": "mixtral", "num_hidden_layers": 16, "hidden_size": 2048}
     config |= {"num_attention_heads": 16, "intermediate_size": 8192, "vocab_size": 32000}
     config |= {"num_local_experts": 32, "num_experts_per_tok": 2}
-    with pytest.raises(InputError, match=r"26\.2 B parameters take 419 GB.*fit on 8 H100-80"):
+    with pytest.raises(InputError, match=r"26\.2 B parameters take 314 GB.*fit on 8 H100-80"):
         plan(*search(config, "H100-80=1"))
 
 
@@ -120,7 +122,8 @@ def test_a_plan_is_printed_for_a_framework():
 @pytest.mark.parametrize(
     ("gpus", "flags", "message"),
     [
-        ("H100=8", ["--precision", "fp8"], "--precision: 'fp8' is not one of"),
+        ("H100=8", ["--precision", "fp6"], "--precision: 'fp6' is not one of"),
+        ("H100=8", ["--precision", "mxfp8"], "--precision: mxfp8 needs Blackwell"),
         ("H100=8", ["--network-rate", "quick"], "--network-rate: "),
         ("H100=8", ["--launch", "deepspeed"], "megatron or torchtitan"),
         ("H100=8", ["--objective", "cost"], "H100-80 has no price"),

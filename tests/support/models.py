@@ -18,10 +18,11 @@ DENSE = {
 EXPERTS = DENSE | {"model_type": "mixtral", "num_local_experts": 16, "num_experts_per_tok": 2}
 
 
-def job_of(model=DENSE, gpu="H100-80", server=None, **settings):
+def job_of(model=DENSE, gpu="H100-80", server=None, measured=None, **settings):
     """Each of `settings` goes to `parallel` or to `training`, whichever has that key."""
-    degrees = ("tp", "pp", "dp", "cp", "ep", "interleave", "zero", "layers")
+    degrees = ("tp", "pp", "dp", "cp", "ep", "etp", "interleave", "zero", "layers")
     parallel = {key: settings.pop(key) for key in degrees if key in settings}
     training = {"sequence": 4096, "global_batch": 64} | settings
     keys = {"model": model, "gpu": gpu, "parallel": parallel, "training": training}
-    return validate(TrainingEntry, keys | {"server": server}).training_job(MODELS)
+    keys |= {"server": server, "measured_iteration": measured}
+    return validate(TrainingEntry, keys).training_job(MODELS)

@@ -109,6 +109,17 @@ def test_a_window_that_is_switched_off_does_not_count():
         ({"model_type": "t5"}, "'t5' is an encoder-decoder"),
         ({"model_type": None, "architectures": ["BertForMaskedLM"]}, "'bert' is an encoder"),
         ({"model_type": "novel"}, "the architecture 'novel' is not modelled"),
+        ({"model_type": "llama5"}, "the architecture 'llama5' is not modelled$"),
+        ({"model_type": "nemotron-nas"}, "'nemotron_nas' is a model whose layers each have"),
+        (
+            {"model_type": "nemotron", "block_configs": [{"attention": {"no_op": True}}]},
+            "block_configs: 'nemotron' is described layer by layer",
+        ),
+        (
+            {"model_type": "llama", "num_hidden_layers": 2, "ffn_multipliers": [0.5, 4]},
+            "ffn_multipliers: 'llama' is described layer by layer",
+        ),
+        ({"model_type": "nemotron", "hybrid_override_pattern": "M-M*"}, "is a hybrid"),
         ({"model_type": None, "state_size": 16}, "state_size: with no `model_type`"),
         ({"model_type": None}, "model_type: this is required, to tell whether the MLPs are gated"),
         ({"layer_types": ["linear_attention"]}, "hybrid with linear_attention layers"),

@@ -62,6 +62,32 @@ def test_every_microbatch_crosses_each_stage_boundary_both_ways():
     assert {send.groups[0] for send in sends} == {(0, 8), (8, 0)}
 
 
+@pytest.mark.parametrize(("framework", "each"), [("megatron", 2), ("torchtitan", 4)])
+def test_torchtitan_sends_its_gradients_in_fp32(framework, each):
+    job = job_of(dp=64, zero=3, framework=framework)
+    parameters = job.model.parameters
+    assert bytes_of(job, "reduce_scatter") == pytest.approx(each * parameters, rel=1e-3)
+    assert bytes_of(job, "all_gather") == pytest.approx(2 * 2 * parameters, rel=1e-3)
+    assert estimate(job).memory.gradients == pytest.approx(each * parameters / 64, rel=1e-3)
+
+
+def test_deepep_sends_a_token_once_to_each_server():
+    model = EXPERTS | {"num_experts_per_tok": 8}
+    once, each = (
+        bytes_of(job_of(model, dp=16, ep=16, dispatcher=way), "all_to_all")
+        for way in ("deepep", "all_to_all")
+    )
+    assert once == pytest.approx(each * 2 / 8, rel=0.01)
+
+
+def test_nccl_is_told_the_size_of_one_call_and_the_gpu():
+    job = job_of(gpu="A100-80", dp=64, zero=3, global_batch=512)
+    profile = profile_of(job)
+    calls = {p.call_bytes for p, _ in unrolled(profile.phases) if isinstance(p, Collective)}
+    assert list(calls) == pytest.approx([2 * job.model.parameters / 9] * len(calls), rel=1e-3)
+    assert profile.nccl.compute_capability == 8.0
+
+
 def test_a_job_inside_one_server_only_computes():
     job = job_of(EXPERTS, tp=2, dp=4, ep=4, zero=3)
     (phase,) = profile_of(job).phases

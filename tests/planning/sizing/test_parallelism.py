@@ -4,12 +4,16 @@ from itertools import permutations, product
 import pytest
 
 from hocket.formats.errors import FieldError
+from hocket.planning.sizing.parallelism import NARROW_STATES_HANDICAP
 from hocket.planning.sizing.search import Goal, NoPlanError, search_job
+from hocket.training.constants import FITTED
 from hocket.training.estimate import estimate
 from hocket.training.frameworks import FRAMEWORKS, is_runnable
 from hocket.training.gpus import GPU_TYPES
 from hocket.training.huggingface import load_transformer, transformer_from_config
 from hocket.training.job import Parallel, ServerShape, Training, TrainingJob, check
+from hocket.training.savings import has_narrowed_states, with_states_that_fit
+from hocket.training.stages import stages_of
 from support.models import DENSE, EXPERTS, MODELS
 
 SLOW, FAST = ServerShape(2, 20e9), ServerShape(4, 1600e9)
@@ -24,20 +28,33 @@ def every_job(model, gpu, count, training, server):
         if tp * pp * dp * cp > count:
             continue
         sizes = [size for size in span if training.global_batch % (size * dp) == 0]
-        experts = range(1, min(dp, model.experts) + 1)
-        chunks = range(1, model.layers // pp + 1 if pp > 1 else 2)
-        for ep, interleave, zero, size, way in product(
+        experts = [(1, None)]
+        if model.experts > 1:
+            tensor = [etp for etp in span if tp % etp == 0]
+            experts = product(range(1, model.experts + 1), tensor)
+        chunks = range(1, (model.layers + 2) // pp + 1 if pp > 1 else 2)
+        for (ep, etp), interleave, zero, size, way in product(
             experts, chunks, range(4), sizes, ("none", "selective", "full")
         ):
             settings = replace(training, microbatch=size, recompute=way)
-            parallel = Parallel(tp, pp, dp, cp, ep, interleave, zero)
+            parallel = Parallel(tp, pp, dp, cp, ep, interleave, zero, etp=etp)
             job = TrainingJob(model, (gpu,), parallel, settings, server)
             try:
                 check(job)
             except FieldError:
                 continue
-            if is_runnable(job, None):
+            if is_runnable(job):
                 yield job
+
+
+def fits(job):
+    return with_states_that_fit(job, stages_of(job, FITTED))
+
+
+def handicapped_s(job):
+    result = estimate(job)
+    is_narrowed = has_narrowed_states(job, result.timed)
+    return result.iteration_s * (NARROW_STATES_HANDICAP if is_narrowed else 1)
 
 
 @pytest.mark.parametrize(
@@ -47,16 +64,18 @@ def every_job(model, gpu, count, training, server):
         (DENSE, "V100-16", 6, Training(4096, 6, precision="fp16", flash_attention=False), FAST),
         (WIDE, "V100-16", 8, Training(8192, 4, precision="fp16"), FAST),
         (UNLIKE, "V100-16", 8, Training(2048, 8), SLOW),
+        (UNLIKE, "GH-96", 4, Training(4096, 4, precision="fp8"), SLOW),
+        (WIDE, "GH-96", 4, Training(32768, 4, framework="torchtitan"), SLOW),
     ],
 )
 def test_the_search_equals_exhaustive_search(config, gpu, count, training, server):
     model = transformer_from_config(config)
     jobs = every_job(model, GPU_TYPES[gpu], count, training, server)
-    fitting = [(result.iteration_s, job.gpus) for job in jobs if (result := estimate(job)).fits]
+    fitting = [(handicapped_s(job), job.gpus) for job in jobs if fits(job)]
     for goal, value in ((Goal(), lambda s, n: s), (Goal("cost"), lambda s, n: s * n)):
         found = search_job(model, {gpu: count}, training, goal, server)
         best = min(value(*each) for each in fitting)
-        assert value(found.estimate.iteration_s, found.job.gpus) == pytest.approx(best)
+        assert value(handicapped_s(found.job), found.job.gpus) == pytest.approx(best)
         assert found.proven
 
 
@@ -65,7 +84,20 @@ def test_70_billion_parameters_on_1024_gpus_run_at_a_published_utilisation():
     found = search_job(model, {"H100": 1024}, Training(8192, 1024))
     assert found.job.gpus == 1024
     assert found.estimate.fits
-    assert 0.35 < found.estimate.mfu < 0.5
+    # NeMo's published run of this size reaches 54%.
+    assert 0.5 < found.estimate.mfu < 0.58
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("gpu", "precision"), [("GB200", "mxfp8"), ("B200", "mxfp8")])
+def test_a_large_expert_model_gets_a_plan_like_its_published_ones(shared, gpu, precision):
+    model = load_transformer(shared / "data/models/deepseek-v3.json")
+    job = search_job(model, {gpu: 256}, Training(4096, 4096, precision=precision)).job
+    parallel = job.parallel
+    assert (job.gpus, parallel.zero, parallel.cp, parallel.expert_tp) == (256, 1, 1, 1)
+    assert parallel.tp <= 2 <= parallel.pp <= 16
+    assert 8 <= parallel.ep <= 64
+    assert job.training.recompute != "full"
 
 
 def test_mixed_gpus_beat_either_type_alone():
@@ -114,14 +146,15 @@ def test_with_no_framework_named_one_can_still_run_the_plan(gpus, batch):
 
 
 def test_what_is_said_to_help_does_help():
-    model, training = load_transformer(MODELS / "dense-70b.json"), Training(131072, 16)
+    model = load_transformer(MODELS / "dense-70b.json")
+    training = Training(131072, 16, moment_precision="fp32")
     with pytest.raises(NoPlanError) as refusal:
         search_job(model, {"H100": 16}, training)
     assert "the leanest needs" in str(refusal.value)
     assert "on 32 H100-80" in str(refusal.value)
     assert "a sequence of 32,768 tokens" in str(refusal.value)
     assert search_job(model, {"H100": 32}, training).estimate.fits
-    assert search_job(model, {"H100": 16}, Training(32768, 16)).estimate.fits
+    assert search_job(model, {"H100": 16}, replace(training, sequence=32768)).estimate.fits
 
 
 @pytest.mark.parametrize(
