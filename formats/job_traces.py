@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import timezone
 from pathlib import Path
@@ -32,8 +32,9 @@ _OTHERS = {
 _PLACES = {"start_time": ("start", "start_seconds"), "node_list": ("servers", "hosts")}
 _CLOCK = re.compile(r"(?:(\d{1,5})-)?(?:(\d{1,5}):)?(\d{1,2}):(\d\d(?:\.\d+)?)", re.ASCII)
 _GPUS = re.compile(r"(?:^|,)gres/gpu(:[^=,]+)?=(\d{1,9})(?=,|$)", re.ASCII)
-_STEP = re.compile(r"\d[\d_+]*\.\w+", re.ASCII)
+_STEP = re.compile(r"(\d[\d_+]*)\.(\w+)", re.ASCII)
 _DATE = re.compile(r"\d{4}([-/.]\d\d?){2}|(\d\d?[-/.]){2}\d{4}\b", re.ASCII)
+_WITH_MONTH = re.compile(r"(\d\d?[ -][a-z]{3,9}|[a-z]{3,9} \d\d?),?[ -]\d{4}\b", re.IGNORECASE)
 _SERIAL_DAYS = 36_526, 73_051
 """The numbers that spreadsheets have for the years 2000 to 2099."""
 _LATEST_S = 1e11
@@ -65,7 +66,8 @@ def read_recorded_jobs(path: Path, with_places: bool = False) -> list[RecordedJo
     except InputError as error:
         hint = f"; from Slurm, use `{SACCT}`" * ("no header row" in str(error))
         raise InputError(f"{error}{hint}") from None
-    rows = [row for row in rows if not _is_step(row) and _gpus(row) and _duration_s(row)]
+    ids = {row.cells.get("job_id") for row in rows}
+    rows = [row for row in rows if not _is_step(row, ids) and _gpus(row) and _duration_s(row)]
     if not rows:
         raise InputError(f"{path}: no job in it held a GPU for any time")
     _refuse_fractions_of_days(rows)
@@ -101,8 +103,10 @@ def _named_apart(runs: Sequence[RecordedJob]) -> list[RecordedJob]:
     return named
 
 
-def _is_step(row: Row) -> bool:
-    return "alloc_tres" in row.cells and bool(_STEP.fullmatch(row.cells.get("job_id", "")))
+def _is_step(row: Row, ids: Collection[str | None]) -> bool:
+    """A step follows its job. Alone, 7.0 is job 7 as a spreadsheet has saved it."""
+    step = "alloc_tres" in row.cells and _STEP.fullmatch(row.cells.get("job_id", ""))
+    return bool(step and (step[2] != "0" or step[1] in ids))
 
 
 def _nodes(row: Row) -> tuple[str, ...]:
@@ -195,11 +199,11 @@ def _date_s(row: Row, column: str, day_first: bool) -> tuple[float, bool]:
     """Unix seconds, and whether the date can be in that order. A time with no zone is UTC."""
     text = row.cells[column]
     with suppress(ValueError, OverflowError):
-        if _DATE.match(text):
-            is_iso = text[:4].isdigit()
-            when = parser.parse(text, dayfirst=day_first and not is_iso, tzinfos=offset_of_zone)
+        if _DATE.match(text) or _WITH_MONTH.match(text):
+            is_clear = text[:4].isdigit() or bool(_WITH_MONTH.match(text))
+            when = parser.parse(text, dayfirst=day_first and not is_clear, tzinfos=offset_of_zone)
             leading = when.day if day_first else when.month
-            fits = is_iso or leading == int(re.split(r"\D", text)[0])
+            fits = is_clear or leading == int(re.split(r"\D", text)[0])
             return when.replace(tzinfo=when.tzinfo or timezone.utc).timestamp(), fits
     cause = f"{text[:40]!r} is neither seconds nor a time such as 2025-03-01T08:00:00"
     raise row.error(column, cause)

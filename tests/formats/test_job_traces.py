@@ -49,6 +49,11 @@ def test_jobs_may_share_a_name(read, header, names):
     assert [run.name for run in runs] == names
 
 
+def test_an_id_with_a_point_is_a_step_only_beside_its_job(read):
+    rows = (f"{name}|0|60|gres/gpu=1" for name in ("7", "7.0", "8.0"))
+    assert [run.name for run in read("JobID|Submit|Elapsed|AllocTRES", *rows)] == ["7", "8.0"]
+
+
 def test_a_column_that_is_not_used_may_come_twice(read):
     [run] = read(
         "JobID|Submit|Elapsed|ElapsedRaw|AllocTRES|End|End", "1|0|1:00|3600|gres/gpu=8|a|b"
@@ -64,6 +69,7 @@ def test_a_column_that_is_not_used_may_come_twice(read):
         ("2025/03/12 8:00", "2025/03/13 8:00"),
         ("3/12/2025 8:00 AM", "3/13/2025 8:00 AM"),
         ("12.03.2025 08:00", "13.03.2025 08:00"),
+        ("12 Mar 2025 08:00", "March 13, 2025 08:00"),
         ("2025-03-12", "2025-03-13"),
     ],
 )

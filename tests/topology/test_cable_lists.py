@@ -45,6 +45,7 @@ def cables_of(fabric):
         ("Side A,Termination A,Side B,Termination B,Speed (Kbps)", "{2},{3},{0},{1},{4}000000"),
         ("A-End Device,A-End Port,Z-End Device,Z-End Port,Gb/s", "{0},{1},{2},{3},{4}"),
         ("From\tTo\tLink Speed", "{0}:{1}\t{2}:{3}\t{4} GbE"),
+        ("Leaf Port,Host,Leaf,Port,Speed,State", '{3},{0},{2},{1},"{4},000",Up.'),
         ("Device,Port,Device,Port,Speed", "{0},{1},{2},{3},{4}GBASE-SR4"),
         ("Host,Port,Switch,Switch Port,Speed", "{0},{1},{2},{3},{4}Gbps"),
         ("src_host,src_if,src_speed,dst_host,dst_if,dst_speed", "{0},{1},800G,{2},{3},{4}G"),
@@ -170,6 +171,7 @@ def test_a_rack_or_block_of_gb200_is_an_nvlink_domain(read, text):
         ("host,rack,gpus\na,r,many", "line 2, column gpus: 'many' is not a number of GPUs"),
         ("host,leaf,gpus\na,l0,8\na,l1,4", "line 3: 'a' has `gpus` 4, but also 8"),
         ("Host,Switch 1,Switch 2\nnode1,switch1,switch2", "name the switches' columns"),
+        ("Port A,Device B,Port B\neth1,leaf1,swp1", "no columns for the two ends of a cable"),
         ("what,where\nx,y", "no columns for the two ends of a cable"),
     ],
 )

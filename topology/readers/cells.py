@@ -10,7 +10,7 @@ from hocket.formats.units import format_rate, parse_rate
 from hocket.topology.readers.roles import is_front_end, is_management
 from hocket.topology.readers.survey import Survey, some_of
 
-_BLANK = ("", "-", "\N{EM DASH}", "n/a", "#n/a", "na", "none", "null")
+_BLANK = ("", "-", "\N{EM DASH}", "n/a", "#n/a", "na", "nan", "none", "null")
 _IN_SERVICE = re.compile(
     r"active|connected|up|online|ok|enabled|installed|production|in ?(service|use)|true|yes|y|1"
     r"|(idle|alloc(ated)?|mix(ed)?)\W?"
@@ -20,6 +20,7 @@ _OUT_OF_SERVICE = re.compile(
     r"|(dis|not ?)connect(ed)?|removed|false|no|n|0"
 )
 _BARE = re.compile(r"[\d\s.,']+(e[-+]?\d+)?", re.IGNORECASE)
+_THOUSANDS = re.compile(r"\d{1,3}([\s.,']\d00)?([\s.,']000)+")
 _MEDIUM = re.compile(r"([\d.]+) ?(g?)base\b.*", re.IGNORECASE)
 _SPEED = re.compile(r"[\d.]+ ?(g|gb|gbe|gbps|gb/s|gbit/s|gbase\b.*)", re.IGNORECASE)
 _INFINIBAND_BPS = {"edr": 100e9, "hdr": 200e9, "ndr": 400e9, "xdr": 800e9}
@@ -36,11 +37,15 @@ def cell_of(row: Row, column: str) -> str:
     return "" if text.casefold() in _BLANK else text
 
 
+def _plain(text: str) -> str:
+    return normalize("NFKC", text).casefold().rstrip(".")
+
+
 def rows_in_service(survey: Survey, rows: Iterable[Row]) -> list[Row]:
     """The rows whose status, where they have one, does not say that they are out of service."""
     kept, gone, unknown = [], [], set[str]()
     for row in rows:
-        states = {cell_of(row, each).casefold() for each in ("status", "a_status", "b_status")}
+        states = {_plain(cell_of(row, each)) for each in ("status", "a_status", "b_status")}
         if any(map(_OUT_OF_SERVICE.fullmatch, states)):
             gone.append(f"line {row.line}")
         else:
@@ -68,7 +73,7 @@ def rates_of(survey: Survey, table: Table, columns: Sequence[str] = RATES) -> di
     rates_bps: dict[int, float] = {}
     for column in columns:
         rows = [row for row in table.rows if cell_of(row, column)]
-        bare = {r.line: r.number(column) for r in rows if _BARE.fullmatch(r.cells[column])}
+        bare = {r.line: _number(r, column) for r in rows if _BARE.fullmatch(r.cells[column])}
         unit_bps = _unit_bps(survey, table.headings[column], max(bare.values())) if bare else 1.0
         for row in rows:
             rate_bps = bare[row.line] * unit_bps if row.line in bare else _rate_bps(row, column)
@@ -76,6 +81,12 @@ def rates_of(survey: Survey, table: Table, columns: Sequence[str] = RATES) -> di
                 raise row.error(column, f"{format_rate(rate_bps)} is no speed of a cable")
             rates_bps[row.line] = min(rate_bps, rates_bps.get(row.line, rate_bps))
     return rates_bps
+
+
+def _number(row: Row, column: str) -> float:
+    """No speed is written with three zeros after its point, so those are thousands."""
+    text = row.cells[column]
+    return float(re.sub(r"\D", "", text)) if _THOUSANDS.fullmatch(text) else row.number(column)
 
 
 def _unit_bps(survey: Survey, heading: str, largest: float) -> float:
@@ -121,8 +132,7 @@ def refuse_near_twins(names: Iterable[tuple[Row, str, str]]) -> None:
     """A slip such as `Pod1` for `pod1` would add a switch. Each name has its row and column."""
     first: dict[str, tuple[str, int]] = {}
     for row, column, name in names:
-        plain = normalize("NFKC", name).casefold().rstrip(".")
-        other, line = first.setdefault(plain, (name, row.line))
+        other, line = first.setdefault(_plain(name), (name, row.line))
         if other != name:
             cause = f"{name!r} here, but {other!r} on line {line}"
             raise row.error(column, f"{cause}; spell them alike, or further apart")

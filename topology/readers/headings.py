@@ -87,13 +87,14 @@ def cable_columns(header: Sequence[str]) -> list[str | None] | None:
     meanings = _with_ends([meaning_of(heading) for heading in header])
     if any(each and each.owner and each[:2] == ("device", "") for each in meanings):
         return None  # As in Host, Switch 1, Switch 2, which are not the two ends of one cable.
+    has_devices = any(each and each.field == "device" for each in meanings)
     for end in "ab":
         own = {each.field: i for i, each in enumerate(meanings) if each and each.end == end}
         # NetBox calls a port `side_a_name`, and a lone `Termination A` holds `device:port`.
         if "name" in own and "port" not in own and "device" in own:
             meanings[own["name"]] = Meaning("port", end)
         elif "device" not in own:
-            if (index := own.get("name", own.get("port"))) is None:
+            if (index := own.get("name", None if has_devices else own.get("port"))) is None:
                 return None
             meanings[index] = Meaning("device", end)
     # NetBox has the kind of a termination and the type of its device, and neither is the role.
@@ -136,9 +137,11 @@ def host_columns(header: Sequence[str], levels: Sequence[str] = ()) -> list[str 
     lowest = (*LEVELS[0], *map(letters_of, levels[:1]))
     switches = set(lowest) - {"rack"}
     kept |= {heading: heading for heading in (*HOSTS, "ipaddress")} | _INSIDE | kept
+    meanings = [meaning_of(heading, lowest) for heading in header]
+    has_edge_port = any(m and m.field == "port" and m.owner in lowest for m in meanings)
     names: list[str | None] = []
-    for heading, plain in zip(header, letters, strict=True):
-        meaning = meaning_of(heading, lowest)
+    for meaning, plain in zip(meanings, letters, strict=True):
+        follows_switch = not switches.isdisjoint(names[-1:])
         if plain in kept or not meaning or meaning.field not in _OF_A_HOST:
             names.append(kept.get(plain))
         elif meaning.field == "role":
@@ -146,7 +149,7 @@ def host_columns(header: Sequence[str], levels: Sequence[str] = ()) -> list[str 
             names.append("role" if is_role else "type" if plain in _TYPES else None)
         else:
             is_edge = meaning.owner in lowest or meaning.end == "b"
-            is_edge |= meaning == Meaning("port") and bool(names) and names[-1] in switches
+            is_edge |= meaning == Meaning("port") and follows_switch and not has_edge_port
             end = "b_" if is_edge else "a_" * (meaning.field == "port" or bool(meaning.owner))
             names.append(end + meaning.field)
     return names
