@@ -340,8 +340,12 @@ class Pipeline:
         )
 
     def _link_incidents(self) -> Iterator[Incident]:
-        fabric, links, load = self.fabric, self.links, self.load
-        yield from unused_links(fabric, links.down, lambda link: self.outages.moved_off([link]))
+        """Who crossed a link is known only where rules hold flows to their planned paths."""
+        fabric, links, load, can = self.fabric, self.links, self.load, self.forwarding.capabilities
+        outages = self.outages.by_link if can.steers and can.writes_rules else {}
+        yield from unused_links(
+            fabric, links.down, lambda k: outages[k].flows if k in outages else ()
+        )
         yield from degraded_links(fabric, links.usable_bps, load.slow_bps, self.usage.jobs_on)
 
     def _outcome_in_use(self) -> Outcome:

@@ -22,10 +22,11 @@ groups:
         annotations:
           summary: The switches have not confirmed the plan. `hocket status` says what it waits for.
       - alert: HocketIncident
-        # The first kinds have alerts of their own below. The others can stand on a healthy fabric.
+        # The first two lines' kinds have alerts below. The others can stand on a healthy fabric.
         expr: >-
           hocket_incidents{
-            kind!~"link_down|flapping_link|miswired_link|held_link|slow_link|congestion|job_stalled",
+            kind!~"link_down|flapping_link|miswired_link|held_link|slow_link|congestion",
+            kind!~"switch_away|job_stalled",
             kind!~"slow_counters|switch_limited|foreign_rules|paths_moved|hosts_unusable",
             kind!~"profile_mismatch|peers_unknown|traffic_unseen|slots_missed"}
         for: 5m

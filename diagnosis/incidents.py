@@ -20,6 +20,7 @@ Kind = Literal[
     "paths_moved",
     "paths_unknown",
     # A switch.
+    "switch_away",
     "switch_rejected",
     "switch_limited",
     "foreign_rules",
@@ -51,7 +52,7 @@ Kind = Literal[
     "hosts_unusable",
 ]
 
-_ENDED_KEPT = 1_000
+_ENDED_KEPT = _JOBS_KEPT = 1_000
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,9 @@ class IncidentLog:
         lasting, ended = [], []
         for before in self.open:
             if latest := current.pop(before.id, None):
-                lasting.append(replace(latest, began_unix_s=before.began_unix_s))
+                # A job that has been moved out of harm's way was still harmed.
+                jobs = tuple(sorted({*before.jobs, *latest.jobs})[:_JOBS_KEPT])
+                lasting.append(replace(latest, jobs=jobs, began_unix_s=before.began_unix_s))
             else:
                 ended.append(replace(before, ended_unix_s=now_unix_s))
         begun = [replace(incident, began_unix_s=now_unix_s) for incident in current.values()]

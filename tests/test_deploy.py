@@ -7,11 +7,13 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import pytest
 import yaml
 
 from hocket.controller.settings import Settings
+from hocket.diagnosis.incidents import Kind
 from hocket.emulation.waiting import wait_for
 from support.commands import hocket
 from support.fabrics import generated
@@ -67,6 +69,13 @@ def test_the_manual_lists_every_metric_and_no_other(labels_of):
     manual = (DEPLOY.parent / "docs" / "monitoring.md").read_text()
     listed = set(re.findall(r"`(hocket_\w+)`", manual))
     assert listed == {name for name in labels_of if name.startswith("hocket_")}
+
+
+def test_the_manual_lists_every_kind_of_incident_and_the_alerts_name_no_other():
+    manual = (DEPLOY.parent / "docs" / "monitoring.md").read_text()
+    assert [kind for kind in get_args(Kind) if f"`{kind}`" not in manual] == []
+    named = re.findall(r'kind!~"(.*?)"', (DEPLOY / "alerts.yaml").read_text())
+    assert set("|".join(named).split("|")) < set(get_args(Kind))
 
 
 def test_the_unit_checks_the_example_configuration_and_it_is_good():

@@ -1,16 +1,17 @@
 """Asks each stage what is wrong, and keeps the term's log of incidents."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
 
 from hocket.controller.background_errors import BackgroundErrors
-from hocket.controller.tasks import every
 from hocket.diagnosis.incidents import Incident, IncidentLog
 
 Detector = Callable[[], Iterable[Incident]]
 
 _REVIEW_S = 0.5
+_REST_PER_WORK = 50
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,10 @@ class Incidents:
         self._log = IncidentLog()
 
     async def run(self) -> None:
-        await every(_REVIEW_S, lambda _: self._review())
+        while True:
+            began_s = time.thread_time()
+            self._review()
+            await asyncio.sleep(max(_REVIEW_S, _REST_PER_WORK * (time.thread_time() - began_s)))
 
     def open(self) -> list[Incident]:
         self._review()

@@ -61,6 +61,7 @@ class SwitchServer(ABC, Generic[Connected]):
         """The least time in which every cable may be probed from both ends."""
         self._owners: dict[str, Connection] = {}
         self._rejections: dict[Connection, Incident] = {}
+        self._have_left: set[str] = set()
         self._next_audit_at = 0.0
 
     async def attend(self, connection: Connection) -> None:
@@ -71,6 +72,8 @@ class SwitchServer(ABC, Generic[Connected]):
 
     def incidents(self) -> Iterator[Incident]:
         yield from self._rejections.values()
+        for name in sorted(self._have_left - self.switches.keys()):
+            yield Incident.of_switch("switch_away", name, "is away, and forwards as it was left")
         for name, switch in self.switches.items():
             for note in switch.notes:
                 yield Incident.of_switch("switch_limited", name, note)
@@ -135,11 +138,8 @@ class SwitchServer(ABC, Generic[Connected]):
             if switch := self.switches.pop(name, None):
                 self._on_leaving(name, switch)
                 self._links.on_switch(name, connected=False)
-                log.warning(
-                    "switch %s disconnected; it forwards as it was left",
-                    name,
-                    extra={"switch": name},
-                )
+                self._have_left.add(name)
+                log.warning("switch %s disconnected", name, extra={"switch": name})
                 self._on_change()
 
     async def _hold(

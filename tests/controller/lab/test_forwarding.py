@@ -120,7 +120,8 @@ def test_nics_with_two_ports_reach_each_other(kind):
             wait_for(lambda: links_down(daemon), "the cut to be seen")
             daemon.await_installed()
         assert unreachable_pairs(network) == []
-        assert not state_of(daemon).alarms
+        kinds = [incident.kind for incident in state_of(daemon).incidents]
+        assert kinds == ["link_down"] * (kind == "dual_tor")
 
 
 def test_a_stock_roce_sender_is_pinned_by_address_or_split_by_port_range():

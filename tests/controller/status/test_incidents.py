@@ -32,6 +32,20 @@ def test_a_cut_link_is_one_incident_everywhere_with_the_jobs_that_crossed_it(tmp
         assert daemon.series("hocket_incidents", kind="link_down", component=first.component) == [1]
 
 
+def test_a_switch_is_an_incident_once_it_has_left_and_until_it_returns(tmp_path):
+    with WebDaemon(tmp_path, FABRIC, policy="ecmp") as daemon:
+
+        def away():
+            return {each.component for each in daemon.state().incidents}
+
+        assert not away()
+        with counting_switches(daemon, {}):
+            pass
+        wait_for(lambda: away() == set(FABRIC.switches), "the switches to be missed")
+        with counting_switches(daemon, {}):
+            assert not away()
+
+
 def test_an_incident_that_nobody_asked_about_is_kept_after_it_ends(tmp_path):
     with WebDaemon(tmp_path, FABRIC) as daemon:
         pipeline = daemon.pipeline
