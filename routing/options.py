@@ -31,6 +31,7 @@ class RoutingOptions:
     steered, and any other job takes one path a pair. `rule_budget` is the most rules for single
     pairs that any one switch may be given. Without it, `RULE_BUDGET` applies once it binds.
     A job is left to hashing if one of its phases joins more than `max_pairs` pairs of hosts.
+    Unless it is `thorough`, `temporal` fits new jobs around the others and never plans afresh.
     """
 
     policy: str = "temporal"
@@ -39,6 +40,7 @@ class RoutingOptions:
     rule_budget: int | None = None
     seed: int = 0
     max_pairs: int = 100_000
+    thorough: bool = True
 
     @property
     def paces(self) -> bool:

@@ -67,6 +67,7 @@ class Alone:
 
 # The router asks for a job's schedule many times, with different steps slowed.
 _ALONE: WeakKeyDictionary[Demand, Alone] = WeakKeyDictionary()
+_JITTERED_S: WeakKeyDictionary[Demand, float] = WeakKeyDictionary()
 
 
 def _alone(layout: Layout, demand: Demand) -> Alone:
@@ -104,8 +105,13 @@ def baseline_s(layout: Layout, demand: Demand, schedule: Schedule) -> float:
     """
     if not overlaps(demand) or not demand.job.profile.jitter or not schedule.period_s:
         return schedule.period_s
-    alone = _alone(layout, demand)
+    if demand not in _JITTERED_S:
+        _JITTERED_S[demand] = _jittered_s(_alone(layout, demand))
+    return max(schedule.period_s, _JITTERED_S[demand])
+
+
+def _jittered_s(alone: Alone) -> float:
     sent = np.append(np.diff(alone.links.first_transfer), 0)[alone.workload.program.batch]
     iterations = np.clip([_JITTERED_STAGES // (sent + 1).sum()], *_JITTERED_ITERATIONS)
     runs = (alone.run(iterations, 0, jitter) for jitter in (1.0, -1.0))
-    return max(schedule.period_s, sum(run.now_s for run in runs) / 2 / int(iterations[0]))
+    return sum(run.now_s for run in runs) / 2 / int(iterations[0])

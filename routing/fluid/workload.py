@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hocket.routing.demand import Demand, Step
 from hocket.routing.fluid.events import Program
@@ -23,6 +25,8 @@ _STAGE = np.dtype(
         ("joins", np.bool_),
     ]
 )
+_JobStages = tuple[NDArray[np.void], list[Step]]
+"""One job's stages, and the step of each of its batches."""
 
 
 class Workload:
@@ -35,9 +39,13 @@ class Workload:
     def __init__(self, demands: Sequence[Demand], parts: int | None = None) -> None:
         self.names = [demand.job.name for demand in demands]
         self.first_pair = offsets([len(demand.src) for demand in demands])
-        self._batches: list[tuple[int, Step]] = []
-        rows = [self._stages(job, demand.steps, parts) for job, demand in enumerate(demands)]
-        stages = np.array([row for each in rows for row in each], _STAGE)
+        own = [_stages_of(demand, parts) for demand in demands]
+        rows = [each for each, _ in own]
+        self._batches = [(job, step) for job, (_, sent) in enumerate(own) for step in sent]
+        stages = np.concatenate([np.zeros(0, _STAGE), *rows])
+        stages["job"] = np.repeat(np.arange(len(rows)), [len(each) for each in rows])
+        first_batch = offsets([len(sent) for _, sent in own])
+        stages["batch"] += np.where(stages["batch"] >= 0, first_batch[stages["job"]], 0)
         self.step_of_stage = stages["step"]
         self.program = Program(
             first_stage=offsets([len(each) for each in rows]),
@@ -59,38 +67,47 @@ class Workload:
         """A run on lumped links is quicker where routes are symmetric, but cannot change them."""
         return link_up(self.transfers, usage, bytes_per_s, lump)
 
-    def _stages(
-        self, job: int, steps: Sequence[Step], parts: int | None
-    ) -> list[tuple[object, ...]]:
-        distinct = {id(step): step for step in steps}
-        shapes: dict[tuple[bytes, bytes], int] = {}
-        shape_by_id = {
-            key: shapes.setdefault(
-                (step.pairs.tobytes(), _proportions(step).tobytes()), len(shapes)
-            )
-            for key, step in distinct.items()
-        }
-        largest = {key: step.size_bytes.max(initial=0) for key, step in distinct.items()}
-        shape_of_step = [shape_by_id[id(step)] for step in steps]
-        sections = sections_of(steps)
-        if parts:
-            sections = folded(steps, shape_of_step, sections, parts)
-        batches: dict[tuple[int, int], int] = {}
-        rows: list[tuple[object, ...]] = []
-        for section in sections:
-            in_flight: Counter[int] = Counter()
-            for at, (index, scale) in enumerate(section):
-                step, shape, batch = steps[index], shape_of_step[index], -1
-                if len(step.pairs):
-                    batch = batches.setdefault((shape, in_flight[shape]), len(self._batches))
-                    if batch == len(self._batches):
-                        self._batches.append((job, step))
-                    in_flight[shape] += not step.wait
-                computes = batch < 0 and not step.min_seconds
-                least_s = step.min_seconds if batch >= 0 else step.seconds * (not computes)
-                sizes = largest[id(step)] * scale, step.seconds * computes * scale, least_s * scale
-                rows.append((job, index, batch, *sizes, step.wait, step.join or at == 0))
-        return rows
+
+# A job that stays is part of a new workload whenever a neighbour comes or goes.
+_STAGES: WeakKeyDictionary[Demand, dict[int | None, _JobStages]] = WeakKeyDictionary()
+
+
+def _stages_of(demand: Demand, parts: int | None) -> _JobStages:
+    known = _STAGES.setdefault(demand, {})
+    if parts not in known:
+        known[parts] = _stages(demand.steps, parts)
+    return known[parts]
+
+
+def _stages(steps: Sequence[Step], parts: int | None) -> _JobStages:
+    distinct = {id(step): step for step in steps}
+    shapes: dict[tuple[bytes, bytes], int] = {}
+    shape_by_id = {
+        key: shapes.setdefault((step.pairs.tobytes(), _proportions(step).tobytes()), len(shapes))
+        for key, step in distinct.items()
+    }
+    largest = {key: step.size_bytes.max(initial=0) for key, step in distinct.items()}
+    shape_of_step = [shape_by_id[id(step)] for step in steps]
+    sections = sections_of(steps)
+    if parts:
+        sections = folded(steps, shape_of_step, sections, parts)
+    batches: dict[tuple[int, int], int] = {}
+    sent: list[Step] = []
+    rows: list[tuple[object, ...]] = []
+    for section in sections:
+        in_flight: Counter[int] = Counter()
+        for at, (index, scale) in enumerate(section):
+            step, shape, batch = steps[index], shape_of_step[index], -1
+            if len(step.pairs):
+                batch = batches.setdefault((shape, in_flight[shape]), len(sent))
+                if batch == len(sent):
+                    sent.append(step)
+                in_flight[shape] += not step.wait
+            computes = batch < 0 and not step.min_seconds
+            least_s = step.min_seconds if batch >= 0 else step.seconds * (not computes)
+            sizes = largest[id(step)] * scale, step.seconds * computes * scale, least_s * scale
+            rows.append((0, index, batch, *sizes, step.wait, step.join or at == 0))
+    return np.array(rows, _STAGE), sent
 
 
 def _proportions(step: Step) -> Floats:

@@ -17,6 +17,7 @@ SHARPNESSES = (4.0, 2.5, 7.0)
 
 _NOISE = 0.5
 _MOST_SWEEPS = 60
+_QUICK_SWEEPS = 15
 _WORK = 1.2e9  # In links priced, which take about ten nanoseconds each.
 _SMALLEST_LOT = 1 / 16
 _LEAST_EXPOSED = 0.01
@@ -51,8 +52,13 @@ def route_evenly(
     )
     enter(traffic, lots, prices, scratch)
     jobs = np.unique(problem.job_of_pair[pairs])
+    # A job's concern is set in its turn, so those that keep their routes need one too. Without it
+    # they would count for far more than the new jobs, which would crowd their own links instead.
+    staying = np.setdiff1d(np.arange(len(problem.jobs)), jobs)
+    sweep(tables, problem.ends, traffic, lots, prices, scratch, staying, 0.0)
     one_sweep = partial(sweep, tables, problem.ends, traffic, lots, prices, scratch, jobs)
-    sweeps = min(_MOST_SWEEPS, int(_WORK / max(one_sweep(_NOISE), 1)))
+    most = _MOST_SWEEPS if options.thorough else _QUICK_SWEEPS
+    sweeps = min(most, int(_WORK / max(one_sweep(_NOISE), 1)))
     for noise in np.linspace(_NOISE, 0, sweeps + 1)[1:].tolist():
         one_sweep(noise)
     routing = kept.copy()

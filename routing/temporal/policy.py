@@ -49,6 +49,8 @@ def route_in_time(problem: Problem, options: RoutingOptions, kept: Routing) -> R
         found = fresh.plan_afresh(problem, options, evaluator, *most_searches)
         return without_harmful_pins(evaluator, found, bundled)
 
+    if not options.thorough and not options.pace:
+        return _fitted_in(evaluator, options, traffic, kept)
     had_routes = bool(kept.placed[problem.ends.hops > 0].any())
     if had_routes:
         pairs = movable_pairs(problem, options, kept)
@@ -83,6 +85,16 @@ def route_in_time(problem: Problem, options: RoutingOptions, kept: Routing) -> R
         routing = revised
 
 
+def _fitted_in(
+    evaluator: PlanEvaluator, options: RoutingOptions, traffic: Traffic, kept: Routing
+) -> Routing:
+    """Route only what has no route, which is what a simulation of hundreds of jobs can afford."""
+    pairs = movable_pairs(evaluator.problem, options, kept)
+    routing = _complete(evaluator, options, traffic, kept, pairs)
+    routing.parts[evaluator.problem.ends.hops == 0, 0] = 1
+    return _with_new_pins(evaluator, options, traffic, routing) or routing
+
+
 def _with_new_pins(
     evaluator: PlanEvaluator, options: RoutingOptions, traffic: Traffic, routing: Routing
 ) -> Routing | None:
@@ -111,7 +123,7 @@ def _complete(
     """Route those of `pairs` that have no route, around the pairs that do."""
     problem = evaluator.problem
     new = by_priority(problem, pairs[(~kept.placed & (problem.ends.hops > 0))[pairs]])
-    if len(new) and fresh.splits_at_scale(evaluator, options):
+    if len(new) and (fresh.splits_at_scale(evaluator, options) or not options.thorough):
         splits = parts_by_pair(problem, options)[new] != 1
         kept, new = route_evenly(problem, options, traffic, kept, new[splits]), new[~splits]
     search = _search(problem, options, traffic, kept)

@@ -8,6 +8,7 @@ import pytest
 
 from hocket.routing.evaluator import PlanEvaluator
 from hocket.routing.plan import Plan
+from hocket.routing.router import RoutingOptions, route
 from hocket.topology.fabric import link_of
 from hocket.traffic.job import Steering
 from hocket.traffic.profile import Collective, Compute, Join
@@ -49,6 +50,14 @@ def test_it_removes_most_of_what_hashing_loses_and_beats_least_loaded(fabric):
         for policy in ("least-loaded", "temporal")
     )
     assert ours < min(blind, hashed / 2)
+
+
+def test_jobs_that_come_one_by_one_are_routed_nearly_as_well_as_together():
+    fabric, plan = leaf_spine(6, 7, 12), Plan()
+    jobs = rings(fabric, 12)
+    for count in range(1, len(jobs) + 1):
+        plan = route(fabric, jobs[:count], RoutingOptions(), plan)
+    assert mean_slowdown(fabric, jobs, plan) - 1 < (mean_slowdown(fabric, jobs, Plan()) - 1) / 3
 
 
 def test_traffic_that_compute_hides_gives_way():
