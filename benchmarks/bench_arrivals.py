@@ -4,7 +4,9 @@ Times are CPU times of the whole command, in the unit U of costs.py. Arguments c
 the weeks.
 """
 
+import heapq
 import json
+import random
 import sys
 import tempfile
 from itertools import product
@@ -13,7 +15,10 @@ from statistics import fmean
 
 from bench_simulation import simulate_command
 from costs import unit_seconds
-from llm_clusters import MODELS, RAILS
+from llm_clusters import MODELS, RAILS, dense, experts, sharded
+
+from hocket.routing.predict import ideal_seconds
+from hocket.simulation.document import scenario_from_document
 
 
 def kind(model, parallel, microbatches, sizes, lasts, share):
@@ -38,11 +43,11 @@ def week_of(mix, **fabric):
 
 
 def models():
-    experts = {"tp": 2, "pp": 4, "dp": 8, "ep": 8, "zero": 1}
+    mixture = {"tp": 2, "pp": 4, "dp": 8, "ep": 8, "zero": 1}
     mix = [
         kind("dense-8b", {"dp": 8, "zero": 3}, 2, [8, 16, 32, 64], "3h", 4),
         kind("dense-70b", {"tp": 8, "pp": 4, "dp": 2, "zero": 1}, 16, [64, 128, 256], "8h", 2),
-        kind("experts-8x7b", experts, 8, [64, 128], "6h", 1),
+        kind("experts-8x7b", mixture, 8, [64, 128], "6h", 1),
     ]
     return week_of(mix, rails=RAILS, link_rate="400Gbps")
 
@@ -57,7 +62,32 @@ def short_jobs():
     return week_of(mix, link_rate="100Gbps")
 
 
-WEEKS = {"models": (models, ("--max-paths", "4")), "short": (short_jobs, ())}
+def scattered(jobs=280):
+    """Each job names servers drawn from all that are free, in random order, and lasts for hours."""
+    rng, fabric = random.Random(1), models()["fabric"]
+    free, running, now_s, entries, lengths_s = set(range(128)), [], 0.0, [], []
+    for number in range(jobs):
+        now_s += rng.expovariate(jobs / (7 * 86400))
+        count = rng.choice([8, 8, 16, 16, 32])
+        while running and (running[0][0] <= now_s or len(free) < count):
+            end_s, servers = heapq.heappop(running)
+            now_s, free = max(now_s, end_s), free.union(servers)
+        servers = rng.sample(sorted(free), count)
+        free -= set(servers)
+        model, parallel, microbatches = (dense, sharded, experts)[number % 3](count * RAILS, rng)
+        lengths_s.append(rng.lognormvariate(9.3, 0.7))
+        heapq.heappush(running, (now_s + 1.1 * lengths_s[-1], servers))
+        keys = kind(model, parallel, microbatches, None, None, None)
+        keys = {key: value for key, value in keys.items() if value}
+        place = {"servers": [f"server{each}" for each in servers], "start": now_s}
+        entries.append(keys | place | {"name": f"{model}-{number}"})
+    scenario = scenario_from_document({"fabric": fabric, "jobs": entries})
+    for entry, job, length_s in zip(entries, scenario.jobs, lengths_s, strict=True):
+        entry["iterations"] = round(length_s / ideal_seconds(scenario.fabric, job))
+    return {"fabric": fabric, "jobs": entries}
+
+
+WEEKS = {"models": models, "scattered": scattered, "short": short_jobs}
 
 
 def main(names):
@@ -68,17 +98,16 @@ def main(names):
         print("| week | policy | jobs | slowdown | mean wait | restarts | time | memory |")
         print("|---" * 8 + "|")
         for name, policy in product(names, ("ecmp", "temporal")):
-            document, flags = WEEKS[name]
-            path.write_text(json.dumps(document()))
-            seconds, peak_bytes, found = simulate_command(path, "--policy", policy, *flags)
+            path.write_text(json.dumps(WEEKS[name]()))
+            seconds, peak_bytes, found = simulate_command(path, "--policy", policy)
             jobs = found["jobs"]
             cells = (
                 f"`{name}`",
                 f"`{policy}`",
                 f"{len(jobs):,}",
                 f"{found['mean_slowdown']:.4f} ± {found['mean_slowdown_margin']:.4f}",
-                f"{fmean(job['queued_seconds'] for job in jobs) / 60:.0f} min",
-                sum(job["restarts"] for job in jobs),
+                f"{fmean(job.get('queued_seconds', 0) for job in jobs) / 60:.0f} min",
+                sum(job.get("restarts", 0) for job in jobs),
                 f"{seconds / unit_s:.1f} U",
                 f"{peak_bytes / 1e6:.0f} MB",
             )

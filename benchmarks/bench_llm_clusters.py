@@ -1,29 +1,79 @@
-"""What routing gains on rail-optimised clusters of 1,024 GPUs, in Hocket's simulator."""
+"""What routing gains on rail-optimised clusters of 1,024 GPUs, in Hocket's simulator.
+
+With --example, it prints the README's table: examples/llm-cluster.yaml as `hocket simulate` runs it
+with no flags, on its own 2:1 fabric and on three others.
+"""
 
 import argparse
 import math
+import random
 from concurrent.futures import ProcessPoolExecutor
 from itertools import islice, product
 from statistics import fmean
 
-from llm_clusters import SHAPES, cluster_document
+from llm_clusters import MODELS, SHAPES, cluster_document
 
+from hocket.experiments.comparison import compare
+from hocket.experiments.contenders import Contender
+from hocket.experiments.levers import reordered
 from hocket.routing.router import RoutingOptions
 from hocket.simulation.document import scenario_from_document
+from hocket.simulation.loading import load_placed
 from hocket.simulation.margins import Effort
 from hocket.simulation.simulator import Simulation
 
-HASHED, SPLIT, SPRAYED = "ECMP, 4 connections", "`temporal --max-paths 4`", "ideal spraying"
+HASHED, SPLIT, SPRAYED = "ECMP, 4 connections", "`temporal`, 4 connections", "ideal spraying"
 ROWS = {
     "ECMP, 1 connection": (1, RoutingOptions("ecmp")),
     HASHED: (4, RoutingOptions("ecmp")),
+    "ECMP, 4 connections, ranks reordered": ("reordered", RoutingOptions("ecmp")),
     "least-loaded, 1 connection": (1, RoutingOptions("least-loaded")),
-    "least-loaded, 4 connections": (4, RoutingOptions("least-loaded", 4)),
+    "least-loaded, 4 connections": (4, RoutingOptions("least-loaded")),
     "`temporal`, 1 connection": (1, RoutingOptions()),
-    SPLIT: (4, RoutingOptions(max_paths=4)),
+    SPLIT: (4, RoutingOptions()),
     SPRAYED: (4, None),
 }
 """Each row's queue pairs between two NICs, and its routing."""
+
+EXAMPLE_FABRICS = {
+    "full bisection": "full",
+    "2:1": "2:1",
+    "2:1, 5% of uplinks down": "2:1, 5% down",
+    "4:1": "4:1",
+}
+EXAMPLE_ROWS = {
+    "ECMP, 1 connection a pair": "ecmp, 1 connection",
+    "ECMP, 4 connections": "ecmp",
+    "ECMP, 16 connections": "more queue pairs",
+    "ECMP, 4 connections, ranks reordered": "ranks reordered",
+    "Least-loaded, 4 connections (with the shim)": "least-loaded",
+    "**Hocket, 4 connections** (with the shim)": "temporal",
+    "Ideal packet spraying": "spray",
+}
+"""Each row of the README, and its name in the command's output."""
+
+
+def example_column(shape):
+    def on_fabric(document):
+        fabric, _ = SHAPES[shape].fabric_of(random.Random(0))
+        return document | {"fabric": document["fabric"] | fabric}
+
+    scenario = load_placed(MODELS.parent / "llm-cluster.yaml", edit=on_fabric)
+    options = RoutingOptions()
+    found = compare(scenario, Contender.of(options), options, Effort(), every_row=False)
+    results = found.results | {each.name: each.result for each in found.levers}
+    return {
+        row: ", ".join(
+            f"{max(figure(results[label])[0], 0):.1%}" for figure in (mean_job, worst_job)
+        )
+        for row, label in EXAMPLE_ROWS.items()
+    }
+
+
+def print_table(corner, headings, columns):
+    print(f"\n| {corner} | " + " | ".join(headings) + " |\n" + "|---" * (len(headings) + 1) + "|")
+    for row in columns[0]:
+        print(f"| {row} | " + " | ".join(each[row] for each in columns) + " |")
 
 
 def measure(shape, seed, runs):
@@ -33,6 +83,8 @@ def measure(shape, seed, runs):
         )
         for count in (1, 4)
     }
+    in_order = reordered(simulations[4].scenario, RoutingOptions("ecmp"))
+    simulations["reordered"] = Simulation(in_order, Effort(runs), seed)
     return {row: simulations[count].under(options) for row, (count, options) in ROWS.items()}
 
 
@@ -61,7 +113,13 @@ def main():
     parser.add_argument("--shapes", nargs="+", default=[name for name in SHAPES if name != "16k"])
     parser.add_argument("--runs", type=int, default=12)
     parser.add_argument("--processes", type=int, default=2)
+    parser.add_argument("--example", action="store_true")
     arguments = parser.parse_args()
+    if arguments.example:
+        with ProcessPoolExecutor(arguments.processes) as pool:
+            columns = list(pool.map(example_column, EXAMPLE_FABRICS.values()))
+        print_table("routing", EXAMPLE_FABRICS, columns)
+        return
     cases = product(arguments.shapes, arguments.seeds, [arguments.runs])
     with ProcessPoolExecutor(arguments.processes) as pool:
         results = pool.map(measure, *zip(*cases, strict=True))
@@ -69,9 +127,7 @@ def main():
     print(f"Seeds {arguments.seeds}, {arguments.runs} runs each, with 95% margins.")
     for corner, figure in (("mean excess, %", mean_job), ("worst job's excess, %", worst_job)):
         columns = [column(clusters, figure) for clusters in found.values()]
-        print(f"\n| {corner} | " + " | ".join(found) + " |\n" + "|---" * (len(found) + 1) + "|")
-        for row in columns[0]:
-            print(f"| {row} | " + " | ".join(each[row] for each in columns) + " |")
+        print_table(corner, found, columns)
 
 
 if __name__ == "__main__":

@@ -87,7 +87,6 @@ def cluster_document(name, seed, connections=4):
                 "training": {"sequence": shape.sequence, "global_batch": batch},
                 "servers": [f"server{number}" for number in servers],
                 "connections": connections,
-                "steering": "ports",
             }
         )
     return {"fabric": fabric | {"rails": RAILS, "link_rate": shape.link_rate}, "jobs": jobs}

@@ -26,7 +26,9 @@ def simulate(
     rule_budget: RuleBudget = None,
     compare: Annotated[
         bool | None,
-        typer.Option(help="Run the other policies too. On unless --policy or --json is given."),
+        typer.Option(
+            help="Add other policies, and the levers. On without --policy, --plan, --json."
+        ),
     ] = None,
     runs: Annotated[
         int | None,
@@ -42,22 +44,30 @@ def simulate(
     csv: Annotated[Path | None, typer.Option(help="Write a row for each policy and job.")] = None,
     chart: Annotated[Path | None, typer.Option(help="Draw a .png, .svg or .pdf file.")] = None,
     as_json: Json = False,
+    plan: Annotated[
+        Path | None, typer.Option(help="Score this plan, as `hocket route --json` writes one.")
+    ] = None,
 ) -> None:
-    """Predict each job's iteration time, and what each routing policy would gain."""
+    """Predict each job's iteration time, and what each policy and lever would gain."""
     from hocket.cli import simulation_report as report
     from hocket.experiments import comparison
     from hocket.experiments.contenders import Contender
     from hocket.routing.options import RoutingOptions
     from hocket.simulation.export import results_to_csv
+    from hocket.simulation.given_plan import load_plan
     from hocket.simulation.loading import load_placed
     from hocket.simulation.margins import Effort
 
     options = RoutingOptions(max_paths=max_paths, pace=pace, rule_budget=rule_budget, seed=seed)
     chosen, effort = Contender.named(policy or options.policy, options), Effort(runs, margin)
-    with_rivals = policy is None and not as_json if compare is None else compare
-    _check_outputs(file, csv, chart)
+    with_rivals = not (policy or plan or as_json) if compare is None else compare
+    if plan and (policy or pace):
+        raise InputError("--plan gives the routes and the pacing, so leave out --policy and --pace")
+    _check_outputs([file, *filter(None, [plan])], csv, chart)
     with progress_on_stderr() as progress:
         scenario = load_placed(file, may_queue=True)
+        if plan:
+            chosen = Contender.given(load_plan(plan, scenario), options)
         try:
             found = comparison.compare(
                 scenario, chosen, options, effort, progress, with_rivals, every_row=bool(compare)
@@ -83,12 +93,13 @@ def simulate(
         raise InputError(f"{error.filename}: {error.strerror}") from None
 
 
-def _check_outputs(scenario: Path, csv: Path | None, chart: Path | None) -> None:
+def _check_outputs(inputs: list[Path], csv: Path | None, chart: Path | None) -> None:
     """Before the simulation, which can take a while."""
     if chart and chart.suffix.lower() not in _CHART_SUFFIXES:
         raise InputError(f"{chart}: a chart's name ends in {', '.join(_CHART_SUFFIXES)}")
     for path in filter(None, (csv, chart)):
         if not path.parent.is_dir():
             raise InputError(f"{path}: there is no folder {path.parent}")
-        if path.resolve() == scenario.resolve():
-            raise InputError(f"{path}: writing here would replace the scenario")
+        for name, given in zip(("scenario", "plan"), inputs, strict=False):
+            if path.resolve() == given.resolve():
+                raise InputError(f"{path}: writing here would replace the {name}")

@@ -4,9 +4,10 @@ from statistics import fmean
 
 from hocket.cli.output import print_table
 from hocket.experiments.comparison import Comparison
+from hocket.experiments.levers import first_step
 from hocket.experiments.paired import Estimate
 from hocket.formats.units import format_seconds
-from hocket.simulation.result import JobResult
+from hocket.simulation.result import JobResult, Result
 
 _HOUR_S = 3600
 
@@ -71,22 +72,33 @@ def print_comparison(found: Comparison) -> None:
         print(f"Left out: {', '.join(labels)} ({reason}).")
     if sentences := found.verdict():
         print("", *sentences, sep="\n")
+    if found.levers:
+        print()
+        levers = [(each.name, *_means(each.result), f"{each.saving:.1%}") for each in found.levers]
+        print_table(("lever", "mean", "worst job", "saves, by itself"), levers)
+        print(f"\n{first_step(found.levers)}")
 
 
 def _row(found: Comparison, label: str) -> tuple[object, ...]:
     result, saving = found.results[label], found.saving(label)
-    if (worst := result.worst_job) is None:
+    if result.worst_job is None:
         return label, "all cut off"
     return (
         label,
-        _with_margin(result.mean_slowdown, result.mean_slowdown_margin),
-        f"{_with_margin(worst.slowdown, worst.slowdown_margin)} {worst.name}",
+        *_means(result),
         *((f"{saving._replace(margin=None):.1%}", found.baselines[label]) if saving else ("", "")),
         "the shim" * (label in found.assumed),
         f"{result.paths_per_pair:.2f}" if result.paths_per_pair else "",
         sum(job.paced for job in result.jobs) or "",
         result.moved_flows or "",
     )
+
+
+def _means(result: Result) -> tuple[str, str]:
+    worst = result.worst_job
+    assert worst
+    mean = _with_margin(result.mean_slowdown, result.mean_slowdown_margin)
+    return mean, f"{_with_margin(worst.slowdown, worst.slowdown_margin)} {worst.name}"
 
 
 def _with_margin(value: float, margin: float | None) -> str:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hocket.experiments.contenders import SPRAY, Contender
+from hocket.experiments.levers import Lever, changes, first_step
 from hocket.experiments.paired import LEAST_SAVING, Estimate, Slowdowns
 from hocket.formats.errors import InputError
 from hocket.routing.granularity import shim_note
@@ -12,8 +13,11 @@ from hocket.routing.options import RoutingOptions
 from hocket.simulation.export import result_to_document
 from hocket.simulation.margins import Effort, Progress
 from hocket.simulation.result import Result
-from hocket.simulation.scenario import Scenario
-from hocket.simulation.simulator import simulation_of
+from hocket.simulation.scenario import Placement, Scenario
+from hocket.simulation.simulator import Simulation, simulation_of
+
+if TYPE_CHECKING:
+    from hocket.simulation.queued import QueuedSimulation
 
 _SPLIT_PATHS = 4
 _WORTH_SAYING = 0.01
@@ -33,6 +37,7 @@ class Comparison:
     assumed: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     bound: float | None = None
+    levers: list[Lever] = field(default_factory=list)
 
     def saving(self, label: str) -> Estimate | None:
         """None for a baseline, and where every job is cut off."""
@@ -93,7 +98,12 @@ class Comparison:
             label: result_to_document(result) | {"assumes": self.assumed.get(label)}
             for label, result in self.results.items()
         }
-        others = {"policies": documents, "lower_bound": self.bound} if len(documents) > 1 else {}
+        others: dict[str, Any] = (
+            {"policies": documents, "lower_bound": self.bound} if len(documents) > 1 else {}
+        )
+        if self.levers:
+            others |= {"levers": [each.to_document() for each in self.levers]}
+            others |= {"first_step": first_step(self.levers)}
         return {"policy": self.chosen} | documents[self.chosen] | others
 
 
@@ -116,34 +126,122 @@ def compare(
     Without `every_row`, a large scenario leaves out the rows that take longest and say least.
     """
     simulation, found = simulation_of(scenario, effort, options.seed), Comparison(chosen.label)
-    rows = {chosen.label: chosen.options}
-    if with_rivals:
-        usual, slow = _rivals(scenario, options)
-        if simulation.is_large and not every_row:
-            reason = "slow at this size; --compare runs it"
-            found.skipped.update({each.label: reason for each in slow if each != chosen})
-            slow = []
-        rows = {each.label: each.options for each in (*usual, *slow, chosen, SPRAY)}
-    for number, (label, row) in enumerate(rows.items(), 1):
-
-        def tell(doing: str, part: float, at: str = f"{label} ({number} of {len(rows)})") -> None:
-            progress(f"{at}: {doing}", part)
-
-        try:
-            found.results[label] = simulation.under(row, tell)
-        except InputError as error:
-            if row or label == chosen.label:
-                raise
-            found.skipped[label] = str(error)
-        if with_rivals:
-            found.baselines[label] = _baseline(scenario, row or _split(scenario, options)).label
-        if row and row.splits and (assumed := shim_note(scenario.jobs, row.max_paths)):
-            found.assumed[label] = assumed
-    if not with_rivals or not scenario.is_steady:
+    if not with_rivals:
+        _add(found, chosen, simulation, progress)
+        return found
+    usual, slow = _rivals(scenario, options)
+    if simulation.is_large and not every_row:
+        reason = "slow at this size; --compare runs it"
+        found.skipped.update({each.label: reason for each in slow if each != chosen})
+        slow = []
+    today = _baseline(scenario, options)
+    for label, variant in _references(scenario).items():
+        _add(
+            found,
+            today._replace(label=label),
+            simulation_of(variant, effort, options.seed),
+            progress,
+        )
+    for row in {each.label: each for each in (*usual, *slow, chosen, SPRAY)}.values():
+        _add(found, row, simulation, progress)
+        if row.label in found.results:
+            like = row.options or _split(scenario, options)
+            found.baselines[row.label] = (
+                row.label if row.label.startswith("ecmp") else _baseline(scenario, like).label
+            )
+    found.levers.extend(_levers(found, scenario, today, options, effort, progress))
+    if not scenario.is_steady:
         return found
     from hocket.routing.baselines.bound import lower_bound  # SciPy's solvers are slow to load.
 
     return replace(found, bound=lower_bound(scenario.fabric, scenario.jobs))
+
+
+def _add(
+    found: Comparison,
+    row: Contender,
+    simulation: "Simulation | QueuedSimulation",
+    progress: Progress,
+) -> None:
+    label, options, pinned = row
+    try:
+        found.results[label] = simulation.under(options, _about(label, progress), pinned)
+    except InputError as error:
+        if options or label == found.chosen:
+            raise
+        found.skipped[label] = str(error)
+    if (
+        options
+        and options.splits
+        and (assumed := shim_note(simulation.scenario.jobs, options.max_paths))
+    ):
+        found.assumed[label] = assumed
+
+
+def _about(label: str, progress: Progress) -> Progress:
+    return lambda doing, part: progress(f"{label}: {doing}", part)
+
+
+def _levers(
+    found: Comparison,
+    scenario: Scenario,
+    today: Contender,
+    options: RoutingOptions,
+    effort: Effort,
+    progress: Progress,
+) -> Iterator[Lever]:
+    """Each lever alone, against ECMP on the scenario as it is."""
+    assert today.options
+    before, own = found.results[today.label], {job.name: job.hosts for job in scenario.jobs}
+
+    def lever(name: str, advice: str, result: Result, variant: Scenario) -> Iterator[Lever]:
+        # A new place can change a job's ideal time too, so all are measured by the old one.
+        ideal_s = {job.name: job.ideal_s for job in before.jobs}
+        jobs = tuple(replace(job, ideal_s=ideal_s[job.name]) for job in result.jobs)
+        after = replace(result, jobs=jobs)
+        moved = {
+            job.name: job.hosts for job in variant.jobs if job.hosts not in ((), own[job.name])
+        }
+        if saving := _slowdowns(after).saving_on(_slowdowns(before)):
+            yield Lever(name, advice, after, saving, moved)
+
+    for name, advice, apply in changes(scenario, today.options):
+        progress(name, 0.0)
+        try:
+            variant = apply()
+            result = simulation_of(variant, effort, options.seed).under(
+                today.options, _about(name, progress)
+            )
+        except InputError as error:
+            found.skipped[name] = str(error)
+        else:
+            yield from lever(name, advice, result, variant)
+    is_routed = found.baselines[found.chosen] == today.label and found.chosen not in (
+        today.label,
+        SPRAY.label,
+    )
+    label = (
+        found.chosen
+        if is_routed
+        else Contender.of(replace(options, policy="temporal", pace=False)).label
+    )
+    if label in found.results:
+        advice = (
+            f"have Hocket route the jobs ({label}{', with the shim' * (label in found.assumed)})"
+        )
+        yield from lever("routing", advice, found.results[label], scenario)
+
+
+def _references(scenario: Scenario) -> dict[str, Scenario]:
+    """Variants that show under ECMP what the scenario's connections and placement already gain."""
+    found = {}
+    if any((job.connections or 1) > 1 for job in scenario.jobs):
+        found["ecmp, 1 connection"] = scenario.with_jobs(lambda job: replace(job, connections=1))
+    baselines: tuple[Placement, ...] = ("first-fit", "random")
+    for placement in baselines if scenario.takes_turns else ():
+        if placement != scenario.placement:
+            found[f"ecmp, {placement} placement"] = replace(scenario, placement=placement)
+    return found
 
 
 def _split(scenario: Scenario, options: RoutingOptions) -> RoutingOptions:
@@ -165,7 +263,7 @@ def _rivals(scenario: Scenario, options: RoutingOptions) -> tuple[list[Contender
     plain = replace(split, max_paths=None)
     usual = [_baseline(scenario, each) for each in (plain, split, options)]
     usual += (Contender.of(replace(each, policy="least-loaded")) for each in (plain, split))
-    if shim_note(scenario.jobs, None):
+    if scenario.is_steady and shim_note(scenario.jobs, None):
         usual.append(Contender.of(replace(plain, max_paths=1)))
     usual += map(Contender.of, (plain, split))
     slow = [replace(plain, policy="crux"), replace(plain, policy="cassini")]

@@ -7,15 +7,17 @@ from typing import NamedTuple, NoReturn
 from hocket.experiments.grid import split_at_commas
 from hocket.formats.errors import InputError
 from hocket.routing.options import RoutingOptions
+from hocket.routing.plan import Plan
 
 MAX_CONTENDERS = 50
 
 
 class Contender(NamedTuple):
-    """With no `options`, the switches spray."""
+    """With no `options`, the switches spray. Under `ecmp`, `pinned` is a given plan to score."""
 
     label: str
     options: RoutingOptions | None
+    pinned: Plan | None = None
 
     @classmethod
     def of(cls, options: RoutingOptions) -> "Contender":
@@ -33,6 +35,10 @@ class Contender(NamedTuple):
         """A routing policy with these options, or `spray`."""
         sprays = policy.strip().lower() == SPRAY.label
         return SPRAY if sprays else cls.of(replace(options, policy=policy))
+
+    @classmethod
+    def given(cls, plan: Plan, options: RoutingOptions) -> "Contender":
+        return cls("the plan", replace(options, policy="ecmp"), plan)
 
 
 SPRAY = Contender("spray", None)
@@ -55,7 +61,7 @@ def contenders_of(text: str, max_paths: int | None, pace: bool) -> list[Contende
         try:
             own = flags.parse_args(words)
             options = RoutingOptions("temporal", own.max_paths, own.pace, own.rule_budget)
-            label, chosen = Contender.named(policy, options)
+            label, chosen, _ = Contender.named(policy, options)
             if words and not chosen:
                 raise InputError("spraying takes no options")
         except InputError as error:

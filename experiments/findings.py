@@ -114,7 +114,7 @@ class Findings:
         notes = [
             *(
                 f"{label}: {assumed}"
-                for label, options in self.results.sweep.contenders
+                for label, options, _ in self.results.sweep.contenders
                 if options and options.splits and (assumed := shim_note(jobs, options.max_paths))
             ),
             *(f"Do not trust the figures of {label}: {why}." for label, why in doubted.items()),

@@ -38,6 +38,7 @@ class JobSpec:
     `notes` are what the user should know of it, such as that it would not fit in memory.
     `gpu_types` are those that it was sized for, if it is given by its model.
     `deadline_s` counts from its start. If it `queues`, its hosts are only a sample, for the lab.
+    If it `waits`, it starts on its own hosts only once earlier jobs have left their GPUs.
     """
 
     job: Job
@@ -48,6 +49,7 @@ class JobSpec:
     gpu_types: tuple[str, ...] = ()
     deadline_s: float | None = None
     queues: bool = False
+    waits: bool = False
 
 
 class JobEntry(TrainingEntry, ProfileFile):

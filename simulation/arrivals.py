@@ -13,7 +13,7 @@ from pydantic import Field
 from hocket.formats.documents import path_from
 from hocket.formats.errors import FieldError, InputError
 from hocket.formats.job_traces import RecordedJob, read_recorded_jobs
-from hocket.formats.schema import Schema, Seconds, one_of
+from hocket.formats.schema import Schema, Seconds
 from hocket.planning.job_spec import JobEntry, JobSpec
 from hocket.topology.fabric import Fabric
 from hocket.topology.naming import resolve_hosts
@@ -78,16 +78,14 @@ class ArrivalsEntry(Schema):
     load: Annotated[float, Field(gt=0, le=100)] | None = None
     duration: Annotated[Seconds, Field(gt=0)] | None = None
     trace: str | None = None
-    placement: Annotated[str, one_of("planned", "recorded")] = "planned"
     seed: Annotated[int, Field(ge=0)] = 0
 
-    def build(self, fabric: Fabric, folder: Path) -> tuple[JobSpec, ...]:
+    def build(self, fabric: Fabric, folder: Path, with_places: bool) -> tuple[JobSpec, ...]:
+        """`with_places` runs a trace's jobs when and where they really ran."""
         if (self.load is None) == (self.trace is None):
             raise FieldError((), "give either a `load` and a `duration`, or a `trace`")
-        if self.placement == "recorded" and not self.trace:
-            raise FieldError(("placement",), "only a `trace` records where its jobs ran")
         mix, draw = _Mix(self.mix, fabric, folder), random.Random(self.seed)
-        jobs = self._drawn(mix, draw) if self.load else self._recorded(mix, draw)
+        jobs = self._drawn(mix, draw) if self.load else self._recorded(mix, draw, with_places)
         built = tuple(islice(jobs, MAX_JOBS + 1))
         if len(built) > MAX_JOBS:
             raise FieldError((), f"over {MAX_JOBS:,} jobs arrive; give a shorter `duration`")
@@ -114,11 +112,11 @@ class ArrivalsEntry(Schema):
             number += 1
             yield template.arriving(f"{kind.name}-{number}", now_s, lasts_s)
 
-    def _recorded(self, mix: "_Mix", draw: random.Random) -> Iterator[JobSpec]:
+    def _recorded(self, mix: "_Mix", draw: random.Random, with_places: bool) -> Iterator[JobSpec]:
         """A row runs the kind that its model names, or else a drawn one that has its size."""
         path = path_from(mix.folder, self.trace or "")
         try:
-            recorded = read_recorded_jobs(path, with_places=self.placement == "recorded")
+            recorded = read_recorded_jobs(path, with_places=with_places)
         except InputError as error:
             raise FieldError(("trace",), str(error)) from None
         # Unless its place is recorded, a run counts as starting when it was submitted.
@@ -142,7 +140,7 @@ class ArrivalsEntry(Schema):
                 hosts = gpus.take(job)
             except InputError as error:
                 raise FieldError(("trace",), f"{place}: {error}") from None
-            yield replace(entry, job=replace(entry.job, hosts=hosts))
+            yield replace(entry, job=replace(entry.job, hosts=hosts), waits=with_places)
 
 
 class _RecordedGpus:

@@ -1,5 +1,6 @@
 """The iteration times of the jobs that run at one moment, worked out only where they changed."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -23,6 +24,9 @@ from hocket.simulation.scenario import Faulty
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
 
+_GROUP_DRAWS = 512
+_RUNS_A_GROUP = 1024
+
 
 class Pace(NamedTuple):
     """A job's iteration time in each run, and on its host links alone."""
@@ -40,11 +44,16 @@ class Contention:
     """
 
     def __init__(
-        self, fabric: Fabric, options: RoutingOptions | None, seeds: range, transfers: float
+        self,
+        fabric: Fabric,
+        options: RoutingOptions | None,
+        seeds: range,
+        transfers: float,
+        pinned: Plan | None = None,
     ) -> None:
         self._healthy, self._options, self._seeds = fabric, options, seeds
-        self._transfers = transfers
-        self._problem, self._plan = Problem(fabric, ()), Plan()
+        self._transfers, self.pinned = transfers, pinned
+        self._problem, self._plan = Problem(fabric, ()), pinned or Plan()
         self._paces: dict[frozenset[JobModel], dict[str, Pace]] = {}
         self._reach: dict[JobModel, list[int]] = {}
         self._faulty: Faulty = frozenset()
@@ -90,7 +99,7 @@ class Contention:
         return len(group) == 1 and not self._faulty and max(reach, default=-1) < 0
 
     def _simulate(self, group: frozenset[JobModel]) -> dict[str, Pace]:
-        if self._is_alone(group):
+        if self._is_alone(group) and not (self.pinned and self.pinned.pacing):
             (model,) = group
             ideal_s = baseline_s(model.layout, model.demand, model.schedule)
             return {model.job.name: Pace(np.full(len(self._seeds), ideal_s), ideal_s)}
@@ -105,7 +114,10 @@ class Contention:
         forwarder = Forwarder(self.fabric, problem, self._options, lambda doing, part: None)
         names = {job.name for job in problem.jobs}
         pacing = {name: slot for name, slot in self._plan.pacing.items() if name in names}
-        for run, seed in enumerate(self._seeds if sampler.baseline_s.any() else ()):
+        # Each group has draws of its own, so a job's luck evens out over the groups that it is in.
+        shift = zlib.crc32(repr(sorted(names)).encode()) % _GROUP_DRAWS * _RUNS_A_GROUP
+        seeds = [seed + shift for seed in self._seeds]
+        for run, seed in enumerate(seeds if sampler.baseline_s.any() else ()):
             links = forwarder.links(forwarding, seed, lump=True)
             sample = sampler.steady(links, pacing, seed, seconds[:run].mean(0) if run else None)
             seconds[run] = sample.seconds

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import Field
 
 from hocket.formats.documents import keys_of, load_document
 from hocket.formats.errors import FieldError, suggest
-from hocket.formats.schema import Name, Rate, Schema, Seconds, Version, validate
+from hocket.formats.schema import Name, Rate, Schema, Seconds, Version, one_of, validate
 from hocket.planning.job_spec import JobEntry, JobSpec
 from hocket.simulation.arrivals import ArrivalsEntry
-from hocket.simulation.scenario import Fault, Scenario
+from hocket.simulation.scenario import Fault, Placement, Scenario
 from hocket.topology.document import fabric_of_field
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import MAX_JOBS
@@ -50,6 +50,7 @@ class ScenarioFile(Schema):
     fabric: Any
     jobs: Annotated[tuple[JobEntry, ...], Field(max_length=MAX_JOBS)] = ()
     arrivals: ArrivalsEntry | None = None
+    placement: Annotated[Placement, one_of(*get_args(Placement))] = "planned"
     rescale: Seconds = 0.0
     faults: tuple[FaultEntry, ...] = ()
 
@@ -85,8 +86,10 @@ def scenario_from_document(data: Any, folder: Path = Path()) -> Scenario:
     for index, job in enumerate(file.jobs):
         if first.setdefault(job.name, index) != index:
             raise FieldError(("jobs", index, "name"), f"two jobs are named {job.name!r}")
+    if (recorded := file.placement == "recorded") and not (file.arrivals and file.arrivals.trace):
+        raise FieldError(("placement",), "only a `trace` of `arrivals` records where its jobs ran")
     try:
-        arrivals = file.arrivals.build(fabric, folder) if file.arrivals else ()
+        arrivals = file.arrivals.build(fabric, folder, recorded) if file.arrivals else ()
     except FieldError as error:
         raise error.within("arrivals") from None
     if name := next((each.job.name for each in arrivals if each.job.name in first), None):
@@ -96,6 +99,7 @@ def scenario_from_document(data: Any, folder: Path = Path()) -> Scenario:
         _build_each("jobs", file.jobs, build_job) + arrivals,
         _build_each("faults", file.faults, lambda fault: fault.build(fabric)),
         file.rescale,
+        file.placement,
     )
 
 

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from hocket.routing.baselines.ecmp import hash_the_rest
 from hocket.routing.baselines.spray import sprayed
+from hocket.routing.candidates import drop_broken
 from hocket.routing.fluid.links import Links, Usage
 from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Plan, Slot
 from hocket.routing.predict import links_by_seed, needs_hashing
 from hocket.routing.problem import Problem, Routing
 from hocket.routing.router import route
-from hocket.routing.table import routing_of
+from hocket.routing.table import routing_of, table_of
 from hocket.simulation.control_variate import HashControlVariate
 from hocket.simulation.margins import Progress
 from hocket.simulation.scenario import Faulty
@@ -57,13 +58,21 @@ def with_faults(fabric: Fabric, faulty_bps: Faulty) -> Fabric:
 
 
 class Forwarder:
-    """Plans with `options`, or sprays if there are none. Runs share the plans that they can."""
+    """Plans with `options`, or sprays if there are none. Runs share the plans that they can.
+
+    Under `ecmp` the routes of `pinned` hold throughout, and only the other pairs are hashed.
+    """
 
     def __init__(
-        self, fabric: Fabric, problem: Problem, options: RoutingOptions | None, progress: Progress
+        self,
+        fabric: Fabric,
+        problem: Problem,
+        options: RoutingOptions | None,
+        progress: Progress,
+        pinned: Plan | None = None,
     ) -> None:
         self.fabric, self.options, self._progress = fabric, options, progress
-        self.idle = Forwarding(problem, Plan())
+        self.idle = Forwarding(problem, pinned or Plan())
         self._links_by_seed = lru_cache(maxsize=_KEPT_LINKS)(self._link_up)
 
     def after(self, before: Forwarding, conditions: Conditions) -> Forwarding:
@@ -77,7 +86,7 @@ class Forwarder:
         # A run can change its routes, but not its transfers. Its baseline has no faults either.
         problem.sampler = before.problem.sampler
         if not self.options or self.options.policy == "ecmp":
-            return Forwarding(problem, Plan())
+            return Forwarding(problem, before.plan)
         if before is self.idle:
             self._progress("routing", 0.0)
         running = [job for job in problem.jobs if job.name in conditions.running]
@@ -108,7 +117,13 @@ class Forwarder:
         return variate if variate.is_affordable else None
 
     def _routing(self, forwarding: Forwarding, options: RoutingOptions) -> Routing:
-        return routing_of(forwarding.problem, forwarding.plan, forwarding.problem.ways(options))
+        problem, plan = forwarding.problem, forwarding.plan
+        if table_of(plan) is not None:
+            return routing_of(problem, plan, problem.ways(options))
+        routing = routing_of(problem, plan, max(map(len, plan.routes.values()), default=1))
+        paths = problem.paths
+        drop_broken(paths.tables, problem.ends, paths.is_up, routing.paths, routing.parts)
+        return routing
 
     def _link_up(self, forwarding: Forwarding, lump: bool) -> Callable[[int], Links]:
         problem = forwarding.problem

@@ -1,15 +1,18 @@
 """The controller's planner, run on a scenario's fabric for the jobs that name no hosts."""
 
 import math
+import random
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from hocket.formats.errors import InputError
+from hocket.planning.cluster.blocks import blocks_of
 from hocket.planning.cluster.events import Event, Finished, Placed, Rated, Reported, Submitted
 from hocket.planning.cluster.inventory import Inventory, slices_by_nic
 from hocket.planning.cluster.islands import Network
 from hocket.planning.cluster.ledger import Ledger
-from hocket.planning.cluster.placing import choose_hosts
+from hocket.planning.cluster.placing import Placement, choose_hosts
 from hocket.planning.cluster.rates import trials_of, tried_sizes
 from hocket.planning.cluster.specs import Spec, configuration_in
 from hocket.planning.cluster.step import changed_rates, step
@@ -35,13 +38,16 @@ ANY_RATE = 1e9
 class JobQueue:
     """`running` holds each job that has GPUs, on its hosts."""
 
-    def __init__(self, scenario: Scenario) -> None:
+    def __init__(self, scenario: Scenario, seed: int = 0) -> None:
+        self._scenario, self._seed = scenario, seed
         nodes = slices_by_nic(scenario.fabric.servers.values())
         inventory = Inventory(nodes, scenario.rescale_s, checkpoint_s=0.0, first_start_pauses=False)
         self._ledger = Ledger.empty(inventory)
         self._entries = {each.job.name: each for each in scenario.entries if not each.job.hosts}
         self._specs = {name: _spec_of(each, inventory) for name, each in self._entries.items()}
-        self.effort = min(max(_JOBS_PLACED_IN_FULL / len(self._entries), _LEAST_EFFORT), 1.0)
+        self.effort = max(
+            _JOBS_PLACED_IN_FULL / max(len(self._entries), _JOBS_PLACED_IN_FULL), _LEAST_EFFORT
+        )
         """The share of its search that each placement gets."""
         self.running: dict[str, Job] = {}
         self.admissions: dict[str, Admission] = {}
@@ -124,13 +130,35 @@ class JobQueue:
                 return
             self.placements += 1
             try:
-                events = [
-                    Placed(due, choose_hosts(due, *site(list(self.running.values())), self.effort))
-                ]
+                events = [Placed(due, self._hosts_for(due, site))]
                 self.refusals.pop(due.job, None)
             except NoRoomError as error:
                 events, self.refusals[due.job] = [], str(error)
                 refused.add(due.job)
+
+    def _hosts_for(self, due: Placement, site: Site) -> tuple[str, ...]:
+        """A baseline takes the first idle servers or any and keeps them in order, as Slurm does."""
+        fabric, neighbours = site(list(self.running.values()))
+        scenario, wanted = self._scenario, due.configuration
+        if scenario.placement not in ("first-fit", "random"):
+            return choose_hosts(due, fabric, neighbours, self.effort)
+        order = {host: index for index, host in enumerate(fabric.hosts)}
+        idle = sorted(due.idle, key=lambda node: order[node.rank_hosts[0]])
+        blocks = blocks_of(idle, wanted.nodes_a_block)
+        if scenario.placement == "random":
+            # Servers are drawn whole, since no scheduler deals out a job's GPUs one by one.
+            draw = random.Random(f"{self._seed} {due.job}")
+            turn = {name: draw.random() for name in fabric.servers}
+            blocks.sort(key=lambda block: turn[block[0].server.name])
+        chosen = sorted(blocks[: wanted.blocks], key=lambda block: order[block[0].rank_hosts[0]])
+        if scenario.orders_ranks:
+            return choose_hosts(
+                replace(due, idle=tuple(chain(*chosen))), fabric, neighbours, self.effort
+            )
+        hosts = ([host for node in block for host in node.rank_hosts] for block in chosen)
+        return tuple(chain(*(each[: wanted.workers_a_block] for each in hosts)))[
+            : wanted.profile.ranks
+        ]
 
     def _adopt(self, ledger: Ledger, moved: Collection[str]) -> None:
         self._ledger = ledger

@@ -17,43 +17,53 @@ def load_placed(
     content: bytes | None = None,
     in_lab: bool = False,
 ) -> Scenario:
-    """A scenario in which the planner has given hosts to every job that named none.
+    """`edit` changes the document first, and `content` is the file's, if it has been read."""
+
+    def build(data: Any) -> Scenario:
+        return placed(scenario_from_document(edit(data), path.parent), may_queue, in_lab)
+
+    return load_document(path, build, content)
+
+
+def placed(scenario: Scenario, may_queue: bool = False, in_lab: bool = False) -> Scenario:
+    """The scenario, in which the planner has given hosts to every job that named none.
 
     With `may_queue`, jobs that can take turns on the GPUs are left to be placed as they arrive.
     `in_lab` leaves them only if they must take turns, or have deadlines.
-    `edit` changes the document first, and `content` is the file's, if it has been read.
     """
-
-    def build(data: Any) -> Scenario:
-        scenario = scenario_from_document(edit(data), path.parent)
-        if all(job.hosts for job in scenario.jobs):
-            return scenario
+    if scenario.placement in ("first-fit", "random"):
         if not scenario.takes_turns:
-            return _placed_at_once(scenario)
-        from hocket.simulation.job_queue import JobQueue
+            cause = "this is for jobs that queue: some must have no hosts, and some `iterations`"
+            raise FieldError(("placement",), cause)
+        if in_lab or not may_queue:
+            raise FieldError(("placement",), f"{scenario.placement} can only be simulated")
+        return scenario
+    if all(job.hosts for job in scenario.jobs):
+        return scenario
+    if not scenario.takes_turns:
+        return _placed_at_once(scenario)
+    from hocket.simulation.job_queue import JobQueue
 
-        has_deadlines = any(entry.deadline_s for entry in scenario.entries)
-        try:
-            JobQueue(scenario)
-        except InputError as too_large:
-            if has_deadlines:
-                raise
-            # The queue gives a job GPUs of one kind, and this one may fit on several.
-            return _placed_at_once(scenario, too_large)
-        arrives_late = any(entry.start_s for entry in scenario.entries)
-        if may_queue and (has_deadlines or (arrives_late and not in_lab)):
+    has_deadlines = any(entry.deadline_s for entry in scenario.entries)
+    try:
+        JobQueue(scenario)
+    except InputError as too_large:
+        if has_deadlines:
+            raise
+        # The queue gives a job GPUs of one kind, and this one may fit on several.
+        return _placed_at_once(scenario, too_large)
+    arrives_late = any(entry.start_s for entry in scenario.entries)
+    if may_queue and (has_deadlines or (arrives_late and not in_lab)):
+        return scenario
+    try:
+        return _placed_at_once(scenario)
+    except FieldError:
+        if may_queue:
             return scenario
-        try:
-            return _placed_at_once(scenario)
-        except FieldError:
-            if may_queue:
-                return scenario
-        raise InputError(
-            "the jobs do not all fit at once, so they would take turns on the GPUs; only "
-            "`hocket simulate`, `emulate` and `experiment` can queue them"
-        )
-
-    return load_document(path, build, content)
+    raise InputError(
+        "the jobs do not all fit at once, so they would take turns on the GPUs; only "
+        "`hocket simulate`, `emulate` and `experiment` can queue them"
+    )
 
 
 def _placed_at_once(scenario: Scenario, otherwise: InputError | None = None) -> Scenario:

@@ -1,4 +1,4 @@
-"""The results of a scenario whose jobs queue for GPUs."""
+"""The results of a scenario whose jobs queue for GPUs, or come and go in large numbers."""
 
 import math
 from dataclasses import replace
@@ -8,6 +8,7 @@ import numpy as np
 from hocket.formats.errors import InputError
 from hocket.routing.fluid.detail import TRANSFERS_A_RUN
 from hocket.routing.options import RoutingOptions
+from hocket.routing.plan import Plan
 from hocket.routing.predict import ideal_seconds
 from hocket.simulation.contention import Contention
 from hocket.simulation.margins import WORK_LIMIT, Effort, Progress, estimate, seeds_of
@@ -17,6 +18,7 @@ from hocket.simulation.scenario import Scenario
 from hocket.simulation.timeline import Life, Timeline
 
 _FIRST_RUNS = 4
+_FIRST_RUNS_OF_A_LONG_ONE = 3
 _MORE_RUNS = 4
 _UPDATES_A_PLACEMENT = 500_000
 _JOBS_IN_FULL_DETAIL = 20
@@ -29,26 +31,41 @@ class QueuedSimulation:
 
     def __init__(self, scenario: Scenario, effort: Effort, seed: int) -> None:
         self.scenario, self.effort, self.seed = scenario, effort, seed
+        self._has_queue = scenario.has_queue
         self.is_large = sum(job.profile.ranks for job in scenario.jobs) > _MOST_HOSTS_OF_A_SMALL_ONE
 
-    def under(self, options: RoutingOptions | None, progress: Progress | None = None) -> Result:
-        """With no `options`, the switches spray. The timeline is played again for more runs."""
-        scenario, runs = self.scenario, self.effort.runs or _FIRST_RUNS
+    def under(
+        self,
+        options: RoutingOptions | None,
+        progress: Progress | None = None,
+        pinned: Plan | None = None,
+    ) -> Result:
+        """As `Simulation.under`. The timeline is played again for more runs."""
+        scenario, is_long = self.scenario, len(self.scenario.entries) > _JOBS_IN_FULL_DETAIL
+        runs = self.effort.runs or (_FIRST_RUNS_OF_A_LONG_ONE if is_long else _FIRST_RUNS)
         # Each job of a long scenario is seen in many groups, so each can be seen more briefly.
         transfers = TRANSFERS_A_RUN * min(1.0, _JOBS_IN_FULL_DETAIL / len(scenario.entries))
+        if options and is_long:
+            options = replace(options, thorough=False)
         while True:
             seeds = seeds_of(self.seed)[:runs]
-            contention = Contention(scenario.fabric, options, seeds, transfers)
-            timeline = Timeline(scenario, contention, runs)
+            contention = Contention(scenario.fabric, options, seeds, transfers, pinned)
+            timeline = Timeline(scenario, contention, runs, self.seed)
             timeline.play(progress or (lambda doing, part: None))
-            result = self._result(timeline, contention, seeds)
+            result = self._result(timeline, contention, seeds, options)
             updates = contention.updates + timeline.queue.placements * _UPDATES_A_PLACEMENT
             next_work = updates * _MORE_RUNS / WORK_LIMIT
             if self.effort.part_done(runs, result.mean_slowdown_margin, next_work) >= 1:
                 return result
             runs *= _MORE_RUNS
 
-    def _result(self, timeline: Timeline, contention: Contention, seeds: range) -> Result:
+    def _result(
+        self,
+        timeline: Timeline,
+        contention: Contention,
+        seeds: range,
+        options: RoutingOptions | None,
+    ) -> Result:
         reasons = {
             name: _why_unfinished(life, timeline.queue.refusals.get(name))
             for name, life in timeline.lives.items()
@@ -71,6 +88,9 @@ class QueuedSimulation:
                 lives.items(), found.slowdowns, found.margins, strict=True
             )
         ]
+        is_quick = bool(
+            options and options.policy == "temporal" and not (options.thorough or options.pace)
+        )
         return Result(
             jobs=tuple(jobs),
             runs=len(seeds),
@@ -78,9 +98,9 @@ class QueuedSimulation:
             moved_flows=0,
             mean_slowdown_margin=found.margin,
             run_slowdowns=found.by_run,
-            notes=contention.notes | notes_of(self.scenario, (), jobs),
-            simplified="between two events each job kept its mean pace, and the queue was played "
-            "once, at those means",
+            notes=contention.notes | notes_of(self.scenario, (), jobs, contention.pinned),
+            simplified="between two events each job kept its mean pace, and the events were played "
+            "once, at those means" + "; routes were never planned afresh" * is_quick,
         )
 
     def _job_result(
@@ -111,8 +131,8 @@ class QueuedSimulation:
             started_s=life.started_s,
             finished_s=life.finished_s,
             cut_off_reason=reason,
-            submitted_s=life.entry.start_s,
-            queued_s=life.queued_s if life.hosts else None,
+            submitted_s=life.entry.start_s if self._has_queue else None,
+            queued_s=life.queued_s if life.hosts and self._has_queue else None,
             restarts=life.restarts,
             admission=admission,
         )

@@ -63,7 +63,8 @@ class EventfulRuns:
         given = np.array([entry.iterations or 0 for entry in self.entries])
         last_s = max(self.events_s[-1] + self.settling_s, *(starts_s + given * problem.ideal_s))
         iterations = np.where(given > 0, given, (last_s - starts_s) / period_s)
-        paced = np.array([job.can_pace and bool(options and options.paces) for job in problem.jobs])
+        paces, slots = bool(options and options.paces), self.forwarder.idle.pacing
+        paced = np.array([(job.can_pace and paces) or job.name in slots for job in problem.jobs])
         wanted = dilation_of(problem.ideal_s, problem.sampler.detail.period_ratio, paced)
         wanted /= wanted.max()
         most = np.maximum(iterations / problem.sampler.detail.iterations, 1)

@@ -1,12 +1,16 @@
 """A fabric, the jobs on it, and what goes wrong when."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from hocket.planning.job_spec import JobSpec
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
+
+Placement = Literal["planned", "first-fit", "random", "recorded"]
+"""Who chooses the hosts of a job that names none: the planner, a baseline, or a trace."""
 
 Faulty = frozenset[tuple[int, float]]
 """The rate of each faulty link: 0 for one that is cut."""
@@ -33,12 +37,17 @@ def faulty_at(faults: Iterable[Fault], now_s: float) -> Faulty:
 
 @dataclass(frozen=True)
 class Scenario:
-    """A job that the planner has stopped or moved makes no iterations for `rescale_s`."""
+    """A job that the planner has stopped or moved makes no iterations for `rescale_s`.
+
+    With `orders_ranks`, the planner orders the ranks on the servers that a baseline has chosen.
+    """
 
     fabric: Fabric
     entries: tuple[JobSpec, ...]
     faults: tuple[Fault, ...] = ()
     rescale_s: float = 0.0
+    placement: Placement = "planned"
+    orders_ranks: bool = False
 
     @property
     def is_steady(self) -> bool:
@@ -52,5 +61,13 @@ class Scenario:
         return any(each.iterations for each in entries) and not all(j.hosts for j in self.jobs)
 
     @property
+    def has_queue(self) -> bool:
+        return self.takes_turns or any(each.waits for each in self.entries)
+
+    @property
     def jobs(self) -> list[Job]:
         return [entry.job for entry in self.entries]
+
+    def with_jobs(self, change: Callable[[Job], Job]) -> "Scenario":
+        entries = (replace(each, job=change(each.job)) for each in self.entries)
+        return replace(self, entries=tuple(entries))

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from functools import cache
 from itertools import cycle, islice
+from statistics import median
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,7 @@ from hocket.routing.fluid.steady import ITERATIONS
 from hocket.routing.granularity import too_fine
 from hocket.routing.kernels import Floats
 from hocket.routing.options import RoutingOptions
+from hocket.routing.plan import Plan
 from hocket.routing.problem import Problem
 from hocket.routing.table import table_of
 from hocket.simulation.forwarding import Forwarder, Forwarding
@@ -44,6 +46,8 @@ MAX_PAIRS = 2_000_000
 
 _LEAST_ALLOWANCE = 0.5
 _MOST_PAIRS_OF_A_SMALL_ONE = 1000
+_MOST_JOBS_PLAYED_OUT = 12
+_ITERATIONS_OF_A_LONG_JOB = 4 * ITERATIONS
 
 
 def simulate(
@@ -86,11 +90,17 @@ def simulation_of(scenario: Scenario, effort: Effort, seed: int) -> "Simulation 
                 f"job {job.name!r} has a phase between more than {MAX_PAIRS:,} pairs of hosts, "
                 "which is too many to simulate; give its collective smaller `groups`"
             )
-    if not scenario.takes_turns:
+    if not scenario.has_queue and not _is_long(scenario):
         return Simulation(scenario, effort, seed)
     from hocket.simulation.queued import QueuedSimulation  # The planner is slow to load.
 
     return QueuedSimulation(scenario, effort, seed)
+
+
+def _is_long(scenario: Scenario) -> bool:
+    """Whether so many jobs come and go, and stay for so long, that each can keep a mean pace."""
+    lengths = [each.iterations for each in scenario.entries if each.iterations]
+    return len(lengths) > _MOST_JOBS_PLAYED_OUT and median(lengths) >= _ITERATIONS_OF_A_LONG_JOB
 
 
 class Simulation:
@@ -103,10 +113,15 @@ class Simulation:
         if not self.problem.ideal_s.any():
             raise InputError("no job has `phases` that take time, so there is nothing to simulate")
 
-    def under(self, options: RoutingOptions | None, progress: Progress | None = None) -> Result:
-        """With no `options`, the switches spray."""
+    def under(
+        self,
+        options: RoutingOptions | None,
+        progress: Progress | None = None,
+        pinned: Plan | None = None,
+    ) -> Result:
+        """With no `options`, the switches spray. Under `ecmp`, `pinned` is a plan to keep to."""
         scenario, report = self.scenario, progress or (lambda doing, part: None)
-        forwarder = Forwarder(scenario.fabric, self.problem, options, report)
+        forwarder = Forwarder(scenario.fabric, self.problem, options, report, pinned)
         runner = (SteadyRuns if scenario.is_steady else EventfulRuns)(scenario, forwarder)
         limit = WORK_LIMIT * max(allowance(self.problem.demands), _LEAST_ALLOWANCE)
         baseline_s = self.problem.sampler.baseline_s
@@ -124,7 +139,7 @@ class Simulation:
                 control = variate() if runs >= ENOUGH_RUNS else None
                 found = estimate(np.array(rows), seeds[:runs], control, self.effort.margin)
                 if (done := self.effort.part_done(runs, found.margin, work)) >= 1:
-                    result = self._result(found, runs, first)
+                    result = self._result(found, runs, first, pinned)
                     if self.effort.with_utilisation:
                         return replace(result, utilisation=utilisation(forwarder, first, seeds[0]))
                     return result
@@ -132,7 +147,9 @@ class Simulation:
                 due = next_estimate(runs)
             outcome = runner.run(seeds[runs], total_s / runs)
 
-    def _result(self, estimated: MeanSlowdowns, runs: int, first: Outcome) -> Result:
+    def _result(
+        self, estimated: MeanSlowdowns, runs: int, first: Outcome, pinned: Plan | None
+    ) -> Result:
         problem, history, trace = self.problem, first.history, first.sample.trace
         baseline_s = problem.sampler.baseline_s
         number = {job.name: index for index, job in enumerate(problem.jobs)}
@@ -163,7 +180,7 @@ class Simulation:
             moved_flows=history[-1].moved_flows,
             mean_slowdown_margin=estimated.margin,
             run_slowdowns=estimated.by_run,
-            notes=notes_of(self.scenario, [each.plan for each in history], jobs),
+            notes=notes_of(self.scenario, [each.plan for each in history], jobs, pinned),
             simplified=self._simplified(trace.dilation),
         )
 

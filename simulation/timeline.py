@@ -5,7 +5,7 @@ with as many events.
 """
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -83,11 +83,13 @@ class Life:
 
 
 class Timeline:
-    def __init__(self, scenario: Scenario, contention: Contention, runs: int) -> None:
+    def __init__(self, scenario: Scenario, contention: Contention, runs: int, seed: int) -> None:
         self._scenario, self._contention = scenario, contention
-        self.queue = JobQueue(scenario)
+        self.queue = JobQueue(scenario, seed)
         self.lives = {each.job.name: Life(each, np.zeros(runs)) for each in scenario.entries}
         self._present: dict[str, Life] = {}
+        servers = scenario.fabric.servers.values()
+        self._gpus = Counter(host for server in servers for host in server.rank_hosts)
 
     def play(self, progress: Progress) -> None:
         """Go on until nothing more can happen, and then let the endless jobs settle."""
@@ -116,6 +118,17 @@ class Timeline:
             now_s = until_s
             progress("simulating", 1 - (len(coming) + len(lives)) / len(self.lives))
 
+    def _on_own_hosts(self) -> list[Job]:
+        """A slowed job can outlast the recorded start of the next on its GPUs, which waits."""
+        running, taken = [], Counter[str]()
+        for life in sorted(self._present.values(), key=lambda life: not life.hosts):
+            needed = Counter((job := life.entry.job).hosts)
+            is_held = any(0 < taken[h] > self._gpus[h] - count for h, count in needed.items())
+            if needed and (life.hosts or not (life.entry.waits and is_held)):
+                running.append(job)
+                taken += needed
+        return running
+
     def _rearrange(self, now_s: float, arrived: Sequence[str]) -> None:
         contention, present = self._contention, self._present
         finished = [name for name, life in present.items() if life.finished_s is not None]
@@ -123,8 +136,7 @@ class Timeline:
             del present[name]
         present |= {name: self.lives[name] for name in arrived}
         contention.set_faults(faulty_at(self._scenario.faults, now_s))
-        fabric, own = contention.fabric, [life.entry.job for life in present.values()]
-        fixed = [job for job in own if job.hosts]
+        fabric, fixed = contention.fabric, self._on_own_hosts()
 
         def site(placed: Sequence[Job]) -> tuple[Fabric, Neighbours]:
             return fabric, contention.neighbours([*fixed, *placed])

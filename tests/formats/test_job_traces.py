@@ -102,8 +102,9 @@ def replayed(folder, text):
     (folder / "week.txt").write_text(text)
     fabric = {"kind": "leaf-spine", "leaves": 2, "spines": 1, "hosts_per_leaf": 4, "rails": 2}
     mix = [{"name": "ddp", "phases": [{"compute": 1}]}]
-    arrivals = {"trace": "week.txt", "placement": "recorded", "mix": mix}
-    return scenario_from_document({"fabric": fabric, "arrivals": arrivals}, folder).entries
+    arrivals = {"trace": "week.txt", "mix": mix}
+    document = {"fabric": fabric, "arrivals": arrivals, "placement": "recorded"}
+    return scenario_from_document(document, folder).entries
 
 
 def test_runs_are_replayed_when_and_where_they_ran(tmp_path):

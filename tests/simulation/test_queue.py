@@ -210,3 +210,42 @@ def test_a_bad_trace_is_refused_with_its_place(tmp_path, text, said):
     (tmp_path / "trace").write_text(text)
     with pytest.raises(InputError, match=said):
         arrivals(tmp_path, trace="trace")
+
+
+def test_many_long_jobs_on_their_own_hosts_keep_mean_paces_that_agree_with_playing_them_out(
+    monkeypatch,
+):
+    jobs = [
+        job(f"j{n}", 2, 200, 30 * n, hosts=[f"h{n % 4}", f"h{4 + n % 4}"], phases=RING, jitter=0.02)
+        for n in range(14)
+    ]
+    quick = run(fabric(2, 4), *jobs)
+    monkeypatch.setattr("hocket.simulation.simulator._MOST_JOBS_PLAYED_OUT", 100)
+    played = run(fabric(2, 4), *jobs)
+    assert len(quick["j5"].boundaries_s) != len(played["j5"].boundaries_s) == 201
+    assert quick["j5"].submitted_s is None
+    means = [sum(each.slowdown for each in found.values()) / 14 for found in (quick, played)]
+    assert means[0] == pytest.approx(means[1], abs=0.03)
+    assert means[0] > 1.03
+
+
+def test_a_recorded_job_waits_for_the_one_that_the_network_has_kept_on_its_gpus(tmp_path):
+    (tmp_path / "week.txt").write_text(
+        "JobID|Submit|Start|Elapsed|AllocTRES|NodeList\n"
+        "1|2025-03-01T00:00:00|2025-03-01T00:00:00|00:10:00|gres/gpu=2|h[0,2]\n"
+        "2|2025-03-01T00:00:00|2025-03-01T00:00:00|00:10:00|gres/gpu=2|h[1,3]\n"
+        "3|2025-03-01T00:00:00|2025-03-01T00:10:00|00:10:00|gres/gpu=2|h[0,2]\n"
+    )
+    arrivals = {"trace": "week.txt", "mix": [{"name": "ring", "phases": RING[1:]}]}
+    document = {"fabric": fabric(2, 2), "arrivals": arrivals, "placement": "recorded"}
+    first, _, third = simulate(scenario_from_document(document, tmp_path), ECMP, runs=4).jobs
+    assert (first.slowdown, third.slowdown) == pytest.approx((2, 1), rel=0.01)
+    assert (third.started_s, third.queued_s) == pytest.approx((1200, 600), rel=0.01)
+
+
+@pytest.mark.parametrize("placement", ["first-fit", "recorded"])
+def test_a_placement_that_nothing_would_follow_is_refused(tmp_path, placement):
+    document = {"fabric": fabric(), "jobs": [job("a", 2, None)], "placement": placement}
+    (path := tmp_path / "s.json").write_text(json.dumps(document))
+    with pytest.raises(InputError, match="placement"):
+        load_placed(path, may_queue=True)
