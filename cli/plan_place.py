@@ -10,13 +10,11 @@ from hocket.cli.fabric_options import FabricPath, with_fabric_flags
 from hocket.cli.files import save
 from hocket.cli.options import Json, MaxPaths, Sbatch, Seed
 from hocket.cli.output import print_json, print_table, progress_on_stderr
-from hocket.formats.errors import InputError
 
 if TYPE_CHECKING:
-    from hocket.planning.job_spec import JobSpec
     from hocket.planning.launch import Launch
     from hocket.planning.placement.request import Placed
-    from hocket.topology.readers.survey import Reading, Supplement
+    from hocket.topology.readers.survey import Supplement
 
 
 def _option(text: str, **more: Any) -> Any:
@@ -46,17 +44,14 @@ def place(
     from hocket.planning.placement.request import answer, launch_for, new_job, notes_on
     from hocket.planning.sbatch import sbatch_for_placement
     from hocket.routing.options import RoutingOptions
+    from hocket.simulation.document import load_site
 
-    if job and (ranks or profile):
-        raise InputError("give either --job, or --ranks and --profile")
     with progress_on_stderr(f"reading {file}"):
-        reading, entries = _load_site(file, given)
-    jobs = [each.job for each in entries]
-    wanted = new_job(file, jobs, job, ranks, profile)
+        reading, specs = load_site(file, given)
+    wanted = new_job(file, specs, job, ranks, profile)
     options = RoutingOptions(max_paths=max_paths, seed=seed)
-    gpu_types = next((each.gpu_types for each in entries if each.job.name == wanted.name), ())
     with progress_on_stderr("placing the job"):
-        placed = answer(reading, jobs, wanted, busy, options, gpu_types)
+        placed = answer(reading, specs, wanted, busy, options)
     launch = launch_for(reading, placed.hosts)
     notes = list(notes_on(reading, placed.hosts))
     sys.stderr.writelines(f"hocket: {note}\n" for note in notes)
@@ -81,21 +76,6 @@ def place(
         )
     else:
         _print(placed, launch, port)
-
-
-def _load_site(path: Path, given: "Supplement") -> "tuple[Reading, tuple[JobSpec, ...]]":
-    """A fabric, which may lack its rates, and its jobs if the file is a scenario."""
-    from hocket.formats.documents import keys_of, load_document
-    from hocket.simulation.document import scenario_from_document
-    from hocket.topology.document import fabric_to_document, read_fabric
-
-    reading = read_fabric(path, given)
-
-    def jobs_of(data: Any) -> "tuple[JobSpec, ...]":
-        spelled_out = keys_of(data) | {"fabric": fabric_to_document(reading.fabric)}
-        return scenario_from_document(spelled_out, path.parent).entries
-
-    return reading, load_document(path, jobs_of) if reading.has_jobs else ()
 
 
 def _print(placed: "Placed", launch: "Launch", port: int | None) -> None:

@@ -53,6 +53,13 @@ def one_of(*choices: str) -> BeforeValidator:
     return BeforeValidator(choose)
 
 
+def listed(value: Any) -> Any:
+    """A list may also be written as one number, or as text with commas or spaces."""
+    if isinstance(value, str):
+        return value.replace(",", " ").split()
+    return [value] if isinstance(value, int) else value
+
+
 def _quantity(parse: Callable[[object], float]) -> BeforeValidator:
     return BeforeValidator(parse, json_schema_input_type=float | str)
 

@@ -13,7 +13,6 @@ from hocket.formats.errors import FieldError, suggest
 from hocket.formats.schema import Name, Seconds, one_of
 from hocket.topology.fabric import Fabric
 from hocket.topology.naming import resolve_hosts
-from hocket.topology.servers import Server
 from hocket.traffic.document import MAX_RANKS, Names, PhaseEntry, build_phases
 from hocket.traffic.job import MAX_QUEUE_PAIRS, Job, Steering
 from hocket.traffic.profile import Profile
@@ -21,7 +20,7 @@ from hocket.traffic.traces.document import ProfileFile
 from hocket.training.document import TrainingEntry
 from hocket.training.estimate import estimate
 from hocket.training.gpus import name_of
-from hocket.training.job import ServerShape, TrainingJob
+from hocket.training.job import TrainingJob
 from hocket.training.phases import profile_of
 
 Command = Annotated[
@@ -143,7 +142,7 @@ class JobEntry(TrainingEntry, ProfileFile):
         servers = [fabric.servers[name] for name in dict.fromkeys(names) if name in fabric.servers]
         if not servers:
             raise FieldError(("model",), "none of the hosts is in a server with GPUs")
-        shape, gpu_type = mode((_shape_of(fabric, each), each.gpu_type) for each in servers)
+        shape, gpu_type = mode((each.shape, each.gpu_type) for each in servers)
         entry = self if self.gpu or not gpu_type else self.model_copy(update={"gpu": (gpu_type,)})
         return entry.training_job(folder, shape)
 
@@ -157,10 +156,6 @@ class JobEntry(TrainingEntry, ProfileFile):
         added = self.model_copy(update={"backend": "nccl"}).profile(training.gpus)
         own = profile_of(training)
         return replace(added, phases=own.phases + added.phases, nccl=added.nccl.over(own.nccl))
-
-
-def _shape_of(fabric: Fabric, server: Server) -> ServerShape:
-    return ServerShape(server.gpus, sum(map(fabric.rate_of, server.nics)), server.interconnect_bps)
 
 
 def _memory_notes(name: str, training: TrainingJob) -> tuple[str, ...]:

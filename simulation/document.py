@@ -12,8 +12,9 @@ from hocket.formats.schema import Name, Rate, Schema, Seconds, Version, one_of, 
 from hocket.planning.job_spec import JobEntry, JobSpec
 from hocket.simulation.arrivals import ArrivalsEntry
 from hocket.simulation.scenario import Fault, Placement, Scenario
-from hocket.topology.document import fabric_of_field
+from hocket.topology.document import fabric_of_field, read_fabric
 from hocket.topology.fabric import Fabric
+from hocket.topology.readers.survey import Reading, Supplement
 from hocket.traffic.job import MAX_JOBS
 from hocket.traffic.traces.document import with_profile_files
 
@@ -67,14 +68,19 @@ def _build_each(
     return tuple(built)
 
 
-def scenario_from_document(data: Any, folder: Path = Path()) -> Scenario:
-    """`folder` is where the paths of fabric, model and profile files start from."""
+def scenario_from_document(
+    data: Any, folder: Path = Path(), known: Fabric | None = None
+) -> Scenario:
+    """`folder` is where the paths of fabric, model and profile files start from.
+
+    `known` is the fabric, where it has been read already.
+    """
     if keys_of(data).keys().isdisjoint(ScenarioFile.model_fields.keys() - {"version"}):
         raise FieldError((), "an unknown kind of file: a scenario has the keys `fabric` and `jobs`")
     file = validate(ScenarioFile, with_profile_files(data, folder))
     if not file.jobs and not file.arrivals:
         raise FieldError(("jobs",), "give at least one job, or `arrivals`")
-    fabric = fabric_of_field(file.fabric, folder)
+    fabric = known or fabric_of_field(file.fabric, folder)
 
     def build_job(entry: JobEntry) -> JobSpec:
         built = entry.build(fabric, folder)
@@ -106,3 +112,14 @@ def scenario_from_document(data: Any, folder: Path = Path()) -> Scenario:
 def load_scenario(path: str | Path) -> Scenario:
     path = Path(path)
     return load_document(path, lambda data: scenario_from_document(data, path.parent))
+
+
+def load_site(path: Path, given: Supplement) -> tuple[Reading, tuple[JobSpec, ...]]:
+    """A fabric, which may lack its rates, and its jobs if the file is a scenario."""
+    reading = read_fabric(path, given)
+    if not reading.has_jobs:
+        return reading, ()
+    scenario = load_document(
+        path, lambda data: scenario_from_document(data, path.parent, reading.fabric)
+    )
+    return reading, scenario.entries

@@ -7,12 +7,13 @@ from typing import Annotated, Any
 from hocket.formats.documents import keys_of, load_document, path_from, read_bytes
 from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import FORMAT_VERSION, Schema, one_of, validate
-from hocket.topology.fabric import Fabric, Host, Link, Switch
+from hocket.topology.fabric import NO_DPID, Fabric, Host, Link, Switch
 from hocket.topology.generators import GENERATORS
 from hocket.topology.readers.assembly import assemble
 from hocket.topology.readers.containerlab import survey_containerlab
 from hocket.topology.readers.detection import UNKNOWN, survey_text
 from hocket.topology.readers.survey import ForeignFile, Reading, Supplement
+from hocket.topology.server_entries import ServerEntry
 from hocket.topology.spelled_out import SpelledOut
 
 _OWN_FORMS: list[type[Schema]] = [SpelledOut, ForeignFile, *GENERATORS.values()]
@@ -88,21 +89,29 @@ def _read_own(data: Any, folder: Path, given: Supplement, depth: int) -> Reading
 
 def fabric_to_document(fabric: Fabric) -> dict[str, Any]:
     """The spelled-out form, with nothing left to derive."""
-    servers = [
-        {"name": name} | each.model_dump(mode="json", exclude={"name"}, exclude_none=True)
-        for name, each in fabric.hardware.items()
-    ]
     return without_blanks(
         version=FORMAT_VERSION,
         hosts=list(map(_host_entry, fabric.hosts.values())),
-        servers=servers,
-        switches=list(map(_switch_entry, fabric.switches.values())),
-        links=list(map(_link_entry, fabric.links)),
+        servers=[{"name": name} | server_entry(each) for name, each in fabric.hardware.items()],
+        switches=list(map(switch_entry, fabric.switches.values())),
+        links=list(map(link_entry, fabric.links)),
     )
 
 
 def without_blanks(**values: Any) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None and value != []}
+
+
+def exact_rate(rate_bps: float | None) -> str | float | None:
+    for unit, scale in (("Gbps", 1e9), ("Mbps", 1e6)):
+        if rate_bps and (rate_bps / scale).is_integer():
+            return f"{rate_bps / scale:.0f}{unit}"
+    return rate_bps or None
+
+
+def server_entry(entry: ServerEntry) -> dict[str, Any]:
+    keys = entry.model_dump(mode="json", exclude={"name"})
+    return without_blanks(**keys | {"interconnect_rate": exact_rate(entry.interconnect_rate)})
 
 
 def _host_entry(host: Host) -> dict[str, Any]:
@@ -116,22 +125,22 @@ def _host_entry(host: Host) -> dict[str, Any]:
     )
 
 
-def _switch_entry(switch: Switch) -> dict[str, Any]:
+def switch_entry(switch: Switch) -> dict[str, Any]:
     return without_blanks(
         name=switch.name,
-        dpid=hex(switch.dpid),
+        dpid=None if switch.dpid == NO_DPID else hex(switch.dpid),
         tier=switch.tier,
         loopback=switch.loopback,
         addresses=list(switch.addresses),
     )
 
 
-def _link_entry(link: Link) -> dict[str, Any]:
+def link_entry(link: Link) -> dict[str, Any]:
     addresses, names = [link.a_address, link.b_address], [link.a_port_name, link.b_port_name]
     return without_blanks(
         between=[link.a, link.b],
-        ports=[link.a_port, link.b_port],
+        ports=[link.a_port, link.b_port] if link.a_port or link.b_port else None,
         port_names=names if any(names) else None,
-        rate=link.rate_bps,
+        rate=exact_rate(link.rate_bps),
         addresses=addresses if any(addresses) else None,
     )

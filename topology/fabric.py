@@ -17,6 +17,9 @@ Path = tuple[int, ...]
 Role = Literal["back-end", "front-end", "storage"]
 """A NIC carries training traffic, or a server's other traffic, or belongs to a storage host."""
 
+NO_DPID = -1
+"""The datapath id of a switch that is still to be wired, and whose file gives none."""
+
 
 def link_of(channel: int) -> int:
     """The link of which a channel is one direction."""
@@ -65,7 +68,7 @@ class Switch:
     """
 
     name: str
-    dpid: int
+    dpid: int = NO_DPID
     tier: int | None = None
     loopback: str | None = None
     addresses: tuple[str, ...] = ()
@@ -155,6 +158,11 @@ class Fabric:
 
     def links_between(self, a: str, b: str) -> list[int]:
         return [link_of(out) for out in self.outgoing.get(a, ()) if self.channels[out].dst == b]
+
+    def uplinks_of(self, node: str) -> list[int]:
+        """The channels from a node to a higher tier."""
+        tiers = self.tiers
+        return [out for out in self.outgoing[node] if tiers[self.channels[out].dst] > tiers[node]]
 
     def links_above(self, hosts: Iterable[str]) -> set[int]:
         """The links on any way up from these hosts. A path between two of them uses no other."""

@@ -197,8 +197,7 @@ def warnings_of(fabric: Fabric) -> Iterator[str]:
     tiers, networks = fabric.tiers, back_end_networks(fabric)
     above: defaultdict[int, dict[str, list[str]]] = defaultdict(dict)
     for switch in (name for name, each in fabric.network_of_switch.items() if each in networks):
-        peers = (fabric.channels[out].dst for out in fabric.outgoing[switch])
-        above[tiers[switch]][switch] = [peer for peer in peers if tiers[peer] > tiers[switch]]
+        above[tiers[switch]][switch] = [fabric.channels[up].dst for up in fabric.uplinks_of(switch)]
     for tier, switches in sorted(above.items()):
         usual = Counter(map(len, switches.values())).most_common(1)[0][0]
         if short := [name for name, peers in switches.items() if len(peers) < usual]:

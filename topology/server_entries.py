@@ -4,14 +4,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from hocket.formats.schema import Name, Rate, Schema
+from hocket.formats.schema import Name, Rate, Schema, listed
 
 MAX_GPUS_PER_SERVER = 1024
 MAX_NVLINK_GPUS = 4096
-
-
-def _listed(value: Any) -> Any:
-    return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
 class _Inside(Schema):
@@ -22,7 +18,7 @@ class _Inside(Schema):
         Annotated[
             tuple[Name, ...],
             Field(min_length=1, max_length=MAX_GPUS_PER_SERVER),
-            BeforeValidator(_listed, json_schema_input_type=str | list[str]),
+            BeforeValidator(listed, json_schema_input_type=str | list[str]),
         ]
         | None
     ) = None

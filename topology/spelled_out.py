@@ -9,8 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from hocket.formats.errors import FieldError, InputError, suggest
 from hocket.formats.hostlists import expand
 from hocket.formats.schema import Name, Rate, Schema, Version, one_of
-from hocket.topology.addressing import check_addresses, parse_address
-from hocket.topology.fabric import Fabric, Role
+from hocket.topology.addressing import parse_address
+from hocket.topology.fabric import Fabric, Role, Switch
 from hocket.topology.rails import in_rail_order
 from hocket.topology.server_entries import ServerEntry
 from hocket.topology.wiring import (
@@ -19,7 +19,6 @@ from hocket.topology.wiring import (
     MAX_TIER,
     Cable,
     Endpoint,
-    SwitchFacts,
     wire,
     with_hardware,
 )
@@ -106,13 +105,8 @@ class SpelledOut(Schema):
                 raise FieldError(("links", index), "give this link a rate, or set `link_rate`")
             a, b = link.between
             cables.append(Cable(a, b, rate_bps, *link.ports, *link.addresses, *link.port_names))
-        switches: dict[str, SwitchFacts] = {}
-        for index, each in enumerate(self.switches):
-            if each.name in switches:
-                raise FieldError(("switches", index), f"{each.name!r} is listed twice")
-            switches[each.name] = SwitchFacts(each.dpid, each.tier, each.loopback, each.addresses)
+        switches = [Switch(**each.model_dump(exclude_none=True)) for each in self.switches]
         fabric = wire([host.endpoint() for host in self.hosts], cables, switches)
-        check_addresses(fabric, list(switches))
         hardware = self._hardware()
         try:
             return with_hardware(in_rail_order(fabric), hardware)

@@ -24,7 +24,7 @@ def spine_removals(fabric: Fabric) -> list[Removal]:
     groups: defaultdict[frozenset[str], list[tuple[float, Removal]]] = defaultdict(list)
     for name in reversed(_back_end_switches(fabric)):
         live = [out for out in fabric.outgoing[name] if fabric.is_up(out)]
-        if live and name not in fabric.hosts_at and not _uplinks(fabric, name):
+        if live and name not in fabric.hosts_at and not fabric.uplinks_of(name):
             peers = frozenset(fabric.channels[out].dst for out in fabric.outgoing[name])
             rate_bps = sum(fabric.channels[out].rate_bps for out in live)
             groups[peers].append((rate_bps, Removal(frozenset(map(link_of, live)), name)))
@@ -44,7 +44,7 @@ def uplink_removals(fabric: Fabric) -> list[Removal]:
         if edge in fabric.hosts_at:
             cables: Counter[str] = Counter()
             ranked = []
-            for channel in _uplinks(fabric, edge):
+            for channel in fabric.uplinks_of(edge):
                 peer = fabric.channels[channel].dst
                 cables[peer] += 1
                 ranked.append((cables[peer], place[peer], link_of(channel)))
@@ -73,10 +73,3 @@ def taper_of(fabric: Fabric) -> float | None:
 def _back_end_switches(fabric: Fabric) -> list[str]:
     networks = back_end_networks(fabric)
     return [name for name in fabric.switches if fabric.network_of_switch[name] in networks]
-
-
-def _uplinks(fabric: Fabric, switch: str) -> list[int]:
-    tiers = fabric.tiers
-    return [
-        out for out in fabric.outgoing[switch] if tiers[fabric.channels[out].dst] > tiers[switch]
-    ]

@@ -8,7 +8,8 @@ from itertools import count
 from typing import NamedTuple
 
 from hocket.formats.errors import FieldError, suggest
-from hocket.topology.fabric import Fabric, Host, Link, Role, Switch
+from hocket.topology.addressing import check_addresses
+from hocket.topology.fabric import NO_DPID, Fabric, Host, Link, Role, Switch
 from hocket.topology.server_entries import ServerEntry
 
 MAX_HOSTS = 131_072
@@ -41,28 +42,18 @@ class Cable(NamedTuple):
     b_port_name: str | None = None
 
 
-class SwitchFacts(NamedTuple):
-    """What a file says of one switch."""
-
-    dpid: int | None = None
-    tier: int | None = None
-    loopback: str | None = None
-    addresses: tuple[str, ...] = ()
-
-
 def wire(
     endpoints: Sequence[Endpoint],
     cables: Sequence[Cable],
-    switches: Mapping[str, SwitchFacts] | None = None,
+    switches: Sequence[Switch] = (),
 ) -> Fabric:
     """Every name on a cable that is no endpoint is a switch."""
     edges = _edge_of_each(endpoints, cables)
     names = dict.fromkeys(end for cable in cables for end in cable[:2] if end not in edges)
-    return Fabric(
-        hosts=_address(endpoints, edges),
-        switches=_identify(list(names), switches or {}),
-        links=_number_ports(cables, edges),
-    )
+    hosts = _address(endpoints, edges)
+    fabric = Fabric(hosts, _identify(list(names), switches), _number_ports(cables, edges))
+    check_addresses(fabric, [switch.name for switch in switches])
+    return fabric
 
 
 def with_hardware(fabric: Fabric, hardware: Mapping[str, ServerEntry]) -> Fabric:
@@ -125,24 +116,21 @@ def _address(endpoints: Sequence[Endpoint], edges: Mapping[str, str]) -> dict[st
     return hosts
 
 
-def _identify(names: Sequence[str], given: Mapping[str, SwitchFacts]) -> dict[str, Switch]:
-    taken: set[int] = set()
-    known = set(names)
-    for index, (name, (dpid, *_)) in enumerate(given.items()):
-        if name not in known:
-            cause = f"no link reaches a switch {name!r}{suggest(name, names)}"
-            raise FieldError(("switches", index), cause)
-        if dpid in taken:
-            raise FieldError(("switches", index), f"datapath id {dpid:#x} is given to two switches")
-        if dpid is not None:
-            taken.add(dpid)
-    free, switches = _unused(taken), {}
-    for name in names:
-        dpid, tier, loopback, addresses = given.get(name, SwitchFacts())
-        switches[name] = Switch(
-            name, next(free) if dpid is None else dpid, tier, loopback, addresses
-        )
-    return switches
+def _identify(names: Sequence[str], given: Sequence[Switch]) -> dict[str, Switch]:
+    switches, listed, taken = {name: Switch(name) for name in names}, set[str](), set[int]()
+    for index, switch in enumerate(given):
+        name, place = switch.name, ("switches", index)
+        if name not in switches:
+            raise FieldError(place, f"no link reaches a switch {name!r}{suggest(name, names)}")
+        if name in listed:
+            raise FieldError(place, f"{name!r} is listed twice")
+        if switch.dpid != NO_DPID and switch.dpid in taken:
+            raise FieldError(place, f"datapath id {switch.dpid:#x} is given to two switches")
+        switches[name] = switch
+        listed.add(name)
+        taken.add(switch.dpid)
+    free = _unused(taken)
+    return {n: replace(s, dpid=next(free)) if s.dpid == NO_DPID else s for n, s in switches.items()}
 
 
 def _number_ports(cables: Sequence[Cable], hosts: Mapping[str, str]) -> tuple[Link, ...]:

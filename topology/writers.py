@@ -3,35 +3,13 @@
 import json
 import re
 from collections.abc import Callable
-from typing import Any
 
 from hocket.formats.documents import as_yaml
 from hocket.formats.errors import InputError
 from hocket.formats.hostlists import fold
-from hocket.topology.document import fabric_to_document
+from hocket.topology.document import exact_rate, fabric_to_document, server_entry
 from hocket.topology.readers.survey import Reading
 from hocket.topology.server_entries import ServerEntry
-
-
-def exact_rate(rate_bps: float) -> str | float:
-    for unit, scale in (("Gbps", 1e9), ("Mbps", 1e6)):
-        if (rate_bps / scale).is_integer():
-            return f"{rate_bps / scale:.0f}{unit}"
-    return rate_bps
-
-
-def _document(reading: Reading) -> dict[str, Any]:
-    document = fabric_to_document(reading.complete())
-    for link in document["links"]:
-        link["rate"] = exact_rate(link["rate"])
-    for server in document.get("servers", ()):
-        if "interconnect_rate" in server:
-            server["interconnect_rate"] = exact_rate(server["interconnect_rate"])
-    return document
-
-
-def _as_json(reading: Reading) -> str:
-    return json.dumps(_document(reading)) + "\n"
 
 
 def _as_dot(reading: Reading) -> str:
@@ -44,31 +22,24 @@ def _as_dot(reading: Reading) -> str:
     has_names = any(link.a_port_name or link.b_port_name for link in fabric.links)
     lines = [] if has_names else ["hocket_ports=numbered"]
     for name, host in fabric.hosts.items():
-        inside = fabric.hardware.get(host.server, ServerEntry())
         attributes = _attributes(
             function="host",
             server=host.server,
             network=host.role,
             address=host.interface,
             gateway=host.gateway,
-            addresses=",".join(host.other_addresses),
+            addresses=host.other_addresses,
             ports_per_nic=2 if len(fabric.edges_of(name)) > 1 else None,
-            gpus=inside.gpus,
-            gpu=inside.gpu,
-            gpu_nics=",".join(inside.gpu_nics or ()),
-            nvlink_gpus=inside.nvlink_gpus,
-            nvlink_domain=inside.nvlink_domain,
-            interconnect_rate=inside.interconnect_rate and exact_rate(inside.interconnect_rate),
+            **server_entry(fabric.hardware.get(host.server, ServerEntry())),
         )
         lines.append(f"{_quoted(name)} [{attributes}]")
     for name, switch in fabric.switches.items():
-        addresses = ",".join(switch.addresses)
         attributes = _attributes(
             function="switch",
             hocket_dpid=hex(switch.dpid),
             hocket_tier=switch.tier,
             loopback=switch.loopback,
-            addresses=addresses,
+            addresses=switch.addresses,
         )
         lines.append(f"{_quoted(name)} [{attributes}]")
     for link in fabric.links:
@@ -90,8 +61,8 @@ def _quoted(text: str) -> str:
 
 
 def _attributes(**values: object) -> str:
-    said = ((key, value) for key, value in values.items() if value not in (None, ""))
-    return " ".join(f"{key}={_quoted(str(value))}" for key, value in said)
+    said = {key: ",".join(v) if isinstance(v, list | tuple) else v for key, v in values.items()}
+    return " ".join(f"{k}={_quoted(str(v))}" for k, v in said.items() if v not in (None, ""))
 
 
 def _as_slurm(reading: Reading) -> str:
@@ -114,8 +85,8 @@ def _as_slurm(reading: Reading) -> str:
 
 
 WRITERS: dict[str, Callable[[Reading], str]] = {
-    "yaml": lambda reading: as_yaml(_document(reading)),
-    "json": _as_json,
+    "yaml": lambda reading: as_yaml(fabric_to_document(reading.complete())),
+    "json": lambda reading: json.dumps(fabric_to_document(reading.complete())) + "\n",
     "dot": _as_dot,
     "slurm": _as_slurm,
 }

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hocket.formats.errors import FieldError, InputError, suggest
+from hocket.planning.job_spec import JobSpec
 from hocket.planning.launch import Launch, check_server_name, launch_of
 from hocket.planning.placement.choosing import Neighbours, place
 from hocket.planning.placement.gpu_types import unsuitable_hosts
@@ -36,32 +37,30 @@ class Placed:
 
 
 def new_job(
-    path: Path, jobs: Sequence[Job], name: str | None, ranks: int | None, profile: Path | None
-) -> Job:
-    """The job that `ranks` and `profile` describe, or else the one of `jobs` that is meant."""
+    path: Path, specs: Sequence[JobSpec], name: str | None, ranks: int | None, profile: Path | None
+) -> JobSpec:
+    """The job that `ranks` and `profile` describe, or else the one of `specs` that is meant."""
+    if name and (ranks or profile):
+        raise InputError("give either --job, or --ranks and --profile")
     if profile or ranks:
-        return Job("", (), load_profile(profile, ranks) if profile else Profile(ranks or 0, ()))
-    by_name = {job.name: job for job in jobs}
+        traffic = load_profile(profile, ranks) if profile else Profile(ranks or 0, ())
+        return JobSpec(Job("", (), traffic))
+    by_name = {spec.job.name: spec for spec in specs}
     if name and name not in by_name:
         raise InputError(f"{path}: there is no job {name!r}{suggest(name, by_name)}")
-    meant = [by_name[name]] if name else [job for job in jobs if not job.hosts]
+    meant = [by_name[name]] if name else [spec for spec in specs if not spec.job.hosts]
     if len(meant) != 1:
         raise InputError(f"{path}: say what to place, with --ranks, --profile or --job")
-    return replace(meant[0], hosts=())
+    return meant[0]
 
 
 def answer(
-    reading: Reading,
-    jobs: Sequence[Job],
-    job: Job,
-    avoid: str,
-    options: RoutingOptions,
-    gpu_types: Sequence[str] = (),
+    reading: Reading, specs: Sequence[JobSpec], wanted: JobSpec, avoid: str, options: RoutingOptions
 ) -> Placed:
-    fabric = reading.fabric
-    running = [each for each in jobs if each.hosts and each.name != job.name]
+    fabric, job = reading.fabric, wanted.job
+    running = [spec.job for spec in specs if spec.job.hosts and spec is not wanted]
     busy = _hosts_named(fabric, avoid).union(*(each.hosts for each in running))
-    busy |= unsuitable_hosts(fabric, gpu_types)
+    busy |= unsuitable_hosts(fabric, wanted.gpu_types)
     if reading.lacks:
         return Placed(pack(fabric, job.profile, busy))
     plan = route(fabric, running, options)

@@ -1,4 +1,4 @@
-"""Placing a scenario's jobs. The simulator sits above the planner, so this names only shapes."""
+"""Placing a scenario's jobs. The simulator sits above the planner, so this names only its shape."""
 
 import logging
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from dataclasses import Field, replace
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from hocket.formats.errors import FieldError
+from hocket.planning.job_spec import JobSpec
 from hocket.planning.placement.choosing import Neighbours, place
 from hocket.planning.placement.gpu_types import unsuitable_hosts
 from hocket.planning.placement.pools import NoRoomError
@@ -13,24 +14,14 @@ from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
 
 
-class _Dataclass(Protocol):
+class _Scenario(Protocol):
     __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
 
-
-class _Entry(_Dataclass, Protocol):
-    @property
-    def job(self) -> Job: ...
-
-    @property
-    def gpu_types(self) -> Sequence[str]: ...
-
-
-class _Scenario(_Dataclass, Protocol):
     @property
     def fabric(self) -> Fabric: ...
 
     @property
-    def entries(self) -> Sequence[_Entry]: ...
+    def entries(self) -> Sequence[JobSpec]: ...
 
 
 S = TypeVar("S", bound=_Scenario)

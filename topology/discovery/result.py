@@ -3,14 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from hocket.formats.schema import FORMAT_VERSION
 from hocket.topology.discovery.seen import Declared, Discovery, SeenLink
-from hocket.topology.document import without_blanks
+from hocket.topology.document import exact_rate, link_entry, switch_entry, without_blanks
 from hocket.topology.fabric import Fabric, Link, Switch
 from hocket.topology.readers.survey import some_of
-from hocket.topology.writers import exact_rate
 
 _PLAIN_NAME = re.compile(r"(?!None$)[A-Za-z][\w.-]{0,62}", re.ASCII)
 
@@ -33,28 +33,19 @@ def result_of(seen: Discovery, declared: Declared, link_rate_bps: float | None =
     switches = []
     for label, switch in seen.switches.items():
         if (name := names[label]) in cabled:
-            old = fabric.switches.get(name) if fabric else None
-            old = old or Switch(name, -1)
+            old = (fabric.switches if fabric else {}).get(name, Switch(name))
             dpid = old.dpid if switch.dpid is None else switch.dpid
             listed = gateways | {
                 each.partition("/")[0] for each in (old.loopback or "", *old.addresses)
             }
             addresses = [*old.addresses, *(each for each in switch.addresses if each not in listed)]
-            switches.append(
-                without_blanks(
-                    name=name,
-                    dpid=hex(dpid) if dpid >= 0 else None,
-                    tier=old.tier,
-                    loopback=old.loopback,
-                    addresses=addresses,
-                )
-            )
+            switches.append(switch_entry(replace(old, dpid=dpid, addresses=tuple(addresses))))
     document = without_blanks(
         version=FORMAT_VERSION,
         hosts=[host.model_dump(mode="json", exclude_defaults=True) for host in hosts],
         servers=[each.model_dump(mode="json", exclude_defaults=True) for each in declared.servers],
         switches=switches,
-        link_rate=link_rate_bps and exact_rate(link_rate_bps),
+        link_rate=exact_rate(link_rate_bps),
         links=list(map(_link_entry, links, known)),
     )
 
@@ -128,19 +119,10 @@ def _agrees(seen: SeenLink, link: Link) -> bool:
     return all(None in pair or pair[0] == pair[1] for pair in zip(seen[2:], written, strict=True))
 
 
-def _link_entry(link: SeenLink, old: Link | None) -> dict[str, Any]:
-    ports, addresses = [link.a_port or 0, link.b_port or 0], [link.a_address, link.b_address]
-    names = [old.a_port_name, old.b_port_name] if old else []
-    if old:
-        ports = [old.a_port, old.b_port]
-        addresses = [old.a_address or link.a_address, old.b_address or link.b_address]
-    return without_blanks(
-        between=[link.a, link.b],
-        ports=ports if any(ports) else None,
-        port_names=names if any(names) else None,
-        rate=exact_rate(old.rate_bps) if old else None,
-        addresses=addresses if any(addresses) else None,
-    )
+def _link_entry(seen: SeenLink, old: Link | None) -> dict[str, Any]:
+    link = old or Link(seen.a, seen.a_port or 0, seen.b, seen.b_port or 0, rate_bps=0)
+    a_address, b_address = link.a_address or seen.a_address, link.b_address or seen.b_address
+    return link_entry(replace(link, a_address=a_address, b_address=b_address))
 
 
 def _differences(

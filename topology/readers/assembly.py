@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 from hocket.formats.errors import FieldError, InputError
 from hocket.formats.natural_order import natural_key
 from hocket.formats.schema import check_name
-from hocket.topology.addressing import check_addresses
-from hocket.topology.fabric import Fabric
+from hocket.topology.fabric import NO_DPID, Fabric
 from hocket.topology.readers.nics import hardware_of, note_on_other_nics, split_into_nics
 from hocket.topology.readers.roles import placeholders
 from hocket.topology.readers.survey import Reading, Supplement, Survey, Wire, some_of
@@ -67,7 +66,7 @@ def assemble(survey: Survey, given: Supplement) -> Reading:
 
 
 def _note_on_numbers(survey: Survey, endpoints: list[Endpoint]) -> Iterator[str]:
-    derived = ["datapath ids"] * all(each.dpid is None for each in survey.switches.values())
+    derived = ["datapath ids"] * all(each.dpid == NO_DPID for each in survey.switches.values())
     derived += ["addresses"] * (not all(each.address for each in endpoints))
     derived += ["port numbers"] * (not any(each.b_port for each in survey.wires))
     if derived:
@@ -175,9 +174,7 @@ def _wire(survey: Survey, endpoints: list[Endpoint], cables: list[Cable]) -> Fab
             raise survey.error(each.place, error) from None
     try:
         cabled = {end for cable in cables for end in cable[:2]} - survey.hosts.keys()
-        switches = {name: facts for name, facts in survey.switches.items() if name in cabled}
-        fabric = wire(endpoints, cables, switches)
-        check_addresses(fabric, list(switches))
+        return wire(endpoints, cables, [s for s in survey.switches.values() if s.name in cabled])
     except FieldError as error:
         key, index, *_ = error.location
         if key == "hosts":
@@ -186,7 +183,6 @@ def _wire(survey: Survey, endpoints: list[Endpoint], cables: list[Cable]) -> Fab
         else:
             place = survey.wires[int(index)].place if key == "links" else ""
         raise survey.error(place, error.cause) from None
-    return fabric
 
 
 def _with_uplinks(

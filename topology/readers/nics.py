@@ -1,16 +1,17 @@
 """From the nodes that a file marks as hosts to servers and their NICs."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from hocket.formats.errors import FieldError
 from hocket.formats.schema import validate
-from hocket.topology.fabric import Fabric, Role
+from hocket.topology.fabric import Fabric, Role, Switch
 from hocket.topology.nvlink import domain_size
 from hocket.topology.readers.roles import is_front_end, is_storage, is_upper
 from hocket.topology.readers.survey import Supplement, Survey, some_of
 from hocket.topology.server_entries import ServerEntry
 from hocket.topology.tiers import hops_from
-from hocket.topology.wiring import Endpoint, SwitchFacts
+from hocket.topology.wiring import Endpoint
 
 
 def split_into_nics(survey: Survey, given: Supplement) -> list[Endpoint]:
@@ -99,8 +100,8 @@ def _spines_with_hosts(survey: Survey, edges: set[str]) -> set[str]:
             neighbours[b].append(a)
     hops = hops_from(edges - upper, neighbours)
     for spine in upper & hops.keys():
-        facts = survey.switches.get(spine, SwitchFacts())
-        survey.switches[spine] = facts._replace(tier=facts.tier or hops[spine] + 1)
+        switch = survey.switches.get(spine, Switch(spine))
+        survey.switches[spine] = replace(switch, tier=switch.tier or hops[spine] + 1)
     return upper & hops.keys()
 
 

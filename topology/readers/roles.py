@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import get_args
 
 from hocket.formats.documents import plain_key
-from hocket.topology.fabric import Role
+from hocket.topology.fabric import NO_DPID, Role, Switch
 from hocket.topology.readers.survey import Survey
 from hocket.topology.server_entries import MAX_GPUS_PER_SERVER
-from hocket.topology.wiring import MAX_PORTS, MAX_TIER, Endpoint, SwitchFacts
+from hocket.topology.wiring import MAX_PORTS, MAX_TIER, Endpoint
 
 _MANAGEMENT = re.compile(r"(?<![a-z])(oob|mgmt|management)", re.IGNORECASE)
 _MANAGEMENT_PORT = re.compile(r"(mgmt|management|oob|ma\d|bmc|ipmi|idrac|ilo).*", re.IGNORECASE)
@@ -101,8 +101,8 @@ def read_attributes(survey: Survey, node: str, own: Mapping[str, object]) -> Non
     if node not in survey.hosts:
         tier = survey.count_at(place, "hocket_tier", own.get("hocket_tier"), MAX_TIER)
         written = re.fullmatch(r"0x[0-9a-f]{1,16}", str(own.get("hocket_dpid")))
-        dpid = int(written[0], 16) if written else None
-        survey.switches[node] = SwitchFacts(dpid, tier or None, loopback, others)
+        dpid = int(written[0], 16) if written else NO_DPID
+        survey.switches[node] = Switch(node, dpid, tier or None, loopback, others)
         return
     role = _NIC_ROLES.get(plain_key(own.get("network", "")))
     survey.said[node] = Endpoint(node, address, None, role, gateway, others)

@@ -14,7 +14,7 @@ from hocket.topology.wiring import MAX_LINKS
 _KEYS = ("SwitchName", "Switches", "Nodes", "LinkSpeed", "Level")
 _BLOCK_KEYS = ("BlockName", "BlockSizes", "BlockIndex", "BlockSize", "AggregatedBlock")
 _SETTING = re.compile(r"\b(\w+)\s*=")
-MOST_NAMES = 2 * MAX_LINKS
+_MOST_NAMES = 2 * MAX_LINKS
 
 
 class SlurmSwitch(NamedTuple):
@@ -24,6 +24,20 @@ class SlurmSwitch(NamedTuple):
     nodes: list[str]
     children: list[str]
     level: int = 0
+
+
+class Definitions(dict[str, SlurmSwitch]):
+    """The switches or the blocks of one file, by name."""
+
+    _names = 0
+
+    def add(self, place: str, name: str, nodes: str, children: str = "", level: int = 0) -> None:
+        if name in self:
+            raise InputError(f"{name!r} is defined twice")
+        own = self[name] = SlurmSwitch(place, expand(nodes), expand(children), level)
+        self._names += len(own.nodes) + len(own.children)
+        if self._names > _MOST_NAMES:
+            raise InputError(f"the lists so far have more than {_MOST_NAMES:,} names")
 
 
 def survey_slurm(path: Path, text: str) -> Survey:
@@ -92,14 +106,9 @@ def _held_by(parent: SlurmSwitch, switches: dict[str, SlurmSwitch]) -> list[str]
     ]
 
 
-def _definitions(
-    survey: Survey, text: str
-) -> tuple[dict[str, SlurmSwitch], dict[str, SlurmSwitch], list[int]]:
+def _definitions(survey: Survey, text: str) -> tuple[Definitions, Definitions, list[int]]:
     """The switches, the blocks, and the sizes of the groups of blocks."""
-    switches: dict[str, SlurmSwitch] = {}
-    blocks: dict[str, SlurmSwitch] = {}
-    sizes: set[int] = set()
-    names, has_speeds = 0, False
+    switches, blocks, sizes, has_speeds = Definitions(), Definitions(), set[int](), False
     for place, line in _lines(text):
         try:
             settings = _settings(line)
@@ -113,17 +122,12 @@ def _definitions(
             )
             if len(settings.get(key, "").split()) != 1:
                 raise InputError(f"expected {key}=NAME, with Nodes= or Switches=")
-            if settings[key] in defined:
-                raise InputError(f"{settings[key]!r} is defined twice")
             if not re.fullmatch(r"[0-9]{1,2}", level := settings.get("Level", "0")):
                 raise InputError(f"Level={level} is not a small number")
-            nodes, children = (expand(settings.get(each, "")) for each in ("Nodes", "Switches"))
-            names += len(nodes) + len(children)
-            if names > MOST_NAMES:
-                raise InputError(f"the lists so far have more than {MOST_NAMES:,} names")
+            nodes, children = settings.get("Nodes", ""), settings.get("Switches", "")
+            defined.add(place, settings[key], nodes, children, int(level))
         except InputError as error:
             raise survey.error(place, error) from None
-        defined[settings[key]] = SlurmSwitch(place, nodes, children, int(level))
         has_speeds |= settings.get("LinkSpeed", "1") != "1"
     if has_speeds:
         survey.notes.append("LinkSpeed has no unit in Slurm, so it is not used.")

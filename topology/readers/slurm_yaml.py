@@ -8,9 +8,8 @@ from pydantic import Field
 
 from hocket.formats.documents import keys_of
 from hocket.formats.errors import FieldError, InputError, Location, suggest
-from hocket.formats.hostlists import expand
 from hocket.formats.schema import Name, Schema, validate
-from hocket.topology.readers.slurm import MOST_NAMES, SlurmSwitch, add_tree, tree_of_blocks
+from hocket.topology.readers.slurm import Definitions, add_tree, tree_of_blocks
 from hocket.topology.readers.survey import HostList, Survey
 
 
@@ -83,18 +82,12 @@ def survey_slurm_yaml(path: Path, entries: list[Any], wanted: str | None) -> Sur
     return add_tree(survey, _defined((index, "tree", "switches"), rows))
 
 
-def _defined(location: Location, rows: Sequence[tuple[str, str, str]]) -> dict[str, SlurmSwitch]:
+def _defined(location: Location, rows: Sequence[tuple[str, str, str]]) -> Definitions:
     """From rows of a name, its nodes and its children."""
-    defined: dict[str, SlurmSwitch] = {}
-    names = 0
+    defined = Definitions()
     for index, (name, nodes, children) in enumerate(rows):
         try:
-            if name in defined:
-                raise InputError(f"{name!r} is defined twice")
-            own = defined[name] = SlurmSwitch(f"under {name}", expand(nodes), expand(children))
-            names += len(own.nodes) + len(own.children)
-            if names > MOST_NAMES:
-                raise InputError(f"the lists so far have more than {MOST_NAMES:,} names")
+            defined.add(f"under {name}", name, nodes, children)
         except InputError as error:
             raise FieldError((*location, index), str(error)) from None
     return defined

@@ -10,21 +10,15 @@ from pydantic import BeforeValidator, Field
 
 from hocket.formats.errors import InputError, suggest
 from hocket.formats.hostlists import expand
-from hocket.formats.schema import Name, Rate, Version
+from hocket.formats.schema import Name, Rate, Version, listed
 from hocket.formats.units import parse_rate
 from hocket.topology.addressing import parse_address
-from hocket.topology.fabric import Fabric
+from hocket.topology.fabric import Fabric, Switch
 from hocket.topology.server_entries import EveryServer
-from hocket.topology.wiring import MAX_PORTS, Endpoint, SwitchFacts
+from hocket.topology.wiring import MAX_PORTS, Endpoint
 
 _NAMES_SHOWN = 4
 _log = logging.getLogger(__name__)
-
-
-def _listed(value: Any) -> Any:
-    if isinstance(value, str):
-        return value.replace(",", " ").split()
-    return [value] if isinstance(value, int) else value
 
 
 def _joined(value: Any) -> Any:
@@ -34,7 +28,7 @@ def _joined(value: Any) -> Any:
 Uplinks = Annotated[
     tuple[Annotated[int, Field(ge=1, le=4096)], ...],
     Field(min_length=1),
-    BeforeValidator(_listed, json_schema_input_type=int | str | list[int]),
+    BeforeValidator(listed, json_schema_input_type=int | str | list[int]),
 ]
 Headings = Annotated[
     tuple[Name, ...],
@@ -103,7 +97,7 @@ class Survey:
     """The hosts whose links come in pairs, as the ports of one NIC."""
     hardware: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What the file says of each server, under the keys of a `ServerEntry`."""
-    switches: dict[str, SwitchFacts] = field(default_factory=dict)
+    switches: dict[str, Switch] = field(default_factory=dict)
     roles: dict[str, str] = field(default_factory=dict)
     """The word that the file has for a node, such as `spine`."""
     management: set[str] = field(default_factory=set)
