@@ -89,6 +89,9 @@ def _steered(environ: dict[str, str], settings: Settings, is_rank: bool) -> dict
     if not (folder / VERBS).exists() and any(RDMA_DEVICES.glob("*")):
         message = "queue pairs are not steered, since the shim was built without libibverbs-dev"
         print(f"hocket: {message}", file=sys.stderr)
+    elif environ.get("NCCL_IBVERBS_LIB"):
+        message = "NCCL's queue pairs are not steered, since NCCL_IBVERBS_LIB is already set"
+        print(f"hocket: {message}", file=sys.stderr)
     launch = secrets.token_hex(8)
     if socket_name := announce(settings, launch, is_rank):
         return with_shim(environ | {"HOCKET_LAUNCH": launch}, folder, socket_name)

@@ -1,6 +1,6 @@
 """What the shim adds to opening a connection, and to using one. Needs root, for a private network.
 
-Each program runs plain and then under the shim, whose server has its orders at hand. Queue pairs
+Each program runs plain and then under the shim, whose server answers at once. Queue pairs
 are those of a model of libibverbs, so their time is the shim's own.
 """
 
@@ -53,8 +53,9 @@ def run(environ):
     from support.shim import ScriptedSteering, private_network
 
     with private_network(), closing(ScriptedSteering("relay")) as steering:
+        steering.ports = list(range(50000, 50000 + CONNECTIONS))
         output = subprocess.check_output([sys.executable, __file__, "program"], env=environ)
-    assert len(steering.openings) == ("HOCKET_SHIM_SOCKET" in environ) * 2 * CONNECTIONS
+    assert len(steering.asked) == ("HOCKET_SHIM_SOCKET" in environ) * 2 * CONNECTIONS
     return json.loads(output)
 
 

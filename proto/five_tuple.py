@@ -4,7 +4,8 @@ Ranks import this, so it must not import protobuf, which could clash with a scri
 """
 
 import zlib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -51,3 +52,20 @@ class FiveTuple(NamedTuple):
         ends = f"{self.src_address} {self.dst_address} {self.dst_port}"
         first = zlib.crc32(ends.encode()) % len(ports)
         return chain(ports[first:], ports[:first])
+
+
+def spread_over_bond(ports: Iterable[int], taken: Iterable[int], bond_ports: int) -> Iterator[int]:
+    """The source ports that leave a bond where a pair has the fewest of its `taken` ones.
+
+    Linux's layer3+4 hash folds the headers' bytes by exclusive or, and drops the lowest bit. The
+    other headers are the same for a whole pair, so they only rename the bond's ports.
+    """
+
+    def member(port: int) -> int:
+        return ((port ^ port >> 8) & 0xFF) // 2 % bond_ports
+
+    if bond_ports < 2:
+        return iter(ports)
+    used = Counter(map(member, taken))
+    fewest = min(used.values()) if len(used) == bond_ports else 0
+    return (port for port in ports if used[member(port)] == fewest)

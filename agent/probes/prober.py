@@ -4,16 +4,21 @@ The controller serves this only under the ways of forwarding `observe` and `host
 or with no controller, every request is answered at once, and any port will do.
 """
 
+import math
 import socket
+import time
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
 from queue import SimpleQueue
 from threading import Event, Lock, Thread
+from typing import NamedTuple
 
 import grpc
 
+from hocket.agent.ephemeral_ports import ephemeral_ports
 from hocket.agent.nics import local_addresses
 from hocket.agent.probes.raw import has_raw_sockets, send_raw_probe
 from hocket.agent.probes.sender import MOST_HOPS, send_probe
@@ -24,9 +29,23 @@ from hocket.proto.v1 import probe_pb2 as pb
 from hocket.proto.v1 import probe_pb2_grpc
 
 _PROBES_AT_ONCE = 16
-_SLACK_S = 1.0
-_LONGEST_WAIT_S = 26.0
 _UNSERVED_RETRY_S = 60.0
+_WATCH_EVERY_S = 0.05
+# The controller is given this much less time than a request has, for the reply to come back.
+_REPLY_S = 0.1
+# With the reports that follow them, these stay within the controller's limit on messages.
+_REQUESTS_PER_SECOND = 300
+
+SILENCE_S = 1.5
+"""A controller that owes a reply, and sends nothing for this long, is not asked until it does."""
+LONGEST_WAIT_S = 26.0
+SILENT_CONTROLLER = "the controller does not answer"
+
+
+class _Request(NamedTuple):
+    reply: Future[pb.PortReply]
+    until: float
+    own_port: int
 
 
 class Prober:
@@ -43,42 +62,67 @@ class Prober:
         self._hello = pb.ProberHello(
             job=settings.job, addresses=local_addresses(), raw_sockets=has_raw_sockets()
         )
+        for ports in ephemeral_ports():
+            self._hello.tcp_ports.add(first=ports[0], last=ports[-1])
         self._leader = LeaderChannel(settings.controllers, settings.token, settings.ca_certificates)
         self._terms = pb.ProbingTerms()
         self._outbox: SimpleQueue[pb.ProberMessage | None] | None = None
         self._open: dict[FiveTuple, pb.ProberMessage] = {}
-        self._asked: dict[int, tuple[Future[list[int]], list[int]]] = {}
+        self._hints: dict[tuple[int, int], pb.ProberMessage] = {}
+        self._asked: dict[int, _Request] = {}
+        self._asked_at: deque[float] = deque(maxlen=_REQUESTS_PER_SECOND)
+        self._awaited_since = math.inf
         self._numbers = count(1)
         self._lock = Lock()
         self._closing = Event()
-        self._is_served = True
+        self._is_served = self._may_want_probes = True
         self._senders = ThreadPoolExecutor(_PROBES_AT_ONCE, "hocket-probe")
         Thread(target=self._run, name="hocket-prober", daemon=True).start()
+        Thread(target=self._watch, name="hocket-prober", daemon=True).start()
 
     @property
-    def wait_s(self) -> float:
-        """How long a request may take. It is 0 while the controller wants no probes."""
-        terms = self._terms
-        return min(terms.wait_seconds + _SLACK_S, _LONGEST_WAIT_S) if terms.probes else 0.0
+    def probes(self) -> bool:
+        """Whether the controller wants probes."""
+        return self._terms.probes
 
-    def ask(self, connection: FiveTuple, movable: bool = False) -> Future[list[int]]:
-        """The source port of each connection to open. With none, any port will do."""
-        ports: Future[list[int]] = Future()
-        ports.set_running_or_notify_cancel()  # Whoever stops waiting cannot then cancel it.
-        own_port = []
+    @property
+    def is_silent(self) -> bool:
+        """Whether a controller that may want probes has stopped answering, or never began."""
+        is_overdue = time.monotonic() - self._awaited_since > SILENCE_S
+        return is_overdue if self._terms.wait_seconds else self._may_want_probes
+
+    def ask(
+        self,
+        connection: FiveTuple,
+        within_s: float = LONGEST_WAIT_S,
+        movable: bool = False,
+        bond_ports: int = 0,
+    ) -> Future[pb.PortReply]:
+        """Asks for the source port of each connection to open. The reply never comes late."""
+        reply: Future[pb.PortReply] = Future()
+        reply.set_running_or_notify_cancel()  # Whoever stops waiting cannot then cancel it.
         with self._lock:
-            if not self._terms.probes:
-                ports.set_result([])
-                return ports
+            now, own_port = time.monotonic(), 0
+            if (hindrance := self._hindrance(now)) or not self.probes:
+                reply.set_result(pb.PortReply(hindrance=hindrance))
+                return reply
             if connection.protocol == TCP and not (self._terms.steers or connection.src_port):
                 # The kernel chooses as it would have, but first, so that the port can be traced.
-                own_port = _ephemeral_port()
-                connection = connection._replace(src_port=sum(own_port))
-            request = pb.PortRequest(connection=connection.to_message(), movable=movable)
-            request.id = next(self._numbers)
-            self._asked[request.id] = ports, own_port
+                own_port = _kernels_choice()
+                connection = connection._replace(src_port=own_port)
+            within_s = min(within_s, LONGEST_WAIT_S) - _WATCH_EVERY_S
+            request = pb.PortRequest(
+                id=next(self._numbers),
+                connection=connection.to_message(),
+                movable=movable,
+                wait_seconds=max(within_s - _REPLY_S, 0.001),
+                bond_ports=bond_ports,
+            )
+            self._asked[request.id] = _Request(reply, now + within_s, own_port)
+            self._asked_at.append(now)
+            self._awaited_since = min(self._awaited_since, now)
             self._send(pb.ProberMessage(request=request))
-        return ports
+        return reply
 
     def opened(self, connection: FiveTuple, movable: bool = False) -> None:
         with self._lock:
@@ -94,11 +138,14 @@ class Prober:
     def hint(self, rank: int, ranks: int) -> None:
         """Say that this rank of a job runs here, before it connects or is connected to."""
         with self._lock:
-            self._send(pb.ProberMessage(rank=pb.RankHint(rank=rank, ranks=ranks)))
+            if (rank, ranks) not in self._hints:
+                hint = pb.ProberMessage(rank=pb.RankHint(rank=rank, ranks=ranks))
+                self._send(self._hints.setdefault((rank, ranks), hint))
 
     def close(self) -> None:
         with self._lock:
             self._closing.set()
+            self._terms = pb.ProbingTerms()
             if self._outbox:
                 self._outbox.put(None)
 
@@ -127,11 +174,12 @@ class Prober:
             self._follow(stub.Attend(iter(outbox.get, None), metadata=self._leader.metadata))
         except grpc.RpcError as error:
             self._is_served = error.code() != grpc.StatusCode.UNIMPLEMENTED
+            self._may_want_probes &= self._is_served
         outbox.put(None)
         with self._lock:
             answered, self._terms = bool(self._terms.wait_seconds), pb.ProbingTerms()
-            while self._asked:
-                self._asked.popitem()[1][0].set_result([])
+            self._awaited_since = math.inf
+            self._give_up(math.inf)
         return answered or not self._is_served
 
     def _follow(self, directives: Iterator[pb.ProberDirective]) -> None:
@@ -143,13 +191,32 @@ class Prober:
                 elif directive.HasField("reopen"):
                     self.reopen.add(directive.reopen)
                 elif directive.HasField("terms"):
-                    self._terms = directive.terms
-                    for opened in self._open.values():
-                        self._send(opened)
+                    self._terms, self._may_want_probes = directive.terms, directive.terms.probes
+                    for known in *self._hints.values(), *self._open.values():
+                        self._send(known)
                     self.settled.set()
                 elif asked := self._asked.pop(directive.reply.id, None):
-                    ports, own_port = asked
-                    ports.set_result(own_port or list(directive.reply.source_ports))
+                    own = pb.PortReply(source_ports=[asked.own_port])
+                    asked.reply.set_result(own if asked.own_port else directive.reply)
+                self._awaited_since = time.monotonic() if self._asked else math.inf
+
+    def _hindrance(self, now: float) -> str:
+        if self.is_silent:
+            return SILENT_CONTROLLER
+        is_hasty = len(self._asked_at) == _REQUESTS_PER_SECOND and now - self._asked_at[0] < 1
+        return "they open faster than probes can follow" if is_hasty else ""
+
+    def _watch(self) -> None:
+        """A frozen controller closes nothing, so only the clock can end the wait for it."""
+        while not self._closing.wait(_WATCH_EVERY_S):
+            with self._lock:
+                self._give_up(math.inf if self.is_silent else time.monotonic())
+        with self._lock:
+            self._give_up(math.inf)
+
+    def _give_up(self, due_by: float) -> None:
+        for number in [n for n, request in self._asked.items() if request.until <= due_by]:
+            self._asked.pop(number).reply.set_result(pb.PortReply(hindrance=SILENT_CONTROLLER))
 
     def _probe(self, probe: pb.Probe) -> None:
         send = send_raw_probe if probe.raw else send_probe
@@ -159,9 +226,9 @@ class Prober:
             self._send(pb.ProberMessage(result=result))
 
 
-def _ephemeral_port() -> list[int]:
-    """A port that the kernel would give, unless it has none."""
+def _kernels_choice() -> int:
+    """A port that the kernel would give, or 0 if it has none."""
     with suppress(OSError), socket.socket() as trial:
         trial.bind(("", 0))
-        return [trial.getsockname()[1]]
-    return []
+        return int(trial.getsockname()[1])
+    return 0

@@ -1,14 +1,15 @@
 """The TCP connections that `Agent.connect` opens, from the source ports that are ordered."""
 
 import errno
+import logging
 import random
 import socket
 from collections.abc import Sequence
-from concurrent.futures import TimeoutError as NoReplyError
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import ref
 
+from hocket.agent.ephemeral_ports import ephemeral_ports
 from hocket.agent.nics import source_towards
 from hocket.agent.settings import Settings
 from hocket.proto.five_tuple import TCP, FiveTuple
@@ -18,9 +19,10 @@ if TYPE_CHECKING:
 
 MAX_CONNECTIONS = 16
 
-_FIRST_PORT = 1024
 _ATTEMPTS = 64
 _HELLO_WAIT_S = 1.0
+
+log = logging.getLogger("hocket.agent")
 
 
 class PortClass(NamedTuple):
@@ -35,6 +37,7 @@ class Connector:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._prober: Prober | None = None
+        self._warned_of: set[str] = set()
         self._classes: dict[str, Sequence[PortClass]] = {}
         self._open: dict[str, dict[FiveTuple, ref[socket.socket]]] = {}
 
@@ -82,13 +85,13 @@ class Connector:
     ) -> list[socket.socket]:
         # Connections that are being replaced must not repel the new ones.
         self._report_closed(prober, peer[0], all_of_them=peer[0] in prober.reopen)
-        ports = []
-        if wait_s := prober.wait_s:
-            wanted = FiveTuple(TCP, source_towards(peer[0]), peer[0], 0, peer[1])
-            with suppress(NoReplyError):
-                ports = prober.ask(wanted, movable=True).result(wait_s)
+        wanted = FiveTuple(TCP, source_towards(peer[0]), peer[0], 0, peer[1])
+        reply = prober.ask(wanted, movable=True).result()
+        if reply.hindrance and reply.hindrance not in self._warned_of:
+            self._warned_of.add(reply.hindrance)
+            log.warning("hocket: some connections are not steered, since %s", reply.hindrance)
         try:
-            exact = [PortClass(port, 0xFFFF, 1) for port in ports]
+            exact = [PortClass(port, 0xFFFF, 1) for port in reply.source_ports]
             return _open_all(peer, exact, timeout_s) if exact else []
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
@@ -117,12 +120,9 @@ def _open_all(
 
 def _connect(peer: tuple[str, int], port_class: PortClass, timeout_s: float) -> socket.socket:
     value, mask, _ = port_class
-    # Not the global generator, whose draws belong to the training script.
-    draw = random.SystemRandom().getrandbits
-    for _ in range(_ATTEMPTS):
-        port = (draw(16) | 0x8000) & ~mask | value & 0xFFFF
-        if port < _FIRST_PORT:
-            continue
+    fitting = [port for ports in ephemeral_ports() for port in ports if port & mask == value]
+    # The global generator's draws belong to the training script.
+    for port in random.SystemRandom().sample(fitting, min(_ATTEMPTS, len(fitting))):
         connection = socket.socket()
         try:
             # A class can have few ports, so each serves several peers.

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
-from threading import Event
+from threading import Event, Lock
 
 import grpc
 
@@ -17,6 +17,9 @@ from hocket.agent.settings import Settings
 from hocket.proto.five_tuple import FiveTuple
 from hocket.proto.v1 import agent_pb2 as pb
 
+MESSAGE_BYTES = 4_000_000
+"""Steps that would take a message past this wait for the next. The controller takes 16 MB."""
+
 _FIRST_RETRY_S = 0.2
 _LAST_RETRY_S = 3.0
 
@@ -28,7 +31,9 @@ class Attachment:
         self.settings = settings
         self.place: Place | None = None
         """The rank says hello once this is known."""
-        self.connections: frozenset[FiveTuple] = frozenset()
+        self.connections: set[FiveTuple] = set()
+        self.has_backlog = False
+        """Whether the last message had no room for all of its steps."""
         self.departure = pb.DEPARTURE_UNSPECIFIED
         self._orders = pb.Orders()
         self.slot: Slot | None = None
@@ -42,7 +47,8 @@ class Attachment:
         self._warn = warn
         self._steps: deque[Step] = deque(maxlen=MAX_STEPS)
         self._sent_step = 0
-        self._sent_connections = self.connections
+        self._changed: set[FiveTuple] = set()
+        self._lock = Lock()
         self._in_flight: deque[tuple[int, int]] = deque()
         self._departure_sequence = math.inf
         self._is_accepted = False
@@ -52,9 +58,16 @@ class Attachment:
     def report(self, step: Step) -> None:
         self._steps.append(step)
 
+    def set_open(self, connection: FiveTuple, is_open: bool) -> None:
+        """A connection that opens and closes between two messages is in neither."""
+        with self._lock:
+            if is_open != (connection in self.connections):
+                self.connections ^= {connection}
+                self._changed ^= {connection}
+
     def speak(self, message: pb.RelayMessage, numbers: Iterator[int], now: float) -> None:
         """Add to the message whatever the controller has not been sent."""
-        said, departure = pb.RankMessage(), self.departure
+        said, departure, self.has_backlog = pb.RankMessage(), self.departure, False
         if self.number is None:
             if departure == pb.DEPARTURE_LOST:
                 self.departed.set()
@@ -64,16 +77,14 @@ class Attachment:
             said = pb.RankMessage(token=self.settings.token, hello=self._hello(self.place))
         elif self._departure_sequence < math.inf:
             return
-        if (connections := self.connections) is not self._sent_connections:
-            closed = map(FiveTuple.to_message, self._sent_connections - connections)
-            opened = map(FiveTuple.to_message, connections - self._sent_connections)
-            said.MergeFrom(pb.RankMessage(closed=closed, opened=opened))
-            self._sent_connections = connections
-        if steps := [step for step in self._steps.copy() if step.number > self._sent_step]:
-            said.batch.CopyFrom(batch_of(steps, self._life))
-            self._sent_step = steps[-1].number
-            self._in_flight.append((message.sequence, self._sent_step))
-        if departure:
+        with self._lock:
+            changed, self._changed = self._changed, set()
+            opened, closed = changed & self.connections, changed - self.connections
+        for listed, connections in (said.opened, opened), (said.closed, closed):
+            for connection in connections:
+                listed.add(**connection.to_message())
+        self._add_steps(said, message)
+        if departure and not self.has_backlog:
             said.departure, self._departure_sequence = departure, message.sequence
         if said.ListFields():
             said.attachment = self.number
@@ -123,8 +134,23 @@ class Attachment:
     def start_again(self) -> None:
         """What was not acknowledged goes out again, with all the connections, after a new hello."""
         self.number, self._is_accepted, self._departure_sequence = None, False, math.inf
-        self._sent_step, self._sent_connections = self.acknowledged_step, frozenset()
+        self._sent_step = self.acknowledged_step
         self._in_flight.clear()
+        with self._lock:
+            self._changed = set(self.connections)
+
+    def _add_steps(self, said: pb.RankMessage, message: pb.RelayMessage) -> None:
+        steps = [step for step in self._steps.copy() if step.number > self._sent_step]
+        room, fitting = MESSAGE_BYTES - message.ByteSize(), len(steps)
+        while fitting and room > 0:
+            batch = batch_of(steps[:fitting], self._life)
+            if fitting == 1 or batch.ByteSize() <= room:
+                said.batch.CopyFrom(batch)
+                self._sent_step = steps[fitting - 1].number
+                self._in_flight.append((message.sequence, self._sent_step))
+                break
+            fitting //= 2
+        self.has_backlog = bool(steps) and steps[-1].number > self._sent_step
 
     def _hello(self, place: Place) -> pb.Hello:
         settings = self.settings

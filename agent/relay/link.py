@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
+from ipaddress import IPv4Address
 from itertools import count
 from queue import SimpleQueue
 from threading import Event, Lock, Thread
@@ -35,7 +36,7 @@ class Link:
 
     def __init__(self, settings: Settings, prepare: Callable[[], None] = lambda: None) -> None:
         """`settings` give the controllers. `prepare` runs first, and in the background."""
-        self.fabric_addresses: frozenset[int] | None = None
+        self.fabric_addresses: frozenset[str] | None = None
         """The addresses of the fabric's NICs, once `ask_for_addresses` has been answered."""
         self.is_failing = False
         """Whether no controller has answered since all of them were last tried."""
@@ -110,6 +111,8 @@ class Link:
             # A controller that is behind gets fewer and fuller reports, which cost it less a step.
             if self._acknowledged == self._sequence or is_urgent or closing:
                 outbox.put(self._message())
+                while closing and any(each.has_backlog for each in self._attachments):
+                    outbox.put(self._message())
             if closing:
                 outbox.put(None)
                 ended.wait(CLOSE_S)
@@ -146,9 +149,12 @@ class Link:
                 self._heard_at, self.is_failing = now, False
                 if directive.echoed_seconds:
                     self._acknowledged = directive.acknowledged
+                    if any(each.has_backlog for each in self._attachments):
+                        self.wake()
                     clock.add(directive.echoed_seconds, directive.controller_seconds, now)
                 if directive.fabric_addresses:
-                    self.fabric_addresses = frozenset(directive.fabric_addresses)
+                    addresses = map(IPv4Address, directive.fabric_addresses)
+                    self.fabric_addresses = frozenset(map(str, addresses))
                 with self._lock:
                     self._hand_out(directive, controller, clock.ahead_s, now)
         except grpc.RpcError as error:

@@ -12,6 +12,7 @@ from typing import Any
 from hocket.agent.rank.steps import new_life
 from hocket.agent.relay.link import CLOSE_S, Link
 from hocket.agent.relay.ranks import Rank, Ranks
+from hocket.agent.relay.steering import RelaySteering
 from hocket.agent.relay.wire import Announce, Answer, Join, Peer, shim_name
 from hocket.agent.shim.server import ShimServer
 from hocket.proto.v1 import agent_pb2 as pb
@@ -36,7 +37,7 @@ def serve(listener: socket.socket, name: str) -> None:
 
 async def _accept(listener: socket.socket, name: str) -> None:
     ranks, threads = Ranks(), list[Thread]()
-    shims = ShimServer(shim_name(name), ranks)
+    shims = ShimServer(shim_name(name), RelaySteering(ranks))
     listener.setblocking(False)
     needed = asyncio.Event()
 
@@ -91,12 +92,14 @@ def _attend_launch(peer: Peer, announce: Announce, ranks: Ranks) -> None:
     rank = Rank(Join(settings, place, new_life(), frozenset()), None) if place else None
     link = ranks.arrive(settings, rank)
     try:
-        if rank:
-            _wait(lambda: _is_settled(rank), FIRST_ORDERS_S)
-        else:
-            _wait(lambda: link.fabric_addresses is not None or link.is_failing, FIRST_ORDERS_S)
-        if (prober := ranks.probers.get(settings.launch)) and link.fabric_addresses:
-            prober.settled.wait(FIRST_ORDERS_S)
+        prober = ranks.launches[settings.launch].prober
+
+        def is_ready() -> bool:
+            is_heard = link.fabric_addresses is not None
+            is_settled = _is_settled(rank) if rank else is_heard or link.is_failing
+            return is_settled and prober.settled.is_set()
+
+        _wait(is_ready, FIRST_ORDERS_S)
         _answer(peer, rank.answer() if rank else Answer([]))
         while peer.state:
             time.sleep(_CHECK_EVERY_S)

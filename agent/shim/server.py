@@ -1,13 +1,13 @@
 """The relay's end of the shim: it answers with source ports, and notices when connections end.
 
-Each request is one datagram, and only the last kind is not answered:
+Each request is one datagram. TUPLE is `PROTOCOL SOURCE DESTINATION SOURCE_PORT DESTINATION_PORT`.
 
-    open LAUNCH tcp|roce ID SOURCE DESTINATION DESTINATION_PORT SOURCE_PORT  ->  PORT
-    listen LAUNCH  ->  1 if the launch's paths are probed, or else 0
-    close LAUNCH ID
+    choose LAUNCH TUPLE WITHIN_MS  ->  PORT, and perhaps a cause for the shim to print
+    listen LAUNCH                  ->  1 if the launch's paths are probed, or else 0
+    opened LAUNCH TUPLE ID
+    closed LAUNCH ID
 
-SOURCE_PORT is 0 unless the program has chosen its own, and PORT 0 leaves a connection alone.
-Before PORT, the answer `wait` may come many times, and each starts the shim's wait again.
+PORT 0 leaves the choice to the kernel or the NIC. Before it, the answer `wait` may come many times.
 """
 
 import asyncio
@@ -15,25 +15,29 @@ import os
 import re
 import socket
 import struct
-from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from hocket.agent.nics import source_towards
-from hocket.proto.five_tuple import ROCE_SOURCE_PORTS, TCP, UDP, FiveTuple
+from hocket.proto.five_tuple import TCP, UDP, FiveTuple
 
-ANSWER_WITHIN_S = 0.25
-"""The shim waits a little longer than this, unless it is told to wait again."""
-SWEEP_EVERY_S = 2.0
+REMIND_EVERY_S = 0.15
+"""The shim takes a relay for frozen after three times this."""
+SWEEP_EVERY_S = 0.5
 
-_OPEN = re.compile(r"open (\S+) (tcp|roce) (\d+) ([\d.]+) ([\d.]+) (\d{1,5}) (\d{1,5})", re.ASCII)
-_LISTEN = re.compile(r"listen (\S+)", re.ASCII)
-_CLOSE = re.compile(r"close (\S+) (\d+)", re.ASCII)
+_TUPLE = r"(6|17) ([\d.]{7,15}) ([\d.]{7,15}) (\d{1,5}) (\d{1,5})"
+_OPENING = re.compile(rf"(choose|opened) (\S+) {_TUPLE} (-?\d+)", re.ASCII)
+_OTHER = re.compile(r"(listen|closed) (\S+)(?: (-?\d+))?", re.ASCII)
+# The tenth column is a socket's inode. It is 0 in the many rows of sockets that have been closed.
+_INODE = re.compile(rb"\n *(?:\S+ +){9}([1-9]\d*)")
 _CREDENTIALS = struct.Struct("iII")
 _REQUEST_BYTES = 256
+_REQUESTS_A_TURN = 64
+# An answer must be back with the shim before its time is up.
+_ANSWER_S = 0.05
+# While no connection is new, only one sweep in this many is made.
+_QUIET_SWEEPS = 4
+_CAUSES_REMEMBERED = 1024
 
 
 class Opener(NamedTuple):
@@ -43,27 +47,27 @@ class Opener(NamedTuple):
     pid: int
 
 
+class Choice(NamedTuple):
+    """`hindrance` says why the connection is not steered, if it ought to be."""
+
+    port: int
+    hindrance: str = ""
+
+
 class Steering(Protocol):
     """What decides which connections are steered, and is told of them."""
 
-    @property
-    def answer_within_s(self) -> float:
-        """How long `ports_for` may take. The shim gives up after 30 s, whatever this says."""
+    async def choose(self, opener: Opener, connection: FiveTuple, within_s: float) -> Choice:
+        """Choose the source port of a connection that is about to open."""
 
-    async def ports_for(self, opener: Opener, connection: FiveTuple) -> Iterable[int] | None:
-        """The ports that would do, best first, or None to leave the connection alone.
-
-        If none of them is free, or this takes longer than `answer_within_s`, any port is given.
-        """
+    def follows(self, opener: Opener, connection: FiveTuple) -> bool:
+        """Whether it wants to be told of this connection."""
 
     def listening(self, opener: Opener) -> bool:
         """A process has begun to listen. Returns whether probes may have to leave from its port."""
 
-    def opened(self, opener: Opener, connection: FiveTuple) -> None:
-        """The program has been told the source port."""
-
-    def closed(self, opener: Opener, connection: FiveTuple) -> None:
-        """A connection that was opened has ended."""
+    def set_open(self, opener: Opener, connection: FiveTuple, is_open: bool) -> None:
+        """A connection has opened, or one that had has ended."""
 
 
 class _Key(NamedTuple):
@@ -75,14 +79,20 @@ class _Key(NamedTuple):
 
 
 class ShimServer:
-    """Answers the shims of this user and this network namespace, on the running event loop."""
+    """Answers the shims of this user and this network namespace, on the running event loop.
+
+    A TCP connection is passed on once a sweep has found it open, so a short one goes no further.
+    """
 
     def __init__(self, name: str, steering: Steering) -> None:
         self._steering = steering
         self._open: dict[_Key, FiveTuple] = {}
-        self._taken: Counter[Hashable] = Counter()
+        self._new: dict[_Key, FiveTuple] = {}
+        self._said: set[tuple[str, str]] = set()
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        # Answers that a stopped program has not read count against this buffer.
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 24)
         self._socket.bind(f"\0{name}")
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(self._socket, self._receive)
@@ -96,136 +106,95 @@ class ShimServer:
 
     def _receive(self) -> None:
         room = socket.CMSG_SPACE(_CREDENTIALS.size)
-        data, ((_, _, credentials),), _, sender = self._socket.recvmsg(_REQUEST_BYTES, room)
-        pid, uid, _ = _CREDENTIALS.unpack(credentials)
-        if uid != os.getuid():
-            return
-        request = data.decode("ascii", "replace")
-        if closing := _CLOSE.fullmatch(request):
-            self._forget(_Key(Opener(closing[1], pid), UDP, int(closing[2])))
-        elif sender and (listening := _LISTEN.fullmatch(request)):
-            self._tell(sender, int(self._steering.listening(Opener(listening[1], pid))))
-        elif sender and (opening := _OPEN.fullmatch(request)):
-            launch, kind, number, source, destination, dst_port, src_port = opening.groups()
-            protocol = TCP if kind == "tcp" else UDP
-            connection = FiveTuple(protocol, source, destination, int(src_port), int(dst_port))
-            key = _Key(Opener(launch, pid), protocol, int(number))
-            task = self._loop.create_task(self._answer(key, connection, sender))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+        with suppress(BlockingIOError):
+            for _ in range(_REQUESTS_A_TURN):
+                data, ((_, _, credentials),), _, sender = self._socket.recvmsg(_REQUEST_BYTES, room)
+                pid, uid, _ = _CREDENTIALS.unpack(credentials)
+                if uid == os.getuid() and sender:
+                    self._take(data.decode("ascii", "replace"), pid, sender)
 
-    async def _answer(self, key: _Key, asked: FiveTuple, sender: bytes) -> None:
-        known = self._open.get(key)
-        if not asked.src_port:
-            self._forget(key)
-        connection = await self._choose(key.opener, asked, sender)
-        if not self._tell(sender, connection.src_port if connection else 0):
-            return  # The shim has stopped waiting, so the port is not in use.
-        # A program may call connect again, to retry or to learn how the first call went.
-        if connection and not (asked.src_port and connection == known):
-            self._forget(key)
-            self._open[key] = connection
-            self._taken[_claim(connection, connection.src_port)] += 1
-            self._steering.opened(key.opener, connection)
+    def _take(self, request: str, pid: int, sender: bytes) -> None:
+        if opening := _OPENING.fullmatch(request):
+            verb, launch, protocol, src, dst, src_port, dst_port, number = opening.groups()
+            connection = FiveTuple(int(protocol), src, dst, int(src_port), int(dst_port))
+            opener = Opener(launch, pid)
+            if verb == "choose":
+                answer = self._answer(opener, connection, int(number) / 1000 - _ANSWER_S, sender)
+                self._tasks.add(task := self._loop.create_task(answer))
+                task.add_done_callback(self._tasks.discard)
+            elif self._steering.follows(opener, connection):
+                self._forget(key := _Key(opener, connection.protocol, int(number)))
+                self._new[key] = connection
+                if connection.protocol == UDP:
+                    self._pass_on(key)
+        elif other := _OTHER.fullmatch(request):
+            if other[1] == "listen":
+                self._tell(sender, str(int(self._steering.listening(Opener(other[2], pid)))))
+            elif other[3]:
+                self._forget(_Key(Opener(other[2], pid), UDP, int(other[3])))
 
-    def _tell(self, sender: bytes, answer: int | str) -> bool:
+    async def _answer(
+        self, opener: Opener, connection: FiveTuple, within_s: float, sender: bytes
+    ) -> None:
+        reminder: asyncio.Handle
+
+        def remind() -> None:
+            nonlocal reminder
+            self._tell(sender, "wait")
+            reminder = self._loop.call_later(REMIND_EVERY_S, remind)
+
+        reminder = self._loop.call_soon(remind)
+        try:
+            port, hindrance = await self._steering.choose(opener, connection, within_s)
+        finally:
+            reminder.cancel()
+        if not hindrance or (opener.launch, hindrance) in self._said:
+            self._tell(sender, str(port))
+        elif self._tell(sender, f"{port} {hindrance}"):
+            if len(self._said) >= _CAUSES_REMEMBERED:
+                self._said.clear()
+            self._said.add((opener.launch, hindrance))
+
+    def _tell(self, sender: bytes, answer: str) -> bool:
         with suppress(OSError):
-            return bool(self._socket.sendto(str(answer).encode(), sender))
+            return bool(self._socket.sendto(answer.encode(), sender))
         return False
 
-    async def _wanted_ports(
-        self, opener: Opener, asked: FiveTuple, sender: bytes
-    ) -> Iterable[int] | None:
-        choosing = self._loop.create_task(self._steering.ports_for(opener, asked))
-        give_up_at = self._loop.time() + self._steering.answer_within_s
-        try:
-            while True:
-                await asyncio.wait([choosing], timeout=ANSWER_WITHIN_S)
-                if choosing.done():
-                    return choosing.result()
-                if self._loop.time() >= give_up_at or not self._tell(sender, "wait"):
-                    return ()
-        finally:
-            choosing.cancel()
-
-    async def _choose(self, opener: Opener, asked: FiveTuple, sender: bytes) -> FiveTuple | None:
-        """The connection with its source address and port, or None to leave it alone."""
-        if asked.src_address == "0.0.0.0":
-            try:
-                asked = asked._replace(src_address=source_towards(asked.dst_address))
-            except OSError:
-                return None
-        if asked.src_address == asked.dst_address:
-            return None
-        wanted = await self._wanted_ports(opener, asked, sender)
-        if wanted is None:
-            return None
-        if asked.src_port:
-            return asked
-        for port in chain(wanted, asked.ports_in_turn()):
-            if _claim(asked, port) not in self._taken and _is_usable(asked.protocol, port):
-                return asked._replace(src_port=port)
-        return None
+    def _pass_on(self, key: _Key) -> None:
+        self._open[key] = self._new.pop(key)
+        self._steering.set_open(key.opener, self._open[key], True)
 
     def _forget(self, key: _Key) -> None:
+        self._new.pop(key, None)
         if connection := self._open.pop(key, None):
-            claim = _claim(connection, connection.src_port)
-            self._taken[claim] -= 1
-            if not self._taken[claim]:
-                del self._taken[claim]
-            self._steering.closed(key.opener, connection)
+            self._steering.set_open(key.opener, connection, False)
 
     async def _sweep(self) -> None:
-        """One look proves nothing: a socket may be about to connect, or move as it is listed."""
+        """One look proves nothing, since a socket can be skipped while the table changes."""
         suspects: set[_Key] = set()
         while True:
-            await asyncio.sleep(SWEEP_EVERY_S)
-            missing = await asyncio.to_thread(_missing, dict(self._open))
+            for _ in range(_QUIET_SWEEPS):
+                await asyncio.sleep(SWEEP_EVERY_S)
+                if self._new:
+                    break
+            new = set(self._new)
+            missing = await asyncio.to_thread(_missing, [*new, *self._open])
             for key in missing & suspects:
                 self._forget(key)
+            for key in (new - missing) & self._new.keys():
+                self._pass_on(key)
             suspects = missing
 
 
-def _claim(connection: FiveTuple, port: int) -> Hashable:
-    """A bound TCP port is taken for the whole server, and a queue pair's only for its two NICs."""
-    return (
-        port
-        if connection.protocol == TCP
-        else (connection.src_address, connection.dst_address, port)
-    )
-
-
-def _is_usable(protocol: int, port: int) -> bool:
-    if protocol == UDP:
-        return port in ROCE_SOURCE_PORTS
-    with suppress(OSError), socket.socket() as trial:
-        trial.bind(("", port))
-        return True
-    return False
-
-
-def _missing(connections: dict[_Key, FiveTuple]) -> set[_Key]:
-    """Queue pairs whose process has gone, and sockets that are not open on their given ports."""
-    sockets = set(_tcp_sockets()) if any(key.protocol == TCP for key in connections) else set()
-    alive = {pid for pid in {key.opener.pid for key in connections} if _is_alive(pid)}
+def _missing(keys: list[_Key]) -> set[_Key]:
+    """The queue pairs whose process has gone, and the sockets that have been closed."""
+    tables = Path("/proc/net").glob("tcp*") if any(key.protocol == TCP for key in keys) else ()
+    sockets = {int(inode) for table in tables for inode in _INODE.findall(table.read_bytes())}
+    # The kernel gives pid 0 for a process in a container that this one cannot see into.
+    pids = {key.opener.pid for key in keys}
+    alive = {pid for pid in pids if not pid or Path(f"/proc/{pid}").exists()}
     return {
         key
-        for key, connection in connections.items()
-        if (
-            (key.id, connection.src_port) not in sockets
-            if key.protocol == TCP
-            else key.opener.pid not in alive
-        )
+        for key in keys
+        if not (key.id in sockets if key.protocol == TCP else key.opener.pid in alive)
     }
-
-
-def _tcp_sockets() -> Iterator[tuple[int, int]]:
-    """The inode and the local port of each TCP socket in this network namespace."""
-    for table in Path("/proc/net").glob("tcp*"):
-        for row in map(str.split, table.read_text().splitlines()[1:]):
-            yield int(row[9]), int(row[1].partition(":")[2], 16)
-
-
-def _is_alive(pid: int) -> bool:
-    """The kernel gives pid 0 for a process in a container that this one cannot see into."""
-    return not pid or Path(f"/proc/{pid}").exists()

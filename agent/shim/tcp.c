@@ -1,12 +1,19 @@
-/* Binds a TCP socket to the source port that the relay names, just before it connects. */
+/* Reports each TCP connection. Where probes have found a source port, it binds that one first. */
 #include "relay.h"
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <stdbool.h>
+#include <fcntl.h>
+#include <netinet/tcp.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+
+/* A call that may not block is held for less than a second, and most of that is for its port. */
+#define BRIEF_CHOICE_MS 900
+#define BRIEF_CALL_MS 950
+/* Older headers lack this option, by which a socket narrows the kernel's range for itself. */
+#define LOCAL_PORT_RANGE 51
 
 /* Both families keep the port in the same place, so `v4.sin_port` serves for either. */
 union endpoint {
@@ -31,40 +38,86 @@ static bool is_tcp(int fd) {
     return !getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &length) && protocol == IPPROTO_TCP;
 }
 
-static void choose_port(int fd, const struct sockaddr *to, socklen_t to_length) {
-    union endpoint own = {0}, peer = {0};
-    socklen_t own_length = sizeof own;
+/* Programs call connect again to learn how the first call went, and that opens nothing. */
+static bool is_unconnected(int fd) {
+    struct tcp_info info = {0};
+    socklen_t length = sizeof info;
+    return !getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length) && info.tcpi_state == TCP_CLOSE;
+}
+
+static bool may_block(int fd) {
+    struct timeval timeout = {0};
+    socklen_t length = sizeof timeout;
+    (void)getsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, &length);
+    return !(fcntl(fd, F_GETFL) & O_NONBLOCK) && !timeout.tv_sec && !timeout.tv_usec;
+}
+
+static bool has_own_range(int fd) {
+    uint32_t range = 0;
+    socklen_t length = sizeof range;
+    return !getsockopt(fd, IPPROTO_IP, LOCAL_PORT_RANGE, &range, &length) && range;
+}
+
+static bool read_own_end(int fd, union endpoint *own, struct connection *connection) {
+    socklen_t length = sizeof *own;
+    if (getsockname(fd, &own->any, &length))
+        return false;
+    connection->source = ipv4_of(own);
+    connection->source_port = ntohs(own->v4.sin_port);
+    return true;
+}
+
+/* Returns whether this call opens a TCP connection to another host, over IPv4. */
+static bool describe(int fd, const struct sockaddr *to, socklen_t length, struct connection *out) {
+    union endpoint peer = {0};
     struct stat file;
-    if (!to || !is_tcp(fd))
-        return;
-    memcpy(&peer, to, to_length < sizeof peer ? to_length : sizeof peer);
-    struct in_addr destination = ipv4_of(&peer);
-    if (destination.s_addr == INADDR_ANY || ntohl(destination.s_addr) >> 24 == IN_LOOPBACKNET)
-        return;
-    if (getsockname(fd, &own.any, &own_length) || fstat(fd, &file))
-        return;
-    uint16_t port = relay_open(&(struct connection){
-        .protocol = "tcp",
+    if (!to || !is_tcp(fd) || !is_unconnected(fd) || fstat(fd, &file))
+        return false;
+    memcpy(&peer, to, length < sizeof peer ? length : sizeof peer);
+    *out = (struct connection){
+        .protocol = IPPROTO_TCP,
         .id = file.st_ino, /* By this the relay finds the socket in /proc, so close has no hook. */
-        .source = ipv4_of(&own),
-        .destination = destination,
+        .destination = ipv4_of(&peer),
         .destination_port = ntohs(peer.v4.sin_port),
-        .source_port = ntohs(own.v4.sin_port),
-    });
+    };
+    uint32_t destination = ntohl(out->destination.s_addr);
+    return destination != INADDR_ANY && destination >> 24 != IN_LOOPBACKNET;
+}
+
+static void take_probed_port(int fd, struct connection *connection, int64_t until_ms) {
+    union endpoint own = {0};
+    if (!read_own_end(fd, &own, connection))
+        return;
+    uint16_t port = relay_choose(connection, until_ms);
+    if (!port || connection->source_port)
+        return;
     own.v4.sin_port = htons(port);
-    if (port)
-        (void)bind(fd, &own.any, own_length); /* If this fails, the kernel chooses as usual. */
+    if (has_own_range(fd) || bind(fd, &own.any, sizeof own))
+        WARN_ONCE("a port that probes had found was not free");
 }
 
 /* With _GNU_SOURCE, glibc declares the address as a union of pointers. */
 int connect(int fd, __CONST_SOCKADDR_ARG to, socklen_t length) {
     static __typeof__(connect) *_Atomic real;
     int before = errno;
+    struct connection connection;
     if (!real)
         real = dlsym(RTLD_NEXT, "connect");
-    choose_port(fd, to.__sockaddr__, length);
+    if (!describe(fd, to.__sockaddr__, length, &connection)) {
+        errno = before;
+        return real(fd, to, length);
+    }
+    bool is_brief = !may_block(fd);
+    int64_t began_ms = now_ms();
+    take_probed_port(fd, &connection, began_ms + (is_brief ? BRIEF_CHOICE_MS : LONGEST_WAIT_MS));
+    int64_t left_ms = (is_brief ? began_ms : now_ms()) + BRIEF_CALL_MS - now_ms();
     errno = before;
-    return real(fd, to, length);
+    int result = real(fd, to, length), after = errno;
+    union endpoint own = {0};
+    if (!is_unconnected(fd) && read_own_end(fd, &own, &connection))
+        relay_opened(&connection, now_ms() + left_ms);
+    errno = after;
+    return result;
 }
 
 /* The way back from a listener can be probed only from its port, which the relay must then share.

@@ -5,7 +5,6 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <infiniband/verbs.h>
-#include <stdbool.h>
 #include <string.h>
 
 #define VERBS_VERSION "IBVERBS_1.1"
@@ -14,14 +13,19 @@
 #define LOW_BITS 14
 #define LOW_MASK ((1u << LOW_BITS) - 1)
 
-#define REAL(qp, verb) ((__typeof__(verb) *)real_verb(qp, #verb))
+#define REAL(context, verb) ((__typeof__(verb) *)real_verb(context, #verb))
+
+/* What this thread has done lately. NCCL sets up a connection's queue pairs in one thread. */
+static _Thread_local bool has_queried_gid;
+static _Thread_local const struct ibv_qp *just_initialised; /* No GID has been queried since. */
+static _Thread_local struct connection to_retry; /* Its call failed, and may be made again. */
 
 /* A program that opens libibverbs privately, as NCCL does, hides it from RTLD_NEXT. The provider
  * that made the queue pair depends on that very library, under whatever name it was loaded. */
-static void *real_verb(const struct ibv_qp *qp, const char *name) {
+static void *real_verb(const struct ibv_context *context, const char *name) {
     Dl_info provider;
     void *verb = dlvsym(RTLD_NEXT, name, VERBS_VERSION), *library;
-    if (!verb && dladdr((void *)qp->context->ops.post_send, &provider) &&
+    if (!verb && dladdr((void *)context->ops.post_send, &provider) &&
         (library = dlopen(provider.dli_fname, RTLD_LAZY | RTLD_NOLOAD))) {
         verb = dlvsym(library, name, VERBS_VERSION);
         dlclose(library);
@@ -43,48 +47,116 @@ static bool ipv4_of(const union ibv_gid *gid, struct in_addr *address) {
     return !memcmp(gid->raw, MAPPED, sizeof MAPPED);
 }
 
-static uint16_t choose_port(const struct ibv_qp *qp, const struct ibv_ah_attr *path) {
-    struct connection connection = {
-        .protocol = "roce",
+/* NCCL's receiver sends only clear-to-send messages. It knows its peer beforehand, and so takes
+ * each queue pair from INIT straight to RTR. The sender first queries its GID, to tell the peer.
+ * Other programs order their calls as they like, so the attributes must also be NCCL's. */
+static bool is_nccl_receiver(const struct ibv_qp *qp, const struct ibv_qp_attr *attr) {
+    return qp == just_initialised && has_queried_gid && attr->rq_psn == 0 &&
+           attr->max_dest_rd_atomic == 1 && attr->min_rnr_timer == 12 &&
+           attr->ah_attr.grh.hop_limit == 255;
+}
+
+static bool has_nccl_access(const struct ibv_qp_attr *attr, int mask) {
+    unsigned writes = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+    return (mask & IBV_QP_ACCESS_FLAGS) &&
+           (attr->qp_access_flags & writes) == IBV_ACCESS_REMOTE_WRITE;
+}
+
+/* Returns whether the queue pair leads to another NIC over IPv4. */
+static bool describe(const struct ibv_qp *qp, const struct ibv_ah_attr *path,
+                     struct connection *out) {
+    *out = (struct connection){
+        .protocol = IPPROTO_UDP,
         .id = (uintptr_t)qp,
-        .destination_port = ROCE_PORT,
         .source_port = port_of(path->grh.flow_label),
+        .destination_port = ROCE_PORT,
     };
     union ibv_gid own;
-    __typeof__(ibv_query_gid) *query_gid = REAL(qp, ibv_query_gid);
-    if (!path->is_global || !ipv4_of(&path->grh.dgid, &connection.destination) || !query_gid ||
+    __typeof__(ibv_query_gid) *query_gid = REAL(qp->context, ibv_query_gid);
+    if (!path->is_global || !ipv4_of(&path->grh.dgid, &out->destination) || !query_gid ||
         query_gid(qp->context, path->port_num, path->grh.sgid_index, &own) ||
-        !ipv4_of(&own, &connection.source))
-        return 0;
-    return relay_open(&connection);
+        !ipv4_of(&own, &out->source)) {
+        WARN_ONCE("a queue pair has no IPv4 GID, as with IPv6 or InfiniBand, and is not seen");
+        return false;
+    }
+    return out->source.s_addr != out->destination.s_addr;
+}
+
+static uint16_t choose_port(const struct connection *connection) {
+    const struct connection *last = &to_retry;
+    if (last->id == connection->id && last->destination.s_addr == connection->destination.s_addr)
+        return last->source_port;
+    return relay_choose(connection, now_ms() + LONGEST_WAIT_MS);
+}
+
+static int modify_labelled(__typeof__(ibv_modify_qp) *modify, struct ibv_qp *qp,
+                           const struct ibv_qp_attr *attr, int mask, uint16_t port) {
+    /* The caller's structure ends sooner if it was built with older headers. */
+    size_t older_size = offsetof(struct ibv_qp_attr, rate_limit);
+    struct ibv_qp_attr labelled = {0};
+    memcpy(&labelled, attr, (mask & IBV_QP_RATE_LIMIT) ? sizeof *attr : older_size);
+    labelled.ah_attr.grh.flow_label = label_of(port);
+    return modify(qp, &labelled, mask);
+}
+
+static int set_path(__typeof__(ibv_modify_qp) *modify, struct ibv_qp *qp, struct ibv_qp_attr *attr,
+                    int mask, struct connection *connection, int before) {
+    uint16_t port = connection->source_port ? 0 : choose_port(connection);
+    errno = before;
+    int result;
+    if (port < FIRST_PORT) {
+        result = modify(qp, attr, mask);
+    } else {
+        connection->source_port = port;
+        result = modify_labelled(modify, qp, attr, mask, port);
+        /* Only these can be the label's fault. NCCL retries others, such as ETIMEDOUT, itself. */
+        if (result == EINVAL || result == EOPNOTSUPP) {
+            connection->source_port = 0;
+            errno = before;
+            if (!(result = modify(qp, attr, mask))) {
+                WARN_ONCE("the NIC refuses flow labels");
+                errno = before;
+            }
+        }
+    }
+    int after = errno;
+    to_retry = result ? *connection : (struct connection){0};
+    if (!result && connection->source_port)
+        relay_opened(connection, now_ms() + LONGEST_WAIT_MS);
+    errno = after;
+    return result;
 }
 
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask) {
     int before = errno;
-    __typeof__(ibv_modify_qp) *modify = REAL(qp, ibv_modify_qp);
+    struct connection connection;
+    __typeof__(ibv_modify_qp) *modify = REAL(qp->context, ibv_modify_qp);
     if (!modify)
         return ENOSYS;
-    uint16_t port = (mask & IBV_QP_AV) ? choose_port(qp, &attr->ah_attr) : 0;
-    if (port >= FIRST_PORT) {
-        /* The caller's structure ends sooner if it was built with older headers. */
-        size_t older_size = offsetof(struct ibv_qp_attr, rate_limit);
-        struct ibv_qp_attr labelled = {0};
-        memcpy(&labelled, attr, (mask & IBV_QP_RATE_LIMIT) ? sizeof *attr : older_size);
-        labelled.ah_attr.grh.flow_label = label_of(port);
-        errno = before;
-        if (!modify(qp, &labelled, mask))
-            return 0;
-        relay_close((uintptr_t)qp);
-    }
+    if ((mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_INIT)
+        just_initialised = has_nccl_access(attr, mask) ? qp : NULL;
+    if ((mask & IBV_QP_AV) && describe(qp, &attr->ah_attr, &connection) &&
+        !is_nccl_receiver(qp, attr))
+        return set_path(modify, qp, attr, mask, &connection, before);
     errno = before;
     return modify(qp, attr, mask);
 }
 
+int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, union ibv_gid *gid) {
+    int before = errno;
+    __typeof__(ibv_query_gid) *query = REAL(context, ibv_query_gid);
+    has_queried_gid = true;
+    just_initialised = NULL;
+    errno = query ? before : ENOSYS;
+    return query ? query(context, port_num, index, gid) : -1;
+}
+
 int ibv_destroy_qp(struct ibv_qp *qp) {
     int before = errno;
-    __typeof__(ibv_destroy_qp) *destroy = REAL(qp, ibv_destroy_qp);
+    __typeof__(ibv_destroy_qp) *destroy = REAL(qp->context, ibv_destroy_qp);
     /* Afterwards, another thread's new queue pair could have the same address. */
-    relay_close((uintptr_t)qp);
+    relay_closed((uintptr_t)qp);
+    to_retry.id = 0;
     errno = before;
     return destroy ? destroy(qp) : ENOSYS;
 }

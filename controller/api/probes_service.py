@@ -1,7 +1,9 @@
 """The service for probers: requests for ports in, and probes and ports out."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import heapq
+import math
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -16,7 +18,7 @@ from hocket.controller.jobs.sessions import MAX_CONNECTIONS
 from hocket.controller.tasks import run_together, running
 from hocket.formats.errors import InputError
 from hocket.formats.schema import check_name
-from hocket.proto.five_tuple import FiveTuple
+from hocket.proto.five_tuple import ROCE_SOURCE_PORTS, FiveTuple
 from hocket.proto.v1 import agent_pb2
 from hocket.proto.v1 import probe_pb2 as pb
 from hocket.proto.v1.probe_pb2_grpc import ProbesServicer
@@ -25,9 +27,12 @@ from hocket.topology.fabric import Fabric
 MAX_REQUESTS = 256
 """The most requests that one prober may have waiting."""
 MESSAGES_PER_SECOND = 1000
+HEARTBEAT_S = 0.4
+"""A prober that waits for a port hears from us this often, and so notices if we freeze."""
 
 _RESULT_WITHIN_S = 2.0
 _MOST_RANKS = 1024
+_MOST_PORT_RANGES = 64
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,9 @@ class ProberStream:
         self.job = check_name(hello.job)
         self.addresses = frozenset(filter(self._is_allowed, hello.addresses))
         self.has_raw_sockets = hello.raw_sockets
+        ranges = (range(max(each.first, 1), min(each.last, 0xFFFF) + 1) for each in hello.tcp_ports)
+        longest = heapq.nlargest(_MOST_PORT_RANGES, filter(None, ranges), key=len)
+        self.tcp_ports: Sequence[range] = longest or [ROCE_SOURCE_PORTS]
         self.ranks: set[tuple[int, int]] = set()
         self._outbox: asyncio.Queue[pb.ProberDirective] = asyncio.Queue()
         self._numbers = count(1)
@@ -119,8 +127,9 @@ class ProberStream:
                     raise TooManyError(f"a prober may have {MAX_CONNECTIONS:,} connections at most")
                 if message.HasField("request"):
                     connection = self._connection(message.request.connection)
-                    asked = connection if len(requests) < MAX_REQUESTS else None
-                    requests.append(asyncio.create_task(self._answer(message.request, asked)))
+                    is_crowded = len(requests) >= MAX_REQUESTS
+                    answer = self._answer(message.request, connection, is_crowded)
+                    requests.append(asyncio.create_task(answer))
                     requests[-1].add_done_callback(requests.remove)
                 elif message.HasField("rank"):
                     if message.rank.rank < message.rank.ranks and len(self.ranks) < _MOST_RANKS:
@@ -131,11 +140,20 @@ class ProberStream:
                 elif connection := self._connection(message.closed):
                     self._steering.closed(self, connection)
 
-    async def _answer(self, request: pb.PortRequest, connection: FiveTuple | None) -> None:
-        reply = pb.PortReply(id=request.id)
-        if connection:
-            ports = await self._steering.ports_for(self, connection, request.movable)
-            reply.source_ports.extend(ports)
+    async def _answer(
+        self, request: pb.PortRequest, connection: FiveTuple | None, is_crowded: bool
+    ) -> None:
+        reply = pb.PortReply(hindrance="too many wait for probes at once" if is_crowded else "")
+        if connection and not is_crowded:
+            within_s = request.wait_seconds if request.wait_seconds > 0 else math.inf
+            asking = self._steering.ports_for(
+                self, connection, request.movable, within_s, request.bond_ports
+            )
+            async with running(asking) as (search,):
+                while not (await asyncio.wait([search], timeout=HEARTBEAT_S))[0]:
+                    self._outbox.put_nowait(pb.ProberDirective())
+                reply = search.result()
+        reply.id = request.id
         self._outbox.put_nowait(pb.ProberDirective(reply=reply))
 
     def _is_allowed(self, address: str) -> bool:

@@ -45,6 +45,10 @@ class JobConnections:
     per_pair: int | None = None
     """The commonest number of busy connections that a pair has, if any is open."""
 
+    @property
+    def has_queue_pairs(self) -> bool:
+        return any(pair.busy[0].protocol == UDP for pair in self.by_pair.values() if pair.busy)
+
 
 @dataclass(frozen=True)
 class _Reports:
@@ -185,8 +189,10 @@ def _by_direction(fabric: Fabric, reports: _Reports) -> JobConnections:
     for pair, connections in found.items():
         protocol = UDP if any(each.protocol == UDP for each in connections) else TCP
         kept = {each for each in connections if each.protocol == protocol}
-        busy = sorted(kept - reports.idle)
-        by_pair[pair] = PairConnections(tuple(busy), tuple(sorted(kept & reports.idle)))
+        # A count can miss an occasional phase, and NCCL opens a queue pair only to send on it.
+        idle = set() if protocol == UDP and kept <= reports.idle else kept & reports.idle
+        busy = sorted(kept - idle)
+        by_pair[pair] = PairConnections(tuple(busy), tuple(sorted(idle)))
         if busy:
             counts[protocol][min(len(busy), MAX_QUEUE_PAIRS)] += 1
     pairs_with = counts[UDP] or counts[TCP]

@@ -15,7 +15,7 @@ from hocket.proto.five_tuple import FiveTuple
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Fabric, Path
 from hocket.topology.paths import Paths
-from hocket.traffic.job import MAX_CONNECTIONS
+from hocket.traffic.job import MAX_CONNECTIONS, Job
 
 Routes = dict[Flow, Route]
 
@@ -71,7 +71,12 @@ class PlacedJob(NamedTuple):
     unreported: int
     over_budget: int
 
-    def note(self, job: str, budget: int) -> str | None:
+    def note(self, job: Job, budget: int) -> str | None:
+        if job.profile.backend == "nccl" and self.planned and not self.connections.has_queue_pairs:
+            return (
+                f"job {job.name!r} uses NCCL and has reported no queue pair, so its traffic may be "
+                "unseen: NCCL may have fallen back to TCP, or its GIDs may be IPv6"
+            )
         reasons = (
             (self.unreported, "because it has reported no connection between them"),
             (self.over_budget, f"within a budget of {budget:,} rules a switch"),
@@ -79,7 +84,7 @@ class PlacedJob(NamedTuple):
         parts = [
             f"{pairs:,} of its pairs left to hashing, {why}" for pairs, why in reasons if pairs
         ]
-        return f"job {job!r} has {', and '.join(parts)}" if parts else None
+        return f"job {job.name!r} has {', and '.join(parts)}" if parts else None
 
 
 class ConnectionPlacer:

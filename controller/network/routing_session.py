@@ -93,7 +93,7 @@ class RoutingSession:
         }
         notes = plan_notes(plan) if table_of(plan) is not None else {}
         for name, job in placed.items():
-            if note := job.note(name, self._placer.budget):
+            if note := job.note(jobs[name], self._placer.budget):
                 notes.setdefault(name, note)
         self._connections = connections
         self._jobs, self._plan, self._job_plans, self._ideal_s = jobs, plan, job_plans, ideal_s

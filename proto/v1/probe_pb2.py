@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from hocket.proto.v1 import agent_pb2 as hocket_dot_proto_dot_v1_dot_agent__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bhocket/proto/v1/probe.proto\x12\thocket.v1\x1a\x1bhocket/proto/v1/agent.proto\"\x8d\x02\n\rProberMessage\x12\'\n\x05hello\x18\x01 \x01(\x0b\x32\x16.hocket.v1.ProberHelloH\x00\x12)\n\x07request\x18\x02 \x01(\x0b\x32\x16.hocket.v1.PortRequestH\x00\x12(\n\x06opened\x18\x03 \x01(\x0b\x32\x16.hocket.v1.PortRequestH\x00\x12\'\n\x06\x63losed\x18\x04 \x01(\x0b\x32\x15.hocket.v1.ConnectionH\x00\x12(\n\x06result\x18\x05 \x01(\x0b\x32\x16.hocket.v1.ProbeResultH\x00\x12#\n\x04rank\x18\x06 \x01(\x0b\x32\x13.hocket.v1.RankHintH\x00\x42\x06\n\x04\x62ody\"B\n\x0bProberHello\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\x13\n\x0braw_sockets\x18\x03 \x01(\x08\"\'\n\x08RankHint\x12\x0c\n\x04rank\x18\x01 \x01(\r\x12\r\n\x05ranks\x18\x02 \x01(\r\"U\n\x0bPortRequest\x12\n\n\x02id\x18\x01 \x01(\x04\x12)\n\nconnection\x18\x02 \x01(\x0b\x32\x15.hocket.v1.Connection\x12\x0f\n\x07movable\x18\x03 \x01(\x08\"\xc1\x01\n\x0bProbeResult\x12\n\n\x02id\x18\x01 \x01(\x04\x12/\n\x07outcome\x18\x02 \x01(\x0e\x32\x1e.hocket.v1.ProbeResult.Outcome\x12\x0e\n\x06router\x18\x03 \x01(\t\"e\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x13\n\x0fOUTCOME_EXPIRED\x10\x01\x12\x17\n\x13OUTCOME_PORT_IN_USE\x10\x02\x12\x13\n\x0fOUTCOME_ARRIVED\x10\x03\"\x9f\x01\n\x0fProberDirective\x12(\n\x05terms\x18\x01 \x01(\x0b\x32\x17.hocket.v1.ProbingTermsH\x00\x12!\n\x05probe\x18\x02 \x01(\x0b\x32\x10.hocket.v1.ProbeH\x00\x12%\n\x05reply\x18\x03 \x01(\x0b\x32\x14.hocket.v1.PortReplyH\x00\x12\x10\n\x06reopen\x18\x04 \x01(\tH\x00\x42\x06\n\x04\x62ody\"D\n\x0cProbingTerms\x12\x0e\n\x06probes\x18\x01 \x01(\x08\x12\x0e\n\x06steers\x18\x02 \x01(\x08\x12\x14\n\x0cwait_seconds\x18\x03 \x01(\x01\"X\n\x05Probe\x12\n\n\x02id\x18\x01 \x01(\x04\x12)\n\nconnection\x18\x02 \x01(\x0b\x32\x15.hocket.v1.Connection\x12\x0b\n\x03ttl\x18\x03 \x01(\r\x12\x0b\n\x03raw\x18\x04 \x01(\x08\"-\n\tPortReply\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x14\n\x0csource_ports\x18\x02 \x03(\r2L\n\x06Probes\x12\x42\n\x06\x41ttend\x12\x18.hocket.v1.ProberMessage\x1a\x1a.hocket.v1.ProberDirective(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bhocket/proto/v1/probe.proto\x12\thocket.v1\x1a\x1bhocket/proto/v1/agent.proto\"\x8d\x02\n\rProberMessage\x12\'\n\x05hello\x18\x01 \x01(\x0b\x32\x16.hocket.v1.ProberHelloH\x00\x12)\n\x07request\x18\x02 \x01(\x0b\x32\x16.hocket.v1.PortRequestH\x00\x12(\n\x06opened\x18\x03 \x01(\x0b\x32\x16.hocket.v1.PortRequestH\x00\x12\'\n\x06\x63losed\x18\x04 \x01(\x0b\x32\x15.hocket.v1.ConnectionH\x00\x12(\n\x06result\x18\x05 \x01(\x0b\x32\x16.hocket.v1.ProbeResultH\x00\x12#\n\x04rank\x18\x06 \x01(\x0b\x32\x13.hocket.v1.RankHintH\x00\x42\x06\n\x04\x62ody\"k\n\x0bProberHello\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\x13\n\x0braw_sockets\x18\x03 \x01(\x08\x12\'\n\ttcp_ports\x18\x04 \x03(\x0b\x32\x14.hocket.v1.PortRange\"(\n\tPortRange\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\x0c\n\x04last\x18\x02 \x01(\r\"\'\n\x08RankHint\x12\x0c\n\x04rank\x18\x01 \x01(\r\x12\r\n\x05ranks\x18\x02 \x01(\r\"\x7f\n\x0bPortRequest\x12\n\n\x02id\x18\x01 \x01(\x04\x12)\n\nconnection\x18\x02 \x01(\x0b\x32\x15.hocket.v1.Connection\x12\x0f\n\x07movable\x18\x03 \x01(\x08\x12\x14\n\x0cwait_seconds\x18\x04 \x01(\x01\x12\x12\n\nbond_ports\x18\x05 \x01(\r\"\xc1\x01\n\x0bProbeResult\x12\n\n\x02id\x18\x01 \x01(\x04\x12/\n\x07outcome\x18\x02 \x01(\x0e\x32\x1e.hocket.v1.ProbeResult.Outcome\x12\x0e\n\x06router\x18\x03 \x01(\t\"e\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x13\n\x0fOUTCOME_EXPIRED\x10\x01\x12\x17\n\x13OUTCOME_PORT_IN_USE\x10\x02\x12\x13\n\x0fOUTCOME_ARRIVED\x10\x03\"\x9f\x01\n\x0fProberDirective\x12(\n\x05terms\x18\x01 \x01(\x0b\x32\x17.hocket.v1.ProbingTermsH\x00\x12!\n\x05probe\x18\x02 \x01(\x0b\x32\x10.hocket.v1.ProbeH\x00\x12%\n\x05reply\x18\x03 \x01(\x0b\x32\x14.hocket.v1.PortReplyH\x00\x12\x10\n\x06reopen\x18\x04 \x01(\tH\x00\x42\x06\n\x04\x62ody\"D\n\x0cProbingTerms\x12\x0e\n\x06probes\x18\x01 \x01(\x08\x12\x0e\n\x06steers\x18\x02 \x01(\x08\x12\x14\n\x0cwait_seconds\x18\x03 \x01(\x01\"X\n\x05Probe\x12\n\n\x02id\x18\x01 \x01(\x04\x12)\n\nconnection\x18\x02 \x01(\x0b\x32\x15.hocket.v1.Connection\x12\x0b\n\x03ttl\x18\x03 \x01(\r\x12\x0b\n\x03raw\x18\x04 \x01(\x08\"@\n\tPortReply\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x14\n\x0csource_ports\x18\x02 \x03(\r\x12\x11\n\thindrance\x18\x03 \x01(\t2L\n\x06Probes\x12\x42\n\x06\x41ttend\x12\x18.hocket.v1.ProberMessage\x1a\x1a.hocket.v1.ProberDirective(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -25,23 +25,25 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_PROBERMESSAGE']._serialized_start=72
   _globals['_PROBERMESSAGE']._serialized_end=341
   _globals['_PROBERHELLO']._serialized_start=343
-  _globals['_PROBERHELLO']._serialized_end=409
-  _globals['_RANKHINT']._serialized_start=411
-  _globals['_RANKHINT']._serialized_end=450
-  _globals['_PORTREQUEST']._serialized_start=452
-  _globals['_PORTREQUEST']._serialized_end=537
-  _globals['_PROBERESULT']._serialized_start=540
-  _globals['_PROBERESULT']._serialized_end=733
-  _globals['_PROBERESULT_OUTCOME']._serialized_start=632
-  _globals['_PROBERESULT_OUTCOME']._serialized_end=733
-  _globals['_PROBERDIRECTIVE']._serialized_start=736
-  _globals['_PROBERDIRECTIVE']._serialized_end=895
-  _globals['_PROBINGTERMS']._serialized_start=897
-  _globals['_PROBINGTERMS']._serialized_end=965
-  _globals['_PROBE']._serialized_start=967
-  _globals['_PROBE']._serialized_end=1055
-  _globals['_PORTREPLY']._serialized_start=1057
-  _globals['_PORTREPLY']._serialized_end=1102
-  _globals['_PROBES']._serialized_start=1104
-  _globals['_PROBES']._serialized_end=1180
+  _globals['_PROBERHELLO']._serialized_end=450
+  _globals['_PORTRANGE']._serialized_start=452
+  _globals['_PORTRANGE']._serialized_end=492
+  _globals['_RANKHINT']._serialized_start=494
+  _globals['_RANKHINT']._serialized_end=533
+  _globals['_PORTREQUEST']._serialized_start=535
+  _globals['_PORTREQUEST']._serialized_end=662
+  _globals['_PROBERESULT']._serialized_start=665
+  _globals['_PROBERESULT']._serialized_end=858
+  _globals['_PROBERESULT_OUTCOME']._serialized_start=757
+  _globals['_PROBERESULT_OUTCOME']._serialized_end=858
+  _globals['_PROBERDIRECTIVE']._serialized_start=861
+  _globals['_PROBERDIRECTIVE']._serialized_end=1020
+  _globals['_PROBINGTERMS']._serialized_start=1022
+  _globals['_PROBINGTERMS']._serialized_end=1090
+  _globals['_PROBE']._serialized_start=1092
+  _globals['_PROBE']._serialized_end=1180
+  _globals['_PORTREPLY']._serialized_start=1182
+  _globals['_PORTREPLY']._serialized_end=1246
+  _globals['_PROBES']._serialized_start=1248
+  _globals['_PROBES']._serialized_end=1324
 # @@protoc_insertion_point(module_scope)

@@ -24,14 +24,24 @@ class ProberMessage(_message.Message):
     def __init__(self, hello: _Optional[_Union[ProberHello, _Mapping]] = ..., request: _Optional[_Union[PortRequest, _Mapping]] = ..., opened: _Optional[_Union[PortRequest, _Mapping]] = ..., closed: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., result: _Optional[_Union[ProbeResult, _Mapping]] = ..., rank: _Optional[_Union[RankHint, _Mapping]] = ...) -> None: ...
 
 class ProberHello(_message.Message):
-    __slots__ = ("job", "addresses", "raw_sockets")
+    __slots__ = ("job", "addresses", "raw_sockets", "tcp_ports")
     JOB_FIELD_NUMBER: _ClassVar[int]
     ADDRESSES_FIELD_NUMBER: _ClassVar[int]
     RAW_SOCKETS_FIELD_NUMBER: _ClassVar[int]
+    TCP_PORTS_FIELD_NUMBER: _ClassVar[int]
     job: str
     addresses: _containers.RepeatedScalarFieldContainer[str]
     raw_sockets: bool
-    def __init__(self, job: _Optional[str] = ..., addresses: _Optional[_Iterable[str]] = ..., raw_sockets: bool = ...) -> None: ...
+    tcp_ports: _containers.RepeatedCompositeFieldContainer[PortRange]
+    def __init__(self, job: _Optional[str] = ..., addresses: _Optional[_Iterable[str]] = ..., raw_sockets: bool = ..., tcp_ports: _Optional[_Iterable[_Union[PortRange, _Mapping]]] = ...) -> None: ...
+
+class PortRange(_message.Message):
+    __slots__ = ("first", "last")
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    first: int
+    last: int
+    def __init__(self, first: _Optional[int] = ..., last: _Optional[int] = ...) -> None: ...
 
 class RankHint(_message.Message):
     __slots__ = ("rank", "ranks")
@@ -42,14 +52,18 @@ class RankHint(_message.Message):
     def __init__(self, rank: _Optional[int] = ..., ranks: _Optional[int] = ...) -> None: ...
 
 class PortRequest(_message.Message):
-    __slots__ = ("id", "connection", "movable")
+    __slots__ = ("id", "connection", "movable", "wait_seconds", "bond_ports")
     ID_FIELD_NUMBER: _ClassVar[int]
     CONNECTION_FIELD_NUMBER: _ClassVar[int]
     MOVABLE_FIELD_NUMBER: _ClassVar[int]
+    WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    BOND_PORTS_FIELD_NUMBER: _ClassVar[int]
     id: int
     connection: _agent_pb2.Connection
     movable: bool
-    def __init__(self, id: _Optional[int] = ..., connection: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., movable: bool = ...) -> None: ...
+    wait_seconds: float
+    bond_ports: int
+    def __init__(self, id: _Optional[int] = ..., connection: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., movable: bool = ..., wait_seconds: _Optional[float] = ..., bond_ports: _Optional[int] = ...) -> None: ...
 
 class ProbeResult(_message.Message):
     __slots__ = ("id", "outcome", "router")
@@ -106,9 +120,11 @@ class Probe(_message.Message):
     def __init__(self, id: _Optional[int] = ..., connection: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., ttl: _Optional[int] = ..., raw: bool = ...) -> None: ...
 
 class PortReply(_message.Message):
-    __slots__ = ("id", "source_ports")
+    __slots__ = ("id", "source_ports", "hindrance")
     ID_FIELD_NUMBER: _ClassVar[int]
     SOURCE_PORTS_FIELD_NUMBER: _ClassVar[int]
+    HINDRANCE_FIELD_NUMBER: _ClassVar[int]
     id: int
     source_ports: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, id: _Optional[int] = ..., source_ports: _Optional[_Iterable[int]] = ...) -> None: ...
+    hindrance: str
+    def __init__(self, id: _Optional[int] = ..., source_ports: _Optional[_Iterable[int]] = ..., hindrance: _Optional[str] = ...) -> None: ...

@@ -15,9 +15,10 @@ from pathlib import Path
 
 import pytest
 
+from hocket.agent import Agent
 from hocket.agent.nics import locate
 from hocket.agent.rank.steps import Step
-from hocket.agent.relay import wire
+from hocket.agent.relay import attachment, wire
 from hocket.agent.relay.attachment import Attachment
 from hocket.agent.relay.link import Link
 from hocket.agent.settings import read_settings
@@ -50,8 +51,9 @@ def join():
 def shim(request):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as ours:
         ours.bind("")
+        ours.settimeout(20)
         ours.sendto(request.encode(), "\\0" + os.environ["HOCKET_SHIM_SOCKET"])
-        return int(ours.recv(16)) if request.startswith("open") else None
+        return ours.recv(256).decode() if request.startswith("choose") else None
 
 for line in sys.stdin:
     print(repr(eval(line)), flush=True)
@@ -76,7 +78,11 @@ class Rank(subprocess.Popen):
         return eval(self.stdout.readline() or pytest.fail(self.stderr.read()))
 
     def opens(self, number, destination=H2):
-        return self(f"shim('open L roce {number} {H0} {destination} 4791 0')")
+        answer = self(f"shim('choose L 17 {H0} {destination} 0 4791 9000')")
+        port, _, self.hindrance = answer.partition(" ")
+        if int(port):
+            self(f"shim('opened L 17 {H0} {destination} {port} 4791 {number}')")
+        return int(port)
 
 
 @pytest.fixture
@@ -206,8 +212,9 @@ def test_a_rank_without_an_agent_is_registered_and_steered_across_a_restart(star
         ports = [first, rank.opens(2), rank.opens(3), rank.opens(4, h3), rank.opens(5, h3)]
         assert len(set(ports[:3])) == 3
         assert rank.opens(6, "192.0.2.1") == 0
+        assert rank.hindrance == "a queue pair leads out of the fabric"
         eventually(lambda: source_ports(daemon) == set(ports))
-        rank("shim('close L 1')")
+        rank("shim('closed L 1')")
         eventually(lambda: source_ports(daemon) == set(ports[1:]))
     with LocalDaemon(tmp_path, FABRIC, listen=address) as daemon:
         eventually(lambda: source_ports(daemon) == set(ports[1:]))
@@ -229,6 +236,8 @@ def test_with_no_controller_connections_are_left_alone_and_the_rank_says_why(sta
     rank = start(nobody)
     rank("launch()")
     assert rank.opens(1) == 0
+    assert rank.hindrance.startswith("the controller does not answer")
+    assert (rank.opens(2), rank.hindrance) == (0, "")
     rank("join()")
     assert "cannot report" in rank.stderr.readline()
 
@@ -275,3 +284,25 @@ def test_steps_wait_for_a_controller_that_is_behind_and_then_go_together(
         eventually(lambda: rank.acknowledged_step == 5)
         link.close()
     assert batches[1:] == [[1], [2, 3, 4, 5]]
+
+
+def test_steps_that_do_not_fit_one_message_follow_in_order_and_before_the_goodbye(
+    listener, monkeypatch
+):
+    monkeypatch.setattr(attachment, "MESSAGE_BYTES", 100)
+    sizes, speak = [], Attachment.speak
+
+    def measured(rank, message, *arguments):
+        speak(rank, message, *arguments)
+        sizes.append(message.ByteSize())
+
+    monkeypatch.setattr(Attachment, "speak", measured)
+    with Agent(controller=listener.address) as agent:
+        assert agent.wait_for_orders(20)
+        sizes.clear()
+        for _ in range(40):
+            with agent.iteration():
+                pass
+    eventually(lambda: listener.goodbyes)
+    assert listener.steps() == list(range(1, 41))
+    assert max(sizes) < 130

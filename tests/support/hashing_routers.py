@@ -7,7 +7,7 @@ from collections.abc import Coroutine, Iterable
 from hashlib import blake2b
 from typing import Any, TypeVar
 
-from hocket.proto.five_tuple import FiveTuple
+from hocket.proto.five_tuple import ROCE_SOURCE_PORTS, FiveTuple
 from hocket.proto.v1.probe_pb2 import ProbeResult
 from hocket.topology.fabric import Fabric, Path
 from hocket.topology.paths import Paths
@@ -65,6 +65,7 @@ class ModelProber:
         self.job = job
         self.addresses = frozenset(routers.fabric.hosts[host].addresses)
         self.has_raw_sockets = False
+        self.tcp_ports = [ROCE_SOURCE_PORTS]
         self.ranks: set[tuple[int, int]] = set()
         self.told_to_reopen: set[str] = set()
         self._routers = routers

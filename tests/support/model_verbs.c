@@ -4,14 +4,14 @@
 #include <infiniband/verbs.h>
 #include <stdlib.h>
 
-int refuses_labels;
+int refuses_labels, timeouts, paths_set;
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *work, struct ibv_send_wr **bad) {
     (void)qp, (void)work, (void)bad;
     return 0;
 }
 
-static struct ibv_context context = {.ops.post_send = post_send};
+struct ibv_context context = {.ops.post_send = post_send};
 
 struct ibv_qp *new_queue_pair(void) {
     struct ibv_qp *qp = malloc(sizeof *qp);
@@ -20,9 +20,20 @@ struct ibv_qp *new_queue_pair(void) {
     return qp;
 }
 
-/* Fills in the attributes of a path to `peer`, and says how they are passed to ibv_modify_qp. */
-int set_path(struct ibv_qp_attr *attr, const char *peer, uint32_t label) {
-    attr->ah_attr = (struct ibv_ah_attr){.is_global = 1, .grh.flow_label = label};
+int set_init(struct ibv_qp_attr *attr, unsigned access) {
+    *attr = (struct ibv_qp_attr){.qp_state = IBV_QPS_INIT, .qp_access_flags = access};
+    return IBV_QP_STATE | IBV_QP_ACCESS_FLAGS;
+}
+
+/* Fills in a path to `peer` as NCCL does, and says how it is passed to ibv_modify_qp. */
+int set_path(struct ibv_qp_attr *attr, const char *peer, uint32_t label, uint32_t psn) {
+    *attr = (struct ibv_qp_attr){
+        .qp_state = IBV_QPS_RTR,
+        .rq_psn = psn,
+        .max_dest_rd_atomic = 1,
+        .min_rnr_timer = 12,
+        .ah_attr = {.is_global = 1, .grh = {.flow_label = label, .hop_limit = 255}},
+    };
     inet_pton(AF_INET6, peer, attr->ah_attr.grh.dgid.raw);
     return IBV_QP_STATE | IBV_QP_AV;
 }
@@ -35,6 +46,9 @@ int source_port(const struct ibv_qp *qp) {
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask) {
     if (!(mask & IBV_QP_AV))
         return 0;
+    paths_set++;
+    if (timeouts && timeouts--)
+        return errno = ETIMEDOUT;
     if (refuses_labels && attr->ah_attr.grh.flow_label)
         return errno = EINVAL;
     qp->handle = attr->ah_attr.grh.flow_label;

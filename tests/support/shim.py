@@ -4,11 +4,18 @@ import asyncio
 import ctypes
 import subprocess
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from threading import Thread
+from unittest.mock import patch
 
+from hocket.agent.probes.prober import Prober
+from hocket.agent.relay.link import Link
+from hocket.agent.relay.ranks import Rank, Ranks
+from hocket.agent.relay.wire import Join
+from hocket.agent.settings import read_settings
 from hocket.agent.shim.library import FLAGS
-from hocket.agent.shim.server import ANSWER_WITHIN_S, ShimServer
+from hocket.agent.shim.server import Choice, ShimServer
 from hocket.emulation.network.namespaces import enter_namespace
 
 _CLONE_NEWNET = 0x40000000
@@ -39,11 +46,11 @@ def build_model_verbs(folder):
 
 
 class ScriptedSteering:
-    """Answers with `ports`, after `delay_s`, on a thread of its own."""
+    """Answers with each of `ports` in turn and then with 0, after `delay_s`, on its own thread."""
 
     def __init__(self, name):
-        self.ports, self.delay_s, self.answer_within_s = (), 0, ANSWER_WITHIN_S
-        self.asked, self.openings, self.closings = [], [], []
+        self.ports, self.delay_s, self.hindrance = [], 0, ""
+        self.asked, self.limits_s, self.openings, self.closings = [], [], [], []
         self.openers = {}
         self._loop = asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(self._start(name))
@@ -53,21 +60,22 @@ class ScriptedSteering:
     async def _start(self, name):
         return ShimServer(name, self)
 
-    async def ports_for(self, opener, connection):
+    async def choose(self, opener, connection, within_s):
         self.asked.append(connection)
+        self.limits_s.append(within_s)
         if self.delay_s:
             await asyncio.sleep(self.delay_s)
-        return self.ports
+        return Choice(self.ports.pop(0) if self.ports else 0, self.hindrance)
+
+    def follows(self, opener, connection):
+        return True
 
     def listening(self, opener):
         return False
 
-    def opened(self, opener, connection):
+    def set_open(self, opener, connection, is_open):
         self.openers[connection] = opener
-        self.openings.append(connection)
-
-    def closed(self, opener, connection):
-        self.closings.append(connection)
+        (self.openings if is_open else self.closings).append(connection)
 
     def close(self):
         self._loop.call_soon_threadsafe(self._loop.stop)
@@ -75,3 +83,15 @@ class ScriptedSteering:
         self._server.close()
         self._loop.run_until_complete(self._loop.shutdown_default_executor())
         self._loop.close()
+
+
+def without_controller(destinations):
+    """The relay's own ranks and steering, for the launch `cafe` on a fabric of these addresses."""
+    settings = replace(read_settings({}, controller="unix:/absent"), launch="cafe")
+    ranks, rank = Ranks(), Rank(Join(settings, None, 1, frozenset()), None)
+    ranks.link = Link(settings)  # It is never started.
+    ranks.link.fabric_addresses = frozenset(destinations)
+    with patch.object(Prober, "_run"):
+        ranks.arrive(settings, rank)
+    ranks.launches["cafe"].prober._may_want_probes = False
+    return ranks, rank

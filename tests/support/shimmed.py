@@ -2,10 +2,12 @@
 
 import ctypes
 import os
+import signal
 import socket
 from ctypes import CFUNCTYPE, c_char_p, c_int, c_void_p
 
 UNTOUCHED_ERRNO = 1234
+LOCAL_WRITE, REMOTE_WRITE, REMOTE_READ, REMOTE_ATOMIC = 1, 2, 4, 8
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _LIBC.dlvsym.argtypes, _LIBC.dlvsym.restype = (c_void_p, c_char_p, c_char_p), c_void_p
@@ -26,29 +28,79 @@ class Verbs:
         modify = CFUNCTYPE(c_int, c_void_p, c_void_p, c_int, use_errno=True)
         self._modify = modify(look_up(scope, "ibv_modify_qp"))
         self.destroy = CFUNCTYPE(c_int, c_void_p)(look_up(scope, "ibv_destroy_qp"))
+        query = CFUNCTYPE(c_int, c_void_p, c_int, c_int, c_void_p)
+        self._query_gid = query(look_up(scope, "ibv_query_gid"))
         self._model = ctypes.CDLL("libibverbs.so.1")
         self._model.new_queue_pair.restype = c_void_p
         self.refuses_labels = c_int.in_dll(self._model, "refuses_labels")
+        self.timeouts = c_int.in_dll(self._model, "timeouts")
+        self.paths_set = c_int.in_dll(self._model, "paths_set")
         self.queue_pairs = []
 
-    def open(self, peer="::ffff:10.0.0.2", label=0):
-        """The source port of a new queue pair, which must connect with no trace in errno."""
+    def query_gid(self):
+        context = ctypes.addressof(c_int.in_dll(self._model, "context"))
+        assert self._query_gid(context, 1, 0, ctypes.create_string_buffer(16)) == 0
+
+    def create(self, access=LOCAL_WRITE | REMOTE_WRITE):
+        """A new queue pair, in the state INIT."""
         queue_pair = c_void_p(self._model.new_queue_pair())
         attributes = ctypes.create_string_buffer(256)
-        mask = self._model.set_path(attributes, peer.encode(), label)
+        assert self._modify(queue_pair, attributes, self._model.set_init(attributes, access)) == 0
+        self.queue_pairs.append(queue_pair)
+        return queue_pair
+
+    def set_path(self, queue_pair, peer="::ffff:10.0.0.2", label=0, psn=0):
+        """The result of the step to RTR, errno, and the source port."""
+        attributes = ctypes.create_string_buffer(256)
+        mask = self._model.set_path(attributes, peer.encode(), label, psn)
         given = attributes.raw
         ctypes.set_errno(UNTOUCHED_ERRNO)
-        assert self._modify(queue_pair, attributes, mask) == 0
-        assert self._modify(queue_pair, attributes, 1) == 0
-        assert (ctypes.get_errno(), attributes.raw) == (UNTOUCHED_ERRNO, given)
-        self.queue_pairs.append(queue_pair)
-        return self._model.source_port(queue_pair)
+        result = self._modify(queue_pair, attributes, mask)
+        assert attributes.raw == given
+        return result, ctypes.get_errno(), self._model.source_port(queue_pair)
+
+    def connect(self, queue_pair, *path, **options):
+        """The source port of a queue pair, which must connect with no trace in errno."""
+        result, errno, port = self.set_path(queue_pair, *path, **options)
+        assert (result, errno) == (0, UNTOUCHED_ERRNO)
+        return port
+
+    def open(self, *path, **options):
+        return self.connect(self.create(), *path, **options)
+
+    def nccl(self, queue_pairs, receivers_access):
+        """The ports of a receiver and of a sender, whose calls interleave as in NCCL's proxy.
+
+        The order is that of ncclIbAccept and ncclIbConnect, in NCCL and in the HPC-X plugin.
+        """
+
+        def accept():
+            self.query_gid()
+            ports = [self.connect(self.create(receivers_access)) for _ in range(queue_pairs)]
+            self.connect(self.create(LOCAL_WRITE | REMOTE_READ), "::ffff:10.0.0.1")  # The flush.
+            return ports
+
+        def send(meanwhile):
+            created = [self.create(REMOTE_WRITE) for _ in range(queue_pairs)]
+            self.query_gid()
+            meanwhile()
+            return list(map(self.connect, created))
+
+        received = accept()
+        return received, send(list) + send(lambda: received.extend(accept()))
 
 
-def open_tcp(peer="10.0.0.2", port=5000, own_port=0):
+def tick_every(seconds):
+    """A timer signal, as a sampling profiler sets one."""
+    signal.signal(signal.SIGALRM, lambda *_: None)
+    signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
+
+
+def open_tcp(peer="10.0.0.2", port=5000, own_port=0, timeout_s=None):
     """The source port of a new TCP connection, which stays in `held`."""
     connection = socket.socket(socket.AF_INET6 if ":" in peer else socket.AF_INET)
     held.append(connection)
+    connection.settimeout(timeout_s)
     if own_port:
         connection.bind(("", own_port))
     connection.connect((peer, port))

@@ -9,7 +9,7 @@ from hocket.controller.forwarding.hosts.rings import weight_of
 from hocket.controller.forwarding.hosts.tracer import Prober
 from hocket.controller.forwarding.interface import ConnectionRoute
 from hocket.controller.jobs.connections import HostPair
-from hocket.proto.five_tuple import UDP, FiveTuple
+from hocket.proto.five_tuple import TCP, UDP, FiveTuple
 from hocket.routing.plan import Flow, PathShare, Route
 from hocket.topology.fabric import Path, link_of
 
@@ -106,17 +106,21 @@ class Ledger:
         routes = self._routes.get(pair, {})
         return routes.get(job) or next(iter(routes.values()), ())
 
-    def carries(self, job: str, pair: HostPair) -> bool:
-        """Whether a job may send much between these hosts, by its plan or else by its last run."""
-        if pair in self._routes or job in self._planned:
-            return pair in self._routes
+    def carries(self, job: str, pair: HostPair, protocol: int) -> bool:
+        """Whether such a connection may carry much, by its job's plan or else by its last run.
+
+        A queue pair always may. NCCL opens one only when it has data to send, whatever we plan.
+        """
+        if protocol == UDP or pair in self._routes:
+            return True
         pairs, hosts = self._remembered.get(job, ((), set[str]()))
-        return pair in pairs or not hosts.issuperset(pair)
+        return job not in self._planned and (pair in pairs or not hosts.issuperset(pair))
 
     def busy_legs(self, pair: HostPair) -> list[Leg]:
         """Those that may carry traffic. Beside queue pairs, TCP is only bootstrap."""
-        legs = [leg for leg in self.legs.get(pair, ()) if self.carries(leg.job, pair)]
-        return [leg for leg in legs if leg.headers.protocol == UDP] or legs
+        legs = self.legs.get(pair, ())
+        queue_pairs = [leg for leg in legs if leg.headers.protocol == UDP]
+        return queue_pairs or [leg for leg in legs if self.carries(leg.job, pair, TCP)]
 
     def known_route(self, flow: Flow) -> Route | None:
         """The flow's route, if it has open connections and the path of each is known."""

@@ -47,6 +47,7 @@ class PortSearch:
         self._misses = dict.fromkeys(probers, 0)
 
     async def run(self, ports: Iterable[int]) -> None:
+        self.is_best = False
         is_planned = any(self._ledger.route_for(self._job, pair) for pair in self._probers)
         costs, probes = self._costs(), self._tracer.sent
         for port in islice(ports, _PORTS_FOR_A_PLAN if is_planned else _PORTS_TO_SPREAD):
@@ -58,6 +59,10 @@ class PortSearch:
             if self._least_excess(costs) < _TIE:
                 self.is_best = True
                 return
+
+    def was_overtaken(self) -> bool:
+        """Whether another search, which ended at the same moment, has taken the path found."""
+        return self.is_best and self._least_excess(self._costs()) >= _TIE
 
     def best(self) -> tuple[int, Mapping[HostPair, Path]] | None:
         """The port whose paths cost least now, after all that others have chosen meanwhile."""

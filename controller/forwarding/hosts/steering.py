@@ -2,18 +2,22 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import chain, repeat
 
 from hocket.controller.forwarding.hosts.ledger import OFF_PLAN, Ledger, Leg
 from hocket.controller.forwarding.hosts.rings import is_on_ring, weight_of
 from hocket.controller.forwarding.hosts.search import PortSearch
 from hocket.controller.forwarding.hosts.tracer import Prober, Tracer
+from hocket.controller.forwarding.hosts.waits import JobWaits
 from hocket.controller.forwarding.hosts.watch import PairWatch
 from hocket.controller.jobs.connections import HostPair, directions_of
 from hocket.controller.tasks import running, wait_for_event
-from hocket.proto.five_tuple import TCP, FiveTuple
+from hocket.proto.five_tuple import ROCE_SOURCE_PORTS, TCP, FiveTuple, spread_over_bond
+from hocket.proto.v1.probe_pb2 import PortReply
 from hocket.routing.plan import Flow, Route
 from hocket.routing.table import connections as connections_for
 from hocket.topology.fabric import Fabric, Path
@@ -21,15 +25,15 @@ from hocket.traffic.job import MAX_CONNECTIONS
 
 CHECK_EVERY_S = 10.0
 """How often the paths between two hosts are probed again, if the routers' budgets allow."""
+WAITS_A_JOB = 4
+"""All of a job's connections may hold it up for this many times the wait of one."""
 
 # Witnesses can wait until a job's other connections have had the routers' replies.
 _FIRST_CHECK_S = 2.0
+_BRIEF_S = 1.0
 _HELD_S = 10.0
 _MUTED_S = 10.0
 _RETRY_MOVE_S = 15.0
-# A NIC that has many peers would otherwise wait for each in turn, and hold its job up for minutes.
-_WAITS_A_NIC = 4
-_FORGIVEN_PER_SECOND = 0.1
 _WORTH_MOVING = OFF_PLAN / 2
 
 log = logging.getLogger(__name__)
@@ -65,7 +69,7 @@ class PortSteering:
         self._probers: dict[str, list[Prober]] = {}
         self._legs: dict[Prober, dict[FiveTuple, list[Leg]]] = {}
         self._muted_until: dict[str, float] = {}
-        self._waited: dict[str, tuple[float, float]] = {}
+        self._waits = JobWaits()
         self._watched: dict[HostPair, _Watched] = {}
         self._to_watch: asyncio.Queue[HostPair] = asyncio.Queue()
 
@@ -91,6 +95,8 @@ class PortSteering:
             del self._legs[prober]
             for address in prober.addresses:
                 self._probers[address].remove(prober)
+            if all(other.job != prober.job for other in self._legs):
+                self._waits.forget(prober.job)
 
     def prober_at(self, address: str, job: str = "") -> Prober | None:
         """The job's own is best, since only its user may probe from the port of its listener."""
@@ -107,23 +113,44 @@ class PortSteering:
                 self._move_if_worthwhile(pair, watched)
         self._on_change()
 
-    async def ports_for(self, opener: Prober, connection: FiveTuple, movable: bool) -> list[int]:
+    async def ports_for(
+        self,
+        opener: Prober,
+        connection: FiveTuple,
+        movable: bool,
+        within_s: float = math.inf,
+        bond_ports: int = 0,
+    ) -> PortReply:
         """A port for each connection to open, within `wait_s`. With none, any port will do."""
         pair = self._pair_of(connection)
         route = self.ledger.route_for(opener.job, pair) if movable else ()
         count = min(sum(connections_for(tuple(share for _, share in route))), MAX_CONNECTIONS)
-        ports, began = [], _now()
-        patience_s = _WAITS_A_NIC * self.wait_s - self._waited_s(pair[0])
-        deadline = began + min(self.wait_s, patience_s)
-        for left in range(max(count, 1), 0, -1):
-            port = await self._port_for(opener, connection, movable, (deadline - _now()) / left)
-            if port is None or connection.src_port:
-                break
-            ports.append(port)
-        self._waited[pair[0]] = self._waited_s(pair[0]) + _now() - began, _now()
-        return ports
+        probers = self._senders(opener, connection, movable, is_brief=within_s < _BRIEF_S)
+        reply = PortReply()
+        with self._waits.waiting(opener.job, _now) as waited_s:
+            allowed_s = WAITS_A_JOB * self.wait_s - waited_s
+            deadline = _now() + min(self.wait_s, within_s, allowed_s)
+            for left in range(max(count, 1), 0, -1):
+                ports = self._free_ports(opener, connection, bond_ports)
+                wait_s = (deadline - _now()) / left
+                port = await self._port_for(opener, connection, movable, probers, ports, wait_s)
+                if port is None or connection.src_port:
+                    break
+                reply.source_ports.append(port)
+        if self.steers and probers and not (reply.source_ports or connection.src_port):
+            if any(self._is_muted(src) for src, _ in probers):
+                reply.hindrance = "the routers do not answer probes"
+            elif allowed_s < min(self.wait_s, within_s):
+                reply.hindrance = "the job has waited for probes as long as it may"
+            else:
+                reply.hindrance = "no probe came back in time"
+        return reply
 
     def opened(self, opener: Prober, connection: FiveTuple, movable: bool) -> None:
+        # A job's servers may each have a name of their own for it, until its ranks say hello.
+        peers = {each.job for each in self._probers.get(connection.dst_address, ())}
+        if len(peers) == 1:
+            self._waits.join(opener.job, peers.pop(), _now())
         for leg in self._legs[opener].get(connection) or self._add(opener, connection, movable, {}):
             leg.is_open = True
             self.ledger.recount(leg.pair)
@@ -147,30 +174,29 @@ class PortSteering:
     def _pair_of(self, connection: FiveTuple) -> HostPair:
         return next(iter(directions_of(self.tracer.fabric, connection)))
 
-    def _waited_s(self, host: str) -> float:
-        """How long a NIC's connections have lately waited for probes."""
-        waited_s, until = self._waited.get(host, (0.0, 0.0))
-        return max(0.0, waited_s - _FORGIVEN_PER_SECOND * (_now() - until))
+    def _is_muted(self, host: str) -> bool:
+        return _now() < self._muted_until.get(host, 0.0)
 
     async def _port_for(
-        self, opener: Prober, connection: FiveTuple, movable: bool, wait_s: float
+        self,
+        opener: Prober,
+        connection: FiveTuple,
+        movable: bool,
+        probers: Mapping[HostPair, Prober],
+        ports: Iterator[int],
+        wait_s: float,
     ) -> int | None:
-        probers = self._senders(opener, connection, movable)
-        if connection.src_port or not self.steers:
-            # A connection that is not steered waits only for what cannot be traced once it is open.
-            can_trace, protocol = self.tracer.can_trace_open, connection.protocol
-            probers = {p: each for p, each in probers.items() if not can_trace(each, p, protocol)}
-        if not probers:
+        probers = {pair: each for pair, each in probers.items() if not self._is_muted(pair[0])}
+        if not probers or wait_s <= 0:
             return None
-        if connection.src_port:
-            ports = iter([connection.src_port] * 3)
-        else:
-            ports = self._free_ports(connection)
         ring = self._guess_ring(opener, connection)
         weights = {pair: weight_of(ring.get(pair)) for pair in probers}
         search = PortSearch(self.tracer, self.ledger, opener.job, connection, probers, weights)
+        deadline = _now() + wait_s
         with suppress(asyncio.TimeoutError):
             await asyncio.wait_for(search.run(ports), wait_s)
+            while search.was_overtaken():
+                await asyncio.wait_for(search.run(ports), deadline - _now())
         for src, _ in search.unanswered:
             self._muted_until[src] = _now() + _MUTED_S
         for pair in probers.keys() & self._watched.keys() if not search.is_best else ():
@@ -185,17 +211,23 @@ class PortSteering:
         return port
 
     def _senders(
-        self, opener: Prober, connection: FiveTuple, movable: bool
+        self, opener: Prober, connection: FiveTuple, movable: bool, is_brief: bool
     ) -> dict[HostPair, Prober]:
         """Who can probe each of a connection's directions that is worth it."""
-        senders = {}
+        senders, protocol = {}, connection.protocol
+        # A second is enough only if all the routers' replies go to the ring.
+        ring = self._guess_ring(opener, connection) if is_brief and self.steers else {}
+        is_steered = self.steers and not connection.src_port
         for pair, headers in self._directions(connection, movable):
             is_forwards = headers == connection
             sender = opener if is_forwards else self.prober_at(headers.src_address, opener.job)
-            is_worth_it = self.tracer.forks.has_choice(pair) and self.ledger.carries(
-                opener.job, pair
+            is_busy = ring.get(pair) is not False and self.ledger.carries(
+                opener.job, pair, protocol
             )
-            if sender and is_worth_it and self._muted_until.get(pair[0], 0.0) <= _now():
+            if not (sender and is_busy and self.tracer.forks.has_choice(pair)):
+                continue
+            # A connection that is not steered waits only for what cannot be traced once it is open.
+            if is_steered or not self.tracer.can_trace_open(sender, pair, protocol):
                 senders[pair] = sender
         return senders
 
@@ -215,11 +247,21 @@ class PortSteering:
         prober = self.prober_at(leg.headers.src_address, leg.job)
         return bool(prober and self.tracer.can_trace_open(prober, leg.pair, leg.headers.protocol))
 
-    def _free_ports(self, connection: FiveTuple) -> Iterator[int]:
-        pair = self._pair_of(connection)
-        for port in connection.ports_in_turn():
-            if all(leg.headers.src_port != port for leg in self.ledger.legs.get(pair, ())):
-                yield port
+    def _free_ports(self, opener: Prober, connection: FiveTuple, bond_ports: int) -> Iterator[int]:
+        """A port that the program chose is the only one, and is tried three times."""
+        if connection.src_port:
+            return repeat(connection.src_port, 3)
+        pair, protocol = self._pair_of(connection), connection.protocol
+        legs = self.ledger.legs.get(pair, ())
+        ranges = opener.tcp_ports if protocol == TCP else [ROCE_SOURCE_PORTS]
+        ports = chain.from_iterable(map(connection.ports_in_turn, ranges))
+        taken = [leg.headers.src_port for leg in legs if leg.headers.protocol == protocol]
+        # Another request may take a port of this pair while this one is probing.
+        return (
+            port
+            for port in spread_over_bond(ports, taken, bond_ports)
+            if all(leg.headers.src_port != port for leg in self.ledger.legs.get(pair, ()))
+        )
 
     def _add(
         self, opener: Prober, connection: FiveTuple, movable: bool, paths: Mapping[HostPair, Path]

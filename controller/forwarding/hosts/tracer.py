@@ -1,7 +1,7 @@
 """Finding the path that one set of headers takes, with as few probes as will do."""
 
 import asyncio
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from typing import Literal, NamedTuple, Protocol
 
 from hocket.controller.forwarding.hosts.budget import ReplyBudget
@@ -28,6 +28,8 @@ class Prober(Protocol):
     job: str
     addresses: frozenset[str]
     has_raw_sockets: bool
+    tcp_ports: Sequence[range]
+    """The source ports that its kernel would give a connection, longest range first."""
     ranks: set[tuple[int, int]]
     """Each rank that is known to run on its server, with the size of that rank's job."""
 

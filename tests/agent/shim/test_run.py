@@ -5,13 +5,17 @@ import os
 import signal
 import socket
 import subprocess
+import sys
+import threading
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
 from hocket.agent.relay.wire import Peer, relay_name
 from hocket.agent.settings import read_settings
 from hocket.agent.shim.library import shim_folder
+from hocket.emulation.addressing import with_routed_addresses
 from hocket.emulation.waiting import wait_for
 from hocket.topology.document import fabric_to_document
 from support.commands import HOCKET, hocket
@@ -70,8 +74,12 @@ def test_connections_to_the_fabric_reach_the_controller_with_their_real_ports(pr
     with LocalDaemon(tmp_path, fabric, listen=address) as daemon:
         daemon.call("SubmitJob", ring_request("gpt", "h0 h1", steering="ports"))
         with private_network(), running(prebuilt, address) as connect:
+            # These settings belong to the private network alone.
+            Path("/proc/sys/net/ipv4/ip_local_port_range").write_text("50000 50099")
+            Path("/proc/sys/net/ipv4/ip_local_reserved_ports").write_text("50000-50089")
             ports = sorted(connect(fabric.hosts["h1"].address) for _ in range(3))
             eventually(lambda: reported_ports(daemon) == ports)
+            assert set(ports) < set(range(50090, 50100))
 
 
 @pytest.mark.parametrize("fault", ["absent", "frozen", "relay killed", "relay frozen"])
@@ -107,10 +115,57 @@ def test_a_program_runs_on_when_its_controller_is_frozen_and_then_killed(prebuil
             assert len({connect(fabric.hosts["h1"].address) for _ in range(20)}) == 20
 
 
+ASYNC_CLIENT = """
+import asyncio, socket, sys
+
+async def connect():
+    opening = (asyncio.open_connection(sys.argv[1], 5000) for _ in range(30))
+    print(len(await asyncio.wait_for(asyncio.gather(*opening), 10)))
+
+print("ready", flush=True), input()
+asyncio.run(connect())
+print(len([socket.create_connection((sys.argv[1], 5000)) for _ in range(30)]))
+"""
+
+
+@pytest.mark.slow
+def test_a_frozen_controller_that_probes_holds_up_no_client_for_long(prebuilt, tmp_path):
+    fabric, address = with_routed_addresses(leaf_spine()), f"unix:{tmp_path}/c"
+    peer, thaw = fabric.hosts["h1"].address, threading.Event()
+    command = [*HOCKET, "run", *RANK, "--controller", address, "--"]
+    command += [sys.executable, "-c", ASYNC_CLIENT, peer]
+    options = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    options |= {"env": os.environ | {"HOCKET_SHIM_DIR": str(prebuilt)}, "text": True}
+    with ExitStack() as stack:
+        daemon = LocalDaemon(tmp_path, fabric, listen=address, forwarding="hosts")
+        stack.enter_context(daemon)
+        stack.enter_context(private_network())
+        subprocess.run(["ip", "address", "add", peer, "dev", "lo"], check=True)
+        subprocess.run(
+            ["ip", "route", "replace", "local", peer, "dev", "lo", "src", "10.0.0.1"], check=True
+        )
+        stack.enter_context(socket.create_server(("", 5000)))
+        program = stack.enter_context(subprocess.Popen(command, **options))
+        stack.callback(program.kill)
+        assert program.stdout.readline() == "ready\n"
+        eventually(lambda: daemon.pipeline.forwarding.steering._legs)
+        stack.callback(thaw.set)
+        daemon.loop.call_soon_threadsafe(thaw.wait)
+        output, errors = program.communicate("\n", timeout=60)
+    assert output == "30\n30\n", errors
+    assert errors.count("not steered, since the controller does not answer") == 1
+
+
 def relay_pid(controller):
     with socket.socket(socket.AF_UNIX) as relay:
         relay.connect(f"\0{relay_name(read_settings({}, controller=controller))}")
         return Peer(relay).pid
+
+
+def test_a_verbs_library_of_the_users_own_is_said_to_leave_nccl_unsteered(prebuilt, nobody):
+    environ = os.environ | {"HOCKET_SHIM_DIR": str(prebuilt), "NCCL_IBVERBS_LIB": "/theirs.so"}
+    result = hocket("run", *RANK, "--controller", nobody, "--", "true", env=environ)
+    assert "not steered, since NCCL_IBVERBS_LIB is already set" in result.stderr
 
 
 def test_without_a_compiler_the_command_runs_unsteered_after_one_line(tmp_path):

@@ -59,12 +59,22 @@ async def test_a_stored_report_stands_until_its_rank_speaks_and_goes_with_its_jo
     assert not store
 
 
+async def test_a_pair_with_a_queue_pair_is_never_idle_as_a_whole():
+    tcp, roce = opened("tcp", 1, 3, 8), opened("roce", 1, 2, 5, 6)
+    record = await record_of(MemoryStore(), {0: tcp | roce})
+    record.set_idle("a", tcp | roce)
+    await record.take_changes()
+    assert record.by_job["a"].by_pair["h1", "h2"] == (tuple(sorted(roce)), ())
+    assert record.by_job["a"].by_pair["h1", "h3"] == ((), tuple(tcp))
+
+
 async def test_a_record_of_the_last_release_is_read_whole():
-    rows = [["roce", "h1", "h2", H1, H2, 5, 4791], ["tcp", "h2", "h1", H2, H1, 7, 80]]
+    rows = [["roce", "h1", "h2", H1, H2, port, 4791] for port in (5, 6)]
+    rows.append(["tcp", "h2", "h1", H2, H1, 7, 80])
     store, idle = MemoryStore(), [[17, H1, H2, 5, 4791]]
     store["connections/a"] = json.dumps({"nonce": RECORD.nonce, "ranks": [[0, rows]], "idle": idle})
     assert (await record_of(store, {})).by_job["a"].by_pair == {
-        ("h1", "h2"): ((), (FiveTuple(UDP, H1, H2, 5, 4791),)),
+        ("h1", "h2"): ((FiveTuple(UDP, H1, H2, 6, 4791),), (FiveTuple(UDP, H1, H2, 5, 4791),)),
         ("h2", "h1"): ((FiveTuple(TCP, H2, H1, 7, 80),), ()),
     }
 

@@ -1,5 +1,6 @@
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -9,7 +10,7 @@ from hocket.controller.forwarding.openflow.walk import ip_headers
 from hocket.controller.jobs.connections import JobConnections, PairConnections
 from hocket.controller.network.connection_routes import place
 from hocket.controller.network.routing_session import Request, RoutingSession
-from hocket.proto.five_tuple import UDP, FiveTuple
+from hocket.proto.five_tuple import TCP, UDP, FiveTuple
 from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Flow, PathShare
 from hocket.topology.paths import Paths
@@ -106,6 +107,17 @@ def test_a_pair_with_no_reported_connection_is_left_to_hashing():
     assert isinstance(route, ConnectionRoute)
     assert [len(on_path) for on_path in route.connections] == [1, 1, 1, 1]
     assert "1 of its pairs left to hashing, because it has reported no" in reply.notes["a"]
+
+
+@pytest.mark.parametrize("protocol", [TCP, UDP])
+def test_an_nccl_job_with_no_queue_pair_is_said_to_be_unseen(protocol):
+    job = ring("a", "h0 h2", size_bytes=1e6, steering="ports", connections=1)
+    job = replace(job, profile=replace(job.profile, backend="nccl"))
+    opened = tuple(each._replace(protocol=protocol) for each in queue_pairs(1))
+    connections = JobConnections({("h0", "h2"): PairConnections(opened)}, 1)
+    request = Request(frozenset(), {}, {"a": job}, (), {"a": connections})
+    notes = RoutingSession(FABRIC, RoutingOptions(), 0.0, {}).replan(request).notes
+    assert ("may have fallen back to TCP" in notes["a"]) == (protocol == TCP)
 
 
 def test_queue_pairs_that_may_not_be_split_are_not_put_on_one_path_to_their_cost():

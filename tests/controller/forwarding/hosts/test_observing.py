@@ -1,6 +1,8 @@
 """The daemon under `observe` and `hosts`, with probers that speak gRPC and modelled routers."""
 
+import asyncio
 import socket
+import threading
 from contextlib import ExitStack, closing
 
 import pytest
@@ -8,6 +10,7 @@ import pytest
 from hocket.agent.probes import prober
 from hocket.agent.probes.sender import send_probe
 from hocket.agent.settings import read_settings
+from hocket.controller.forwarding.hosts.steering import PortSteering
 from hocket.controller.settings import configure
 from hocket.emulation.addressing import interface_address, with_routed_addresses
 from hocket.emulation.waiting import wait_for
@@ -82,7 +85,7 @@ def test_observe_names_a_collision_only_once_probes_have_shown_it(tmp_path, prob
             for job, hosts in JOBS.items():
                 agent = start_prober(stack, daemon, job)
                 for ends in hosts, hosts[::-1]:
-                    assert agent.ask(queue_pair(*ends)).result(10) == []
+                    assert agent.ask(queue_pair(*ends)).result(10).source_ports == []
                     any_port = (queue_pair(*ends, port) for port in range(50000, 50100))
                     agent.opened(next(q for q in any_port if "s0" in FABRIC.nodes_of(path_of(q))))
             state = assessed(daemon, 4)
@@ -103,7 +106,7 @@ def test_without_probes_nothing_is_sent_and_paths_are_called_unknown(tmp_path, p
         agent.opened(queue_pair("h0", "h2", 50000))
         submit_jobs(daemon)
         wait_for(lambda: "since probes are off" in daemon.job("a").note, "the note")
-        assert (agent.wait_s, probes) == (0, [])
+        assert (agent.probes, probes) == (False, [])
         with socket.create_server(("127.0.0.1", int(daemon.openflow.split(":")[1]))):
             pass  # Nothing listens for switches.
 
@@ -120,14 +123,14 @@ def test_hosts_steers_queue_pairs_and_probes_only_between_a_jobs_own_hosts(tmp_p
         )
         undeclared = queue_pair("h0", "h2")._replace(dst_address="127.0.0.1")
         for refused in undeclared, queue_pair("h0", "h3"), queue_pair("h1", "h2"):
-            assert agent.ask(refused).result(10) == []
-        assert start_prober(stack, daemon, "a", token="w" * 16).wait_s == 0
+            assert agent.ask(refused).result(10).source_ports == []
+        assert not start_prober(stack, daemon, "a", token="w" * 16).probes
         assert probes == []
 
         rollout = daemon.pipeline.rollout
         for flow, route in daemon.pipeline.replanner.outcome.routes_of("a").items():
             assert not rollout.is_installed("a")
-            (port,) = agent.ask(queue_pair(flow.src, flow.dst)).result(10)
+            (port,) = agent.ask(queue_pair(flow.src, flow.dst)).result(10).source_ports
             agent.opened(opened := queue_pair(flow.src, flow.dst, port))
             assert path_of(opened) == route[0].path
         wait_for(lambda: rollout.is_installed("a"), "the job to be installed")
@@ -142,7 +145,7 @@ def test_the_router_plans_round_a_link_that_no_port_reaches(tmp_path, probes):
         submit_jobs(daemon)
         ROUTERS.set_down([cut := link_of(planned()[1])])
         stack.callback(ROUTERS.set_down, [])
-        assert start_prober(stack, daemon, "a").ask(queue_pair("h0", "h2")).result(30)
+        assert start_prober(stack, daemon, "a").ask(queue_pair("h0", "h2")).result(30).source_ports
         (down,) = wait_for(lambda: daemon.state().links_down, "the link to be named")
         assert {down.a, down.b} == {FABRIC.links[cut].a, FABRIC.links[cut].b}
         assert down.reason.startswith("unreached")
@@ -160,18 +163,47 @@ def test_a_reload_takes_a_running_agent_through_the_rollout_and_back(tmp_path, p
 
         agent = start_prober(stack, daemon, "a")
         reload(forwarding="hosts")
-        wait_for(lambda: agent.wait_s, "the agent to be told of probes")
-        assert agent.ask(queue_pair("h0", "h2")).result(30)
+        wait_for(lambda: agent.probes, "the agent to be told of probes")
+        assert agent.ask(queue_pair("h0", "h2")).result(30).source_ports
         reload(forwarding="observe")
-        wait_for(lambda: not agent.wait_s, "probing to stop")
-        assert agent.ask(queue_pair("h0", "h2")).result(0) == []
+        wait_for(lambda: not agent.probes, "probing to stop")
+        assert agent.ask(queue_pair("h0", "h2")).result(0).source_ports == []
+
+
+def test_a_frozen_controller_is_waited_for_once_and_asked_again_when_it_thaws(tmp_path, probes):
+    with LocalDaemon(tmp_path, FABRIC, forwarding="hosts") as daemon, ExitStack() as stack:
+        agent, thaw = start_prober(stack, daemon, "a"), threading.Event()
+        stack.callback(thaw.set)
+        daemon.loop.call_soon_threadsafe(thaw.wait)
+        # The terms allow a request 15 s, so only the silence can end this one in time.
+        assert agent.ask(queue_pair("h0", "h2")).result(10).hindrance == prober.SILENT_CONTROLLER
+        assert agent.ask(queue_pair("h0", "h2")).result(0).hindrance == prober.SILENT_CONTROLLER
+        thaw.set()
+        wait_for(lambda: not agent.is_silent, "the controller to be heard")
+        assert agent.ask(queue_pair("h0", "h2")).result(30).source_ports
+
+
+def test_a_controller_that_is_slow_to_find_a_port_is_not_taken_for_frozen(
+    tmp_path, probes, monkeypatch
+):
+    async def slowly(*arguments):
+        await asyncio.sleep(prober.SILENCE_S + 0.3)
+        return await ports_for(*arguments)
+
+    ports_for = PortSteering.ports_for
+    monkeypatch.setattr(PortSteering, "ports_for", slowly)
+    with LocalDaemon(tmp_path, FABRIC, forwarding="hosts") as daemon, ExitStack() as stack:
+        agent = start_prober(stack, daemon, "a")
+        hasty, patient = (agent.ask(queue_pair("h0", "h2"), within_s) for within_s in (0.3, 20))
+        assert (hasty.result(10).source_ports, patient.done()) == ([], False)
+        assert patient.result(30).source_ports
 
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
         ({"forwarding": "hosts", "probes": False}, "cannot be off"),
-        ({"probes": True}, "is for --forwarding observe and hosts"),
+        ({"forwarding": "openflow", "probes": True}, "is for --forwarding observe and hosts"),
         ({"forwarding": "host"}, "--forwarding"),
     ],
 )

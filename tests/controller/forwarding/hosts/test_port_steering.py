@@ -4,12 +4,13 @@ import asyncio
 from bisect import bisect_right
 from collections import Counter
 from contextlib import ExitStack
+from functools import partial
 from itertools import combinations, count
 
 import pytest
 
 from hocket.controller.forwarding.hosts.reach import EVIDENCE_S
-from hocket.controller.forwarding.hosts.steering import PortSteering
+from hocket.controller.forwarding.hosts.steering import WAITS_A_JOB, PortSteering
 from hocket.controller.jobs.connections import directions_of
 from hocket.controller.tasks import running
 from hocket.emulation.addressing import with_routed_addresses
@@ -17,6 +18,8 @@ from hocket.proto.five_tuple import TCP, UDP, FiveTuple
 from hocket.routing.plan import Flow, PathShare
 from hocket.topology.fabric import link_of
 from hocket.topology.paths import Paths
+from support import hashing_routers
+from support.bonds import bond_member
 from support.fabrics import generated, spelled_out
 from support.hashing_routers import HashingRouters, ModelProber, run_in_virtual_time
 
@@ -47,14 +50,15 @@ class Cluster:
         route = tuple(PathShare(path, 1 / len(paths)) for path in paths)
         self.steering.apply({Flow("job", nodes[0], nodes[-1]): route})
 
-    async def open(self, transport, pair=PAIR, movable=False, port=0):
+    async def open(self, transport, pair=PAIR, movable=False, port=0, **limits):
         addresses = (self.fabric.hosts[host].address for host in pair)
         dst_port = next(self._listening) if transport == "tcp" else 4791
         asked, opener = (
             FiveTuple(TCP if transport == "tcp" else UDP, *addresses, port, dst_port),
             self.probers[pair[0]],
         )
-        ports = await self.steering.ports_for(opener, asked, movable)
+        reply = await self.steering.ports_for(opener, asked, movable, **limits)
+        ports, self.hindrance = reply.source_ports, reply.hindrance
         opened = [asked._replace(src_port=each) for each in ports or [port or 40000]]
         for connection in opened:
             self.steering.opened(opener, connection, movable)
@@ -159,13 +163,79 @@ def test_nothing_is_probed_where_there_is_no_choice_or_no_traffic_or_a_fresh_tra
     play(story)
 
 
+def test_a_queue_pair_is_probed_and_counts_as_load_though_the_plan_has_no_flow_for_it():
+    async def story(cluster):
+        cluster.plan(cluster.paths(("h8", "h12"))[0])
+        (first,) = cluster.taken(*await cluster.open("roce"))
+        assert cluster.reported() == [first]
+        (second,) = cluster.taken(*await cluster.open("roce", ("h1", "h5")))
+        assert set(first).isdisjoint(second)
+
+    play(story)
+
+
+def now():
+    return asyncio.get_running_loop().time()
+
+
+@pytest.mark.parametrize("has_one_name", [True, False])
+def test_the_waits_of_a_whole_job_are_bounded_however_many_nics_connect_in_turn(
+    has_one_name, monkeypatch
+):
+    async def story(cluster):
+        for host, prober in cluster.probers.items():
+            prober.job = "job" if has_one_name else f"job-{host}"
+        monkeypatch.setattr(hashing_routers, "ROUND_TRIP_S", 8)
+        for host in range(0, 5 * 48, 5):
+            await cluster.open("roce", (f"h{host % 16}", f"h{(host + 5) % 16}"))
+        assert now() == pytest.approx(WAITS_A_JOB * cluster.steering.wait_s, abs=0.1)
+        assert cluster.hindrance == "the job has waited for probes as long as it may"
+        await asyncio.sleep(1000)
+        await cluster.open("roce", ("h2", "h9"))
+        assert cluster.reported(("h2", "h9"))
+
+    play(story)
+
+
+def test_a_request_that_cannot_wait_gets_the_best_port_found_in_its_time():
+    async def story(cluster):
+        cluster.plan(planned := cluster.paths()[0])
+        cluster.routers.set_down([link_of(planned[2])])
+        (connection,) = await cluster.open("roce", within_s=0.3)
+        assert now() == pytest.approx(0.3)
+        assert cluster.reported() == cluster.taken(connection)
+
+    play(story)
+
+
+def test_tcp_ports_are_sought_only_where_the_senders_kernel_would_give_them():
+    async def story(cluster):
+        cluster.probers["h0"].tcp_ports = [range(2000, 2003), range(3000, 3002)]
+        opened = [(await cluster.open("tcp"))[0].src_port for _ in range(5)]
+        assert sorted(opened) == [2000, 2001, 2002, 3000, 3001]
+
+    play(story)
+
+
+@every_seed
+def test_a_pairs_queue_pairs_use_both_ports_of_a_bond_and_still_take_the_plan(seed):
+    async def story(cluster):
+        cluster.plan(planned := cluster.paths()[seed])
+        for _ in range(3):
+            opened = [(await cluster.open("roce", bond_ports=2))[0] for _ in range(2)]
+            assert {bond_member(each, 2) for each in opened} == {0, 1}
+            assert [cluster.taken(each) for each in opened] == [[planned]] * 2
+
+    play(story, seed)
+
+
 def test_a_job_that_runs_again_is_probed_only_where_it_sent_before():
     async def story(cluster):
         pairs = [PAIR, ("h4", "h8"), ("h8", "h0")]
         for pair in pairs:
             cluster.plan(cluster.paths(pair)[0])
         cluster.steering.apply({Flow("job", *pair): None for pair in pairs})
-        await cluster.open("roce", ("h4", "h0"))
+        await cluster.open("tcp", ("h4", "h0"), movable=True)
         assert cluster.steering.tracer.sent == 0
         await cluster.open("roce")
         assert cluster.reported()
@@ -198,6 +268,7 @@ def test_silent_routers_leave_connections_to_hashing_with_little_delay():
         cluster.plan(cluster.paths()[0])
         for _ in range(5):
             assert [each.src_port for each in await cluster.open("tcp", movable=True)] == [40000]
+            assert cluster.hindrance == "the routers do not answer probes"
         assert asyncio.get_running_loop().time() < 2
         await asyncio.sleep(60)
         assert not cluster.reported()
@@ -298,7 +369,8 @@ def test_with_raw_sockets_an_observed_connection_does_not_wait_and_is_traced_onc
 
 
 @every_seed
-def test_gloo_jobs_with_no_plan_get_their_rings_kept_apart(seed):
+@pytest.mark.parametrize("within_s", [20, 0.7], ids=["blocking", "non-blocking"])
+def test_gloo_jobs_with_no_plan_get_their_rings_kept_apart(seed, within_s):
     jobs = {"a": ["h0", "h4", "h8", "h12"], "b": ["h1", "h5", "h9", "h13"]}
 
     async def story(cluster):
@@ -306,9 +378,10 @@ def test_gloo_jobs_with_no_plan_get_their_rings_kept_apart(seed):
             for rank, host in enumerate(hosts):
                 cluster.probers[host].job, cluster.probers[host].ranks = job, {(rank, len(hosts))}
         to_stores = [(host, hosts[0]) for hosts in jobs.values() for host in hosts[1:]]
-        await asyncio.gather(*(cluster.open("tcp", pair) for pair in to_stores))
+        connect = partial(cluster.open, "tcp", within_s=within_s)
+        await asyncio.gather(*map(connect, to_stores))
         meshes = [pair for hosts in jobs.values() for pair in combinations(hosts, 2)]
-        opened = await asyncio.gather(*(cluster.open("tcp", pair) for pair in meshes))
+        opened = await asyncio.gather(*map(connect, meshes))
         path_of = {
             pair: cluster.routers.path_of(headers)
             for (connection,) in opened

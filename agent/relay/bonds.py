@@ -1,0 +1,42 @@
+"""The bond, if any, by which a queue pair leaves.
+
+A NIC gives a bond's ports to queue pairs in turn. Once a queue pair has a flow label, Linux asks
+the bond's hash instead, so steering decides the port as well as the path.
+"""
+
+from contextlib import suppress
+from ipaddress import IPv6Address
+from pathlib import Path
+from typing import NamedTuple
+
+from hocket.agent.nics import RDMA_DEVICES
+
+INTERFACES = Path("/sys/class/net")
+
+
+class Bond(NamedTuple):
+    name: str
+    ports: int
+    hashes_source_port: bool
+
+
+def bond_of(address: str) -> Bond | None:
+    """None unless the interface of this address's GID is a bond that hashes over several ports."""
+    if not any(INTERFACES.glob("*/bonding")):
+        return None
+    for entry in RDMA_DEVICES.glob("*/ports/*/gid_attrs/ndevs/*"):
+        with suppress(OSError, ValueError):  # An empty entry cannot be read.
+            gid = IPv6Address((entry.parents[2] / "gids" / entry.name).read_text().strip())
+            if str(gid.ipv4_mapped) == address:
+                return _read_bond(entry.read_text().strip())
+    return None
+
+
+def _read_bond(name: str) -> Bond | None:
+    mode, policy, ports = (
+        (INTERFACES / name / "bonding" / setting).read_text().split()
+        for setting in ("mode", "xmit_hash_policy", "slaves")
+    )
+    if mode[0] not in ("802.3ad", "balance-xor") or len(ports) < 2:
+        return None
+    return Bond(name, len(ports), policy[0] in ("layer3+4", "encap3+4"))

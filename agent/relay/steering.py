@@ -1,0 +1,118 @@
+"""Which source port a connection under the shim takes, or why it is not steered."""
+
+import asyncio
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from itertools import chain, islice
+from pathlib import Path
+
+from hocket.agent.ephemeral_ports import ephemeral_ports
+from hocket.agent.nics import source_towards
+from hocket.agent.probes.prober import SILENT_CONTROLLER
+from hocket.agent.relay.bonds import bond_of
+from hocket.agent.relay.ranks import MAX_CONNECTIONS, Launch, Ranks
+from hocket.agent.shim.server import Choice, Opener
+from hocket.proto.five_tuple import ROCE_SOURCE_PORTS, UDP, FiveTuple, spread_over_bond
+
+_PORT_NOT_FREE = "a port that probes had found was not free"
+_RANK_VARIABLE = re.compile(rb"(?:^|\0)(RANK|WORLD_SIZE)=(\d{1,9})(?=\0)")
+
+
+class RelaySteering:
+    """Implements the shim server's `Steering`, on its event loop.
+
+    A TCP connection keeps the kernel's choice unless probes have found it a port. A queue pair
+    always needs a port from here, since nothing could tell which one its NIC had chosen.
+    """
+
+    def __init__(self, ranks: Ranks) -> None:
+        self._ranks = ranks
+        self._bond_of = lru_cache(256)(bond_of)
+        self._queue_pairs: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
+        self._turns: dict[tuple[str, str], Iterator[int]] = {}
+
+    async def choose(self, opener: Opener, connection: FiveTuple, within_s: float) -> Choice:
+        launch, link = self._ranks.launches.get(opener.launch), self._ranks.link
+        if not (launch and link):
+            return Choice(0, "the relay does not know their `hocket run`, which may have ended")
+        if link.fabric_addresses is None:
+            return Choice(0, f"{SILENT_CONTROLLER}, or has refused the token")
+        if not self.follows(opener, connection):
+            is_queue_pair = connection.protocol == UDP
+            return Choice(0, "a queue pair leads out of the fabric" if is_queue_pair else "")
+        if len(launch.connections) >= MAX_CONNECTIONS:
+            return Choice(0, f"more than {MAX_CONNECTIONS:,} are open")
+        if connection.protocol == UDP:
+            return await self._label(launch, connection, within_s)
+        return await self._probe_tcp(launch, opener, connection, within_s)
+
+    def follows(self, opener: Opener, connection: FiveTuple) -> bool:
+        launch, link = self._ranks.launches.get(opener.launch), self._ranks.link
+        _, source, destination, _, port = connection
+        is_in_fabric = link and destination in (link.fabric_addresses or ())
+        if not (launch and is_in_fabric) or source == destination:
+            return False
+        return f"{destination}:{port}" not in launch.settings.controllers
+
+    def listening(self, opener: Opener) -> bool:
+        if not ((launch := self._ranks.launches.get(opener.launch)) and launch.prober.probes):
+            return False
+        _hint_rank(launch, opener.pid)
+        return True
+
+    def set_open(self, opener: Opener, connection: FiveTuple, is_open: bool) -> None:
+        if connection.protocol == UDP:
+            ports = self._queue_pairs[connection.src_address, connection.dst_address]
+            (ports.add if is_open else ports.discard)(connection.src_port)
+        self._ranks.set_open(opener, connection, is_open)
+
+    async def _probe_tcp(
+        self, launch: Launch, opener: Opener, connection: FiveTuple, within_s: float
+    ) -> Choice:
+        if not launch.prober.probes or launch.prober.is_silent:
+            return Choice(0, SILENT_CONTROLLER if launch.prober.is_silent else "")
+        _hint_rank(launch, opener.pid)
+        if connection.src_address == "0.0.0.0":
+            with suppress(OSError):
+                connection = connection._replace(src_address=source_towards(connection.dst_address))
+        reply = await asyncio.wrap_future(launch.prober.ask(connection, within_s))
+        for port in reply.source_ports:
+            if any(port in ports for ports in ephemeral_ports()):
+                return Choice(port)
+            return Choice(0, _PORT_NOT_FREE)
+        return Choice(0, reply.hindrance)
+
+    async def _label(self, launch: Launch, connection: FiveTuple, within_s: float) -> Choice:
+        bond = self._bond_of(connection.src_address)
+        if bond and not bond.hashes_source_port:
+            cause = f"{bond.name} would put all of a pair's on one port"
+            return Choice(0, f"{cause}; set its xmit_hash_policy to layer3+4")
+        bond_ports = bond.ports if bond else 0
+        asking = launch.prober.ask(connection, within_s, bond_ports=bond_ports)
+        reply = asking.result() if asking.done() else await asyncio.wrap_future(asking)
+        pair = connection.src_address, connection.dst_address
+        if pair not in self._turns:
+            self._turns[pair] = _round_and_round(connection)
+        taken, inherited = self._queue_pairs[pair], self._ranks.inherited
+        ports = chain(reply.source_ports, islice(self._turns[pair], len(ROCE_SOURCE_PORTS)))
+        for port in spread_over_bond(ports, taken, bond_ports):
+            if port not in taken and connection._replace(src_port=port) not in inherited:
+                is_passed_over = reply.source_ports and port not in reply.source_ports
+                return Choice(port, _PORT_NOT_FREE if is_passed_over else reply.hindrance)
+        return Choice(0, "a pair of NICs has used all its ports")
+
+
+def _round_and_round(connection: FiveTuple) -> Iterator[int]:
+    """Ports are given in turn, so that two queue pairs which open at once never share one."""
+    while True:
+        yield from connection.ports_in_turn()
+
+
+def _hint_rank(launch: Launch, pid: int) -> None:
+    """Tell the rank and the world size with which a process was started, as torchrun gives them."""
+    with suppress(OSError, KeyError):
+        found = dict(_RANK_VARIABLE.findall(Path(f"/proc/{pid}/environ").read_bytes()))
+        launch.prober.hint(int(found[b"RANK"]), int(found[b"WORLD_SIZE"]))
