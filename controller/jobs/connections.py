@@ -44,6 +44,8 @@ class JobConnections:
     by_pair: Mapping[HostPair, PairConnections] = field(default_factory=dict)
     per_pair: int | None = None
     """The commonest number of busy connections that a pair has, if any is open."""
+    is_awaited: bool = False
+    """Whether the job was submitted with steerable connections, and has not started yet."""
 
     @property
     def has_queue_pairs(self) -> bool:

@@ -72,6 +72,11 @@ class JobRecord:
     batch: bool = False
     """Whether the batch scheduler registered it, and so says when it ends."""
 
+    @property
+    def awaits_connections(self) -> bool:
+        """Whether it is to be split, and no agent has said yet how it opens its connections."""
+        return chooses_ports(self.job, None) and not self.has_agents
+
     def is_told_ports(self, max_paths: int | None) -> bool:
         """Whether its senders are given source ports, in place of having connections pinned."""
         return chooses_ports(self.job, max_paths) and not self.reports_connections

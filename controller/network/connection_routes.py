@@ -72,6 +72,8 @@ class PlacedJob(NamedTuple):
     over_budget: int
 
     def note(self, job: Job, budget: int) -> str | None:
+        if self.connections.is_awaited:
+            return f"job {job.name!r} is left to hashing until it runs with the shim"
         if job.profile.backend == "nccl" and self.planned and not self.connections.has_queue_pairs:
             return (
                 f"job {job.name!r} uses NCCL and has reported no queue pair, so its traffic may be "
@@ -127,7 +129,12 @@ class ConnectionPlacer:
             old = before.get(flow.job, {}).get(flow)
             return old is None, not isinstance(old, ConnectionRoute)
 
-        fitted = {flow: self._fit(wanted[flow], used) for flow in sorted(wanted, key=precedence)}
+        # A job that has not started keeps its plan, which takes no rule until it has connections.
+        fitted = {
+            flow: route if connections[flow.job].is_awaited else self._fit(route, used)
+            for flow in sorted(wanted, key=precedence)
+            for route in [wanted[flow]]
+        }
         for job in planned.keys() - placed.keys():
             routes = {flow: route for flow in planned[job] if (route := fitted[flow])}
             left = [any(wanted[flow].connections) for flow in planned[job] if flow not in routes]

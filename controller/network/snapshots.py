@@ -12,6 +12,7 @@ from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
 
 _NONE_OPEN = JobConnections()
+_AWAITED = JobConnections(is_awaited=True)
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ class Snapshots:
             self.jobs[name] = job
         if record and job and record.reports_connections and self._pins_connections:
             self.connections[name] = self._reported.get(name, _NONE_OPEN)
+        elif record and job and self._pins_connections and record.awaits_connections:
+            self.connections[name] = _AWAITED
         else:
             self.connections.pop(name, None)
 

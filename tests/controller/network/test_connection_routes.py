@@ -120,6 +120,16 @@ def test_an_nccl_job_with_no_queue_pair_is_said_to_be_unseen(protocol):
     assert ("may have fallen back to TCP" in notes["a"]) == (protocol == TCP)
 
 
+def test_a_split_job_that_has_not_started_has_a_plan_but_takes_no_rules():
+    jobs = {"a": ring("a", "h0 h2", size_bytes=1e6, steering="ports", connections=4)}
+    request = Request(frozenset(), {}, jobs, (), {"a": JobConnections(is_awaited=True)})
+    reply = RoutingSession(FABRIC, RoutingOptions(), 0.0, {}).replan(request)
+    routes, _ = reply.job_plans["a"]
+    assert [len(route) for route in routes.values()] == [4, 4]
+    assert tables_of(FABRIC, routes) == tables_of(FABRIC)
+    assert "until it runs with the shim" in reply.notes["a"]
+
+
 def test_queue_pairs_that_may_not_be_split_are_not_put_on_one_path_to_their_cost():
     reply = replan(RoutingOptions(max_paths=1))
     assert not reply.job_plans
