@@ -1,67 +1,81 @@
-"""The ledger as JSON documents: one for the schedule, which changes often, and one for each share.
+"""The ledger as JSON. Each spec, allocation and share has a record of its own, since few change.
 
-Each job's spec has a document of its own too, in `specs`. Version 1 kept the shares with the
-schedule, so that every renewal rewrote all of it. Before version 3, a size counted nodes.
+A ledger that is read back decides exactly as the one that was written.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple
+from dataclasses import dataclass, fields
 from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, with_config
 
 from hocket.planning.cluster.inventory import Inventory
 from hocket.planning.cluster.ledger import Allocation, Ledger
 from hocket.planning.scheduling.jobs import Size
-from hocket.planning.scheduling.state import scheduler_from_document, scheduler_to_document
+from hocket.planning.scheduling.scheduler import Scheduler
 from hocket.planning.sharing.document import grants_from_document
 
-VERSION = 3
+VERSION = 4
 
 
-def ledger_to_document(ledger: Ledger) -> dict[str, Any]:
-    """All but the specs and the shares."""
-    return {
-        "version": VERSION,
-        "scheduler": scheduler_to_document(ledger.scheduler),
-        "sizes": ledger.sizes,
-        "steps_done": ledger.steps_done,
-        "holdings": {name: astuple(held) for name, held in ledger.allocations.items()},
-        "generation": ledger.generation,
-        "broken_promises": sorted(ledger.broken_promises),
-    }
+@with_config(ConfigDict(ser_json_inf_nan="constants"))
+@dataclass
+class _Stored:
+    scheduler: Scheduler
+    sizes: dict[str, tuple[Size, ...]]
+    steps_done: dict[str, float]
+    generation: int
+    broken_promises: frozenset[str]
+    version: int = VERSION
+
+
+_LEDGER, _ALLOCATION = TypeAdapter(_Stored), TypeAdapter(Allocation)
+_KEYS = [field.name for field in fields(_Stored) if field.name != "version"]
+
+
+def ledger_to_json(ledger: Ledger) -> str:
+    return _LEDGER.dump_json(_Stored(*(getattr(ledger, key) for key in _KEYS))).decode()
+
+
+def allocation_to_json(allocation: Allocation) -> str:
+    return _ALLOCATION.dump_json(allocation).decode()
+
+
+def allocation_from_json(text: str) -> Allocation:
+    return _ALLOCATION.validate_json(text)
 
 
 def ledger_from_document(document: Mapping[str, Any], inventory: Inventory) -> Ledger:
-    """A ledger with no specs yet. It has shares only if the document is of version 1."""
+    """A ledger with no specs yet. Versions up to 3 held the allocations, and 1 the shares too."""
+    shares = grants_from_document(document["shares"]) if document["version"] == 1 else []
     if document["version"] < 3:
         document = _in_gpus(document)
-    scheduler = scheduler_from_document(document["scheduler"])
-    scheduler.rescale_s = inventory.rescale_s
-    allocations = {
-        name: Allocation(
-            Size(*size), tuple(map(str, hosts)), int(generation), free_by and float(free_by)
-        )
-        for name, (size, hosts, generation, free_by) in document["holdings"].items()
-    }
-    if not scheduler.jobs.keys() >= {*allocations, *scheduler.reservations}:
+    stored = _LEDGER.validate_python(document if document["version"] > 3 else _named(document))
+    ledger = Ledger(inventory, **{key: getattr(stored, key) for key in _KEYS})
+    for name, values in document.get("holdings", {}).items():
+        held = dict(zip(("size", "hosts", "generation", "free_by"), values, strict=True))
+        ledger.allocations[name] = _ALLOCATION.validate_python(held)
+    if not ledger.scheduler.jobs.keys() >= {*ledger.allocations, *ledger.scheduler.reservations}:
         raise ValueError("it books GPUs for a job that it does not hold")
-    shares = grants_from_document(document["shares"]) if document["version"] == 1 else []
-    return Ledger(
-        inventory,
-        scheduler,
-        sizes={
-            name: tuple(Size(str(pool), int(gpus), float(rate)) for pool, gpus, rate in sizes)
-            for name, sizes in document["sizes"].items()
-        },
-        steps_done={name: float(done) for name, done in document["steps_done"].items()},
-        allocations=allocations,
-        shares={share.request.name: share for share in shares},
-        generation=int(document["generation"]),
-        broken_promises=frozenset(document.get("broken_promises", ())),
-    )
+    ledger.scheduler.rescale_s = inventory.rescale_s
+    ledger.shares = {share.request.name: share for share in shares}
+    return ledger
+
+
+def _named(document: Mapping[str, Any]) -> dict[str, Any]:
+    """Before version 4, jobs and reservations were lists, and a job's request had no key."""
+    old = document["scheduler"]
+    scheduler = old | {
+        "now": float("-inf") if old["now"] is None else old["now"],
+        "jobs": {job["name"]: job | {"request": job} for job in old["jobs"]},
+        "reservations": dict(old["itineraries"]),
+        "provisional": dict(old.get("provisional", ())),
+    }
+    return {"broken_promises": (), **document, "scheduler": scheduler}
 
 
 def _in_gpus(document: Mapping[str, Any]) -> dict[str, Any]:
-    """A document that counted nodes. A pool's name begins with the GPUs of one node."""
+    """Before version 3, sizes counted nodes. A pool's name begins with the GPUs of one node."""
 
     def gpus(pool: str, nodes: int) -> int:
         return nodes * int(pool.split()[0])

@@ -6,7 +6,7 @@ Step rates are worked out by the caller too, with `rates`.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from hocket.planning.cluster import shares
@@ -23,11 +23,11 @@ from hocket.planning.cluster.events import (
     SharesRenewed,
     Submitted,
 )
+from hocket.planning.cluster.inventory_sync import sync_inventory
 from hocket.planning.cluster.islands import Network, usable_nodes
 from hocket.planning.cluster.ledger import Ledger
-from hocket.planning.cluster.settling import settle
+from hocket.planning.cluster.reconcile import reconcile
 from hocket.planning.cluster.stock import Stock
-from hocket.planning.cluster.stocktaking import take_stock
 from hocket.planning.scheduling.jobs import Request, Size
 
 _LEAST_CHANGE = 0.05
@@ -54,7 +54,7 @@ def step(
         elif isinstance(each, Reported):
             _note_progress(ledger, each, now)
     rerated = [each.job for each in events if isinstance(each, Rated) and _rerate(ledger, each)]
-    stock = take_stock(ledger, usable, now, dict.fromkeys(rerated))
+    stock = sync_inventory(ledger, usable, now, dict.fromkeys(rerated))
     answer = Changes()
     for each in events:
         if isinstance(each, Submitted):
@@ -65,25 +65,28 @@ def step(
             answer = Changes(shares=shares.renew(ledger, each.names, now))
         elif isinstance(each, SharesReleased):
             answer = Changes(shares=shares.release(ledger, each.names))
-    stock = take_stock(ledger, usable, now)
+    stock = sync_inventory(ledger, usable, now)
     placed = [each for each in events if isinstance(each, Placed)]
-    placements = settle(ledger, placed, stock, now)
+    is_current = 0 < len(placed) == len(events) and not ledger.scheduler.review_due
+    placements = reconcile(ledger, placed, stock, now, is_current and now < state.next_change())
 
+    unpromised = state.broken_promises.union(state.scheduler.reservations)
     ledger.broken_promises = frozenset(
         job
-        for job in (*state.broken_promises, *state.scheduler.reservations)
-        if ledger.specs.get(job) is state.specs[job] and not ledger.is_promised(job)
+        for job in unpromised.difference(ledger.scheduler.reservations)
+        if ledger.specs.get(job) is state.specs[job]
     )
-    jobs = state.specs.keys() | ledger.specs.keys()
-    moved = {job for job in jobs if _generation(state, job) != _generation(ledger, job)}
-    regranted = moved | {job for job in jobs if _terms(state, job) != _terms(ledger, job)}
-    return ledger, replace(
-        answer, moved=frozenset(moved), regranted=frozenset(regranted), placements=placements
-    )
+    touched = _replaced(state.specs, ledger.specs)
+    touched |= _replaced(state.allocations, ledger.allocations)
+    moved = frozenset(job for job in touched if _generation(state, job) != _generation(ledger, job))
+    regranted = touched | (state.scheduler.reservations.keys() ^ ledger.scheduler.reservations)
+    if any(isinstance(each, ClockStepped) for each in events):
+        regranted |= ledger.specs.keys()
+    return ledger, replace(answer, moved=moved, regranted=regranted, placements=placements)
 
 
 def changed_rates(ledger: Ledger, rated: Rated) -> list[Size]:
-    """Those of an event's sizes that are worth booking anew."""
+    """The event's sizes whose rates have changed enough to be booked again."""
     if ledger.specs.get(rated.job) is not rated.spec:
         return []
     return [
@@ -164,6 +167,9 @@ def _generation(ledger: Ledger, name: str) -> int | None:
     return 0 if name in ledger.specs else None
 
 
-def _terms(ledger: Ledger, name: str) -> object:
-    job = ledger.scheduler.jobs.get(name)
-    return ledger.allocations.get(name), ledger.is_promised(name), job and job.request.deadline
+def _replaced(before: Mapping[str, object], after: Mapping[str, object]) -> frozenset[str]:
+    """The keys that came, went or have another value."""
+    changed = (
+        key for key, new in after.items() if (old := before.get(key)) is not new and old != new
+    )
+    return frozenset(changed).union(before.keys() - after.keys())

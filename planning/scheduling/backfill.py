@@ -68,7 +68,9 @@ class Backfill:
                 if held and held in sizes and self._seconds(job, held) <= self._rescale_s:
                     self.give(job, held)
                 else:
-                    self.give(job, min(sizes, key=lambda s: (s.gpus, self._seconds(job, s))))
+                    fewest = min(size.gpus for size in sizes)
+                    smallest = [size for size in sizes if size.gpus == fewest]
+                    self.give(job, min(smallest, key=lambda size: self._seconds(job, size)))
 
     def speed_up(self, jobs: Sequence[Progress]) -> None:
         """In rounds, grow the running jobs that would end sooner, the least wasteful first."""
@@ -86,9 +88,9 @@ class Backfill:
         seconds = self._seconds(job, given)
         return min(
             (
-                (self._gpu_seconds(job, size) / (given.gpus * seconds), size)
+                (size.gpus * sooner_s / (given.gpus * seconds), size)
                 for size in fitting(job.request.sizes, self.reach(job))
-                if self._seconds(job, size) < seconds
+                if size != given and (sooner_s := self._seconds(job, size)) < seconds
             ),
             default=None,
         )

@@ -75,6 +75,11 @@ class Calendar:
             if end > self.now
         )
 
+    def free_until(self, gpu_type: str, gpus: int) -> float:
+        """The first time at which fewer GPUs than this are free."""
+        short = np.flatnonzero(self.free[self.row_of[gpu_type]] < gpus)
+        return float(self.times[short[0]]) if len(short) else math.inf
+
     def _add(self, reservation: Reservation, sign: int) -> None:
         for start, end, size in reservation:
             if end > self.now:

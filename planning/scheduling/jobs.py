@@ -79,6 +79,9 @@ class Progress:
     def starts_free(self) -> bool:
         return self.working_from is None and not self.request.first_start_pauses
 
+    def copy(self) -> "Progress":
+        return Progress(self.request, self.steps_left, self.size, self.working_from)
+
     def advance(self, now: float) -> None:
         if self.size and self.working_from is not None and now > self.working_from:
             made = (now - self.working_from) * self.size.steps_per_s

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Collection, Mapping
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import chain, islice, zip_longest
 
 from hocket.formats.errors import InputError
@@ -43,6 +44,7 @@ _MOST_UNFORESEEN_S = 900.0
 """Beyond that, a job that can stand by is promised at most this much of the whole cluster."""
 
 
+@dataclass
 class Scheduler:
     """Tell it what happened, then call `allocate`; call that again by `next_change`.
 
@@ -51,18 +53,20 @@ class Scheduler:
     that stands by may have a provisional reservation, which any review can take away.
     """
 
-    def __init__(self, capacity: Capacity, rescale_s: float = RESCALE_S) -> None:
-        self.capacity = dict(sorted(capacity.items()))
-        self.rescale_s = rescale_s
-        self.now = -math.inf
-        self.jobs: dict[str, Progress] = {}
-        self.reservations: dict[str, Reservation] = {}
-        """The promised jobs' reservations. Those reviewed longest ago come first."""
-        self.provisional: dict[str, Reservation] = {}
-        self.owed: frozenset[str] = frozenset()
-        """The jobs that have lost a promise. Each has it back as soon as it is planned."""
-        self.arrivals: list[Arrival] = []
-        self.review_due = False
+    capacity: Capacity
+    rescale_s: float = RESCALE_S
+    now: float = -math.inf
+    jobs: dict[str, Progress] = field(default_factory=dict)
+    reservations: dict[str, Reservation] = field(default_factory=dict)
+    """The promised jobs' reservations. Those reviewed longest ago come first."""
+    provisional: dict[str, Reservation] = field(default_factory=dict)
+    owed: frozenset[str] = frozenset()
+    """The jobs that have lost a promise. Each has it back as soon as it is planned."""
+    arrivals: list[Arrival] = field(default_factory=list)
+    review_due: bool = False
+
+    def __post_init__(self) -> None:
+        self.capacity = dict(sorted(self.capacity.items()))
         self._forecast: Forecast | None = None
 
     def submit(self, request: Request, now: float, standby: bool = False) -> bool:
@@ -98,7 +102,7 @@ class Scheduler:
         """
         self._advance(now)
         request, now = unstarted(request, self.capacity).request, self.now
-        schedule = self._tentative(standby)
+        schedule = self._tentative(standby, without=request.name)
         if not (sizes := fitting(request.sizes, self.capacity)):
             return None
 
@@ -206,7 +210,7 @@ class Scheduler:
 
     def copy(self) -> "Scheduler":
         twin = copy(self)
-        twin.jobs = {name: copy(job) for name, job in self.jobs.items()}
+        twin.jobs = {name: job.copy() for name, job in self.jobs.items()}
         twin.reservations, twin.provisional = dict(self.reservations), dict(self.provisional)
         return twin
 
@@ -290,11 +294,12 @@ class Scheduler:
             return None
         return found
 
-    def _tentative(self, with_provisional: bool) -> TentativeSchedule:
+    def _tentative(self, with_provisional: bool, without: str = "") -> TentativeSchedule:
         self._forecast = self._forecast or forecast_from(
             self.arrivals, self.capacity, self.rescale_s
         )
         booked = self._planned() if with_provisional else dict(self.reservations)
+        booked.pop(without, None)
         marks = self.now + self._forecast.band_starts_s
         calendar = Calendar(self.capacity, self.now, booked.values(), marks)
         return TentativeSchedule(self.capacity, calendar, booked, self._forecast, self.rescale_s)
@@ -331,7 +336,7 @@ class Scheduler:
         self.owed = self.owed.difference(self.reservations)
 
     def _to_review(self, schedule: TentativeSchedule) -> list[Progress]:
-        """If they are too many: the likeliest with no plan, and those reviewed longest ago."""
+        """Of too many jobs, this takes the likeliest unplanned and those reviewed longest ago."""
         most = max(_REVIEW_BUDGET // (len(schedule.reservations) + 1), _FEWEST_REVIEWED)
         waiting = list(filter(schedule.can_plan, self._unplanned()))
         if len(waiting) + len(schedule.reservations) > most:
@@ -351,27 +356,30 @@ class Scheduler:
 
     def _speed_up(self, backfill: Backfill) -> bool:
         """Book idle GPUs for the planned jobs that would end sooner on them, and say if any did."""
-        calendar, planned = None, self._planned()
+        planned, now = self._planned(), self.now
+        if not (planned and backfill.has_idle):
+            return False
+        calendar = Calendar(self.capacity, now, planned.values())
+        free_until = cache(calendar.free_until)
         for name, old in planned.items():
-            if not backfill.has_idle:
-                break
-            job, now = self.jobs[name], self.now
+            job, held = self.jobs[name], max(booking.size.gpus for booking in old)
             # A gain of less than one rescale would be lost at the next arrival.
             worthwhile = old[-1].end - max(self.rescale_s, _LEAST_GAIN * (old[-1].end - now))
             bookings = [
                 Booking(now, end, size)
                 for size in fitting(job.request.sizes, backfill.reach(job))
                 if now < (end := job.finish_on(size, now, self.rescale_s)) < worthwhile
+                and end <= free_until(size.gpu_type, size.gpus - held)
             ]
-            if not bookings:
+            if not bookings or not backfill.has_idle:
                 continue
-            calendar = calendar or Calendar(self.capacity, now, planned.values())
             calendar.cancel(old)
             book = self.reservations if name in self.reservations else self.provisional
             for booking in sorted(bookings, key=lambda booking: booking.end):
                 if calendar.has_room((booking,)):
                     book[name] = (booking,)
                     backfill.give(job, booking.size)
+                    free_until.cache_clear()
                     break
             calendar.book(book[name])
         return self._planned() != planned

@@ -15,6 +15,7 @@ from hocket.controller.background_errors import BackgroundErrors
 from hocket.controller.jobs.grants.clock import WallClock
 from hocket.controller.jobs.grants.placer import Placer
 from hocket.controller.jobs.grants.stored import (
+    ALLOCATION_PREFIX,
     SPEC_PREFIX,
     damaged_shares,
     load_ledger,
@@ -97,7 +98,7 @@ class Planner:
         self._woken = asyncio.Event()
         self._reports: dict[str, Reported] = {}
         self._watchers: dict[str, set[asyncio.Event]] = {}
-        self._settled_on: Network | None = None
+        self._planned_on: Network | None = None
 
     def wake(self) -> None:
         """A job or a link has changed."""
@@ -226,7 +227,7 @@ class Planner:
             or self._reports
             or self.ledger.next_change() <= now
             or self._finished()
-            or self._settled_on != self.network()
+            or self._planned_on != self.network()
         )
 
     def _granted_to_damaged(self) -> set[str]:
@@ -294,7 +295,8 @@ class Planner:
         dropped = [
             key for key, (_, name) in damaged_shares(self._stored).items() if name in released
         ]
-        dropped += (SPEC_PREFIX + name for name in self.stranded.intersection(finished))
+        for name in self.stranded.intersection(finished):
+            dropped += SPEC_PREFIX + name, ALLOCATION_PREFIX + name
 
         def work() -> _Decision:
             after, changes = step(before, events, network, now)
@@ -317,7 +319,7 @@ class Planner:
 
     def _adopt(self, decision: _Decision) -> Changes:
         changes, broken_before = decision.changes, self.ledger.broken_promises
-        self.ledger, self._settled_on = decision.ledger, decision.network
+        self.ledger, self._planned_on = decision.ledger, decision.network
         for event in decision.events:
             if isinstance(event, ClockStepped):
                 self._clock.accept(event.seconds)

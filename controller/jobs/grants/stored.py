@@ -2,50 +2,63 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from hocket.controller.store.base import LaterVersionError
 from hocket.controller.store.records import StoredRecords
-from hocket.planning.cluster.document import VERSION, ledger_from_document, ledger_to_document
+from hocket.planning.cluster.document import (
+    VERSION,
+    allocation_from_json,
+    allocation_to_json,
+    ledger_from_document,
+    ledger_to_json,
+)
 from hocket.planning.cluster.inventory import Inventory
 from hocket.planning.cluster.ledger import Ledger
-from hocket.planning.cluster.specs import spec_from_document, spec_to_document
+from hocket.planning.cluster.specs import Spec, spec_from_document, spec_to_document
 from hocket.planning.sharing.document import grants_from_document, grants_to_document
 from hocket.planning.sharing.model import Grant as Share
 
 LEDGER_KEY = "cluster/ledger"
 SPEC_PREFIX = "cluster/specs/"
+ALLOCATION_PREFIX = "cluster/allocations/"
 SHARE_PREFIX = "cluster/shares/"
+
+T = TypeVar("T")
 
 
 def load_ledger(stored: StoredRecords, inventory: Inventory) -> Ledger:
-    """All that can be read. A job whose spec is damaged is left out."""
-    ledger = stored.read(LEDGER_KEY, lambda text: _decode_ledger(text, inventory))
-    ledger = ledger or Ledger.empty(inventory)
+    """All that can be read. A job whose spec or allocation is damaged is left out."""
+    empty = Ledger.empty(inventory)
+    ledger = stored.read(LEDGER_KEY, lambda text: _decode_ledger(text, inventory)) or empty
+    if ledger.allocations or ledger.shares:  # An older version kept them inside the ledger.
+        stored.add_to_next_write(writes_for(empty, ledger) | {LEDGER_KEY: ledger_to_json(ledger)})
     specs = stored.read_all(SPEC_PREFIX, lambda _, text: spec_from_document(json.loads(text)))
+    held = stored.read_all(ALLOCATION_PREFIX, lambda _, text: allocation_from_json(text))
+    ledger.allocations = {name: held[name] for name in ledger.scheduler.jobs if name in held}
+    ledger.generation = max([ledger.generation, *(each.generation for each in held.values())])
     for name in list(ledger.scheduler.jobs):
-        if name in specs:
+        if name in specs and ALLOCATION_PREFIX + name not in stored.damaged:
             ledger.specs[name] = specs[name]
             known = {size[:2]: size for size in ledger.sizes.get(name, ())}
             ledger.sizes[name] = tuple(known.get(size[:2], size) for size in specs[name].sizes)
         else:
             ledger.end(name, ledger.scheduler.now)
-    if ledger.shares:  # They are still inside a ledger of version 1.
-        schedule = json.dumps(ledger_to_document(ledger))
-        stored.add_to_next_write({LEDGER_KEY: schedule, **_share_writes({}, ledger.shares)})
     shares = stored.read_all(SHARE_PREFIX, lambda _, text: _decode_share(text)).values()
     ledger.shares = {**ledger.shares, **{share.request.name: share for share in shares}}
     return ledger
 
 
 def writes_for(before: Ledger, after: Ledger) -> dict[str, str | None]:
-    writes = _share_writes(before.shares, after.shares)
-    if after.scheduler is not before.scheduler and (before.specs or after.specs):
-        writes[LEDGER_KEY] = json.dumps(ledger_to_document(after))
-        writes |= {SPEC_PREFIX + name: None for name in before.specs.keys() - after.specs.keys()}
-        for name, spec in after.specs.items():
-            if before.specs.get(name) is not spec:
-                writes[SPEC_PREFIX + name] = json.dumps(spec_to_document(spec))
+    writes = _writes(before.shares, after.shares, _share_key, _encode_share)
+    if after.scheduler is before.scheduler:  # A share was renewed, and no job has changed.
+        return writes
+    writes |= _writes(before.specs, after.specs, lambda n, _: SPEC_PREFIX + n, _encode_spec)
+    held = before.allocations, after.allocations
+    writes |= _writes(*held, lambda name, _: ALLOCATION_PREFIX + name, allocation_to_json)
+    if (before.specs or after.specs) and _schedule(before) != _schedule(after):
+        writes[LEDGER_KEY] = ledger_to_json(after)
     return writes
 
 
@@ -57,19 +70,34 @@ def damaged_shares(stored: StoredRecords) -> dict[str, tuple[str, str]]:
     }
 
 
-def _share_writes(before: Mapping[str, Share], after: Mapping[str, Share]) -> dict[str, str | None]:
-    writes: dict[str, str | None] = {
-        _share_key(share): None for name, share in before.items() if after.get(name) is not share
-    }
-    for name, share in after.items():
-        if before.get(name) is not share:
-            writes[_share_key(share)] = json.dumps(grants_to_document([share]))
-    return writes
+def _schedule(ledger: Ledger) -> object:
+    """What the ledger's own record holds. Its generation can be told from the allocations."""
+    return ledger.scheduler, ledger.sizes, ledger.steps_done, ledger.broken_promises
 
 
-def _share_key(share: Share) -> str:
+def _writes(
+    before: Mapping[str, T],
+    after: Mapping[str, T],
+    key_of: Callable[[str, T], str],
+    encode: Callable[[T], str],
+) -> dict[str, str | None]:
+    """Values never change, so only those that were replaced are written."""
+    gone = (key_of(name, old) for name, old in before.items() if after.get(name) is not old)
+    new = {key_of(n, each): encode(each) for n, each in after.items() if before.get(n) is not each}
+    return dict.fromkeys(gone) | new
+
+
+def _share_key(name: str, share: Share) -> str:
     """The key names the node, so that even a damaged record says which node is taken."""
-    return f"{SHARE_PREFIX}{share.gpu.host}/{share.request.name}"
+    return f"{SHARE_PREFIX}{share.gpu.host}/{name}"
+
+
+def _encode_spec(spec: Spec) -> str:
+    return json.dumps(spec_to_document(spec))
+
+
+def _encode_share(share: Share) -> str:
+    return json.dumps(grants_to_document([share]))
 
 
 def _decode_share(text: str) -> Share:

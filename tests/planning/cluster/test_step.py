@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from hocket.planning.cluster.document import ledger_from_document, ledger_to_document
+from hocket.planning.cluster.document import ledger_from_document, ledger_to_json
 from hocket.planning.cluster.events import (
     ClockStepped,
     Finished,
@@ -46,9 +46,9 @@ class Cluster:
 
     def step(self, now, *events):
         before = self.state
-        as_it_was = repr((ledger_to_document(before), before.shares))
+        as_it_was = repr((ledger_to_json(before), before.allocations, before.shares))
         self.state, changes = step(before, events, Network(frozenset(self.withheld)), now)
-        assert repr((ledger_to_document(before), before.shares)) == as_it_was
+        assert repr((ledger_to_json(before), before.allocations, before.shares)) == as_it_was
         return changes
 
     def settle(self, now, *events):

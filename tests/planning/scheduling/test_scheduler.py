@@ -7,14 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from hocket.formats.errors import InputError
+from hocket.planning.cluster.document import ledger_from_document, ledger_to_json
+from hocket.planning.cluster.inventory import Inventory
+from hocket.planning.cluster.ledger import Ledger
 from hocket.planning.scheduling.bookings import Booking, Calendar
 from hocket.planning.scheduling.jobs import TOLERANCE_S, Request, Size
 from hocket.planning.scheduling.optimum import most_deadlines
 from hocket.planning.scheduling.ordered import InOrder
 from hocket.planning.scheduling.replay import POLICIES, Submission, replay
 from hocket.planning.scheduling.scheduler import Scheduler
-from hocket.planning.scheduling.state import scheduler_from_document, scheduler_to_document
 
 ONE, TWO, FOUR = Size("gpu", 1, 1.0), Size("gpu", 2, 1.8), Size("gpu", 4, 3.0)
 
@@ -86,8 +87,9 @@ class Restarting:
         self.scheduler = Scheduler(*arguments)
 
     def __getattr__(self, name):
-        text = json.dumps(scheduler_to_document(self.scheduler), allow_nan=False)
-        self.scheduler = scheduler_from_document(json.loads(text))
+        inventory = Inventory(rescale_s=self.scheduler.rescale_s)
+        text = ledger_to_json(Ledger(inventory, self.scheduler))
+        self.scheduler = ledger_from_document(json.loads(text), inventory).scheduler
         return getattr(self.scheduler, name)
 
 
@@ -100,7 +102,9 @@ def test_a_stored_scheduler_decides_the_same(seed):
 
 def test_the_state_that_the_released_version_stored_opens_and_its_promises_are_kept():
     stored = Path(__file__).with_name("released_state.json").read_text()
-    scheduler, ends = scheduler_from_document(json.loads(stored)), {}
+    ledger = {"version": 3, "sizes": {}, "steps_done": {}, "holdings": {}, "generation": 0}
+    ledger["scheduler"] = json.loads(stored)
+    scheduler, ends = ledger_from_document(ledger, Inventory()).scheduler, {}
     assert set(filter(scheduler.is_promised, scheduler.jobs)) == {"slack", "urgent", "next"}
     now = scheduler.now
     assert scheduler.submit(Request("new", 100, (ONE,), 5000), now)
@@ -113,11 +117,6 @@ def test_the_state_that_the_released_version_stored_opens_and_its_promises_are_k
     assert not scheduler.jobs
     for name, deadline in {"slack": 3000, "urgent": 1100, "next": 2000, "new": 5000}.items():
         assert ends[name] <= deadline + TOLERANCE_S
-
-
-def test_a_later_version_of_the_state_is_refused():
-    with pytest.raises(InputError, match="version 1, not 2"):
-        scheduler_from_document(scheduler_to_document(Scheduler({})) | {"version": 2})
 
 
 @pytest.mark.parametrize("seed", range(6))

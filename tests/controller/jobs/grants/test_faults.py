@@ -13,10 +13,15 @@ import pytest
 
 from hocket.agent import Agent, GrantWatcher
 from hocket.controller.jobs.grants import clock
+from hocket.controller.jobs.grants.stored import load_ledger
 from hocket.controller.jobs.registry import JobRegistry
+from hocket.controller.store.base import LaterVersionError
+from hocket.controller.store.records import StoredRecords
 from hocket.controller.store.sqlite import SqliteStore
 from hocket.controller.workers import WorkerPool
 from hocket.emulation.waiting import wait_for
+from hocket.planning.cluster.document import VERSION
+from hocket.planning.cluster.inventory import Inventory
 from hocket.planning.cluster.placing import choose_hosts
 from hocket.proto.v1 import planner_pb2 as pb
 from hocket.proto.v1.controller_pb2 import FinishJobRequest, SubmitJobRequest
@@ -84,6 +89,7 @@ def taken(tmp_path, full_store):
         ("jobs/job", '{"hosts": ['),
         ("cluster/ledger", "[]"),
         ("cluster/specs/job", '{"steps": 1}'),
+        ("cluster/allocations/job", '{"hosts": 1}'),
         (SHARE_KEY, "null"),
         ("drains", "{7"),
     ],
@@ -116,20 +122,49 @@ def test_what_can_be_worked_out_again_is(tmp_path, taken, key):
         assert len(daemon.state().jobs) == 2
 
 
-def test_shares_inside_a_ledger_of_version_1_move_out_and_renew_alone(tmp_path, taken):
-    stored = records(tmp_path)
-    old = json.loads(stored["cluster/ledger"].replace(b'"2 A100-40", 4,', b'"2 A100-40", 2,'))
-    del old["broken_promises"], old["sizes"]
-    put(
-        tmp_path,
-        "cluster/ledger",
-        json.dumps(old | {"version": 1, "shares": json.loads(stored[SHARE_KEY])}),
+def old_ledger(stored, version):
+    """The ledger of `fill` as an older version wrote it. Before version 3, sizes counted nodes."""
+    now = json.loads(stored["cluster/ledger"])["scheduler"]["now"]
+    hosts = json.loads(stored["cluster/allocations/job"])["hosts"]
+    size = ["2 A100-40", 4 if version == 3 else 2, 1]
+    job = {"name": "job", "steps": 1050.0, "sizes": [size], "deadline": now + 5000, "size": size}
+    job |= {"steps_left": 1050.0, "working_from": now + 60, "first_start_pauses": True}
+    scheduler = {"version": 1, "capacity": {size[0]: 5 * size[1] // 2}, "rescale_seconds": 60.0}
+    scheduler |= {"now": now, "review_due": False, "jobs": [job], "arrivals": []}
+    scheduler["itineraries"] = [["job", [[now, now + 1110, size]]]]
+    ledger = {"version": version, "scheduler": scheduler, "steps_done": {}, "generation": 1}
+    ledger["holdings"] = {"job": [size, hosts, 1, None]}
+    own = {1: {"shares": json.loads(stored[SHARE_KEY])}, 2: {}, 3: {"sizes": {"job": [size]}}}
+    return json.dumps(ledger | own[version])
+
+
+def test_a_ledger_of_a_later_version_is_refused():
+    stored = StoredRecords(None, {"cluster/ledger": json.dumps({"version": VERSION + 1})})
+    with pytest.raises(LaterVersionError):
+        load_ledger(stored, Inventory())
+
+
+def test_a_placement_writes_only_its_own_job(tmp_path, taken):
+    spy = patch.object(SqliteStore, "write", autospec=True, side_effect=SqliteStore.write)
+    with local(tmp_path) as daemon, spy as write:
+        take_the_rest(daemon)
+    (placement,) = (
+        c.args[1] for c in write.call_args_list if "cluster/allocations/rest" in c.args[1]
     )
+    assert placement.keys() == {"cluster/allocations/rest", "jobs/rest"}
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_an_older_ledger_is_split_into_records_and_a_share_renews_alone(tmp_path, taken, version):
+    stored = records(tmp_path)
+    put(tmp_path, "cluster/ledger", old_ledger(stored, version))
+    moved = ["cluster/allocations/job", *[SHARE_KEY] * (version == 1)]
     with closing(sqlite3.connect(tmp_path / "hocket.db")) as database, database:
-        database.execute("DELETE FROM state WHERE key = ?", (SHARE_KEY,))
+        database.executemany("DELETE FROM state WHERE key = ?", zip(moved))
     with local(tmp_path) as daemon:
         assert not take_the_rest(daemon) & taken
-        assert records(tmp_path)[SHARE_KEY] == stored[SHARE_KEY]
+        assert all(records(tmp_path)[key] == stored[key] for key in moved)
+        assert grant_of(daemon, "job").promised
         with (
             patch.object(
                 SqliteStore, "write", autospec=True, side_effect=SqliteStore.write

@@ -11,7 +11,7 @@ from hocket.planning.cluster.stock import Stock
 from hocket.planning.scheduling.jobs import Revision, Size
 
 
-def take_stock(
+def sync_inventory(
     ledger: Ledger, usable: Mapping[str, str], now: float, rerated: Collection[str] = ()
 ) -> Stock:
     """End the shares and allocations that cannot go on. Jobs that can go on are not stopped."""
@@ -30,7 +30,7 @@ def take_stock(
             pool = stock.pool_under(held.hosts)
             if pool and whole_pool(pool) == whole_pool(held.size.gpu_type):
                 size = _as_rated(ledger, name, held.size, pool)
-                ledger.allocations[name] = replace(held, size=size)
+                ledger.allocations[name] = held if size == held.size else replace(held, size=size)
             else:
                 ledger.revoke(name, now)
                 broken.append(name)

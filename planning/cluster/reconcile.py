@@ -11,11 +11,15 @@ from hocket.planning.cluster.stock import Stock
 from hocket.planning.scheduling.jobs import Size
 
 
-def settle(
-    ledger: Ledger, placed: Sequence[Placed], stock: Stock, now: float
+def reconcile(
+    ledger: Ledger, placed: Sequence[Placed], stock: Stock, now: float, is_current: bool
 ) -> tuple[Placement, ...]:
-    """Revoke what is no longer wanted, grant what has been `placed`, and list what is due."""
-    wanted = _wanted(ledger, now)
+    """Revoke what is no longer wanted, grant what has been `placed`, and list what is due.
+
+    If the schedule `is_current`, the scheduler's last decision stands, and it is not asked again.
+    """
+    jobs = ledger.scheduler.jobs.items()
+    wanted = {n: job.size for n, job in jobs if job.size} if is_current else _wanted(ledger, now)
     while waiting := {n: size for n, size in wanted.items() if n not in ledger.allocations}:
         turns = _Turns(ledger, stock, waiting, now)
         due = {placement.job: placement for placement in turns.due()}
@@ -60,13 +64,10 @@ class _Turns:
         self, ledger: Ledger, stock: Stock, waiting: Mapping[str, Size], now: float
     ) -> None:
         self._ledger, self._stock, self._waiting, self._now = ledger, stock, waiting, now
-        self._holders = {
-            node: name
-            for name, held in ledger.allocations.items()
-            for node in ledger.inventory.nodes_under(held.hosts)
-        }
+        hosts = set[str]().union(*(held.hosts for held in ledger.allocations.values()))
+        held = ledger.inventory.nodes_under(hosts)
         self.idle = {
-            pool: {name: node for name, node in nodes.items() if name not in self._holders}
+            pool: {name: node for name, node in nodes.items() if name not in held}
             for pool, nodes in stock.nodes.items()
         }
         self.has_moved_a_job = False
@@ -93,6 +94,11 @@ class _Turns:
     def _make_room(self, name: str, pool: str, length: int, count: int) -> None:
         """Keep the nearest blocks for a job, and move their holders if that breaks no promise."""
         ledger = self._ledger
+        holders = {
+            node: job
+            for job, held in ledger.allocations.items()
+            for node in ledger.inventory.nodes_under(held.hosts)
+        }
         staying = {job: held for job, held in ledger.allocations.items() if held.free_by is None}
         movable = {
             job: Holder(ledger.is_promised(job), held.size.gpus, job)
@@ -103,14 +109,14 @@ class _Turns:
         nodes = {
             key: node
             for key, node in self._stock.nodes[pool].items()
-            if key in self.idle[pool] or self._holders.get(key) in yielding
+            if key in self.idle[pool] or holders.get(key) in yielding
         }
         chosen = cheapest_blocks(
-            nodes, length, count, lambda node: movable.get(self._holders.get(node, ""))
+            nodes, length, count, lambda node: movable.get(holders.get(node, ""))
         )
         for node in chosen or ():
             self.idle[pool].pop(node, None)
-        if moved := sorted(movable.keys() & set(map(self._holders.get, chosen or ()))):
+        if moved := sorted(movable.keys() & set(map(holders.get, chosen or ()))):
             scheduler = ledger.scheduler.copy()
             scheduler.resize(scheduler.capacity, self._now, interrupted=moved)
             if scheduler.reservations.keys() >= ledger.scheduler.reservations.keys():
