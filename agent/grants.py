@@ -13,6 +13,8 @@ import grpc
 
 from hocket.agent.settings import read_settings
 from hocket.proto.leader import LeaderChannel, Replica
+from hocket.proto.v1.controller_pb2 import FinishJobRequest
+from hocket.proto.v1.controller_pb2_grpc import ControllerStub
 from hocket.proto.v1.planner_pb2 import Grant, GrantRequest, ProgressReport
 from hocket.proto.v1.planner_pb2_grpc import PlannerStub
 
@@ -48,7 +50,7 @@ class GrantWatcher:
         self._changed = Condition()
         self._closed = False
         self._stub: PlannerStub | None = None
-        self._complaints: set[grpc.StatusCode] = set()
+        self._failures_logged: set[grpc.StatusCode] = set()
         self._report: Any = None
         self._reported_at = -math.inf
         self._thread = Thread(target=self._run, name="hocket-grant", daemon=True)
@@ -107,6 +109,24 @@ class GrantWatcher:
                 return True
         return self._has_ended()
 
+    def ask(self) -> Grant | None:
+        """The controller's word on the grant now, or None if it cannot be had."""
+        with suppress(grpc.RpcError):
+            request = GrantRequest(job=self._settings.job)
+            grant: Grant = PlannerStub(self._leader).GetGrant(request, _CALL_S)
+            return grant
+        return None
+
+    def finish(self) -> bool:
+        """End the job, unless it has ended and its name is free. Returns whether it is gone."""
+        try:
+            if not self._has_ended():
+                request = FinishJobRequest(job=self._settings.job)
+                ControllerStub(self._leader).FinishJob(request, _CALL_S)
+        except grpc.RpcError as error:
+            return error.code() in _JOB_IS_GONE
+        return True
+
     def close(self) -> None:
         with self._changed:
             self._closed = True
@@ -160,8 +180,8 @@ class GrantWatcher:
         return answered or self._has_ended()
 
     def _note_failure(self, address: str, error: grpc.RpcError) -> None:
-        if error.code() not in self._complaints and not self._closed:
+        if error.code() not in self._failures_logged and not self._closed:
             log.warning("hocket: no grant from %s: %s", address, error.details())
-        self._complaints.add(error.code())
+        self._failures_logged.add(error.code())
         if self.grant and error.code() in _JOB_IS_GONE:
             self._see(Grant(job=self._settings.job, state=Grant.STATE_ENDED))

@@ -1,9 +1,8 @@
 """`hocket headroom`."""
 
 import shlex
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -59,7 +58,11 @@ def headroom(
         raise InputError("--policy and --max-paths need a scenario: a controller has its own")
     with progress_on_stderr() as progress:
         if file:
-            found = _of_scenario(file, question, policy or "temporal", max_paths, progress)
+            from hocket.routing.options import RoutingOptions
+            from hocket.simulation.headroom import headroom_of
+
+            options = RoutingOptions(policy or "temporal", max_paths)
+            found = asdict(headroom_of(file, question, options, progress))
         else:
             progress("waiting for the controller to replan", 0.0)
             with remote.controller(address, token, ca_file) as stub:
@@ -85,31 +88,6 @@ def _slowdown(text: str) -> float:
         if (slowdown := 1 + number / 100 if "%" in text else number) >= 1:
             return slowdown
     raise InputError(f"--within: {text[:40]!r} is not a slowdown, such as 1.05 or 5%")
-
-
-def _of_scenario(
-    file: Path,
-    question: "Question",
-    policy: str,
-    max_paths: int | None,
-    progress: Callable[[str, float], None],
-) -> Document:
-    from hocket.planning.headroom import find_headroom
-    from hocket.routing.options import RoutingOptions
-    from hocket.simulation.loading import load_placed
-    from hocket.simulation.simulator import simulate
-    from hocket.topology.fabric import Fabric
-
-    options, scenario = RoutingOptions(policy, max_paths), load_placed(file)
-
-    def slowdowns(fabric: Fabric) -> dict[str, float]:
-        result = simulate(replace(scenario, fabric=fabric), options)
-        return {job.name: job.slowdown for job in result.jobs}
-
-    try:
-        return asdict(find_headroom(scenario.fabric, question, slowdowns, progress))
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from None
 
 
 def _ratio(step: Document) -> str:

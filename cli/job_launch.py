@@ -6,8 +6,6 @@ import secrets
 import shutil
 import signal
 import sys
-from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,16 +16,13 @@ from hocket.formats.errors import InputError
 from hocket.formats.units import format_seconds, parse_seconds
 
 if TYPE_CHECKING:
-    from hocket.agent.elastic.follower import Command, Settings
     from hocket.agent.elastic.starters import Starter
-    from hocket.controller.api.client import Client
-    from hocket.proto.v1.planner_pb2 import Grant, Model, ScheduleJobRequest
+    from hocket.proto.v1.planner_pb2 import Model, ScheduleJobReply, ScheduleJobRequest
 
 _SIZE = re.compile(r"(?:(.+):)?\s*([0-9]{1,9})\s*=\s*([0-9]*\.?[0-9]+(?:e[-+]?[0-9]+)?)")
 _USUAL_PROGRESS = r"(?i)(?<![\w./-])(?:step|iteration):? +(\d+)"
 _SCHEDULE_S = 300.0
 """Sizing a model for each number of servers, and placing it, can take this long."""
-_CALL_S = 10.0
 
 
 def _option(text: str, *flags: str, **more: Any) -> Any:
@@ -61,8 +56,8 @@ def launch(
         str, _option("With --model: add each plan's flags for megatron or torchtitan.")
     ] = "",
     standby: Annotated[
-        bool, _option("If the deadline cannot be promised, run on spare GPUs.", "--standby")
-    ] = False,
+        bool, typer.Option(help="Wait for spare GPUs if the deadline cannot be promised yet.")
+    ] = True,
     slurm: Annotated[
         bool, _option("Start the processes with srun, and not on this machine.", "--slurm")
     ] = False,
@@ -92,7 +87,11 @@ def launch(
     When the grant changes, the command is asked to save and stop, and is started again at its new
     size. It must resume from its own checkpoint.
     """
-    from hocket.agent.elastic.follower import Command
+    import logging
+
+    from hocket.agent.elastic.follower import Command, Follower, log
+    from hocket.agent.elastic.starters import StartError
+    from hocket.agent.grants import GrantWatcher
     from hocket.agent.settings import STEERINGS
     from hocket.formats.schema import check_name
     from hocket.proto.v1.planner_pb2 import ScheduleJobRequest
@@ -111,7 +110,9 @@ def launch(
         steps=steps,
         deadline_seconds=None if deadline is None else _seconds(deadline),
         model=_model(model, global_batch, sequence, precision, framework) if model else None,
+        sizes=table,
         standby=standby,
+        refuse_hopeless=True,
         steering=f"STEERING_{(steering or 'address').upper().replace('-', '_')}",
         can_pace=pace,
         request_id=secrets.token_hex(8),
@@ -123,20 +124,20 @@ def launch(
     }
     if ca_file:
         os.environ["HOCKET_CA_FILE"] = str(ca_file.expanduser().absolute())
-    is_torchrun = Path(words[0]).name == "torchrun" or "torch.distributed.run" in words[1:4]
-    command = Command(
-        words,
-        per_server or is_torchrun,
-        _signal_number(signal_name),
-        _pattern(progress),
-        restarts,
-        lambda grant: _settings(grant, framework, variables),
-    )
+    stopping = _signal_number(signal_name), _pattern(progress), restarts
     with remote.controller(address, token, ca_file) as stub:
-        request.sizes.extend(_typed(table, stub))
-        variables["HOCKET_TOKEN"] = _schedule(stub, request)
-        status = _follow(stub, request, command, starter, address, variables["HOCKET_TOKEN"])
-    raise typer.Exit(status)
+        reply = stub.ScheduleJob(request, timeout=_SCHEDULE_S)
+    _print_verdict(request, reply)
+    command = Command(words, per_server, *stopping, variables | {"HOCKET_TOKEN": reply.token})
+    lines = logging.StreamHandler()
+    lines.setFormatter(logging.Formatter("hocket: %(job)s: %(message)s", defaults={"job": name}))
+    log.addHandler(lines)
+    log.setLevel(logging.INFO)
+    with GrantWatcher(name, address, reply.token) as watcher:
+        try:
+            raise typer.Exit(Follower(command, starter, watcher).run())
+        except StartError as error:
+            raise InputError(str(error)) from None
 
 
 def _seconds(deadline: str) -> float:
@@ -146,30 +147,17 @@ def _seconds(deadline: str) -> float:
         raise InputError(f"--deadline: {error}") from None
 
 
-def _sizes(uses: list[str]) -> list[tuple[str, int, float]]:
+def _sizes(uses: list[str]) -> list[dict[str, Any]]:
     table = []
     for part in filter(None, map(str.strip, ",".join(uses).split(","))):
         if not (found := _SIZE.fullmatch(part)):
             raise InputError(
                 f"--sizes: {part[:40]!r} is not GPUS=STEPS_A_SECOND, as in 8=1.9 or A100-40:8=1.9"
             )
-        table.append(((found[1] or "").strip(), int(found[2]), float(found[3])))
+        table.append(
+            {"gpu_type": found[1], "gpus": int(found[2]), "steps_per_second": float(found[3])}
+        )
     return table
-
-
-def _typed(table: list[tuple[str, int, float]], stub: "Client") -> "list[ScheduleJobRequest.Size]":
-    """A size with no GPU type has the cluster's, if it has only one."""
-    from hocket.proto.v1.planner_pb2 import ListGrantsRequest, ScheduleJobRequest
-
-    types: list[str] = []
-    if not all(gpu_type for gpu_type, _, _ in table):
-        pools = stub.ListGrants(ListGrantsRequest(), timeout=remote.TIMEOUT_S).pools
-        if len(types := sorted({pool.gpu_type for pool in pools})) > 1:
-            raise InputError(f"--sizes: say which of {', '.join(types)}, as in {types[0]}:8=1.9")
-    return [
-        ScheduleJobRequest.Size(gpu_type=kind or "".join(types), gpus=gpus, steps_per_second=rate)
-        for kind, gpus, rate in table
-    ]
 
 
 def _model(
@@ -191,21 +179,6 @@ def _model(
         precision=precision,
         framework=framework,
     )
-
-
-def _settings(grant: "Grant", framework_name: str, variables: dict[str, str]) -> "Settings":
-    if not framework_name:
-        return (), variables
-    import json
-
-    from hocket.formats.schema import validate
-    from hocket.training.document import TrainingEntry
-    from hocket.training.frameworks import framework_named
-
-    framework = framework_named(framework_name)
-    job = validate(TrainingEntry, json.loads(grant.plan)).training_job()
-    assert job
-    return framework.arguments(job), variables | framework.variables(job)
 
 
 def _signal_number(name: str) -> int:
@@ -242,79 +215,15 @@ def _starter(slurm: bool, srun: str, program: str) -> "Starter":
         raise InputError(f"--srun: {str(error).lower()}") from None
 
 
-def _schedule(stub: "Client", request: "ScheduleJobRequest") -> str:
-    """Returns the job's token."""
-    reply = stub.ScheduleJob(request, timeout=_SCHEDULE_S)
+def _print_verdict(request: "ScheduleJobRequest", reply: "ScheduleJobReply") -> None:
+    """Exits if the job was refused."""
     if request.HasField("deadline_seconds") and not reply.grant.promised:
         verdict = f"{request.name}: {format_seconds(request.deadline_seconds)} cannot be promised"
         if reply.HasField("earliest_deadline_seconds"):
             verdict += f"; --deadline {int(reply.earliest_deadline_seconds) + 1}s could be"
         if not reply.accepted:
-            sys.exit(f"hocket: {verdict}. With --standby it would run on spare GPUs.")
-        print(f"hocket: {verdict}. It runs on spare GPUs.", file=sys.stderr)
+            why = "No size could meet it" if request.standby else "It was told not to stand by"
+            sys.exit(f"hocket: {verdict}. {why}, so it is refused.")
+        print(f"hocket: {verdict}. It stands by, and runs when there is room.", file=sys.stderr)
     elif not reply.accepted:
         sys.exit(f"hocket: {request.name}: the job was ended before it started")
-    return str(reply.token)
-
-
-def _follow(
-    stub: "Client",
-    request: "ScheduleJobRequest",
-    command: "Command",
-    starter: "Starter",
-    address: str,
-    job_token: str,
-) -> int:
-    import logging
-
-    import grpc
-
-    from hocket.agent.elastic.follower import Follower, log
-    from hocket.agent.elastic.starters import StartError
-    from hocket.agent.grants import GrantWatcher
-    from hocket.proto.v1.planner_pb2 import GrantRequest
-
-    def ask_grant() -> "Grant | None":
-        with suppress(grpc.RpcError):
-            grant: Grant = stub.GetGrant(GrantRequest(job=request.name), timeout=_CALL_S)
-            return grant
-        return None
-
-    lines, job = logging.StreamHandler(), {"job": request.name}
-    lines.setFormatter(logging.Formatter("hocket: %(job)s: %(message)s", defaults=job))
-    log.addHandler(lines)
-    log.setLevel(logging.INFO)
-    with GrantWatcher(request.name, address, job_token) as watcher:
-        follower = Follower(command, starter, watcher, ask_grant)
-        _on_signals(follower.interrupt)
-        try:
-            status = follower.run()
-        except StartError as error:
-            raise InputError(str(error)) from None
-        finally:
-            _finish(stub, request.name, watcher.grant)
-    at = "" if follower.steps_done is None else f" at step {follower.steps_done}"
-    log.info("%s%s", f"ended with status {status}" if status else "finished", at)
-    return status
-
-
-def _on_signals(interrupt: Callable[[int], None]) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # As nohup leaves SIGHUP.
-            signal.signal(number, lambda number, _: interrupt(number))
-
-
-def _finish(stub: "Client", name: str, last: "Grant | None") -> None:
-    import grpc
-
-    from hocket.proto.v1.controller_pb2 import FinishJobRequest
-    from hocket.proto.v1.planner_pb2 import Grant
-
-    if last and last.state == Grant.STATE_ENDED:
-        return  # Its name may be another job's by now.
-    try:
-        stub.FinishJob(FinishJobRequest(job=name), timeout=_CALL_S)
-    except grpc.RpcError as error:
-        if error.code() != grpc.StatusCode.NOT_FOUND:
-            cause = "the controller did not hear that it ended, and frees its GPUs after its lease"
-            print(f"hocket: {name}: {cause}", file=sys.stderr)

@@ -1,9 +1,7 @@
 """`hocket plan replay`."""
 
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -44,14 +42,12 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Count the deadlines that a scheduling policy meets on a trace of jobs."""
-    from hocket.planning.cluster.replaying import PlannerPolicy
-    from hocket.planning.scheduling import mixed, optimum, traces
-    from hocket.planning.scheduling import replay as replaying
+    from hocket.planning.cluster.replaying import POLICY_NAMES, replay_report
+    from hocket.planning.scheduling import mixed, traces
 
-    policy, known = policy.strip().lower(), [*replaying.POLICIES, "ilp"]
-    if policy not in known:
-        hint = suggest(policy, known)
-        raise InputError(f"--policy: {policy!r} is not one of {', '.join(known)}{hint}")
+    if (policy := policy.strip().lower()) not in POLICY_NAMES:
+        hint = suggest(policy, POLICY_NAMES)
+        raise InputError(f"--policy: {policy!r} is not one of {', '.join(POLICY_NAMES)}{hint}")
     capacity, rescale_s = _capacity(gpus), _rescale_s(rescale)
     if throughputs and not gavel:
         jobs = traces.read_trace(trace, _folders(throughputs, capacity))
@@ -60,24 +56,8 @@ def replay(
     else:
         raise InputError("give either --throughputs or --gavel")
 
-    result: dict[str, Any] = {"policy": policy, "jobs": len(jobs)}
-    if policy == "ilp":
-        with progress_on_stderr("solving the ILP"):
-            result["deadlines_met"] = optimum.most_deadlines(jobs, capacity)
-    else:
-        policies = replaying.POLICIES | {"deadline": partial(PlannerPolicy, live=live)}
-        jobs = [job._replace(request=replace(job.request, first_start_pauses=live)) for job in jobs]
-        with progress_on_stderr(f"replaying {len(jobs):,} jobs"):
-            outcomes = replaying.replay(jobs, capacity, policies[policy], rescale_s, standby)
-        result |= {
-            "deadlines_met": sum(job.met for job in outcomes),
-            "promised": sum(job.promised for job in outcomes),
-            "promised_on_arrival": sum(job.promised_on_arrival for job in outcomes),
-            "promises_broken": sum(job.promised and not job.met for job in outcomes),
-            "finished": sum(job.finished is not None for job in outcomes),
-            "rescales": sum(job.rescales for job in outcomes),
-            "gpu_hours": round(sum(job.gpu_seconds for job in outcomes) / 3600, 2),
-        }
+    with progress_on_stderr(f"replaying {len(jobs):,} jobs"):
+        result = replay_report(jobs, capacity, policy, rescale_s, standby, live)
     if as_json:
         print_json(result)
     else:

@@ -12,7 +12,7 @@ from hocket.formats.errors import suggest
 from hocket.formats.units import format_seconds
 
 if TYPE_CHECKING:
-    from hocket.planning.sharing.replay import Run
+    from hocket.planning.sharing.replay import Execution
 
 
 def share(
@@ -67,13 +67,13 @@ def share(
         print("Without --interference, no function is taken to slow another.")
 
 
-def _row(run: "Run") -> tuple[object, ...]:
+def _row(run: "Execution") -> tuple[object, ...]:
     request, gpu = run.grant.request, run.grant.gpu
     times = format_seconds(run.start_s), format_seconds(run.end_s)
     return request.name, gpu.host, gpu.index, f"{request.percent}%", *times, f"{run.slowdown:.2f}"
 
 
-def _describe(run: "Run") -> dict[str, Any]:
+def _describe(run: "Execution") -> dict[str, Any]:
     return {
         "name": run.grant.request.name,
         "host": run.grant.gpu.host,

@@ -34,7 +34,7 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Step:
+class Prediction:
     """The fabric after some removals. One with an `obstacle` has no slowdowns."""
 
     removed: int
@@ -55,8 +55,8 @@ class Headroom:
     can_go: int
     switches: tuple[str, ...]
     """The spines that can go."""
-    steps: tuple[Step, ...]
-    """Those that were tried. The first is the fabric as it is."""
+    steps: tuple[Prediction, ...]
+    """A prediction for each number of removals that was tried, beginning with none."""
 
 
 def find_headroom(
@@ -79,18 +79,18 @@ def find_headroom(
     # The last digits of a prediction are noise, which must not decide a limit of 1.
     limits = {job: question.within * (now[job] if question.of_now else 1) + 5e-4 for job in now}
 
-    def attempt(count: int) -> Step:
+    def attempt(count: int) -> Prediction:
         links = frozenset[int]().union(*(each.links for each in removals[:count]))
         thinned = fabric.with_down(fabric.down | links)
         if links and (parted := parting(fabric, links)):
-            return Step(count, taper_of(thinned), {}, obstacle=parted)
+            return Prediction(count, taper_of(thinned), {}, obstacle=parted)
         predicted = slowdowns(thinned) if links else now
         found = {job: predicted[job] for job in now}
         worst = max(found, key=lambda job: found[job] / limits[job])
         if math.isinf(found[worst]):
-            return Step(count, taper_of(thinned), {}, obstacle=f"no path for job {worst!r}")
+            return Prediction(count, taper_of(thinned), {}, obstacle=f"no path for job {worst!r}")
         is_within = found[worst] <= limits[worst]
-        return Step(count, taper_of(thinned), found, is_within, fmean(found.values()), worst)
+        return Prediction(count, taper_of(thinned), found, is_within, fmean(found.values()), worst)
 
     steps = {0: attempt(0)}
     good, bad = 0, len(removals) + 1 if steps[0].is_within else 1

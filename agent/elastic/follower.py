@@ -3,15 +3,16 @@
 import logging
 import math
 import re
+import signal
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice
+from pathlib import Path
 
+from hocket.agent.elastic.attempt import Attempt
 from hocket.agent.elastic.processes import Processes
 from hocket.agent.elastic.starters import Start, Starter
-from hocket.agent.elastic.stint import Server, Stint
 from hocket.agent.grants import GrantWatcher
 from hocket.proto.v1.planner_pb2 import Grant
 
@@ -20,9 +21,6 @@ _KILL_AHEAD_S = 1.0
 """The processes are killed up to this long before their hosts may be granted again."""
 
 log = logging.getLogger("hocket.launch")
-
-Settings = tuple[Sequence[str], Mapping[str, str]]
-"""The arguments and variables that a grant adds to the command."""
 
 
 @dataclass(frozen=True)
@@ -34,37 +32,46 @@ class Command:
     checkpoint_signal: int
     progress: re.Pattern[str]
     restarts: int
-    settings_for: Callable[[Grant], Settings]
+    variables: Mapping[str, str]
+
+    @property
+    def runs_per_server(self) -> bool:
+        """torchrun starts the ranks of its server itself."""
+        is_torchrun = Path(self.words[0]).name == "torchrun"
+        return self.per_server or is_torchrun or "torch.distributed.run" in self.words[1:4]
 
 
 class Follower:
-    """`ask_grant` gives the controller's word on the grant now, or None if it cannot be had."""
-
-    def __init__(
-        self,
-        command: Command,
-        starter: Starter,
-        watcher: GrantWatcher,
-        ask_grant: Callable[[], Grant | None],
-    ) -> None:
+    def __init__(self, command: Command, starter: Starter, watcher: GrantWatcher) -> None:
         self.steps_done: int | None = None
         """As the command last printed."""
-        self._command, self._starter = command, starter
-        self._watcher, self._ask_grant = watcher, ask_grant
+        self._command, self._starter, self._watcher = command, starter, watcher
         self._interrupts: list[int] = []
         self._failures = 0
 
-    def interrupt(self, number: int) -> None:
-        """The first signal has the job save and stop, and a second kills it."""
-        self._interrupts.append(number)
-
     def run(self) -> int:
-        """Returns 0 once the command has finished, and otherwise a status to exit with."""
+        """Follow the job to its end. Returns 0 if it has finished, or else a status to exit with.
+
+        A first signal has the job save and stop, and a second kills it.
+        """
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:  # As nohup leaves SIGHUP.
+                signal.signal(number, lambda number, _: self._interrupts.append(number))
+        try:
+            status = self._follow()
+        finally:
+            if not self._watcher.finish():
+                log.warning("the controller did not hear that it ended; its lease frees its GPUs")
+        at = "" if self.steps_done is None else f" at step {self.steps_done}"
+        log.info("%s%s", f"ended with status {status}" if status else "finished", at)
+        return status
+
+    def _follow(self) -> int:
         while grant := self._next_grant():
             promise = ", with no promise" * (grant.HasField("deadline") and not grant.promised)
             where = grant.slurm_node_list or f"{len(grant.servers)} servers"
             log.info("granted %d %s on %s%s", len(grant.hosts), grant.gpu_type, where, promise)
-            status = self._run_stint(grant)
+            status = self._run_attempt(grant)
             if status is None:
                 self._watcher.release(self._steps_to_report(grant))
             elif status and self._failures < self._command.restarts:
@@ -90,11 +97,11 @@ class Follower:
                 said = True
         return None
 
-    def _run_stint(self, grant: Grant) -> int | None:
+    def _run_attempt(self, grant: Grant) -> int | None:
         """The command's exit status, or None if it was asked to stop."""
         start = self._starter.start_for(grant)
-        stint = self._stint(grant, start)
-        with closing(Processes(start, stint, lambda line: self._read(line, grant))) as processes:
+        attempt = self._attempt(grant, start)
+        with closing(Processes(start, attempt, lambda line: self._read(line, grant))) as processes:
             status = None
             while status is None and not (self._interrupts or self._watcher.should_checkpoint):
                 status = processes.status_within(_POLL_S)
@@ -102,7 +109,7 @@ class Follower:
                 self._stop(processes, grant)
                 return None
         # A script that watches its own grant may have heard of a change first, and left.
-        now = self._ask_grant() or grant
+        now = self._watcher.ask() or grant
         is_revoked = now.state == Grant.STATE_CHECKPOINT or now.generation != grant.generation
         return None if is_revoked and now.state != Grant.STATE_ENDED else status
 
@@ -142,21 +149,16 @@ class Follower:
             return (self._watcher.grant or grant).steps_done
         return min(self.steps_done, grant.steps - 1)
 
-    def _stint(self, grant: Grant, start: Start) -> Stint:
-        command, hosts = self._command, iter(grant.hosts if start.is_local else ())
-        arguments, variables = command.settings_for(grant)
+    def _attempt(self, grant: Grant, start: Start) -> Attempt:
+        command = self._command
         environment = {
             "HOCKET_JOB": grant.job,
             "HOCKET_GENERATION": str(grant.generation),
             "HOCKET_STEPS": f"{grant.steps:.0f}",
             **({"HOCKET_PLAN": grant.plan} if grant.plan else {}),
-            **variables,
+            **command.variables,
+            **grant.variables,
         }
-        servers = [
-            Server(s.name, [*s.devices], [*s.nic_addresses], [*islice(hosts, len(s.devices))])
-            for s in grant.servers
-        ]
-        words, meeting = [*command.words, *arguments], (start.master, start.master_port)
-        return Stint(
-            words, command.per_server, command.checkpoint_signal, *meeting, servers, environment
-        )
+        how = [*command.words, *grant.arguments], command.runs_per_server, command.checkpoint_signal
+        hosts = list(grant.hosts) if start.is_local else []
+        return Attempt(*how, start.master, start.master_port, [*grant.servers], hosts, environment)

@@ -1,4 +1,4 @@
-"""A stint's processes as the launcher sees them: one child, its output, and the steps in that."""
+"""An attempt's processes as the launcher sees them: one child, and its output."""
 
 import os
 import re
@@ -9,8 +9,8 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import IO
 
+from hocket.agent.elastic.attempt import Attempt
 from hocket.agent.elastic.starters import Start, StartError
-from hocket.agent.elastic.stint import Stint
 from hocket.agent.elastic.supervisor import STARTED
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -24,7 +24,7 @@ _KILL_S = 40.0
 class Processes:
     """Their output is passed on unchanged, and each of its lines is also given to `on_line`."""
 
-    def __init__(self, start: Start, stint: Stint, on_line: Callable[[str], None]) -> None:
+    def __init__(self, start: Start, attempt: Attempt, on_line: Callable[[str], None]) -> None:
         self.have_started = False
         self._on_line = on_line
         try:
@@ -41,10 +41,10 @@ class Processes:
         except OSError as error:
             raise StartError(f"cannot start {start.command[0]}: {error.strerror}") from None
         # srun reads nothing while it waits in the queue, so a thread does the writing.
-        self._orders: SimpleQueue[bytes | None] = SimpleQueue()
-        self._orders.put(stint.to_line())
+        self._requests: SimpleQueue[bytes | None] = SimpleQueue()
+        self._requests.put(attempt.to_line())
         self._threads = [
-            Thread(target=self._write_orders, args=[child.stdin], daemon=True),
+            Thread(target=self._write_requests, args=[child.stdin], daemon=True),
             Thread(target=self._pass_on, args=[child.stdout, 1], daemon=True),
             Thread(target=self._pass_on, args=[child.stderr, 2], daemon=True),
         ]
@@ -60,11 +60,11 @@ class Processes:
         return code if code >= 0 else 128 - code
 
     def ask_for_checkpoint(self) -> None:
-        self._orders.put(b"checkpoint\n")
+        self._requests.put(b"checkpoint\n")
 
     def close(self) -> None:
         """Kill any that still run, and pass on the last of their output."""
-        self._orders.put(None)
+        self._requests.put(None)
         if not self.have_started or self.status_within(_LAST_OUTPUT_S) is None:
             self._child.terminate()  # srun then cancels its job, or takes it out of the queue.
         if self.status_within(_KILL_S) is None:
@@ -72,10 +72,10 @@ class Processes:
         for thread in self._threads:
             thread.join(_LAST_OUTPUT_S)  # A stray process may hold a pipe open for ever.
 
-    def _write_orders(self, pipe: IO[bytes]) -> None:
+    def _write_requests(self, pipe: IO[bytes]) -> None:
         with suppress(BrokenPipeError), pipe:
-            for order in iter(self._orders.get, None):
-                _write_all(pipe.fileno(), order or b"")
+            for request in iter(self._requests.get, None):
+                _write_all(pipe.fileno(), request or b"")
 
     def _pass_on(self, pipe: IO[bytes], descriptor: int) -> None:
         unfinished = b""

@@ -1,4 +1,4 @@
-"""The ways to start a stint's supervisors: on this machine, or through Slurm."""
+"""The ways to start an attempt's supervisors: on this machine, or through Slurm."""
 
 import os
 import socket
@@ -43,7 +43,7 @@ class Local:
 
 @dataclass(frozen=True)
 class Slurm:
-    """Each stint is a Slurm job of its own. `options` are srun's, and override those made here."""
+    """Each attempt is a Slurm job. `options` are srun's, and override those made here."""
 
     options: Sequence[str] = ()
 

@@ -1,6 +1,6 @@
-"""Starts a stint's processes on one server, and stops them when its standard input says so.
+"""Starts an attempt's processes on one server, and stops them when its standard input says so.
 
-The first line of the input is the stint, and a second asks for a checkpoint. The end of the input
+The first line of the input is the attempt, and a second asks for a checkpoint. The end of the input
 kills the processes, so they outlive neither their time nor their launcher. srun copies its input to
 every task, so this works alike on one machine and under Slurm, and no token is on a command line.
 """
@@ -15,7 +15,8 @@ from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 
-from hocket.agent.elastic.stint import Server, Stint, slurm_devices
+from hocket.agent.elastic.attempt import Attempt, slurm_devices
+from hocket.proto.v1.planner_pb2 import Grant
 
 STARTED = "hocket: starting"
 """The launcher learns from this that its processes no longer wait in Slurm's queue."""
@@ -30,14 +31,14 @@ def main(under_slurm: bool) -> int:
     events: SimpleQueue[_Event] = SimpleQueue()
     signal.signal(signal.SIGTERM, lambda *_: events.put("terminated"))
     # A buffered reader would hold a lock at exit, and would read past the first line.
-    orders = os.fdopen(0, "rb", buffering=0)
-    line = orders.readline()
+    requests = os.fdopen(0, "rb", buffering=0)
+    line = requests.readline()
     if not line.endswith(b"\n"):
         return KILLED
-    stint = Stint.from_line(line)
+    attempt = Attempt.from_line(line)
 
-    def read_orders() -> None:
-        while orders.readline():
+    def read_requests() -> None:
+        while requests.readline():
             events.put("checkpoint")
         events.put("kill")
 
@@ -46,38 +47,38 @@ def main(under_slurm: bool) -> int:
         _kill_group(process.pid)  # Later on, its number may be another's.
         events.put(process)
 
-    Thread(target=read_orders, daemon=True).start()
+    Thread(target=read_requests, daemon=True).start()
     names: dict[Process, str] = {}
     try:
-        for name, process in _start(stint, under_slurm):
+        for name, process in _start(attempt, under_slurm):
             names[process] = name
             Thread(target=await_end, args=[process], daemon=True).start()
-        return _supervise(dict(names), events, stint.checkpoint_signal)
+        return _supervise(dict(names), events, attempt.checkpoint_signal)
     finally:
         _kill([process for process in names if process.returncode is None])
 
 
-def _start(stint: Stint, under_slurm: bool) -> Iterator[tuple[str, Process]]:
-    command = [sys.executable, "-m", "hocket.cli", "run", "--", *stint.command]
+def _start(attempt: Attempt, under_slurm: bool) -> Iterator[tuple[str, Process]]:
+    command = [sys.executable, "-m", "hocket.cli", "run", "--", *attempt.command]
     defaults = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "PYTHONUNBUFFERED": "1"}
-    for server in stint.servers:
+    for server in attempt.servers:
         if under_slurm and server.name != os.environ["SLURMD_NODENAME"]:
             continue
         visible = _visible_under_slurm(server) if under_slurm else list(map(str, server.devices))
-        ranks = stint.ranks_on(server)
+        ranks = attempt.ranks_on(server)
         which = f"ranks {ranks[0]}-{ranks[-1]}" if len(ranks) > 1 else f"rank {ranks[0]}"
         _say(f"{STARTED} {which} on {server.name}")
-        for rank, variables in enumerate(stint.environments(server, visible), ranks[0]):
+        for rank, variables in enumerate(attempt.environments(server, visible), ranks[0]):
             process = subprocess.Popen(
                 command,
                 env=defaults | os.environ | variables,
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,
             )
-            yield f"{which if stint.per_server else f'rank {rank}'} on {server.name}", process
+            yield f"{which if attempt.per_server else f'rank {rank}'} on {server.name}", process
 
 
-def _visible_under_slurm(server: Server) -> list[str]:
+def _visible_under_slurm(server: Grant.Server) -> list[str]:
     if visible := slurm_devices(server.devices, os.environ):
         return visible
     _say(f"hocket: on {server.name}, Slurm gave other GPUs than those granted; using Slurm's")

@@ -111,6 +111,8 @@ def grant_message(ledger: Ledger, name: str, fabric: Fabric) -> pb.Grant:
         configuration.plan,
     )
     grant.steps_per_second = allocation.size.steps_per_s
+    grant.arguments.extend(configuration.arguments)
+    grant.variables.update(configuration.variables)
     grant.hosts.extend(allocation.hosts)
     if not ledger.inventory.node_of.keys() >= set(allocation.hosts):
         return grant  # They have just been taken out of the cluster file.

@@ -171,9 +171,15 @@ class PlannerService(PlannerServicer):
             spec = await checked_request(self._workers, messages.spec_from, *asked)
         tried = await self._rater.try_sizes(job, spec)
         record = JobRecord(job, submission=digest, scheduled=True)
-        earliest_s = await self._planner.schedule(
-            record, Submitted(job.name, spec, within_s, request.standby, tried)
+        asked_for = Submitted(
+            job.name,
+            spec,
+            within_s,
+            request.standby,
+            tried,
+            refuse_hopeless=request.refuse_hopeless,
         )
+        earliest_s = await self._planner.schedule(record, asked_for)
         return earliest_s and earliest_s * _OFFER_MARGIN
 
     def _require_cluster(self) -> None:

@@ -3,6 +3,7 @@
 A ledger that is read back decides exactly as the one that was written.
 """
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -11,6 +12,7 @@ from pydantic import ConfigDict, TypeAdapter, with_config
 
 from hocket.planning.cluster.inventory import Inventory
 from hocket.planning.cluster.ledger import Allocation, Ledger
+from hocket.planning.cluster.specs import Spec
 from hocket.planning.scheduling.jobs import Size
 from hocket.planning.scheduling.scheduler import Scheduler
 from hocket.planning.sharing.document import grants_from_document
@@ -29,7 +31,7 @@ class _Stored:
     version: int = VERSION
 
 
-_LEDGER, _ALLOCATION = TypeAdapter(_Stored), TypeAdapter(Allocation)
+_LEDGER, _ALLOCATION, _SPEC = TypeAdapter(_Stored), TypeAdapter(Allocation), TypeAdapter(Spec)
 _KEYS = [field.name for field in fields(_Stored) if field.name != "version"]
 
 
@@ -43,6 +45,24 @@ def allocation_to_json(allocation: Allocation) -> str:
 
 def allocation_from_json(text: str) -> Allocation:
     return _ALLOCATION.validate_json(text)
+
+
+def spec_to_json(spec: Spec) -> str:
+    return _SPEC.dump_json(spec).decode()
+
+
+def spec_from_json(text: str) -> Spec:
+    document = json.loads(text)
+    if "variants" in document:  # Before version 4, its keys had other names.
+        document["lease_s"], document["configurations"] = (
+            document["lease_seconds"],
+            document["variants"],
+        )
+        for old in document["variants"]:
+            old["pool"] = {"gpu_type": old["gpu_type"], "gpus_per_node": old["gpus_per_host"]}
+            old["steps_per_s"] = old["steps_per_second"]
+            old["profile"]["ranks"] = len(old["widths"])
+    return _SPEC.validate_python(document)
 
 
 def ledger_from_document(document: Mapping[str, Any], inventory: Inventory) -> Ledger:

@@ -20,6 +20,8 @@ class Submitted:
     tried: tuple[Size, ...] = ()
     """The sizes whose rates on the fabric are known. The others run as the spec says."""
     wants_offer: bool = True
+    refuse_hopeless: bool = False
+    """It does not stand by for a deadline that no size could meet."""
 
 
 @dataclass(frozen=True)

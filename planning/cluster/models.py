@@ -88,7 +88,11 @@ def _job(
     best = search_job(model.transformer, gpus, training, None, server, gpu_types, framework)
     job, plan = best.job, json.dumps(job_to_document(best.job, model.config, gpu_types))
     steps_per_s, together = 1 / best.estimate.iteration_s, min(job.gpus, server.gpus)
-    return Configuration(pool, steps_per_s, profile_of(job), (1,) * job.gpus, plan, together)
+    found = Configuration(pool, steps_per_s, profile_of(job), (1,) * job.gpus, plan, together)
+    if framework is None:
+        return found
+    arguments = tuple(framework.arguments(job))
+    return replace(found, arguments=arguments, variables=framework.variables(job))
 
 
 def _staged(workload: Workload, pool: Pool, gpu_type: str, gpus: int) -> Configuration:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 from hocket.planning.cluster.events import Event, Finished, Placed, Reported, Submitted
@@ -13,8 +14,38 @@ from hocket.planning.cluster.placing import Placement
 from hocket.planning.cluster.specs import Configuration, Spec
 from hocket.planning.cluster.step import step
 from hocket.planning.scheduling.jobs import Capacity, Progress, Request, Size, fitting
+from hocket.planning.scheduling.optimum import most_deadlines
+from hocket.planning.scheduling.replay import POLICIES, Submission, replay
 from hocket.topology.servers import Server
 from hocket.traffic.profile import Profile
+
+POLICY_NAMES = (*POLICIES, "ilp")
+
+
+def replay_report(
+    trace: Sequence[Submission],
+    capacity: Capacity,
+    policy: str,
+    rescale_s: float,
+    standby: bool,
+    live: bool,
+) -> dict[str, object]:
+    """What a policy makes of a trace. If it is `live`, every job's first start pauses it."""
+    report = {"policy": policy, "jobs": len(trace)}
+    if policy == "ilp":
+        return report | {"deadlines_met": most_deadlines(trace, capacity)}
+    make = partial(PlannerPolicy, live=live) if policy == "deadline" else POLICIES[policy]
+    trace = [Submission(time, replace(job, first_start_pauses=live)) for time, job in trace]
+    outcomes = replay(trace, capacity, make, rescale_s, standby)
+    return report | {
+        "deadlines_met": sum(job.met for job in outcomes),
+        "promised": sum(job.promised for job in outcomes),
+        "promised_on_arrival": sum(job.promised_on_arrival for job in outcomes),
+        "promises_broken": sum(job.promised and not job.met for job in outcomes),
+        "finished": sum(job.finished is not None for job in outcomes),
+        "rescales": sum(job.rescales for job in outcomes),
+        "gpu_hours": round(sum(job.gpu_seconds for job in outcomes) / 3600, 2),
+    }
 
 
 class PlannerPolicy:

@@ -6,7 +6,7 @@ from hocket.formats.errors import InputError
 from hocket.planning.cluster.events import Event, SharesAsked, SharesRenewed
 from hocket.planning.cluster.ledger import Ledger
 from hocket.planning.placement import NoRoomError
-from hocket.planning.sharing.allocator import Allocator, ListPool, check_batch
+from hocket.planning.sharing.allocator import Allocator, check_batch
 from hocket.planning.sharing.model import Gpu, Grant, Request
 
 MAX_SHARES = 10_000
@@ -80,4 +80,4 @@ def _allocator(ledger: Ledger, more_nodes: Collection[str]) -> Allocator:
             gpus[name, index] = Gpu(name, index, node.pool.gpu_type, node.memory_bytes or 0.0)
     # A GPU in use stays as it was granted, even if the cluster file has changed since.
     gpus |= {(share.gpu.host, share.gpu.index): share.gpu for share in held}
-    return Allocator(ListPool(gpus.values()), ledger.inventory.interference, grants=held)
+    return Allocator(gpus.values(), ledger.inventory.interference, grants=held)

@@ -1,10 +1,12 @@
 """What the planner keeps of a job's request: each way to run it, in whole nodes."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator
 
 from hocket.formats.errors import InputError, suggest
 from hocket.formats.schema import validate
@@ -17,6 +19,15 @@ from hocket.traffic.document import ProfileEntry, profile_to_document
 from hocket.traffic.profile import Block, Collective, Exchange, Phase, Profile
 
 
+def _profile_to_store(profile: Profile) -> dict[str, Any]:
+    return profile_to_document(profile) | {"ranks": profile.ranks}
+
+
+def _stored_profile(document: dict[str, Any]) -> Profile:
+    ranks = document.pop("ranks")
+    return validate(ProfileEntry, document).profile(ranks)
+
+
 @dataclass(frozen=True)
 class Configuration:
     """Rank i of `profile` is a worker: `widths[i]` GPUs of one server, in tensor parallel.
@@ -26,11 +37,14 @@ class Configuration:
 
     pool: Pool
     steps_per_s: float
-    profile: Profile
+    profile: Annotated[Profile, PlainValidator(_stored_profile), PlainSerializer(_profile_to_store)]
     widths: tuple[int, ...]
     plan: str = ""
     together: int = 1
     """Each run of this many workers belongs on one server."""
+    arguments: tuple[str, ...] = ()
+    """What has a framework run the plan, with `variables`."""
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def nodes_a_block(self) -> int:
@@ -121,49 +135,20 @@ def configurations_of_table(
 ) -> tuple[Configuration, ...]:
     """Rows are (GPU type, steps a second, profile). Those that the cluster cannot hold are left."""
     pools = inventory.pools
+    types = sorted({pool.gpu_type for pool in pools})
+    if len(types) > 1 and not all(gpu_type for gpu_type, _, _ in table):
+        raise InputError(f"sizes: say which GPU type each is for, of {', '.join(types)}")
     configurations = [
         configuration_in(pool, steps_per_s, profile, inventory)
         for gpu_type, steps_per_s, profile in table
         for pool, nodes in pools.items()
-        if pool.gpu_type.upper() == gpu_type.upper() and profile.ranks <= nodes * pool.gpus_per_node
+        if gpu_type.upper() in ("", pool.gpu_type.upper())
+        and profile.ranks <= nodes * pool.gpus_per_node
     ]
     if not configurations:
         has = ", ".join(
             f"{nodes * pool.gpus_per_node} {pool.gpu_type}" for pool, nodes in pools.items()
         )
-        types = {pool.gpu_type for pool in pools}
         hint = "" if table[0][0] in types else suggest(table[0][0], types)
         raise InputError(f"sizes: none fits this cluster, which has {has}{hint}")
     return tuple(configurations)
-
-
-def spec_to_document(spec: Spec) -> dict[str, Any]:
-    """The keys are those of the store's version 1, which had other names for these things."""
-    configurations = [
-        {
-            "gpu_type": configuration.pool.gpu_type,
-            "gpus_per_host": configuration.pool.gpus_per_node,
-            "steps_per_second": configuration.steps_per_s,
-            "profile": profile_to_document(configuration.profile),
-            "widths": configuration.widths,
-            "plan": configuration.plan,
-            "together": configuration.together,
-        }
-        for configuration in spec.configurations
-    ]
-    return {"steps": spec.steps, "lease_seconds": spec.lease_s, "variants": configurations}
-
-
-def spec_from_document(document: dict[str, Any]) -> Spec:
-    configurations = (
-        Configuration(
-            Pool(kept["gpu_type"], kept["gpus_per_host"]),
-            kept["steps_per_second"],
-            validate(ProfileEntry, kept["profile"]).profile(len(kept["widths"])),
-            tuple(kept["widths"]),
-            kept["plan"],
-            kept.get("together", 1),
-        )
-        for kept in document["variants"]
-    )
-    return Spec(float(document["steps"]), float(document["lease_seconds"]), tuple(configurations))

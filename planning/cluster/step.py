@@ -100,23 +100,20 @@ def changed_rates(ledger: Ledger, rated: Rated) -> list[Size]:
 
 def _admit(ledger: Ledger, job: Submitted, stock: Stock, now: float) -> float | None:
     """If the job gets no promise, this returns the least `within_s` that would get one."""
-    rated = _with_rates(job.spec.sizes, job.tried)
+    inventory, rated = ledger.inventory, _with_rates(job.spec.sizes, job.tried)
     sizes = stock.sizes_for(job.spec, rated)
     deadline = None if job.within_s is None else now + job.within_s
-    pauses = ledger.inventory.first_start_pauses
-    request = Request(
-        job.job,
-        job.spec.steps * ledger.inventory.margin,
-        sizes,
-        deadline,
-        first_start_pauses=pauses,
-    )
-    promised = ledger.scheduler.submit(request, now, job.standby)
+    steps, pauses = job.spec.steps * inventory.margin, inventory.first_start_pauses
+    request, standby = Request(job.job, steps, sizes, deadline, pauses), job.standby
+    if job.refuse_hopeless and job.within_s is not None:
+        working_s = job.within_s - pauses * inventory.rescale_s
+        standby &= any(size.steps_per_s * working_s >= job.spec.steps for size in sizes)
+    promised = ledger.scheduler.submit(request, now, standby)
     if job.job in ledger.scheduler.jobs:
         ledger.specs[job.job], ledger.sizes[job.job] = job.spec, rated
     if promised or deadline is None or not job.wants_offer:
         return None
-    earliest = ledger.scheduler.earliest_deadline(request, now, job.standby)
+    earliest = ledger.scheduler.earliest_deadline(request, now, standby)
     return earliest and earliest - now
 
 

@@ -15,7 +15,7 @@ _LEAST, _MOST = 1e-9, 1e15
 _NOT_MEASURED = ("", "nan", "na", "n/a", "#n/a", "-", "null", "none")
 _GPU_COUNT = re.compile(r"[1-9][0-9]{0,5}")
 _ARRIVAL = {"submission_time": ("submit_time", "arrival")}
-_OPTIONAL = {"job_id": ("job", "name"), "deadline": ()}
+_OPTIONAL = {"job_id": ("job",), "name": (), "deadline": ()}
 _WORK = {
     "num_iteration": ("num_iterations", "iterations"),
     "model_name": ("model",),
@@ -61,9 +61,10 @@ def timed_rows(path: Path, columns: Columns) -> Iterator[tuple[Row, str, float, 
     """Each row, with its job's name, arrival and deadline. A job with none is best-effort."""
     lines: dict[str, int] = {}
     for row in read_table(path, {**_ARRIVAL, **columns}, _OPTIONAL):
-        name = row.cells.get("job_id") or f"line {row.line}"
+        column = "job_id" if "job_id" in row.cells else "name"
+        name = row.cells.get(column) or f"line {row.line}"
         if lines.setdefault(name, row.line) != row.line:
-            raise row.error("job_id", f"{name[:40]!r} is also on line {lines[name]}")
+            raise row.error(column, f"{name[:40]!r} is also on line {lines[name]}")
         time = _time(row, "submission_time")
         deadline = _time(row, "deadline") if _is_given(row, "deadline") else None
         if deadline is not None and deadline < time:

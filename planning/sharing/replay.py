@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from hocket.formats.errors import InputError
-from hocket.planning.sharing.allocator import MAX_BATCH, Allocator, ListPool
+from hocket.planning.sharing.allocator import MAX_BATCH, Allocator
 from hocket.planning.sharing.interference import Interference
 from hocket.planning.sharing.model import Gpu, Grant, Request
 from hocket.planning.sharing.packing import slowdowns
@@ -22,7 +22,7 @@ class Function:
 
 
 @dataclass(frozen=True)
-class Run:
+class Execution:
     function: Function
     grant: Grant
     ready_s: float
@@ -36,7 +36,7 @@ class Run:
 
 @dataclass
 class Replay:
-    runs: dict[str, Run] = field(default_factory=dict)
+    runs: dict[str, Execution] = field(default_factory=dict)
     gpu_seconds: float = 0.0
     peak_gpus: int = 0
 
@@ -60,8 +60,7 @@ def replay(
 
     Functions renew their leases, and a waiting one starts as soon as there is room for it.
     """
-    pool = ListPool(gpus)
-    allocator = Allocator(pool, believed, max_slowdown)
+    allocator = Allocator(gpus, believed, max_slowdown)
     result, now = Replay(), 0.0
     to_arrive = sorted(functions, key=lambda function: function.start_s)[::-1]
     waiting: list[Function] = []
@@ -70,16 +69,16 @@ def replay(
         while to_arrive and to_arrive[-1].start_s <= now:
             waiting.append(to_arrive.pop())
         while waiting:
-            eligible = waiting if pool.free() else _with_room(waiting, allocator)
+            is_full = all(allocator.tenants.values())
+            eligible = _with_room(waiting, allocator) if is_full else waiting
             started = _start_next(eligible, allocator, result.runs, now)
             if not started:
                 break
             left_s.update({function.request.name: function.seconds for function in started})
             waiting = [function for function in waiting if function.request.name not in left_s]
 
-        ends = {}
-        for gpu in allocator.gpus:
-            tenants = allocator.tenants(gpu)
+        ends, in_use = {}, allocator.in_use
+        for gpu, tenants in in_use.items():
             for tenant, pace in zip(
                 tenants, slowdowns(actual or believed, gpu, tenants), strict=True
             ):
@@ -89,8 +88,8 @@ def replay(
         if following == math.inf:
             stuck = next(iter(left_s), None) or waiting[0].request.name
             raise InputError(f"{stuck!r} can never finish on these GPUs")
-        result.gpu_seconds += len(allocator.gpus) * (following - now)
-        result.peak_gpus = max(result.peak_gpus, len(allocator.gpus))
+        result.gpu_seconds += len(in_use) * (following - now)
+        result.peak_gpus = max(result.peak_gpus, len(in_use))
         for name, (end, pace) in ends.items():
             left_s[name] = max(0.0, left_s[name] - (following - now) / pace)
             if end <= following:
@@ -104,8 +103,7 @@ def replay(
 def _with_room(waiting: Sequence[Function], allocator: Allocator) -> list[Function]:
     """A quick sieve for a long queue: those whose share and memory some held GPU could take."""
     most_bytes = [0.0] * 101  # It is indexed by the percent asked for.
-    for gpu in allocator.gpus:
-        tenants = allocator.tenants(gpu)
+    for gpu, tenants in allocator.tenants.items():
         free_bytes = gpu.memory_bytes - sum(tenant.memory_bytes for tenant in tenants)
         for percent in range(101 - sum(tenant.percent for tenant in tenants)):
             most_bytes[percent] = max(most_bytes[percent], free_bytes + 1)
@@ -115,7 +113,7 @@ def _with_room(waiting: Sequence[Function], allocator: Allocator) -> list[Functi
 
 
 def _start_next(
-    waiting: Sequence[Function], allocator: Allocator, runs: dict[str, Run], now: float
+    waiting: Sequence[Function], allocator: Allocator, runs: dict[str, Execution], now: float
 ) -> list[Function]:
     """Start the first that can: with its workflow's other ready steps if they all fit."""
     ready = [
@@ -135,6 +133,6 @@ def _start_next(
             if grants := allocator.acquire([each.request for each in batch], now, near):
                 for each, grant in zip(batch, grants, strict=True):
                     ready_s = max([each.start_s, *(runs[name].end_s for name in each.after)])
-                    runs[grant.request.name] = Run(each, grant, ready_s, now)
+                    runs[grant.request.name] = Execution(each, grant, ready_s, now)
                 return batch
     return []

@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ScheduleJobRequest(_message.Message):
-    __slots__ = ("name", "steps", "deadline_seconds", "sizes", "model", "standby", "lease_seconds", "steering", "can_pace", "connections", "weight", "request_id")
+    __slots__ = ("name", "steps", "deadline_seconds", "sizes", "model", "standby", "refuse_hopeless", "lease_seconds", "steering", "can_pace", "connections", "weight", "request_id")
     class Size(_message.Message):
         __slots__ = ("gpu_type", "gpus", "steps_per_second", "profile")
         GPU_TYPE_FIELD_NUMBER: _ClassVar[int]
@@ -26,6 +26,7 @@ class ScheduleJobRequest(_message.Message):
     SIZES_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     STANDBY_FIELD_NUMBER: _ClassVar[int]
+    REFUSE_HOPELESS_FIELD_NUMBER: _ClassVar[int]
     LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     STEERING_FIELD_NUMBER: _ClassVar[int]
     CAN_PACE_FIELD_NUMBER: _ClassVar[int]
@@ -38,13 +39,14 @@ class ScheduleJobRequest(_message.Message):
     sizes: _containers.RepeatedCompositeFieldContainer[ScheduleJobRequest.Size]
     model: Model
     standby: bool
+    refuse_hopeless: bool
     lease_seconds: float
     steering: _profile_pb2.Steering
     can_pace: bool
     connections: int
     weight: float
     request_id: str
-    def __init__(self, name: _Optional[str] = ..., steps: _Optional[float] = ..., deadline_seconds: _Optional[float] = ..., sizes: _Optional[_Iterable[_Union[ScheduleJobRequest.Size, _Mapping]]] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., standby: bool = ..., lease_seconds: _Optional[float] = ..., steering: _Optional[_Union[_profile_pb2.Steering, str]] = ..., can_pace: bool = ..., connections: _Optional[int] = ..., weight: _Optional[float] = ..., request_id: _Optional[str] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., steps: _Optional[float] = ..., deadline_seconds: _Optional[float] = ..., sizes: _Optional[_Iterable[_Union[ScheduleJobRequest.Size, _Mapping]]] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., standby: bool = ..., refuse_hopeless: bool = ..., lease_seconds: _Optional[float] = ..., steering: _Optional[_Union[_profile_pb2.Steering, str]] = ..., can_pace: bool = ..., connections: _Optional[int] = ..., weight: _Optional[float] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class ScheduleJobReply(_message.Message):
     __slots__ = ("accepted", "grant", "token", "earliest_deadline_seconds")
@@ -95,7 +97,7 @@ class GrantRequest(_message.Message):
     def __init__(self, job: _Optional[str] = ...) -> None: ...
 
 class Grant(_message.Message):
-    __slots__ = ("job", "state", "generation", "promised", "deadline", "steps", "steps_done", "gpu_type", "hosts", "addresses", "hostfile", "slurm_node_list", "servers", "plan", "steps_per_second", "master_port", "checkpoint_seconds")
+    __slots__ = ("job", "state", "generation", "promised", "deadline", "steps", "steps_done", "gpu_type", "hosts", "addresses", "hostfile", "slurm_node_list", "servers", "plan", "steps_per_second", "master_port", "checkpoint_seconds", "arguments", "variables")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATE_UNSPECIFIED: _ClassVar[Grant.State]
@@ -121,6 +123,13 @@ class Grant(_message.Message):
         nic_addresses: _containers.RepeatedScalarFieldContainer[str]
         whole: bool
         def __init__(self, name: _Optional[str] = ..., devices: _Optional[_Iterable[int]] = ..., torchrun_arguments: _Optional[_Iterable[str]] = ..., nic_addresses: _Optional[_Iterable[str]] = ..., whole: bool = ...) -> None: ...
+    class VariablesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     JOB_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
@@ -138,6 +147,8 @@ class Grant(_message.Message):
     STEPS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     MASTER_PORT_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
     job: str
     state: Grant.State
     generation: int
@@ -155,7 +166,9 @@ class Grant(_message.Message):
     steps_per_second: float
     master_port: int
     checkpoint_seconds: float
-    def __init__(self, job: _Optional[str] = ..., state: _Optional[_Union[Grant.State, str]] = ..., generation: _Optional[int] = ..., promised: bool = ..., deadline: _Optional[float] = ..., steps: _Optional[float] = ..., steps_done: _Optional[float] = ..., gpu_type: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., addresses: _Optional[_Iterable[str]] = ..., hostfile: _Optional[str] = ..., slurm_node_list: _Optional[str] = ..., servers: _Optional[_Iterable[_Union[Grant.Server, _Mapping]]] = ..., plan: _Optional[str] = ..., steps_per_second: _Optional[float] = ..., master_port: _Optional[int] = ..., checkpoint_seconds: _Optional[float] = ...) -> None: ...
+    arguments: _containers.RepeatedScalarFieldContainer[str]
+    variables: _containers.ScalarMap[str, str]
+    def __init__(self, job: _Optional[str] = ..., state: _Optional[_Union[Grant.State, str]] = ..., generation: _Optional[int] = ..., promised: bool = ..., deadline: _Optional[float] = ..., steps: _Optional[float] = ..., steps_done: _Optional[float] = ..., gpu_type: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., addresses: _Optional[_Iterable[str]] = ..., hostfile: _Optional[str] = ..., slurm_node_list: _Optional[str] = ..., servers: _Optional[_Iterable[_Union[Grant.Server, _Mapping]]] = ..., plan: _Optional[str] = ..., steps_per_second: _Optional[float] = ..., master_port: _Optional[int] = ..., checkpoint_seconds: _Optional[float] = ..., arguments: _Optional[_Iterable[str]] = ..., variables: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class ProgressReport(_message.Message):
     __slots__ = ("job", "generation", "steps_done", "released")

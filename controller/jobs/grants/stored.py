@@ -13,10 +13,11 @@ from hocket.planning.cluster.document import (
     allocation_to_json,
     ledger_from_document,
     ledger_to_json,
+    spec_from_json,
+    spec_to_json,
 )
 from hocket.planning.cluster.inventory import Inventory
 from hocket.planning.cluster.ledger import Ledger
-from hocket.planning.cluster.specs import Spec, spec_from_document, spec_to_document
 from hocket.planning.sharing.document import grants_from_document, grants_to_document
 from hocket.planning.sharing.model import Grant as Share
 
@@ -34,7 +35,7 @@ def load_ledger(stored: StoredRecords, inventory: Inventory) -> Ledger:
     ledger = stored.read(LEDGER_KEY, lambda text: _decode_ledger(text, inventory)) or empty
     if ledger.allocations or ledger.shares:  # An older version kept them inside the ledger.
         stored.add_to_next_write(writes_for(empty, ledger) | {LEDGER_KEY: ledger_to_json(ledger)})
-    specs = stored.read_all(SPEC_PREFIX, lambda _, text: spec_from_document(json.loads(text)))
+    specs = stored.read_all(SPEC_PREFIX, lambda _, text: spec_from_json(text))
     held = stored.read_all(ALLOCATION_PREFIX, lambda _, text: allocation_from_json(text))
     ledger.allocations = {name: held[name] for name in ledger.scheduler.jobs if name in held}
     ledger.generation = max([ledger.generation, *(each.generation for each in held.values())])
@@ -54,7 +55,7 @@ def writes_for(before: Ledger, after: Ledger) -> dict[str, str | None]:
     writes = _writes(before.shares, after.shares, _share_key, _encode_share)
     if after.scheduler is before.scheduler:  # A share was renewed, and no job has changed.
         return writes
-    writes |= _writes(before.specs, after.specs, lambda n, _: SPEC_PREFIX + n, _encode_spec)
+    writes |= _writes(before.specs, after.specs, lambda n, _: SPEC_PREFIX + n, spec_to_json)
     held = before.allocations, after.allocations
     writes |= _writes(*held, lambda name, _: ALLOCATION_PREFIX + name, allocation_to_json)
     if (before.specs or after.specs) and _schedule(before) != _schedule(after):
@@ -90,10 +91,6 @@ def _writes(
 def _share_key(name: str, share: Share) -> str:
     """The key names the node, so that even a damaged record says which node is taken."""
     return f"{SHARE_PREFIX}{share.gpu.host}/{name}"
-
-
-def _encode_spec(spec: Spec) -> str:
-    return json.dumps(spec_to_document(spec))
 
 
 def _encode_share(share: Share) -> str:

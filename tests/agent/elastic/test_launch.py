@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from hocket.agent.elastic.stint import slurm_devices
+from hocket.agent.elastic.attempt import slurm_devices
 from hocket.emulation.waiting import wait_for
 from hocket.proto.v1.controller_pb2 import FinishJobRequest
 from hocket.proto.v1.operations_pb2 import DrainRequest
@@ -144,9 +144,21 @@ def test_a_model_is_sized_and_its_plan_reaches_the_command(tmp_path):
 def test_a_deadline_that_cannot_be_met_is_refused_with_one_that_can(tmp_path):
     with local(tmp_path) as daemon, launch(tmp_path, daemon, "--deadline", "5min") as job:
         assert job.status() == 1
-        (offer,) = job.wait_for(r"--deadline (\d+)s could be")
+        (offer,) = job.wait_for(r"--deadline (\d+)s could be. No size could meet it")
         assert not told(tmp_path)
         assert daemon.call("ScheduleJob", job_request("gpt", 1000, int(offer), {2: 1})).accepted
+
+
+def test_a_job_stands_by_unless_it_is_told_not_to(tmp_path):
+    with local(tmp_path) as daemon:
+        assert daemon.call("ScheduleJob", job_request("first", 9000, 9600, {4: 1})).grant.promised
+        with launch(tmp_path, daemon, "--deadline", "30min", "--no-standby") as job:
+            assert job.status() == 1
+            assert "told not to stand by" in job.output
+        with launch(tmp_path, daemon, "--deadline", "30min") as job:
+            job.wait_for("It stands by")
+            daemon.call("FinishJob", FinishJobRequest(job="first"))
+            job.wait_for("is ready", 2)
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,14 @@ def test_a_bad_flag_is_named(flags, complaint):
         plan_replay.replay(TRACE, **{"gpus": GPUS, "throughputs": THROUGHPUTS} | flags)
 
 
+def test_a_name_stands_for_an_id_only_where_there_is_none(tmp_path):
+    heading, *rows = TRACE.read_text().splitlines()
+    both = [f"{heading},name", *(f"{row},alike" for row in rows)]
+    for lines in (both, [heading.replace("job_id", "name"), *rows]):
+        (tmp_path / "trace.csv").write_text("\n".join(lines))
+        assert read_trace(tmp_path / "trace.csv", FOLDERS) == read_trace(TRACE, FOLDERS)
+
+
 def test_files_from_a_spreadsheet_read_the_same(tmp_path):
     def resaved(path):
         text = path.read_text().replace(",", ";").replace(".", ",").replace("\n", "\r\n\r\n")

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hocket.formats.errors import InputError
-from hocket.planning.sharing.allocator import Allocator, ListPool
+from hocket.planning.sharing.allocator import Allocator
 from hocket.planning.sharing.document import grants_from_document, grants_to_document
 from hocket.planning.sharing.interference import Interference
 from hocket.planning.sharing.model import Gpu, Grant, Request
@@ -23,7 +23,7 @@ def ask(allocator, name, compute=0.3, memory=2e9, now=0, **keys):
 
 @pytest.fixture
 def allocator():
-    return Allocator(ListPool(GPUS), TABLE)
+    return Allocator(GPUS, TABLE)
 
 
 def test_functions_share_until_compute_or_memory_runs_out(allocator):
@@ -62,30 +62,20 @@ def test_steps_asked_for_together_get_one_host(allocator):
 
 
 def test_a_batch_that_does_not_fit_changes_nothing():
-    pool = ListPool(GPUS)
-    allocator = Allocator(pool)
+    allocator = Allocator(GPUS)
     assert allocator.acquire([Request(str(n), 0.6, 2e9) for n in range(5)], 0) is None
-    assert (allocator.grants, pool.free()) == ({}, GPUS)
-
-
-def test_a_lease_ends_unless_it_is_renewed(allocator):
-    for name in "ab":
-        ask(allocator, name, lease_s=10)
-    assert allocator.renew("a", 9).expires_at == 19
-    assert allocator.renew("b", 10) is None
-    assert [grant.request.name for grant in allocator.expire(10)] == ["b"]
-    assert allocator.next_expiry == 19
+    assert (allocator.grants, allocator.in_use) == ({}, {})
 
 
 def test_asking_again_is_safe_but_not_with_other_needs(allocator):
     assert ask(allocator, "a") == ask(allocator, "a", now=5)
-    assert len(allocator.tenants(GPUS[0])) == 1
+    assert (len(allocator.tenants[GPUS[0]]), allocator.grants["a"].expires_at) == (1, 65)
     with pytest.raises(InputError, match="other needs"):
         ask(allocator, "a", 0.9)
 
 
 def test_a_request_keeps_to_its_gpu_types():
-    allocator = Allocator(ListPool([*GPUS, Gpu("c", 0, "A100-40", 40e9)]))
+    allocator = Allocator([*GPUS, Gpu("c", 0, "A100-40", 40e9)])
     assert ask(allocator, "a", kinds=("a100-40",)).host == "c"
     assert ask(allocator, "b", kinds=("H100-80",)) is None
 
@@ -102,7 +92,7 @@ def test_a_grant_carries_its_mps_settings():
 def test_a_state_that_overcommits_or_is_too_new_is_refused():
     grants = [Grant(Request(name, 0.1, 9e9), GPUS[0], 0) for name in "ab"]
     with pytest.raises(InputError, match="overcommitted"):
-        Allocator(ListPool(GPUS), grants=grants)
+        Allocator(GPUS, grants=grants)
     with pytest.raises(InputError, match="up to version"):
         grants_from_document({"version": 99, "grants": []})
 
@@ -118,34 +108,28 @@ requests = st.builds(
     st.sampled_from([None, "w"]),
 )
 batches = st.lists(requests, min_size=1, max_size=3, unique_by=lambda request: request.name)
-steps = st.one_of(batches, names, st.sampled_from([("evict", "a"), ("restart", None)]))
+steps = st.one_of(batches, names, st.none())
 
 
 @settings(max_examples=60)
 @given(st.lists(steps, min_size=5, max_size=25))
 def test_no_history_overcommits_a_gpu_or_loses_one(history):
-    pool = ListPool(GPUS)
-    allocator = Allocator(pool, TABLE)
+    allocator = Allocator(GPUS, TABLE)
     for now, step in enumerate(history):
-        allocator.expire(now)
         if isinstance(step, list):
             allocator.acquire([each for each in step if each.name not in allocator.grants], now)
         elif isinstance(step, str):
             allocator.release(step)
-        elif step[0] == "evict":
-            allocator.evict(step[1])
-            assert all(gpu.host != step[1] for gpu in allocator.gpus)
         else:
-            before, pool = allocator.grants, ListPool(GPUS)
+            before = allocator.grants
             stored = json.loads(json.dumps(grants_to_document(before.values())))
-            allocator = Allocator(pool, TABLE, grants=grants_from_document(stored))
+            allocator = Allocator(GPUS, TABLE, grants=grants_from_document(stored))
             assert allocator.grants == before
 
         tenants = defaultdict(list)
         for grant in allocator.grants.values():
-            assert grant.expires_at > now
             tenants[grant.gpu].append(grant.request)
-        assert sorted([*tenants, *pool.free()]) == GPUS
+        assert tenants == allocator.in_use
         for gpu, present in tenants.items():
             assert sum(each.memory_bytes for each in present) <= gpu.memory_bytes
             assert sum(each.compute for each in present) <= 1 + 1e-6

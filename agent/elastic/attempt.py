@@ -1,22 +1,16 @@
-"""A stint is a job's run on one grant. This says which processes it has, and their variables."""
+"""An attempt is a job's run on one grant. This says which processes it has, and their variables."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from google.protobuf.json_format import MessageToDict, ParseDict
+
+from hocket.proto.v1.planner_pb2 import Grant
 
 
 @dataclass(frozen=True)
-class Server:
-    """`devices` has the GPU of each of its ranks. `hosts` has their NICs, if they must be told."""
-
-    name: str
-    devices: list[int]
-    nic_addresses: list[str]
-    hosts: list[str]
-
-
-@dataclass(frozen=True)
-class Stint:
+class Attempt:
     """The command runs once for each GPU or, as torchrun does, once for each server."""
 
     command: list[str]
@@ -24,22 +18,26 @@ class Stint:
     checkpoint_signal: int
     master: str
     master_port: int
-    servers: list[Server]
+    servers: list[Grant.Server]
+    hosts: list[str]
+    """The NIC of each rank, where it cannot tell that from its machine."""
     environment: dict[str, str]
 
     def to_line(self) -> bytes:
-        return json.dumps(asdict(self)).encode() + b"\n"
+        return json.dumps(vars(self), default=MessageToDict).encode() + b"\n"
 
     @classmethod
-    def from_line(cls, line: bytes) -> "Stint":
+    def from_line(cls, line: bytes) -> "Attempt":
         fields = json.loads(line)
-        return cls(**fields | {"servers": [Server(**each) for each in fields["servers"]]})
+        return cls(
+            **fields | {"servers": [ParseDict(each, Grant.Server()) for each in fields["servers"]]}
+        )
 
-    def ranks_on(self, server: Server) -> range:
+    def ranks_on(self, server: Grant.Server) -> range:
         first = sum(len(each.devices) for each in self.servers[: self.servers.index(server)])
         return range(first, first + len(server.devices))
 
-    def environments(self, server: Server, visible: list[str]) -> list[dict[str, str]]:
+    def environments(self, server: Grant.Server, visible: list[str]) -> list[dict[str, str]]:
         """The variables of each process on a server, whose GPUs CUDA knows as `visible`."""
         node_rank, nodes, ranks = self.servers.index(server), len(self.servers), len(server.devices)
         shared = {
@@ -60,13 +58,13 @@ class Stint:
             sizes = {"WORLD_SIZE": world, "LOCAL_WORLD_SIZE": ranks, "GROUP_RANK": node_rank}
             each = [
                 {**sizes, "RANK": rank, "LOCAL_RANK": local_rank}
-                | ({"HOCKET_ADDRESS": server.hosts[local_rank]} if server.hosts else {})
+                | ({"HOCKET_ADDRESS": self.hosts[rank]} if self.hosts else {})
                 for local_rank, rank in enumerate(self.ranks_on(server))
             ]
         return [self.environment | {k: str(v) for k, v in (shared | own).items()} for own in each]
 
 
-def slurm_devices(devices: list[int], environ: Mapping[str, str]) -> list[str] | None:
+def slurm_devices(devices: Sequence[int], environ: Mapping[str, str]) -> list[str] | None:
     """What CUDA calls these GPUs within a Slurm step, or None if Slurm gave the step others.
 
     A step that is confined to some of a server's GPUs finds them numbered from 0.
