@@ -12,6 +12,7 @@ from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import validate
 from hocket.planning.job_spec import JobEntry, JobSpec
 from hocket.proto.v1 import controller_pb2, profile_pb2
+from hocket.proto.v1.planner_pb2 import ScheduleJobRequest
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job, Steering
 from hocket.traffic.profile import Profile
@@ -35,16 +36,23 @@ def host_named(fabric: Fabric, name_or_address: str) -> str:
     return host.name if host and name_or_address not in fabric.hosts else name_or_address
 
 
+def job_options(request: controller_pb2.SubmitJobRequest | ScheduleJobRequest) -> dict[str, Any]:
+    """The keys of a job's specification that both requests have."""
+    return {
+        "weight": request.weight if request.HasField("weight") else None,
+        "connections": request.connections if request.HasField("connections") else None,
+        "steering": steering_from(request.steering) if request.steering else None,
+        "pace": request.can_pace,
+    }
+
+
 def job_from(request: controller_pb2.SubmitJobRequest, fabric: Fabric) -> JobSpec:
     fields = {
         "name": request.name,
         "hosts": [host_named(fabric, host) for host in request.hosts],
         "servers": list(request.servers),
         "ranks": request.ranks or None,
-        "weight": request.weight if request.HasField("weight") else None,
-        "connections": request.connections if request.HasField("connections") else None,
-        "steering": steering_from(request.steering) if request.steering else None,
-        "pace": request.can_pace,
+        **job_options(request),
         **profile_document(request.profile),
         **(_model_document(request.model) if request.HasField("model") else {}),
     }

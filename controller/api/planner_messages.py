@@ -5,14 +5,15 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from hocket.controller.api.messages import steering_from
+from hocket.controller.api.messages import job_options
 from hocket.controller.api.planner_estimates import configurations_from
 from hocket.controller.api.profile_messages import profile_from
 from hocket.formats.errors import FieldError, InputError
-from hocket.formats.schema import MAX_SECONDS
+from hocket.formats.schema import MAX_SECONDS, validate
 from hocket.planning.cluster.inventory import Inventory
 from hocket.planning.cluster.ledger import Ledger
 from hocket.planning.cluster.specs import Spec, configurations_of_table
+from hocket.planning.job_spec import JobEntry
 from hocket.planning.launch import Launch
 from hocket.planning.scheduling.traces import MAX_SIZES
 from hocket.planning.sharing.model import Grant as Share
@@ -20,7 +21,7 @@ from hocket.planning.sharing.model import Request as Need
 from hocket.proto.v1 import planner_pb2 as pb
 from hocket.topology.fabric import Fabric
 from hocket.traffic.document import MAX_RANKS
-from hocket.traffic.job import MAX_QUEUE_PAIRS, Job
+from hocket.traffic.job import Job
 from hocket.traffic.profile import Profile
 
 MAX_STEPS = 1e15
@@ -34,15 +35,8 @@ def checked(value: float, least: float, most: float, *place: str | int) -> float
 
 def job_from(request: pb.ScheduleJobRequest) -> Job:
     """The job as it is while it waits, with no hosts and no traffic."""
-    job = Job(
-        request.name, (), Profile(1, ()), None, steering_from(request.steering), request.can_pace
-    )
-    if request.HasField("connections"):
-        checked(request.connections, 1, MAX_QUEUE_PAIRS, "connections")
-        job = replace(job, connections=request.connections)
-    if request.HasField("weight"):
-        job = replace(job, weight=checked(request.weight, 1e-9, 1e9, "weight"))
-    return job
+    fields = job_options(request) | {"name": request.name, "ranks": 1}
+    return replace(validate(JobEntry, fields).unsized(), name=request.name)
 
 
 def spec_from(
@@ -69,7 +63,7 @@ def spec_from(
     return Spec(steps, lease_s, configurations_of_table(table, inventory))
 
 
-def need_from(need: pb.AcquireSharesRequest.Need, index: int) -> Need:
+def need_from(index: int, need: pb.AcquireSharesRequest.Need) -> Need:
     amounts = need.compute, need.memory_bytes, need.lease_seconds or Need.lease_s
     labels = need.workload or None, need.workflow or None, tuple(need.gpu_types)
     try:
@@ -105,11 +99,8 @@ def grant_message(ledger: Ledger, name: str, fabric: Fabric) -> pb.Grant:
     grant.state = (
         pb.Grant.STATE_RUNNING if allocation.free_by is None else pb.Grant.STATE_CHECKPOINT
     )
-    grant.generation, grant.gpu_type, grant.plan = (
-        allocation.generation,
-        configuration.pool.gpu_type,
-        configuration.plan,
-    )
+    grant.generation, grant.gpu_type = allocation.generation, configuration.pool.gpu_type
+    grant.plan = configuration.plan
     grant.steps_per_second = allocation.size.steps_per_s
     grant.arguments.extend(configuration.arguments)
     grant.variables.update(configuration.variables)

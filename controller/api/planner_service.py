@@ -1,9 +1,11 @@
 """The service for jobs that leave their GPUs to the planner."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from hashlib import sha256
 
 from hocket.controller.api import planner_estimates as estimates
@@ -29,6 +31,7 @@ from hocket.planning.cluster.events import (
 )
 from hocket.planning.cluster.islands import whole_pool
 from hocket.planning.cluster.models import server_of
+from hocket.planning.cluster.shares import only_renewed, with_likely_gpus
 from hocket.planning.placement import NoRoomError
 from hocket.planning.sharing.model import Grant as Share
 from hocket.proto.v1 import planner_pb2 as pb
@@ -37,6 +40,8 @@ from hocket.topology.servers import ServerShape
 
 _OFFER_MARGIN = 1.01
 """An offer is taken up a moment later, when the bookings have moved on a little."""
+_LIGHT_BATCH = 8
+"""So few shares are packed in tens of milliseconds, and are not worth a worker's turn."""
 _RELEASE_WAIT_S = 2.0
 """The reply to a release waits this long for the job's next hosts, so that it can name them."""
 
@@ -143,8 +148,12 @@ class PlannerService(PlannerServicer):
     ) -> pb.ShareList:
         self._gate.admit(token_of(context))
         self._require_cluster()
-        needs = [messages.need_from(need, index) for index, need in enumerate(request.needs)]
-        return _listed((await self._planner.tell(SharesAsked(tuple(needs)))).shares)
+        needs = [messages.need_from(*each) async for each in gently(enumerate(request.needs))]
+        asked, ledger, now = SharesAsked(tuple(needs)), self._planner.ledger, time.time()
+        if len(needs) > _LIGHT_BATCH and only_renewed(ledger, asked, now) is None:
+            present = replace(ledger, specs={}, stock=None), asked, self._planner.usable_nodes()
+            asked = await self._workers.call(with_likely_gpus, *present, now)
+        return _listed((await self._planner.tell(asked)).shares)
 
     @rpc
     async def RenewShares(self, request: pb.ShareNames, context: Context) -> pb.ShareList:

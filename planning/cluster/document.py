@@ -3,10 +3,10 @@
 A ledger that is read back decides exactly as the one that was written.
 """
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from functools import cache
+from typing import Any, TypeVar
 
 from pydantic import ConfigDict, TypeAdapter, with_config
 
@@ -15,9 +15,11 @@ from hocket.planning.cluster.ledger import Allocation, Ledger
 from hocket.planning.cluster.specs import Spec
 from hocket.planning.scheduling.jobs import Size
 from hocket.planning.scheduling.scheduler import Scheduler
-from hocket.planning.sharing.document import grants_from_document
+from hocket.planning.sharing.model import Grant as Share
 
 VERSION = 4
+
+T = TypeVar("T")
 
 
 @with_config(ConfigDict(ser_json_inf_nan="constants"))
@@ -31,55 +33,61 @@ class _Stored:
     version: int = VERSION
 
 
-_LEDGER, _ALLOCATION, _SPEC = TypeAdapter(_Stored), TypeAdapter(Allocation), TypeAdapter(Spec)
 _KEYS = [field.name for field in fields(_Stored) if field.name != "version"]
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+def to_json(record: Spec | Allocation | Share | _Stored) -> str:
+    return _adapter(type(record)).dump_json(record).decode()
 
 
 def ledger_to_json(ledger: Ledger) -> str:
-    return _LEDGER.dump_json(_Stored(*(getattr(ledger, key) for key in _KEYS))).decode()
+    return to_json(_Stored(*(getattr(ledger, key) for key in _KEYS)))
 
 
-def allocation_to_json(allocation: Allocation) -> str:
-    return _ALLOCATION.dump_json(allocation).decode()
+def allocation_from_document(document: Any) -> Allocation:
+    if isinstance(document, list | tuple):  # Before version 4, its fields had no names.
+        document = dict(zip(("size", "hosts", "generation", "free_by"), document, strict=True))
+    return _validated(Allocation, document)
 
 
-def allocation_from_json(text: str) -> Allocation:
-    return _ALLOCATION.validate_json(text)
+def share_from_document(document: Any) -> Share:
+    if "grants" in document:  # Before version 4, it was in a list, and its keys were flat.
+        (old,) = document["grants"]
+        request = old | {"memory_bytes": old["memory"], "lease_s": old["lease"]}
+        document = old | {"request": request, "gpu": old | {"memory_bytes": old["gpu_memory"]}}
+    return _validated(Share, document)
 
 
-def spec_to_json(spec: Spec) -> str:
-    return _SPEC.dump_json(spec).decode()
-
-
-def spec_from_json(text: str) -> Spec:
-    document = json.loads(text)
+def spec_from_document(document: Any) -> Spec:
     if "variants" in document:  # Before version 4, its keys had other names.
-        document["lease_s"], document["configurations"] = (
-            document["lease_seconds"],
-            document["variants"],
-        )
+        document |= {"lease_s": document["lease_seconds"], "configurations": document["variants"]}
         for old in document["variants"]:
             old["pool"] = {"gpu_type": old["gpu_type"], "gpus_per_node": old["gpus_per_host"]}
             old["steps_per_s"] = old["steps_per_second"]
             old["profile"]["ranks"] = len(old["widths"])
-    return _SPEC.validate_python(document)
+    return _validated(Spec, document)
 
 
 def ledger_from_document(document: Mapping[str, Any], inventory: Inventory) -> Ledger:
     """A ledger with no specs yet. Versions up to 3 held the allocations, and 1 the shares too."""
-    shares = grants_from_document(document["shares"]) if document["version"] == 1 else []
     if document["version"] < 3:
         document = _in_gpus(document)
-    stored = _LEDGER.validate_python(document if document["version"] > 3 else _named(document))
+    stored = _validated(_Stored, document if document["version"] > 3 else _named(document))
     ledger = Ledger(inventory, **{key: getattr(stored, key) for key in _KEYS})
-    for name, values in document.get("holdings", {}).items():
-        held = dict(zip(("size", "hosts", "generation", "free_by"), values, strict=True))
-        ledger.allocations[name] = _ALLOCATION.validate_python(held)
+    for name, held in document.get("holdings", {}).items():
+        ledger.allocations[name] = allocation_from_document(held)
     if not ledger.scheduler.jobs.keys() >= {*ledger.allocations, *ledger.scheduler.reservations}:
         raise ValueError("it books GPUs for a job that it does not hold")
     ledger.scheduler.rescale_s = inventory.rescale_s
-    ledger.shares = {share.request.name: share for share in shares}
+    shares = document["shares"]["grants"] if document["version"] == 1 else ()
+    ledger.shares = {old["name"]: share_from_document({"grants": [old]}) for old in shares}
     return ledger
+
+
+def _validated(kind: type[T], document: Any) -> T:
+    record: T = _adapter(kind).validate_python(document)
+    return record
 
 
 def _named(document: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from hocket.planning.cluster.placing import Placement
 from hocket.planning.cluster.specs import Spec
 from hocket.planning.scheduling.jobs import Size
+from hocket.planning.sharing.model import Gpu
 from hocket.planning.sharing.model import Grant as Share
 from hocket.planning.sharing.model import Request as Need
 
@@ -59,6 +60,8 @@ class Finished:
 @dataclass(frozen=True)
 class SharesAsked:
     needs: tuple[Need, ...]
+    likely: frozenset[Gpu] = frozenset()
+    """The GPUs to try first. Packing a large batch takes long, so its caller finds these."""
 
 
 @dataclass(frozen=True)

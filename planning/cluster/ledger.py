@@ -89,9 +89,8 @@ class Ledger:
 
     def idle(self, usable: Mapping[str, str]) -> dict[str, list[str]]:
         """The schedulable nodes that no job holds, by the name of their pool."""
-        held = self.inventory.nodes_under(
-            [h for each in self.allocations.values() for h in each.hosts]
-        )
+        hosts = set[str]().union(*(each.hosts for each in self.allocations.values()))
+        held = self.inventory.nodes_under(hosts)
         idle: dict[str, list[str]] = {}
         for node, pool in self.schedulable(usable).items():
             if node not in held:

@@ -64,12 +64,8 @@ class _Turns:
         self, ledger: Ledger, stock: Stock, waiting: Mapping[str, Size], now: float
     ) -> None:
         self._ledger, self._stock, self._waiting, self._now = ledger, stock, waiting, now
-        hosts = set[str]().union(*(held.hosts for held in ledger.allocations.values()))
-        held = ledger.inventory.nodes_under(hosts)
-        self.idle = {
-            pool: {name: node for name, node in nodes.items() if name not in held}
-            for pool, nodes in stock.nodes.items()
-        }
+        idle = ledger.idle(stock.pool_of)
+        self.idle = {p: {n: own[n] for n in idle.get(p, ())} for p, own in stock.nodes.items()}
         self.has_moved_a_job = False
 
     def due(self) -> Iterator[Placement]:

@@ -1,13 +1,14 @@
 """Shares of GPUs, on nodes that the scheduler lends until their last share ends."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from hocket.formats.errors import InputError
 from hocket.planning.cluster.events import Event, SharesAsked, SharesRenewed
 from hocket.planning.cluster.ledger import Ledger
 from hocket.planning.placement import NoRoomError
 from hocket.planning.sharing.allocator import Allocator, check_batch
-from hocket.planning.sharing.model import Gpu, Grant, Request
+from hocket.planning.sharing.model import Gpu, Grant
 
 MAX_SHARES = 10_000
 
@@ -17,16 +18,29 @@ class LeaseEndedError(InputError):
 
 
 def acquire(
-    ledger: Ledger, requests: Sequence[Request], usable: Mapping[str, str], now: float
+    ledger: Ledger, asked: SharesAsked, usable: Mapping[str, str], now: float
 ) -> tuple[Grant, ...]:
-    if len(ledger.shares.keys() | {request.name for request in requests}) > MAX_SHARES:
+    if len(ledger.shares.keys() | {need.name for need in asked.needs}) > MAX_SHARES:
         raise NoRoomError(f"the controller holds its limit of {MAX_SHARES:,} shares")
-    for more_nodes in ((), list(ledger.lendable(usable))):
+    lendable = list(ledger.lendable(usable))
+    choices = [(lendable, asked.likely)] * bool(asked.likely) + [([], None), (lendable, None)]
+    for more_nodes, among in choices:
         allocator = _allocator(ledger, more_nodes)
-        if (grants := allocator.acquire(requests, now)) is not None:
+        if (grants := allocator.acquire(asked.needs, now, among=among)) is not None:
             ledger.shares = allocator.grants
             return tuple(grants)
     raise NoRoomError("no room for these shares now, on GPUs whose memory the cluster file gives")
+
+
+def with_likely_gpus(
+    ledger: Ledger, asked: SharesAsked, usable: Mapping[str, str], now: float
+) -> SharesAsked:
+    """The request, with the GPUs that it would be given now."""
+    ledger = replace(ledger)
+    end_lapsed(ledger, usable, now)
+    return replace(
+        asked, likely=frozenset(each.gpu for each in acquire(ledger, asked, usable, now))
+    )
 
 
 def only_renewed(ledger: Ledger, event: Event, now: float) -> Sequence[str] | None:

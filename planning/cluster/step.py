@@ -60,7 +60,7 @@ def step(
         if isinstance(each, Submitted):
             answer = Changes(offer_s=_admit(ledger, each, stock, now))
         elif isinstance(each, SharesAsked):
-            answer = Changes(shares=shares.acquire(ledger, each.needs, usable, now))
+            answer = Changes(shares=shares.acquire(ledger, each, usable, now))
         elif isinstance(each, SharesRenewed):
             answer = Changes(shares=shares.renew(ledger, each.names, now))
         elif isinstance(each, SharesReleased):

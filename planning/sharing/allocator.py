@@ -1,6 +1,6 @@
 """Granting shares of GPUs. The caller tells the time, and ends the leases that run out."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from hocket.formats.errors import InputError
 from hocket.planning.sharing.interference import Interference
@@ -39,7 +39,7 @@ class Allocator:
             raise InputError(f"the slowdown limit must be finite and 1 or more, not {max_slowdown}")
         self.grants: dict[str, Grant] = {}
         self.tenants: dict[Gpu, list[Request]] = {gpu: [] for gpu in sorted(gpus)}
-        self._packer = Packer(self.tenants, interference or Interference({}), max_slowdown)
+        self._interference, self._max_slowdown = interference or Interference({}), max_slowdown
         for grant in grants:
             self._add(grant)
 
@@ -48,7 +48,11 @@ class Allocator:
         return {gpu: tenants for gpu, tenants in self.tenants.items() if tenants}
 
     def acquire(
-        self, requests: Sequence[Request], now: float, near: Iterable[Gpu] = ()
+        self,
+        requests: Sequence[Request],
+        now: float,
+        near: Iterable[Gpu] = (),
+        among: Collection[Gpu] | None = None,
     ) -> list[Grant] | None:
         """Grant all of `requests`, or none and return None. Asking again renews a grant.
 
@@ -58,7 +62,8 @@ class Allocator:
         new = [request for request in requests if request.name not in self.grants]
         workflows = {request.workflow for request in requests} - {None}
         kin = {grant.gpu for grant in self.grants.values() if grant.request.workflow in workflows}
-        chosen = self._packer.choose(new, {*kin, *near})
+        tenants = {gpu: own for gpu, own in self.tenants.items() if among is None or gpu in among}
+        chosen = Packer(tenants, self._interference, self._max_slowdown).choose(new, {*kin, *near})
         if chosen is None:
             return None
         for request in requests:

@@ -2,13 +2,12 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from hocket.formats.errors import FieldError, InputError, suggest
 from hocket.formats.schema import FORMAT_VERSION, Bytes, Name, Schema, Seconds, Version, validate
 from hocket.formats.units import format_bytes
-from hocket.planning.sharing.document import RequestEntry
-from hocket.planning.sharing.model import Gpu
+from hocket.planning.sharing.model import Gpu, Request
 from hocket.planning.sharing.replay import Function
 from hocket.training.gpus import GPU_TYPES, gpu_named
 
@@ -35,13 +34,32 @@ class HostEntry(Schema):
         return [Gpu(self.host, index, kind, memory) for index in range(self.count)]
 
 
-class FunctionEntry(RequestEntry):
+def _parse_share(value: object) -> float:
+    text = str(value).strip()
+    try:
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        raise InputError(f"{text[:40]!r} is not a share, such as 0.25 or 25%") from None
+
+
+Share = Annotated[float, BeforeValidator(_parse_share, json_schema_input_type=float | str)]
+
+
+class FunctionEntry(Schema):
+    name: str
+    compute: Share
+    memory: Bytes
+    lease: Seconds = Request.lease_s
+    workload: str | None = None
+    workflow: str | None = None
+    kinds: tuple[str, ...] = ()
     duration: Annotated[Seconds, Field(ge=1e-3)] = 60.0
     start: Seconds = 0.0
     after: tuple[Name, ...] = ()
 
     def function(self, gpus: list[Gpu], earlier: dict[str, Function]) -> Function:
-        request = self.request()
+        needs = self.compute, self.memory, self.lease
+        request = Request(self.name, *needs, self.workload, self.workflow, self.kinds)
         if self.name in earlier:
             raise FieldError(("name",), f"another function is named {self.name!r}")
         for index, name in enumerate(self.after):

@@ -7,18 +7,11 @@ from typing import TypeVar
 
 from hocket.controller.store.base import LaterVersionError
 from hocket.controller.store.records import StoredRecords
-from hocket.planning.cluster.document import (
-    VERSION,
-    allocation_from_json,
-    allocation_to_json,
-    ledger_from_document,
-    ledger_to_json,
-    spec_from_json,
-    spec_to_json,
-)
+from hocket.planning.cluster import document
+from hocket.planning.cluster.document import VERSION, ledger_from_document, ledger_to_json, to_json
 from hocket.planning.cluster.inventory import Inventory
-from hocket.planning.cluster.ledger import Ledger
-from hocket.planning.sharing.document import grants_from_document, grants_to_document
+from hocket.planning.cluster.ledger import Allocation, Ledger
+from hocket.planning.cluster.specs import Spec
 from hocket.planning.sharing.model import Grant as Share
 
 LEDGER_KEY = "cluster/ledger"
@@ -26,7 +19,7 @@ SPEC_PREFIX = "cluster/specs/"
 ALLOCATION_PREFIX = "cluster/allocations/"
 SHARE_PREFIX = "cluster/shares/"
 
-T = TypeVar("T")
+T = TypeVar("T", Spec, Allocation, Share)
 
 
 def load_ledger(stored: StoredRecords, inventory: Inventory) -> Ledger:
@@ -35,8 +28,12 @@ def load_ledger(stored: StoredRecords, inventory: Inventory) -> Ledger:
     ledger = stored.read(LEDGER_KEY, lambda text: _decode_ledger(text, inventory)) or empty
     if ledger.allocations or ledger.shares:  # An older version kept them inside the ledger.
         stored.add_to_next_write(writes_for(empty, ledger) | {LEDGER_KEY: ledger_to_json(ledger)})
-    specs = stored.read_all(SPEC_PREFIX, lambda _, text: spec_from_json(text))
-    held = stored.read_all(ALLOCATION_PREFIX, lambda _, text: allocation_from_json(text))
+
+    def read_all(prefix: str, decode: Callable[[object], T]) -> dict[str, T]:
+        return stored.read_all(prefix, lambda _, text: decode(json.loads(text)))
+
+    specs = read_all(SPEC_PREFIX, document.spec_from_document)
+    held = read_all(ALLOCATION_PREFIX, document.allocation_from_document)
     ledger.allocations = {name: held[name] for name in ledger.scheduler.jobs if name in held}
     ledger.generation = max([ledger.generation, *(each.generation for each in held.values())])
     for name in list(ledger.scheduler.jobs):
@@ -46,18 +43,18 @@ def load_ledger(stored: StoredRecords, inventory: Inventory) -> Ledger:
             ledger.sizes[name] = tuple(known.get(size[:2], size) for size in specs[name].sizes)
         else:
             ledger.end(name, ledger.scheduler.now)
-    shares = stored.read_all(SHARE_PREFIX, lambda _, text: _decode_share(text)).values()
+    shares = read_all(SHARE_PREFIX, document.share_from_document).values()
     ledger.shares = {**ledger.shares, **{share.request.name: share for share in shares}}
     return ledger
 
 
 def writes_for(before: Ledger, after: Ledger) -> dict[str, str | None]:
-    writes = _writes(before.shares, after.shares, _share_key, _encode_share)
+    writes = _writes(before.shares, after.shares, _share_key)
     if after.scheduler is before.scheduler:  # A share was renewed, and no job has changed.
         return writes
-    writes |= _writes(before.specs, after.specs, lambda n, _: SPEC_PREFIX + n, spec_to_json)
+    writes |= _writes(before.specs, after.specs, lambda n, _: SPEC_PREFIX + n)
     held = before.allocations, after.allocations
-    writes |= _writes(*held, lambda name, _: ALLOCATION_PREFIX + name, allocation_to_json)
+    writes |= _writes(*held, lambda name, _: ALLOCATION_PREFIX + name)
     if (before.specs or after.specs) and _schedule(before) != _schedule(after):
         writes[LEDGER_KEY] = ledger_to_json(after)
     return writes
@@ -77,14 +74,11 @@ def _schedule(ledger: Ledger) -> object:
 
 
 def _writes(
-    before: Mapping[str, T],
-    after: Mapping[str, T],
-    key_of: Callable[[str, T], str],
-    encode: Callable[[T], str],
+    before: Mapping[str, T], after: Mapping[str, T], key_of: Callable[[str, T], str]
 ) -> dict[str, str | None]:
     """Values never change, so only those that were replaced are written."""
     gone = (key_of(name, old) for name, old in before.items() if after.get(name) is not old)
-    new = {key_of(n, each): encode(each) for n, each in after.items() if before.get(n) is not each}
+    new = {key_of(n, each): to_json(each) for n, each in after.items() if before.get(n) is not each}
     return dict.fromkeys(gone) | new
 
 
@@ -93,20 +87,11 @@ def _share_key(name: str, share: Share) -> str:
     return f"{SHARE_PREFIX}{share.gpu.host}/{name}"
 
 
-def _encode_share(share: Share) -> str:
-    return json.dumps(grants_to_document([share]))
-
-
-def _decode_share(text: str) -> Share:
-    (share,) = grants_from_document(json.loads(text))
-    return share
-
-
 def _decode_ledger(text: str, inventory: Inventory) -> Ledger:
-    document = json.loads(text)
-    if (version := document["version"]) > VERSION:
+    found = json.loads(text)
+    if (version := found["version"]) > VERSION:
         raise LaterVersionError(f"the store's grants were written by a later Hocket ({version})")
-    ledger = ledger_from_document(document, inventory)
+    ledger = ledger_from_document(found, inventory)
     # Damage can leave good JSON behind, which would only fail at the first decision.
     if math.isfinite(ledger.scheduler.now):
         ledger.scheduler.copy().allocate(ledger.scheduler.now + 1e-3)

@@ -21,6 +21,7 @@ FLOWS = [{"src_rank": 0, "dst_rank": 1, "size_bytes": 1e3}] * 6000
 LONG = {"phases": [{"compute_seconds": 1}, {"exchange": {"flows": FLOWS}}]}
 MODEL = {"config": json.dumps(DENSE), "global_batch_size": 8}
 JOB = json.dumps({"model": DENSE, "gpu": "H100", "training": {"global_batch": 8}})
+NEEDS = [{"name": str(n), "compute": 0.1, "memory_bytes": 1e9} for n in range(15)]
 QUEUE = [{"id": str(n), "servers": [{"name": "elsewhere" * 9}]} for n in range(1000)]
 
 
@@ -40,6 +41,7 @@ def long_job(name, *hosts):
 @pytest.mark.parametrize(
     ("method", "request_", "work"),
     [
+        ("AcquireShares", planner_pb2.AcquireSharesRequest(needs=NEEDS), "with_likely_gpus"),
         ("SearchPlan", planner_pb2.SearchPlanRequest(model=MODEL), "search"),
         ("EstimatePlan", planner_pb2.EstimatePlanRequest(plan=JOB), "estimate"),
         ("ScheduleJob", job_request("model", 9, None, {}, model=MODEL), "spec_from"),

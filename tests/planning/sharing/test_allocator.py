@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hocket.formats.errors import InputError
+from hocket.planning.cluster.document import share_from_document, to_json
 from hocket.planning.sharing.allocator import Allocator
-from hocket.planning.sharing.document import grants_from_document, grants_to_document
 from hocket.planning.sharing.interference import Interference
 from hocket.planning.sharing.model import Gpu, Grant, Request
 
@@ -89,12 +89,10 @@ def test_a_grant_carries_its_mps_settings():
     }
 
 
-def test_a_state_that_overcommits_or_is_too_new_is_refused():
+def test_a_state_that_overcommits_is_refused():
     grants = [Grant(Request(name, 0.1, 9e9), GPUS[0], 0) for name in "ab"]
     with pytest.raises(InputError, match="overcommitted"):
         Allocator(GPUS, grants=grants)
-    with pytest.raises(InputError, match="up to version"):
-        grants_from_document({"version": 99, "grants": []})
 
 
 names = st.sampled_from(["a", "b", "c", "d", "e", " f ", "007", "no"])
@@ -122,8 +120,8 @@ def test_no_history_overcommits_a_gpu_or_loses_one(history):
             allocator.release(step)
         else:
             before = allocator.grants
-            stored = json.loads(json.dumps(grants_to_document(before.values())))
-            allocator = Allocator(GPUS, TABLE, grants=grants_from_document(stored))
+            stored = (share_from_document(json.loads(to_json(each))) for each in before.values())
+            allocator = Allocator(GPUS, TABLE, grants=stored)
             assert allocator.grants == before
 
         tenants = defaultdict(list)

@@ -122,6 +122,13 @@ def test_what_can_be_worked_out_again_is(tmp_path, taken, key):
         assert len(daemon.state().jobs) == 2
 
 
+def old_shares(stored):
+    share = {"name": "share", "compute": 0.5, "memory": 1e9, "lease": 600.0, "kinds": []}
+    share |= {"workload": None, "workflow": None, "host": "h0", "index": 0, "kind": "A100-40"}
+    share |= {"gpu_memory": 40e9, "expires_at": json.loads(stored[SHARE_KEY])["expires_at"]}
+    return {"version": 1, "grants": [share]}
+
+
 def old_ledger(stored, version):
     """The ledger of `fill` as an older version wrote it. Before version 3, sizes counted nodes."""
     now = json.loads(stored["cluster/ledger"])["scheduler"]["now"]
@@ -134,7 +141,7 @@ def old_ledger(stored, version):
     scheduler["itineraries"] = [["job", [[now, now + 1110, size]]]]
     ledger = {"version": version, "scheduler": scheduler, "steps_done": {}, "generation": 1}
     ledger["holdings"] = {"job": [size, hosts, 1, None]}
-    own = {1: {"shares": json.loads(stored[SHARE_KEY])}, 2: {}, 3: {"sizes": {"job": [size]}}}
+    own = {1: {"shares": old_shares(stored)}, 2: {}, 3: {"sizes": {"job": [size]}}}
     return json.dumps(ledger | own[version])
 
 
@@ -158,6 +165,11 @@ def test_a_placement_writes_only_its_own_job(tmp_path, taken):
 def test_an_older_ledger_is_split_into_records_and_a_share_renews_alone(tmp_path, taken, version):
     stored = records(tmp_path)
     put(tmp_path, "cluster/ledger", old_ledger(stored, version))
+    put(tmp_path, SHARE_KEY, json.dumps(old_shares(stored)))
+    variant = {"gpu_type": "A100-40", "gpus_per_host": 2, "steps_per_second": 1, "plan": ""}
+    variant |= {"profile": {"phases": []}, "widths": [1] * 4}
+    spec = {"steps": 1000, "lease_seconds": 600, "variants": [variant]}
+    put(tmp_path, "cluster/specs/job", json.dumps(spec))
     moved = ["cluster/allocations/job", *[SHARE_KEY] * (version == 1)]
     with closing(sqlite3.connect(tmp_path / "hocket.db")) as database, database:
         database.executemany("DELETE FROM state WHERE key = ?", zip(moved))
