@@ -140,7 +140,9 @@ def accuracy(runs):
 
 
 def memory(runs):
-    print(f"{sum(each.fits for each in runs.estimates)} of {len(runs.jobs)} runs fit as written")
+    fitting = [(job, e.timed) for job, e in zip(runs.jobs, runs.estimates, strict=True) if e.fits]
+    narrowed = sum(job != timed for job, timed in fitting)
+    print(f"{len(fitting)} of {len(runs.jobs)} runs fit, {narrowed} of them with states in bf16")
     for job, result in zip(runs.jobs, runs.estimates, strict=True):
         if not result.fits:
             needed = asdict(result.timed.training).items() - asdict(job.training).items()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from hocket.formats.errors import FieldError
@@ -142,7 +143,7 @@ class TrainingJob:
         """The tokens of one microbatch on one GPU."""
         return self.training.microbatch * self.training.sequence / self.parallel.cp
 
-    @property
+    @cached_property
     def attention_kernel(self) -> AttentionKernel:
         """By default it is the GPU's best, unless the model and its settings are those of 2022."""
         training = self.training

@@ -67,6 +67,9 @@ def _fewer_activations(job: TrainingJob) -> Iterator[Training]:
     if is_offered and is_cheap and training.recompute == "none":
         yield from (replace(training, offload=s) for s in OFFLOAD_SHARES if s > training.offload)
     if training.recompute == "none":
+        if job.fsdp and not training.framework:
+            # Megatron's selective recomputation saves less than PyTorch's, and costs far less.
+            yield replace(training, recompute="selective", framework="megatron")
         yield replace(training, recompute="selective")
     if training.recompute != "full":
         yield replace(training, recompute="full")

@@ -157,13 +157,13 @@ def _layers_by_stage(job: TrainingJob) -> tuple[int, ...]:
     """Each layer goes to the stage that would finish it soonest, of those that have room."""
     layer_s, head_s, room = [], [], []
     parallel, stages = job.parallel, stages_of(job, FITTED)
+    last_head = kernels_for(job, job.gpu_types[-1], FITTED).head
     for index, gpu in enumerate(job.gpu_types):
         alike = [each for each in stages if each.gpu is gpu and each.position <= index]
         stage = alike[-1]._replace(position=index)
         memory = memory_of(job, stage)
         fixed = memory.working + stage.scratch_bytes
-        head = kernels_for(job, gpu, FITTED).head
-        head_s.append(sum(head.seconds) * (index == parallel.pp - 1))
+        head_s.append(sum(last_head.seconds) * (index == parallel.pp - 1))
         layer_s.append((sum(stage.seconds) - head_s[-1]) / stage.layers)
         room.append((gpu.memory_bytes - fixed) / (sum(memory) - fixed) * stage.layers)
     return _deal(job.model.layers, layer_s, head_s, room)

@@ -12,6 +12,7 @@ from hocket.formats.errors import FieldError
 from hocket.formats.schema import FORMAT_VERSION, Name, Version, validate
 from hocket.training.document import TrainingEntry
 from hocket.training.estimate import Estimate, estimate, is_checked
+from hocket.training.frameworks import FRAMEWORKS
 from hocket.training.gpus import GpuType
 from hocket.training.job import TrainingJob
 from hocket.training.torchtitan import CONVERTERS
@@ -108,6 +109,9 @@ def _notes_on(job: TrainingJob, result: Estimate, changes: Mapping[str, object])
         notes.append(f"it would fit with {listed}, and the time is for that")
     if job.parallel.ep > 1 and not training.dispatcher:
         notes.append(f"tokens are taken to reach their experts by {job.dispatcher}")
+    framework = FRAMEWORKS.get(training.framework or "")
+    if framework and (fault := framework.fault(job)):
+        notes.append(f"{framework.name} cannot run {fault}")
     if training.framework == "torchtitan" and training.precision in CONVERTERS:
         notes.append(f"the recipe's model needs torchtitan's {CONVERTERS[training.precision]}")
     if training.compute_scale != 1:

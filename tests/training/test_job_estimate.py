@@ -73,14 +73,16 @@ def test_states_are_narrowed_only_where_that_is_open_and_needed():
 
 
 @pytest.mark.parametrize(
-    ("gpu", "microbatch", "saving"),
-    [("H100", 4, {"recompute": "selective"}), ("GB200", 10, {"offload": 0.25})],
+    ("gpu", "sequence", "saving"),
+    [
+        ("H100", 13312, {"recompute": "selective", "framework": "megatron"}),
+        ("H100", 16384, {"recompute": "selective"}),
+        ("H100", 65536, {"recompute": "full"}),
+        ("GB200", 40960, {"offload": 0.25}),
+    ],
 )
-def test_a_job_that_does_not_fit_says_so_and_takes_the_time_of_one_that_does(
-    gpu, microbatch, saving
-):
-    settings = {"model": "dense-8b.json", "gpu": gpu, "dp": 8, "zero": 3, "microbatch": microbatch}
-    settings["global_batch"] = 8 * microbatch
+def test_a_job_that_does_not_fit_says_so_and_takes_the_time_of_one_that_does(gpu, sequence, saving):
+    settings = {"model": "dense-8b.json", "gpu": gpu, "dp": 8, "zero": 3, "sequence": sequence}
     written, saved = estimate(job_of(**settings)), estimate(job_of(**settings | saving))
     assert (written.fits, saved.fits) == (False, True)
     assert written.iteration_s == saved.iteration_s

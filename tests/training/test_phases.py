@@ -47,6 +47,25 @@ def test_the_estimate_is_the_routers_ideal_time(model, rails, settings, rate):
     assert ideal_s == pytest.approx(estimate(job).iteration_s, rel=0.02)
 
 
+@pytest.mark.parametrize("rate", [400e9, 5e9])
+@pytest.mark.parametrize(
+    ("servers", "settings"),
+    [(16, {"tp": 8, "dp": 8, "zero": 3}), (36, {"pp": 2, "dp": 72, "ep": 8, "zero": 1})],
+)
+def test_traffic_inside_an_nvlink_domain_takes_the_estimates_time_and_no_more(
+    servers, settings, rate
+):
+    settings |= {"global_batch": 288, "precision": "mxfp8"}
+    job = job_of(EXPERTS, "GB200", {"network_rate": 4 * rate}, **settings)
+    fabric = {"kind": "leaf-spine", "leaves": 4, "spines": 2, "hosts_per_leaf": 36, "rails": 4}
+    fabric |= {"gpu": "GB200", "link_rate": rate}
+    entry = job_to_document(job, EXPERTS) | {"name": "job", "servers": f"server[0-{servers - 1}]"}
+    del entry["server"]
+    scenario = scenario_from_document({"fabric": fabric, "jobs": [entry]})
+    ideal_s = ideal_seconds(scenario.fabric, scenario.jobs[0])
+    assert ideal_s == pytest.approx(estimate(job).iteration_s, rel=0.02)
+
+
 @pytest.mark.parametrize(("zero", "gathers", "scatters"), [(1, 1, 1), (2, 1, 4), (3, 8, 4)])
 def test_merged_bursts_keep_the_bytes_of_four_microbatches(zero, gathers, scatters):
     job = job_of(dp=16, zero=zero, precision="fp16")
