@@ -12,7 +12,7 @@ from hocket.formats.schema import Name, Rate, Schema, Seconds, Version, one_of, 
 from hocket.planning.job_spec import JobEntry, JobSpec
 from hocket.simulation.arrivals import ArrivalsEntry
 from hocket.simulation.scenario import Fault, Placement, Scenario
-from hocket.topology.document import fabric_of_field, read_fabric
+from hocket.topology.document import fabric_of_scenario, read_fabric
 from hocket.topology.fabric import Fabric
 from hocket.topology.readers.survey import Reading, Supplement
 from hocket.traffic.job import MAX_JOBS
@@ -80,7 +80,7 @@ def scenario_from_document(
     file = validate(ScenarioFile, with_profile_files(data, folder))
     if not file.jobs and not file.arrivals:
         raise FieldError(("jobs",), "give at least one job, or `arrivals`")
-    fabric = known or fabric_of_field(file.fabric, folder)
+    fabric = known or fabric_of_scenario(data, folder)
 
     def build_job(entry: JobEntry) -> JobSpec:
         built = entry.build(fabric, folder)

@@ -9,6 +9,7 @@ from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import FORMAT_VERSION, Schema, one_of, validate
 from hocket.topology.fabric import NO_DPID, Fabric, Host, Link, Switch
 from hocket.topology.generators import GENERATORS
+from hocket.topology.nvlink import in_racks_of
 from hocket.topology.readers.assembly import assemble
 from hocket.topology.readers.containerlab import survey_containerlab
 from hocket.topology.readers.detection import UNKNOWN, survey_text
@@ -38,9 +39,9 @@ def load_fabric(path: str | Path) -> Fabric:
     return read_fabric(Path(path)).complete()
 
 
-def fabric_of_field(value: Any, folder: Path) -> Fabric:
-    """The value of a `fabric` key: a fabric, or the path of one from `folder`."""
-    return _read_field(value, folder, Supplement(), 0).complete()
+def fabric_of_scenario(data: Any, folder: Path) -> Fabric:
+    """The value of a scenario's `fabric` key: a fabric, or the path of one from `folder`."""
+    return _read_scenario(keys_of(data), folder, Supplement(), 0).complete()
 
 
 def read_fabric(path: Path, given: Supplement | None = None, depth: int = 0) -> Reading:
@@ -58,7 +59,7 @@ def read_fabric(path: Path, given: Supplement | None = None, depth: int = 0) -> 
         if "topology" in keys:
             return assemble(survey_containerlab(path, data), given)
         if "fabric" in keys:
-            reading = _read_field(keys["fabric"], path.parent, given, depth)
+            reading = _read_scenario(keys, path.parent, given, depth)
             return replace(reading, has_jobs="jobs" in keys and not depth)
         if keys.keys().isdisjoint(_OWN_KEYS):
             raise InputError(f"{path}: {UNKNOWN}")
@@ -69,12 +70,26 @@ def read_fabric(path: Path, given: Supplement | None = None, depth: int = 0) -> 
     return assemble(survey, given) if survey else load_document(path, build, content)
 
 
-def _read_field(value: Any, folder: Path, given: Supplement, depth: int) -> Reading:
+def _read_scenario(keys: dict[str, Any], folder: Path, given: Supplement, depth: int) -> Reading:
+    """Where only the jobs name a GPU that is sold by the rack, the fabric is made of such racks."""
     try:
+        value = keys.get("fabric")
         data = {"file": value} if isinstance(value, str) else value
-        return _read_own(data, folder, given, depth)
+        reading = _read_own(data, folder, given, depth)
     except FieldError as error:
         raise error.within("fabric") from None
+    lists = keys.get("jobs"), keys_of(keys.get("arrivals")).get("mix")
+    named = [keys_of(job).get("gpu") for jobs in lists if isinstance(jobs, list) for job in jobs]
+    gpus = {str(gpu).upper() for gpu in named if gpu}
+    fabric = reading.fabric
+    if len(gpus) != 1 or not (racks := in_racks_of(min(gpus), fabric.hardware, fabric.servers)):
+        return reading
+    said = (
+        f"The fabric names no GPU, so it is taken to have the jobs' {min(gpus)}, and its servers "
+        "to fill NVLink domains in order. Its `gpu` or `nvlink_gpus` can say otherwise."
+    )
+    fabric = replace(fabric, hardware=racks)
+    return replace(reading, fabric=fabric, warnings=(*reading.warnings, said))
 
 
 def _read_own(data: Any, folder: Path, given: Supplement, depth: int) -> Reading:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from hocket.formats.errors import FieldError
 from hocket.formats.natural_order import natural_key
@@ -16,6 +16,19 @@ def domain_size(entry: ServerEntry) -> int | None:
     """The GPUs of a domain as the file gives them, or as its type of GPU is sold."""
     sold = _RACK_SCALE.search(entry.gpu or "")
     return entry.nvlink_gpus or (int(sold[1] or _RACK_GPUS) if sold else None)
+
+
+def in_racks_of(
+    gpu: str, entries: Mapping[str, ServerEntry], servers: Iterable[str]
+) -> dict[str, ServerEntry] | None:
+    """The servers' entries with this GPU, if it is sold by the rack and they say nothing of it."""
+    is_said = any(each.gpu or each.nvlink_gpus or each.nvlink_domain for each in entries.values())
+    if is_said or not _RACK_SCALE.match(gpu):
+        return None
+    unsaid = ServerEntry()
+    return {**entries} | {
+        n: entries.get(n, unsaid).model_copy(update={"gpu": gpu}) for n in servers
+    }
 
 
 def domains_of(gpus: Mapping[str, int], entries: Mapping[str, ServerEntry]) -> dict[str, str]:

@@ -1,14 +1,16 @@
 import json
 import random
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
 from hocket.cli.app import app
-from hocket.planning.placement import NoRoomError, place
+from hocket.planning.placement import NoRoomError, place, place_scenario
 from hocket.routing.flows import job_flows
-from hocket.topology.document import fabric_from_document
+from hocket.simulation.document import load_scenario
+from hocket.topology.document import fabric_from_document, load_fabric
 from hocket.traffic.job import Job
 from hocket.traffic.profile import Collective, Compute, Profile
 
@@ -86,3 +88,23 @@ def test_a_job_gets_the_nics_beside_its_gpus_or_is_told_of_the_assumption(tmp_pa
     assert placed["hosts"] == names[:2]
     assert placed["gpus"] == ([2, 3] if inside else [0, 1])
     assert any("assumed" in note for note in placed["notes"]) != bool(inside)
+
+
+@pytest.mark.parametrize("said", [{}, {"gpu": "GB200"}])
+def test_a_model_s_experts_are_placed_as_it_was_sized(tmp_path, caplog, said):
+    shape = {"kind": "leaf-spine", "leaves": 24, "spines": 4, "hosts_per_leaf": 12, "rails": 4}
+    job = {
+        "name": "experts",
+        "model": str(Path(__file__).parents[2] / "examples/models/experts-8x7b.json"),
+        "gpu": "GB200",
+        "parallel": {"tp": 2, "dp": 64, "ep": 8, "zero": 1},
+        "training": {"sequence": 4096, "global_batch": 256},
+    }
+    path = tmp_path / "scenario.json"
+    path.write_text(json.dumps({"fabric": shape | said, "jobs": [job]}))
+    scenario = place_scenario(load_scenario(path))
+    homes = domains(scenario.fabric, scenario.jobs[0].hosts)
+    assert list(Counter(homes).values()) == [64, 64]
+    assert len(set(homes[:64])) == 1
+    assert ("taken to have the jobs' GB200" in caplog.text) != bool(said)
+    assert load_fabric(path).servers == scenario.fabric.servers

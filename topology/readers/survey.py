@@ -192,7 +192,7 @@ class Reading:
         for note in self.notes:
             _log.info("%s: %s", self.path, note)
         for warning in self.warnings:
-            _log.warning("%s: %s", self.path, warning)
+            _log.warning("%s%s", f"{self.path}: " if self.path.name else "", warning)
         return self.fabric
 
     def request(self) -> str:
