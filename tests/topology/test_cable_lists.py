@@ -136,6 +136,12 @@ def test_an_inventory_gives_only_its_active_servers():
     assert list(read_fabric(CASES / "netbox-devices.csv").fabric.hosts) == ["gpu1", "gpu2"]
 
 
+def test_a_server_s_model_does_not_make_it_a_switch(read):
+    types = ["PowerEdge XE9680", "EPYC 64 Core", "ToR", "Core", "LeafRouter", "Login Node"]
+    text = "host,rack,type\n" + "".join(f"n{i},r,{each}\n" for i, each in enumerate(types))
+    assert list(read(text).fabric.hosts) == ["n0", "n1"]
+
+
 @pytest.mark.parametrize("cell", ["8", "8.0", '"8,00"', "8 GPUs", "8x H100"])
 def test_a_count_of_gpus_as_spreadsheets_write_it(read, cell):
     assert read(f"host,rack,GPU count\na,r,{cell}\n").fabric.servers["a"].gpus == 8

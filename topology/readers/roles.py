@@ -19,6 +19,7 @@ _SWITCH = re.compile(
     re.IGNORECASE,
 )
 _UPPER = re.compile(r"(agg|aggregation|spine|super-?spine|core)s?", re.IGNORECASE)
+_TIER_NAME = re.compile(r"(^|[a-z]\d*[-_.])(core|edge)[-_]?\d*[a-z]?$", re.IGNORECASE)
 _STORAGE = re.compile(r"storage([-_ ]?(host|server|node))?s?|nas|nfs", re.IGNORECASE)
 _FRONT_END = re.compile(r"(?<![a-z])(front([-_]?end)?|storage|in[-_]?band)(?![a-z])", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"fake|dummy|placeholder|stub|unused|pdu|ups|kvm|console", re.IGNORECASE)
@@ -35,9 +36,9 @@ def is_host(role: str) -> bool | None:
 
 def role_in(text: str) -> str | None:
     """The word that says what a device is, in a role such as `GPU Server` or a name."""
-    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", text)
-    # A leaf for GPUs is a leaf, but a server with many cores, or at the edge, is a server.
-    if re.search(r"server|host|node", text, re.IGNORECASE):
+    words = re.findall(r"[A-Za-z]+", text) + re.findall(r"[A-Z][a-z]+", text)
+    # A leaf for GPUs is a leaf, but a PowerEdge or a machine with 64 cores is no switch.
+    if not _TIER_NAME.search(text):
         words = [word for word in words if not re.fullmatch(r"cores?|edge", word, re.IGNORECASE)]
     for pattern in (_MANAGEMENT, _PLACEHOLDER, _UPPER, _SWITCH, _STORAGE, _HOST):
         if word := next(filter(pattern.fullmatch, words), None):
