@@ -66,6 +66,12 @@ def test_the_fabrics_gpu_type_stands_in_for_the_compute_capability():
     assert len(sent(phase, "server[0-3]", fabric={"gpu": "H100-80"})) == 80
 
 
+def test_two_servers_gain_from_a_tree_only_where_their_gpus_are_known_to():
+    phase = {"collective": "all_reduce", "size": 8 * GB}
+    assert set(sent(phase, "server[0-1]", rails=2).values()) == {6 * GB}
+    assert set(sent(phase, "server[0-1]", rails=2, fabric={"gpu": "H100"}).values()) == {4 * GB}
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -60,7 +60,9 @@ def traced(tmp_path):
 
 def sent(traced, hosts=range(16), rails=8):
     shape = {"leaves": rails, "spines": 2, "hosts_per_leaf": 2, "rails": rails}
-    fabric = fabric_from_document({"kind": "leaf-spine", "link_rate": "400G", **shape})
+    fabric = fabric_from_document(
+        {"kind": "leaf-spine", "link_rate": "400G", "gpu": "H100", **shape}
+    )
     flows = job_flows(fabric, Job("j", tuple(f"h{host}" for host in hosts), traced.profile))
     return {(int(flow.src[1:]), int(flow.dst[1:])): size for flow, size in flows.items()}
 

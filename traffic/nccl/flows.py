@@ -19,6 +19,7 @@ from hocket.traffic.flows import (
     spread,
 )
 from hocket.traffic.nccl.channels import (
+    AMPERE,
     HOPPER,
     Communicator,
     generation_of,
@@ -127,8 +128,10 @@ def _alike_groups(
 
 def _communicator(shape: tuple[int, ...], profile: Profile, ranks: RankMap) -> Communicator:
     nodes, size, nics = shape
-    generation = generation_of(profile.nccl.compute_capability, ranks.gpu_type) or HOPPER
-    return Communicator(nodes, size, nics, ranks.nic_bytes_per_s, generation)
+    generation = generation_of(profile.nccl.compute_capability, ranks.gpu_type)
+    # Between two nodes a tree has a ring's pairs and fewer bytes, a gain that older GPUs lack.
+    assumed = HOPPER if nodes > 2 else AMPERE
+    return Communicator(nodes, size, nics, ranks.nic_bytes_per_s, generation or assumed)
 
 
 def _algorithm(phase: Collective, communicator: Communicator, profile: Profile) -> Algorithm:
