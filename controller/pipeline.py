@@ -212,11 +212,11 @@ class Pipeline:
             registry, sessions, self.planner.leases, config.settings.expire_after, errors
         )
         self.progress = JobProgress(
-            registry,
-            sessions,
-            counted_s=lambda job: self.inference.period_s(job),
-            ideal_s=lambda job: self.replanner.outcome.ideal_s.get(job),
-            is_sending=lambda job: self.meter.are_sending(job.hosts),
+            registry.records,
+            sessions.by_job,
+            lambda job: self.inference.period_s(job),
+            lambda job: self.replanner.outcome.ideal_s.get(job),
+            lambda job: self.meter.are_sending(job.hosts),
         )
 
     def _make_network(self, term: Term, start_forwarding: StartForwarding) -> None:
@@ -343,9 +343,8 @@ class Pipeline:
         """Who crossed a link is known only where rules hold flows to their planned paths."""
         fabric, links, load, can = self.fabric, self.links, self.load, self.forwarding.capabilities
         outages = self.outages.by_link if can.steers and can.writes_rules else {}
-        yield from unused_links(
-            fabric, links.down, lambda k: outages[k].flows if k in outages else ()
-        )
+        moved_off = {link: outage.flows for link, outage in outages.items()}
+        yield from unused_links(fabric, links.down, lambda link: moved_off.get(link, ()))
         yield from degraded_links(fabric, links.usable_bps, load.slow_bps, self.usage.jobs_on)
 
     def _outcome_in_use(self) -> Outcome:

@@ -13,7 +13,6 @@ from hocket.controller.status.observer import Observer
 from hocket.controller.tasks import gently
 from hocket.controller.workers import WorkerPool
 from hocket.diagnosis.incidents import Incident
-from hocket.proto.five_tuple import TCP
 from hocket.proto.v1 import agent_pb2, profile_pb2
 from hocket.proto.v1 import controller_pb2 as pb
 from hocket.routing.plan import Route, Slot
@@ -76,7 +75,7 @@ class StateMessages:
         state = pb.State(
             policy=network.settings.policy,
             shadow=network.settings.shadow,
-            receipt=receipt(network.pending()),
+            receipt=receipt(network.rollout.pending()),
             alarms=[incident.summary for incident in incidents],
             incidents=map(incident_message, incidents),
             ended_incidents=map(incident_message, ended),
@@ -85,7 +84,7 @@ class StateMessages:
             forwarding=network.settings.forwarding,
             observation=observation_message(fabric, network.observer) if network.observer else None,
         )
-        for name, switch in network.switches().items():
+        for name, switch in network.forwarding.switches().items():
             state.switches.add(
                 name=name,
                 dpid=fabric.switches[name].dpid,
@@ -170,13 +169,7 @@ def route_messages(fabric: Fabric, route: Route) -> list[pb.FlowState.Path]:
     messages = [path_message(fabric, *part) for part in route]
     for message, (_, connections) in zip(messages, connections_on(route), strict=False):
         for each in connections:
-            message.connections.add(
-                transport="TRANSPORT_TCP" if each.protocol == TCP else "TRANSPORT_ROCE",
-                source=each.src_address,
-                destination=each.dst_address,
-                source_port=each.src_port,
-                destination_port=each.dst_port,
-            )
+            message.connections.add(**each.to_message())
     return messages
 
 

@@ -40,7 +40,7 @@ class ConnectionRoute(tuple[PathShare, ...]):
     """A route that steers only the connections which it names. The pair's others are hashed."""
 
     connections: tuple[tuple[FiveTuple, ...], ...]
-    """Those on each path. A NIC with two ports picks one, so a connection has a path from each."""
+    """Each path's connections. A NIC picks its own port, so each has a path from every port."""
 
     def __new__(
         cls, route: Route, connections: Iterable[Iterable[FiveTuple]] = ()

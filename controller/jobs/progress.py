@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 
-from hocket.controller.jobs.registry import JobRecord, JobRegistry
-from hocket.controller.jobs.sessions import AgentSessions
+from hocket.controller.jobs.registry import JobRecord
+from hocket.controller.jobs.sessions import JobSession
 from hocket.controller.tasks import gently
 from hocket.diagnosis.incidents import Incident
 from hocket.diagnosis.stalls import Progress, Signs, progress_of
@@ -15,23 +16,16 @@ _SWEEP_S = 1.0
 _REPORTING_S = 2.0
 
 
+@dataclass(eq=False)
 class JobProgress:
     """The jobs' iteration times, from their agents or else from counters, and their stalls."""
 
-    def __init__(
-        self,
-        registry: JobRegistry,
-        sessions: AgentSessions,
-        counted_s: Callable[[str], float | None],
-        ideal_s: Callable[[str], float | None],
-        is_sending: Callable[[Job], bool | None],
-    ) -> None:
-        self._records = registry.records
-        self._sessions = sessions.by_job
-        self._counted_s = counted_s
-        self._ideal_s = ideal_s
-        self._is_sending = is_sending
-        self._progress: dict[str, Progress] = {}
+    _records: Mapping[str, JobRecord]
+    _sessions: Mapping[str, JobSession]
+    _counted_s: Callable[[str], float | None]
+    _ideal_s: Callable[[str], float | None]
+    _is_sending: Callable[[Job], bool | None]
+    _progress: dict[str, Progress] = field(default_factory=dict)
 
     def period_s(self, job: str) -> float | None:
         """A job's measured iteration time. It is unknown once the measurements have stopped."""

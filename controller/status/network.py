@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hocket.controller.forwarding.interface import Forwarding, SwitchStatus
+from hocket.controller.forwarding.interface import Forwarding
 from hocket.controller.network.drains import Drains
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.network.rollout import Rollout
@@ -20,15 +20,8 @@ class NetworkStatus:
     settings: Settings
     links: LinkHealth
     drains: Drains
-    _forwarding: Forwarding
-    _rollout: Rollout
+    forwarding: Forwarding
+    rollout: Rollout
     incidents: Incidents
     observer: Observer | None
     """Only the ways that touch no switch have one."""
-
-    def pending(self) -> str | None:
-        """What keeps all that has been accepted from being installed."""
-        return self._rollout.pending()
-
-    def switches(self) -> dict[str, SwitchStatus]:
-        return dict(self._forwarding.switches())

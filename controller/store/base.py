@@ -25,15 +25,15 @@ class InUseError(InputError):
 
 
 class Term:
-    """One spell as the leader. As it stands here, that of a daemon with no replicas."""
+    """The time for which one daemon leads. This base class serves a daemon with no replicas."""
 
     def __init__(self) -> None:
         self.generation: int | None = None
-        """What to claim switches with. It rises from term to term where there are replicas."""
+        """The leader claims switches with this. Among replicas it rises from term to term."""
         self.lost = asyncio.Event()
 
     def is_held(self) -> bool:
-        """False from the moment that another may lead, which can be before `lost` is set."""
+        """It is False as soon as another may lead, which can be before `lost` is set."""
         return not self.lost.is_set()
 
     async def outrank(self, generation: int) -> None:
@@ -42,13 +42,13 @@ class Term:
 
 class Store(Protocol):
     def lead(self, wait: bool = True) -> AbstractAsyncContextManager[Term]:
-        """Become the only writer. A store with replicas can wait for that; else InUseError."""
+        """Become the only writer, or raise InUseError. A store with replicas can wait instead."""
 
     async def load(self) -> dict[str, str]:
-        """All of it, as of one moment. This needs no term."""
+        """Read the whole state as of one moment. This needs no term."""
 
     async def write(self, changes: Mapping[str, str | None]) -> None:
-        """All of the changes or none, durably, and only during a term. None deletes a key.
+        """Store all of the changes or none, durably and only in a term. None deletes a key.
 
         Where it cannot tell which of the two happened, the term ends, so that the next one loads.
         """

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Progress:
-    """Stored with each write, so that it outlasts a term."""
+    """This is stored with each write, so that it outlasts a term."""
 
     committed: int = 0
     kept_revision: int = 0
@@ -113,14 +113,14 @@ class _Writer:
         self._cluster = cluster
         self._term = term
         self._progress: _Progress | None = None
-        """None where a write may have been cut short, by the last leader or by us."""
+        """It is None where a write may have been cut short, by the last leader or by us."""
 
     def write(self, changes: Mapping[str, str | None]) -> None:
         cluster = self._cluster
         progress, self._progress = self._progress or self._tidy(), None
         number = progress.committed + 1
         puts: list[Operation] = []
-        marks: list[Operation] = []  # Of deletions, for a write that takes several steps.
+        marks: list[Operation] = []  # A write of several steps marks its deletions.
         drops: list[Operation] = []
         for key, value in changes.items():
             parts = [cluster.put(*part) for part in parts_of(key, number, value)]

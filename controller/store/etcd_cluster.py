@@ -46,7 +46,7 @@ class Attempts:
     patience_s: float = 10.0
     first_s: float = 1.0
     first_member: int | None = None
-    """By default, the last one that answered."""
+    """By default it is the member that last answered."""
 
 
 USUAL = Attempts()
@@ -89,7 +89,7 @@ class Cluster:
         return rpc.RequestOp(request_delete_range=span)
 
     def read(self, *gets: Operation, attempts: Attempts = USUAL) -> list[Any]:
-        """The entries that each of `gets` finds, all as of one moment, and that the latest."""
+        """Read the latest entries for each of `gets`, all as of one revision."""
         answer = self.transact((), gets, (), attempts)
         return [response.response_range.kvs for response in answer.responses]
 
@@ -135,7 +135,7 @@ class Cluster:
         self._call(lambda at, **call: self._leases[at].LeaseRevoke(request, **call), attempts)
 
     def close(self) -> None:
-        """Also ends the calls that other threads are making."""
+        """This also ends the calls that other threads are making."""
         self._closed.set()
         for channel in self._channels:
             channel.close()

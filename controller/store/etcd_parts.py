@@ -29,7 +29,7 @@ def parts_of(key: str, write: int, value: str | None) -> list[Entry]:
 
 
 def replaced_by(key: str, write: int, deletes: bool) -> Span:
-    """What is of no more use once that write is committed."""
+    """Give the parts that are of no more use once that write is committed."""
     return _stem(key, 0), _stem(key, write + deletes)
 
 
@@ -52,7 +52,7 @@ class Parts:
         }
 
     def leftovers(self) -> Iterator[Span]:
-        """Of large writes that were cut short, before their commit or after it."""
+        """Find the parts left by large writes that were cut short, before or after a commit."""
         for key, writes in self._keys.items():
             latest = self._latest(key)
             if max(writes) > self._committed:

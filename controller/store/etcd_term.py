@@ -41,7 +41,7 @@ def check_schema(cluster: Cluster, found: Sequence[rpc.KeyValue]) -> None:
 
 
 def campaign(cluster: Cluster) -> "EtcdTerm":
-    """One try to become the leader: InUseError where another is. It blocks."""
+    """Try once to become the leader, and raise InUseError if another is. It blocks."""
     leader, last, schema = cluster.read(*map(cluster.get, ("leader", "generation", "schema")))
     check_schema(cluster, schema)
     if leader:
@@ -134,7 +134,7 @@ class EtcdTerm(Term):
             self.generation = later
 
     def apply(self, operations: Sequence[Operation]) -> int:
-        """One transaction, if this term still leads. Returns etcd's revision. It blocks."""
+        """Apply one transaction if this term still leads, and give etcd's revision. It blocks."""
         cluster = self._cluster
         with self._in_turn:
             if not self.is_held():
@@ -172,7 +172,7 @@ class EtcdTerm(Term):
     def _read_leader(self, attempts: Attempts = USUAL) -> Sequence[rpc.KeyValue]:
         try:
             return list(self._cluster.read(self._cluster.get("leader"), attempts=attempts)[0])
-        except RefusedError as error:  # Of this read, so it says nothing of a write before it.
+        except RefusedError as error:  # A refused read says nothing of the write before it.
             raise StoreError(str(error)) from None
 
     def _renew_forever(self) -> None:

@@ -15,13 +15,13 @@ _URL = re.compile(r"(etcds?)://([\w.:,\[\] -]+)((?:/[\w.-]+)*)/?", re.ASCII | re
 
 @dataclass(frozen=True)
 class Tls:
-    """In PEM. With no `ca`, gRPC's own list of public authorities is trusted."""
+    """These are in PEM. With no `ca`, gRPC's own list of public authorities is trusted."""
 
     ca: bytes | None
     key: bytes | None = field(repr=False)
     cert: bytes | None
     context: ssl.SSLContext
-    """The same, for etcd's metrics."""
+    """It holds the same three, for reading etcd's metrics."""
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ async def scrape(watch: Watch | None) -> bytes:
     if watch is None:
         return _render(families)
     network, jobs = watch.network, await watch.jobs.of_all()
-    families += [*_of_controller(watch, len(jobs)), *_of_switches(network.switches())]
+    families += [*_of_controller(watch, len(jobs)), *_of_switches(network.forwarding.switches())]
     # The last reading of a switch that is away would pass for a link that carries nothing.
     counters = {
         channel: sample
@@ -91,7 +91,11 @@ def _single(name: str, meaning: str, number: float) -> Metric:
 
 
 def _of_controller(watch: Watch, jobs: int) -> Iterator[Metric]:
-    decisions, mover, installed = watch.decisions, watch.moves, watch.network.pending() is None
+    decisions, mover, installed = (
+        watch.decisions,
+        watch.moves,
+        watch.network.rollout.pending() is None,
+    )
     yield _single("installed", "1 while the switches have confirmed the whole plan.", installed)
     installs = watch.network.settings.programs_switches
     yield _single("installs_rules", "1 under the ways of forwarding that write rules.", installs)

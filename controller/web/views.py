@@ -78,8 +78,10 @@ async def live_view(watch: Watch) -> Document:
         "shadow": settings.shadow,
         "forwarding": settings.forwarding,
         "observation": _observation(network.observer) if network.observer else None,
-        "pending": network.pending(),
-        "away": [name for name, switch in network.switches().items() if not switch.connected],
+        "pending": network.rollout.pending(),
+        "away": [
+            name for name, switch in network.forwarding.switches().items() if not switch.connected
+        ],
         "unseen": sorted(network.links.unseen),
         "drained_hosts": sorted(network.drains.hosts),
         "drained_switches": _drained_switches(watch),
@@ -201,7 +203,7 @@ async def switch_view(watch: Watch, name: str) -> Document:
     leaving, usage = watch.network.fabric.outgoing[name], await watch.load.usage()
     bursts = (burst for out in leaving for burst in usage.get(out, ()))
     jobs = sorted({burst.job async for burst in gently(bursts)})
-    status = watch.network.switches().get(name)
+    status = watch.network.forwarding.switches().get(name)
     return {
         "rules": status.rules if status and status.connected else None,
         "jobs": jobs[:MOST_LANES],

@@ -40,7 +40,7 @@ class Rules:
 
     table: Table = field(default_factory=dict)
     stranded: set[RuleKey] = field(default_factory=set)
-    """Those for destinations that the switch has no way to, which nothing should reach."""
+    """These rules are for destinations that the switch cannot reach, so nothing should hit them."""
 
     def add(self, keys: Iterable[RuleKey], action: Action) -> None:
         self.table.update(dict.fromkeys(keys, action))

@@ -83,7 +83,7 @@ class Switch:
         self._lock = asyncio.Lock()
 
     async def ask(self, request: bytes) -> list[bytes]:
-        """The pages of a dump that a switch need not support; none if it does not."""
+        """Ask for a dump that a switch need not support. One that does not gives no pages."""
         try:
             return await self._dump(request)
         except RefusedError:
@@ -114,7 +114,7 @@ class Switch:
         await self.connection.request(codec.encode(request))
 
     async def read_generation(self) -> int:
-        """The latest that it has been claimed with."""
+        """Read the latest generation with which the switch has been claimed."""
         request = messages.OFPRoleRequest(DATAPATH, ofp.OFPCR_ROLE_NOCHANGE, 0)
         reply, *_ = await self.connection.request(codec.encode(request))
         if reply[1] != ofp.OFPT_ROLE_REPLY:
