@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import ref
 
-from hocket.agent.ephemeral_ports import ephemeral_ports
+from hocket.agent.ephemeral_ports import ephemeral_ports, unreserved
 from hocket.agent.nics import source_towards
 from hocket.agent.settings import Settings
 from hocket.proto.five_tuple import TCP, FiveTuple
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 MAX_CONNECTIONS = 16
 
+_FIRST_PORT = 1024
 _ATTEMPTS = 64
 _HELLO_WAIT_S = 1.0
 
@@ -120,7 +121,10 @@ def _open_all(
 
 def _connect(peer: tuple[str, int], port_class: PortClass, timeout_s: float) -> socket.socket:
     value, mask, _ = port_class
-    fitting = [port for ports in ephemeral_ports() for port in ports if port & mask == value]
+    # The switches' classes lie above the kernel's range, so that no other connection is in one.
+    for ranges in ephemeral_ports(), unreserved(_FIRST_PORT, 0xFFFF):
+        if fitting := [port for ports in ranges for port in ports if port & mask == value]:
+            break
     # The global generator's draws belong to the training script.
     for port in random.SystemRandom().sample(fitting, min(_ATTEMPTS, len(fitting))):
         connection = socket.socket()

@@ -16,6 +16,7 @@ import re
 import socket
 import struct
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -28,8 +29,6 @@ SWEEP_EVERY_S = 0.5
 _TUPLE = r"(6|17) ([\d.]{7,15}) ([\d.]{7,15}) (\d{1,5}) (\d{1,5})"
 _OPENING = re.compile(rf"(choose|opened) (\S+) {_TUPLE} (-?\d+)", re.ASCII)
 _OTHER = re.compile(r"(listen|closed) (\S+)(?: (-?\d+))?", re.ASCII)
-# The tenth column is a socket's inode. It is 0 in the many rows of sockets that have been closed.
-_INODE = re.compile(rb"\n *(?:\S+ +){9}([1-9]\d*)")
 _CREDENTIALS = struct.Struct("iII")
 _REQUEST_BYTES = 256
 _REQUESTS_A_TURN = 64
@@ -170,7 +169,7 @@ class ShimServer:
             self._steering.set_open(key.opener, connection, False)
 
     async def _sweep(self) -> None:
-        """One look proves nothing, since a socket can be skipped while the table changes."""
+        """One look proves nothing, since a socket can move to another descriptor meanwhile."""
         suspects: set[_Key] = set()
         while True:
             for _ in range(_QUIET_SWEEPS):
@@ -187,14 +186,25 @@ class ShimServer:
 
 
 def _missing(keys: list[_Key]) -> set[_Key]:
-    """The queue pairs whose process has gone, and the sockets that have been closed."""
-    tables = Path("/proc/net").glob("tcp*") if any(key.protocol == TCP for key in keys) else ()
-    sockets = {int(inode) for table in tables for inode in _INODE.findall(table.read_bytes())}
-    # The kernel gives pid 0 for a process in a container that this one cannot see into.
+    """The queue pairs whose process has gone, and the sockets that their process has closed."""
     pids = {key.opener.pid for key in keys}
-    alive = {pid for pid in pids if not pid or Path(f"/proc/{pid}").exists()}
-    return {
-        key
-        for key in keys
-        if not (key.id in sockets if key.protocol == TCP else key.opener.pid in alive)
-    }
+    alive = {pid for pid in pids if Path(f"/proc/{pid}").exists()}
+    held = {pid: _files_of(pid) for pid in {key.opener.pid for key in keys if key.protocol == TCP}}
+
+    def is_open(key: _Key) -> bool:
+        files = held[key.opener.pid] if key.protocol == TCP else None
+        return key.opener.pid in alive and (files is None or f"socket:[{key.id}]" in files)
+
+    return set(filterfalse(is_open, keys))
+
+
+def _files_of(pid: int) -> set[str] | None:
+    """None if they cannot be seen. /proc/net/tcp would also list a minute of closed sockets."""
+    files = set()
+    try:
+        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                files.add(str(descriptor.readlink()))
+    except OSError:
+        return None
+    return files

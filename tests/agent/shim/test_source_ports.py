@@ -129,9 +129,14 @@ async def test_tcp_keeps_the_kernels_choice_unless_probes_find_a_port_that_it_co
         assert ((await relay.open(TCP)).src_port, bool(relay.hindrance)) == (taken, not taken)
 
 
-def test_agent_connect_keeps_to_the_kernels_range_and_reservations(kernel_ports, listener):
-    kernel_ports("20000\t20063", "20000-20047")
+@pytest.mark.parametrize(
+    ("port_class", "port"), [(PortClass(5, 0xF, 1), 20053), (PortClass(0xF005, 0xF00F, 1), 65525)]
+)
+def test_agent_connect_takes_no_reserved_port_and_leaves_the_range_only_for_a_class_above_it(
+    kernel_ports, listener, port_class, port
+):
+    kernel_ports("20000\t20063", "20000-20047,61440-65519")
     peer = "127.0.0.1", int(listener.address.split(":")[1])
-    (opened,) = Connector(read_settings({})).connect(peer, [PortClass(5, 0xF, 1)], 10)
+    (opened,) = Connector(read_settings({})).connect(peer, [port_class], 10)
     with opened:
-        assert opened.getsockname()[1] == 20053
+        assert opened.getsockname()[1] == port
