@@ -1,9 +1,10 @@
-"""What routing, replanning and simulating cost, from 1,000 to 16,000 hosts.
+"""What routing, replanning and simulating cost, from 1,000 hosts to the stated limits.
 
 Times are CPU times, in the unit U of costs.py.
 """
 
 import json
+import random
 import tempfile
 import time
 from pathlib import Path
@@ -52,12 +53,33 @@ def replans(scenario, unit_s):
         print(f"| Replan `16k` for {label} | {seconds / unit_s:.3f} U, {flows:.0f} flows moved |")
 
 
+def at_the_limits(k, jobs):
+    """Rings of equal size, on hosts drawn at random from a fat-tree with 64 to an edge switch."""
+    rng, count = random.Random(1), 32 * k * k
+    hosts, size = [f"h{host}" for host in rng.sample(range(count), count)], count // jobs
+    rings = [
+        {
+            "name": f"ring{job}",
+            "hosts": hosts[job * size : (job + 1) * size],
+            "phases": [
+                {"compute": rng.uniform(0.2, 1)},
+                {"collective": "all_reduce", "size": rng.uniform(5e8, 3e9)},
+            ],
+        }
+        for job in range(jobs)
+    ]
+    return {"fabric": {"kind": "fat-tree", "k": k, "hosts_per_edge": 64}, "jobs": rings}
+
+
 def main(folder):
     documents = {family: scenario_document(family, 1) for family in ("sweep", "1k", "4k", "16k")}
     fabric = documents["1k"]["fabric"]
     phases = [{"compute": 0.5}, {"collective": "all_to_all", "size": 1e9}]
     everyone = {"name": "all", "hosts": "h[0-1023]", "phases": phases}
     documents["1k, one all-to-all"] = {"fabric": fabric, "jobs": [everyone]}
+    documents["32,768 hosts, 10,000 jobs"] = at_the_limits(32, 10_000)
+    documents["131,072 hosts, one ring"] = at_the_limits(64, 1)
+    documents["131,072 hosts, 10,000 jobs"] = at_the_limits(64, 10_000)
     paths = {name: folder / f"{index}.json" for index, name in enumerate(documents)}
     for name, path in paths.items():
         path.write_text(json.dumps(documents[name]))
@@ -72,7 +94,7 @@ def main(folder):
     # Before this process grows: a child's peak memory starts from its parent's.
     commands = {}
     for name, path in paths.items():
-        trials = (route_command(path) for _ in range(1 if "all" in name else 3))
+        trials = (route_command(path) for _ in range(1 if "," in name else 3))
         commands[name] = sorted((s, peak, text.count(b'"paths"')) for s, peak, text in trials)
     for label, path in clusters.items():
         for paths_allowed in ("1", "4"):

@@ -69,17 +69,17 @@ def demand_of(layout: Layout, job: Job) -> Demand:
         flows, inside_s = sent[number]
         least_s = max(inside_s, phase.min_seconds if isinstance(phase, Collective) else 0.0)
         pairs = np.searchsorted(keys, flows.src * hosts + flows.dst)
-        seconds = max(least_s, _drain_s(layout, flows))
+        seconds = max(least_s, busiest_link(layout, flows))
         return Step(pairs, flows.size_bytes, seconds, phase.wait, least_s, every)
 
     steps = (step_of(number_of[id(phase)], every) for phase, every in unrolled(job.profile.phases))
     return Demand(job, keys // hosts, keys % hosts, tuple(steps))
 
 
-def _drain_s(layout: Layout, flows: Flows) -> float:
-    """How long the busiest of the hosts' own links takes."""
-    loads = (
-        np.bincount(end, flows.size_bytes / layout.bytes_per_s[layout.host_channel[end]])
-        for end in (flows.src, flows.dst)
-    )
-    return max(float(load.max(initial=0)) for load in loads)
+def busiest_link(layout: Layout, flows: Flows) -> float:
+    """How long the busiest of the hosts' own links takes. Given rates, it is the utilisation."""
+    # Counting by the hosts' own numbers would cost each small job a pass over the whole fabric.
+    channels = np.concatenate((layout.host_channel[flows.src], layout.host_channel[flows.dst] ^ 1))
+    seconds = np.concatenate((flows.size_bytes, flows.size_bytes)) / layout.bytes_per_s[channels]
+    link = np.searchsorted(np.sort(channels), channels)
+    return float(np.bincount(link, seconds).max(initial=0))

@@ -93,20 +93,19 @@ def _rank_map(layout: Layout, hosts: Sequence[str]) -> RankMap:
     listed: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for host in hosts:
         listed[layout.hosts[host].server][host] = None
-    nics_by_server, server_of, rails_of, rate_of = [], {}, {}, {}
+    nics_by_server, domain_of, rate_of, server_of, rails_of = [], [], [], {}, {}
     domains: dict[str, int] = {}
-    domain_of = []
     for number, (name, used) in enumerate(listed.items()):
         server = layout.servers.get(name)
         nics = list(dict.fromkeys((*(server.nics if server else ()), *used)))
         nics_by_server.append([layout.host_number[nic] for nic in nics])
         domain_of.append(domains.setdefault(server.nvlink_domain if server else name, number))
-        gpus = map(server.nics_of, range(server.gpus)) if server else ()
+        rate_of.append((server.interconnect_bps if server else None) or np.inf)
+        gpus = map(server.nics_of, range(server.gpus)) if server and len(nics) > len(used) else ()
         further = {own[0]: [nic for nic in own[1:] if nic not in used] for own in gpus}
         for host in used:
             server_of[host] = number
             rails_of[host] = [nics.index(nic) for nic in (host, *further.get(host, ()))]
-            rate_of[host] = (server.interconnect_bps if server else None) or np.inf
     servers = np.array([server_of[host] for host in hosts], np.int64)
     first = layout.servers.get(next(iter(listed), ""))
     own = np.array(nics_by_server[0] if hosts else [0])
@@ -114,7 +113,7 @@ def _rank_map(layout: Layout, hosts: Sequence[str]) -> RankMap:
         server=servers,
         rails=_padded([rails_of[host] for host in hosts]),
         nics=_padded(nics_by_server),
-        interconnect_bytes_per_s=np.array([rate_of[host] / 8 for host in hosts]),
+        interconnect_bytes_per_s=np.array(rate_of)[servers] / 8,
         domain=np.array(domain_of, np.int64)[servers],
         nic_bytes_per_s=layout.bytes_per_s.item(layout.host_channel.item(own.item(0))),
         gpu_type=first.gpu_type if first else None,

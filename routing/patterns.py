@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hocket.routing.demand import Demand, Step
+from hocket.routing.demand import Demand, Step, busiest_link
 from hocket.routing.fluid.ideal import Schedule, ideal_schedule, overlaps
 from hocket.routing.kernels import Floats, Ints, joined
 from hocket.topology.paths import Layout
+from hocket.traffic.flows import Flows
 
 _MOST_PATTERNS = 16
 
@@ -53,6 +54,7 @@ def patterns_of(layout: Layout, demand: Demand, schedule: Schedule) -> Patterns:
     np.fill_diagonal(overlap, 1)
     pairs: list[Ints] = []
     rates: list[Floats] = []
+    utilisations: list[float] = []
     for pattern, running_s in enumerate(together_s.diagonal()):
         steps = [(step, times) for step, times in sending if pattern_of[id(step)] == pattern]
         sizes = joined((step.size_bytes * times for step, times in steps), np.float64)
@@ -61,6 +63,8 @@ def patterns_of(layout: Layout, demand: Demand, schedule: Schedule) -> Patterns:
         # Steps of one pattern may run at once. A step far shorter than the period can round to 0.
         longest_s = max(step.seconds / step.every for step, _ in steps)
         rates.append(sent[pairs[-1]] / max(running_s, longest_s))
+        ends = demand.src[pairs[-1]], demand.dst[pairs[-1]]
+        utilisations.append(busiest_link(layout, Flows(*ends, rates[-1])))
     use_pair = joined(pairs)
     order = np.argsort(use_pair, kind="stable")
     sends, length_s = of_step >= 0, schedule.ended_s - schedule.began_s
@@ -71,20 +75,12 @@ def patterns_of(layout: Layout, demand: Demand, schedule: Schedule) -> Patterns:
         use_pattern=np.repeat(np.arange(len(pairs)), joined([[len(p)] for p in pairs]))[order],
         use_bytes_per_s=joined(rates, np.float64)[order],
         fastest_bytes_per_s=np.array([each.max() for each in rates], np.float64),
-        utilisation=np.array(
-            [_busiest(layout, demand, *each) for each in zip(pairs, rates, strict=True)]
-        ),
+        utilisation=np.array(utilisations),
         burst_s=np.bincount(of_step[sends], length_s**2) / np.bincount(of_step[sends], length_s),
         sensitivity=_sensitivity(layout, demand, schedule, of_step, len(pairs)),
         duty=together_s.diagonal() / (schedule.period_s or 1.0),
         overlap=overlap,
     )
-
-
-def _busiest(layout: Layout, demand: Demand, pairs: Ints, bytes_per_s: Floats) -> float:
-    channels = (layout.host_channel[end[pairs]] for end in (demand.src, demand.dst))
-    loads = (np.bincount(each, bytes_per_s / layout.bytes_per_s[each]) for each in channels)
-    return max(float(load.max()) for load in loads)
 
 
 def _classify(steps: Sequence[Step]) -> dict[int, int]:

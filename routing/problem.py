@@ -14,6 +14,7 @@ from hocket.routing.fluid.links import Usage
 from hocket.routing.fluid.sampler import Sampler
 from hocket.routing.fluid.workload import Workload
 from hocket.routing.granularity import paths_allowed
+from hocket.routing.incast import Incast, incast_of
 from hocket.routing.kernels import Channels, Flags, Floats, Ints, joined, offsets, reverse_each
 from hocket.routing.options import RoutingOptions
 from hocket.routing.patterns import Patterns, distinct_steps, excess_when_slowed, patterns_of
@@ -44,6 +45,10 @@ class JobModel:
     @cached_property
     def patterns(self) -> Patterns:
         return patterns_of(self.layout, self.demand, self.schedule)
+
+    @cached_property
+    def incast(self) -> Incast | None:
+        return incast_of(self.layout, self.demand, self.schedule.period_s)
 
     @cached_property
     def excess_by_overload(self) -> Floats:
@@ -172,6 +177,11 @@ class Problem:
     @property
     def demands(self) -> list[Demand]:
         return [model.demand for model in self.models]
+
+    @cached_property
+    def incasts(self) -> dict[int, Incast]:
+        """The jobs that have an incast, by number."""
+        return {job: model.incast for job, model in enumerate(self.models) if model.incast}
 
     @cached_property
     def sampler(self) -> Sampler:

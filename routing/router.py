@@ -1,6 +1,6 @@
 """The one entry to every routing policy."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -19,6 +19,7 @@ from hocket.routing.plugins import plan_by_plugin
 from hocket.routing.problem import Problem, Routing
 from hocket.routing.rules import fit_budget, is_crowded, parts_by_pair
 from hocket.routing.table import RouteTable, routing_of, table_of
+from hocket.routing.temporal.apart import contact_of
 from hocket.routing.temporal.hashing import hashed_jobs
 from hocket.routing.temporal.policy import route_in_time
 from hocket.topology.fabric import Fabric
@@ -156,12 +157,28 @@ def plan_notes(plan: Plan) -> dict[str, str]:
             else f"it sends between more than {options.max_pairs:,} pairs of hosts at once, "
             "which is too fine to pin"
         )
-    for job in (*problem.jobs, *table.too_fine):
-        if job.profile.nccl.uses_tcp:
-            tcp = "runs NCCL over TCP, but its flows and times are those that RDMA would give"
-            subject = f"{notes[job.name]}; it" if job.name in notes else f"job {job.name!r}"
-            notes[job.name] = f"{subject} {tcp}"
+    for name, caveat in _caveats(table):
+        subject = f"{notes[name]}; it" if name in notes else f"job {name!r}"
+        notes[name] = f"{subject} {caveat}"
     return notes
+
+
+def _caveats(table: RouteTable) -> Iterator[tuple[str, str]]:
+    """The jobs whose predicted times may be far off, each with the reason."""
+    jobs = table.problem.jobs
+    for job in (*jobs, *table.too_fine):
+        if job.profile.nccl.uses_tcp:
+            yield (
+                job.name,
+                "runs NCCL over TCP, but its flows and times are those that RDMA would give",
+            )
+    cause = contact_of(table.problem, table.routing).cause
+    for index in np.flatnonzero(cause >= 0):
+        yield (
+            jobs[index].name,
+            f"shares links with an incast of {jobs[cause[index]].name!r}, whose pauses can make "
+            "its traffic several times slower than predicted",
+        )
 
 
 def _own_table(plan: Plan) -> RouteTable:

@@ -30,6 +30,7 @@ def route_evenly(
     kept: Routing,
     pairs: Ints,
     sharpness: float = SHARPNESSES[0],
+    effort: float = 1.0,
 ) -> Routing:
     """Route `pairs`, which have no route in `kept`, around those that have.
 
@@ -58,7 +59,7 @@ def route_evenly(
     sweep(tables, problem.ends, traffic, lots, prices, scratch, staying, 0.0)
     one_sweep = partial(sweep, tables, problem.ends, traffic, lots, prices, scratch, jobs)
     most = _MOST_SWEEPS if options.thorough else _QUICK_SWEEPS
-    sweeps = min(most, int(_WORK / max(one_sweep(_NOISE), 1)))
+    sweeps = min(most, int(effort * _WORK / max(one_sweep(_NOISE), 1)))
     for noise in np.linspace(_NOISE, 0, sweeps + 1)[1:].tolist():
         one_sweep(noise)
     routing = kept.copy()

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hocket.routing.baselines.greedy import route_unsplit
+from hocket.routing.baselines.greedy import route_least_loaded, route_unsplit
 from hocket.routing.evaluator import WORTHWHILE, PlanEvaluator
 from hocket.routing.kernels import Ints
 from hocket.routing.options import RoutingOptions
@@ -18,6 +18,7 @@ from hocket.routing.rules import by_priority, fit_budget, parts_by_pair
 from hocket.routing.temporal.balance import SHARPNESSES, route_evenly
 from hocket.routing.temporal.colouring import route_by_colouring
 from hocket.routing.temporal.hashing import movable_pairs
+from hocket.routing.temporal.levels import route_by_levels
 from hocket.routing.temporal.search import Cooling, Search
 from hocket.routing.temporal.timelines import Traffic
 from hocket.routing.temporal.traffic import sample_traffic
@@ -32,6 +33,8 @@ _RESPLITTING = Cooling(0.7, 5e-4, 3e-5)
 _SPLITTING_IN_SLOTS = Cooling(0.4, 3e-4, 1e-5, path_cost=3e-4)
 
 _MOST_COLOURED_PAIRS = 100_000
+_MOST_LINKS_SEARCHED = 5e8
+_MOST_JOBS = 1000
 _MOST_PAIRS_FOR_RIVALS = 12_000
 _TURNS_A_PAIR = 800
 _TURNS_TO_SCATTER = 8
@@ -52,9 +55,9 @@ def plan_afresh(
     problem: Problem,
     options: RoutingOptions,
     evaluator: PlanEvaluator,
+    traffic: Traffic,
     most_searches: int = _SEARCHES,
 ) -> Routing:
-    traffic = sample_traffic(problem, options.seed)
     if splits_at_scale(evaluator, options):
         return _split_at_scale(problem, options, evaluator, traffic)
     starts = _starts(problem, options, traffic)
@@ -64,7 +67,7 @@ def plan_afresh(
         search.anneal(pairs, min(_TURNS_TO_SCATTER * len(pairs), _MOST_TURNS), _FROZEN, guided=0.0)
         return search.routing()
     if not evaluator.is_cheap:
-        return _anneal_at_scale(search, pairs)
+        return _anneal_at_scale(problem, search, pairs)
     best = evaluator.best(start.routing() for start in starts)
     searches = _SPLITTING_SEARCHES if problem.ways(options) > 1 else _SEARCHES
     for attempt in range(min(searches, most_searches)):
@@ -89,6 +92,18 @@ def splits_at_scale(evaluator: PlanEvaluator, options: RoutingOptions) -> bool:
     return not evaluator.is_cheap and bool((parts_by_pair(evaluator.problem, options) != 1).any())
 
 
+def has_many_jobs(problem: Problem) -> bool:
+    """Whether it costs too much to price a pair's every path, with dozens of jobs on each link."""
+    return len(problem.jobs) > _MOST_JOBS
+
+
+def _is_vast(problem: Problem) -> bool:
+    """Whether it costs too much to search each pair's paths, which reads the whole top tier."""
+    heights, first = problem.layout.heights, problem.paths.tables.first
+    top_links = np.diff(first)[1::2][heights == heights.max()].sum()
+    return bool(np.count_nonzero(problem.ends.hops > 0) * top_links > _MOST_LINKS_SEARCHED)
+
+
 def _is_flawless(search: Search, pairs: Ints) -> bool:
     return search.cost < _NO_COLLISION and bool(search.state.parts[pairs].any(axis=1).all())
 
@@ -97,20 +112,27 @@ def _split_at_scale(
     problem: Problem, options: RoutingOptions, evaluator: PlanEvaluator, traffic: Traffic
 ) -> Routing:
     """One-path routes compete too: they can keep jobs wholly apart, which spreading never does."""
-    pairs, empty = np.flatnonzero(problem.ends.hops > 0), problem.unrouted(problem.ways(options))
+    pairs, ways = np.flatnonzero(problem.ends.hops > 0), problem.ways(options)
     unsplit = pairs[parts_by_pair(problem, options)[pairs] == 1]
 
     def balanced(sharpness: float) -> Routing:
-        routing = route_evenly(problem, options, traffic, empty, pairs, sharpness)
+        if _is_vast(problem):
+            parts = parts_by_pair(problem, options)
+            routing = route_by_levels(problem, ways, np.where(parts > 0, parts, ways))
+            routing = route_least_loaded(problem, options, routing)
+        else:
+            effort = 1 / 3 if has_many_jobs(problem) else 1
+            empty = problem.unrouted(ways)
+            routing = route_evenly(problem, options, traffic, empty, pairs, sharpness, effort)
         if not len(unsplit):
             return routing
-        return _anneal_at_scale(_within_budget(problem, options, traffic, routing), unsplit)
+        return _anneal_at_scale(
+            problem, _within_budget(problem, options, traffic, routing), unsplit
+        )
 
     if problem.pairs > _MOST_PAIRS_FOR_RIVALS:
         return balanced(SHARPNESSES[0])
-    whole = plan_afresh(problem, replace(options, max_paths=1), evaluator).widened(
-        problem.ways(options)
-    )
+    whole = plan_afresh(problem, replace(options, max_paths=1), evaluator, traffic).widened(ways)
     return evaluator.best([whole, *map(balanced, SHARPNESSES)])
 
 
@@ -121,14 +143,12 @@ def _cooling(problem: Problem, options: RoutingOptions, thorough: bool) -> Cooli
 
 
 def _starts(problem: Problem, options: RoutingOptions, traffic: Traffic) -> list[Search]:
-    routings = [route_unsplit(problem, problem.unrouted(problem.ways(options)))]
-    if problem.pairs <= _MOST_COLOURED_PAIRS:
-        routings.append(_coloured(problem, options))
-    return [_within_budget(problem, options, traffic, routing) for routing in routings]
-
-
-def _coloured(problem: Problem, options: RoutingOptions) -> Routing:
-    return route_unsplit(problem, route_by_colouring(problem, problem.ways(options)))
+    """Least-loaded routes complete each start."""
+    ways, whole = problem.ways(options), np.ones(problem.pairs, np.int64)
+    begun = [route_by_levels(problem, ways, whole) if _is_vast(problem) else problem.unrouted(ways)]
+    if problem.pairs <= _MOST_COLOURED_PAIRS and not has_many_jobs(problem):
+        begun.append(route_by_colouring(problem, ways))
+    return [_within_budget(problem, options, traffic, route_unsplit(problem, r)) for r in begun]
 
 
 def _within_budget(
@@ -141,10 +161,14 @@ def _within_budget(
     return search
 
 
-def _anneal_at_scale(search: Search, pairs: Ints) -> Routing:
+def _anneal_at_scale(problem: Problem, search: Search, pairs: Ints) -> Routing:
     start, start_cost = search.routing(), search.cost
-    turns = max(min(_TURNS_A_PAIR * len(pairs), _MOST_TURNS_AT_SCALE), len(pairs))
-    search.anneal(pairs, turns, _AT_SCALE, guided=0.02)
+    if has_many_jobs(problem):
+        # So many jobs average out on each link, and a longer search gains next to nothing.
+        search.anneal(pairs, turns_for(pairs), _FROZEN, guided=0.0)
+    else:
+        turns = max(min(_TURNS_A_PAIR * len(pairs), _MOST_TURNS_AT_SCALE), len(pairs))
+        search.anneal(pairs, turns, _AT_SCALE, guided=0.02)
     return search.routing() if search.recount() < start_cost else start
 
 

@@ -17,6 +17,7 @@ from hocket.routing.options import RoutingOptions
 from hocket.routing.problem import Problem, Routing
 from hocket.routing.rules import by_priority, fit_budget, parts_by_pair
 from hocket.routing.temporal import fresh
+from hocket.routing.temporal.apart import harm_of, kept_apart
 from hocket.routing.temporal.balance import route_evenly
 from hocket.routing.temporal.hashing import (
     bundled_jobs,
@@ -46,11 +47,12 @@ def route_in_time(problem: Problem, options: RoutingOptions, kept: Routing) -> R
     bundled, balances = bundled_jobs(problem, options), fresh.splits_at_scale(evaluator, options)
 
     def afresh(*most_searches: int) -> Routing:
-        found = fresh.plan_afresh(problem, options, evaluator, *most_searches)
+        found = fresh.plan_afresh(problem, options, evaluator, traffic, *most_searches)
         return without_harmful_pins(evaluator, found, bundled)
 
+    apart = partial(kept_apart, evaluator, traffic, partial(_complete, evaluator, options))
     if not options.thorough and not options.pace:
-        return _fitted_in(evaluator, options, traffic, kept)
+        return apart(_fitted_in(evaluator, options, traffic, kept))
     had_routes = bool(kept.placed[problem.ends.hops > 0].any())
     if had_routes:
         pairs = movable_pairs(problem, options, kept)
@@ -65,6 +67,7 @@ def route_in_time(problem: Problem, options: RoutingOptions, kept: Routing) -> R
         routing = _restarted(search, evaluator, options, routing, restart) or routing
     elif problem.has_more_room and not evaluator.is_cheap and not balances:
         routing = _rearranged(problem, options, traffic, routing, fresh.REHEAT) or routing
+    routing = apart(routing)
     # Unpinning helps one job and a revision helps the sum, so the two could undo each other for
     # ever. Once a job has lost its pins here, none is therefore pinned again.
     may_pin, may_restart = had_routes or evaluator.is_cheap, had_routes and evaluator.is_cheap
@@ -82,7 +85,20 @@ def route_in_time(problem: Problem, options: RoutingOptions, kept: Routing) -> R
             if revised is routing:
                 return routing
             may_pin = False
+        if not (revised := _sparing_incasts(evaluator, routing, revised, apart)):
+            return routing
         routing = revised
+
+
+def _sparing_incasts(
+    evaluator: PlanEvaluator, old: Routing, new: Routing, apart: Callable[[Routing], Routing]
+) -> Routing | None:
+    """The fluid model sees an incast's links as nearly idle, so a revision may have taken them."""
+    problem, harm, spared = evaluator.problem, harm_of(evaluator.problem, old), apart(new)
+    if harm_of(problem, new) <= harm:
+        return spared
+    still_pays = harm_of(problem, spared) <= harm and evaluator.beats(spared, old, WORTHWHILE)
+    return spared if still_pays else None
 
 
 def _fitted_in(
@@ -141,6 +157,8 @@ def _revise(
     routing: Routing,
 ) -> Routing | None:
     """A routing that is enough better to be worth the change, if one is found."""
+    if fresh.has_many_jobs(problem) and not options.pace:
+        return None
     if not evaluator.is_cheap and not options.pace:
         search = _search(problem, options, traffic, routing)
         before = search.cost
