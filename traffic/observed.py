@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from statistics import median_low
 from typing import NamedTuple, TypeVar
 
 from hocket.traffic.flows import flows_per_iteration
@@ -19,15 +20,21 @@ _AGREEMENT = 0.8
 # Headers, retransmissions and an uneven period stay well within this factor.
 _MISMATCH = 1.5
 _NEGLIGIBLE = 0.05
+# This gives a pair a route of its own, and hardly changes the times that are predicted.
+_ASSUMED_SHARE = 0.01
 
 
 class Mismatch(NamedTuple):
-    """The bytes that one NIC sends another in an iteration, by the profile and as observed."""
+    """The bytes that one NIC sends another in an iteration, by the profile and as observed.
+
+    Where the bytes are only `assumed`, all that was observed is a queue pair for data.
+    """
 
     src: str
     dst: str
     derived_bytes: float
     observed_bytes: float
+    assumed: bool = False
 
 
 def payloads(counted: Mapping[tuple[End, End], float]) -> Mapping[tuple[End, End], float]:
@@ -85,7 +92,7 @@ def same_mismatches(one: Collection[Mismatch], other: Collection[Mismatch]) -> b
     return pairs.keys() == others.keys() and not any(
         _differ(a, b, 0.0)
         for pair in pairs
-        for a, b in zip(pairs[pair][2:], others[pair][2:], strict=True)
+        for a, b in zip(pairs[pair][2:4], others[pair][2:4], strict=True)
     )
 
 
@@ -110,3 +117,14 @@ def along_connections(
         for pair in pairs:
             moved[pair] += size / len(pairs)
     return dict(moved)
+
+
+def unforeseen_pairs(expected: NicBytes, queue_pairs: Collection[NicPair]) -> tuple[Mismatch, ...]:
+    """Assume some bytes for each pair that has a queue pair for data, and none `expected`.
+
+    NCCL connects an algorithm when it first uses it, so such a pair is not idle. It may have
+    carried no more than a barrier, so the profile is not taken to be wrong.
+    """
+    size_bytes = _ASSUMED_SHARE * median_low(expected.values() or [0.0])
+    pairs = sorted(pair for pair in queue_pairs if size_bytes and not expected.get(pair))
+    return tuple(Mismatch(*pair, 0.0, size_bytes, assumed=True) for pair in pairs)

@@ -26,6 +26,7 @@ from hocket.traffic.observed import (
     mismatches,
     payloads,
     same_mismatches,
+    unforeseen_pairs,
 )
 from hocket.traffic.profile import Profile, occurrences
 
@@ -82,8 +83,8 @@ class Verification:
 
     def incidents(self) -> Iterator[Incident]:
         for name, record in self._registry.records.items():
-            if record.mismatches:
-                yield Incident.of_job("profile_mismatch", name, _describe(record.mismatches))
+            if seen := tuple(each for each in record.mismatches if not each.assumed):
+                yield Incident.of_job("profile_mismatch", name, _describe(seen))
             if (checked := self._checked.get(record.nonce)) and checked.unexplained:
                 state = (
                     f"sends to peers that were not found, from {len(checked.unexplained):,} NICs "
@@ -120,7 +121,10 @@ class Verification:
         if self._counts is None:
             servers = {name: host.server for name, host in self._fabric.hosts.items()}
             pairs = connections.by_pair if connections else ()
-            found = mismatches(derived, along_connections(derived, pairs, servers), occasional)
+            expected = along_connections(derived, pairs, servers)
+            found = mismatches(derived, expected, occasional)
+            if connections and connections.has_queue_pairs:
+                found += unforeseen_pairs(expected, pairs)
         else:
             found = record.mismatches
             for _ in range(2):
@@ -195,7 +199,7 @@ def _idle(connections: JobConnections, count: Count, sent: NicBytes) -> Collecti
 def _describe(found: tuple[Mismatch, ...]) -> str:
     named = [
         f"{src} to {dst}, {format_bytes(observed)} an iteration and not {format_bytes(derived)}"
-        for src, dst, derived, observed in found[:_MISMATCHES_NAMED]
+        for src, dst, derived, observed, _ in found[:_MISMATCHES_NAMED]
     ]
     if more := len(found) - len(named):
         named.append(f"and {more:,} more")

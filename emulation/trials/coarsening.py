@@ -58,8 +58,12 @@ def scaled_phase(phase: Phase, time: float, size: float) -> Phase:
         case Exchange():
             return replace(phase, flows=tuple((a, b, sent * size) for a, b, sent in phase.flows))
         case Collective():
-            least_s = phase.min_seconds * time
-            return replace(phase, size_bytes=phase.size_bytes * size, min_seconds=least_s)
+            scaled = replace(
+                phase, size_bytes=phase.size_bytes * size, min_seconds=phase.min_seconds * time
+            )
+            # NCCL chooses its algorithm by how long one call takes on the wire, so that is kept.
+            call_bytes = phase.call_bytes or (0 if phase.nics or time == 1 else phase.size_bytes)
+            return replace(scaled, call_bytes=call_bytes * size / time or None)
     return replace(phase, size_bytes=phase.size_bytes * size)
 
 

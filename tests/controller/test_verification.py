@@ -154,3 +154,14 @@ async def test_a_job_that_uses_one_rail_of_two_is_routed_on_it(monkeypatch, has_
     assert routed == pytest.approx({("h0", "h2"): 1.5e9, ("h2", "h0"): 1.5e9}, rel=0.01)
     assert "does not send what its profile implies" in bench.alarms[0]
     assert bench.routed.connections == (2 if has_counters else 4)
+
+
+async def test_a_pair_with_a_queue_pair_for_data_is_routed_though_no_phase_names_it(monkeypatch):
+    job = nccl_job(NICS[:8:2])
+    ring = between_ranks(job)
+    opened = {each for pair in (*ring, ("h0", "h4")) for each in queue_pairs(*pair, [1])}
+    bench = Bench(monkeypatch, {})
+    bench.has_counters = False
+    for _ in range(2):  # The second check reads the first one's result from the store.
+        assert await bench.check(job, opened) == pytest.approx(ring | {("h0", "h4"): 15e6})
+        assert not bench.alarms

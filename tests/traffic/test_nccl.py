@@ -70,6 +70,7 @@ def test_two_servers_gain_from_a_tree_only_where_their_gpus_are_known_to():
     phase = {"collective": "all_reduce", "size": 8 * GB}
     assert set(sent(phase, "server[0-1]", rails=2).values()) == {6 * GB}
     assert set(sent(phase, "server[0-1]", rails=2, fabric={"gpu": "H100"}).values()) == {4 * GB}
+    assert set(sent(phase, "server[0-1]", rails=2, nccl={"NCCL_ALGO": "Tree"}).values()) == {4 * GB}
 
 
 @pytest.mark.parametrize(

@@ -19,9 +19,9 @@ from hocket.traffic.flows import (
     spread,
 )
 from hocket.traffic.nccl.channels import (
-    AMPERE,
     HOPPER,
     Communicator,
+    Generation,
     generation_of,
     rings_fill_nvlink,
 )
@@ -95,7 +95,7 @@ def _over_own_nics(
             alike = Members(members.rank[is_alike], number, members.group_size[groups])
             channels = _Channels(alike, ranks.domain[alike.rank], ranks)
         communicator = _communicator(shape, profile, ranks)
-        algorithm = _algorithm(phase, communicator, profile)
+        algorithm = _algorithm(phase, communicator, profile, ranks)
         parts.append(_alike_groups(phase, algorithm, communicator, profile, alike, channels, ranks))
         inside_bytes[is_alike] = _bytes_inside(phase, algorithm, alike, channels.nodes)
     return NicFlows(concatenated(parts), ranks.seconds_inside(members.rank, inside_bytes))
@@ -120,7 +120,7 @@ def _alike_groups(
     has_nic_each = communicator.ranks == communicator.nodes * communicator.nics
     if algorithm != "ring" or not cross_nic or not has_nic_each or communicator.nics == 1:
         return channels.carry(hops)
-    is_known = generation_of(profile.nccl.compute_capability, ranks.gpu_type) is not None
+    is_known = _known(profile, ranks) is not None
     cannot_return = not profile.uses_pxn or (is_known and rings_fill_nvlink(communicator))
     # A site whose rails no switch joins has to set NCCL_CROSS_NIC=0, whether or not it says so.
     return channels.carry(hops, cross_nic == 1, cannot_return and ranks.joins_rails)
@@ -128,15 +128,25 @@ def _alike_groups(
 
 def _communicator(shape: tuple[int, ...], profile: Profile, ranks: RankMap) -> Communicator:
     nodes, size, nics = shape
-    generation = generation_of(profile.nccl.compute_capability, ranks.gpu_type)
-    # Between two nodes a tree has a ring's pairs and fewer bytes, a gain that older GPUs lack.
-    assumed = HOPPER if nodes > 2 else AMPERE
-    return Communicator(nodes, size, nics, ranks.nic_bytes_per_s, generation or assumed)
+    return Communicator(nodes, size, nics, ranks.nic_bytes_per_s, _known(profile, ranks) or HOPPER)
 
 
-def _algorithm(phase: Collective, communicator: Communicator, profile: Profile) -> Algorithm:
+def _known(profile: Profile, ranks: RankMap) -> Generation | None:
+    return generation_of(profile.nccl.compute_capability, ranks.gpu_type)
+
+
+def _algorithm(
+    phase: Collective, communicator: Communicator, profile: Profile, ranks: RankMap
+) -> Algorithm:
+    if phase.algorithm:
+        return phase.algorithm
     call_bytes = phase.call_bytes or phase.size_bytes
-    return phase.algorithm or choose_algorithm(phase.kind, call_bytes, communicator, profile.nccl)
+    chosen = choose_algorithm(phase.kind, call_bytes, communicator, profile.nccl)
+    # Between two nodes a tree has a ring's pairs and fewer bytes, a gain that depends on the GPUs.
+    is_guess = chosen != "ring" and communicator.nodes == 2 and not _known(profile, ranks)
+    return (
+        "ring" if is_guess and "ring" in profile.nccl.enabled("NCCL_ALGO", phase.kind) else chosen
+    )
 
 
 def _hops(phase: Collective, algorithm: Algorithm, members: Members, nodes: Nodes) -> Flows:
@@ -175,7 +185,7 @@ def _over_logged_nics(
     if phase.call_bytes and nodes.per_group.min() > 1:
         nics = max(1, len(np.unique(receiver)) // nodes.per_group[0])
         shape = int(nodes.per_group[0]), int(members.group_size[0]), int(nics)
-        algorithm = _algorithm(phase, _communicator(shape, profile, ranks), profile)
+        algorithm = _algorithm(phase, _communicator(shape, profile, ranks), profile, ranks)
     if algorithm == "ring":
         hop_bytes = bytes_per_hop(phase, members.group_size[members.group])
         inside_s = ranks.seconds_inside(src[~apart], hop_bytes[~apart])
