@@ -1,7 +1,7 @@
 """The one specification of a job, for scenarios, job files and the API."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import mode
@@ -76,7 +76,7 @@ class JobEntry(TrainingEntry, ProfileFile):
         profile = self._modelled(training) if training else self.profile(ranks)
         _check_storage(fabric, self.phases)
         job = self._job(hosts[:ranks], profile)
-        notes = _memory_notes(self.name, training) if training else ()
+        notes = tuple(_notes(self.name, training)) if training else ()
         gpu_types = tuple(dict.fromkeys(map(name_of, training.gpu_types))) if training else ()
         return JobSpec(
             job, self.start, self.iterations, self.command, notes, gpu_types, self.deadline
@@ -158,10 +158,16 @@ class JobEntry(TrainingEntry, ProfileFile):
         return replace(added, phases=own.phases + added.phases, nccl=added.nccl.over(own.nccl))
 
 
-def _memory_notes(name: str, training: TrainingJob) -> tuple[str, ...]:
-    sized = estimate(training)
-    need = f"{sized.peak_memory_bytes / 1e9:,.0f} GB"
-    return () if sized.fits else (f"Job {name!r} would not fit in memory: a GPU needs {need}.",)
+def _notes(name: str, training: TrainingJob) -> Iterator[str]:
+    if not (sized := estimate(training)).fits:
+        need = f"{sized.peak_memory_bytes / 1e9:,.0f} GB"
+        yield f"Job {name!r} would not fit in memory: a GPU needs {need}."
+    server, gpu = training.server, training.gpu_types[0]
+    if gpu.nvlink_gpus and (server.nvlink_gpus or 0) <= server.gpus:
+        yield (
+            f"Job {name!r} is on {name_of(gpu)}, but no NVLink domain of the fabric spans servers; "
+            f"give the fabric `gpu: {name_of(gpu)}` or `nvlink_gpus`."
+        )
 
 
 def _check_storage(fabric: Fabric, entries: Sequence[PhaseEntry]) -> None:
