@@ -6,6 +6,7 @@ import secrets
 import shutil
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -203,14 +204,14 @@ def _pattern(text: str) -> re.Pattern[str]:
 def _starter(slurm: bool, srun: str, program: str) -> "Starter":
     import shlex
 
-    from hocket.agent.elastic.starters import Local, Slurm
+    from hocket.agent.elastic.starters import locally, through_slurm
 
     if srun and not slurm:
         raise InputError("--srun needs --slurm")
     if not shutil.which(needed := "srun" if slurm else program):
         raise InputError(f"cannot start {needed}: no such program, or it is not executable")
     try:
-        return Slurm(shlex.split(srun)) if slurm else Local()
+        return partial(through_slurm, shlex.split(srun)) if slurm else locally
     except ValueError as error:
         raise InputError(f"--srun: {str(error).lower()}") from None
 
@@ -218,7 +219,8 @@ def _starter(slurm: bool, srun: str, program: str) -> "Starter":
 def _print_verdict(request: "ScheduleJobRequest", reply: "ScheduleJobReply") -> None:
     """Exits if the job was refused."""
     if request.HasField("deadline_seconds") and not reply.grant.promised:
-        verdict = f"{request.name}: {format_seconds(request.deadline_seconds)} cannot be promised"
+        state = "is not promised yet" if reply.accepted else "cannot be promised"
+        verdict = f"{request.name}: {format_seconds(request.deadline_seconds)} {state}"
         if reply.HasField("earliest_deadline_seconds"):
             verdict += f"; --deadline {int(reply.earliest_deadline_seconds) + 1}s could be"
         if not reply.accepted:

@@ -116,8 +116,9 @@ class Worker:
             result: T
             result, error, trace = await self._watch(process, process.ask(function, arguments))
         except BaseException as failure:
+            was_stopped = self._process is not process
             self.stop()
-            if isinstance(failure, WorkerLostError) and attempts > 1:
+            if isinstance(failure, WorkerLostError) and attempts > 1 and not was_stopped:
                 return await self._call(attempts - 1, function, *arguments)
             raise
         finally:

@@ -165,8 +165,8 @@ def _best_job(
     running: Running | None,
 ) -> JobAnswer:
     hardware, current = load_hardware(question.profiles), None
-    stock = _by_zone(gpus, hardware.default_zone)
-    stocks = {zone: gpu_stock(own, hardware.gpus, goal) for zone, own in stock.items()}
+    zones = _by_zone(gpus, hardware.default_zone)
+    stocks = {zone: gpu_stock(own, hardware.gpus, goal) for zone, own in zones.items()}
     if running:
         current = load_job(running.path, hardware.gpus).job
         _check_batch(question, running, current.training.global_batch)
@@ -182,18 +182,19 @@ def _best_job(
             raise FieldError((key,), error.cause) from None
 
     found, causes = {}, []
-    for zone, own in stock.items():
+    for zone, own in zones.items():
         hardware.check_zone(zone)
         try:
             found[zone] = search_job(
                 model.transformer, own, training, goal, server, hardware.gpus, question.framework
             )
         except NoPlanError as error:
-            causes.append(f"in {zone}, {error}" if len(stock) > 1 else str(error))
+            causes.append(f"in {zone}, {error}" if len(zones) > 1 else str(error))
     if not found:
         raise NoPlanError("; ".join(causes))
     zone = min(found, key=lambda zone: _value(goal, found[zone]))
-    job, extra = found[zone].job, dict[str, Any](proven_best=found[zone].proven and len(stock) == 1)
+    job = found[zone].job
+    extra: dict[str, Any] = {"proven_best": found[zone].proven and len(zones) == 1}
     if running and current:
         horizon = running.iterations, goal, running.restart_s
         change, forced = replan_job(current, job, stocks.values(), *horizon)
@@ -204,7 +205,7 @@ def _best_job(
     notes = assumptions(job, is_sequence_given, is_network_given)
     if unused := sum(gpus.values()) - job.gpus:
         notes += (f"this plan leaves {unused:,} of the GPUs unused",)
-    if len(stock) > 1 and job is not current:
+    if len(zones) > 1 and job is not current:
         notes += (f"it runs in {zone}, since only --estimator sailor spans zones, and in fp32",)
         extra["zone"] = zone
     extra["plan"] = plan_to_document(staged_plan(job, hardware))

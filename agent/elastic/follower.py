@@ -99,7 +99,7 @@ class Follower:
 
     def _run_attempt(self, grant: Grant) -> int | None:
         """The command's exit status, or None if it was asked to stop."""
-        start = self._starter.start_for(grant)
+        start = self._starter(grant)
         attempt = self._attempt(grant, start)
         with closing(Processes(start, attempt, lambda line: self._read(line, grant))) as processes:
             status = None

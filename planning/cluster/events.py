@@ -22,7 +22,7 @@ class Submitted:
     """The sizes whose rates on the fabric are known. The others run as the spec says."""
     wants_offer: bool = True
     refuse_hopeless: bool = False
-    """It does not stand by for a deadline that no size could meet."""
+    """The job does not stand by for a deadline that no size could meet."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Changes:
     moved: frozenset[str] = frozenset()
     """The jobs that were admitted, have ended, or have other hosts."""
     regranted: frozenset[str] = frozenset()
-    """Those, and the jobs that must checkpoint or whose promise was made or broken."""
+    """The moved jobs, and those that must checkpoint or whose promise was made or broken."""
     placements: tuple[Placement, ...] | None = None
     """The jobs whose turn has come, the most urgent first. None leaves the last list standing."""
     offer_s: float | None = None

@@ -27,7 +27,7 @@ from hocket.training.phases import profile_of
 def configurations_of(
     question: Question, inventory: Inventory, fabric: Fabric
 ) -> tuple[Configuration, ...]:
-    """Each is on the fabric's own servers, whatever the question says of servers."""
+    """The model's best plan at each size, on the fabric's servers and not the question's."""
     model, hardware = question.for_default_estimator(), load_hardware(question.profiles)
     workload = None if model else question.workload()
     configurations, causes = list[Configuration](), []
@@ -60,7 +60,7 @@ def configurations_of(
 
 
 def _gpu_counts(pool: Pool, inventory: Inventory) -> Iterator[int]:
-    """Those of 1, 2, 4, ... nodes within a server, then of as many servers, and then all."""
+    """The GPU counts of 1, 2, 4, ... nodes within a server, of as many servers, and of all."""
     width, total = inventory.gpus_a_server(pool), inventory.pools[pool] * pool.gpus_per_node
     for gpus, limit in ((pool.gpus_per_node, width), (width, total // width * width)):
         yield from (gpus << power for power in range(limit.bit_length()) if gpus << power < limit)

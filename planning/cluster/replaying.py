@@ -51,7 +51,7 @@ def replay_report(
 class PlannerPolicy:
     """Each GPU is a node, and a job leaves its nodes at once.
 
-    If it is `live`, it books as a controller does: with a margin, and a pause at the first start.
+    A `live` policy books as a controller does: with a margin, and a pause at the first start.
     """
 
     def __init__(self, capacity: Capacity, rescale_s: float, live: bool = False) -> None:

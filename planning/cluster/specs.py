@@ -43,7 +43,7 @@ class Configuration:
     together: int = 1
     """Each run of this many workers belongs on one server."""
     arguments: tuple[str, ...] = ()
-    """What has a framework run the plan, with `variables`."""
+    """The framework's flags for this plan. `variables` is its environment."""
     variables: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
@@ -66,7 +66,7 @@ class Configuration:
 
     @property
     def size(self) -> Size:
-        """It counts all the GPUs of its nodes, so that whatever is promised can be placed."""
+        """A size counts all the GPUs of its nodes, so that whatever is promised can be placed."""
         return Size(self.pool.name, self.nodes * self.pool.gpus_per_node, self.steps_per_s)
 
     def fits_on(self, nodes: Iterable[ServerSlice]) -> bool:

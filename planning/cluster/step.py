@@ -158,7 +158,7 @@ def _shift(ledger: Ledger, seconds: float) -> None:
 
 
 def _generation(ledger: Ledger, name: str) -> int | None:
-    """This is 0 for a job that waits, and None for one that the ledger does not hold."""
+    """A job that waits has generation 0, and one that the ledger does not hold has none."""
     if name in ledger.allocations:
         return ledger.allocations[name].generation
     return 0 if name in ledger.specs else None

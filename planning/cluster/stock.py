@@ -22,7 +22,7 @@ class Stock:
         self._blocks: dict[tuple[str, int], int] = {}
 
     def pool_under(self, hosts: Collection[str]) -> str | None:
-        """None if one of the hosts is gone, or they lie on different islands."""
+        """The hosts' pool, or None if one of them is gone or they lie on different islands."""
         pools = {self.pool_of.get(self._node_of.get(host, "")) for host in set(hosts)}
         return pools.pop() if len(pools) == 1 else None
 

@@ -1,4 +1,4 @@
-"""The nodes of a staged plan, and the links between them."""
+"""The replicas of a staged plan, and the links between them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ SLOWEST_SHARE_OF_PEAK = 0.02
 
 
 class Replica(NamedTuple):
-    """The GPUs of one server that run one replica of a stage, in tensor parallel."""
+    """One replica of a stage: `degree` GPUs of one node, in tensor parallel."""
 
     gpu: str
     zone: str

@@ -18,7 +18,7 @@ _LEAST_SAVING = 0.05
 def best_plan(packer: Packer, old: Floats | None, hasten: bool) -> Floats | None:
     """A plan for all the required jobs, and for as many others as are worth their GPUs.
 
-    There is always one if an `old` plan is given. With `hasten`, jobs use more GPU time to end
+    There is always a plan if an `old` one is given. With `hasten`, jobs use more GPU time to end
     sooner, where nothing else is planned.
     """
     market = clear(packer.queue, packer.required, packer.calendar, packer.forecast)

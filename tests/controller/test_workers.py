@@ -92,6 +92,15 @@ async def test_a_worker_that_died_while_idle_does_not_fail_the_next_call(worker)
     assert await worker.call(os.getpid) != pid
 
 
+async def test_a_call_that_is_stopped_before_it_is_read_starts_no_new_worker(worker):
+    os.kill(await worker.call(os.getpid), signal.SIGSTOP)
+    call = asyncio.ensure_future(worker.call(os.getpid))
+    await asyncio.sleep(0)
+    worker.stop()
+    with pytest.raises(WorkerError):
+        await call
+
+
 async def test_a_worker_that_only_waits_is_not_taken_for_frozen(worker):
     pid = await worker.call(os.getpid)
     assert await kinds_during(worker, worker.call(time.sleep, 5 * workers.LOOK_S)) == (None, set())

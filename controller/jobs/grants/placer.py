@@ -37,7 +37,7 @@ class Placer:
         self._news = asyncio.Event()
 
     def aim(self, placements: Sequence[Placement]) -> None:
-        """These are due now, the most urgent first. Work on any other is stopped."""
+        """Take the placements that are due, the most urgent first, and stop work on any other."""
         self._due = {placement.job: placement for placement in placements}
         self._overtaken &= self._due.keys()
         for job in self._retry_at.keys() - self._due.keys():

@@ -20,7 +20,7 @@ from hocket.traffic.job import Job
 
 _TICK_S = 0.5
 _REST = 4
-"""It rests this many times as long as it has worked, so it takes at most a fifth of a core."""
+"""The rater rests this many times as long as it worked, so it takes a fifth of a core at most."""
 
 
 class Rater:
