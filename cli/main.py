@@ -11,8 +11,9 @@ _EXTRA_OF_MODULE = {
     "grpc_reflection": "controller",
     "os_ken": "controller",
     "prometheus_client": "controller",
+    "psutil": "controller",
     "mininet": "lab",
-    **dict.fromkeys(("ClusterShell", "dask", "distributed", "ijson", "pydot"), "tools"),
+    **dict.fromkeys(("ClusterShell", "dask", "dateutil", "distributed", "ijson", "pydot"), "tools"),
     **dict.fromkeys(
         ("matplotlib", "networkx", "numba", "numpy", "pydantic", "rich", "scipy", "typer", "yaml"),
         "tools",

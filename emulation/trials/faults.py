@@ -19,7 +19,7 @@ def rates_at(scenario: Scenario, now_s: float) -> dict[int, float]:
     return rates_bps
 
 
-def moments_of(faults: Sequence[Fault]) -> list[float]:
+def times_of(faults: Sequence[Fault]) -> list[float]:
     """The times at which a fault begins or ends, in order."""
     return sorted({at for fault in faults for at in (fault.at_s, fault.until_s) if at is not None})
 
@@ -43,9 +43,9 @@ class Faults:
                 self._network.await_routes()
 
     async def play(self, origin: float) -> None:
-        for moment_s in moments_of(self._scenario.faults):
-            await sleep_until(origin + moment_s)
-            await self._set_rates(rates_at(self._scenario, moment_s), f"at {moment_s:.1f} s, ")
+        for at_s in times_of(self._scenario.faults):
+            await sleep_until(origin + at_s)
+            await self._set_rates(rates_at(self._scenario, at_s), f"at {at_s:.1f} s, ")
 
     async def set_shares(self, shares: Mapping[int, float]) -> bool:
         """Run links at shares of their rates, where 0 cuts one. Returns whether any changed."""

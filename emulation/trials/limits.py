@@ -3,7 +3,7 @@
 from hocket.emulation.network.limits import check_fabric, check_size
 from hocket.emulation.trials.queueing import with_sample_hosts
 from hocket.emulation.trials.scaling import LONGEST_PERIOD_S, first_rate_bps, fit
-from hocket.emulation.trials.trial import last_moment_s
+from hocket.emulation.trials.trial import last_event_s
 from hocket.emulation.trials.ways import switching_for
 from hocket.emulation.workloads.worker import cycle_of, fewest_connections
 from hocket.formats.errors import InputError
@@ -75,7 +75,7 @@ def _check_duration(scaled: Scenario) -> None:
         if each.queues
     )
     gpus = sum(server.gpus for server in scaled.fabric.servers.values())
-    seconds = max([last_moment_s(scaled), gpu_s / max(gpus, 1), *ends_s])
+    seconds = max([last_event_s(scaled), gpu_s / max(gpus, 1), *ends_s])
     if seconds > MAX_SECONDS:
         raise InputError(
             f"its starts, iterations and faults would take {seconds / 3600:,.1f} hours in the lab, "

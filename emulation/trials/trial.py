@@ -17,7 +17,7 @@ from hocket.controller.tasks import running, sleep_until
 from hocket.emulation.errors import LabError
 from hocket.emulation.network.daemon import Daemon
 from hocket.emulation.network.emulated import Network
-from hocket.emulation.trials.faults import Faults, moments_of
+from hocket.emulation.trials.faults import Faults, times_of
 from hocket.emulation.trials.machine_load import MachineLoad
 from hocket.emulation.trials.queueing import checkpoint_s, schedule_request
 from hocket.emulation.workloads.command import CommandJob
@@ -148,7 +148,7 @@ class Trial:
     async def _play(self, faults: Faults, iterations: int, delays_s: Mapping[str, float]) -> None:
         origin, self.began_unix_s = time.monotonic(), time.time()
         entries = self._scenario.entries
-        settled = origin + last_moment_s(self._scenario)
+        settled = origin + last_event_s(self._scenario)
         lives = [self._live(entry, origin, delays_s.get(entry.job.name, 0.0)) for entry in entries]
         endless = [self._workers[entry.job.name] for entry in filter(_is_endless, entries)]
         timed = {w: math.ceil(iterations / cycle_of(w.job)) * cycle_of(w.job) for w in endless}
@@ -215,16 +215,16 @@ class Trial:
                     with suppress(LabError):  # The job has just ended.
                         paced = (await asyncio.to_thread(daemon.job, job.name)).HasField("slot")
             work.result()
-        stints = [stint for stint in worker.stints if stint.marks]
+        attempts = [attempt for attempt in worker.attempts if attempt.marks]
         if worker.steps_done < (entry.iterations or 0):
             raise daemon.failure(f"the controller ended job {job.name!r} before its last iteration")
-        seconds = tuple(b - a for stint in stints for a, b in pairwise(stint.marks))
+        seconds = tuple(b - a for attempt in attempts for a, b in pairwise(attempt.marks))
         ideal_s = fmean(
-            [baseline_seconds(fabric, replace(job, hosts=stint.hosts)) for stint in stints]
+            [baseline_seconds(fabric, replace(job, hosts=attempt.hosts)) for attempt in attempts]
         )
-        began, ended = stints[0].marks[0] - origin, stints[-1].marks[-1] - origin
-        turn = Turn(began, ended, len(stints) - 1, grant.promised)
-        hosts = stints[-1].hosts
+        began, ended = attempts[0].marks[0] - origin, attempts[-1].marks[-1] - origin
+        turn = Turn(began, ended, len(attempts) - 1, grant.promised)
+        hosts = attempts[-1].hosts
         self._runs[job.name] = JobRun(fmean(seconds), ideal_s, seconds, paced, None, hosts, turn)
 
     async def _run_through_cuts(self, worker: Worker, iterations: int | None) -> None:
@@ -276,6 +276,6 @@ def _is_endless(entry: JobSpec) -> bool:
     return entry.iterations is None and not entry.command
 
 
-def last_moment_s(scenario: Scenario) -> float:
+def last_event_s(scenario: Scenario) -> float:
     """When the last job arrives, or the last fault begins or ends."""
-    return max([entry.start_s for entry in scenario.entries] + moments_of(scenario.faults))
+    return max([entry.start_s for entry in scenario.entries] + times_of(scenario.faults))

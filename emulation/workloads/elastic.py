@@ -16,7 +16,7 @@ _POLL_S = 0.02
 
 
 @dataclass
-class Stint:
+class Attempt:
     """The steps that a job made on one set of hosts."""
 
     hosts: tuple[str, ...]
@@ -45,7 +45,7 @@ class ElasticWorker:
         It is steered and paced as `like` is, and otherwise by address and not at all.
         """
         self._job = like or Job(name, (), Profile(1, ()), None, "address", False)
-        self.stints: list[Stint] = []
+        self.attempts: list[Attempt] = []
         self._network, self._controller = network, controller
         self._profile_for, self._last_step_s = profile_for, last_step_s
         self._watcher = GrantWatcher(name, controller)
@@ -53,13 +53,13 @@ class ElasticWorker:
 
     @property
     def steps_done(self) -> int:
-        return sum(stint.steps for stint in self.stints)
+        return sum(attempt.steps for attempt in self.attempts)
 
     def run(self) -> None:
         """Follow grants until the job ends, or `close` is called."""
         while grant := self._watcher.wait_for_hosts():
             hosts = tuple(grant.hosts)
-            self.stints.append(Stint(hosts))
+            self.attempts.append(Attempt(hosts))
             job = replace(self._job, hosts=hosts, profile=self._profile_for(len(hosts)))
             worker = Worker(self._network, job, self._controller)
             try:
@@ -84,8 +84,8 @@ class ElasticWorker:
                 await asyncio.wait_for(step, self._last_step_s)
             except asyncio.TimeoutError:
                 return
-            self.stints[-1].steps += 1
-            self.stints[-1].marks[-1:] = worker.marks[-2:]
+            self.attempts[-1].steps += 1
+            self.attempts[-1].marks[-1:] = worker.marks[-2:]
             self._watcher.report(self.steps_done)
 
     def _must_stop(self) -> bool:

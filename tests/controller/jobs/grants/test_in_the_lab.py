@@ -40,12 +40,12 @@ def test_workers_follow_a_change_of_allocation_and_a_failed_host(tmp_path):
             stack.callback(worker.close)
             return worker, threads.submit(worker.run)
 
-        def trained(worker, stints):
+        def trained(worker, attempts):
             wait_for(
-                lambda: len(worker.stints) >= stints and worker.stints[-1].steps >= 3,
-                f"steps on the job's hosts number {stints}",
+                lambda: len(worker.attempts) >= attempts and worker.attempts[-1].steps >= 3,
+                f"steps on the job's hosts number {attempts}",
             )
-            return worker.stints[-1].hosts
+            return worker.attempts[-1].hosts
 
         long, long_run = start("long", 3000, 2600, {2: 1, 4: 4})
         assert len(trained(long, 1)) == 4
@@ -56,8 +56,8 @@ def test_workers_follow_a_change_of_allocation_and_a_failed_host(tmp_path):
         urgent, urgent_run = start("urgent", 20, 2200, {4: 0.01})
         assert len(trained(long, 2)) == 2
         urgent_run.result(timeout=60)
-        assert (urgent.steps_done, len(urgent.stints)) == (20, 1)
-        assert not set(urgent.stints[0].hosts) & set(long.stints[1].hosts)
+        assert (urgent.steps_done, len(urgent.attempts)) == (20, 1)
+        assert not set(urgent.attempts[0].hosts) & set(long.attempts[1].hosts)
 
         failed, *_ = trained(long, 3)
         network.cut(link_between(network, failed, fabric.edge_of(failed)))
@@ -68,7 +68,7 @@ def test_workers_follow_a_change_of_allocation_and_a_failed_host(tmp_path):
         assert daemon.job("long").agents_connected == 4
         (grant,) = listing(daemon).grants
         assert grant.promised
-        assert grant.steps_done >= sum(stint.steps for stint in long.stints[:3])
+        assert grant.steps_done >= sum(attempt.steps for attempt in long.attempts[:3])
 
         with daemon.client() as stub:
             stub.FinishJob(FinishJobRequest(job="long"), timeout=30)
