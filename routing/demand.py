@@ -22,7 +22,7 @@ from hocket.traffic.profile import (
 )
 
 
-class Step(NamedTuple):
+class DemandStep(NamedTuple):
     """A phase: what it sends over each of the job's pairs, and its length on host links alone.
 
     A phase that sends lasts at least `min_seconds`. One that sends nothing is compute, or a
@@ -47,7 +47,7 @@ class Demand:
     job: Job
     src: Ints
     dst: Ints
-    steps: tuple[Step, ...]
+    steps: tuple[DemandStep, ...]
 
 
 def demand_of(layout: Layout, job: Job) -> Demand:
@@ -61,16 +61,18 @@ def demand_of(layout: Layout, job: Job) -> Demand:
     phases = list(distinct)
 
     @cache
-    def step_of(number: int, every: int) -> Step:
+    def step_of(number: int, every: int) -> DemandStep:
         phase = phases[number]
         if isinstance(phase, Compute | Join):
             seconds = phase.seconds if isinstance(phase, Compute) else 0.0
-            return Step(keys[:0], np.zeros(0), seconds, True, 0.0, every, isinstance(phase, Join))
+            return DemandStep(
+                keys[:0], np.zeros(0), seconds, True, 0.0, every, isinstance(phase, Join)
+            )
         flows, inside_s = sent[number]
         least_s = max(inside_s, phase.min_seconds if isinstance(phase, Collective) else 0.0)
         pairs = np.searchsorted(keys, flows.src * hosts + flows.dst)
         seconds = max(least_s, busiest_link(layout, flows))
-        return Step(pairs, flows.size_bytes, seconds, phase.wait, least_s, every)
+        return DemandStep(pairs, flows.size_bytes, seconds, phase.wait, least_s, every)
 
     steps = (step_of(number_of[id(phase)], every) for phase, every in unrolled(job.profile.phases))
     return Demand(job, keys // hosts, keys % hosts, tuple(steps))

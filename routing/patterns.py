@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hocket.routing.demand import Demand, Step, busiest_link
+from hocket.routing.demand import Demand, DemandStep, busiest_link
 from hocket.routing.fluid.ideal import Schedule, ideal_schedule, overlaps
 from hocket.routing.kernels import Floats, Ints, joined
 from hocket.topology.paths import Layout
@@ -38,7 +38,7 @@ class Patterns(NamedTuple):
     overlap: Floats
 
 
-def distinct_steps(demand: Demand) -> list[tuple[Step, float]]:
+def distinct_steps(demand: Demand) -> list[tuple[DemandStep, float]]:
     """Each step once, with the times that it runs in a mean iteration."""
     steps = {id(step): step for step in demand.steps}
     counts = Counter(map(id, demand.steps))
@@ -83,7 +83,7 @@ def patterns_of(layout: Layout, demand: Demand, schedule: Schedule) -> Patterns:
     )
 
 
-def _classify(steps: Sequence[Step]) -> dict[int, int]:
+def _classify(steps: Sequence[DemandStep]) -> dict[int, int]:
     """The pattern of each step, by its `id`.
 
     Where a job has too many patterns to search over, neighbours in time are merged.

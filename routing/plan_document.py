@@ -17,8 +17,6 @@ from hocket.routing.router import jobs_left_to_hashing, left_out, route
 from hocket.routing.table import stream_routes, table_of
 from hocket.topology.fabric import Fabric, Path
 
-__all__ = ["plan_from_document", "plan_to_document"]
-
 
 def plan_to_document(fabric: Fabric, plan: Plan) -> dict[str, Any]:
     return plan_heading(plan) | {"flows": list(flow_documents(fabric, plan))}

@@ -1,6 +1,7 @@
 """Iteration times that the fluid model predicts."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from hocket.routing.baselines.ecmp import hash_the_rest
 from hocket.routing.candidates import drop_broken
 from hocket.routing.fluid.ideal import baseline_s
 from hocket.routing.fluid.links import Links
-from hocket.routing.fluid.steady import ITERATIONS, steady_seconds
+from hocket.routing.fluid.steady import steady_seconds
 from hocket.routing.kernels import Floats
 from hocket.routing.plan import Plan
 from hocket.routing.problem import JobModel, Problem, Routing
@@ -16,8 +17,6 @@ from hocket.routing.table import routing_of, table_of
 from hocket.topology.fabric import Fabric
 from hocket.topology.paths import layout_of
 from hocket.traffic.job import Job
-
-__all__ = ["ideal_seconds", "predict_seconds"]
 
 RUNS = 16
 """Jobs of one period keep their first alignment for long, so a mean needs many starts."""
@@ -54,30 +53,18 @@ def predict_seconds(fabric: Fabric, jobs: Iterable[Job], plan: Plan) -> dict[str
     return {job.name: float(each) for job, each in zip(problem.jobs, seconds, strict=True)}
 
 
-def links_of(problem: Problem, routing: Routing, seed: int, lump: bool = True) -> Links:
-    """Each seed is another set of connections for the switches to hash."""
-    if hashed := needs_hashing(problem, routing):
-        routing = hash_the_rest(problem, routing, seed)
-    usage = problem.usage(routing)
-    return problem.workload.links(usage, problem.layout.bytes_per_s, lump and not hashed)
-
-
 def links_by_seed(problem: Problem, routing: Routing, lump: bool = True) -> Callable[[int], Links]:
-    """`links_of`, built only once if no pair is hashed."""
+    """Each seed is another set of connections for the switches to hash, if any pair is hashed."""
+    workload, bytes_per_s = problem.workload, problem.layout.bytes_per_s
     if needs_hashing(problem, routing):
-        return lambda seed: links_of(problem, routing, seed, lump)
-    links = links_of(problem, routing, 0, lump)
+        hashed = partial(hash_the_rest, problem, routing)
+        return lambda seed: workload.links(problem.usage(hashed(seed)), bytes_per_s)
+    links = workload.links(problem.usage(routing), bytes_per_s, lump)
     return lambda seed: links
 
 
 def needs_hashing(problem: Problem, routing: Routing) -> bool:
     return bool((~routing.placed & (problem.ends.hops >= 0)).any())
-
-
-def seconds_of(
-    problem: Problem, routing: Routing, seeds: Sequence[int], iterations: int = ITERATIONS
-) -> Floats:
-    return np.asarray(seconds_by_run(problem, routing, seeds, iterations).mean(axis=0))
 
 
 def seconds_by_run(
@@ -88,8 +75,8 @@ def seconds_by_run(
     length = min(iterations, detail.iterations), detail.period_ratio
     means = [
         steady_seconds(
-            problem.workload, links(seed), problem.ideal_s, routing.pacing, [seed], *length
+            problem.workload, links(seed), problem.ideal_s, routing.pacing, seed, *length
         )
         for seed in seeds
     ]
-    return np.concatenate(means)
+    return np.array(means)

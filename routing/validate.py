@@ -13,8 +13,6 @@ from hocket.topology.fabric import Fabric
 from hocket.topology.paths import Paths
 from hocket.traffic.job import MAX_CONNECTIONS, Job
 
-__all__ = ["plan_faults"]
-
 
 def plan_faults(
     fabric: Fabric, jobs: Iterable[Job], options: RoutingOptions, plan: Plan

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hocket.routing.fluid.detail import TRANSFERS_A_RUN, allowance
-from hocket.routing.fluid.run import Run, cut_off
+from hocket.routing.fluid.run import FluidRun, cut_off
 from hocket.routing.fluid.sampler import Sample
 from hocket.routing.fluid.steady import Trace, dilation_of, first_starts_s
 from hocket.routing.kernels import Floats
@@ -78,7 +78,9 @@ class EventfulRuns:
     def run(self, seed: int, expected_s: Floats | None) -> Outcome:
         problem, history = self.problem, [self.forwarder.after(self.forwarder.idle, self._at(0.0))]
         runs = problem.ideal_s > 0
-        run = Run(problem.workload, self.forwarder.links(history[0], seed), seed, self.dilation)
+        run = FluidRun(
+            problem.workload, self.forwarder.links(history[0], seed), seed, self.dilation
+        )
         run.pace(history[0].pacing)
         delays_s = first_starts_s(problem.ideal_s * self.dilation, seed)
         for job in np.flatnonzero(runs).tolist():
@@ -108,7 +110,7 @@ class EventfulRuns:
             problem.sampler.sample(trace, paced, seed), history, (*changes_s, last_s or 1)
         )
 
-    def _at(self, now_s: float, run: Run | None = None) -> Conditions:
+    def _at(self, now_s: float, run: FluidRun | None = None) -> Conditions:
         ended = run.ended if run else np.zeros(len(self.entries), np.bool_)
         running = frozenset(
             entry.job.name

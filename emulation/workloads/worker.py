@@ -16,7 +16,7 @@ from hocket.controller.tasks import all_of, running, sleep_until
 from hocket.emulation.errors import LabError
 from hocket.emulation.network.emulated import Network
 from hocket.emulation.workloads.streams import CONNECT_TIMEOUT_S, PATIENCE_S, Stream, dial_plainly
-from hocket.routing.demand import Demand, Step, demand_of
+from hocket.routing.demand import Demand, DemandStep, demand_of
 from hocket.topology.fabric import Fabric
 from hocket.topology.paths import layout_of
 from hocket.traffic.job import MAX_CONNECTIONS, Job
@@ -179,7 +179,7 @@ class Worker:
                             background.append(asyncio.create_task(self._send(step, due)))
                 await self._join(background, due)
 
-    async def _send(self, step: Step, due: float) -> float:
+    async def _send(self, step: DemandStep, due: float) -> float:
         """Returns when the step would have ended, had it begun when it was `due`."""
         began = time.monotonic()
         sizes = zip(step.pairs.tolist(), step.size_bytes.tolist(), strict=True)

@@ -12,7 +12,7 @@ from hocket.planning.placement.search import Found, Search
 from hocket.planning.placement.subtrees import subtrees_of
 from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Plan
-from hocket.routing.predict import seconds_of
+from hocket.routing.predict import seconds_by_run
 from hocket.routing.problem import JobModel, Problem
 from hocket.routing.router import route
 from hocket.routing.table import table_of
@@ -106,7 +106,7 @@ def _best_once_routed(
         table = table_of(route(fabric, [*jobs, job], neighbours.options, plan))
         assert table is not None
         problem = table.problem
-        seconds = seconds_of(problem, table.routing, _RUNS, _ITERATIONS)
+        seconds = seconds_by_run(problem, table.routing, _RUNS, _ITERATIONS).mean(axis=0)
         slowdowns = np.minimum(seconds / np.maximum(problem.ideal_s, 1e-30), 1e6)
         weights = [search.weight_of(each) for each in problem.jobs]
         return float(slowdowns @ weights) + finalists[index].fragmentation

@@ -56,7 +56,7 @@ def route_by_intensity(problem: Problem, options: RoutingOptions, kept: Routing)
 
 
 def _take_turns(problem: Problem, kept: Routing, order: Ints, parts: Ints) -> Routing:
-    """A pair's `parts` are placed in as many even lots as it may take paths."""
+    """A pair's `parts` are placed in as many even shares as it may take paths."""
     weight = problem.mean_bytes_per_s
     routing, tables, capacity = kept.copy(), problem.paths.tables, problem.layout.bytes_per_s
     usage = problem.usage(kept)
@@ -133,9 +133,9 @@ def _place(
 ) -> None:
     turn = as_int(0)
     for pair in order:
-        lots, ways = min(whole[pair], parts.shape[1]), as_int(0)
-        for lot in range(lots):
-            count = (whole[pair] + lots - 1 - lot) // lots
+        shares, ways = min(whole[pair], parts.shape[1]), as_int(0)
+        for way in range(shares):
+            count = (whole[pair] + shares - 1 - way) // shares
             rate, edge = weight[pair] * count / whole[pair], ends.dst[pair]
             turn += 1
             _find(tables, ends, pair, rate, links, search, turn)

@@ -1,6 +1,6 @@
 """Ideal packet spraying: each pair spreads evenly over all its paths.
 
-No OpenFlow switch can do this, so it is no policy. The simulator runs it as a yardstick.
+No OpenFlow switch can do this, so it is no policy. The simulator runs it as a baseline.
 """
 
 import numpy as np

@@ -10,7 +10,7 @@ import numpy as np
 
 from hocket.routing.demand import Demand
 from hocket.routing.fluid.links import Links, Usage
-from hocket.routing.fluid.run import Run
+from hocket.routing.fluid.run import FluidRun
 from hocket.routing.fluid.workload import Workload
 from hocket.routing.kernels import Floats, Ints, joined
 from hocket.topology.paths import Layout
@@ -51,13 +51,13 @@ class Alone:
 
     def run(
         self, iterations: Ints, seed: int, jitter: float = 1.0, slowed: Floats | float = 1.0
-    ) -> Run:
+    ) -> FluidRun:
         """Each job from time 0. Its jitter and each stage's traffic are multiplied as given."""
         workload, program = copy(self.workload), self.workload.program
         workload.program = program._replace(
             jitter=program.jitter * jitter, size_bytes=program.size_bytes * slowed
         )
-        run = Run(workload, self.links, seed)
+        run = FluidRun(workload, self.links, seed)
         for job in np.flatnonzero(iterations > 0).tolist():
             run.start(job, 0.0, int(iterations[job]))
         while not run.ended[iterations > 0].all():

@@ -16,7 +16,7 @@ _LOG_LENGTH = 4096
 _ENDLESS = 2**62
 
 
-class Run:
+class FluidRun:
     """No job runs until it is started. A job's iteration stands for `dilation` real ones."""
 
     def __init__(

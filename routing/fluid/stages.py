@@ -10,7 +10,7 @@ from itertools import pairwise
 from math import ceil, lcm
 from typing import NamedTuple
 
-from hocket.routing.demand import Step
+from hocket.routing.demand import DemandStep
 
 _MOST_KINDS_OF_ITERATION = 16
 _BACKGROUND_STEPS_A_PART = 16
@@ -26,7 +26,7 @@ class Stage(NamedTuple):
 Section = list[Stage]
 
 
-def sections_of(steps: Sequence[Step]) -> list[Section]:
+def sections_of(steps: Sequence[DemandStep]) -> list[Section]:
     """The mean iteration. A section with recurring steps appears once for each form it takes."""
     sections = _split(steps, (Stage(index, 1.0) for index in range(len(steps))), recurring=True)
     if all(step.every == 1 for step in steps):
@@ -35,7 +35,9 @@ def sections_of(steps: Sequence[Step]) -> list[Section]:
     return [section for form in forms for section in _split(steps, form, recurring=False)]
 
 
-def _split(steps: Sequence[Step], stages: Iterable[Stage], recurring: bool) -> Iterator[Section]:
+def _split(
+    steps: Sequence[DemandStep], stages: Iterable[Stage], recurring: bool
+) -> Iterator[Section]:
     """With `recurring`, a join that some iterations skip does not end a section."""
     section: Section = []
     for stage in stages:
@@ -49,7 +51,7 @@ def _split(steps: Sequence[Step], stages: Iterable[Stage], recurring: bool) -> I
         yield section
 
 
-def _forms(steps: Sequence[Step], section: Section) -> list[Section]:
+def _forms(steps: Sequence[DemandStep], section: Section) -> list[Section]:
     """Each set of the section's steps that run in one iteration, scaled by how often it does."""
     periods = {1}
     for every in {steps[stage.step].every for stage in section}:
@@ -67,7 +69,7 @@ def _forms(steps: Sequence[Step], section: Section) -> list[Section]:
 
 
 def folded(
-    steps: Sequence[Step], shape_of_step: Sequence[int], sections: list[Section], parts: int
+    steps: Sequence[DemandStep], shape_of_step: Sequence[int], sections: list[Section], parts: int
 ) -> list[Section]:
     """The iteration cut into about `parts` parts, in each of which equal sections become one.
 

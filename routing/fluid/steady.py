@@ -1,13 +1,13 @@
 """Runs of jobs that stay side by side for long."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from hocket.routing.fluid.links import Links
-from hocket.routing.fluid.run import Run, cut_off
+from hocket.routing.fluid.run import FluidRun, cut_off
 from hocket.routing.fluid.workload import Workload
 from hocket.routing.kernels import Flags, Floats, Ints
 from hocket.routing.plan import Slot
@@ -94,7 +94,7 @@ def steady_trace(
     """Each job starts within its undilated `period_s`. One that is idle or cut off never does."""
     period_s = period_s * dilation
     runs = (period_s > 0) & ~cut_off(workload, links)
-    run = Run(workload, links, seed, dilation)
+    run = FluidRun(workload, links, seed, dilation)
     run.pace(pacing)
     starts_s, longest_s = first_starts_s(period_s, seed), period_s[runs].max(initial=0)
     until_s = iterations * longest_s
@@ -120,14 +120,11 @@ def steady_seconds(
     links: Links,
     ideal_s: Floats,
     pacing: Mapping[str, Slot],
-    seeds: Iterable[int],
+    seed: int,
     iterations: int = ITERATIONS,
     period_ratio: float = PERIOD_RATIO,
 ) -> Floats:
-    """Each job's mean in each seed's run: 0 with no phases, and inf where it is cut off."""
+    """Each job's mean in one run: 0 with no phases, and inf where it is cut off."""
     dilation = dilation_of(ideal_s, period_ratio, paced_jobs(workload, pacing))
-    means_s = [
-        steady_trace(workload, links, ideal_s, dilation, pacing, seed, iterations).means_s()
-        for seed in seeds
-    ]
-    return np.where(ideal_s > 0, means_s, 0.0)
+    trace = steady_trace(workload, links, ideal_s, dilation, pacing, seed, iterations)
+    return np.where(ideal_s > 0, trace.means_s(), 0.0)

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from hocket.routing.demand import Demand, Step
+from hocket.routing.demand import Demand, DemandStep
 from hocket.routing.fluid.events import Program
 from hocket.routing.fluid.links import Links, Transfers, Usage, link_up
 from hocket.routing.fluid.stages import folded, sections_of
@@ -25,7 +25,7 @@ _STAGE = np.dtype(
         ("joins", np.bool_),
     ]
 )
-_JobStages = tuple[NDArray[np.void], list[Step]]
+_JobStages = tuple[NDArray[np.void], list[DemandStep]]
 """One job's stages, and the step of each of its batches."""
 
 
@@ -79,7 +79,7 @@ def _stages_of(demand: Demand, parts: int | None) -> _JobStages:
     return known[parts]
 
 
-def _stages(steps: Sequence[Step], parts: int | None) -> _JobStages:
+def _stages(steps: Sequence[DemandStep], parts: int | None) -> _JobStages:
     distinct = {id(step): step for step in steps}
     shapes: dict[tuple[bytes, bytes], int] = {}
     shape_by_id = {
@@ -92,7 +92,7 @@ def _stages(steps: Sequence[Step], parts: int | None) -> _JobStages:
     if parts:
         sections = folded(steps, shape_of_step, sections, parts)
     batches: dict[tuple[int, int], int] = {}
-    sent: list[Step] = []
+    sent: list[DemandStep] = []
     rows: list[tuple[object, ...]] = []
     for section in sections:
         in_flight: Counter[int] = Counter()
@@ -110,7 +110,7 @@ def _stages(steps: Sequence[Step], parts: int | None) -> _JobStages:
     return np.array(rows, _STAGE), sent
 
 
-def _proportions(step: Step) -> Floats:
+def _proportions(step: DemandStep) -> Floats:
     """In single precision, so that rounding does not tell two steps of one shape apart."""
     largest = step.size_bytes.max(initial=0) or 1.0
     return (step.size_bytes / largest).astype(np.float32).astype(np.float64)

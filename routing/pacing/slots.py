@@ -11,7 +11,7 @@ from hocket.routing.fluid.steady import steady_seconds
 from hocket.routing.pacing.cycles import propose_cycles
 from hocket.routing.pacing.offsets import choose_offsets, footprints
 from hocket.routing.plan import Slot
-from hocket.routing.predict import links_of
+from hocket.routing.predict import links_by_seed
 from hocket.routing.problem import Routing
 
 _SLACKS = (1.003, 1.006, *(1.01 * 1.005 ** np.arange(12)), *(1.075 * 1.015 ** np.arange(24)))
@@ -52,7 +52,7 @@ def with_slack(evaluator: PlanEvaluator, tight: Routing, rival: Routing) -> Rout
     worth = problem.weight[paced] / problem.ideal_s[paced]
     break_even = worth @ evaluator.seconds(rival)[paced] / (worth @ periods_s)
     slacks = [float(slack) for slack in _SLACKS if slack < break_even]
-    links, stressed = links_of(problem, tight, evaluator.seeds[0]), copy(problem.workload)
+    links, stressed = links_by_seed(problem, tight)(evaluator.seeds[0]), copy(problem.workload)
     jitter = np.maximum(_STRESS * stressed.program.jitter, _LEAST_JITTER)
     stressed.program = stressed.program._replace(jitter=jitter)
 
@@ -65,7 +65,7 @@ def with_slack(evaluator: PlanEvaluator, tight: Routing, rival: Routing) -> Rout
     def holds(slack: float) -> bool:
         pacing = stretched(slack).pacing
         runs = (
-            steady_seconds(stressed, links, problem.ideal_s, pacing, [seed], _LONG_RUN)[0]
+            steady_seconds(stressed, links, problem.ideal_s, pacing, seed, _LONG_RUN)
             for seed in evaluator.seeds[:3]
         )
         return all((seconds[paced] <= periods_s * slack * _ON_TIME).all() for seconds in runs)

@@ -9,7 +9,7 @@ from hocket.routing.kernels import Ints, joined, new_rng, offsets
 from hocket.routing.options import RoutingOptions
 from hocket.routing.problem import OVERLOADS, Problem, Routing
 from hocket.routing.rules import parts_by_pair
-from hocket.routing.temporal.prices import Lots, Prices, Scratch, enter, merge, sweep
+from hocket.routing.temporal.prices import PathShares, Prices, Scratch, enter, merge, sweep
 from hocket.routing.temporal.timelines import Traffic
 
 SHARPNESSES = (4.0, 2.5, 7.0)
@@ -19,7 +19,7 @@ _NOISE = 0.5
 _MOST_SWEEPS = 60
 _QUICK_SWEEPS = 15
 _WORK = 1.2e9  # In links priced, which take about ten nanoseconds each.
-_SMALLEST_LOT = 1 / 16
+_SMALLEST_SHARE = 1 / 16
 _LEAST_EXPOSED = 0.01
 
 
@@ -34,9 +34,9 @@ def route_evenly(
 ) -> Routing:
     """Route `pairs`, which have no route in `kept`, around those that have.
 
-    Every lot of connections takes its cheapest path again and again, under noise that fades.
+    Every path share takes its cheapest path again and again, under noise that fades.
     """
-    lots = _lots_of(problem, options, traffic, kept, pairs)
+    shares = _shares_of(problem, options, traffic, kept, pairs)
     prices = _prices_of(problem, traffic, sharpness)
     tables, nodes, most = problem.paths.tables, len(problem.layout.heights), prices.strain.shape[1]
     scratch = Scratch(
@@ -51,40 +51,40 @@ def route_evenly(
         price=np.zeros(nodes),
         rng=new_rng(options.seed),
     )
-    enter(traffic, lots, prices, scratch)
+    enter(traffic, shares, prices, scratch)
     jobs = np.unique(problem.job_of_pair[pairs])
     # A job's concern is set in its turn, so those that keep their routes need one too. Without it
     # they would count for far more than the new jobs, which would crowd their own links instead.
     staying = np.setdiff1d(np.arange(len(problem.jobs)), jobs)
-    sweep(tables, problem.ends, traffic, lots, prices, scratch, staying, 0.0)
-    one_sweep = partial(sweep, tables, problem.ends, traffic, lots, prices, scratch, jobs)
+    sweep(tables, problem.ends, traffic, shares, prices, scratch, staying, 0.0)
+    one_sweep = partial(sweep, tables, problem.ends, traffic, shares, prices, scratch, jobs)
     most = _MOST_SWEEPS if options.thorough else _QUICK_SWEEPS
     sweeps = min(most, int(effort * _WORK / max(one_sweep(_NOISE), 1)))
     for noise in np.linspace(_NOISE, 0, sweeps + 1)[1:].tolist():
         one_sweep(noise)
     routing = kept.copy()
-    merge(lots, pairs, routing.paths, routing.parts)
+    merge(shares, pairs, routing.paths, routing.parts)
     routing.parts[problem.ends.hops == 0, 0] = 1
     return routing.tidied()
 
 
-def _lots_of(
+def _shares_of(
     problem: Problem, options: RoutingOptions, traffic: Traffic, kept: Routing, pairs: Ints
-) -> Lots:
-    """A pair that takes little of its host's link is cut into fewer lots."""
+) -> PathShares:
+    """A pair that takes little of its host's link is cut into fewer path shares."""
     ends, whole = problem.ends, parts_by_pair(problem, options)
     whole[whole == 0] = problem.ways(options)
     peak = np.maximum.reduceat(traffic.use_bytes_per_s, traffic.first_use[:-1])
-    smallest_lot = _SMALLEST_LOT * traffic.capacity[problem.first_channel]
-    needed = np.ceil(peak / smallest_lot).astype(np.int64)
-    lots = np.clip(needed, 1, np.minimum(whole, problem.ways(options)))[pairs, None]
-    count, lot = kept.parts.copy(), np.arange(problem.ways(options))
-    count[pairs] = np.where(lot < lots, (whole[pairs, None] + lots - 1 - lot) // lots, 0)
+    smallest_share = _SMALLEST_SHARE * traffic.capacity[problem.first_channel]
+    needed = np.ceil(peak / smallest_share).astype(np.int64)
+    shares = np.clip(needed, 1, np.minimum(whole, problem.ways(options)))[pairs, None]
+    count, way = kept.parts.copy(), np.arange(problem.ways(options))
+    count[pairs] = np.where(way < shares, (whole[pairs, None] + shares - 1 - way) // shares, 0)
     movable = np.zeros(problem.pairs, np.bool_)
     movable[pairs] = True
     order = np.lexsort((ends.dst, ends.src, -needed, problem.job_of_pair))
     share = count / np.maximum(count.sum(axis=1), 1)[:, None]
-    return Lots(kept.paths.copy(), count, share, movable, order, problem.first_pair)
+    return PathShares(kept.paths.copy(), count, share, movable, order, problem.first_pair)
 
 
 def _prices_of(problem: Problem, traffic: Traffic, sharpness: float) -> Prices:

@@ -33,8 +33,8 @@ _OVERCOUNT = 10.0
 _STEEPEST = 30.0
 
 
-class Lots(NamedTuple):
-    """Lot k of pair i has `connections[i, k]`, or `share[i, k]` of the pair, on `paths[i, k]`.
+class PathShares(NamedTuple):
+    """Pair i sends `connections[i, k]`, which are `share[i, k]` of its bytes, by `paths[i, k]`.
 
     Job j has the pairs `order[first_pair[j]:first_pair[j + 1]]`.
     """
@@ -70,7 +70,7 @@ class Prices(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Room to work. A lot adds `rate[k]` to the load that the job's pattern `felt_by[k]` meets."""
+    """Room to work. A whole pair adds `rate[k]` to the load that pattern `felt_by[k]` meets."""
 
     felt_by: Ints
     rate: Floats
@@ -113,16 +113,16 @@ def _load(
 
 
 @bulky
-def _fold(lots: Lots, prices: Prices, scratch: Scratch, job: int, joining: bool) -> None:
+def _fold(shares: PathShares, prices: Prices, scratch: Scratch, job: int, joining: bool) -> None:
     """Count a job among the others, or take it out. Each pattern's sum is left in `total`."""
     first, end = prices.first_pattern[job], prices.first_pattern[job + 1]
     for own in range(end - first):
         scratch.total[own] = 0.0
     # The first pass marks each link that it has done by a negative sign, and the second unmarks.
     for marking in (True, False):
-        for pair in lots.order[lots.first_pair[job] : lots.first_pair[job + 1]]:
-            for lot in range(lots.paths.shape[1]):
-                for link in lots.paths[pair, lot]:
+        for pair in shares.order[shares.first_pair[job] : shares.first_pair[job + 1]]:
+            for way in range(shares.paths.shape[1]):
+                for link in shares.paths[pair, way]:
                     if link < 0 or (prices.crowding[link] < 0) == marking:
                         continue
                     if marking:
@@ -192,31 +192,33 @@ def _choose(
 
 
 @bulky
-def _take_up(traffic: Traffic, lots: Lots, prices: Prices, scratch: Scratch, job: int) -> None:
+def _take_up(
+    traffic: Traffic, shares: PathShares, prices: Prices, scratch: Scratch, job: int
+) -> None:
     """Make `prices.strain` this job's."""
-    for pair in lots.order[lots.first_pair[job] : lots.first_pair[job + 1]]:
+    for pair in shares.order[shares.first_pair[job] : shares.first_pair[job + 1]]:
         felt = _weigh(traffic, prices, scratch, job, pair)
-        for lot in range(lots.connections.shape[1]):
-            _load(traffic, prices, scratch, felt, lots.paths[pair, lot], lots.share[pair, lot])
+        for way in range(shares.connections.shape[1]):
+            _load(traffic, prices, scratch, felt, shares.paths[pair, way], shares.share[pair, way])
 
 
 @bulky
-def _put_down(lots: Lots, prices: Prices, scratch: Scratch, job: int) -> None:
+def _put_down(shares: PathShares, prices: Prices, scratch: Scratch, job: int) -> None:
     """Count the job among the others, and clear `prices.strain` for the next."""
-    _fold(lots, prices, scratch, job, as_bool(True))
-    for pair in range(lots.first_pair[job], lots.first_pair[job + 1]):
-        for lot in range(lots.connections.shape[1]):
-            for link in lots.paths[pair, lot]:
+    _fold(shares, prices, scratch, job, as_bool(True))
+    for pair in range(shares.first_pair[job], shares.first_pair[job + 1]):
+        for way in range(shares.connections.shape[1]):
+            for link in shares.paths[pair, way]:
                 for own in range(prices.strain.shape[1] if link >= 0 else 0):
                     prices.strain[link, own] = 1.0
 
 
 @kernel
-def enter(traffic: Traffic, lots: Lots, prices: Prices, scratch: Scratch) -> None:
+def enter(traffic: Traffic, shares: PathShares, prices: Prices, scratch: Scratch) -> None:
     """Price in the routes that there are already."""
-    for job in range(len(lots.first_pair) - 1):
-        _take_up(traffic, lots, prices, scratch, job)
-        _put_down(lots, prices, scratch, job)
+    for job in range(len(shares.first_pair) - 1):
+        _take_up(traffic, shares, prices, scratch, job)
+        _put_down(shares, prices, scratch, job)
 
 
 @kernel
@@ -224,33 +226,33 @@ def sweep(
     tables: Tables,
     ends: Ends,
     traffic: Traffic,
-    lots: Lots,
+    shares: PathShares,
     prices: Prices,
     scratch: Scratch,
     jobs: Ints,
     noise: float,
 ) -> int:
-    """Give each movable lot of these jobs one turn. Returns a measure of the work that it took."""
+    """Give each movable path share of these jobs one turn. Returns a measure of the work."""
     work, listed, src, dst = 0, as_int(0), -1, -1
     for job in jobs:
         first = prices.first_pattern[job]
-        _take_up(traffic, lots, prices, scratch, job)
-        _fold(lots, prices, scratch, job, as_bool(False))
+        _take_up(traffic, shares, prices, scratch, job)
+        _fold(shares, prices, scratch, job, as_bool(False))
         for pattern in range(first, prices.first_pattern[job + 1]):
             total, concern = scratch.total[pattern - first], 0.0
             for k in range(len(prices.threshold)):
                 concern += prices.stake[pattern, k] / (prices.threshold[k] + total / _OVERCOUNT)
             prices.concern[pattern] = concern
-        for pair in lots.order[lots.first_pair[job] : lots.first_pair[job + 1]]:
-            if not lots.movable[pair]:
+        for pair in shares.order[shares.first_pair[job] : shares.first_pair[job + 1]]:
+            if not shares.movable[pair]:
                 continue
             if ends.src[pair] != src or ends.dst[pair] != dst:
                 src, dst = ends.src[pair], ends.dst[pair]
                 listed, looked = _list_candidates(tables, ends, pair, scratch)
                 work += looked // 4
             felt = _weigh(traffic, prices, scratch, job, pair)
-            for lot in range(lots.connections.shape[1]):
-                share, path = lots.share[pair, lot], lots.paths[pair, lot]
+            for way in range(shares.connections.shape[1]):
+                share, path = shares.share[pair, way], shares.paths[pair, way]
                 if not share:
                     break
                 _load(traffic, prices, scratch, felt, path, -share)
@@ -263,17 +265,17 @@ def sweep(
                     scratch.way_in[tables.head[link]] = -1
                 _load(traffic, prices, scratch, felt, path, share)
                 work += listed + 20
-        _put_down(lots, prices, scratch, job)
+        _put_down(shares, prices, scratch, job)
     return work
 
 
 @kernel
-def merge(lots: Lots, pairs: Ints, paths: Channels, parts: Ints) -> None:
-    """Write the lots of these pairs as routes, in which each path comes once."""
+def merge(shares: PathShares, pairs: Ints, paths: Channels, parts: Ints) -> None:
+    """Write the path shares of these pairs as routes, in which each path comes once."""
     for pair in pairs:
         ways = as_int(0)
-        for lot in range(lots.connections.shape[1]):
-            if lots.connections[pair, lot]:
+        for way in range(shares.connections.shape[1]):
+            if shares.connections[pair, way]:
                 for hop in range(paths.shape[2]):
-                    paths[pair, ways, hop] = lots.paths[pair, lot, hop]
-                ways = join_way(paths[pair], parts[pair], ways, lots.connections[pair, lot])
+                    paths[pair, ways, hop] = shares.paths[pair, way, hop]
+                ways = join_way(paths[pair], parts[pair], ways, shares.connections[pair, way])

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hocket.routing.fluid.links import Usage
-from hocket.routing.fluid.run import Run
+from hocket.routing.fluid.run import FluidRun
 from hocket.routing.plan import Flow, PathShare, Plan, Slot
 from hocket.routing.predict import ideal_seconds, predict_seconds
 from hocket.routing.problem import Problem
@@ -117,7 +117,7 @@ def test_rates_stay_max_min_fair_as_transfers_come_and_go(shares, capacities, un
     workload = Problem(leaf_spine(2, 1, 1), jobs).workload
     rows = [(pair, link, share) for pair, of in enumerate(shares) for link, share in of.items()]
     usage, capacity = Usage(*map(np.array, zip(*rows, strict=True))), SECOND * np.array(capacities)
-    run = Run(workload, workload.links(usage, capacity), seed=0)
+    run = FluidRun(workload, workload.links(usage, capacity), seed=0)
     for index in range(len(jobs)):
         run.start(index, 0.0)
     run.advance(until_s)

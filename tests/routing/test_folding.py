@@ -69,7 +69,7 @@ def test_lumping_transfers_changes_no_time():
     usage, workload = sprayed(problem), problem.workload
     plain, lumped = (workload.links(usage, problem.layout.bytes_per_s, lump) for lump in (0, 1))
     assert len(lumped.batch) < len(plain.batch) / 10
-    seconds = [steady_seconds(workload, each, problem.ideal_s, {}, [0]) for each in (plain, lumped)]
+    seconds = [steady_seconds(workload, each, problem.ideal_s, {}, 0) for each in (plain, lumped)]
     assert (seconds[0] > 1.5 * problem.ideal_s).all()
     assert seconds[1] == pytest.approx(seconds[0], rel=1e-3)
 
