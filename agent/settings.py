@@ -18,7 +18,7 @@ _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
 
 
 @dataclass(frozen=True)
-class Run:
+class RunIdentity:
     """What all the ranks of one run of a job have in common. An empty field is not known."""
 
     scheduler_job: str
@@ -38,7 +38,7 @@ class Settings:
     ca_certificates: bytes | None = field(repr=False)
     steering: str
     pace: bool
-    run: Run | None = None
+    run: RunIdentity | None = None
     launch: str = ""
     """The `hocket run` that loaded the shim into this process, if one did."""
     series: str = ""
@@ -101,7 +101,7 @@ def _certificates(path: str, source: str) -> bytes | None:
 
 
 def _job_name(environ: Mapping[str, str]) -> str:
-    """A name that all ranks arrive at. The controller tells namesakes apart by their `Run`."""
+    """A name that all ranks arrive at. The controller tells namesakes apart by their run."""
     run_id = environ.get("TORCHELASTIC_RUN_ID", "")
     master = environ.get("MASTER_ADDR", "")
     # Every torchrun that was given no id is called "none".
@@ -125,7 +125,7 @@ def _series(environ: Mapping[str, str], given_name: str) -> str:
     return series_of(environ["SLURM_JOB_NAME"], environ.get("SLURM_ARRAY_TASK_ID", ""))
 
 
-def _run(environ: Mapping[str, str], ranks: int) -> Run:
+def _run(environ: Mapping[str, str], ranks: int) -> RunIdentity:
     master, port = environ.get("MASTER_ADDR", ""), environ.get("MASTER_PORT", "")
     if not master:
         rendezvous = environ.get("SLURM_STEP_ID", "")
@@ -135,7 +135,7 @@ def _run(environ: Mapping[str, str], ranks: int) -> Run:
         rendezvous = f"{socket.gethostname()}:{port}"
     else:
         rendezvous = ""  # The job's other servers know this one by a name that it cannot guess.
-    return Run(environ.get("SLURM_JOB_ID", ""), rendezvous)
+    return RunIdentity(environ.get("SLURM_JOB_ID", ""), rendezvous)
 
 
 def _is_loopback(host: str) -> bool:

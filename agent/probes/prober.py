@@ -103,8 +103,8 @@ class Prober:
         reply.set_running_or_notify_cancel()  # Whoever stops waiting cannot then cancel it.
         with self._lock:
             now, own_port = time.monotonic(), 0
-            if (hindrance := self._hindrance(now)) or not self.probes:
-                reply.set_result(pb.PortReply(hindrance=hindrance))
+            if (cause := self._cause_to_refuse(now)) or not self.probes:
+                reply.set_result(pb.PortReply(cause=cause))
                 return reply
             if connection.protocol == TCP and not (self._terms.steers or connection.src_port):
                 # The kernel chooses as it would have, but first, so that the port can be traced.
@@ -200,7 +200,7 @@ class Prober:
                     asked.reply.set_result(own if asked.own_port else directive.reply)
                 self._awaited_since = time.monotonic() if self._asked else math.inf
 
-    def _hindrance(self, now: float) -> str:
+    def _cause_to_refuse(self, now: float) -> str:
         if self.is_silent:
             return SILENT_CONTROLLER
         is_hasty = len(self._asked_at) == _REQUESTS_PER_SECOND and now - self._asked_at[0] < 1
@@ -216,7 +216,7 @@ class Prober:
 
     def _give_up(self, due_by: float) -> None:
         for number in [n for n, request in self._asked.items() if request.until <= due_by]:
-            self._asked.pop(number).reply.set_result(pb.PortReply(hindrance=SILENT_CONTROLLER))
+            self._asked.pop(number).reply.set_result(pb.PortReply(cause=SILENT_CONTROLLER))
 
     def _probe(self, probe: pb.Probe) -> None:
         send = send_raw_probe if probe.raw else send_probe

@@ -11,6 +11,7 @@ import socket
 import struct
 import time
 from contextlib import suppress
+from functools import partial
 
 from hocket.agent.probes.sender import TIME_EXCEEDED, TIMEOUT_S
 from hocket.proto.five_tuple import FiveTuple
@@ -23,9 +24,11 @@ _REST_OF_HEADER = struct.pack("!IBBHHH", 0, 5 << 4, 0x10, 0, 0, 0)
 _ICMP_HEADER_BYTES = 8
 _REPLY_BYTES = 256
 
+_raw_socket = partial(socket.socket, type=socket.SOCK_RAW | socket.SOCK_NONBLOCK)
+
 
 def has_raw_sockets() -> bool:
-    with suppress(OSError), socket.socket(type=socket.SOCK_RAW, proto=socket.IPPROTO_ICMP):
+    with suppress(OSError), _raw_socket(proto=socket.IPPROTO_ICMP):
         return True
     return False
 
@@ -34,9 +37,11 @@ def send_raw_probe(probe: FiveTuple, ttl: int, timeout_s: float = TIMEOUT_S) -> 
     """Send one segment, and wait for the router at which it expires."""
     quoted = _QUOTED.pack(probe.src_port, probe.dst_port, secrets.randbits(32))
     give_up_at = time.monotonic() + timeout_s
-    with suppress(OSError), _raw_socket(socket.IPPROTO_ICMP, probe.src_address) as replies:
+    with suppress(OSError), _raw_socket(proto=socket.IPPROTO_ICMP) as replies:
+        replies.bind((probe.src_address, 0))
         # This one is given a copy of all incoming TCP, so it is closed at once.
-        with _raw_socket(socket.IPPROTO_TCP, probe.src_address) as sender:
+        with _raw_socket(proto=socket.IPPROTO_TCP) as sender:
+            sender.bind((probe.src_address, 0))
             sender.setsockopt(socket.IPPROTO_IP, socket.IP_TTL, ttl)
             sender.sendto(quoted + _REST_OF_HEADER, (probe.dst_address, 0))
         waiting = select.poll()
@@ -48,16 +53,6 @@ def send_raw_probe(probe: FiveTuple, ttl: int, timeout_s: float = TIMEOUT_S) -> 
             if is_ours and message[0] == TIME_EXCEEDED:
                 return ProbeResult(outcome=ProbeResult.OUTCOME_EXPIRED, router=router)
     return ProbeResult()
-
-
-def _raw_socket(protocol: int, address: str) -> socket.socket:
-    made = socket.socket(type=socket.SOCK_RAW | socket.SOCK_NONBLOCK, proto=protocol)
-    try:
-        made.bind((address, 0))
-    except OSError:
-        made.close()
-        raise
-    return made
 
 
 def _payload(packet: bytes) -> bytes:

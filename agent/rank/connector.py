@@ -88,9 +88,9 @@ class Connector:
         self._report_closed(prober, peer[0], all_of_them=peer[0] in prober.reopen)
         wanted = FiveTuple(TCP, source_towards(peer[0]), peer[0], 0, peer[1])
         reply = prober.ask(wanted, movable=True).result()
-        if reply.hindrance and reply.hindrance not in self._warned_of:
-            self._warned_of.add(reply.hindrance)
-            log.warning("hocket: some connections are not steered, since %s", reply.hindrance)
+        if reply.cause and reply.cause not in self._warned_of:
+            self._warned_of.add(reply.cause)
+            log.warning("hocket: some connections are not steered, since %s", reply.cause)
         try:
             exact = [PortClass(port, 0xFFFF, 1) for port in reply.source_ports]
             return _open_all(peer, exact, timeout_s) if exact else []

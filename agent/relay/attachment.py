@@ -90,7 +90,7 @@ class Attachment:
             said.attachment = self.number
             message.ranks.append(said)
 
-    def see_orders(self, orders: pb.Orders) -> None:
+    def on_orders(self, orders: pb.Orders) -> None:
         self._orders, self._is_accepted = orders, True
         self.ports = {
             peer.address: tuple(
@@ -99,7 +99,7 @@ class Attachment:
             for peer in orders.peers
         }
 
-    def see_directive(self, acknowledged: int, ahead_s: float | None, now: float) -> None:
+    def on_directive(self, acknowledged: int, ahead_s: float | None, now: float) -> None:
         while self._in_flight and self._in_flight[0][0] <= acknowledged:
             self.acknowledged_step = self._in_flight.popleft()[1]
             self._retry_s = _FIRST_RETRY_S
@@ -110,13 +110,13 @@ class Attachment:
             self.slot = _slot(self._orders.slot, ahead_s, now)
             self.ordered.set()
 
-    def see_refusal(self, controller: str, code: grpc.StatusCode, cause: str, now: float) -> None:
+    def on_refusal(self, controller: str, code: grpc.StatusCode, cause: str, now: float) -> None:
         """The stream goes on for the other ranks, and this one says hello again in a while."""
-        self.see_failure(controller, code, cause)
+        self.on_failure(controller, code, cause)
         self._retry_at, self._retry_s = now + self._retry_s, min(2 * self._retry_s, _LAST_RETRY_S)
         self.start_again()
 
-    def see_failure(self, controller: str, code: grpc.StatusCode, cause: str) -> None:
+    def on_failure(self, controller: str, code: grpc.StatusCode, cause: str) -> None:
         """Warn once for each kind of failure, until a report gets through."""
         if code == grpc.StatusCode.INVALID_ARGUMENT and self._in_flight:
             # Sending those steps again would only be refused again.

@@ -9,7 +9,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from threading import Event, Thread
@@ -61,7 +61,7 @@ def announce(settings: Settings, launch: str, is_rank: bool) -> str | None:
     failure = None
     for _ in range(2):  # The first relay may be frozen, or about to leave.
         try:
-            with _Relay(relay_name(settings)) as relay:
+            with closing(_Relay(relay_name(settings))) as relay:
                 relay.send(Announce(settings, place))
                 while not relay.peer.has_spoken(EXCHANGE_EVERY_S):
                     relay.note_silence(EXCHANGE_EVERY_S)
@@ -111,7 +111,7 @@ class RelayedLink:
         with self._alarm:
             while True:
                 try:
-                    with _Relay(relay_name(self._settings), EXCHANGE_EVERY_S) as relay:
+                    with closing(_Relay(relay_name(self._settings), EXCHANGE_EVERY_S)) as relay:
                         relay.send(Join(self._settings, place, life, self._connections))
                         return self._exchange(relay)
                 except OSError as error:
@@ -163,10 +163,7 @@ class _Relay:
         self.peer = peer
         self._silent_s = 0.0
 
-    def __enter__(self) -> "_Relay":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         self.peer.socket.close()
 
     def send(self, message: Announce | Join | Report) -> None:

@@ -159,7 +159,7 @@ class Link:
                     self._hand_out(directive, controller, clock.ahead_s, now)
         except grpc.RpcError as error:
             with self._lock:
-                self._see_failure(controller, error)
+                self._on_failure(controller, error)
         finally:
             ended.set()
             self.wake()
@@ -171,17 +171,17 @@ class Link:
         for told in directive.ranks:
             if (attachment := by_number.get(told.attachment)) and told.HasField("refusal"):
                 code = _CODES.get(told.refusal.code, grpc.StatusCode.UNKNOWN)
-                attachment.see_refusal(controller, code, told.refusal.details, now)
+                attachment.on_refusal(controller, code, told.refusal.details, now)
             elif attachment:
-                attachment.see_orders(told.orders)
+                attachment.on_orders(told.orders)
         for attachment in self._attachments:
-            attachment.see_directive(directive.acknowledged, ahead_s, now)
+            attachment.on_directive(directive.acknowledged, ahead_s, now)
 
-    def _see_failure(self, controller: str, error: grpc.RpcError) -> None:
+    def _on_failure(self, controller: str, error: grpc.RpcError) -> None:
         cause = "it does not answer" if error.code() == grpc.StatusCode.CANCELLED else None
         cause = cause or error.details() or error.code().name
         for attachment in self._attachments:
-            attachment.see_failure(controller, error.code(), cause)
+            attachment.on_failure(controller, error.code(), cause)
 
 
 class DirectLink(Attachment):
@@ -189,7 +189,11 @@ class DirectLink(Attachment):
 
     def __init__(self, settings: Settings, find_place: Callable[[], Place]) -> None:
         super().__init__(settings, new_life(), log.warning)
-        self._link = Link(settings, prepare=lambda: setattr(self, "place", find_place()))
+
+        def locate() -> None:
+            self.place = find_place()
+
+        self._link = Link(settings, prepare=locate)
         self._link.add(self)
         self._link.start()
 

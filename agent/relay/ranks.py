@@ -46,7 +46,7 @@ class Rank(Attachment):
 
 
 @dataclass
-class Launch:
+class ShimLaunch:
     """A `hocket run` that loaded the shim. Its prober speaks with its token."""
 
     settings: Settings
@@ -61,7 +61,7 @@ class Ranks:
 
     def __init__(self) -> None:
         self.link: Link | None = None
-        self.launches: dict[str, Launch] = {}
+        self.launches: dict[str, ShimLaunch] = {}
         self.inherited: set[FiveTuple] = set()
         self._ranks: list[Rank] = []
         self._lock = Lock()
@@ -73,7 +73,7 @@ class Ranks:
                 self.link = Link(settings)
             link, launch = self.link, self.launches.get(settings.launch)
             if settings.launch:
-                launch = launch or Launch(settings, Prober(settings))
+                launch = launch or ShimLaunch(settings, Prober(settings))
                 launch.members += 1
                 self.launches[settings.launch] = launch
                 link.ask_for_addresses(settings)

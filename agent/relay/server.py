@@ -82,7 +82,7 @@ def _attend_rank(peer: Peer, join: Join, ranks: Ranks) -> None:
         _wait(lambda: rank.departed.is_set() or link.is_failing, CLOSE_S)
         _answer(peer, rank.answer())
     finally:
-        _see_off(rank, link, pb.DEPARTURE_LOST)
+        _depart(rank, link, pb.DEPARTURE_LOST)
         ranks.leave(join.settings, rank)
 
 
@@ -105,7 +105,7 @@ def _attend_launch(peer: Peer, announce: Announce, ranks: Ranks) -> None:
             time.sleep(_CHECK_EVERY_S)
     finally:
         if rank:
-            _see_off(rank, link, pb.DEPARTURE_FINISHED)
+            _depart(rank, link, pb.DEPARTURE_FINISHED)
         ranks.leave(settings, rank)
 
 
@@ -127,7 +127,7 @@ def _is_settled(rank: Rank) -> bool:
     return rank.ordered.is_set() or bool(rank.warnings)
 
 
-def _see_off(rank: Rank, link: Link, departure: pb.Departure) -> None:
+def _depart(rank: Rank, link: Link, departure: pb.Departure) -> None:
     link.depart(rank, departure)
     rank.departed.wait(_LINGER_S)
 

@@ -13,7 +13,7 @@ from hocket.agent.ephemeral_ports import ephemeral_ports
 from hocket.agent.nics import source_towards
 from hocket.agent.probes.prober import SILENT_CONTROLLER
 from hocket.agent.relay.bonds import bond_of
-from hocket.agent.relay.ranks import MAX_CONNECTIONS, Launch, Ranks
+from hocket.agent.relay.ranks import MAX_CONNECTIONS, Ranks, ShimLaunch
 from hocket.agent.shim.server import Choice, Opener
 from hocket.proto.five_tuple import ROCE_SOURCE_PORTS, UDP, FiveTuple, spread_over_bond
 
@@ -70,7 +70,7 @@ class RelaySteering:
         self._ranks.set_open(opener, connection, is_open)
 
     async def _probe_tcp(
-        self, launch: Launch, opener: Opener, connection: FiveTuple, within_s: float
+        self, launch: ShimLaunch, opener: Opener, connection: FiveTuple, within_s: float
     ) -> Choice:
         if not launch.prober.probes or launch.prober.is_silent:
             return Choice(0, SILENT_CONTROLLER if launch.prober.is_silent else "")
@@ -83,12 +83,12 @@ class RelaySteering:
             if any(port in ports for ports in ephemeral_ports()):
                 return Choice(port)
             return Choice(0, _PORT_NOT_FREE)
-        return Choice(0, reply.hindrance)
+        return Choice(0, reply.cause)
 
-    async def _label(self, launch: Launch, connection: FiveTuple, within_s: float) -> Choice:
+    async def _label(self, launch: ShimLaunch, connection: FiveTuple, within_s: float) -> Choice:
         bond = self._bond_of(connection.src_address)
         if bond and not bond.hashes_source_port:
-            cause = f"{bond.name} would put all of a pair's on one port"
+            cause = f"labels would put a pair's queue pairs on one port of {bond.name}"
             return Choice(0, f"{cause}; set its xmit_hash_policy to layer3+4")
         bond_ports = bond.ports if bond else 0
         asking = launch.prober.ask(connection, within_s, bond_ports=bond_ports)
@@ -101,7 +101,7 @@ class RelaySteering:
         for port in spread_over_bond(ports, taken, bond_ports):
             if port not in taken and connection._replace(src_port=port) not in inherited:
                 is_passed_over = reply.source_ports and port not in reply.source_ports
-                return Choice(port, _PORT_NOT_FREE if is_passed_over else reply.hindrance)
+                return Choice(port, _PORT_NOT_FREE if is_passed_over else reply.cause)
         return Choice(0, "a pair of NICs has used all its ports")
 
 
@@ -111,7 +111,7 @@ def _round_and_round(connection: FiveTuple) -> Iterator[int]:
         yield from connection.ports_in_turn()
 
 
-def _hint_rank(launch: Launch, pid: int) -> None:
+def _hint_rank(launch: ShimLaunch, pid: int) -> None:
     """Tell the rank and the world size with which a process was started, as torchrun gives them."""
     with suppress(OSError, KeyError):
         found = dict(_RANK_VARIABLE.findall(Path(f"/proc/{pid}/environ").read_bytes()))

@@ -15,7 +15,7 @@ from hocket.agent.nics import Place
 from hocket.agent.rank.connector import PortClass
 from hocket.agent.rank.pacing import Slot
 from hocket.agent.rank.steps import Step
-from hocket.agent.settings import Run, Settings
+from hocket.agent.settings import RunIdentity, Settings
 from hocket.proto.five_tuple import FiveTuple
 
 VERSION = 2
@@ -61,7 +61,7 @@ class Answer:
     connections: frozenset[FiveTuple] | None = None
 
 
-_PARTS = FiveTuple, Place, PortClass, Run, Settings, Slot, Step, range
+_PARTS = FiveTuple, Place, PortClass, RunIdentity, Settings, Slot, Step, range
 _CLASSES = {(c.__module__, c.__name__): c for c in (Announce, Answer, Join, Report, *_PARTS)}
 
 

@@ -47,10 +47,10 @@ class Opener(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """`hindrance` says why the connection is not steered, if it ought to be."""
+    """`cause` says why the connection is not steered, if it ought to be."""
 
     port: int
-    hindrance: str = ""
+    cause: str = ""
 
 
 class Steering(Protocol):
@@ -144,15 +144,15 @@ class ShimServer:
 
         reminder = self._loop.call_soon(remind)
         try:
-            port, hindrance = await self._steering.choose(opener, connection, within_s)
+            port, cause = await self._steering.choose(opener, connection, within_s)
         finally:
             reminder.cancel()
-        if not hindrance or (opener.launch, hindrance) in self._said:
+        if not cause or (opener.launch, cause) in self._said:
             self._tell(sender, str(port))
-        elif self._tell(sender, f"{port} {hindrance}"):
+        elif self._tell(sender, f"{port} {cause}"):
             if len(self._said) >= _CAUSES_REMEMBERED:
                 self._said.clear()
-            self._said.add((opener.launch, hindrance))
+            self._said.add((opener.launch, cause))
 
     def _tell(self, sender: bytes, answer: str) -> bool:
         with suppress(OSError):

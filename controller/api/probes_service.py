@@ -143,7 +143,7 @@ class ProberStream:
     async def _answer(
         self, request: pb.PortRequest, connection: FiveTuple | None, is_crowded: bool
     ) -> None:
-        reply = pb.PortReply(hindrance="too many wait for probes at once" if is_crowded else "")
+        reply = pb.PortReply(cause="too many wait for probes at once" if is_crowded else "")
         if connection and not is_crowded:
             within_s = request.wait_seconds if request.wait_seconds > 0 else math.inf
             asking = self._steering.ports_for(

@@ -120,11 +120,11 @@ class Probe(_message.Message):
     def __init__(self, id: _Optional[int] = ..., connection: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., ttl: _Optional[int] = ..., raw: bool = ...) -> None: ...
 
 class PortReply(_message.Message):
-    __slots__ = ("id", "source_ports", "hindrance")
+    __slots__ = ("id", "source_ports", "cause")
     ID_FIELD_NUMBER: _ClassVar[int]
     SOURCE_PORTS_FIELD_NUMBER: _ClassVar[int]
-    HINDRANCE_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
     id: int
     source_ports: _containers.RepeatedScalarFieldContainer[int]
-    hindrance: str
-    def __init__(self, id: _Optional[int] = ..., source_ports: _Optional[_Iterable[int]] = ..., hindrance: _Optional[str] = ...) -> None: ...
+    cause: str
+    def __init__(self, id: _Optional[int] = ..., source_ports: _Optional[_Iterable[int]] = ..., cause: _Optional[str] = ...) -> None: ...

@@ -79,7 +79,7 @@ class Rank(subprocess.Popen):
 
     def opens(self, number, destination=H2):
         answer = self(f"shim('choose L 17 {H0} {destination} 0 4791 9000')")
-        port, _, self.hindrance = answer.partition(" ")
+        port, _, self.cause = answer.partition(" ")
         if int(port):
             self(f"shim('opened L 17 {H0} {destination} {port} 4791 {number}')")
         return int(port)
@@ -212,7 +212,7 @@ def test_a_rank_without_an_agent_is_registered_and_steered_across_a_restart(star
         ports = [first, rank.opens(2), rank.opens(3), rank.opens(4, h3), rank.opens(5, h3)]
         assert len(set(ports[:3])) == 3
         assert rank.opens(6, "192.0.2.1") == 0
-        assert rank.hindrance == "a queue pair leads out of the fabric"
+        assert rank.cause == "a queue pair leads out of the fabric"
         eventually(lambda: source_ports(daemon) == set(ports))
         rank("shim('closed L 1')")
         eventually(lambda: source_ports(daemon) == set(ports[1:]))
@@ -236,8 +236,8 @@ def test_with_no_controller_connections_are_left_alone_and_the_rank_says_why(sta
     rank = start(nobody)
     rank("launch()")
     assert rank.opens(1) == 0
-    assert rank.hindrance.startswith("the controller does not answer")
-    assert (rank.opens(2), rank.hindrance) == (0, "")
+    assert rank.cause.startswith("the controller does not answer")
+    assert (rank.opens(2), rank.cause) == (0, "")
     rank("join()")
     assert "cannot report" in rank.stderr.readline()
 

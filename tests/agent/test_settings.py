@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from hocket.agent.nics import locate
-from hocket.agent.settings import Run, read_settings
+from hocket.agent.settings import RunIdentity, read_settings
 
 SLURM = {"SLURM_JOB_ID": "77", "SLURM_STEP_ID": "2", "SLURM_PROCID": "3", "SLURM_NTASKS": "4"}
 TORCHRUN = {"TORCHELASTIC_RUN_ID": "run 1", "RANK": "5", "WORLD_SIZE": "8"}
@@ -73,8 +73,8 @@ def test_a_slurm_job_has_a_name_of_its_own_and_the_series_of_its_script():
     assert first.series == again.series == "slurm-llama-3"
     assert settings("7", "n1", HOCKET_JOB="slurm-7").series == "slurm-llama-3"
     assert settings("7", "n1", HOCKET_JOB="mine").series == ""
-    assert (first.run, again.run) == (Run("7", "n1:29500"), Run("8", "n5:29500"))
-    assert settings("7", "localhost").run == Run("7", "")
+    assert (first.run, again.run) == (RunIdentity("7", "n1:29500"), RunIdentity("8", "n5:29500"))
+    assert settings("7", "localhost").run == RunIdentity("7", "")
     assert settings("7", "n1", SLURM_ARRAY_TASK_ID="4").series == "slurm-llama-3-4"
     assert settings("7", "n1", TORCHELASTIC_RUN_ID="101").job == "101"
     assert settings("7", "n1", HOCKET_JOB="mine").run is None

@@ -49,7 +49,7 @@ class ScriptedSteering:
     """Answers with each of `ports` in turn and then with 0, after `delay_s`, on its own thread."""
 
     def __init__(self, name):
-        self.ports, self.delay_s, self.hindrance = [], 0, ""
+        self.ports, self.delay_s, self.cause = [], 0, ""
         self.asked, self.limits_s, self.openings, self.closings = [], [], [], []
         self.openers = {}
         self._loop = asyncio.new_event_loop()
@@ -65,7 +65,7 @@ class ScriptedSteering:
         self.limits_s.append(within_s)
         if self.delay_s:
             await asyncio.sleep(self.delay_s)
-        return Choice(self.ports.pop(0) if self.ports else 0, self.hindrance)
+        return Choice(self.ports.pop(0) if self.ports else 0, self.cause)
 
     def follows(self, opener, connection):
         return True

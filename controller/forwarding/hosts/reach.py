@@ -37,7 +37,7 @@ class Reach:
         self._crossed_at: dict[int, float] = {}
         self._shunned: dict[tuple[int, str], tuple[tuple[int, ...], float]] = {}
 
-    def see(self, fork: Fork, goal: str, channel: int, is_new: bool, now: float) -> None:
+    def on_probe(self, fork: Fork, goal: str, channel: int, is_new: bool, now: float) -> None:
         """A probe took this branch. Only one with new headers says anything of the others."""
         seen = self._sightings_at(fork, goal)
         seen.probes += is_new

@@ -139,11 +139,11 @@ class PortSteering:
                 reply.source_ports.append(port)
         if self.steers and probers and not (reply.source_ports or connection.src_port):
             if any(self._is_muted(src) for src, _ in probers):
-                reply.hindrance = "the routers do not answer probes"
+                reply.cause = "the routers do not answer probes"
             elif allowed_s < min(self.wait_s, within_s):
-                reply.hindrance = "the job has waited for probes as long as it may"
+                reply.cause = "the job has waited for probes as long as it may"
             else:
-                reply.hindrance = "no probe came back in time"
+                reply.cause = "no probe came back in time"
         return reply
 
     def opened(self, opener: Prober, connection: FiveTuple, movable: bool) -> None:

@@ -138,7 +138,7 @@ class Tracer:
         self._budget.give_back(fork.routers - {self.fabric.channels[channel].dst})
         self.failures.pop(pair, None)
         now = asyncio.get_running_loop().time()
-        self.reach.see(fork, self.forks.node_of(pair[1]), channel, is_new, now)
+        self.reach.on_probe(fork, self.forks.node_of(pair[1]), channel, is_new, now)
         return channel
 
     def _keep(self, pair: HostPair, headers: FiveTuple, trace: _Trace) -> None:

@@ -195,9 +195,9 @@ def test_other_connections_are_left_alone_and_an_unseen_queue_pair_is_named(stee
 
 
 def test_a_cause_is_printed_once_and_never_into_the_programs_own_file(steering, program, tmp_path):
-    steering.hindrance = "it is so"
+    steering.cause = "it is so"
     program("open_tcp(), open_tcp()")
-    steering.hindrance, data = "it is otherwise", tmp_path / "data"
+    steering.cause, data = "it is otherwise", tmp_path / "data"
     program(f"os.dup2(os.open('{data}', os.O_CREAT | os.O_WRONLY), 2), open_tcp()")
     assert (program.causes(), data.read_text()) == (["it is so"], "")
 

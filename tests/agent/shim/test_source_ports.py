@@ -26,7 +26,7 @@ class Relay:
 
     async def open(self, protocol=UDP, peer=PEERS[0]):
         asked = FiveTuple(protocol, "10.0.0.1", peer, 0, 4791)
-        port, self.hindrance = await self.steering.choose(OPENER, asked, 1)
+        port, self.cause = await self.steering.choose(OPENER, asked, 1)
         if port:
             self.steering.set_open(OPENER, asked._replace(src_port=port), True)
         return asked._replace(src_port=port)
@@ -83,7 +83,7 @@ async def test_each_pair_uses_all_the_ports_of_a_bond_evenly(relay, bond, ports)
 async def test_a_bond_that_ignores_ports_gets_no_label_and_the_user_is_told(relay, bond, policy):
     bond("802.3ad 4", policy)
     assert (await relay.open()).src_port == 0
-    assert "bond0 would put all of a pair's on one port; set its xmit_hash" in relay.hindrance
+    assert "on one port of bond0; set its xmit_hash" in relay.cause
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ async def test_connections_past_the_limit_are_left_alone_and_the_user_is_told(re
     for module in ranks, steering:
         monkeypatch.setattr(module, "MAX_CONNECTIONS", 2)
     first, second, third = [await relay.open() for _ in range(3)]
-    assert (third.src_port, relay.hindrance) == (0, "more than 2 are open")
+    assert (third.src_port, relay.cause) == (0, "more than 2 are open")
     relay.steering.set_open(OPENER, first._replace(protocol=TCP), True)
     assert relay.rank.connections == {first, second}
 
@@ -120,13 +120,13 @@ async def test_tcp_keeps_the_kernels_choice_unless_probes_find_a_port_that_it_co
     relay, kernel_ports, monkeypatch
 ):
     kernel_ports("40000\t50000", "45000")
-    assert ((await relay.open(TCP)).src_port, relay.hindrance) == (0, "")
+    assert ((await relay.open(TCP)).src_port, relay.cause) == (0, "")
     prober = relay.ranks.launches["cafe"].prober
     prober._terms = ProbingTerms(probes=True, steers=True, wait_seconds=1)
     for found, taken in (44999, 44999), (45000, 0), (50001, 0):
         (reply := Future()).set_result(PortReply(source_ports=[found]))
         monkeypatch.setattr(prober, "ask", lambda *_, reply=reply: reply)
-        assert ((await relay.open(TCP)).src_port, bool(relay.hindrance)) == (taken, not taken)
+        assert ((await relay.open(TCP)).src_port, bool(relay.cause)) == (taken, not taken)
 
 
 @pytest.mark.parametrize(

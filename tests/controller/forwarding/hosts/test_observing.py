@@ -176,8 +176,8 @@ def test_a_frozen_controller_is_waited_for_once_and_asked_again_when_it_thaws(tm
         stack.callback(thaw.set)
         daemon.loop.call_soon_threadsafe(thaw.wait)
         # The terms allow a request 15 s, so only the silence can end this one in time.
-        assert agent.ask(queue_pair("h0", "h2")).result(10).hindrance == prober.SILENT_CONTROLLER
-        assert agent.ask(queue_pair("h0", "h2")).result(0).hindrance == prober.SILENT_CONTROLLER
+        assert agent.ask(queue_pair("h0", "h2")).result(10).cause == prober.SILENT_CONTROLLER
+        assert agent.ask(queue_pair("h0", "h2")).result(0).cause == prober.SILENT_CONTROLLER
         thaw.set()
         wait_for(lambda: not agent.is_silent, "the controller to be heard")
         assert agent.ask(queue_pair("h0", "h2")).result(30).source_ports

@@ -58,7 +58,7 @@ class Cluster:
             self.probers[pair[0]],
         )
         reply = await self.steering.ports_for(opener, asked, movable, **limits)
-        ports, self.hindrance = reply.source_ports, reply.hindrance
+        ports, self.cause = reply.source_ports, reply.cause
         opened = [asked._replace(src_port=each) for each in ports or [port or 40000]]
         for connection in opened:
             self.steering.opened(opener, connection, movable)
@@ -189,7 +189,7 @@ def test_the_waits_of_a_whole_job_are_bounded_however_many_nics_connect_in_turn(
         for host in range(0, 5 * 48, 5):
             await cluster.open("roce", (f"h{host % 16}", f"h{(host + 5) % 16}"))
         assert now() == pytest.approx(WAITS_A_JOB * cluster.steering.wait_s, abs=0.1)
-        assert cluster.hindrance == "the job has waited for probes as long as it may"
+        assert cluster.cause == "the job has waited for probes as long as it may"
         await asyncio.sleep(1000)
         await cluster.open("roce", ("h2", "h9"))
         assert cluster.reported(("h2", "h9"))
@@ -268,7 +268,7 @@ def test_silent_routers_leave_connections_to_hashing_with_little_delay():
         cluster.plan(cluster.paths()[0])
         for _ in range(5):
             assert [each.src_port for each in await cluster.open("tcp", movable=True)] == [40000]
-            assert cluster.hindrance == "the routers do not answer probes"
+            assert cluster.cause == "the routers do not answer probes"
         assert asyncio.get_running_loop().time() < 2
         await asyncio.sleep(60)
         assert not cluster.reported()
