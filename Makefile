@@ -5,7 +5,7 @@ FOLDERS := formats topology traffic training routing planning simulation diagnos
 PROTOC := build/protoc/bin/python -m grpc_tools.protoc -I build/links
 PROTOS := $(addprefix hocket/,$(wildcard proto/v1/*.proto))
 
-.PHONY: demo live test test-slow setup system shim-tools slurm guests lint bench schemas stubs check-stubs
+.PHONY: demo live test test-slow test-gpu setup system shim-tools slurm guests lint bench schemas stubs check-stubs
 
 live: DEMO_FLAGS := --live
 demo live: setup
@@ -17,6 +17,17 @@ test-slow: SELECTED := slow
 test test-slow: setup shim-tools
 	$(BIN)/pytest -m "$(SELECTED) and not alone" --numprocesses 2 --dist loadgroup $(PYTEST_FLAGS)
 	$(BIN)/pytest -m "$(SELECTED) and alone" $(PYTEST_FLAGS)
+
+# It needs no root and no lab. PYTHON's own PyTorch is used if it has one, as in a training image.
+test-gpu:
+	@if nvidia-smi --list-gpus > /dev/null 2>&1; then \
+		$(MAKE) build/gpu/installed && build/gpu/bin/python -m pytest tests/agent/test_gpu.py -m gpu $(PYTEST_FLAGS); \
+	else echo "Skipped: this machine has no NVIDIA GPU."; fi
+
+build/gpu/installed: setup.cfg
+	$(PYTHON) -m venv --system-site-packages build/gpu
+	build/gpu/bin/pip install --quiet --editable '.[dev]' torch
+	touch $@
 
 setup: .venv/installed build/links
 

@@ -5,14 +5,21 @@ any learner must do: parse those bytes, and read the numbers out of them.
 """
 
 import random
+import sys
 import time
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 from hocket.agent.rank.batches import batch_of
+from hocket.agent.rank.folding import entry_limit
 from hocket.agent.rank.steps import Step, runs_of
 from hocket.controller.api.reports import BatchReader
 from hocket.proto.v1.agent_pb2 import Batch
 from hocket.traffic.learning import WARM_UP_STEPS, ProfileLearner
 from hocket.traffic.steps import MIN_STEPS
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 RANKS = 16_384
 EVERYONE = (range(RANKS),)
@@ -57,10 +64,24 @@ def report_of(operations, draw):
     return batch_of(steps, life=1).SerializeToString()
 
 
-def measure(workload):
-    draw = random.Random(0)
-    reports = [report_of(workload(rank), draw) for rank in range(RANKS)]
+def folded_reports():
+    """The same groups with over 5,000 calls a step, which the agents fold."""
+    from support.three_dimensional import Layout, one_step, typical_steps
 
+    layout = Layout(tensor=8, stages=16, replicas=128, layers=10, microbatches=64)
+    brief = replace(layout, layers=1, microbatches=1)
+    step_of = cache(lambda rank: one_step(layout.work(rank), entry_limit(RANKS)))
+    for rank in range(RANKS):
+        # The ranks of a stage differ only in their groups.
+        first = rank - rank % (RANKS // layout.stages)
+        calls = zip(brief.work(first), brief.work(rank), strict=True)
+        groups = {runs_of(a): runs_of(b) for a, b in {(a[3], b[3]) for a, b in calls}}
+        operations = tuple((kind, groups[group]) for kind, group in step_of(first).operations)
+        steps = typical_steps(replace(step_of(first), operations=operations))
+        yield batch_of(steps, life=1).SerializeToString()
+
+
+def measure(name, reports):
     started = time.process_time()
     for report in reports:
         for step in Batch.FromString(report).steps:
@@ -73,8 +94,9 @@ def measure(workload):
     profile = learner.profile()
     learned = time.process_time()
 
+    entries = len(Batch.FromString(reports[RANKS // 2]).patterns[0].kinds)
     print(
-        f"{workload.__name__}: {len(workload(RANKS // 2))} operations a step, "
+        f"{name}: {entries} entries a step, "
         f"{len(reports[RANKS // 2]):,} B a batch, {len(profile.phases)} phases; "
         f"add {added - parsed:.1f} s + learn {learned - added:.1f} s = {learned - parsed:.1f} s, "
         f"{(learned - parsed) / (parsed - started):.0f} times parsing alone"
@@ -83,4 +105,6 @@ def measure(workload):
 
 if __name__ == "__main__":
     for each in (ddp, fsdp, three_dimensional):
-        measure(each)
+        draw = random.Random(0)
+        measure(each.__name__, [report_of(each(rank), draw) for rank in range(RANKS)])
+    measure("over 5,000 calls", list(folded_reports()))

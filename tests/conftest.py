@@ -8,8 +8,10 @@ from hypothesis import settings
 
 from hocket.agent.shim.library import VERBS_HEADER
 from support.chromium import find_chromium
+from support.gpus import count_gpus
 
 GUEST_IMAGE = Path(__file__).parents[1] / "build" / "guest-image"
+MODULES = {"torch": ["torch"], "frameworks": ["accelerate", "deepspeed", "transformers"]}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -43,8 +45,9 @@ def absent_part(item):
         return "needs etcd; run `scripts/install-system-packages etcd-server`"
     if item.get_closest_marker("prometheus") and not shutil.which("promtool"):
         return "needs promtool; run `scripts/install-system-packages prometheus`"
-    if item.get_closest_marker("torch") and not importlib.util.find_spec("torch"):
-        return "needs PyTorch"
+    modules = (name for marker in item.iter_markers() for name in MODULES.get(marker.name, ()))
+    if missing := [name for name in modules if not importlib.util.find_spec(name)]:
+        return f"needs {', '.join(missing)}, as .ci/run installs them"
     if item.get_closest_marker("browser") and not find_chromium():
         return "needs Chromium on the PATH: apt-get install chromium"
     if item.get_closest_marker("shim"):
@@ -60,6 +63,8 @@ def absent_part(item):
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not count_gpus():
+        pytest.skip("needs an NVIDIA GPU, and PyTorch with NCCL")
     if reason := absent_part(item):
         (pytest.fail if item.config.getoption("--require-parts") else pytest.skip)(reason)
 

@@ -1,5 +1,4 @@
 import os
-import socket
 import subprocess
 import sys
 from itertools import accumulate
@@ -9,45 +8,18 @@ import pytest
 
 from hocket.proto.v1 import agent_pb2
 from hocket.traffic.profile import Collective, Compute
-from support.commands import HOCKET
+from support.ranks import LOOPBACK, free_port, run_ranks, watched
 from support.reports import eventually
 
 pytestmark = pytest.mark.torch
 
 WORKLOADS = Path(__file__).parent / "scripts" / "workloads.py"
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_ddp.py"
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1", "OMP_NUM_THREADS": "1"}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return str(server.getsockname()[1])
-
-
-def watched(controller, *flags):
-    return [*HOCKET, "run", "--controller", controller, *flags, "--"]
-
-
-def run_ranks(ranks, *command):
-    """Starts each rank as torchrun does. Returns rank 0's output and errors."""
-    environ = os.environ | LOOPBACK | {"MASTER_PORT": free_port(), "WORLD_SIZE": str(ranks)}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    processes = [
-        subprocess.Popen(command, env=environ | {"RANK": str(rank)}, **pipes)
-        for rank in range(ranks)
-    ]
-    try:
-        outputs = [process.communicate(timeout=120) for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-    assert [process.returncode for process in processes] == [0] * ranks, outputs
-    return outputs[0]
 
 
 def learn(listener, workload, ranks=2, flags=()):
     command = [*watched(listener.address, *flags), sys.executable, WORKLOADS, workload]
-    _, errors = run_ranks(ranks, *command)
+    (_, errors), *_ = run_ranks(ranks, *command)
     assert "hocket" not in errors
     return listener.profile()
 
@@ -126,7 +98,7 @@ def test_every_collective_of_a_script_without_an_optimizer(listener):
 @pytest.mark.slow
 def test_losses_are_the_same_alone_watched_and_with_no_controller(listener, nobody):
     def train(*launcher):
-        output, _ = run_ranks(2, *launcher, sys.executable, EXAMPLE, "--steps", "12")
+        (output, _), _ = run_ranks(2, *launcher, sys.executable, EXAMPLE, "--steps", "12")
         return [line.split()[3] for line in output.splitlines()]
 
     losses = train()
@@ -165,7 +137,7 @@ def test_an_error_in_the_hooks_leaves_training_running(listener):
         "for _ in range(3): dist.all_reduce(ones := torch.ones(1)); print(ones.item())\n"
         "dist.destroy_process_group()"
     )
-    output, errors = run_ranks(2, *watched(listener.address), sys.executable, "-c", script)
+    (output, errors), _ = run_ranks(2, *watched(listener.address), sys.executable, "-c", script)
     assert output.split() == ["2.0"] * 3
     assert errors.count("no longer watching") == 1
 
