@@ -70,18 +70,22 @@ def _fewest_together(stride: int, size: int, ranks: int, block_gpus: int) -> int
 
 
 @lru_cache(maxsize=4096)
-def _gpus_used(domain_gpus: int, server_gpus: int, spans: tuple[int, ...]) -> int:
+def _gpus_used(domain_gpus: int, server_gpus: int, ranks: int, spans: tuple[int, ...]) -> int:
     """How much of each NVLink domain a job fills, so that no domain ends inside a group.
 
-    Powers of two take 64 of 72. Where less than half would be left, the job fills all of it.
+    Powers of two take 64 of 72. A job leaves under a quarter unused, and one that is a whole
+    number of domains is taken to have no others, unless it divides evenly among more.
     """
     most = domain_gpus // server_gpus * server_gpus
-    if max(spans) <= most:
+    aligned = [
+        used
+        for used in range(most, 3 * most // 4, -server_gpus)
+        if all(used % span == 0 or span % used == 0 for span in spans if span < ranks)
+    ]
+    if ranks <= most or not aligned:
         return most
-    for used in range(most, most // 2, -server_gpus):
-        if all(used % span == 0 or span % used == 0 for span in spans):
-            return used
-    return most
+    uneven = aligned[0] if ranks % most else most
+    return next((used for used in aligned if ranks % used == 0), uneven)
 
 
 def _distinct(places: float, draws: int) -> float:
@@ -109,8 +113,8 @@ class Network:
         self.expert = Groups("expert", etp, ep)
         self.expert_data = Groups("data", etp * ep, parallel.expert_replicas)
         self.pipeline = Groups("pipeline", tp * replicas, parallel.pp)
-        spans = tp, tp * parallel.cp, etp * ep, tp * replicas, job.gpus
-        self.domain_gpus = _gpus_used(job.nvlink_gpus, server.gpus, spans)
+        spans = tp, tp * parallel.cp, etp * ep, tp * replicas
+        self.domain_gpus = _gpus_used(job.nvlink_gpus, server.gpus, job.gpus, spans)
 
     def traffic(
         self, kind: CollectiveKind, groups: Groups, size_bytes: float, calls: float

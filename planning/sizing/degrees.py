@@ -25,6 +25,7 @@ from hocket.training.transformer import Transformer
 MAX_MICROBATCH = 128
 MAX_CONTEXT_DEGREE = 128
 MAX_EXPERT_SERVERS = 8
+LEAST_EXPERT_CONTEXT = 4096
 # Past this many ways to share the stages among GPU types, each type gives all it can or none.
 MAX_MIXES = 64
 
@@ -66,13 +67,20 @@ def divisors(number: int) -> tuple[int, ...]:
     return tuple(sorted({*small, *(number // each for each in small)}))
 
 
+def most_context_degree(model: Transformer, training: Training) -> int:
+    """Experts need many tokens on each GPU, so published runs split only long sequences."""
+    if model.experts == 1:
+        return MAX_CONTEXT_DEGREE
+    return min(MAX_CONTEXT_DEGREE, max(1, training.sequence // LEAST_EXPERT_CONTEXT))
+
+
 def grids(model: Transformer, training: Training, stock: Mapping[GpuType, int]) -> Iterator[Grid]:
     """Every grid that the GPUs can fill, whether or not it uses all of them."""
     types = sorted(stock, key=lambda gpu: -gpu.memory_bytes)
     tensor = divisors(model.kinds[0].attention.kv_heads)
     # A causal mask is balanced by giving each GPU two pieces of the sequence.
     halves = divisors(training.sequence // 2) if training.sequence % 2 == 0 else (1,)
-    context = [cp for cp in halves if cp <= MAX_CONTEXT_DEGREE]
+    context = [cp for cp in halves if cp <= most_context_degree(model, training)]
     for tp, cp, dp in product(tensor, context, divisors(training.global_batch)):
         most = [min(stock[gpu] // (tp * cp * dp), model.layers) for gpu in types]
         for mix in _mixes(tuple(most), model.layers):

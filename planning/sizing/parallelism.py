@@ -5,6 +5,7 @@ beat the best plan found, so it returns what trying every candidate would.
 """
 
 import heapq
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -38,11 +39,13 @@ from hocket.training.transformer import Transformer
 
 # Narrow gradients or moments change the arithmetic, so a plan that needs them must gain this much.
 NARROW_STATES_HANDICAP = 1.03
+# Estimates for experts err by 10%, so each departure from the usual plans must gain half of that.
+DEPARTURE_HANDICAP = 1.05
 
 
 @dataclass(frozen=True)
 class JobChoice:
-    """`proven` means that no candidate is better, which is not known for mixed GPUs."""
+    """`proven` means that no candidate ranks higher, which is not known for mixed GPUs."""
 
     job: TrainingJob
     estimate: Estimate
@@ -113,9 +116,32 @@ def gpu_stock(
     return stock
 
 
-class _Found(NamedTuple):
-    job: TrainingJob
-    is_narrowed: bool
+def handicap(job: TrainingJob, fitting: TrainingJob | None = None) -> float:
+    """The factor on a plan's time as the search ranks it. `fitting` has its states' precisions.
+
+    Most published plans for experts spread them whole over at least a server, with little tensor
+    parallelism, no sharding of weights or gradients, and no full recomputation.
+    """
+    factor = NARROW_STATES_HANDICAP if fitting and has_narrowed_states(job, fitting) else 1.0
+    if job.model.experts == 1:
+        return factor
+    parallel, training = job.parallel, job.training
+    departures = (
+        parallel.ep < math.gcd(job.model.experts, job.server.gpus, job.gpus),
+        parallel.tp > 2,
+        parallel.expert_tp > 1,
+        parallel.zero > 1 and training.framework != "torchtitan",
+        training.recompute == "full",
+    )
+    return factor * DEPARTURE_HANDICAP ** sum(departures)
+
+
+class _Candidate(NamedTuple):
+    """A job, or a family of jobs to refine. None of them has less of either figure."""
+
+    seconds: float
+    handicap: float
+    rest: "TrainingJob | Iterator[_Candidate]"
 
 
 class _Search:
@@ -128,60 +154,66 @@ class _Search:
         self._bounds = cache(partial(Bounds, model, training))
 
     def run(self, stock: Mapping[GpuType, int]) -> TrainingJob | None:
-        queue: list[tuple[float, int, float, _Refinement]] = []
+        queue: list[tuple[float, int, float, _Candidate]] = []
         ticket = count()
 
-        def push(seconds: float, price: float, rest: _Refinement) -> None:
+        def push(candidate: _Candidate, price: float) -> None:
+            seconds = candidate.seconds
             if self._goal.allows(seconds, seconds * price):
                 value = seconds * price if self._goal.objective == "cost" else seconds
-                if isinstance(rest, _Found) and rest.is_narrowed:
-                    value *= NARROW_STATES_HANDICAP
-                heapq.heappush(queue, (value, next(ticket), price, rest))
+                heapq.heappush(queue, (value * candidate.handicap, next(ticket), price, candidate))
 
         for grid in degrees.grids(self._model, self._training, stock):
             memory = grid.width * sum(stages * gpu.memory_bytes for gpu, stages in grid.mix)
             if memory > least_state_bytes(self._training) * self._model.parameters:
                 hourly = sum(stages * (gpu.dollars_per_hour or 0) for gpu, stages in grid.mix)
                 bounds = self._bounds(self._server or usual_server(gpu for gpu, _ in grid.mix))
-                price = grid.width * hourly / 3600
-                push(bounds.of_grid(grid), price, self._expert_degrees(grid, bounds))
+                rest = self._expert_degrees(grid, bounds)
+                push(_Candidate(bounds.of_grid(grid), 1.0, rest), grid.width * hourly / 3600)
         while queue:
-            _, _, price, rest = heapq.heappop(queue)
-            if isinstance(rest, _Found):
-                return rest.job
-            for seconds, refinement in rest:
-                push(seconds, price, refinement)
+            *_, price, best = heapq.heappop(queue)
+            if isinstance(best.rest, TrainingJob):
+                return best.rest
+            for candidate in best.rest:
+                push(candidate, price)
         return None
 
-    def _expert_degrees(self, grid: Grid, bounds: Bounds) -> "_Refinements":
+    def _expert_degrees(self, grid: Grid, bounds: Bounds) -> Iterator[_Candidate]:
+        simplest = replace(self._training, recompute="none")
         for experts in degrees.expert_degrees(self._model, grid):
-            yield bounds.of_grid(grid, experts), self._settings(grid, experts, bounds)
+            plain = grid.job(self._model, simplest, experts, bounds.server)
+            least = handicap(plain)
+            rest = self._settings(grid, experts, bounds, least)
+            yield _Candidate(bounds.of_grid(grid, experts), least, rest)
 
-    def _settings(self, grid: Grid, experts: Experts, bounds: Bounds) -> "_Refinements":
+    def _settings(
+        self, grid: Grid, experts: Experts, bounds: Bounds, least: float
+    ) -> Iterator[_Candidate]:
+        """Most settings are never refined, so their jobs are made only when they are."""
+
+        def refined(training: Training, zero: int) -> Iterator[_Candidate]:
+            plain = grid.job(self._model, training, experts, bounds.server)
+            yield from self._in_memory(degrees.with_zero(plain, zero))
+
         for seconds, training, zero in bounds.of_settings(grid, experts):
-            yield seconds, self._in_memory(grid, experts, training, zero, bounds.server)
+            yield _Candidate(seconds, least, refined(training, zero))
 
-    def _in_memory(
-        self, grid: Grid, experts: Experts, training: Training, zero: int, server: ServerShape
-    ) -> "_Refinements":
+    def _in_memory(self, job: TrainingJob) -> Iterator[_Candidate]:
         """Interleaving only adds to memory, so a job that does not fit without it is dropped."""
-        job = degrees.with_zero(grid.job(self._model, training, experts, server), zero)
         if not is_runnable(job):
             return
         job = degrees.balanced(job)
         stages = stages_of(job, FITTED)
-        if with_states_that_fit(job, stages):
+        if fitting := with_states_that_fit(job, stages):
+            least = handicap(job, fitting)
             for interleave, seconds in least_seconds(job, stages, degrees.interleavings(job)):
-                yield seconds, self._exact(job, interleave)
+                yield _Candidate(seconds, least, self._exact(job, interleave))
 
-    def _exact(self, job: TrainingJob, interleave: int) -> "_Refinements":
+    def _exact(self, job: TrainingJob, interleave: int) -> Iterator[_Candidate]:
         if interleave > 1:
             job = degrees.with_zero(job, job.parallel.zero, interleave)
         stages = stages_of(job, FITTED)
         if fitting := with_states_that_fit(job, stages):
-            seconds = iteration_seconds(fitting, stages, FITTED)
-            yield seconds, _Found(job, has_narrowed_states(job, fitting))
-
-
-_Refinements = Iterator[tuple[float, "_Refinement"]]
-_Refinement = _Found | _Refinements
+            yield _Candidate(
+                iteration_seconds(fitting, stages, FITTED), handicap(job, fitting), job
+            )

@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 from itertools import pairwise
 from statistics import mean
 
@@ -112,11 +111,16 @@ def test_the_network_matters_only_beyond_an_nvlink_domain(dp, is_slowed):
     assert (slow.iteration_s > fast.iteration_s) == is_slowed
 
 
-def test_groups_are_kept_whole_in_domains_of_72():
-    job = job_of(EXPERTS, "GB300", {"network_rate": "1Gbps"}, dp=256, ep=16, global_batch=256)
-    whole = estimate(job).breakdown_s["expert"]
-    parted = replace(job, server=replace(job.server, nvlink_gpus=8))
-    assert estimate(parted).breakdown_s["expert"] > 100 * whole
+@pytest.mark.parametrize(
+    ("dp", "ep", "is_whole"),
+    [(256, 16, True), (96, 16, True), (576, 16, True), (144, 8, True), (144, 16, False)],
+)
+def test_groups_are_kept_whole_in_domains_of_72_where_there_is_room(dp, ep, is_whole):
+    fast, slow = (
+        estimate(job_of(EXPERTS, "GB300", {"network_rate": rate}, dp=dp, ep=ep, global_batch=dp))
+        for rate in ("3200Gbps", "1Gbps")
+    )
+    assert (slow.breakdown_s["expert"] == fast.breakdown_s["expert"]) == is_whole
 
 
 def test_one_measured_iteration_calibrates_the_job_and_its_other_plans():

@@ -4,7 +4,7 @@ from itertools import permutations, product
 import pytest
 
 from hocket.formats.errors import FieldError
-from hocket.planning.sizing.parallelism import NARROW_STATES_HANDICAP
+from hocket.planning.sizing.parallelism import handicap
 from hocket.planning.sizing.search import Goal, NoPlanError, search_job
 from hocket.training.constants import FITTED
 from hocket.training.estimate import estimate
@@ -12,7 +12,7 @@ from hocket.training.frameworks import FRAMEWORKS, is_runnable
 from hocket.training.gpus import GPU_TYPES
 from hocket.training.huggingface import load_transformer, transformer_from_config
 from hocket.training.job import Parallel, ServerShape, Training, TrainingJob, check
-from hocket.training.savings import has_narrowed_states, with_states_that_fit
+from hocket.training.savings import with_states_that_fit
 from hocket.training.stages import stages_of
 from support.models import DENSE, EXPERTS, MODELS
 
@@ -25,7 +25,8 @@ def every_job(model, gpu, count, training, server):
     """Whatever a framework accepts, which shares no code with the search's own candidates."""
     span = range(1, count + 1)
     for tp, pp, dp, cp in product(span, repeat=4):
-        if tp * pp * dp * cp > count:
+        splits_short = model.experts > 1 and cp > 1 and training.sequence < 4096 * cp
+        if tp * pp * dp * cp > count or splits_short:
             continue
         sizes = [size for size in span if training.global_batch % (size * dp) == 0]
         experts = [(1, None)]
@@ -53,8 +54,7 @@ def fits(job):
 
 def handicapped_s(job):
     result = estimate(job)
-    is_narrowed = has_narrowed_states(job, result.timed)
-    return result.iteration_s * (NARROW_STATES_HANDICAP if is_narrowed else 1)
+    return result.iteration_s * handicap(job, result.timed)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def handicapped_s(job):
         (DENSE, "V100-16", 6, Training(4096, 6, precision="fp16", flash_attention=False), FAST),
         (WIDE, "V100-16", 8, Training(8192, 4, precision="fp16"), FAST),
         (UNLIKE, "V100-16", 8, Training(2048, 8), SLOW),
-        (UNLIKE, "GH-96", 4, Training(4096, 4, precision="fp8"), SLOW),
+        (UNLIKE, "GH-96", 4, Training(8192, 4, precision="fp8"), SLOW),
         (WIDE, "GH-96", 4, Training(32768, 4, framework="torchtitan"), SLOW),
     ],
 )
@@ -89,12 +89,13 @@ def test_70_billion_parameters_on_1024_gpus_run_at_a_published_utilisation():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("gpu", "precision"), [("GB200", "mxfp8"), ("B200", "mxfp8")])
+@pytest.mark.parametrize(("gpu", "precision"), [("GB200", "mxfp8"), ("H100", "bf16")])
 def test_a_large_expert_model_gets_a_plan_like_its_published_ones(shared, gpu, precision):
     model = load_transformer(shared / "data/models/deepseek-v3.json")
-    job = search_job(model, {gpu: 256}, Training(4096, 4096, precision=precision)).job
+    gpus = 1024 if gpu == "H100" else 256
+    job = search_job(model, {gpu: gpus}, Training(4096, 8192, precision=precision)).job
     parallel = job.parallel
-    assert (job.gpus, parallel.zero, parallel.cp, parallel.expert_tp) == (256, 1, 1, 1)
+    assert (job.gpus, parallel.zero, parallel.cp, parallel.expert_tp) == (gpus, 1, 1, 1)
     assert parallel.tp <= 2 <= parallel.pp <= 16
     assert 8 <= parallel.ep <= 64
     assert job.training.recompute != "full"
