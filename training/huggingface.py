@@ -204,7 +204,6 @@ def _transformer(keys: dict[str, Any], defaults: Mapping[str, object]) -> Transf
     if keys.get("vision_config"):
         notes.append("only the language model is sized, without its vision tower")
     return Transformer(
-        family=name or "transformer",
         hidden=hidden,
         vocabulary=config.size(*_VOCABULARY),
         embedding_width=config.count("word_embed_proj_dim") or hidden,

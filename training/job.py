@@ -201,16 +201,6 @@ class TrainingJob:
         return self.gpu_types[stage % len(self.gpu_types)]
 
 
-def tensor_degree_fault(model: Transformer, tp: int) -> str | None:
-    """Why the model cannot be split `tp` ways, if it cannot."""
-    attention = model.kinds[0].attention
-    if attention.heads % tp:
-        return f"{tp} does not divide the model's {attention.heads} attention heads"
-    if attention.kv_heads % tp and tp % attention.kv_heads:
-        return f"{tp} neither divides nor is a multiple of the {attention.kv_heads} key heads"
-    return None
-
-
 def precision_fault(training: Training, gpus: Iterable[GpuType]) -> str | None:
     """Why these GPUs cannot train in this precision, if they cannot."""
     precision = training.precision
@@ -226,15 +216,17 @@ def precision_fault(training: Training, gpus: Iterable[GpuType]) -> str | None:
 def check(job: TrainingJob) -> None:
     """Raise a `FieldError` for a job that no framework would start."""
     model, parallel, training = job.model, job.parallel, job.training
-    pp, dp = parallel.pp, parallel.dp
+    tp, pp, dp, kv_heads = parallel.tp, parallel.pp, parallel.dp, model.kinds[0].attention.kv_heads
 
     def refuse(key: str, cause: str) -> None:
         raise FieldError(("parallel", key), cause)
 
     if job.gpus > MAX_GPUS:
         raise FieldError(("parallel",), f"{job.gpus:,} GPUs are past the limit of {MAX_GPUS:,}")
-    if fault := tensor_degree_fault(model, parallel.tp):
-        refuse("tp", fault)
+    if model.heads % tp:
+        refuse("tp", f"{tp} does not divide the model's {model.heads} attention heads")
+    if kv_heads % tp and tp % kv_heads:
+        refuse("tp", f"{tp} neither divides nor is a multiple of the {kv_heads} key heads")
     if pp > model.layers:
         refuse("pp", f"{pp} stages are more than the model's {model.layers} layers")
     if parallel.interleave > 1 and pp == 1:

@@ -118,7 +118,6 @@ class Transformer:
     `notes` says what of the original model is left out.
     """
 
-    family: str
     hidden: int
     vocabulary: int
     embedding_width: int

@@ -10,6 +10,7 @@ from pydantic import Field
 from hocket.formats.documents import keys_of, load_document
 from hocket.formats.errors import FieldError
 from hocket.formats.schema import FORMAT_VERSION, Name, Version, validate
+from hocket.planning.job_spec import JobEntry
 from hocket.training.document import TrainingEntry
 from hocket.training.estimate import Estimate, estimate, is_checked
 from hocket.training.frameworks import FRAMEWORKS
@@ -18,20 +19,10 @@ from hocket.training.job import TrainingJob
 from hocket.training.torchtitan import CONVERTERS
 
 # These say where and when a scenario's job runs, which its estimate does not depend on.
-_SCENARIO_KEYS = frozenset(
-    (
-        "hosts",
-        "ranks",
-        "weight",
-        "steering",
-        "pace",
-        "start",
-        "iterations",
-        "deadline",
-        "jitter",
-        "command",
-    )
-)
+_SCENARIO_KEYS = JobEntry.model_fields.keys() - {
+    *TrainingEntry.model_fields,
+    *("version", "name", "servers", "connections", "phases", "backend"),
+}
 
 
 class JobFile(TrainingEntry):

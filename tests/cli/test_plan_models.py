@@ -135,6 +135,12 @@ def test_bad_flags_are_refused(search, gpus, flags, message):
         plan(*search(DENSE, gpus), *flags)
 
 
+def test_a_scenarios_job_is_estimated_as_it_stands(tmp_path):
+    text = JOB.read_text().replace("dense-70b.json", str(MODELS / "dense-70b.json"))
+    (tmp_path / "job.yaml").write_text(text + "weight: 2\nnccl: {NCCL_ALGO: ring}\n")
+    assert plan_json("estimate", tmp_path / "job.yaml")["mfu"] == plan_json("estimate", JOB)["mfu"]
+
+
 def test_a_bad_job_names_its_line(tmp_path):
     text = JOB.read_text().replace("dense-70b.json", str(MODELS / "dense-70b.json"))
     (tmp_path / "job.yaml").write_text(text.replace("parallel:", "paralel:"))
