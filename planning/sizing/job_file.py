@@ -98,6 +98,9 @@ def _notes_on(job: TrainingJob, result: Estimate, changes: Mapping[str, object])
         notes.append(f"it fits only with {listed}, which the memory and the time assume")
     elif changes:
         notes.append(f"it would fit with {listed}, and the time is for that")
+    is_open = not (training.framework or training.gradient_precision)
+    if is_open and job.gradient_bytes == 2 and training.precision != "fp16":
+        notes.append("gradients are sharded in bf16, and with `framework: torchtitan` in fp32")
     if job.parallel.ep > 1 and not training.dispatcher:
         notes.append(f"tokens are taken to reach their experts by {job.dispatcher}")
     framework = FRAMEWORKS.get(training.framework or "")

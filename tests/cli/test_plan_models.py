@@ -119,6 +119,15 @@ def test_a_plan_is_printed_for_a_framework():
     assert settings["parallelism"]["data_parallel_shard_degree"] == 8
 
 
+def test_a_launch_under_torchtitan_is_estimated_with_its_fp32_gradients(tmp_path):
+    job = {"model": DENSE, "gpu": "H100", "parallel": {"dp": 16, "zero": 3}}
+    (path := tmp_path / "job.json").write_text(json.dumps(job | {"training": {"global_batch": 16}}))
+    plain, titan = (plan_json("estimate", path, *each) for each in ([], ["--launch", "torchtitan"]))
+    assert any("sharded in bf16" in note for note in plain["assumptions"])
+    assert titan["memory_bytes"]["gradients"] == 2 * plain["memory_bytes"]["gradients"]
+    assert titan["job"]["training"]["framework"] == "torchtitan"
+
+
 @pytest.mark.parametrize(
     ("gpus", "flags", "message"),
     [
