@@ -20,11 +20,11 @@ from hocket.traffic.profile import (
     Profile,
 )
 
-_KINDS = {
+KINDS = {
     pb.CollectiveKind.Value(f"COLLECTIVE_KIND_{kind.upper()}"): kind
     for kind in get_args(CollectiveKind)
 }
-_BACKENDS = {pb.Backend.Value(f"BACKEND_{name.upper()}"): name for name in get_args(Backend)}
+BACKENDS = {pb.Backend.Value(f"BACKEND_{name.upper()}"): name for name in get_args(Backend)}
 _ALGORITHMS = {
     pb.Algorithm.Value(f"ALGORITHM_{name.upper()}"): name for name in get_args(Algorithm)
 }
@@ -40,7 +40,7 @@ def profile_document(message: pb.Profile) -> dict[str, Any]:
     """The message as a scenario file would spell it."""
     return {
         "phases": [_phase_document(phase) for phase in message.phases],
-        "backend": _BACKENDS.get(message.backend, message.backend or None),
+        "backend": BACKENDS.get(message.backend, message.backend or None),
         "jitter": message.jitter if message.HasField("jitter") else None,
         "pxn": not message.pxn_disabled,
         "host_timed": message.host_timed,
@@ -75,7 +75,7 @@ def _phase_document(phase: pb.Phase) -> dict[str, Any]:
 def _collective_document(collective: pb.Collective) -> dict[str, Any]:
     nics = [[(hop.src_nic, hop.dst_nic) for hop in group.nics] for group in collective.groups]
     return {
-        "collective": _KINDS.get(collective.kind, "unspecified"),
+        "collective": KINDS.get(collective.kind, "unspecified"),
         "size": collective.size_bytes,
         "groups": [list(group.ranks) for group in collective.groups],
         "nics": nics if any(nics) else None,

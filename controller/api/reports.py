@@ -4,12 +4,12 @@ from array import array
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain, pairwise
-from typing import get_args
 
+from hocket.controller.api.profile_messages import BACKENDS, KINDS
 from hocket.formats.errors import InputError
-from hocket.proto.v1 import agent_pb2, profile_pb2
+from hocket.proto.v1 import agent_pb2
 from hocket.traffic.nccl.settings import NcclSettings
-from hocket.traffic.profile import Backend, CollectiveKind
+from hocket.traffic.profile import Backend
 from hocket.traffic.steps import Folding, Operation, RankContext, StepRecord
 
 MAX_STEPS = 256
@@ -22,12 +22,6 @@ MAX_SECONDS = 1e7
 MAX_BYTES = 1e15
 # Only where a group's runs interleave does checking it cost time for each member.
 MAX_INTERLEAVED_MEMBERS = 1_000_000
-
-_KINDS: dict[int, CollectiveKind] = {
-    profile_pb2.CollectiveKind.Value(f"COLLECTIVE_KIND_{kind.upper()}"): kind
-    for kind in get_args(CollectiveKind)
-}
-_BACKENDS: dict[int, Backend] = {profile_pb2.BACKEND_NCCL: "nccl", profile_pb2.BACKEND_GLOO: "gloo"}
 
 
 class BatchReader:
@@ -65,7 +59,7 @@ def _context(batch: agent_pb2.Batch) -> RankContext:
             f"a batch may have {MAX_NOTES} NCCL settings and {MAX_NOTES} blind spots, "
             f"each of at most {MAX_NOTE_LENGTH:,} characters"
         )
-    return _shared_context(_BACKENDS.get(batch.backend), batch.device_timed, nccl, blind_spots)
+    return _shared_context(BACKENDS.get(batch.backend), batch.device_timed, nccl, blind_spots)
 
 
 @lru_cache(maxsize=256)
@@ -135,11 +129,11 @@ def _operations(pattern: agent_pb2.Pattern, ranks: int) -> tuple[Operation, ...]
     pairs = list(zip(pattern.kinds[:], pattern.group_indexes[:], strict=True))
     distinct = {}
     for kind, index in set(pairs):
-        if kind not in _KINDS:
+        if kind not in KINDS:
             raise InputError(f"a pattern has an unknown kind of collective, {kind}")
         if index >= len(groups):
             raise InputError(f"a pattern has no group {index}")
-        distinct[kind, index] = Operation(_KINDS[kind], groups[index])
+        distinct[kind, index] = Operation(KINDS[kind], groups[index])
     operations = list(map(distinct.__getitem__, pairs))
     for index in pattern.scaled:
         if index >= count or operations[index].kind != "reduce_scatter":
