@@ -1,7 +1,7 @@
 """The probes and the time that a job of 1,024 GPUs needs under `hosts`, beside plain hashing.
 
 The controller's own steering runs against modelled routers, in virtual time, with a budget of 10
-replies a second for each. Every NIC opens its two queue pairs one after the other.
+replies a second for each. Each flow opens its two queue pairs one after the other.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from hocket.controller.forwarding.hosts.steering import PortSteering
 from hocket.emulation.addressing import with_routed_addresses
 from hocket.proto.five_tuple import UDP, FiveTuple
+from hocket.routing.flows import job_flows
 from hocket.routing.router import RoutingOptions, route
 from hocket.topology.document import fabric_from_document
 from hocket.traffic.job import Job
@@ -27,14 +28,22 @@ QUEUE_PAIRS = 2
 RAILS = {"kind": "leaf-spine", "leaves": 32, "spines": 32, "hosts_per_leaf": 32, "rails": 8}
 
 
-def planned(fabric, shuffled):
+def planned(fabric, shuffled, algorithm):
+    """The routes, and each flow's bytes as a share of what the busiest NIC sends."""
     servers = list(fabric.servers.values())
     if shuffled:
         random.Random(0).shuffle(servers)
     hosts = tuple(nic for server in servers for nic in server.nics)
-    profile = Profile(len(hosts), (Compute(1.0), Collective("all_reduce", 1e10)), "nccl")
+    profile = Profile(
+        len(hosts), (Compute(1.0), Collective("all_reduce", 1e10, algorithm=algorithm)), "nccl"
+    )
     job = Job("job", hosts, profile, connections=QUEUE_PAIRS)
-    return dict(route(fabric, [job], RoutingOptions(max_paths=QUEUE_PAIRS)).routes)
+    sizes, sent = job_flows(fabric, job), Counter()
+    for flow, size in sizes.items():
+        sent[flow.src] += size
+    most = max(sent.values())
+    shares = {queue_pair(fabric, flow): size / most for flow, size in sizes.items()}
+    return dict(route(fabric, [job], RoutingOptions(max_paths=QUEUE_PAIRS)).routes), shares
 
 
 def queue_pair(fabric, flow, port=0):
@@ -42,13 +51,16 @@ def queue_pair(fabric, flow, port=0):
     return FiveTuple(UDP, *addresses, port, 4791)
 
 
-def busiest(routers, connections):
+def busiest(routers, connections, shares):
     """The load of the busiest link between switches, in NICs that send at full rate."""
-    paths = map(routers.path_of, connections)
-    return max(Counter(hop for path in paths for hop in path[1:-1]).values()) / QUEUE_PAIRS
+    load = Counter()
+    for each in connections:
+        for hop in routers.path_of(each)[1:-1]:
+            load[hop] += shares[each._replace(src_port=0)] / QUEUE_PAIRS
+    return max(load.values())
 
 
-async def connect(routers, routes, wait_s):
+async def connect(routers, routes, shares, wait_s):
     fabric, opened = routers.fabric, []
     steering = PortSteering(fabric, True, 10, wait_s, lambda: None)
     steering.apply(routes)
@@ -65,27 +77,29 @@ async def connect(routers, routes, wait_s):
         for prober in probers.values():
             stack.enter_context(steering.attached(prober))
         await asyncio.gather(*map(open_queue_pairs, routes))
-    return steering.tracer.sent, asyncio.get_running_loop().time(), busiest(routers, opened)
+    return steering.tracer.sent, asyncio.get_running_loop().time(), busiest(routers, opened, shares)
 
 
-def measure(name, shape, shuffled, waits_s):
+def measure(name, shape, shuffled, waits_s, algorithm="ring"):
     fabric = with_routed_addresses(fabric_from_document(shape))
-    routes, routers, draw = planned(fabric, shuffled), HashingRouters(fabric, 0), random.Random(0)
+    routes, shares = planned(fabric, shuffled, algorithm)
+    routers, draw = HashingRouters(fabric, 0), random.Random(0)
     hashed = [queue_pair(fabric, f, draw.randrange(49152, 65536)) for f in [*routes] * QUEUE_PAIRS]
     crossing = sum(len(each[0].path) > 2 for each in routes.values())
-    print(
-        f"{name}: {crossing:,} flows leave their leaf; hashed, {busiest(routers, hashed):g} a link"
-    )
+    load = busiest(routers, hashed, shares)
+    print(f"{name}: {crossing:,} flows leave their leaf; hashed, {load:.2g} a link")
     for wait_s in waits_s:
         started = time.process_time()
-        probes, seconds, load = run_in_virtual_time(connect(routers, routes, wait_s))
+        probes, seconds, load = run_in_virtual_time(connect(routers, routes, shares, wait_s))
         print(
-            f"  waiting up to {wait_s} s: {probes:,} probes in {seconds:.1f} s, {load:g} a link "
+            f"  waiting up to {wait_s} s: {probes:,} probes in {seconds:.1f} s, {load:.2g} a link "
             f"({time.process_time() - started:.1f} s of CPU, with the model's)"
         )
 
 
 if __name__ == "__main__":
     measure("8 rails, servers in order", RAILS, False, (15,))
-    measure("8 rails, servers shuffled", RAILS, True, (5, 15, 25, 1000))
+    measure("8 rails, servers in order, NCCL's own choice", RAILS, False, (15,), None)
+    measure("8 rails, servers shuffled", RAILS, True, (5, 15, 25))
     measure("fat-tree of k=16, hosts shuffled", {"kind": "fat-tree", "k": 16}, True, (15,))
+    measure("8 rails, servers shuffled, with no limit", RAILS, True, (1000,))
