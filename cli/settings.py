@@ -1,6 +1,5 @@
 """The daemon's settings as flags, made from their one declaration when a command is used."""
 
-from functools import cached_property
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
@@ -19,20 +18,31 @@ def with_settings(names: str = "") -> type[TyperCommand]:
     """Make a kind of command that takes these settings as flags, or else all of them."""
 
     class Command(TyperCommand):
-        @cached_property
-        def flags(self) -> list[Any]:
-            from hocket.controller.settings import Settings
+        _has_flags: bool
+        _params: list[Any]
 
-            fields, holder = Settings.model_fields, typer.Typer(add_completion=False)
-            every = [name for name in fields if name not in ("version", "fabric")]
-            takes: Any = holder.command()(lambda: None)
-            takes.__signature__ = Signature([_flag(n, fields[n]) for n in names.split() or every])
-            return get_command(holder).params
+        @property
+        def params(self) -> list[Any]:
+            if not self._has_flags:
+                self._has_flags, self._params = True, [*self._params, *_flags(names)]
+            return self._params
 
-        def get_params(self, ctx: Any) -> list[Any]:
-            return [*self.flags, *super().get_params(ctx)]
+        @params.setter
+        def params(self, own: list[Any]) -> None:
+            self._has_flags, self._params = False, own
 
     return Command
+
+
+def _flags(names: str) -> list[Any]:
+    """typer makes options only from a function's signature, so it is given one."""
+    from hocket.controller.settings import Settings
+
+    fields, holder = Settings.model_fields, typer.Typer(add_completion=False)
+    every = [name for name in fields if name not in ("version", "fabric")]
+    takes: Any = holder.command()(lambda: None)
+    takes.__signature__ = Signature([_flag(name, fields[name]) for name in names.split() or every])
+    return get_command(holder).params
 
 
 def _flag(name: str, field: Any) -> Parameter:
