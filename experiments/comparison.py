@@ -1,8 +1,8 @@
 """One scenario under every policy, to show beforehand what each would gain."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hocket.experiments.contenders import SPRAY, Contender
 from hocket.experiments.levers import Lever, changes, first_step
@@ -14,10 +14,8 @@ from hocket.simulation.export import result_to_document
 from hocket.simulation.margins import Effort, Progress
 from hocket.simulation.result import Result
 from hocket.simulation.scenario import Placement, Scenario
-from hocket.simulation.simulator import Simulation, simulation_of
-
-if TYPE_CHECKING:
-    from hocket.simulation.queued import QueuedSimulation
+from hocket.simulation.simulator import simulation_of
+from hocket.traffic.job import Job
 
 _SPLIT_PATHS = 4
 _WORTH_SAYING = 0.01
@@ -41,11 +39,9 @@ class Comparison:
 
     def saving(self, label: str) -> Estimate | None:
         """None for a baseline, and where every job is cut off."""
-        if self.baselines.get(label, label) == label:
+        if (baseline := self.baselines.get(label, label)) == label:
             return None
-        return _slowdowns(self.results[label]).saving_on(
-            _slowdowns(self.results[self.baselines[label]])
-        )
+        return _slowdowns(self.results[label]).saving_on(_slowdowns(self.results[baseline]))
 
     def verdict(self) -> list[str]:
         """The chosen row, and the best of `temporal`, each against its baseline."""
@@ -98,13 +94,15 @@ class Comparison:
             label: result_to_document(result) | {"assumes": self.assumed.get(label)}
             for label, result in self.results.items()
         }
-        others: dict[str, Any] = (
-            {"policies": documents, "lower_bound": self.bound} if len(documents) > 1 else {}
-        )
-        if self.levers:
-            others |= {"levers": [each.to_document() for each in self.levers]}
-            others |= {"first_step": first_step(self.levers)}
-        return {"policy": self.chosen} | documents[self.chosen] | others
+        document = {"policy": self.chosen} | documents[self.chosen]
+        if len(documents) == 1:
+            return document
+        return document | {
+            "policies": documents,
+            "lower_bound": self.bound,
+            "levers": [each.to_document() for each in self.levers],
+            "first_step": first_step(self.levers) if self.levers else None,
+        }
 
 
 def _slowdowns(result: Result) -> Slowdowns:
@@ -126,30 +124,38 @@ def compare(
     Without `every_row`, a large scenario leaves out the rows that take longest and say least.
     """
     simulation, found = simulation_of(scenario, effort, options.seed), Comparison(chosen.label)
-    if not with_rivals:
-        _add(found, chosen, simulation, progress)
-        return found
-    usual, slow = _rivals(scenario, options)
-    if simulation.is_large and not every_row:
-        reason = "slow at this size; --compare runs it"
-        found.skipped.update({each.label: reason for each in slow if each != chosen})
-        slow = []
-    today = _baseline(scenario, options)
-    for label, variant in _references(scenario).items():
-        _add(
-            found,
-            today._replace(label=label),
-            simulation_of(variant, effort, options.seed),
-            progress,
+
+    def run(row: Contender, variant: Scenario | None = None) -> Result:
+        own = simulation_of(variant, effort, options.seed) if variant else simulation
+        return own.under(
+            row.options, lambda doing, part: progress(f"{row.label}: {doing}", part), row.pinned
         )
-    for row in {each.label: each for each in (*usual, *slow, chosen, SPRAY)}.values():
-        _add(found, row, simulation, progress)
-        if row.label in found.results:
-            like = row.options or _split(scenario, options)
-            found.baselines[row.label] = (
-                row.label if row.label.startswith("ecmp") else _baseline(scenario, like).label
-            )
-    found.levers.extend(_levers(found, scenario, today, options, effort, progress))
+
+    today, rows = _baseline(scenario, options), [chosen]
+    if with_rivals:
+        usual, slow = _rivals(scenario, options)
+        if simulation.is_large and not every_row:
+            reason = "slow at this size; --compare runs it"
+            found.skipped.update({each.label: reason for each in slow if each != chosen})
+            slow = []
+        rows = [*usual, *slow, chosen, SPRAY]
+        for label, variant in _references(scenario).items():
+            found.results[label] = run(today._replace(label=label), variant)
+    for label, row in {each.label: each for each in rows}.items():
+        try:
+            found.results[label] = run(row)
+        except InputError as error:
+            if row.options or row == chosen:
+                raise
+            found.skipped[label] = str(error)
+        like = row.options or _split(scenario, options)
+        is_baseline = like.policy == "ecmp" and not row.pinned
+        found.baselines[label] = label if is_baseline else _baseline(scenario, like).label
+        if row.options and like.splits and (assumed := shim_note(scenario.jobs, like.max_paths)):
+            found.assumed[label] = assumed
+    if not with_rivals:
+        return found
+    _add_levers(found, scenario, today, run)
     if not scenario.is_steady:
         return found
     from hocket.routing.baselines.bound import lower_bound  # SciPy's solvers are slow to load.
@@ -157,79 +163,37 @@ def compare(
     return replace(found, bound=lower_bound(scenario.fabric, scenario.jobs))
 
 
-def _add(
-    found: Comparison,
-    row: Contender,
-    simulation: "Simulation | QueuedSimulation",
-    progress: Progress,
-) -> None:
-    label, options, pinned = row
-    try:
-        found.results[label] = simulation.under(options, _about(label, progress), pinned)
-    except InputError as error:
-        if options or label == found.chosen:
-            raise
-        found.skipped[label] = str(error)
-    if (
-        options
-        and options.splits
-        and (assumed := shim_note(simulation.scenario.jobs, options.max_paths))
-    ):
-        found.assumed[label] = assumed
-
-
-def _about(label: str, progress: Progress) -> Progress:
-    return lambda doing, part: progress(f"{label}: {doing}", part)
-
-
-def _levers(
+def _add_levers(
     found: Comparison,
     scenario: Scenario,
     today: Contender,
-    options: RoutingOptions,
-    effort: Effort,
-    progress: Progress,
-) -> Iterator[Lever]:
+    run: Callable[[Contender, Scenario], Result],
+) -> None:
     """Each lever alone, against ECMP on the scenario as it is."""
     assert today.options
     before, own = found.results[today.label], {job.name: job.hosts for job in scenario.jobs}
+    ideal_s = {job.name: job.ideal_s for job in before.jobs}
 
-    def lever(name: str, advice: str, result: Result, variant: Scenario) -> Iterator[Lever]:
+    def add(name: str, advice: str, result: Result, jobs: Iterable[Job]) -> None:
         # A new place can change a job's ideal time too, so all are measured by the old one.
-        ideal_s = {job.name: job.ideal_s for job in before.jobs}
-        jobs = tuple(replace(job, ideal_s=ideal_s[job.name]) for job in result.jobs)
-        after = replace(result, jobs=jobs)
-        moved = {
-            job.name: job.hosts for job in variant.jobs if job.hosts not in ((), own[job.name])
-        }
+        alike = (replace(job, ideal_s=ideal_s[job.name]) for job in result.jobs)
+        after = replace(result, jobs=tuple(alike))
+        moved = {job.name: job.hosts for job in jobs if job.hosts not in ((), own[job.name])}
         if saving := _slowdowns(after).saving_on(_slowdowns(before)):
-            yield Lever(name, advice, after, saving, moved)
+            found.levers.append(Lever(name, advice, after, saving, moved))
 
     for name, advice, apply in changes(scenario, today.options):
-        progress(name, 0.0)
         try:
             variant = apply()
-            result = simulation_of(variant, effort, options.seed).under(
-                today.options, _about(name, progress)
-            )
+            add(name, advice, run(today._replace(label=name), variant), variant.jobs)
         except InputError as error:
             found.skipped[name] = str(error)
-        else:
-            yield from lever(name, advice, result, variant)
-    is_routed = found.baselines[found.chosen] == today.label and found.chosen not in (
-        today.label,
-        SPRAY.label,
-    )
-    label = (
-        found.chosen
-        if is_routed
-        else Contender.of(replace(options, policy="temporal", pace=False)).label
-    )
-    if label in found.results:
-        advice = (
-            f"have Hocket route the jobs ({label}{', with the shim' * (label in found.assumed)})"
-        )
-        yield from lever("routing", advice, found.results[label], scenario)
+    routed = found.chosen
+    if routed == SPRAY.label or found.baselines[routed] == routed:
+        paths = today.options.max_paths
+        routed = Contender.of(RoutingOptions(max_paths=None if paths == 1 else paths)).label
+    shim = ", with the shim" * (routed in found.assumed)
+    add("routing", f"have Hocket route the jobs ({routed}{shim})", found.results[routed], ())
 
 
 def _references(scenario: Scenario) -> dict[str, Scenario]:

@@ -27,11 +27,7 @@ def notes_of(
         for job in scenario.jobs
         if job.profile.nccl.uses_tcp and job.name not in noted
     ]
-    for job in scenario.jobs:
-        if pinned and (
-            count := sum(f not in pinned.routes for f in job_flows(scenario.fabric, job))
-        ):
-            notes.append((job.name, f"the plan leaves {count:,} of its pairs to hashing"))
+    notes += _left_to_hashing(scenario, pinned) if pinned else ()
     notes += _shared_hosts(scenario, jobs)
     by_job = defaultdict(list)
     for name, note in dict.fromkeys(notes):
@@ -42,6 +38,12 @@ def notes_of(
 def routing_notes(plan: Plan) -> dict[str, str]:
     """The plan's notes without the jobs' names, which a report puts before each."""
     return {job: note.replace(f"job {job!r}", "it", 1) for job, note in plan_notes(plan).items()}
+
+
+def _left_to_hashing(scenario: Scenario, pinned: Plan) -> Iterator[tuple[str, str]]:
+    for job in scenario.jobs:
+        if count := len(job_flows(scenario.fabric, job).keys() - pinned.routes.keys()):
+            yield job.name, f"the plan leaves {count:,} of its pairs to hashing"
 
 
 def _shared_hosts(scenario: Scenario, jobs: Sequence[JobResult]) -> Iterator[tuple[str, str]]:

@@ -12,6 +12,7 @@ from hocket.planning.job_spec import JobSpec
 from hocket.routing.plan import Plan
 from hocket.routing.predict import baseline_seconds, predict_seconds
 from hocket.routing.router import RoutingOptions
+from hocket.simulation.document import scenario_from_document
 from hocket.simulation.export import results_to_csv
 from hocket.simulation.margins import Effort
 from hocket.simulation.scenario import Fault, Scenario
@@ -189,3 +190,15 @@ def test_a_job_with_too_many_pairs_is_refused():
     everyone = job("all", range(1500), Collective("all_to_all", 1e9))
     with pytest.raises(InputError, match="too many to simulate"):
         simulate(steady(leaf_spine(50, 1, 30), everyone), TEMPORAL)
+
+
+@pytest.mark.parametrize(("domain", "is_noted"), [(4, True), (8, False)])
+def test_a_rack_scale_gpu_on_servers_that_nvlink_does_not_join_is_noted(
+    pytestconfig, domain, is_noted
+):
+    fabric = {"kind": "leaf-spine", "leaves": 4, "spines": 1, "hosts_per_leaf": 2, "rails": 4}
+    job = {"name": "a", "model": "dense-8b.json", "gpu": "GB200", "servers": "server[0-1]"}
+    job |= {"parallel": {"dp": 8, "zero": 3}, "training": {"sequence": 4096, "global_batch": 8}}
+    document = {"fabric": fabric | {"nvlink_gpus": domain}, "jobs": [job]}
+    (entry,) = scenario_from_document(document, pytestconfig.rootpath / "examples/models").entries
+    assert any("no NVLink domain" in note for note in entry.notes) == is_noted
