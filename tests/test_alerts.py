@@ -13,7 +13,7 @@ from support.fabrics import generated
 from support.jobs import ring_request
 from support.web import WebDaemon, counting_switches
 
-pytestmark = pytest.mark.prometheus
+pytestmark = [pytest.mark.prometheus, pytest.mark.slow]
 
 RULES = Path(__file__).parents[1] / "deploy" / "alerts.yaml"
 FABRIC = generated("leaf-spine", leaves=2, spines=2, hosts_per_leaf=2)
