@@ -1,11 +1,8 @@
 """FRR in one router of the lab: its BGP configuration, and how it is started."""
 
-from pathlib import Path
-
 from hocket.emulation.addressing import bare, interface_address
+from hocket.emulation.network.machine import FRR_PROGRAMS
 from hocket.topology.fabric import Fabric, reverse
-
-PROGRAMS = Path("/usr/lib/frr")
 
 # A router has a mount namespace of its own, so `vtysh` finds its daemons and not the machine's.
 # With the kernel's next-hop objects, FRR 8.4 does not take a restored link back into use.
@@ -23,8 +20,9 @@ INSTALL_CONFIGURATION = """
 _DAEMONS = f"""
     mount -t tmpfs tmpfs /var/tmp
     ulimit -n 1024
-    {PROGRAMS}/zebra --daemon --vty_port 0 --config_file /etc/frr/zebra.conf
-    exec {PROGRAMS}/bgpd --vty_port 0 --config_file /etc/frr/bgpd.conf --log stdout --log-level warn
+    {FRR_PROGRAMS}/zebra --daemon --vty_port 0 --config_file /etc/frr/zebra.conf
+    exec {FRR_PROGRAMS}/bgpd --vty_port 0 --config_file /etc/frr/bgpd.conf \\
+        --log stdout --log-level warn
 """
 START = ("unshare", "--mount", "sh", "-ec", _DAEMONS)
 

@@ -1,12 +1,13 @@
-"""What the lab needs of the machine."""
+"""What the lab needs of the machine. `hocket doctor` reads this with no library installed."""
 
 import os
 import shutil
 import sys
+from pathlib import Path
 
 from hocket.emulation.errors import LabError
-from hocket.emulation.network.frr import PROGRAMS
 
+FRR_PROGRAMS = Path("/usr/lib/frr")
 PACKAGE_OF_PROGRAM = {
     "ovs-vswitchd": "openvswitch-switch",
     "ovsdb-server": "openvswitch-switch",
@@ -36,8 +37,8 @@ def check_machine() -> None:
 
 
 def check_frr() -> None:
-    if not all((PROGRAMS / daemon).exists() for daemon in ("zebra", "bgpd")):
+    if not all((FRR_PROGRAMS / daemon).exists() for daemon in ("zebra", "bgpd")):
         raise LabError(
-            f"the lab's routers need FRR, and its zebra and bgpd are not in {PROGRAMS}. "
+            f"the lab's routers need FRR, and its zebra and bgpd are not in {FRR_PROGRAMS}. "
             "Run `make setup`, or: apt-get install frr"
         )

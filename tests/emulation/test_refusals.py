@@ -65,7 +65,7 @@ def test_a_user_who_is_not_root_is_told_to_use_sudo(monkeypatch):
 
 
 def test_a_machine_without_frr_is_told_what_to_install(monkeypatch, tmp_path):
-    monkeypatch.setattr(machine, "PROGRAMS", tmp_path)
+    monkeypatch.setattr(machine, "FRR_PROGRAMS", tmp_path)
     with pytest.raises(LabError, match="apt-get install frr"):
         machine.check_frr()
 
