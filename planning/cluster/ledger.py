@@ -105,6 +105,11 @@ class Ledger:
             width = self.inventory.nodes[idle[0]].pool.gpus_per_node
             yield from idle[: max(nodes[pool] - needed.get(pool, 0) // width, 0)]
 
+    def is_current(self, usable: Mapping[str, str], now: float) -> bool:
+        """Whether the scheduler's last decision still stands, if no event has come since."""
+        has_same_nodes = self.stock is not None and self.stock.pool_of == self.schedulable(usable)
+        return has_same_nodes and not self.scheduler.review_due and now < self.next_change()
+
     def next_change(self) -> float:
         """When `step` must next be called, even if nothing happens."""
         handovers = (each.free_by or math.inf for each in self.allocations.values())

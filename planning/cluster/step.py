@@ -43,7 +43,11 @@ def step(
         ledger = replace(state)  # A renewal concerns no job, so the schedule is not even copied.
         return ledger, Changes(shares=shares.renew(ledger, names, now))
 
-    ledger, usable = state.copy(), usable_nodes(state.inventory, network)
+    usable = usable_nodes(state.inventory, network)
+    placed = [each for each in events if isinstance(each, Placed)]
+    # Placements alone change no schedule, so the scheduler is neither copied nor asked again.
+    is_current = 0 < len(placed) == len(events) and state.is_current(usable, now)
+    ledger = replace(state, allocations=dict(state.allocations)) if is_current else state.copy()
     # News of the past comes first, so that requests are answered from what is true now.
     for each in events:
         if isinstance(each, ClockStepped):
@@ -66,9 +70,7 @@ def step(
         elif isinstance(each, SharesReleased):
             answer = Changes(shares=shares.release(ledger, each.names))
     stock = sync_inventory(ledger, usable, now)
-    placed = [each for each in events if isinstance(each, Placed)]
-    is_current = 0 < len(placed) == len(events) and not ledger.scheduler.review_due
-    placements = reconcile(ledger, placed, stock, now, is_current and now < state.next_change())
+    placements = reconcile(ledger, placed, stock, now, is_current)
 
     unpromised = state.broken_promises.union(state.scheduler.reservations)
     ledger.broken_promises = frozenset(

@@ -50,8 +50,6 @@ def load_ledger(stored: StoredRecords, inventory: Inventory) -> Ledger:
 
 def writes_for(before: Ledger, after: Ledger) -> dict[str, str | None]:
     writes = _writes(before.shares, after.shares, _share_key)
-    if after.scheduler is before.scheduler:  # A share was renewed, and no job has changed.
-        return writes
     writes |= _writes(before.specs, after.specs, lambda n, _: SPEC_PREFIX + n)
     held = before.allocations, after.allocations
     writes |= _writes(*held, lambda name, _: ALLOCATION_PREFIX + name)
@@ -77,6 +75,8 @@ def _writes(
     before: Mapping[str, T], after: Mapping[str, T], key_of: Callable[[str, T], str]
 ) -> dict[str, str | None]:
     """Values never change, so only those that were replaced are written."""
+    if after is before:
+        return {}
     gone = (key_of(name, old) for name, old in before.items() if after.get(name) is not old)
     new = {key_of(n, each): to_json(each) for n, each in after.items() if before.get(n) is not each}
     return dict.fromkeys(gone) | new
