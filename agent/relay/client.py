@@ -182,11 +182,10 @@ class _Relay:
 
     def note_silence(self, seconds: float) -> None:
         """Silence is counted in turns, so that a rank which was suspended blames no relay."""
-        self._silent_s += seconds
-        if self._silent_s <= wire.PATIENCE_S:
-            return
         state = self.peer.state
-        if state in ("R", "D") and self._silent_s <= _BUSY_FACTOR * wire.PATIENCE_S:
+        # Busy turns count for less, so one that was slow to load may still wait for the controller.
+        self._silent_s += seconds / _BUSY_FACTOR if state in ("R", "D") else seconds
+        if self._silent_s <= wire.PATIENCE_S:
             return
         if state:
             os.kill(self.peer.pid, signal.SIGKILL)

@@ -12,15 +12,17 @@ import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from hocket.agent import Agent
 from hocket.agent.nics import locate
 from hocket.agent.rank.steps import Step
-from hocket.agent.relay import attachment, wire
+from hocket.agent.relay import attachment, client, wire
 from hocket.agent.relay.attachment import Attachment
 from hocket.agent.relay.link import Link
+from hocket.agent.relay.server import FIRST_ORDERS_S
 from hocket.agent.settings import read_settings
 from hocket.controller.api.agents_service import AgentsService
 from support.daemons import LocalDaemon
@@ -306,3 +308,17 @@ def test_steps_that_do_not_fit_one_message_follow_in_order_and_before_the_goodby
     eventually(lambda: listener.goodbyes)
     assert listener.steps() == list(range(1, 41))
     assert max(sizes) < 130
+
+
+def test_a_relay_that_was_slow_to_load_is_not_killed_while_it_awaits_the_controller(monkeypatch):
+    peer, killed = SimpleNamespace(state="R", pid=None), []
+    monkeypatch.setattr(client, "_connect", lambda name: peer)
+    monkeypatch.setattr(client.os, "kill", lambda *arguments: killed.append(arguments))
+    relay = client._Relay("slow")
+    relay.note_silence(3 * wire.PATIENCE_S)
+    peer.state = "S"
+    relay.note_silence(FIRST_ORDERS_S)
+    assert not killed
+    with pytest.raises(ConnectionError, match="does not answer"):
+        relay.note_silence(wire.PATIENCE_S)
+    assert killed
