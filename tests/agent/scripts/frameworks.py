@@ -75,9 +75,11 @@ def zero_3(steps):
 
 
 def summed(tensor, group):
-    """On Gloo, a pair gathers and adds in two thirds of the time that its all-reduce takes."""
-    dist.all_gather(parts := [torch.empty_like(tensor) for _ in range(2)], tensor, group=group)
-    return parts[0] + parts[1]
+    """A pair swaps and adds, which costs Gloo far less than its all-reduce does."""
+    peer, other = dist.get_global_rank(group, 1 - group.rank()), torch.empty_like(tensor)
+    for work in (dist.irecv(other, peer, group), dist.isend(tensor.contiguous(), peer, group)):
+        work.wait()
+    return tensor + other
 
 
 class Summed(torch.autograd.Function):
@@ -113,7 +115,7 @@ def three_dimensional(steps):
     dist.init_process_group("gloo")
     mesh = init_device_mesh("cpu", (2, 2, 2), mesh_dim_names=("pp", "dp", "tp"))
     stage, replica, shard = mesh.get_coordinate()
-    layers = (80, 2)[stage]
+    layers = (40, 2)[stage]
     torch.manual_seed(2 * stage + shard)
     model = nn.Sequential(*(ShardedLayer(width, mesh.get_group("tp")) for _ in range(layers)))
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
