@@ -68,7 +68,7 @@ def folded_reports():
     """The same groups with over 5,000 calls a step, which the agents fold."""
     from support.three_dimensional import Layout, one_step, typical_steps
 
-    layout = Layout(tensor=8, stages=16, replicas=128, layers=10, microbatches=64)
+    layout = Layout(tensor=8, stages=16, replicas=RANKS // 128, layers=10, microbatches=64)
     brief = replace(layout, layers=1, microbatches=1)
     step_of = cache(lambda rank: one_step(layout.work(rank), entry_limit(RANKS)))
     for rank in range(RANKS):
