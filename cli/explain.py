@@ -1,5 +1,6 @@
 """`hocket explain`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -7,6 +8,7 @@ import typer
 from hocket.cli import past, remote
 from hocket.cli.options import Json
 from hocket.cli.output import print_json, print_table
+from hocket.formats.errors import InputError
 from hocket.formats.timestamps import format_timestamp
 from hocket.formats.units import format_seconds
 
@@ -16,9 +18,15 @@ if TYPE_CHECKING:
 
 
 def explain(
-    job: Annotated[str, typer.Argument(help="A job that runs, or with --at one that ran.")],
+    job: Annotated[str, typer.Argument(help="A job that runs, or with --at one that ran.")] = "",
     src: Annotated[str, typer.Option(help="With --dst, the flow whose path to justify.")] = "",
     dst: Annotated[str, typer.Option(help="See --src.")] = "",
+    dumps: Annotated[
+        Path | None,
+        typer.Option(
+            help="A folder of PyTorch's flight-recorder dumps, to read with no controller."
+        ),
+    ] = None,
     at: past.At = None,
     file: past.File = None,
     address: remote.Address = remote.DEFAULT_ADDRESS,
@@ -26,7 +34,16 @@ def explain(
     ca_file: remote.CaFile = None,
     as_json: Json = False,
 ) -> None:
-    """Say where a job's time goes, and why a flow takes the path that it does."""
+    """Say where a job's time goes, why a flow takes its path, or which rank hung."""
+    if dumps:
+        if src or dst or at or file:
+            raise InputError(
+                "--dumps reads only that folder, so it has no --src, --dst, --at or --file"
+            )
+        _explain_dumps(dumps, job, as_json)
+        return
+    if not job:
+        raise InputError("name a job, or give --dumps a folder of flight-recorder dumps")
     from hocket.proto.v1.history_pb2 import ExplainAtRequest
     from hocket.proto.v1.operations_pb2 import ExplainRequest
 
@@ -50,6 +67,29 @@ def explain(
     if then:
         total = f"Of the {past.gpu_hours(then.run.gpu_hours)} GPU-hours of this run"
         print(f"\n{total}, lost to the network: {past.loss_of(then.run)}.")
+
+
+def _explain_dumps(folder: Path, job: str, as_json: bool) -> None:
+    from hocket.diagnosis.flight_recorder import read_dumps
+    from hocket.diagnosis.hangs import find_hangs
+
+    positions, notes = read_dumps(folder)
+    incidents = find_hangs(positions)
+    if as_json:
+        listed = [
+            {"kind": i.kind, "ranks": i.ranks, "jobs": [job] if job else [], "summary": i.summary}
+            for i in incidents
+        ]
+        print_json({"incidents": listed, "dumps": len(positions.ranks), "notes": notes})
+        return
+    waiting = sum(bool(position.pending) for position in positions.ranks.values())
+    print(f"Ranks with a dump: {len(positions.ranks):,}. With calls pending: {waiting:,}.")
+    for note in notes:
+        print(f"note: {note}")
+    for incident in incidents:
+        print(f"{incident.kind}: {incident.summary}.")
+    if not incidents:
+        print("They show no rank that holds the others up.")
 
 
 def _print_findings(job: str, told: "Explanation") -> None:

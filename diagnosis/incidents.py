@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from hocket.diagnosis.positions import name_ranks
 from hocket.topology.fabric import Link
 
 Kind = Literal[
@@ -26,6 +27,9 @@ Kind = Literal[
     "foreign_rules",
     "rule_refused",
     "slow_counters",
+    # A rank.
+    "hang",
+    "mismatch",
     # A job.
     "job_stalled",
     "job_cut_off",
@@ -86,6 +90,12 @@ class Incident:
     def of_switch(cls, kind: Kind, switch: str, state: str) -> "Incident":
         """`state` continues a sentence that begins with the switch's name."""
         return cls(kind, switch, f"{switch} {state}", switches=(switch,))
+
+    @classmethod
+    def of_ranks(cls, kind: Kind, ranks: Iterable[int], summary: str) -> "Incident":
+        """With no ranks, the evidence fits every one of them."""
+        named = tuple(sorted(ranks))
+        return cls(kind, name_ranks(named) if named else "every rank", summary, ranks=named)
 
     @classmethod
     def of_job(cls, kind: Kind, job: str, state: str, hosts: Iterable[str] = ()) -> "Incident":
