@@ -1,6 +1,8 @@
 """The hooks into PyTorch. They lean on private API, so an error of ours only turns them off."""
 
 import logging
+import signal
+import traceback
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -170,6 +172,8 @@ class Hooks:
             self._off = True
             self._handles.release()
             log.warning("hocket: no longer watching this rank, which trains on: %r", error)
+            if _is_from_signal_handler(error):
+                raise
             return None
 
     def _blocks(self, arguments: dict[str, Any]) -> bool:
@@ -250,6 +254,13 @@ class Hooks:
             _queue_callback(partial(self._guarded_callback, _waited, observer, launches, since))
         elif launches and observer:
             observer.wait(launches)
+
+
+def _is_from_signal_handler(error: Exception) -> bool:
+    """Python runs a handler wherever the script is, as in a hold. What it raises is not ours."""
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    codes = [getattr(getattr(each, "func", each), "__code__", None) for each in handlers]
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def _waited(watcher: Watcher, launches: list[Launch], since: float | Instant) -> None:

@@ -1,6 +1,8 @@
 """The real hooks, on a model of a GPU and of NCCL's process group."""
 
 import gc
+import signal
+import time
 import weakref
 
 import pytest
@@ -288,4 +290,19 @@ def test_a_failing_event_turns_the_hooks_off_and_the_call_is_still_made(monkeypa
     work.wait()
     assert rank.cuda.compute.free_at == rank.nccl.free_at
     assert "no longer watching" in caplog.text
+    caplog.clear()
+
+
+def test_what_the_scripts_signal_handler_raises_during_a_hold_reaches_it(monkeypatch, caplog):
+    def on_preemption(number, frame):
+        raise InterruptedError("save a checkpoint")
+
+    rank = Rank(monkeypatch, 0.01, slot=Slot(0.25, 0.1, 0.0, heard_at=1e9)).train(blocking, 2)
+    monkeypatch.setattr(time, "sleep", lambda _: signal.raise_signal(signal.SIGUSR1))
+    before = signal.signal(signal.SIGUSR1, on_preemption)
+    try:
+        with pytest.raises(InterruptedError, match="checkpoint"):
+            rank.train(blocking, 1)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
     caplog.clear()

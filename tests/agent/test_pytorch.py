@@ -142,6 +142,23 @@ def test_an_error_in_the_hooks_leaves_training_running(listener):
     assert errors.count("no longer watching") == 1
 
 
+def test_a_call_that_has_no_work_as_on_nccl_passes_through_the_real_dispatcher(listener):
+    script = (
+        "import torch, torch.distributed as dist\n"
+        "library, null = torch.library.Library('c10d', 'IMPL'), dist.Work.boxed(None)\n"
+        "library.impl('allreduce_', lambda tensors, *_: (tensors, null), 'CPU')\n"
+        "library.impl('send', lambda *_: null, 'CPU')\n"
+        "dist.init_process_group('gloo')\n"
+        "for _ in range(12):\n"
+        "    assert dist.group.WORLD.allreduce([torch.ones(2)]) is None\n"
+        "    assert dist.group.WORLD.send([torch.ones(1)], 0, 0) is None\n"
+        "dist.destroy_process_group()"
+    )
+    ((_, errors),) = run_ranks(1, *watched(listener.address), sys.executable, "-c", script)
+    assert "no longer watching" not in errors
+    assert sum(listener.records[0][-1].size_bytes) == 8
+
+
 def test_the_hooks_give_way_to_the_scripts_own_agent(listener):
     script = (
         "import torch, torch.distributed as dist, hocket.agent\n"
