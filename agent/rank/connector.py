@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import os
 import random
 import socket
 from collections.abc import Sequence
@@ -37,6 +38,7 @@ class Connector:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._pid = os.getpid()
         self._prober: Prober | None = None
         self._warned_of: set[str] = set()
         self._classes: dict[str, Sequence[PortClass]] = {}
@@ -45,13 +47,7 @@ class Connector:
     def connect(
         self, peer: tuple[str, int], classes: Sequence[PortClass], timeout_s: float
     ) -> list[socket.socket]:
-        # Under the shim, it is the relay that asks for the ports.
-        if not self._prober and self._settings.steering == "ports" and not self._settings.launch:
-            from hocket.agent.probes.prober import Prober
-
-            self._prober = Prober(self._settings)
-            self._prober.settled.wait(_HELLO_WAIT_S)
-        address, prober = peer[0], self._prober
+        address, prober = peer[0], self._own_prober()
         sockets = self._from_probed_ports(prober, peer, timeout_s) if prober else []
         sockets = sockets or _open_all(peer, classes, timeout_s)
         self._classes[address] = classes
@@ -65,15 +61,27 @@ class Connector:
         return sockets
 
     def should_reopen(self, address: str, classes: Sequence[PortClass]) -> bool:
-        if self._prober:
-            self._report_closed(self._prober, address)
-            if address in self._prober.reopen:
+        if self._prober and (prober := self._own_prober()):
+            self._report_closed(prober, address)
+            if address in prober.reopen:
                 return True
         return classes != self._classes.get(address, ())
 
     def close(self) -> None:
         if self._prober:
             self._prober.close()
+
+    def _own_prober(self) -> "Prober | None":
+        """A forked child lacks the prober's threads, and would wait for ever for their answer."""
+        if self._pid != os.getpid():
+            return None
+        # Under the shim, it is the relay that asks for the ports.
+        if not self._prober and self._settings.steering == "ports" and not self._settings.launch:
+            from hocket.agent.probes.prober import Prober
+
+            self._prober = Prober(self._settings)
+            self._prober.settled.wait(_HELLO_WAIT_S)
+        return self._prober
 
     def _report_closed(self, prober: "Prober", address: str, all_of_them: bool = False) -> None:
         for connection, held in list(self._open.get(address, {}).items()):

@@ -214,6 +214,25 @@ for _ in range(10):
     assert [list(record.size_bytes) for record in listener.records[0]] == [[1]] * 10
 
 
+def test_a_forked_child_connects_without_its_parents_prober(listener):
+    script = """
+import os, signal, socket, sys
+from concurrent.futures import Future
+from hocket.agent import Agent
+from hocket.agent.probes.prober import Prober
+peer = socket.create_server(("127.0.0.1", 0))
+agent = Agent(controller=sys.argv[1], steering="ports")
+agent.connect(*peer.getsockname())
+# Only the prober's threads settle a request, and a child has none of them.
+Prober.ask = lambda *arguments, **options: Future()
+if not os.fork():
+    signal.alarm(10)
+    os._exit(len(agent.connect(*peer.getsockname())) - 1)
+assert os.wait()[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", script, listener.address], check=True, timeout=60)
+
+
 def port_orders(*classes):
     classes = [agent_pb2.PortClass(value=v, mask=m, connections=n) for v, m, n in classes]
     return agent_pb2.Orders(peers=[agent_pb2.PeerPorts(address="127.0.0.1", classes=classes)])
