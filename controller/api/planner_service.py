@@ -30,7 +30,7 @@ from hocket.planning.cluster.events import (
     Submitted,
 )
 from hocket.planning.cluster.islands import whole_pool
-from hocket.planning.cluster.models import server_of
+from hocket.planning.cluster.models import least_of, server_of
 from hocket.planning.cluster.shares import only_renewed, with_likely_gpus
 from hocket.planning.placement import NoRoomError
 from hocket.planning.sharing.model import Grant as Share
@@ -230,7 +230,7 @@ class PlannerService(PlannerServicer):
                 servers.append(server_of(pool, self._inventory, self._fabric))
         if not servers:
             raise NoRoomError("no GPU is idle now; name some in `gpus`")
-        return gpus, min(servers, key=lambda server: (server.gpus, server.network_bps))
+        return gpus, least_of(servers)
 
 
 def _listed(grants: Iterable[Share]) -> pb.ShareList:

@@ -1,7 +1,7 @@
 """Sizing a model for this cluster: its best plan on each number of GPUs."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import mode
 
@@ -18,9 +18,10 @@ from hocket.planning.sizing.goal import Goal, NoPlanError
 from hocket.planning.sizing.model_file import ModelFile
 from hocket.planning.sizing.parallelism import search_job
 from hocket.topology.fabric import Fabric
+from hocket.topology.nvlink import domain_size
+from hocket.topology.servers import Server, ServerShape
 from hocket.training.document import job_to_document
 from hocket.training.gpus import GpuType
-from hocket.training.job import ServerShape
 from hocket.training.phases import profile_of
 
 
@@ -73,7 +74,21 @@ def server_of(pool: Pool, inventory: Inventory, fabric: Fabric) -> ServerShape:
     width = inventory.gpus_a_server(pool)
     node_bps = mode(sum(map(fabric.rate_of, node.hosts)) for node in nodes)
     inside_bps = mode(node.server.interconnect_bps for node in nodes)
-    return ServerShape(width, node_bps * width / pool.gpus_per_node, inside_bps)
+    domain_gpus = mode(_domain_gpus(node.server, fabric) for node in nodes)
+    return ServerShape(width, node_bps * width / pool.gpus_per_node, inside_bps, domain_gpus)
+
+
+def least_of(servers: Sequence[ServerShape]) -> ServerShape:
+    """The smallest server. Where NVLink domains differ, each type of GPU keeps its usual one."""
+    least = min(servers, key=lambda server: (server.gpus, server.network_bps))
+    is_alike = all(server.nvlink_gpus == least.nvlink_gpus for server in servers)
+    return least if is_alike else replace(least, nvlink_gpus=None)
+
+
+def _domain_gpus(server: Server, fabric: Fabric) -> int | None:
+    """None where the fabric says nothing of NVLink domains, so that the GPU type's are used."""
+    entry = fabric.hardware.get(server.name)
+    return server.nvlink_gpus if entry and (entry.nvlink_domain or domain_size(entry)) else None
 
 
 def _job(

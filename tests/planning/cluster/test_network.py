@@ -10,7 +10,7 @@ from hocket.planning.cluster.events import Finished, Placed, Rated, Submitted
 from hocket.planning.cluster.inventory import load_inventory
 from hocket.planning.cluster.islands import Network, islands_of
 from hocket.planning.cluster.ledger import Ledger
-from hocket.planning.cluster.models import configurations_of
+from hocket.planning.cluster.models import configurations_of, least_of
 from hocket.planning.cluster.placing import choose_hosts
 from hocket.planning.cluster.rates import trials_of, tried_sizes
 from hocket.planning.cluster.specs import Spec, configurations_of_table
@@ -20,6 +20,7 @@ from hocket.planning.placement import Neighbours
 from hocket.planning.sizing.model_file import model_from
 from hocket.topology.document import fabric_from_document
 from hocket.topology.paths import Paths
+from hocket.topology.servers import ServerShape
 from hocket.traffic.job import Job
 from hocket.traffic.profile import Collective, Compute, Profile
 from support.cluster import cluster_file
@@ -212,3 +213,25 @@ def test_a_model_gets_the_same_plans_whether_servers_or_their_nics_are_listed(
     assert list(by_server) == [24, 16, 8]
     assert by_server.items() < by_nic.items()
     assert json.loads(by_nic[24][0])["server"] == {"gpus": 8, "network_rate": 3.2e12}
+
+
+@pytest.mark.parametrize(
+    ("said", "domain_gpus"),
+    [({"nvlink_gpus": 8}, 8), ({"nvlink_gpus": 4}, 4), ({"gpu": "GB200"}, 16), ({}, None)],
+)
+def test_a_model_is_sized_for_the_nvlink_domains_that_the_fabric_gives(
+    tmp_path, pytestconfig, said, domain_gpus
+):
+    config = json.loads((pytestconfig.rootpath / "examples/models/dense-8b.json").read_text())
+    sizes = {"leaves": 4, "spines": 2, "hosts_per_leaf": 4, "rails": 4}
+    fabric = fabric_from_document({"kind": "leaf-spine", "link_rate": "400Gbps"} | sizes | said)
+    inventory = load_inventory(cluster_file(tmp_path, ("server[0-3]", "GB200", 4)), fabric)
+    question = Question(model_from(config, "model"), global_batch=16, sequence=4096)
+    largest = configurations_of(question, inventory, fabric)[0]
+    assert json.loads(largest.plan)["server"].get("nvlink_gpus") == domain_gpus
+
+
+def test_one_pool_s_nvlink_domains_are_not_lent_to_the_gpus_of_another():
+    rack, box = ServerShape(4, 1.6e12, nvlink_gpus=36), ServerShape(8, 3.2e12)
+    assert least_of([rack]) == rack
+    assert least_of([box, rack]) == ServerShape(4, 1.6e12)
