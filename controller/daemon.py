@@ -3,11 +3,13 @@
 import asyncio
 import gc
 import logging
+import os
 import resource
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
 
 from hocket.controller.api.server import serving_api
 from hocket.controller.forwarding.interface import StartForwarding
@@ -18,12 +20,13 @@ from hocket.controller.store.base import Store, StoreError, Term
 from hocket.controller.store.location import locate
 from hocket.controller.store.opening import store_at
 from hocket.controller.store.renames import open_records
-from hocket.controller.tasks import run_together
+from hocket.controller.tasks import every, run_together
 from hocket.controller.web.server import WebServer
 from hocket.controller.workers import start_fork_server
 from hocket.formats.errors import InputError
 
 _STORE_RETRY_S = 1.0
+_FOLDER_CHECK_S = 0.5
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 _THREAD_SLICE_S = 0.001
 
@@ -54,8 +57,15 @@ class Daemon:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, stop.set)
         loop.add_signal_handler(signal.SIGTERM, stop.set)
-        loop.add_signal_handler(signal.SIGHUP, self.reload)
-        await run_together(self.run(), stop.wait())
+        folder = Path.cwd()
+
+        def reload() -> None:
+            _stay_in(folder)
+            self.reload()
+
+        loop.add_signal_handler(signal.SIGHUP, reload)
+        staying = every(_FOLDER_CHECK_S, lambda _: _stay_in(folder))
+        await run_together(self.run(), stop.wait(), staying)
         log.info("stopped; the switches forward as they were left")
 
     async def run(self) -> None:
@@ -127,3 +137,16 @@ class Daemon:
                 await pipeline.run()
             finally:
                 self.pipeline = None
+
+
+def _stay_in(folder: Path) -> None:
+    """The current folder is often the store's, and may be deleted or moved with it.
+
+    No worker starts in a deleted folder, and a reload would find a stale store in a moved one.
+    """
+    with suppress(FileNotFoundError):
+        if Path.cwd() == folder:
+            return
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        os.chdir(folder)

@@ -111,8 +111,14 @@ class _Writer:
 
     def mend(self) -> None:
         path, inodes = self._path, list(map(_inode, self._files))
-        if inodes == self._inodes and path.stat().st_mtime_ns == self._modified_ns:
-            return
+        if inodes == self._inodes:
+            if path.stat().st_mtime_ns == self._modified_ns:
+                return
+            if self._is_whole():
+                self._database.close()  # Its cached pages may lie elsewhere in the file now.
+                self._inodes[1] = -1  # If it does not open, it is written again.
+                self._open()
+                return
         if inodes[0] != self._inodes[0]:
             try:
                 self._lock()
@@ -133,6 +139,21 @@ class _Writer:
     def close(self) -> None:
         with self._held, suppress(StoreError):
             self.mend()
+
+    def _is_whole(self) -> bool:
+        """A file server or another program's checkpoint changes the file's time, and no record.
+
+        The file is also read without its log, which could hide that it has been overwritten.
+        """
+        for options in ("mode=ro&immutable=1", "mode=ro"):
+            try:
+                with closing(sqlite3.connect(f"{self._path.as_uri()}?{options}", uri=True)) as file:
+                    is_sound = file.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+                    if not is_sound or _read(file) != self._state:
+                        return False
+            except sqlite3.Error:
+                return False
+        return True
 
     def _lock(self) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)

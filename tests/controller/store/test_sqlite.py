@@ -1,6 +1,10 @@
 """What can happen to a store's file, and where it may lie."""
 
+import os
 import shutil
+import signal
+import sqlite3
+import subprocess
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -11,6 +15,7 @@ from hocket.controller.status.history.database import open_to_read, open_to_writ
 from hocket.controller.store import sqlite
 from hocket.controller.store.base import StoreError
 from hocket.emulation.waiting import wait_for
+from support.commands import HOCKET
 from support.daemons import LocalDaemon
 from support.fabrics import generated
 from support.jobs import ring_request
@@ -61,6 +66,23 @@ async def test_all_that_was_acknowledged_outlasts_harm_to_the_file(
         assert await opened(str(aside)).load() == {"theirs": "1"}
 
 
+@pytest.mark.parametrize("kind", ["ext4", "nfs4"])
+@pytest.mark.parametrize("upkeep", ["", "VACUUM"])
+async def test_upkeep_that_changes_no_record_is_no_incident(
+    opened, tmp_path, monkeypatch, upkeep, kind
+):
+    mount(monkeypatch, tmp_path, kind)
+    store = opened(str(path := tmp_path / "db"))
+    async with store.lead():
+        await store.write({"before": "1"})
+        with closing(sqlite3.connect(path)) as tool:
+            tool.executescript(f"{upkeep}; PRAGMA wal_checkpoint(TRUNCATE)")
+        os.utime(path, (1, 1))
+        await store.write({"after": "1"})
+        assert not await store.inspect()
+    assert (await store.load()).keys() == {"before", "after"}
+
+
 async def test_a_write_that_the_deletion_overtakes_is_not_acknowledged(
     opened, tmp_path, monkeypatch
 ):
@@ -93,6 +115,26 @@ def test_an_idle_daemon_finds_its_store_gone_says_so_and_keeps_its_jobs(tmp_path
         wait_for(lambda: "store_rewritten" in str(daemon.state().incidents), "the incident")
     with LocalDaemon(tmp_path, FABRIC, policy="ecmp", history="off") as daemon:
         assert [job.name for job in daemon.state().jobs] == ["gpt"]
+
+
+@pytest.mark.parametrize("is_deleted", [True, False])
+def test_a_daemon_outlives_the_loss_of_the_folder_that_it_runs_in(tmp_path, is_deleted):
+    given, log = LocalDaemon(tmp_path, FABRIC), tmp_path / "log"
+    (folder := tmp_path / "state").mkdir()
+    flags = ["--listen", given.address, "--openflow", given.openflow, "--http", "off"]
+    command = [*HOCKET, "serve", given.fabric_path, *flags]
+    with log.open("w") as stderr, subprocess.Popen(command, stderr=stderr, cwd=folder) as daemon:
+        try:
+            wait_for(lambda: "serving" in log.read_text(), "the daemon to start", 120)
+            moved = folder.rename(tmp_path / "moved")
+            if is_deleted:
+                shutil.rmtree(moved)
+            given.call("SubmitJob", ring_request("gpt", "h0 h1"))
+            daemon.send_signal(signal.SIGHUP)
+            wait_for(lambda: log.read_text().count("serving") == 2, "the reload", 30)
+            wait_for(lambda: given.job("gpt").flows, "a new worker to route the job", 120)
+        finally:
+            daemon.terminate()
 
 
 @pytest.mark.parametrize("kind", ["nfs", "nfs4", "lustre", "cifs", "fuse.sshfs"])
