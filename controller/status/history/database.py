@@ -69,7 +69,7 @@ def open_to_write(path: Path) -> sqlite3.Connection:
 
 
 def open_to_read(path: Path) -> sqlite3.Connection:
-    """Open the file as it is at this cutoff, whatever is written meanwhile."""
+    """Open the file as it is at this moment, whatever is written meanwhile."""
     database = open_read_only(path) if path.is_file() else None
     if database is None or is_blank(database):
         raise NotRecordedError(f"{path}: no history has been written there")

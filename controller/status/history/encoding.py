@@ -45,6 +45,8 @@ class _Routed(BaseModel, ser_json_inf_nan="constants"):
     slot: tuple[float, float] | None
     ideal_s: float | None
     note: str | None
+    is_tuned: bool = False
+    """Earlier releases routed a ring wherever a phase named no algorithm, and wrote no such key."""
 
 
 _MOVES = TypeAdapter(list[Move])
@@ -66,6 +68,7 @@ def pack_routed(routed: RoutedJob) -> bytes:
         "options": {name: getattr(job, name) for name in _Options._fields},
         "flows": sorted((flow.src, flow.dst, route) for flow, route in routed.routes.items()),
         "slot": slot and astuple(slot),
+        "is_tuned": True,
     }
     kept = _Routed.model_validate(vars(job) | routed._asdict() | spelled_out)
     return zlib.compress(kept.model_dump_json().encode())
@@ -73,6 +76,8 @@ def pack_routed(routed: RoutedJob) -> bytes:
 
 def unpack_routed(body: bytes) -> RoutedJob:
     kept = _Routed.model_validate_json(zlib.decompress(body))
+    if not kept.is_tuned and kept.profile.get("backend") == "nccl":
+        kept.profile["nccl"] = {"NCCL_ALGO": "Ring"}
     profile = validate(ProfileEntry, kept.profile).profile(len(kept.hosts))
     job = Job(kept.name, kept.hosts, profile, observed=kept.observed, **kept.options._asdict())
     routes = {Flow(kept.name, src, dst): route for src, dst, route in kept.flows}

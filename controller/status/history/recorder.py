@@ -72,7 +72,7 @@ class _Replanned(NamedTuple):
 
 @dataclass(eq=False)
 class Recorder:
-    """The `see_...` methods only append to a list. A failure costs a gap, and is an incident."""
+    """The `on_...` methods only append to a list. A failure costs a gap, and is an incident."""
 
     _fabric: Fabric
     _settings: Settings

@@ -1,7 +1,9 @@
 """The writer and the readers, on made-up entries and with no daemon."""
 
+import json
 import random
 import sqlite3
+import zlib
 from dataclasses import replace
 
 import pytest
@@ -9,13 +11,16 @@ import pytest
 from hocket.controller.api import history_answers as answers
 from hocket.controller.api.access import ForbiddenError
 from hocket.controller.status.history.database import NotRecordedError
-from hocket.controller.status.history.entries import Faults, JobSeen, LinkFault, Routed
+from hocket.controller.status.history.encoding import pack_routed, unpack_routed
+from hocket.controller.status.history.entries import Faults, JobSeen, LinkFault, Routed, RoutedJob
 from hocket.controller.status.history.loads import UNKNOWN, LoadMeans
 from hocket.controller.status.history.reader import Window, reading
 from hocket.controller.status.history.series import POINTS, job_series, link_series
 from hocket.diagnosis.lost_time import Baseline, Pace
 from hocket.formats.errors import InputError
 from hocket.proto.v1 import history_pb2 as pb
+from hocket.routing.flows import job_flows
+from hocket.traffic.nccl.settings import NcclSettings
 from support.commands import hocket
 from support.fabrics import generated
 from support.history import FABRIC, HOUR_S, SHARED, opened, readings, routed, write_night
@@ -198,3 +203,17 @@ def test_the_commands_read_a_file_with_no_controller(night):
     assert "gpt 40%, t5 40%" in text
     text = hocket("history", "events", "--job", "t5", "--history", night).stdout
     assert "h1 to h3: was l0 > s1 > l1, now l0 > s0 > l1" in text
+
+
+def test_an_nccl_job_that_an_earlier_release_recorded_keeps_its_rings():
+    fabric = generated("leaf-spine", leaves=16, spines=2, hosts_per_leaf=4, rails=8)
+    hosts = [host for nics in fabric.nics_by_server.values() for host in nics]
+    phases = [{"compute": 0.3}, {"collective": "all_reduce", "size": 5e8}]
+    profile = {"phases": phases, "backend": "nccl"}
+    row = {"name": "gpt", "hosts": hosts, "profile": profile, "observed": [], "flows": []}
+    row |= {"options": [None, "address", False, None], "slot": None, "ideal_s": 1, "note": None}
+    old = unpack_routed(zlib.compress(json.dumps(row).encode())).job
+    assert sorted(flow.src for flow in job_flows(fabric, old)) == sorted(hosts)
+    new = replace(old, profile=replace(old.profile, nccl=NcclSettings()))
+    assert len(job_flows(fabric, new)) > len(hosts)
+    assert unpack_routed(pack_routed(RoutedJob(new, {}, None, 1.0, None))).job == new
