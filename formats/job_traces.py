@@ -20,6 +20,7 @@ from hocket.formats.units import parse_seconds
 SACCT = "sacct -P -X -D --format=JobID,Submit,Start,Elapsed,AllocTRES,NodeList"
 
 _SUBMITTED = {"submission_time": ("submit", "submit_time", "submit_seconds", "arrival")}
+_PLACES = {"start_time": ("start", "start_seconds"), "node_list": ("servers", "hosts")}
 _OTHERS = {
     "job_id": ("job",),
     "name": (),
@@ -28,9 +29,11 @@ _OTHERS = {
     "elapsed_raw": (),
     "gpus": ("gpu", "num_gpu", "num_gpus", "gpu_num"),
     "alloc_tres": (),
+    "start_time": _PLACES["start_time"],
 }
-_PLACES = {"start_time": ("start", "start_seconds"), "node_list": ("servers", "hosts")}
-_CLOCK = re.compile(r"(?:(\d{1,5})-)?(?:(\d{1,5}):)?(\d{1,2}):(\d\d(?:\.\d+)?)", re.ASCII)
+_CLOCK = re.compile(
+    r"(?:(\d{1,5})(?:-| days?,? ))?(?:(\d{1,5}):)?(\d{1,2}):(\d\d(?:\.\d+)?)", re.ASCII
+)
 _GPUS = re.compile(r"(?:^|,)gres/gpu(:[^=,]+)?=(\d{1,9})(?=,|$)", re.ASCII)
 _STEP = re.compile(r"(\d[\d_+]*)\.(\w+)", re.ASCII)
 _DATE = re.compile(r"\d{4}([-/.]\d\d?){2}|(\d\d?[-/.]){2}\d{4}\b", re.ASCII)
@@ -85,9 +88,10 @@ def read_recorded_jobs(path: Path, with_places: bool = False) -> list[RecordedJo
             started_s=start_s - first_s,
             nodes=_nodes(row) if with_places else (),
         )
-        # Exports whose periods overlap both have the runs that were under way in between.
-        key = run[:4] if row.cells.get("job_id") else (run.name, row.line)
-        runs.setdefault((*key, run.started_s), run)
+        # Two exports both have a run that was under way in between, and the first has only part.
+        mark = row.cells.get("start_time") or run.duration_s
+        key = (run.name, submit_s, run.gpus, mark if row.cells.get("job_id") else row.line)
+        runs[key] = max(runs.get(key, run), run, key=lambda each: each.duration_s)
     ordered = sorted(runs.values(), key=lambda r: (r.submitted_s, natural_key(r.name), r[2:5]))
     return _named_apart(ordered)
 

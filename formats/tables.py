@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,9 @@ _MOST_ROWS_ABOVE_HEADER = 50
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[,.]\d{3}")
+# A label such as #C12 or # 12 is no comment.
+_COMMENT = re.compile(r"#+ +[^\d ]")
+_TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
 
 Columns = Mapping[str, Sequence[str]]
 """Each column's name, and the other headings that it goes by."""
@@ -103,8 +106,19 @@ def find_table(path: Path, text: str, named: Naming) -> Table | None:
         records = _records(path, text, delimiter)
         for _, header in islice(records, _MOST_ROWS_ABOVE_HEADER):
             if names := named(header):
-                return _table(path, header, names, records, delimiter == ";")
+                following = list(islice(records, 1))
+                joined = following and _joined_header(header, following[0][1], named)
+                if joined and (joined_names := named(joined)):
+                    header, names, following = joined, joined_names, []
+                return _table(path, header, names, chain(following, records), delimiter == ";")
     return None
+
+
+def _joined_header(upper: list[str], lower: list[str], named: Naming) -> list[str] | None:
+    """A spreadsheet's header may take two rows, as where `Source` spans `Device` and `Port`."""
+    pairs = list(zip_longest(upper, lower, fillvalue=""))
+    spans = any(below and not above for above, below in pairs)
+    return [below or above for above, below in pairs] if spans and named(lower) else None
 
 
 def letters_of(heading: str) -> str:
@@ -140,6 +154,11 @@ def _table(
     headings.pop("", None)
     rows: list[Row] = []
     for line, cells in records:
+        if _COMMENT.match(cells[0]) or _TOTAL.fullmatch(cells[0]):
+            continue
+        if len(cells) < len(header) and "\n" in cells[-1]:
+            start = line - cells[-1].count("\n")
+            raise InputError(f"{path}, line {start}: a quotation mark is never closed")
         if any(cells[len(header) :]):
             raise InputError(
                 f"{path}, line {line}: {len(cells)} cells under {len(header)} headings"

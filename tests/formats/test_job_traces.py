@@ -127,3 +127,24 @@ def test_runs_are_replayed_when_and_where_they_ran(tmp_path):
 def test_a_place_that_cannot_be_replayed_is_refused(tmp_path, old, new, message):
     with pytest.raises(InputError, match=re.escape(message)):
         replayed(tmp_path, WEEK.replace(old, new))
+
+
+def test_a_run_that_was_under_way_at_one_export_counts_once_and_whole(read):
+    header, row = "JobID|Submit|Start|Elapsed|AllocTRES", "1|0|{}|{}|gres/gpu=8"
+    rows = [row.format(5, "01:00:00"), header, row.format(5, "03:00:00")]
+    runs = read(header, *rows, row.format(20_000, "03:00:00"))
+    assert [(run.name, run.duration_s) for run in runs] == [("1", 10_800), ("1.2", 10_800)]
+
+
+def test_a_duration_as_pandas_writes_it(read):
+    assert read("submit,duration,gpus", "0,1 days 02:00:00,8")[0].duration_s == 26 * 3600
+
+
+def test_an_open_quotation_mark_does_not_swallow_the_rest(read):
+    with pytest.raises(InputError, match="line 3: a quotation mark is never closed"):
+        read("JobID|Name|Submit|Elapsed|AllocTRES", *(f"1|{n}|0|9|gres/gpu=8" for n in 'a"b'))
+
+
+def test_a_row_of_totals_is_no_job(read):
+    runs = read("job_id,submit,duration,gpus", "1,0,60,8", "2,5,60,8", "Total,5,120,16")
+    assert [run.name for run in runs] == ["1", "2"]

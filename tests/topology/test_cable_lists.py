@@ -49,6 +49,16 @@ def cables_of(fabric):
         ("Device,Port,Device,Port,Speed", "{0},{1},{2},{3},{4}GBASE-SR4"),
         ("Host,Port,Switch,Switch Port,Speed", "{0},{1},{2},{3},{4}Gbps"),
         ("src_host,src_if,src_speed,dst_host,dst_if,dst_speed", "{0},{1},800G,{2},{3},{4}G"),
+        ("STARTDEVICE,startport,ENDDEVICE,endport,Band Width", "{0},{1},{2},{3},{4}000"),
+        ("Source,,Destination,,Speed\nDevice,Port,Device,Port,", "{0},{1},{2},{3},{4}GE"),
+        ("Device,Port,Connected To,Connected Port,Speed", "{0},{1},{2},{3},QSFP-DD ({4}GE)"),
+        ("Server Name,NIC,Leaf Switch,Port,Speed", "{0},{1},{2},{3},NDR{4}\n# gpu3,eth1,leaf1"),
+        ("GPU Node,HCA,ToR,ToR Port,Speed", "{0},{1},{2},{3},{4} Gig"),
+        ("From,To,Speed,Admin,Oper State", "{0}:{1},{2}:{3},{4}G,up,up\nx:1,y:1,,up,down"),
+        (
+            "termination_a_device,termination_a_name,termination_b_device,termination_b_name,speed",
+            "{0},{1},{2},{3},{4}G\n{2},Ethernet64,TBD,,",
+        ),
         ("Node,Port,Neighbor,Neighbor Port,Speed", "{0},{1},{2},{3},{4}G\n{2},{3},{0},{1},{4}G"),
     ],
 )
@@ -88,6 +98,22 @@ def test_what_is_guessed_or_passed_over_is_said_by_every_command(read, caplog):
     assert "The column Optic is not used, and may matter" in caplog.text
     assert "the status 'burn-in' are taken to be in service" in caplog.text
     assert "what y may be, and they are taken as switches" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "warning"),
+    [
+        ("Data Rate", ("400", "200"), "Data Rate is not used, and may matter"),
+        ("Cable Type", ("400G AOC", "200G AOC"), "Cable Type is not used, and may matter"),
+        ("Link", ("up", "down"), "Link is not used, and may matter"),
+        ("Gres", ("gpu:8", "gpu:8"), "Gres is not used, and may matter"),
+        ("Role", ("GPU Server", "Load Balancer"), "'Load Balancer' are taken as servers"),
+        ("Site", ("east", "west"), "'r1' is taken as one switch"),
+    ],
+)
+def test_a_column_that_could_change_the_result_is_warned_of(read, heading, cells, warning):
+    [said] = read(f"host,rack,{heading}\na,r1,{cells[0]}\nb,r1,{cells[1]}").warnings
+    assert warning in said
 
 
 @pytest.mark.parametrize("kind", ["yaml", "dot"])
@@ -178,6 +204,9 @@ def test_a_rack_or_block_of_gb200_is_an_nvlink_domain(read, text):
         ("host,leaf,gpus\na,l0,8\na,l1,4", "line 3: 'a' has `gpus` 4, but also 8"),
         ("Host,Switch 1,Switch 2\nnode1,switch1,switch2", "name the switches' columns"),
         ("Port A,Device B,Port B\neth1,leaf1,swp1", "no columns for the two ends of a cable"),
+        ("From,To\ngpu1,leaf1\nleaf1.dc.example.com,spine1", "but 'leaf1' on line 2"),
+        ("host,leaf\ngpu1,l0\nGPU1,l1", "line 3, column host: 'GPU1' here, but 'gpu1'"),
+        ("Termination A,Termination B\neth1,swp1", "these are ports; add the columns Device A"),
         ("what,where\nx,y", "no columns for the two ends of a cable"),
     ],
 )

@@ -7,6 +7,7 @@ from pathlib import Path
 from hocket.formats.tables import Row, Table
 from hocket.topology.readers.cells import (
     RATES,
+    STATUSES,
     cell_of,
     note_unused,
     rates_of,
@@ -18,11 +19,11 @@ from hocket.topology.readers.roles import find_management, is_host, role_in
 from hocket.topology.readers.survey import Survey, Wire, some_of
 from hocket.topology.wiring import MAX_LINKS
 
-_OF_AN_END = ("device", "port", "role", "status", "address")
+_OF_AN_END = ("device", "port", "role", "address")
 _USED = (
     *(f"{end}_{field}" for end in "ab" for field in _OF_AN_END),
     *RATES,
-    "status",
+    *STATUSES,
     "count",
     "network",
 )
@@ -54,6 +55,8 @@ def survey_cable_list(path: Path, table: Table) -> Survey:
         ] * count
         for node, end in ((a, "a"), (b, "b")):
             _take_role(survey, row, node, f"{end}_role")
+    if survey.wires and all(_is_port(end) for each in survey.wires for end in each[:2]):
+        raise rows[0].error("a_device", "these are ports; add the columns Device A and Device B")
     survey.wires = _each_cable_once(survey)
     _find_hosts(survey)
     find_management(survey)
@@ -85,6 +88,12 @@ def _end(row: Row, end: str) -> tuple[str, str]:
         return device, cell_of(row, f"{end}_port")
     device, _, port = device.partition(":")
     return device.strip(), port.strip()
+
+
+def _is_port(name: str) -> bool:
+    """NetBox's table of cables leaves the devices out, unless it is asked for them."""
+    is_cumulus = name.lower().startswith("swp")
+    return is_cumulus or bool(_SWITCH_PORT.fullmatch(name) or _SERVER_PORT.fullmatch(name))
 
 
 def _take_role(survey: Survey, row: Row, node: str, column: str) -> None:

@@ -7,34 +7,41 @@ from unicodedata import normalize
 from hocket.formats.errors import InputError
 from hocket.formats.tables import Row, Table, letters_of
 from hocket.formats.units import format_rate, parse_rate
+from hocket.topology.readers.headings import STATES
 from hocket.topology.readers.roles import is_front_end, is_management
 from hocket.topology.readers.survey import Survey, some_of
 
-_BLANK = ("", "-", "\N{EM DASH}", "n/a", "#n/a", "na", "nan", "none", "null")
+_BLANK = ("", "\N{EM DASH}", "n/a", "#n/a", "na", "nan", "none", "null", "tbd", "?")
 _IN_SERVICE = re.compile(
     r"active|connected|up|online|ok|enabled|installed|production|in ?(service|use)|true|yes|y|1"
     r"|(idle|alloc(ated)?|mix(ed)?)\W?"
 )
 _OUT_OF_SERVICE = re.compile(
     r"planned|staged|offline|down\W?|failed|inventory|decom\w*|disabled|retired|spare|inactive"
-    r"|(dis|not ?)connect(ed)?|removed|false|no|n|0"
+    r"|(dis|not ?)connect(ed)?|removed|err\W?disabled?|admin\w*\W?down|false|no|n|0"
 )
 _BARE = re.compile(r"[\d\s.,']+(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"\d{1,3}([\s.,']\d00)?([\s.,']000)+")
 _MEDIUM = re.compile(r"([\d.]+) ?(g?)base\b.*", re.IGNORECASE)
+_GIGABITS = re.compile(r"(?:[a-z][\w+-]* \()?([\d.]+) ?(?:ge|gige?)\)?|[hnx]dr[ -]?(\d00)", re.I)
+_NAMES_A_SPEED = re.compile(r"\b[1248]00 ?g(e|be|bps|base)?\b", re.IGNORECASE)
+_DOMAIN = re.compile(r"(\.[\w-]+)+\.[a-z]{2,}$|\.(local|localdomain|lan|internal)$")
 _SPEED = re.compile(r"[\d.]+ ?(g|gb|gbe|gbps|gb/s|gbit/s|gbase\b.*)", re.IGNORECASE)
 _INFINIBAND_BPS = {"edr": 100e9, "hdr": 200e9, "ndr": 400e9, "xdr": 800e9}
 _MAY_MATTER = re.compile(
-    r"speed|bandwidth|status|gpus|nvlink|uplinks|^(leaf|tor|switch|spine|rail)\W*(\d+|[ab])$", re.I
+    r"speed|bandwidth|(?<![a-z])(rate|gres|nics)(?![a-z])|status|gpus|accelerators|nvlink|uplinks"
+    r"|^(leaf|tor|switch|spine|rail)\W*(\d+|[ab])$|^rail$",
+    re.IGNORECASE,
 )
 _FASTEST_BPS = 1.6e12
 RATES = ("rate", "a_rate", "b_rate")
+STATUSES = ("status", "a_status", "b_status", *STATES)
 
 
 def cell_of(row: Row, column: str) -> str:
     """A cell's text, which is empty also where it only says that there is none."""
     text = row.cells.get(column, "")
-    return "" if text.casefold() in _BLANK else text
+    return "" if text.casefold().strip("-") in _BLANK else text
 
 
 def _plain(text: str) -> str:
@@ -45,7 +52,7 @@ def rows_in_service(survey: Survey, rows: Iterable[Row]) -> list[Row]:
     """The rows whose status, where they have one, does not say that they are out of service."""
     kept, gone, unknown = [], [], set[str]()
     for row in rows:
-        states = {_plain(cell_of(row, each)) for each in ("status", "a_status", "b_status")}
+        states = {_plain(cell_of(row, each)) for each in STATUSES}
         if any(map(_OUT_OF_SERVICE.fullmatch, states)):
             gone.append(f"line {row.line}")
         else:
@@ -105,6 +112,8 @@ def _rate_bps(row: Row, column: str) -> float:
     text = row.cells[column]
     if medium := _MEDIUM.fullmatch(text):
         text = medium[1] + (medium[2] or "M")
+    elif gigabits := _GIGABITS.fullmatch(text):
+        text = f"{gigabits[1] or gigabits[2]}G"
     try:
         return _INFINIBAND_BPS.get(text.lower()) or parse_rate(text)
     except InputError as error:
@@ -117,22 +126,36 @@ def note_unused(survey: Survey, table: Table, used: Iterable[str], hint: str = "
     if unused:
         headings = ", ".join(table.headings[column] for column in unused)
         survey.notes.append(f"The columns {headings} are not used{hint}.")
+    has_rates = not table.headings.keys().isdisjoint(RATES)
     for column in unused:
-        heading = table.headings[column]
-        if re.search(_MAY_MATTER, heading) or any(
-            _SPEED.fullmatch(row.cells[column]) for row in table.rows
-        ):
+        heading, cells = table.headings[column], {row.cells[column] for row in table.rows}
+        if _MAY_MATTER.search(heading) or any(_may_matter(cell, has_rates) for cell in cells):
             survey.warnings.append(
                 f"The column {heading} is not used, and may matter. Give each cable a row, with "
-                "its speed under Speed and its state under Status."
+                "its speed under Speed, its state under Status and a server's GPUs under GPUs."
             )
 
 
+def _may_matter(cell: str, has_rates: bool) -> bool:
+    """A speed, a cable's type where nothing else gives its speed, or a state other than a no."""
+    is_out = _OUT_OF_SERVICE.fullmatch(_plain(cell)) and _plain(cell) not in (
+        "false",
+        "no",
+        "n",
+        "0",
+    )
+    return bool(is_out or _SPEED.fullmatch(cell) or (not has_rates and _NAMES_A_SPEED.search(cell)))
+
+
 def refuse_near_twins(names: Iterable[tuple[Row, str, str]]) -> None:
-    """A slip such as `Pod1` for `pod1` would add a switch. Each name has its row and column."""
+    """`Pod1` or `pod1.example.com` beside `pod1` would add a switch. Each name has its place."""
     first: dict[str, tuple[str, int]] = {}
-    for row, column, name in names:
-        other, line = first.setdefault(_plain(name), (name, row.line))
+    named = list(names)
+    plain = {name: _plain(name) for _, _, name in named}
+    known = set(plain.values())
+    for row, column, name in named:
+        short = _DOMAIN.sub("", plain[name])
+        other, line = first.setdefault(short if short in known else plain[name], (name, row.line))
         if other != name:
             cause = f"{name!r} here, but {other!r} on line {line}"
             raise row.error(column, f"{cause}; spell them alike, or further apart")

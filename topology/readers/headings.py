@@ -19,7 +19,14 @@ LEVELS = (
 )
 """The headings of the switches' columns in a host table, from the hosts up."""
 
-HOSTS = ("host", "hostname", "node", "nodename", "server", "name", "device", "ip", "address")
+_HOST_NAMES = ("host", "hostname", "node", "nodename", "server", "name", "device")
+HOSTS = (*_HOST_NAMES, "ip", "address")
+
+STATES = (
+    *("oper", "operstate", "operstatus", "operationalstatus", "admin", "adminstate", "adminstatus"),
+    *("active", "connected", "reachable", "inservice"),
+)
+"""Headings that may stand beside `Status`, and also take a row out of service."""
 
 _ENDS = _words(
     a="a 1 src source from start local near left",
@@ -28,7 +35,7 @@ _ENDS = _words(
 _DEVICES = {"device", "node", "host", "hostname", "server", "system", "sysname", "switch"}
 _TYPES = ("type", "kind", "nodetype", "hosttype")
 _OF_A_HOST = ("port", "rate", "status", "role", "network")
-_FILLERS = {"side", "end", "name", "link", "cable", "in", "s", "of", "label"}
+_FILLERS = {"side", "end", "name", "link", "cable", "in", "s", "of", "label", "connected"}
 _FIELDS = _words(
     rate="speed rate bandwidth bw capacity",
     status="status state enabled",
@@ -38,12 +45,16 @@ _FIELDS = _words(
     port="port interface iface intf if nic hca termination portid ifname",
     count="count quantity qty links cables",
 )
+_KNOWN = {*_ENDS, *_DEVICES, *_FIELDS, *_FILLERS} - {"s"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
-_ONE_WORD = re.compile(r"[kmg]b(it(/s)?|ps|/s)|bandwidth|ipv4", re.IGNORECASE)
+_ONE_WORD = re.compile(r"[kmg]b(it(/s)?|ps|/s)|band[ _-]?width|ipv4|(?-i:ToR)", re.IGNORECASE)
 _INSIDE = {
     letters_of(heading): key
     for key, headings in {
-        "gpus": ("gpus", "num gpus", "gpu count", "gpus per node", "gpus per server", "# of gpus"),
+        "gpus": (
+            *("gpus", "num gpus", "ngpus", "n gpu", "num gpu", "gpu num", "gpu count", "gpu qty"),
+            *("gpus per node", "gpus/node", "gpus per server", "# of gpus", "number of gpus"),
+        ),
         "gpu": ("gpu", "gpu type", "gpu model"),
         "nvlink_domain": ("nvlink domain", "nvl domain", "clique"),
         "gateway": ("gateway",),
@@ -64,9 +75,14 @@ class Meaning(NamedTuple):
 def meaning_of(heading: str, levels: Sequence[str] = ()) -> Meaning | None:
     """None for a heading with a word that says nothing of cables, as in `Rack A`."""
     words = [word.lower() for word in _WORD.findall(_ONE_WORD.sub(_spaced, heading))]
-    ends = {_ENDS[word] for word in words if word in _ENDS} or {"b" for w in words if w == "end"}
+    words = [part for word in words for part in _parted(word)]
+    if "".join(words) in STATES:
+        return Meaning("".join(words))
+    ends = {_ENDS[word] for word in words if word in _ENDS}
+    ends = ends or {"b" for word in words if word in ("end", "connected")}
     owners = [word for word in words if word in _DEVICES or word in levels]
-    fields = {_FIELDS[word] for word in words if word in _FIELDS}
+    # NetBox's `termination_a_device` is no port.
+    fields = {_FIELDS[w] for w in words if w in _FIELDS and not (owners and w == "termination")}
     known = _ENDS.keys() | _FIELDS.keys() | _FILLERS | {*owners, "number", "id"}
     if "".join(words).isdigit() or not words or len(ends) > 1 or not known.issuperset(words):
         return None
@@ -79,7 +95,13 @@ def meaning_of(heading: str, levels: Sequence[str] = ()) -> Meaning | None:
 
 def _spaced(word: re.Match[str]) -> str:
     """Capitals and digits part other words, as in `StartDevice`, but not these."""
-    return " speed " if word[1] else f" {word[0].lower().removesuffix('v4')} "
+    return " speed " if word[1] else f" {letters_of(word[0]).removesuffix('v4')} "
+
+
+def _parted(word: str) -> tuple[str, ...]:
+    """In one letter case, nothing shows where `startdevice` parts."""
+    parts = ((word[:cut], word[cut:]) for cut in range(1, min(len(word), 12)))
+    return (word,) if word in _KNOWN else next(filter(_KNOWN.issuperset, parts), (word,))
 
 
 def cable_columns(header: Sequence[str]) -> list[str | None] | None:
@@ -130,13 +152,13 @@ def host_columns(header: Sequence[str], levels: Sequence[str] = ()) -> list[str 
 
     `levels` are the switches' headings where the user gives them.
     """
-    letters = list(map(letters_of, header))
+    kept = {letters_of(level): level for level in levels} or {w: w for ws in LEVELS for w in ws}
+    letters = _shortened(list(map(letters_of, header)), {*kept, *HOSTS})
     if not set(HOSTS) & set(letters) or sum(map(bool, header)) < 2:
         return None
-    kept = {letters_of(level): level for level in levels} or {w: w for ws in LEVELS for w in ws}
     lowest = (*LEVELS[0], *map(letters_of, levels[:1]))
     switches = set(lowest) - {"rack"}
-    kept |= {heading: heading for heading in (*HOSTS, "ipaddress")} | _INSIDE | kept
+    kept |= {heading: heading for heading in (*HOSTS, *STATES, "ipaddress")} | _INSIDE | kept
     meanings = [meaning_of(heading, lowest) for heading in header]
     has_edge_port = any(m and m.field == "port" and m.owner in lowest for m in meanings)
     names: list[str | None] = []
@@ -153,3 +175,14 @@ def host_columns(header: Sequence[str], levels: Sequence[str] = ()) -> list[str 
             end = "b_" if is_edge else "a_" * (meaning.field == "port" or bool(meaning.owner))
             names.append(end + meaning.field)
     return names
+
+
+def _shortened(letters: list[str], known: set[str]) -> list[str]:
+    """`GPU Node` is `Node` and `Leaf Switch` is `Leaf`, unless the header has that as well."""
+    has_hosts = not set(letters).isdisjoint(_HOST_NAMES)
+    free = known - set(letters) - (set(HOSTS) if has_hosts else set())
+    shorter = (re.sub(r"^gpu(?=node|server|host)|(?<=.)(switch)?(name)?$", "", e) for e in letters)
+    return [
+        short if short in free and whole not in known else whole
+        for whole, short in zip(letters, shorter, strict=True)
+    ]

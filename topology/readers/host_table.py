@@ -8,11 +8,12 @@ from pathlib import Path
 
 from hocket.formats.errors import InputError
 from hocket.formats.hostlists import expand
-from hocket.formats.tables import Row, Table
+from hocket.formats.tables import Row, Table, letters_of
 from hocket.topology.addressing import parse_address
 from hocket.topology.readers.cable_list import survey_cable_list
 from hocket.topology.readers.cells import (
     RATES,
+    STATUSES,
     cell_of,
     note_unused,
     rates_of,
@@ -29,11 +30,13 @@ from hocket.topology.wiring import MAX_HOSTS
 _ADDRESSES = ("ip", "address", "ipaddress")
 _DETAILS = (
     *(*_ADDRESSES, *RATES, "uplink_rate", "gateway", "gpus", "gpu", "nvlink_domain"),
-    *("a_port", "b_port", "role", "status", "a_status", "b_status", "network"),
+    *("a_port", "b_port", "role", "network", *STATUSES),
 )
 _NO_GPUS = re.compile(
-    r"(?<![a-z])(power|patch|panel|firewall|cdu|login|head|cpu|bastion)(?![a-z])", re.IGNORECASE
+    r"(?<![a-z])(power|patch|panel|blanking|firewall|cdu|login|head|cpu|bastion)(?![a-z])",
+    re.IGNORECASE,
 )
+_SITES = ("site", "location", "room", "hall", "datacenter", "datacentre")
 _GPUS = re.compile(r"(\d{1,4})(?:[.,]0+)?(?: ?gpus?| ?[x\N{MULTIPLICATION SIGN}] ?(.+))?", re.I)
 
 
@@ -52,8 +55,9 @@ def survey_host_table(path: Path, table: Table, levels: tuple[str, ...] | None) 
     ladders = [tuple(row.text(level) for level in levels) for row in table.rows]
     if not ladders:
         raise survey.error("", "has no server that is in service")
-    for level in levels:
-        refuse_near_twins((row, level, row.cells[level]) for row in table.rows)
+    for column in (host, *levels):
+        refuse_near_twins((row, column, row.cells[column]) for row in table.rows)
+    _warn_of_sites(survey, table, ladders)
     names, seen = _switch_names(survey, ladders), dict[tuple[str, ...], int]()
     rates_bps, uplinks_bps = rates_of(survey, table), rates_of(survey, table, ["uplink_rate"])
     above: dict[tuple[str, str], Wire] = {}
@@ -83,12 +87,30 @@ def _servers(survey: Survey, rows: list[Row], host: str) -> list[Row]:
         said = row.cells.get("role", row.cells.get("type", ""))
         role = role_in(said)
         if (role and not is_host(role)) or _NO_GPUS.search(said):
-            others.append(row.cells[host])
+            others.append(row.cells[host] or f"line {row.line}")
         else:
             kept.append(row)
     if others:
         survey.notes.append(f"Left out {len(others)} devices by their role: {some_of(others)}.")
+    if unknown := sorted(
+        {said for r in kept if (said := cell_of(r, "role")) and not role_in(said)}
+    ):
+        roles = some_of([repr(each[:40]) for each in unknown])
+        survey.warnings.append(f"Devices with the role {roles} are taken as servers; see `ignore`.")
     return kept
+
+
+def _warn_of_sites(survey: Survey, table: Table, ladders: list[tuple[str, ...]]) -> None:
+    """Each site may have a rack r1, and they would become one switch."""
+    for column in (each for each in table.headings if letters_of(each) in _SITES):
+        site_of: dict[tuple[str, ...], str] = {}
+        for row, ladder in zip(table.rows, ladders, strict=True):
+            if (site := cell_of(row, column)) and site_of.setdefault(ladder, site) != site:
+                survey.warnings.append(
+                    f"{ladder[0]!r} is taken as one switch, though the column {column} has it in "
+                    f"both {site_of[ladder]!r} and {site!r}; see `levels`."
+                )
+                break
 
 
 def _add_hosts(
