@@ -4,7 +4,6 @@ from statistics import fmean
 
 from hocket.cli.output import print_table
 from hocket.experiments.comparison import Comparison
-from hocket.experiments.levers import first_step
 from hocket.experiments.paired import Estimate
 from hocket.formats.units import format_seconds
 from hocket.simulation.result import JobResult, Result
@@ -76,7 +75,8 @@ def print_comparison(found: Comparison) -> None:
         print()
         levers = [(each.name, *_means(each.result), f"{each.saving:.1%}") for each in found.levers]
         print_table(("lever", "mean", "worst job", "saves, by itself"), levers)
-        print(f"\n{first_step(found.levers)}")
+    if sentence := found.first_step():
+        print(f"\n{sentence}")
 
 
 def _row(found: Comparison, label: str) -> tuple[object, ...]:

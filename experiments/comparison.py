@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hocket.experiments.contenders import SPRAY, Contender
-from hocket.experiments.levers import Lever, changes, first_step
+from hocket.experiments.levers import Lever, changes, first_step, measured_alike
 from hocket.experiments.paired import LEAST_SAVING, Estimate, Slowdowns
 from hocket.formats.errors import InputError
 from hocket.routing.granularity import shim_note
 from hocket.routing.options import RoutingOptions
 from hocket.simulation.export import result_to_document
 from hocket.simulation.margins import Effort, Progress
-from hocket.simulation.result import Result
+from hocket.simulation.result import JobResult, Result
 from hocket.simulation.scenario import Placement, Scenario
 from hocket.simulation.simulator import simulation_of
 from hocket.traffic.job import Job
@@ -36,6 +36,8 @@ class Comparison:
     skipped: dict[str, str] = field(default_factory=dict)
     bound: float | None = None
     levers: list[Lever] = field(default_factory=list)
+    stuck: JobResult | None = None
+    """A job that cannot finish in the scenario as it is."""
 
     def saving(self, label: str) -> Estimate | None:
         """None for a baseline, and where every job is cut off."""
@@ -61,6 +63,12 @@ class Comparison:
         if means[rival] < to_beat:
             sentences.append(f"{rival}, which needs no controller, does better than {self.chosen}.")
         return sentences
+
+    def first_step(self) -> str | None:
+        """A job that cannot run comes before any saving, since the means leave it out."""
+        if self.stuck:
+            return f"First, see to job {self.stuck.name!r}, since {self.stuck.cut_off_reason}."
+        return first_step(self.levers) if self.levers else None
 
     def _claim(self, label: str, saving: Estimate) -> str:
         baseline, amount = self.baselines[label], f"{saving._replace(mean=abs(saving.mean)):.1%}"
@@ -101,7 +109,7 @@ class Comparison:
             "policies": documents,
             "lower_bound": self.bound,
             "levers": [each.to_document() for each in self.levers],
-            "first_step": first_step(self.levers) if self.levers else None,
+            "first_step": self.first_step(),
         }
 
 
@@ -156,6 +164,9 @@ def compare(
     if not with_rivals:
         return found
     _add_levers(found, scenario, today, run)
+    found = replace(
+        found, stuck=next((j for j in found.results[today.label].jobs if j.cut_off), None)
+    )
     if not scenario.is_steady:
         return found
     from hocket.routing.baselines.bound import lower_bound  # SciPy's solvers are slow to load.
@@ -172,12 +183,9 @@ def _add_levers(
     """Each lever alone, against ECMP on the scenario as it is."""
     assert today.options
     before, own = found.results[today.label], {job.name: job.hosts for job in scenario.jobs}
-    ideal_s = {job.name: job.ideal_s for job in before.jobs}
 
     def add(name: str, advice: str, result: Result, jobs: Iterable[Job]) -> None:
-        # A new place can change a job's ideal time too, so all are measured by the old one.
-        alike = (replace(job, ideal_s=ideal_s[job.name]) for job in result.jobs)
-        after = replace(result, jobs=tuple(alike))
+        after = measured_alike(before, result)
         moved = {job.name: job.hosts for job in jobs if job.hosts not in ((), own[job.name])}
         if saving := _slowdowns(after).saving_on(_slowdowns(before)):
             found.levers.append(Lever(name, advice, after, saving, moved))
@@ -188,12 +196,15 @@ def _add_levers(
             add(name, advice, run(today._replace(label=name), variant), variant.jobs)
         except InputError as error:
             found.skipped[name] = str(error)
-    routed = found.chosen
-    if routed == SPRAY.label or found.baselines[routed] == routed:
-        paths = today.options.max_paths
-        routed = Contender.of(RoutingOptions(max_paths=None if paths == 1 else paths)).label
+    routed, paths = found.chosen, today.options.max_paths
+    usual = Contender.of(RoutingOptions(max_paths=None if paths == 1 else paths)).label
+    if usual in found.results and not routed.startswith("temporal"):
+        routed = usual
     shim = ", with the shim" * (routed in found.assumed)
-    add("routing", f"have Hocket route the jobs ({routed}{shim})", found.results[routed], ())
+    try:
+        add("routing", f"have Hocket route the jobs ({routed}{shim})", found.results[routed], ())
+    except InputError as error:
+        found.skipped["routing"] = str(error)
 
 
 def _references(scenario: Scenario) -> dict[str, Scenario]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from hocket.experiments.paired import Estimate
+from hocket.formats.errors import InputError
 from hocket.planning.job_spec import JobSpec
 from hocket.routing.granularity import queue_pairs
 from hocket.routing.options import RoutingOptions
@@ -55,7 +56,26 @@ def first_step(levers: Sequence[Lever]) -> str:
     best = max(gaining, key=lambda each: each.saving.mean)
     first = next(each for each in gaining if each.saving.mean >= _NEARLY_AS_GOOD * best.saving.mean)
     rest = f", against {best.saving.mean:.1%} for {best.name}" * (best is not first)
-    return f"First, {first.advice}: that saves {first.saving:.1%} of the time{rest}."
+    unsure = " in a single run" * (first.saving.margin is None)
+    return f"First, {first.advice}: that saves {first.saving:.1%} of the time{unsure}{rest}."
+
+
+def measured_alike(before: Result, after: Result) -> Result:
+    """`after`, for the jobs that ran `before` and by their ideal times, which a place can change.
+
+    A job that had no queue and now has to wait for its GPUs is charged for that.
+    """
+    ran, jobs = {job.name: job for job in before.jobs if not job.cut_off}, []
+    for job in after.jobs:
+        if old := ran.get(job.name):
+            if job.cut_off:
+                raise InputError(f"job {job.name!r} would not finish: {job.cut_off_reason}")
+            stretch = 1.0
+            if old.submitted_s is None and job.queued_s and job.finished_s:
+                span_s = job.finished_s - (job.submitted_s or 0.0)
+                stretch = span_s / (span_s - job.queued_s)
+            jobs.append(replace(job, ideal_s=old.ideal_s, iteration_s=stretch * job.iteration_s))
+    return replace(after, jobs=tuple(jobs))
 
 
 def changes(scenario: Scenario, hashing: RoutingOptions) -> list[Change]:

@@ -80,3 +80,28 @@ def test_a_queue_is_set_beside_first_fit_and_random_placement():
     assert savings(found)["placing afresh"] == pytest.approx(
         1 - 1 / found.results["ecmp"].mean_slowdown
     )
+
+
+def test_a_lever_gains_nothing_by_cutting_a_job_off():
+    found = compared(1, on(3, 7, 2, 6), faults=[{"at": 1, "link": ["h0", "l0"]}])
+    assert "placing afresh" not in savings(found)
+    assert "job 'j0' would not finish" in found.skipped["placing afresh"]
+
+
+@pytest.mark.parametrize("others", [[], [on(1, 2)]])
+def test_a_job_that_cannot_run_comes_before_any_saving(others):
+    found = compared(1, on(0, 4), *others, faults=[{"at": 0, "link": ["h4", "l1"]}])
+    assert found.to_document()["first_step"].startswith("First, see to job 'j0', since ")
+
+
+def test_a_lever_is_charged_for_the_queue_that_it_makes():
+    """The two jobs share their hosts at no cost, and placed afresh one waits for the other."""
+    job = on(*range(8), phases=[{"compute": "1s"}], iterations=10)
+    assert savings(compared(1, job, job))["placing afresh"] == pytest.approx(-0.5)
+
+
+def test_routing_is_hocket_s_own_whichever_policy_was_asked_for():
+    fabric = {"kind": "leaf-spine", "leaves": 2, "spines": 2, "hosts_per_leaf": 2}
+    scenario = scenario_from_document({"fabric": fabric, "jobs": [{"name": "a"} | on(0, 2)]})
+    found = compare(scenario, Contender.of(RoutingOptions("crux")), OPTIONS, Effort(runs=2))
+    assert found.levers[-1].advice == "have Hocket route the jobs (temporal)"
