@@ -196,14 +196,7 @@ def configure(file: Path | None, flags: Mapping[str, Any]) -> Configuration:
     fabric = fabric_of(settings)
     if fabric.is_routed and "forwarding" not in settings.model_fields_set:
         settings = settings.model_copy(update={"forwarding": "observe"})
-    if settings.forwarding == "hosts" and settings.probes is False:
-        raise InputError("--forwarding hosts finds its paths by probes, so they cannot be off")
-    if settings.forwarding == "hybrid" and settings.detours:
-        raise InputError(
-            "--detours is for --forwarding openflow; under hybrid, the routing decides"
-        )
-    if settings.probes and settings.programs_switches:
-        raise InputError("--probes is for --forwarding observe and hosts")
+    _check_forwarding(settings, fabric)
     if settings.history_path == Path(settings.store).expanduser().absolute():
         raise InputError("--history needs a file of its own, and not the store's")
     token = _read_token(settings.token_file)
@@ -212,6 +205,35 @@ def configure(file: Path | None, flags: Mapping[str, Any]) -> Configuration:
     switch_tls = switch_tls_context(settings) if settings.programs_switches else None
     cluster = load_inventory(settings.cluster, fabric) if settings.cluster else Inventory()
     return Configuration(settings, settings.routing, fabric, token, switch_tls, web_tls, cluster)
+
+
+def _check_forwarding(settings: Settings, fabric: Fabric) -> None:
+    way = settings.forwarding
+    if way == "hosts" and settings.probes is False:
+        raise InputError("--forwarding hosts finds its paths by probes, so they cannot be off")
+    if way == "hybrid" and settings.detours:
+        raise InputError(
+            "--detours is for --forwarding openflow; under hybrid, the routing decides"
+        )
+    if settings.probes and settings.programs_switches:
+        raise InputError("--probes is for --forwarding observe and hosts")
+    if way == "openflow" and fabric.is_routed:
+        raise InputError(
+            f"{settings.fabric}: this fabric is routed (it has gateways, or several subnets), and "
+            "OpenFlow forwarding would take over its switches and drop the gateways' ARP and BGP. "
+            "Leave --forwarding out to observe it, or give hosts or hybrid"
+        )
+    if way == "hybrid" and not fabric.is_routed:
+        raise InputError(
+            f"{settings.fabric}: --forwarding hybrid is for switches that route, and this "
+            "fabric has no gateway and no link with addresses"
+        )
+    if settings.sends_probes and not fabric.switch_by_address:
+        raise InputError(
+            f"{settings.fabric}: a probe names a router by its address, and this fabric gives "
+            "none. Add the links' `addresses` or the switches' `loopback`, or use "
+            "--forwarding observe without --probes"
+        )
 
 
 def _from_file(data: Any, folder: Path) -> dict[str, Any]:

@@ -46,6 +46,11 @@ def test_a_check_is_offline_and_names_what_is_wrong(config):
     assert "hocket.yaml, line 2: polcy: unknown key; did you mean 'policy'?" in result.stderr
 
 
+def test_a_check_refuses_a_way_of_forwarding_that_the_fabric_cannot_take(config):
+    result = hocket("serve", "--config", config, "--check", "--forwarding", "hybrid")
+    assert (result.returncode, "is for switches that route" in result.stderr) == (2, True)
+
+
 def test_every_setting_is_a_flag_with_its_own_help_and_default(config):
     shown = " ".join(hocket("serve", "--help").stdout.split())
     for name in Settings.model_fields.keys() - {"version", "fabric"}:

@@ -18,7 +18,6 @@ from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Term
 from hocket.controller.tasks import every, run_together, wait_for_event
 from hocket.diagnosis.incidents import Incident
-from hocket.formats.errors import InputError
 from hocket.proto.five_tuple import ROCE_PORT, UDP, FiveTuple
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Path
@@ -30,13 +29,6 @@ _REVIEW_S = 1.0
 
 @asynccontextmanager
 async def open_hosts(config: Configuration) -> AsyncIterator[StartForwarding]:
-    settings = config.settings
-    if settings.sends_probes and not config.fabric.switch_by_address:
-        raise InputError(
-            f"{settings.fabric}: a probe names a router by its address, and this fabric gives "
-            "none. Add the links' `addresses` or the switches' `loopback`, or use "
-            "--forwarding observe without --probes"
-        )
     yield partial(HostForwarding, config)
 
 

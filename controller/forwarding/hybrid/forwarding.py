@@ -12,7 +12,6 @@ from hocket.controller.forwarding.openflow.forwarding import OpenFlowForwarding
 from hocket.controller.forwarding.openflow.listener import SwitchListener
 from hocket.controller.forwarding.openflow.rules import Action, RuleKey, Table
 from hocket.controller.settings import Configuration, Settings
-from hocket.formats.errors import InputError
 from hocket.topology.fabric import Fabric
 from hocket.topology.paths import Paths
 
@@ -21,11 +20,6 @@ _OWN_ROUTING = RuleKey.of(0)
 
 @asynccontextmanager
 async def open_hybrid(config: Configuration) -> AsyncIterator[StartForwarding]:
-    if not config.fabric.is_routed:
-        raise InputError(
-            f"{config.settings.fabric}: --forwarding hybrid is for switches that route, and this "
-            "fabric has no gateway and no link with addresses"
-        )
     listener = SwitchListener(
         config.settings.openflow, config.switch_tls, len(config.fabric.switches)
     )

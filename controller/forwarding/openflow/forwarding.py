@@ -27,7 +27,6 @@ from hocket.controller.forwarding.openflow.walk import ip_headers, walk
 from hocket.controller.settings import Configuration, Settings
 from hocket.controller.store.base import Term
 from hocket.diagnosis.incidents import Incident
-from hocket.formats.errors import InputError
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Fabric
 
@@ -35,12 +34,6 @@ from hocket.topology.fabric import Fabric
 @asynccontextmanager
 async def open_openflow(config: Configuration) -> AsyncIterator[StartForwarding]:
     fabric, settings = config.fabric, config.settings
-    if fabric.is_routed:
-        raise InputError(
-            f"{settings.fabric}: this fabric is routed (it has gateways, or several subnets), and "
-            "OpenFlow forwarding would take over its switches and drop the gateways' ARP and BGP. "
-            "Leave --forwarding out to observe it, or give hosts or hybrid"
-        )
     listener = SwitchListener(settings.openflow, config.switch_tls, len(fabric.switches))
     async with listener.listening():
         # A follower compiles the base layer while it waits, so that a takeover need not.
