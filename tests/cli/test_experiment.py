@@ -156,7 +156,8 @@ def on_a_cluster_that_loses_a_worker(folder, command, processes):
 
 
 def interrupted(folder, command, processes):
-    sweep = started([*command, "--workers", "1"], folder, processes)
+    # Tests started in the background inherit an ignored Ctrl-C.
+    sweep = started(["env", "--default-signal=INT", *command, "--workers", "1"], folder, processes)
     wait_for((folder / "hanging").exists, "the plan that hangs", 120)
     sweep.send_signal(signal.SIGINT)
     assert sweep.wait(120) != 0

@@ -144,4 +144,6 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.manual_seed(0)
     globals()[sys.argv[1]](int(sys.argv[2]))
+    # A rank that left early would close sockets whose bytes its peers have yet to print.
+    dist.barrier()
     dist.destroy_process_group()

@@ -112,8 +112,11 @@ def test_plain_jobs_are_registered_and_finished_and_never_wait_for_hocket(slurm,
         assert wait_for(lambda: known(first), "the first job", 60).hosts == ["n1-0"]
         program = "from hocket.agent import Agent; import time; a = Agent(); time.sleep(200)"
         run = shlex.join(["srun", *HOCKET, "run", "--", sys.executable, "-c", program])
-        second = slurm.sbatch(tmp_path, "--nodelist=n[1-2]", "--gres=gpu:1", f"--wrap={run}")
+        # Agents that came before the bridge would register the job under their own name.
+        script = f"{until('go')}; {run}"
+        second = slurm.sbatch(tmp_path, "--nodelist=n[1-2]", "--gres=gpu:1", script)
         assert wait_for(lambda: known(second), "the second job").hosts == ["n1-1", "n2-0"]
+        (tmp_path / "go").touch()
         wait_for(lambda: known(second).agents_connected == 2, "its agents to join it", 60)
         assert len(slurm.jobs()) == 2
         slurm.run("scancel", second)
