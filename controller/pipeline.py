@@ -285,6 +285,7 @@ class Pipeline:
             self.links,
             self.registry.records,
             lambda: self.replanner.outcome,
+            self.verification.awaits_first_check,
             self.usage.current,
             self.progress.period_s,
             self.errors,

@@ -22,7 +22,7 @@ SLOW_FOR_S = 300.0
 """How long a link counts as slow before traffic may try it again."""
 WINDOW_S = 5.0
 NEW_FOR_S = 180.0
-"""How long a job may go unrouted before its traffic counts as background."""
+"""How long a job may go unrouted or unchecked before its traffic counts as background."""
 _REVIEWS_TO_BELIEVE = 3
 _BACKGROUND = 0.25
 _LEAST_LEFT = 0.1
@@ -40,6 +40,7 @@ class LoadWatch:
     _links: LinkHealth
     _records: Mapping[str, JobRecord]
     _routed: Callable[[], Outcome]
+    _awaits_check: Callable[[JobRecord], bool]
     usage: Callable[[], Awaitable[Usage]]
     _period_s: Callable[[str], float | None]
     _errors: BackgroundErrors
@@ -51,7 +52,7 @@ class LoadWatch:
     """The real rate of each link that runs slow."""
     _slow_until: dict[int, float] = field(default_factory=dict)
     _unexplained_reviews: Counter[int] = field(default_factory=Counter)
-    _unrouted_since: dict[str, float] = field(default_factory=dict)
+    _unknown_since: dict[str, float] = field(default_factory=dict)
 
     async def run(self) -> None:
         await run_together(self._review_forever(), self._search_forever())
@@ -105,12 +106,13 @@ class LoadWatch:
                 self.background_bps[channel] = known[channel] if steady else extra_bps
 
     def _hosts_of_new_jobs(self) -> set[str]:
-        """The hosts of the jobs that are still being learned."""
-        now = time.monotonic()
-        routed, records = self._routed().jobs, self._records
-        unrouted = [record for name, record in records.items() if name not in routed]
-        self._unrouted_since = {r.nonce: self._unrouted_since.get(r.nonce, now) for r in unrouted}
-        new = (r for r in unrouted if now - self._unrouted_since[r.nonce] < NEW_FOR_S)
+        """The hosts of the jobs that are still being learned, or checked against the counters."""
+        now, routed = time.monotonic(), self._routed().jobs
+        unknown = [
+            r for name, r in self._records.items() if name not in routed or self._awaits_check(r)
+        ]
+        self._unknown_since = {r.nonce: self._unknown_since.get(r.nonce, now) for r in unknown}
+        new = (r for r in unknown if now - self._unknown_since[r.nonce] < NEW_FOR_S)
         return {host for record in new for host in record.job.hosts if host in self._fabric.hosts}
 
     def _tell_router(self) -> None:

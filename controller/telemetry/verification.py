@@ -93,11 +93,12 @@ class Verification:
                 )
                 yield Incident.of_job("peers_unknown", name, state)
 
+    def awaits_first_check(self, record: JobRecord) -> bool:
+        return _is_checkable(record) and record.nonce not in self._checked
+
     def _is_due(self, record: JobRecord, rested_s: float) -> bool:
         job, now, signals = record.job, time.monotonic(), self._signals
-        is_assumed = job.profile.backend == "nccl" and record.source != "declared"
-        is_checkable = record.has_agents and (record.reports_connections or is_assumed)
-        if not is_checkable or rested_s < _RETRY_S:
+        if not _is_checkable(record) or rested_s < _RETRY_S:
             return False
         last = self._checked.get(record.nonce)
         is_known = last and last.connections is self._connections.by_job.get(job.name)
@@ -172,6 +173,11 @@ class Verification:
             {fabric.hosts[host].server for host in job.hosts} - shared
         ) & fabric.servers.keys()
         return {*job.hosts, *chain(*derived), *(n for s in servers for n in fabric.servers[s].nics)}
+
+
+def _is_checkable(record: JobRecord) -> bool:
+    is_assumed = record.job.profile.backend == "nccl" and record.source != "declared"
+    return record.has_agents and (record.reports_connections or is_assumed)
 
 
 def _derived(fabric: Fabric, job: Job) -> tuple[NicBytes, set[tuple[str, str]]]:
