@@ -131,7 +131,7 @@ def _stopped_devices(job: Positions, waits: list[_Wait]) -> dict[int, str]:
 
 def _silent_ranks(job: Positions, waits: list[_Wait], culprits: set[int]) -> dict[int, str]:
     """Silence names a rank only where it alone explains a wait, since evidence also gets lost."""
-    found = {}
+    found: dict[int, str] = {}
     for wait in waits:
         if _is_running(job, wait) and culprits.isdisjoint(wait.inside):
             cause = f"left no record, and {job.describe(wait.call)} waits for nobody else"

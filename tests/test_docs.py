@@ -20,6 +20,7 @@ ROOT = Path(__file__).parent.parent
 REFERENCE = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PAGES = [*REFERENCE, *sorted(ROOT.glob("docs/walk-throughs/*.md"))]
 OFFLINE = {"experiment", "fabric", "plan", "profile", "route", "schema", "simulate"}
+SLOW_PAGES = {"README.md", "reports.md", "simulation.md"}
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -57,7 +58,13 @@ def test_python_examples_run(code, folder, monkeypatch):
         subprocess.run([sys.executable, "-c", code], cwd=folder, check=True, timeout=300)
 
 
-@pytest.mark.parametrize("page", REFERENCE, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in SLOW_PAGES))
+        for page in REFERENCE
+    ],
+)
 def test_commands_on_the_examples_run(page, folder):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     # The plug-in's example needs installing, and has a test of its own.

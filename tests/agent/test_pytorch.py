@@ -32,6 +32,7 @@ def compute_s(phases):
     return sum(phase.seconds for phase in phases if isinstance(phase, Compute))
 
 
+@pytest.mark.slow
 def test_ddp_around_torchrun(listener):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]

@@ -93,6 +93,7 @@ faults: [{at: 2s, switch: e0-0}]
     assert (cut_off in gpt["note"], t5["note"], command in ddp["note"]) == (True, "", True)
 
 
+@pytest.mark.slow
 def test_a_sweep_varies_keys_and_makes_only_the_runs_that_it_lacks(tmp_path):
     shutil.copy(PLUGIN, tmp_path / "Mine.py")
     (tmp_path / "s.yaml").write_text(SCENARIO)
