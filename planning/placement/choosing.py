@@ -67,14 +67,9 @@ def place(
         search.improve(start, seed, min(effort * _HOST_SETS / len(starts), 1.0))
         for seed, start in enumerate(starts, neighbours.options.seed)
     ]
-    distinct = {each.hosts.tobytes(): each for each in found}
-    cheapest = sorted(distinct.values(), key=lambda each: round(each.cost, 9))[:_FINALISTS]
-    # The quick model overprices a slight overload, so the router also sees the tightest fit.
-    packed = search.improve(starts[0], 0, 0.0)
-    if packed.hosts.tobytes() not in distinct:
-        cheapest.append(packed)
+    distinct = {each.hosts.tobytes(): each for each in found}.values()
     finalists, models = [], []
-    for each in cheapest:
+    for each in sorted(distinct, key=lambda each: round(each.cost, 9))[:_FINALISTS]:
         model = model_at(running.layout, starts[0].job.profile, each.hosts)
         if is_connected(running.paths, model):
             finalists.append(each)
