@@ -23,16 +23,15 @@ class Handles:
     def __init__(self) -> None:
         self._launches: WeakKeyDictionary[Any, list[Launch]] = WeakKeyDictionary()
         self._by_output: OrderedDict[int, list[Launch]] = OrderedDict()
-        self._coalesced: WeakKeyDictionary[Any, list[Launch]] = WeakKeyDictionary()
+        self._waits_by_output = False
+        """Outputs are noted only from a script's first functional wait, since that is dear."""
+        self._coalesced: dict[Any, list[Launch]] = {}
         self._newest: Any = None
 
     def note_call(self, launches: list[Launch], group: Any, outputs: Any, result: Any) -> Any:
         """Take what an operator returned for an asynchronous call. Returns its `Work`, if any."""
-        for output in outputs if isinstance(outputs, list) else [outputs]:
-            if not isinstance(output, list) and not output.is_sparse:
-                self._by_output[torch._C._storage_address(output)] = launches
-        while len(self._by_output) > _MOST_OUTPUTS:
-            self._by_output.popitem(last=False)
+        if self._waits_by_output:
+            self._note_outputs(launches, outputs)
         if self._coalesced and group in self._coalesced:
             self._coalesced[group].extend(launches)
         # While this Python object lives, the script is given the same one for the same `Work`.
@@ -61,9 +60,17 @@ class Handles:
     def of_output(self, tensor: Any) -> list[Launch]:
         """PyTorch, too, finds a functional collective by its output's storage."""
         self.release()
+        self._waits_by_output = True
         return (
             [] if tensor.is_sparse else self._by_output.pop(torch._C._storage_address(tensor), [])
         )
 
     def release(self) -> None:
         self._newest = None
+
+    def _note_outputs(self, launches: list[Launch], outputs: Any) -> None:
+        for output in outputs if isinstance(outputs, list) else [outputs]:
+            if not isinstance(output, list) and not output.is_sparse:
+                self._by_output[torch._C._storage_address(output)] = launches
+        while len(self._by_output) > _MOST_OUTPUTS:
+            self._by_output.popitem(last=False)

@@ -67,9 +67,9 @@ class Hooks:
         started = self._guarded(self._launch, name, arguments)
         if started is None:
             return call()
-        launches, paused, group = started
+        launches, paused, group, blocks = started
         result = self._resuming(call) if paused else call()
-        if launches and not self._blocks(arguments):
+        if launches and not blocks:
             outputs = next(iter(arguments.values()))
             self._guarded(self._note_handle, launches, group, outputs, result)
         return result
@@ -176,15 +176,10 @@ class Hooks:
                 raise
             return None
 
-    def _blocks(self, arguments: dict[str, Any]) -> bool:
-        """Sends and older operators have no `async_op`, and block by waiting on their `Work`."""
-        is_monitored_barrier = "wait_all_ranks" in arguments
-        return self._blocking or not arguments.get("async_op", not is_monitored_barrier)
-
     def _launch(
         self, name: str, arguments: dict[str, Any]
-    ) -> tuple[list[Launch], bool, Any] | None:
-        """Records a call. Returns its launches, whether the rank has paused, and its group."""
+    ) -> tuple[list[Launch], bool, Any, bool] | None:
+        """Records a call. Gives its launches, whether the rank paused, its group, and `blocks`."""
         kind, buffer = OPERATORS[name]
         tensor = first_tensor(arguments[buffer])
         if tensor is None or tensor.is_meta:
@@ -195,17 +190,22 @@ class Hooks:
         if membership is None:
             self._note_blind_spot("a process group was made outside torch.distributed")
             return None
-        backend = membership.backends.get(tensor.device.type)
+        # Every call passes here, and to ask for the device costs several times as much.
+        on_gpu = tensor.is_cuda
+        device_type = "cuda" if on_gpu else "cpu" if tensor.is_cpu else tensor.device.type
+        backend = membership.backends.get(device_type)
         # Before `set_device`, a barrier's tensor is on the first GPU in every rank.
-        if kind != "barrier":
+        if kind != "barrier" and (on_gpu or self._watcher is None):
             self._learn_how_it_sends(tensor, backend)
         if (observer := self._observer()) is None:
             if not self._capture:
                 self._note_blind_spot("a CUDA graph was captured outside torch.cuda")
             return None
         operations, size_bytes = describe(name, arguments, membership, backend)
-        call = Call(operations, size_bytes, backend, self._blocks(arguments), tensor.is_cuda)
-        return *observer.launch(call), group
+        # Sends and older operators have no `async_op`, and block by waiting on their `Work`.
+        blocks = self._blocking or not arguments.get("async_op", name != "monitored_barrier_")
+        launches, paused = observer.launch(Call(operations, size_bytes, backend, blocks, on_gpu))
+        return launches, paused, group, blocks
 
     def _learn_how_it_sends(self, tensor: Any, backend: str | None) -> None:
         """Reporting starts at a call, so that torchrun itself and helper processes never report."""

@@ -72,15 +72,13 @@ def _register(namespace: str, name: str, handler: Callable[..., Any]) -> None:
         return
     operator = getattr(getattr(torch.ops, namespace), name).default
     parameters = operator._schema.arguments
-    names = [parameter.name for parameter in parameters]
-    defaults = {p.name: p.default_value for p in parameters if p.has_default_value()}
+    defaults = {parameter.name: parameter.default_value for parameter in parameters}
     below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
     redispatch = operator._handle.redispatch_boxed
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        arguments = dict(zip(names, args), **kwargs)  # noqa: B905  # Defaults are left off the end.
-        for key, default in defaults.items():
-            arguments.setdefault(key, default)
+        arguments = defaults | kwargs
+        arguments.update(zip(defaults, args))  # noqa: B905  # Defaults are left off the end.
         return handler(name, arguments, partial(redispatch, keys & below, *args, **kwargs))
 
     _libraries.append(torch.library.Library(namespace, "IMPL"))

@@ -101,8 +101,8 @@ class Watcher:
 
     def _next_iteration(self) -> None:
         """A step's backend is the one that carried most of its bytes."""
-        for backend, size_bytes in self._bytes_by_backend.most_common(1):
-            if size_bytes:
-                self._recorder.backend = backend
-        self._bytes_by_backend.clear()
+        carried = self._bytes_by_backend
+        if any(carried.values()):
+            self._recorder.backend = max(carried, key=carried.__getitem__)
+        carried.clear()
         self.reporter.next_iteration()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Protocol
+from weakref import WeakSet
 
 from hocket.agent.nccl_settings import reported_variables
 from hocket.agent.rank.blind_spots import find_blind_spots
@@ -42,7 +43,9 @@ class Reporter:
         self.recorder = Recorder(self._report, backend, entry_limit(ranks))
         self.now: Callable[[], float | Instant] = time.monotonic
         self._pacer = Pacer() if pace else None
-        self._pid: int | None = os.getpid()
+        self.active = True
+        """False once closed, and in a forked child, which must not speak for the rank."""
+        _reporters.add(self)
         self._iterations = 0
         self._sampled_clock: DeviceClock | None = None
         self._nccl: dict[str, str] | None = None
@@ -50,11 +53,6 @@ class Reporter:
         self._is_on_one_server = os.environ.get("LOCAL_WORLD_SIZE", "1") == str(ranks)
         if backend == "nccl":
             self.note_nccl()
-
-    @property
-    def active(self) -> bool:
-        """False once closed, and in a forked child, which must not speak for the rank."""
-        return self._pid == os.getpid()
 
     def time_by(self, clock: DeviceClock) -> None:
         """From the next iteration on, reports the device's times.
@@ -109,7 +107,7 @@ class Reporter:
 
     def close(self) -> None:
         if self.active:
-            self._pid = None
+            self.active = False
             self._link.close()
 
     def _sample(self, clock: DeviceClock) -> None:
@@ -126,3 +124,12 @@ class Reporter:
         if self._nccl or self._blind_spots:
             step = replace(step, nccl=self._nccl, blind_spots=self._blind_spots)
         self._link.report(step)
+
+
+def _silence_child() -> None:
+    for reporter in _reporters:
+        reporter.active = False
+
+
+_reporters: WeakSet[Reporter] = WeakSet()
+os.register_at_fork(after_in_child=_silence_child)

@@ -26,7 +26,8 @@ class Tensor:
     is_meta = is_sparse = False
 
     def __init__(self, nbytes, device):
-        self.nbytes, self.device, self.is_cuda = nbytes, device, device.type == "cuda"
+        self.nbytes, self.device = nbytes, device
+        self.is_cuda, self.is_cpu = device.type == "cuda", device.type == "cpu"
 
 
 class Rank:
