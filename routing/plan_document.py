@@ -33,8 +33,12 @@ def flow_documents(fabric: Fabric, plan: Plan) -> Iterator[dict[str, Any]]:
     """A path over parallel links also gives `ports`: the one it leaves each node by."""
     tails = [end for link in fabric.links for end in (link.a, link.b)]
     heads = [end for link in fabric.links for end in (link.b, link.a)]
-    cables = Counter(zip(tails, heads, strict=True))
-    parallel = {i for i, ends in enumerate(zip(tails, heads, strict=True)) if cables[ends] > 1}
+    cables = Counter(
+        (link.a, link.b) if link.a < link.b else (link.b, link.a) for link in fabric.links
+    )
+    twinned = {ends for (a, b), count in cables.items() if count > 1 for ends in ((a, b), (b, a))}
+    channels = enumerate(zip(tails, heads, strict=True)) if twinned else ()
+    parallel = {channel for channel, ends in channels if ends in twinned}
 
     def spell(path: Path, share: float) -> dict[str, Any]:
         entry = {"nodes": [tails[path[0]], *map(heads.__getitem__, path)], "share": share}

@@ -284,14 +284,16 @@ class Fabric:
     @cached_property
     def servers(self) -> Mapping[str, Server]:
         """The machines that have GPUs on the back end, in the hosts' order."""
-        unsaid = {name for name, host in self.hosts.items() if host.role is None}
-        back_end = {name for name, host in self.hosts.items() if host.role == "back-end"}
+        roles = {name: host.role for name, host in self.hosts.items()}
+        rates_bps = {nic: self.rate_of(nic) for nic in roles if roles[nic] in (None, "back-end")}
         front_end = front_end_networks(
-            [Attachment(self._networks[nic], self.rate_of(nic)) for nic in nics if nic in unsaid]
+            [Attachment(self._networks[nic], rates_bps[nic]) for nic in nics if roles[nic] is None]
             for nics in self.nics_by_server.values()
+            if len(nics) > 1
         )
-        back_end.update(nic for nic in unsaid if not self._networks[nic] <= front_end)
-        rates_bps = {nic: self.rate_of(nic) for nic in back_end}
+        for nic in roles if front_end else ():
+            if roles[nic] is None and self._networks[nic] <= front_end:
+                del rates_bps[nic]
         return servers_of(self.nics_by_server, rates_bps, self.hardware)
 
     @cached_property
