@@ -49,14 +49,15 @@ def too_fine(fabric: Fabric, job: Job, max_pairs: int) -> bool:
     """
     if len(job.hosts) ** 2 <= max_pairs:
         return False
-    hosts = [fabric.hosts[name] for name in job.hosts]
     keeps_to_rails = job.profile.keeps_to_rails
     for phase, _, _ in occurrences(job.profile.phases):
         if isinstance(phase, Exchange) and len(phase.flows) > max_pairs:
             return True
         if isinstance(phase, Collective) and phase.kind == "all_to_all":
-            groups = ([hosts[rank] for rank in group] for group in phase.groups or ())
-            members = groups if phase.groups else [hosts]
+            groups = phase.groups or [range(len(job.hosts))]
+            if sum(len(group) ** 2 for group in groups) <= max_pairs:
+                continue
+            members = ([fabric.hosts[job.hosts[rank]] for rank in group] for group in groups)
             if sum(_all_to_all_pairs(each, keeps_to_rails) for each in members) > max_pairs:
                 return True
     return False

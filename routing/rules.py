@@ -45,6 +45,11 @@ def is_crowded(problem: Problem, options: RoutingOptions, routing: Routing | Non
     if routing is None:
         first_switches = problem.ends.src[counted & (problem.ends.hops > 0)]
         return bool(np.bincount(first_switches).max(initial=0) > RULE_BUDGET)
+    # No switch has more rules than pairs pass it, and that is far quicker to count.
+    passing = np.bincount(routing.paths[:, 0].ravel() + 1)[1:]
+    most = np.bincount(tables.tail[: len(passing)] + 1, passing).max(initial=0)
+    if most * (MAX_CONNECTIONS if routing.parts[:, 1:].any() else 1) <= RULE_BUDGET:
+        return False
     pairs, parts = np.flatnonzero(counted & routing.placed), routing.parts.copy()
     rules = np.repeat(pairs, np.where(parts[pairs, 1:].any(axis=1), MAX_CONNECTIONS, 1))
     budget = _budget_of(problem, counted, RULE_BUDGET)
