@@ -91,16 +91,16 @@ def main(folder):
     route_command(paths["sweep"])
     route_command(clusters["1,024 GPUs"], "--max-paths", "4")
     unit_s = unit_seconds()
-    # Before this process grows: a child's peak memory starts from its parent's.
+    # A child's peak memory starts from its parent's, which grows as it reads the largest plans.
     commands = {}
-    for name, path in paths.items():
-        trials = (route_command(path) for _ in range(1 if "," in name else 3))
-        commands[name] = sorted((s, peak, text.count(b'"paths"')) for s, peak, text in trials)
     for label, path in clusters.items():
         for paths_allowed in ("1", "4"):
             seconds, peak, text = route_command(path, "--max-paths", paths_allowed)
             name = f"{label}, --max-paths {paths_allowed}"
             commands[name] = [(seconds, peak, text.count(b'"paths"'))]
+    for name, path in paths.items():
+        trials = (route_command(path) for _ in range(1 if "," in name else 3))
+        commands[name] = sorted((s, peak, text.count(b'"paths"')) for s, peak, text in trials)
     print(f"U = {unit_s:.2f} s\n")
     print("| `hocket route` | pairs | time | memory | least-loaded | `temporal` |")
     print("|---" * 6 + "|")
