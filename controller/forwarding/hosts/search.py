@@ -95,7 +95,8 @@ class PortSearch:
             if not better and room < math.inf:
                 return
             wanted = better if room < math.inf else None
-            path = await self._tracer.trace(self._probers[pair], pair, headers, wanted)
+            prober = self._probers[pair]
+            path = await self._tracer.trace(prober, pair, headers, wanted, is_awaited=True)
             if isinstance(path, str):
                 if not self._gives_up(pair, path, is_forwards=headers == connection):
                     return

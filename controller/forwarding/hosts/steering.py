@@ -126,6 +126,9 @@ class PortSteering:
         route = self.ledger.route_for(opener.job, pair) if movable else ()
         count = min(sum(connections_for(tuple(share for _, share in route))), MAX_CONNECTIONS)
         probers = self._senders(opener, connection, movable, is_brief=within_s < _BRIEF_S)
+        if within_s < _BRIEF_S:
+            # A job's connections come in a burst, so this also saves replies for the next ones.
+            self.tracer.budget.hurried_until = _now() + _BRIEF_S
         reply = PortReply()
         with self._waits.waiting(opener.job, _now) as waited_s:
             allowed_s = WAITS_A_JOB * self.wait_s - waited_s

@@ -56,7 +56,7 @@ class Tracer:
         self.failures: dict[HostPair, str] = {}
         """Why the last probe between two hosts named no path."""
         self.fabric = fabric
-        self._budget = ReplyBudget(replies_per_second)
+        self.budget = ReplyBudget(replies_per_second)
         self._traces: dict[HostPair, dict[FiveTuple, _Trace]] = {}
         self._barred: set[HostPair] = set()
 
@@ -68,6 +68,7 @@ class Tracer:
         wanted: Set[Path] | None = None,
         fresh_s: float = FRESH_S,
         raw: bool = False,
+        is_awaited: bool = False,
     ) -> Path | Miss:
         """The path, unless the first choices already show that it is none of those `wanted`."""
         now, earlier = asyncio.get_running_loop().time(), self._traces.get(pair, {}).get(headers)
@@ -83,7 +84,7 @@ class Tracer:
             fork, choices = first, ()
         while fork.branches:
             is_new = earlier is None or len(earlier.choices) <= len(choices)
-            choice = await self._ask(prober, pair, headers, fork, is_new, raw)
+            choice = await self._ask(prober, pair, headers, fork, is_new, raw, is_awaited)
             if isinstance(choice, str):
                 return choice
             if earlier and not is_new and earlier.choices[len(choices)] != choice:
@@ -116,16 +117,17 @@ class Tracer:
         fork: Fork,
         is_new: bool,
         raw: bool,
+        is_awaited: bool,
     ) -> int | Miss:
         if pair in self._barred:
             return "unanswered"
         if not fork.routers <= self.fabric.switches.keys():
             self.failures[pair] = "no router lies beyond the last choice of link"
             return "unanswered"
-        await self._budget.reserve(fork.routers)
+        await self.budget.reserve(fork.routers, is_awaited)
         result = await prober.probe(headers, fork.ttl, raw)
         if result.outcome == ProbeResult.OUTCOME_PORT_IN_USE:
-            self._budget.give_back(fork.routers)
+            self.budget.give_back(fork.routers)
             return "port_in_use"
         self.sent += 1
         if (channel := self.forks.channel_named(fork, result.router)) is None:
@@ -135,7 +137,7 @@ class Tracer:
             if result.outcome == ProbeResult.OUTCOME_ARRIVED:
                 self._barred.add(pair)
             return "unanswered"
-        self._budget.give_back(fork.routers - {self.fabric.channels[channel].dst})
+        self.budget.give_back(fork.routers - {self.fabric.channels[channel].dst})
         self.failures.pop(pair, None)
         now = asyncio.get_running_loop().time()
         self.reach.on_probe(fork, self.forks.node_of(pair[1]), channel, is_new, now)
