@@ -15,10 +15,10 @@ from hocket.agent.probes.prober import SILENT_CONTROLLER
 from hocket.agent.relay.bonds import bond_of
 from hocket.agent.relay.ranks import MAX_CONNECTIONS, Ranks, ShimLaunch
 from hocket.agent.shim.server import Choice, Opener
-from hocket.proto.five_tuple import ROCE_SOURCE_PORTS, UDP, FiveTuple, spread_over_bond
+from hocket.proto.five_tuple import ROCE_SOURCE_PORTS, TCP, UDP, FiveTuple, spread_over_bond
 
 _PORT_NOT_FREE = "a port that probes had found was not free"
-_RANK_VARIABLE = re.compile(rb"(?:^|\0)(RANK|WORLD_SIZE)=(\d{1,9})(?=\0)")
+_TORCH_VARIABLE = re.compile(rb"(?:^|\0)(RANK|WORLD_SIZE|MASTER_PORT)=(\d{1,9})(?=\0)")
 
 
 class RelaySteering:
@@ -40,6 +40,8 @@ class RelaySteering:
             return Choice(0, "the relay does not know their `hocket run`, which may have ended")
         if link.fabric_addresses is None:
             return Choice(0, f"{SILENT_CONTROLLER}, or has refused the token")
+        if connection.protocol == TCP and launch.prober.probes:
+            _hint_rank(launch, opener.pid)
         if not self.follows(opener, connection):
             is_queue_pair = connection.protocol == UDP
             return Choice(0, "a queue pair leads out of the fabric" if is_queue_pair else "")
@@ -47,13 +49,15 @@ class RelaySteering:
             return Choice(0, f"more than {MAX_CONNECTIONS:,} are open")
         if connection.protocol == UDP:
             return await self._label(launch, connection, within_s)
-        return await self._probe_tcp(launch, opener, connection, within_s)
+        return await self._probe_tcp(launch, connection, within_s)
 
     def follows(self, opener: Opener, connection: FiveTuple) -> bool:
         launch, link = self._ranks.launches.get(opener.launch), self._ranks.link
         _, source, destination, _, port = connection
         is_in_fabric = link and destination in (link.fabric_addresses or ())
         if not (launch and is_in_fabric) or source == destination:
+            return False
+        if launch.prober.probes and connection.protocol == TCP and _is_store(opener.pid, port):
             return False
         return f"{destination}:{port}" not in launch.settings.controllers
 
@@ -70,11 +74,10 @@ class RelaySteering:
         self._ranks.set_open(opener, connection, is_open)
 
     async def _probe_tcp(
-        self, launch: ShimLaunch, opener: Opener, connection: FiveTuple, within_s: float
+        self, launch: ShimLaunch, connection: FiveTuple, within_s: float
     ) -> Choice:
         if not launch.prober.probes or launch.prober.is_silent:
             return Choice(0, SILENT_CONTROLLER if launch.prober.is_silent else "")
-        _hint_rank(launch, opener.pid)
         if connection.src_address == "0.0.0.0":
             with suppress(OSError):
                 connection = connection._replace(src_address=source_towards(connection.dst_address))
@@ -114,5 +117,21 @@ def _round_and_round(connection: FiveTuple) -> Iterator[int]:
 def _hint_rank(launch: ShimLaunch, pid: int) -> None:
     """Tell the rank and the world size with which a process was started, as torchrun gives them."""
     with suppress(OSError, KeyError):
-        found = dict(_RANK_VARIABLE.findall(Path(f"/proc/{pid}/environ").read_bytes()))
-        launch.prober.hint(int(found[b"RANK"]), int(found[b"WORLD_SIZE"]))
+        found = _torch_variables(pid)
+        launch.prober.hint(found[b"RANK"], found[b"WORLD_SIZE"])
+
+
+def _is_store(pid: int, port: int) -> bool:
+    """Whether PyTorch meets its peers at this port, where it sends next to nothing.
+
+    That connection would use up the routers' replies, and bind the busy one to its own path.
+    """
+    with suppress(OSError):
+        if _torch_variables(pid).get(b"MASTER_PORT") == port:
+            return b"/libtorch" in Path(f"/proc/{pid}/maps").read_bytes()
+    return False
+
+
+def _torch_variables(pid: int) -> dict[bytes, int]:
+    environ = Path(f"/proc/{pid}/environ").read_bytes()
+    return {name: int(number) for name, number in _TORCH_VARIABLE.findall(environ)}
