@@ -1,5 +1,8 @@
 """The relay's choice of source ports, on made-up files in place of /sys and /proc/sys."""
 
+import os
+import subprocess
+import sys
 from collections import Counter
 from concurrent.futures import Future
 
@@ -140,3 +143,24 @@ def test_agent_connect_takes_no_reserved_port_and_leaves_the_range_only_for_a_cl
     (opened,) = Connector(read_settings({})).connect(peer, [port_class], 10)
     with opened:
         assert opened.getsockname()[1] == port
+
+
+@pytest.mark.parametrize(
+    ("library", "is_followed"), [("libtorch_cpu.so", False), ("libc.so", True)]
+)
+def test_only_pytorchs_connection_to_its_store_is_kept_from_the_probes(
+    relay, tmp_path, library, is_followed
+):
+    (tmp_path / library).write_text("mapped")
+    program = (
+        "import mmap, sys; f = open(sys.argv[1], 'r+b'); m = mmap.mmap(f.fileno(), 0); "
+        "print(flush=True); input()"
+    )
+    command = sys.executable, "-c", program, tmp_path / library
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    relay.ranks.launches["cafe"].prober._terms = ProbingTerms(probes=True)
+    with subprocess.Popen(command, env=os.environ | {"MASTER_PORT": "29500"}, **options) as rank:
+        rank.stdout.readline()
+        opener, store = Opener("cafe", rank.pid), FiveTuple(TCP, "10.0.0.1", PEERS[0], 0, 29500)
+        assert relay.steering.follows(opener, store) == is_followed
+        assert relay.steering.follows(opener, store._replace(dst_port=29501))
