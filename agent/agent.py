@@ -4,6 +4,7 @@ import atexit
 import math
 import os
 import socket
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -12,8 +13,9 @@ from typing import TYPE_CHECKING
 
 from hocket.agent.nics import locate
 from hocket.agent.rank.connector import Connector
-from hocket.agent.rank.reporter import Reporter
+from hocket.agent.rank.reporter import Reporter, uncaught_error
 from hocket.agent.rank.steps import KINDS, Group, runs_of
+from hocket.agent.rank.trail import Track
 from hocket.agent.relay.client import RelayedLink
 from hocket.agent.settings import Settings, read_settings
 
@@ -66,13 +68,14 @@ class Agent:
         self._reporter.recorder.device_timed = synchronous
         self._connector = Connector(self._settings)
         self._finished_at: float | None = None
-        atexit.register(self.close)
+        self._tracks: dict[Group, Track] = {}
+        atexit.register(self._close_at_exit)
 
     def __enter__(self) -> "Agent":
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self._close(error)
 
     @contextmanager
     def iteration(self) -> Iterator[None]:
@@ -110,6 +113,10 @@ class Agent:
             yield
             return
         launch = self._reporter.recorder.launch((kind, runs), float(size_bytes), time.monotonic())
+        if (track := self._tracks.get(runs)) is None:
+            track = self._tracks[runs] = Track("", runs)
+        self._reporter.trail.thread = threading.get_ident()
+        self._reporter.trail.enter((track, track.count(kind), kind, None, None, (launch,)))
         if wait:
             with self._reporter.paused(launch):
                 yield
@@ -139,12 +146,18 @@ class Agent:
 
     def close(self) -> None:
         """Tells the controller that this rank has finished. It takes a second at most."""
-        atexit.unregister(self.close)
+        self._close(None)
+
+    def _close_at_exit(self) -> None:
+        self._close(uncaught_error())
+
+    def _close(self, error: BaseException | None) -> None:
+        atexit.unregister(self._close_at_exit)
         if self._reporter.active and self._finished_at is not None:
             self._reporter.recorder.next_step(self._finished_at)
         if self._reporter.active:
             self._connector.close()
-        self._reporter.close()
+        self._reporter.close(error)
 
 
 def _link(settings: Settings, backend: str | None) -> "RelayedLink | DirectLink":

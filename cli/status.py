@@ -108,6 +108,8 @@ def _print_summary(state: "State") -> None:
     for incident in state.incidents:
         began = datetime.fromtimestamp(incident.began_unix_seconds)
         print(f"{incident.kind} since {began:%F %T}: {incident.summary}")
+        for frame in incident.stack:
+            print(f"    {frame}")
 
 
 def print_observation(seen: "Observation", limit: int | None) -> None:

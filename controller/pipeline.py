@@ -31,6 +31,7 @@ from hocket.controller.jobs.grants.rater import Rater
 from hocket.controller.jobs.learning import ProfileLearning
 from hocket.controller.jobs.lifecycle import JobLifecycle
 from hocket.controller.jobs.progress import JobProgress
+from hocket.controller.jobs.ranks import RankWatch
 from hocket.controller.jobs.registry import JobRecord, JobRegistry
 from hocket.controller.jobs.sessions import AgentSessions
 from hocket.controller.jobs.submission import Submissions
@@ -120,6 +121,7 @@ class Pipeline:
             self.learning.run(),
             self.connections.run(),
             self.progress.run(),
+            self.ranks.run(),
             self.planner.run(),
             self.rater.run(),
             self.link_upkeep.run(),
@@ -181,7 +183,13 @@ class Pipeline:
     def _make_jobs(self) -> None:
         config, errors = self.config, self.errors
         self.registry = registry = JobRegistry(self.stored, self._on_job_change)
-        self.sessions = sessions = AgentSessions(lambda job: self.connections.on_change(job))
+        self.sessions = sessions = AgentSessions(
+            lambda job: self.connections.on_change(job),
+            lambda job, session: self.ranks.on_end(job, session),
+        )
+        self.ranks: RankWatch = RankWatch(
+            registry.records, sessions.by_job, self._is_cut_off, errors
+        )
         self.connections = ConnectionRecord(
             config.fabric,
             registry.records,
@@ -217,6 +225,7 @@ class Pipeline:
             lambda job: self.inference.period_s(job),
             lambda job: self.replanner.outcome.ideal_s.get(job),
             lambda job: self.meter.are_sending(job.hosts),
+            self.ranks.explains_stall,
         )
 
     def _make_network(self, term: Term, start_forwarding: StartForwarding) -> None:
@@ -293,8 +302,10 @@ class Pipeline:
         )
 
     def _make_history(self) -> None:
-        settings, jobs = self.config.settings, (self.registry.records, self.sessions, self.progress)
-        sources = Sources(*jobs, self.links, self.load, self.meter, self._outcome_in_use)
+        settings, jobs = self.config.settings, (self.registry.records, self.progress)
+        sources = Sources(
+            *jobs, self.links, self.load, self.meter, self._outcome_in_use, self._open_incidents
+        )
         self.recorder = Recorder(self.fabric, settings, sources, self._history_writer, self.errors)
         self.archive = Archive(settings.history_path, self._analysts)
 
@@ -304,6 +315,7 @@ class Pipeline:
             self.planner.incidents,
             self.replanner.incidents,
             self.forwarding.incidents,
+            self.ranks.incidents,
             self.progress.incidents,
             self.snapshots.incidents,
             self._link_incidents,
@@ -337,7 +349,14 @@ class Pipeline:
         )
         self.what_if = WhatIf(self._neighbours_as_forwarded, self.registry.records, self._analysts)
         self.explainer = Explainer(
-            self.fabric, self.links, self.usage, self.load, *jobs, self._analysts, self.observer
+            self.fabric,
+            self.links,
+            self.usage,
+            self.load,
+            self.progress,
+            self._open_incidents,
+            self._analysts,
+            self.observer,
         )
 
     def _link_incidents(self) -> Iterator[Incident]:
@@ -347,6 +366,14 @@ class Pipeline:
         moved_off = {link: outage.flows for link, outage in outages.items()}
         yield from unused_links(fabric, links.down, lambda link: moved_off.get(link, ()))
         yield from degraded_links(fabric, links.usable_bps, load.slow_bps, self.usage.jobs_on)
+
+    def _open_incidents(self) -> list[Incident]:
+        return self.network_status.incidents.latest
+
+    def _is_cut_off(self, job: str) -> bool:
+        record = self.registry.records.get(job)
+        is_unplugged = bool(record and self.links.cut_off_hosts().intersection(record.job.hosts))
+        return is_unplugged or any(each.cuts_off(job) for each in self._open_incidents())
 
     def _outcome_in_use(self) -> Outcome:
         """Where routers hash, only the paths that probes have shown are reported."""
@@ -371,7 +398,9 @@ class Pipeline:
     def _patience_s(self, job: str) -> float:
         if job in self._choosing_ports or not self.forwarding.capabilities.writes_rules:
             return 0.0  # Its senders move between iterations by themselves.
-        return patience_for(self.progress.period_s(job) or self.replanner.outcome.ideal_s.get(job))
+        return patience_for(
+            self.progress.usual_period_s(job) or self.replanner.outcome.ideal_s.get(job)
+        )
 
     def _on_steering(self, jobs: Collection[str]) -> None:
         if self.forwarding.capabilities.steers_by_port:
@@ -384,7 +413,9 @@ class Pipeline:
 
     def _review_pacing(self, now: float) -> None:
         slots = self.directives.slots
-        for job in self.pacing.review(self.registry.records, slots, self.progress.period_s, now):
+        for job in self.pacing.review(
+            self.registry.records, slots, self.progress.usual_period_s, now
+        ):
             self.snapshots.on_change(job)
             self.replanner.request()
 

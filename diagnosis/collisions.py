@@ -6,12 +6,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hocket.diagnosis.usage import usage_of
+from hocket.routing.flows import job_flows
 from hocket.routing.plan import Flow, Plan, Route
-from hocket.routing.predict import predict_seconds
+from hocket.routing.predict import ideal_seconds, predict_seconds
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
 
 _MARGIN = 1.02
+_IDLE = 0.01
+"""A flow that sends for less of an iteration than this collides with nothing."""
 
 
 class Collision(NamedTuple):
@@ -64,11 +67,15 @@ def collisions(
     Jobs drift against each other, so their flows meet. One job's meet only within its own phases.
     """
     crossing: defaultdict[int, defaultdict[Flow, float]] = defaultdict(lambda: defaultdict(float))
-    for flow, route in routes.items():
-        fastest_bps = min(fabric.rate_of(flow.src), fabric.rate_of(flow.dst))
-        for path, share in route:
-            for channel in path[1:-1]:
-                crossing[channel][flow] += share * fastest_bps
+    for job in jobs:
+        idle_s = _IDLE * ideal_seconds(fabric, job)
+        for flow, size_bytes in job_flows(fabric, job).items():
+            fastest_bps = min(fabric.rate_of(flow.src), fabric.rate_of(flow.dst))
+            for path, share in (
+                routes.get(flow, ()) if 8 * size_bytes / fastest_bps > idle_s else ()
+            ):
+                for channel in path[1:-1]:
+                    crossing[channel][flow] += share * fastest_bps
     overrun = {
         channel
         for job in jobs

@@ -1,12 +1,14 @@
 """Where a job's time goes, and why its paths were chosen."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
 from typing import Literal
 
+from hocket.diagnosis.incidents import GREY_KINDS, RANK_KINDS, Incident, Kind
+from hocket.diagnosis.lost_time import Pace
 from hocket.diagnosis.usage import Burst, Usage
 from hocket.formats.errors import InputError
 from hocket.formats.units import format_rate, format_seconds
@@ -26,10 +28,10 @@ Cause = Literal[
     "stalled",
     "cut_off",
     "host_timed",
-    "late_rank",
+    "compute",
     "jitter",
-    "slow_link",
     "neighbour",
+    "neighbours",
     "own_traffic",
     "hashing",
     "unexplained",
@@ -40,7 +42,7 @@ Cause = Literal[
 class Finding:
     """One reason why a job is slow, with about how much it adds to an iteration."""
 
-    cause: Cause
+    cause: Cause | Kind
     cost_s: float
     summary: str
     channel: int | None = None
@@ -65,8 +67,9 @@ class Case:
     plan: Plan
     usage: Usage
     ideal_s: float
-    measured_s: float | None
-    lateness_s: Mapping[int, float]
+    pace: Pace
+    incidents: Sequence[Incident]
+    """The open incidents that harm the job."""
     slow_bps: Mapping[int, float]
 
     def own_bursts(self) -> Iterator[tuple[int, Burst]]:
@@ -120,22 +123,49 @@ def diagnose(case: Case) -> tuple[float | None, list[Finding]]:
     # The declared fabric is meant here, so that a host's slow link does not pass for jitter.
     baseline_s = baseline_seconds(case.declared, case.job)
 
-    findings = list(islice(_late_ranks(case, floor_s), _MOST_OF_A_KIND))
-    explained_s = predicted_s + max((finding.cost_s for finding in findings), default=0.0)
-    findings += _slow_links(case)
-    if baseline_s - case.ideal_s > floor_s:
-        summary = (
-            "its compute times vary, and all wait for the slowest; the network is not at fault"
-        )
-        findings.append(Finding("jitter", baseline_s - case.ideal_s, summary))
-    if alone_s - baseline_s > floor_s:
-        findings += _own_traffic(case, alone_s - baseline_s)
+    jitter_s = baseline_s - case.ideal_s
+    of_hosts = list(_hosts(case, jitter_s, floor_s))
+    modelled = list(_slow_links(case, alone_s))
+    if (own_s := alone_s - baseline_s - _cost_s(modelled)) > floor_s:
+        modelled += _own_traffic(case, own_s)
     if predicted_s - alone_s > floor_s:
-        findings += _collisions(case, predicted_s - alone_s)
-    if (rest_s := (case.measured_s or 0) - explained_s) > _UNEXPLAINED * explained_s:
-        summary = "more than the model accounts for: look for background traffic or slow senders"
-        findings.append(Finding("unexplained", rest_s, summary))
+        modelled += _neighbours(case, neighbours, predicted_s, alone_s, floor_s)
+    findings = _fitted(case, of_hosts, modelled, floor_s)
     return predicted_s, sorted(findings, key=lambda finding: -finding.cost_s)
+
+
+def _cost_s(findings: Sequence[Finding]) -> float:
+    return sum(finding.cost_s for finding in findings)
+
+
+def _fitted(
+    case: Case, of_hosts: list[Finding], modelled: list[Finding], floor_s: float
+) -> list[Finding]:
+    """Make the costs add up to the measured delay. What was measured goes before the model."""
+    blamed = {
+        link_of(each.channel)
+        for each in modelled
+        if each.cause == "slow_link" and each.channel is not None
+    }
+    grey = [
+        Finding(each.kind, 0.0, each.summary, 2 * link)
+        for each in case.incidents
+        if each.kind in GREY_KINDS and each.link
+        for link in [link_of(case.declared.channel_at(each.link.a, each.link.a_port) or 0)]
+        if link not in blamed
+    ]
+    if case.pace.measured_s is None:
+        return [*of_hosts, *modelled, *grey]
+    rest_s, fitted = max(0.0, case.pace.measured_s - case.ideal_s), list[Finding]()
+    for findings in of_hosts, modelled:
+        scale = min(1.0, rest_s / (_cost_s(findings) or 1.0))
+        fitted += (replace(each, cost_s=each.cost_s * scale) for each in findings)
+        rest_s -= scale * _cost_s(findings)
+    if grey:
+        return fitted + [replace(each, cost_s=rest_s / len(grey)) for each in grey]
+    if rest_s > (floor_s if _cost_s(fitted) else _UNEXPLAINED * case.ideal_s):
+        fitted.append(Finding("unexplained", rest_s, "no evidence accounts for this"))
+    return fitted
 
 
 def _cut_off(case: Case) -> Finding:
@@ -150,30 +180,45 @@ def _phase_name(burst: Burst) -> str:
     return f"phase {burst.phase} ({burst.kind})"
 
 
-def _late_ranks(case: Case, floor_s: float) -> Iterator[Finding]:
-    for rank, late_s in sorted(case.lateness_s.items(), key=lambda item: -item[1]):
-        if late_s > floor_s:
-            summary = (
-                f"rank {rank} on {case.job.hosts[rank]} computes {format_seconds(late_s)} longer "
-                "than its peers, who wait for it; the network is not at fault"
-            )
-            yield Finding("late_rank", late_s, summary, rank=rank)
+def _hosts(case: Case, jitter_s: float, floor_s: float) -> Iterator[Finding]:
+    blameless, delays = "the network is not at fault", case.pace.delays
+    for rank, cost_s, cause in delays:
+        is_named = rank is not None and rank < len(case.job.hosts)
+        who = f"rank {rank} on {case.job.hosts[rank or 0]}" if is_named else "one rank or another"
+        summary = {
+            "late_rank": f"{who} computes longer than its peers, who wait for it",
+            "host_pauses": f"{who} pauses now and then, and its peers wait",
+            "uneven_batches": "the ranks' work is uneven, and all wait for the slowest",
+        }[cause]
+        yield Finding(cause, cost_s, f"{summary}; {blameless}", rank=rank if is_named else None)
+    if jitter_s > floor_s and all(each.cause == "late_rank" for each in delays):
+        summary = f"its compute times vary, and all wait for the slowest; {blameless}"
+        yield Finding("jitter", jitter_s, summary)
+    rest_s = case.pace.extra_compute_s(case.job) - sum(each.cost_s for each in delays) - jitter_s
+    if rest_s > max(floor_s, _UNEXPLAINED * case.ideal_s):
+        yield Finding(
+            "compute", rest_s, f"its ranks compute longer than its profile says; {blameless}"
+        )
 
 
 def _overrun_s(case: Case, channel: int, burst: Burst) -> float:
     return case.busy_s(channel, burst) - (burst.ended_s - burst.began_s)
 
 
-def _slow_links(case: Case) -> Iterator[Finding]:
+def _slow_links(case: Case, alone_s: float) -> Iterator[Finding]:
+    """Each is charged what mending it would save the job, if it ran alone."""
     edges = {edge for host in case.job.hosts for edge in case.fabric.edges_of(host)}
     for link, rate_bps in case.slow_bps.items():
         crossing = [(c, burst) for c, burst in case.own_bursts() if link_of(c) == link]
         cable = case.fabric.links[link]
-        summary = f"link {cable.a} - {cable.b} runs at only {format_rate(rate_bps)}"
+        summary = f"link {case.fabric.link_label(link)} runs at only {format_rate(rate_bps)}"
         if crossing:
             channel, burst = max(crossing, key=lambda item: _overrun_s(case, *item))
             summary += f", which holds up {_phase_name(burst)}"
-            cost_s = max(0.0, _overrun_s(case, channel, burst))
+            mended = case.fabric.with_rates({link: case.declared.links[link].rate_bps})
+            cost_s = max(
+                0.0, alone_s - replace(case, fabric=mended).predict(set(), {})[case.job.name]
+            )
             yield Finding("slow_link", cost_s, summary, channel, phase=burst.phase)
         elif edges & {cable.a, cable.b} or not {cable.a, cable.b} & case.fabric.hosts_at.keys():
             yield Finding("slow_link", 0.0, f"{summary}; this job's paths avoid it", 2 * link)
@@ -187,16 +232,36 @@ def _own_traffic(case: Case, cost_s: float) -> Iterator[Finding]:
         yield Finding("hashing", cost_s, summary)
         return
     channel, burst = worst
-    if link_of(channel) not in case.slow_bps:
-        summary = (
-            f"in {_phase_name(burst)} its own flows need more than the "
-            f"{format_rate(case.fabric.channels[channel].rate_bps)} of {case.hop(channel)}"
-        )
-        yield Finding("own_traffic", cost_s, summary, channel, phase=burst.phase)
+    summary = (
+        f"in {_phase_name(burst)} its own flows need more than the "
+        f"{format_rate(case.fabric.channels[channel].rate_bps)} of {case.hop(channel)}"
+    )
+    yield Finding(
+        "own_traffic", cost_s, summary + _dead_links(case, channel), channel, phase=burst.phase
+    )
 
 
-def _collisions(case: Case, cost_s: float) -> Iterator[Finding]:
-    """Name the worst meeting with each neighbour, and divide the cost by how long each lasts."""
+def _dead_links(case: Case, channel: int) -> str:
+    """The links out of use that would have shared a channel's load, as the end of a sentence."""
+    fabric, (src, _, dst, *_) = case.fabric, case.fabric.channels[channel]
+    tiers = sorted((fabric.heights[src], fabric.heights[dst]))
+    dead = [
+        fabric.link_label(link)
+        for link in sorted(fabric.down & fabric.links_above(case.job.hosts))
+        if sorted(fabric.heights[end] for end in (fabric.links[link].a, fabric.links[link].b))
+        == tiers
+    ][:_MOST_OF_A_KIND]
+    return (
+        f", while {' and '.join(dead)} {'is' if len(dead) == 1 else 'are'} out of use"
+        if dead
+        else ""
+    )
+
+
+def _neighbours(
+    case: Case, neighbours: set[str], predicted_s: float, alone_s: float, floor_s: float
+) -> Iterator[Finding]:
+    """Name the worst meeting with each neighbour, and charge it what its removal would save."""
     worst: dict[str, tuple[float, float, int, Burst, Burst]] = {}
     # Two flows can meet alike on several links, and the busiest of those holds them up.
     load = cache(case.load)
@@ -206,15 +271,24 @@ def _collisions(case: Case, cost_s: float) -> Iterator[Finding]:
                 overlap_s = case.busy_s(channel, own) * case.busy_s(channel, other) / other.period_s
                 meeting = (overlap_s, load(channel), channel, own, other)
                 worst[other.job] = max(worst.get(other.job, meeting), meeting)
-    total_s = sum(meeting[0] for meeting in worst.values())
-    for neighbour in sorted(worst, key=worst.__getitem__, reverse=True)[:_MOST_OF_A_KIND]:
-        overlap_s, _, channel, own, theirs = worst[neighbour]
+    saved_s = {
+        neighbour: max(0.0, predicted_s - case.predict(neighbours - {neighbour}, {})[case.job.name])
+        for neighbour in sorted(worst, key=worst.__getitem__, reverse=True)[:_MOST_OF_A_KIND]
+    }
+    # Savings overlap where either of two neighbours alone would do little harm.
+    scale = min(1.0, (predicted_s - alone_s) / (sum(saved_s.values()) or 1.0))
+    for neighbour, cost_s in saved_s.items():
+        *_, channel, own, theirs = worst[neighbour]
         summary = (
             f"{_phase_name(own)} shares {case.hop(channel)} with "
-            f"{_phase_name(theirs)} of job {neighbour!r}"
+            f"{_phase_name(theirs)} of job {neighbour!r}{_dead_links(case, channel)}"
         )
-        share_s = cost_s * overlap_s / total_s
-        yield Finding("neighbour", share_s, summary, channel, neighbour, own.phase)
+        yield Finding("neighbour", cost_s * scale, summary, channel, neighbour, own.phase)
+    if (rest_s := predicted_s - alone_s - sum(saved_s.values())) > floor_s:
+        summary = (
+            f"its {len(neighbours)} neighbours cost this together, and no one's removal saves it"
+        )
+        yield Finding("neighbours", rest_s, summary)
 
 
 @dataclass(frozen=True)
@@ -257,15 +331,24 @@ def explain(case: Case, ends: tuple[str, str] | None) -> Explanation:
     predicted_s, findings = diagnose(case)
     flow = _flow_in_question(case, ends, findings) if predicted_s is not None else None
     candidates, options = weigh_paths(case, flow) if flow else (0, [])
-    times_s = case.measured_s, predicted_s, case.ideal_s
+    times_s = case.pace.measured_s, predicted_s, case.ideal_s
     return Explanation(*times_s, tuple(findings), candidates, tuple(options))
 
 
-def with_stall(told: Explanation, stalled_s: float | None) -> Explanation:
+def with_stall(
+    told: Explanation, stalled_s: float | None, incidents: Sequence[Incident]
+) -> Explanation:
+    """Put first what has stopped the job, and add the incidents that no finding stands for."""
+    said = {finding.cause for finding in told.findings}
+    untold = [
+        Finding(each.kind, 0.0, each.summary, rank=each.ranks[0] if each.ranks else None)
+        for each in incidents
+        if each.kind in (*RANK_KINDS, *GREY_KINDS) and each.kind not in said
+    ]
     if not stalled_s:
-        return told
-    summary = f"it has made no progress for {format_seconds(stalled_s)}"
-    return replace(told, findings=(Finding("stalled", 0.0, summary), *told.findings))
+        return replace(told, findings=(*told.findings, *untold))
+    stall = Finding("stalled", 0.0, f"it has made no progress for {format_seconds(stalled_s)}")
+    return replace(told, findings=(stall, *untold, *told.findings))
 
 
 def _flow_in_question(

@@ -12,7 +12,7 @@ import networkx as nx
 
 from hocket.diagnosis.incidents import Incident
 from hocket.diagnosis.mismatches import find_mismatches
-from hocket.diagnosis.positions import Call, Position, Positions, name_ranks
+from hocket.diagnosis.positions import Call, Position, Positions, name_ranks, place_in
 
 # No member can finish one of these before every member's device has begun it.
 _NEED_EVERYONE = ("all_", "allreduce", "allgather", "reduce_scatter", "barrier")
@@ -33,11 +33,15 @@ class _Wait(NamedTuple):
     silent: list[int]
 
 
-def find_hangs(job: Positions) -> list[Incident]:
-    """The culprits of a job that is known to have stopped."""
+def find_hangs(job: Positions, blames_gpus: bool = True) -> list[Incident]:
+    """The culprits of a job that is known to have stopped.
+
+    A call that all have entered, and that does not end, is a GPU's fault or the network's. Without
+    `blames_gpus` it can only be the network's, and names no rank.
+    """
     mismatches = find_mismatches(job)
     waits = [wait for wait in _waits(job) if wait.call.group not in mismatches]
-    causes = _stopped_programs(job, waits) | _stopped_devices(job, waits)
+    causes = _stopped_programs(job, waits) | (_stopped_devices(job, waits) if blames_gpus else {})
     causes |= _silent_ranks(job, waits, set(causes))
     alike = defaultdict(list)
     for rank, cause in sorted(causes.items()):
@@ -48,9 +52,9 @@ def find_hangs(job: Positions) -> list[Incident]:
             Incident.of_ranks("hang", ranks, f"{name_ranks(ranks)} {cause}")
             for cause, ranks in alike.items()
         ),
-        *_stuck_transfers(job, waits, set(causes)),
+        *(_stuck_transfers(job, waits, set(causes)) if blames_gpus else ()),
     ]
-    return found or list(_deadlocks(job))
+    return found or [each for each in _deadlocks(job) if blames_gpus or each.kind == "mismatch"]
 
 
 def _waits(job: Positions) -> Iterator[_Wait]:
@@ -100,10 +104,14 @@ def _calls_before(position: Position, limit: Call | None = None) -> frozenset[tu
 def _is_free(position: Position, passed: set[frozenset[tuple[str, int]]]) -> bool:
     """Pending calls do not hold a program back if a peer's program went on past the same ones."""
     own = _calls_before(position)
-    return len(own) <= _FEW_CALLS and any(own <= theirs for theirs in passed)
+    return (
+        not position.is_held and len(own) <= _FEW_CALLS and any(own <= theirs for theirs in passed)
+    )
 
 
 def _last_call(position: Position) -> str:
+    if position.stack:
+        return f". It is at {place_in(position.stack)}"
     calls = position.pending or position.finished
     return f". The last call was at {calls[-1].place}" if calls and calls[-1].place else ""
 
@@ -134,13 +142,19 @@ def _silent_ranks(job: Positions, waits: list[_Wait], culprits: set[int]) -> dic
     found: dict[int, str] = {}
     for wait in waits:
         if _is_running(job, wait) and culprits.isdisjoint(wait.inside):
-            cause = f"left no record, and {job.describe(wait.call)} waits for nobody else"
-            found |= dict.fromkeys(wait.silent, cause)
+            alone = f"and {job.describe(wait.call)} waits for nobody else"
+            found |= {rank: f"{_silence(job, rank)}, {alone}" for rank in wait.silent}
     for rank, position in job.ranks.items():
         for call in position.pending[:1]:
             if call.peer is not None and call.peer not in job.ranks and rank not in culprits:
-                found.setdefault(call.peer, f"left no record, and rank {rank} waits for it")
+                found.setdefault(
+                    call.peer, f"{_silence(job, call.peer)}, and rank {rank} waits for it"
+                )
     return found
+
+
+def _silence(job: Positions, rank: int) -> str:
+    return job.silences.get(rank, "left no record")
 
 
 def _is_running(job: Positions, wait: _Wait) -> bool:

@@ -1,12 +1,13 @@
 """The one type for anything that is wrong, and the record of when each began and ended."""
 
+import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from hocket.diagnosis.positions import name_ranks
-from hocket.topology.fabric import Link
+from hocket.topology.fabric import Fabric, Link
 
 Kind = Literal[
     # The fabric.
@@ -15,11 +16,18 @@ Kind = Literal[
     "miswired_link",
     "held_link",
     "unrouted_link",
+    "lossy_link",
+    "black_hole",
     "slow_link",
     "congestion",
     "no_path",
     "paths_moved",
     "paths_unknown",
+    "counters_unread",
+    "echoes_blocked",
+    # A server.
+    "node_silent",
+    "pairing_differs",
     # A switch.
     "switch_away",
     "switch_rejected",
@@ -30,6 +38,11 @@ Kind = Literal[
     # A rank.
     "hang",
     "mismatch",
+    "crash",
+    "late_rank",
+    "host_pauses",
+    "slow_stage",
+    "uneven_batches",
     # A job.
     "job_stalled",
     "job_cut_off",
@@ -56,7 +69,20 @@ Kind = Literal[
     "hosts_unusable",
 ]
 
+GREY_KINDS: tuple[Kind, ...] = ("lossy_link", "black_hole", "slow_link", "congestion")
+"""The faults of a link that stays up."""
+RANK_KINDS: tuple[Kind, ...] = (
+    "hang",
+    "mismatch",
+    "crash",
+    "late_rank",
+    "host_pauses",
+    "slow_stage",
+    "uneven_batches",
+)
+
 _ENDED_KEPT = _JOBS_KEPT = 1_000
+_HOSTS_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -74,6 +100,8 @@ class Incident:
     ranks: tuple[int, ...] = ()
     jobs: tuple[str, ...] = ()
     """The jobs that are harmed. The four fields above name only what is at fault."""
+    stack: tuple[str, ...] = ()
+    """The Python stack of the first rank at fault, with the innermost frame first."""
     began_unix_s: float | None = None
     ended_unix_s: float | None = None
 
@@ -82,9 +110,18 @@ class Incident:
         """The same for as long as the fault lasts, whatever the summary says, on any replica."""
         return f"{self.kind}/{self.component}"
 
+    def cuts_off(self, job: str) -> bool:
+        """Whether some of the job's packets may never arrive."""
+        return self.kind in ("black_hole", "job_cut_off") and job in self.jobs
+
     @classmethod
-    def of_link(cls, kind: Kind, link: Link, summary: str, jobs: Iterable[str] = ()) -> "Incident":
-        return cls(kind, str(link), summary, link=link, jobs=tuple(sorted(jobs)))
+    def of_link(
+        cls, kind: Kind, fabric: Fabric, link: int, summary: str, jobs: Iterable[str] = ()
+    ) -> "Incident":
+        """A NIC cannot be told from its cable, so the host at one end is named too."""
+        cable, ends = fabric.links[link], map(fabric.port_label, (2 * link, 2 * link + 1))
+        hosts = tuple(end for end in (cable.a, cable.b) if end in fabric.hosts)
+        return cls(kind, " - ".join(ends), summary, cable, hosts=hosts, jobs=tuple(sorted(jobs)))
 
     @classmethod
     def of_switch(cls, kind: Kind, switch: str, state: str) -> "Incident":
@@ -101,6 +138,17 @@ class Incident:
     def of_job(cls, kind: Kind, job: str, state: str, hosts: Iterable[str] = ()) -> "Incident":
         """`state` continues a sentence that begins with the job's name."""
         return cls(kind, job, f"job {job!r} {state}", hosts=tuple(sorted(hosts)), jobs=(job,))
+
+    def in_job(self, job: str, hosts: Sequence[str]) -> "Incident":
+        """Place an incident of ranks in its job. `hosts` has each rank's, or is empty for one."""
+        at_fault = tuple(dict.fromkeys(hosts[rank] for rank in self.ranks if hosts[rank]))
+        summary, named = self.summary, name_ranks(self.ranks) if self.ranks else ""
+        if named and 0 < len(at_fault) <= _HOSTS_NAMED:
+            summary = re.sub(
+                rf"\b{named}\b", lambda _: f"{named} on {', '.join(at_fault)}", summary, count=1
+            )
+        component, summary = f"{self.component} of {job}", f"job {job!r}: {summary}"
+        return replace(self, component=component, summary=summary, hosts=at_fault, jobs=(job,))
 
 
 class IncidentLog:

@@ -28,8 +28,8 @@ def unused_links(fabric: Fabric, down: Mapping[int, str], jobs_on: JobsOn) -> It
     """A drained link is no incident, since an operator asked for it."""
     for index, why in sorted(down.items()):
         if kind := _KINDS.get(fault_kind(why)):
-            link, label = fabric.links[index], fabric.link_label(index)
-            yield Incident.of_link(kind, link, f"link {label} is {why}", jobs_on(index))
+            summary = f"link {fabric.link_label(index)} is {why}"
+            yield Incident.of_link(kind, fabric, index, summary, jobs_on(index))
 
 
 def degraded_links(
@@ -37,11 +37,11 @@ def degraded_links(
 ) -> Iterator[Incident]:
     """A link that gives jobs less than its rate, and is not slow, carries other traffic."""
     for index, rate_bps in sorted(usable_bps.items()):
-        link, is_slow = fabric.links[index], index in slow_bps
+        is_slow = index in slow_bps
         cause = "it runs slow" if is_slow else "it carries other traffic"
         summary = (
             f"link {fabric.link_label(index)} has only {format_rate(rate_bps)} for jobs: {cause}"
         )
         yield Incident.of_link(
-            "slow_link" if is_slow else "congestion", link, summary, jobs_on(index)
+            "slow_link" if is_slow else "congestion", fabric, index, summary, jobs_on(index)
         )

@@ -1,25 +1,39 @@
 """How much of a job's time the network is to blame for."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from hocket.diagnosis.incidents import GREY_KINDS, Incident
+from hocket.diagnosis.stragglers import HostDelay
 from hocket.routing.predict import baseline_seconds
 from hocket.routing.problem import Problem
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
 from hocket.traffic.profile import Compute, occurrences
 
+# A smaller delay is within the error of a measurement, and no model is run for it.
+_NOISE = 0.02
+
 
 class Pace(NamedTuple):
-    """How a job has lately run. What is not known is None."""
+    """How a job has lately run. Its times are means, and what is not known is None."""
 
     measured_s: float | None = None
     stalled_s: float | None = None
     compute_s: float | None = None
-    """How long its slowest rank computes in an iteration, by its agents' reports."""
-    lateness_s: tuple[tuple[int, float], ...] = ()
-    """Its latest ranks, each with how much longer it computes than its peers."""
+    """How long an iteration's slowest rank computes, by its agents' reports."""
+    delays: tuple[HostDelay, ...] = ()
+
+    def extra_compute_s(self, job: Job) -> float:
+        """What the hosts add to the compute of the job's profile."""
+        declared_s = sum(
+            phase.seconds * repeat / every
+            for phase, repeat, every in occurrences(job.profile.phases)
+            if isinstance(phase, Compute)
+        )
+        return max(0.0, (self.compute_s or 0.0) - declared_s)
 
 
 class Verdict(NamedTuple):
@@ -46,22 +60,31 @@ class Baseline:
             return None
         return baseline_seconds(self.fabric, self.job)
 
-    @cached_property
-    def compute_s(self) -> float:
-        return sum(
-            phase.seconds * repeat
-            for phase, repeat, every in occurrences(self.job.profile.phases)
-            if isinstance(phase, Compute) and every == 1
-        )
+    def judge(
+        self,
+        pace: Pace,
+        down: frozenset[int],
+        incidents: Sequence[Incident],
+        predict_s: Callable[[], float],
+    ) -> Verdict:
+        """A delay that the hosts do not explain is the network's only on evidence.
 
-    def judge(self, pace: Pace, down: frozenset[int]) -> Verdict:
-        """Time beyond the baseline is the network's, less any extra compute that agents report."""
+        That is an incident of a link that harms the job, or else the model's iteration time on the
+        paths in use, which `predict_s` gives.
+        """
+        name = self.job.name
         if pace.stalled_s:
-            return Verdict(1.0, 1.0) if self._is_cut_off(down) else Verdict(stalled=1.0)
+            is_cut_off = any(each.cuts_off(name) for each in incidents) or self._is_cut_off(down)
+            return Verdict(1.0, 1.0) if is_cut_off else Verdict(stalled=1.0)
         if not (pace.measured_s and self.iteration_s):
             return Verdict()
-        own_s = self.iteration_s + max(0.0, (pace.compute_s or 0.0) - self.compute_s)
-        return Verdict(1.0, max(0.0, 1 - own_s / pace.measured_s))
+        delay_s = pace.measured_s - self.iteration_s - pace.extra_compute_s(self.job)
+        if delay_s <= _NOISE * pace.measured_s:
+            return Verdict(1.0)
+        lost_s = delay_s
+        if not any(each.kind in GREY_KINDS and name in each.jobs for each in incidents):
+            lost_s = min(delay_s, max(0.0, predict_s() - self.iteration_s))
+        return Verdict(1 - (delay_s - lost_s) / pace.measured_s, lost_s / pace.measured_s)
 
     def _is_cut_off(self, down: frozenset[int]) -> bool:
         fabric = self.fabric.with_down(down)

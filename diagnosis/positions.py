@@ -1,11 +1,13 @@
 """Where each rank of a job stands in its communication."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 _RANKS_NAMED = 12
+_LIBRARY = re.compile(r"/(site|dist)-packages/|/lib/python3|^<frozen")
 
 
 class Call(NamedTuple):
@@ -38,6 +40,10 @@ class Position:
     """Some of the last calls that it finished, oldest first."""
     entered: Mapping[str, int] = field(default_factory=dict)
     """The number of the last collective that it entered in each group."""
+    is_held: bool = False
+    """Whether its program is known to be waiting for a pending call."""
+    stack: tuple[str, ...] = ()
+    """Where its program is now, if that is known, with the innermost frame first."""
 
     def has_entered(self, call: Call) -> bool:
         return self.entered.get(call.group, 0) >= call.sequence
@@ -64,6 +70,8 @@ class Positions:
 
     groups: Mapping[str, Group]
     ranks: Mapping[int, Position]
+    silences: Mapping[int, str] = field(default_factory=dict)
+    """Why such a rank has said nothing, where that is known, as in `has exited`."""
 
     def members(self, call: Call) -> tuple[int, ...]:
         return self.groups[call.group].ranks
@@ -72,6 +80,11 @@ class Positions:
         if call.peer is not None:
             return f"a {call.name} {'to' if call.name == 'send' else 'from'} rank {call.peer}"
         return f"{call.name} {call.sequence} of {self.groups[call.group].title}"
+
+
+def place_in(stack: Sequence[str]) -> str:
+    """The innermost frame that is the program's own, and not a library's."""
+    return next((frame for frame in stack if not _LIBRARY.search(frame)), stack[0])
 
 
 def name_ranks(ranks: Iterable[int]) -> str:

@@ -2,14 +2,16 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable
+from dataclasses import replace
 from math import ceil, isclose
-from statistics import median, median_low
+from statistics import median
 from threading import Lock
 
 from hocket.traffic.document import MAX_FLOWS, MAX_PHASES
 from hocket.traffic.flows import count_flows
 from hocket.traffic.profile import Phase, Profile
-from hocket.traffic.steps import Operation, RankContext, StepRecord, TypicalStep, typical_step
+from hocket.traffic.stages import stages_of
+from hocket.traffic.steps import RankContext, StepRecord, TypicalStep, typical_step
 from hocket.traffic.timeline import NEGLIGIBLE_S, Timeline, join
 
 WARM_UP_STEPS = 2
@@ -78,7 +80,7 @@ class ProfileLearner:
 
     @property
     def period_s(self) -> float | None:
-        """The iteration time of late, with its waits and holds."""
+        """The usual time of the last few iterations, with their waits and holds."""
         periods_s = self._periods_s.copy()
         return median(periods_s) if periods_s else None
 
@@ -90,30 +92,6 @@ class ProfileLearner:
                 self._learn()
             return self._profile
 
-    def lateness_s(self) -> dict[int, float]:
-        """How much longer than its peers each rank computes in an iteration.
-
-        They wait that long for it. Arrival times would also blame a rank behind a slow link.
-        """
-        with self._learning:
-            steps = self._typical_steps()
-        compute_s = {rank: float(step.compute_s.sum()) for rank, step in steps.items()}
-        usual_s: dict[tuple[range, ...], float] = {}
-        lateness_s = {}
-        for rank, step in sorted(steps.items()):
-            peers = _peers(step.operations, self._ranks)
-            if peers not in usual_s:
-                known = [compute_s[peer] for run in peers for peer in run if peer in compute_s]
-                usual_s[peers] = median_low(known or [compute_s[rank]])
-            lateness_s[rank] = max(0.0, compute_s[rank] - usual_s[peers])
-        return lateness_s
-
-    def longest_compute_s(self) -> float | None:
-        """How long the slowest rank computes in an iteration."""
-        with self._learning:
-            steps = self._typical_steps()
-        return max((float(step.compute_s.sum()) for step in steps.values()), default=None)
-
     def _typical_steps(self) -> dict[int, TypicalStep]:
         for rank, window in self._windows.copy().items():
             if rank not in self._typical or self._typical[rank][0] is not window:
@@ -121,7 +99,7 @@ class ProfileLearner:
         return {rank: step for rank, (_, step) in self._typical.items() if step}
 
     def _learn(self) -> None:
-        steps = self._typical_steps()
+        steps = _without_stragglers(self._typical_steps())
         if not steps:
             return
         timeline = join(list(steps.values())) if len(steps) == self._ranks else None
@@ -180,10 +158,21 @@ def _past_limits(phases: int, flows: int) -> str | None:
     return None
 
 
-def _peers(operations: tuple[Operation, ...], ranks: int) -> tuple[range, ...]:
-    """Its widest collective's group. The two ends of a send often have different work."""
-    groups = (operation.group for operation in operations if operation.kind != "send")
-    return max(groups, key=lambda group: sum(map(len, group)), default=(range(ranks),))
+def _without_stragglers(steps: dict[int, TypicalStep]) -> dict[int, TypicalStep]:
+    """Give a late rank its peers' times, so that a sick job's pace never becomes its ideal."""
+    total_s = {rank: float(step.compute_s.sum()) for rank, step in steps.items()}
+    for stage in stages_of(steps):
+        usual = sorted(stage, key=total_s.__getitem__)[(len(stage) - 1) // 2]
+        for rank in stage:
+            if total_s[rank] > (1 + _COMPUTE_TOLERANCE) * total_s[usual]:
+                step, peer, scale = steps[rank], steps[usual], total_s[usual] / total_s[rank]
+                is_alike = len(step.compute_s) == len(peer.compute_s)
+                steps[rank] = replace(
+                    step,
+                    compute_s=peer.compute_s if is_alike else step.compute_s * scale,
+                    overlap_s=peer.overlap_s if is_alike else step.overlap_s * scale,
+                )
+    return steps
 
 
 def _alike(old: Timeline, new: Timeline, tolerance_s: float) -> bool:

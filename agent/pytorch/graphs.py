@@ -2,12 +2,15 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from hocket.agent.pytorch.operations import Call
 from hocket.agent.pytorch.streams import Streams
 from hocket.agent.rank.folding import Launch
 from hocket.agent.rank.recorder import CapturedCall
+from hocket.agent.rank.steps import Group, runs_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +20,13 @@ class Graph:
     calls: tuple[CapturedCall, ...]
     bytes_by_backend: Counter[str | None]
     optimizers: tuple[int, ...]
+
+    @cached_property
+    def groups(self) -> tuple[Group, ...]:
+        """The groups of its collectives, each with its ranks in order."""
+        operations = dict.fromkeys(call.operation for call in self.calls)
+        ranks = (sorted(chain(*group)) for kind, group in operations if kind != "send")
+        return tuple(dict.fromkeys(map(runs_of, ranks)))
 
 
 class Capture:

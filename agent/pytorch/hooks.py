@@ -16,7 +16,15 @@ import torch.distributed as dist
 from hocket.agent.pytorch.graphs import Capture, Graph
 from hocket.agent.pytorch.handles import Handles
 from hocket.agent.pytorch.joining import may_use_nccl, membership_of, nccl_facts, start_reporter
-from hocket.agent.pytorch.operations import OPERATORS, Call, Membership, describe, first_tensor
+from hocket.agent.pytorch.operations import (
+    EQUAL_SIZES,
+    OPERATORS,
+    Call,
+    Membership,
+    describe,
+    first_tensor,
+    identify,
+)
 from hocket.agent.pytorch.streams import launches_behind
 from hocket.agent.pytorch.watcher import Watcher
 from hocket.agent.rank.clocks import Instant
@@ -115,6 +123,8 @@ class Hooks:
         return self._wait(call, launches, stream) if launches else call()
 
     def capture_begin(self, call: Callable[[], T], *_: Any, **__: Any) -> T:
+        if self._watcher:
+            self._watcher.set_capturing(True)
         result = call()
         self._capture = self._guarded(Capture, torch.cuda)
         return result
@@ -123,7 +133,10 @@ class Hooks:
         capture, self._capture = self._capture, None
         if capture:
             self._guarded(lambda: self._graphs.update({graph: capture.graph()}))
-        return call()
+        result = call()
+        if self._watcher:
+            self._watcher.set_capturing(False)
+        return result
 
     def replay(self, call: Callable[[], T], graph: Any, *_: Any, **__: Any) -> T:
         captured = self._guarded(self._graphs.get, graph)
@@ -190,6 +203,8 @@ class Hooks:
         if membership is None:
             self._note_blind_spot("a process group was made outside torch.distributed")
             return None
+        called, peer = identify(name, arguments, membership)
+        number = membership.track.count(called, peer)
         # Every call passes here, and to ask for the device costs several times as much.
         on_gpu = tensor.is_cuda
         device_type = "cuda" if on_gpu else "cpu" if tensor.is_cpu else tensor.device.type
@@ -205,6 +220,9 @@ class Hooks:
         # Sends and older operators have no `async_op`, and block by waiting on their `Work`.
         blocks = self._blocking or not arguments.get("async_op", name != "monitored_barrier_")
         launches, paused = observer.launch(Call(operations, size_bytes, backend, blocks, on_gpu))
+        if isinstance(observer, Watcher):
+            payload = size_bytes if kind in EQUAL_SIZES and not tensor.is_sparse else None
+            observer.trail.enter((membership.track, number, called, peer, payload, launches))
         return launches, paused, group, blocks
 
     def _learn_how_it_sends(self, tensor: Any, backend: str | None) -> None:
@@ -250,7 +268,7 @@ class Hooks:
         launches = [launch for each in unclaimed for launch in each if not launch.is_awaited]
         observer = self._observer()
         if launches and isinstance(observer, Watcher):
-            since = observer.reporter.now()
+            since, observer.trail.awaits_unseen = observer.reporter.now(), True
             _queue_callback(partial(self._guarded_callback, _waited, observer, launches, since))
         elif launches and observer:
             observer.wait(launches)
@@ -265,5 +283,6 @@ def _is_from_signal_handler(error: Exception) -> bool:
 
 def _waited(watcher: Watcher, launches: list[Launch], since: float | Instant) -> None:
     """The rank has been waiting for these, out of our sight, until now."""
+    watcher.trail.awaits_unseen = False
     if watcher.wait(launches, watcher.streams and watcher.streams.compute, since):
         watcher.resume()

@@ -11,8 +11,9 @@ import torch.distributed as dist
 
 from hocket.agent.nics import locate
 from hocket.agent.pytorch.operations import Membership
-from hocket.agent.rank.reporter import Reporter
+from hocket.agent.rank.reporter import Reporter, uncaught_error
 from hocket.agent.rank.steps import runs_of
+from hocket.agent.rank.trail import Track
 from hocket.agent.relay.client import RelayedLink
 from hocket.agent.settings import read_settings
 
@@ -26,7 +27,8 @@ def membership_of(group: Any) -> Membership | None:
     backends = {
         device: known for device, _, name in pairs for known in ("nccl", "gloo") if known in name
     }
-    return Membership(dist.get_rank(), runs_of(dist.get_process_group_ranks(group)), backends)
+    members = runs_of(dist.get_process_group_ranks(group))
+    return Membership(dist.get_rank(), members, backends, Track(group.group_name, members))
 
 
 def may_use_nccl() -> bool:
@@ -50,7 +52,7 @@ def start_reporter(tensor: Any, backend: str | None) -> Reporter:
     device = tensor.device.index if tensor.is_cuda else None
     link = RelayedLink(settings, partial(locate, environ, settings.address, uses_nccl, device))
     reporter = Reporter(link, settings.pace, ranks=settings.ranks)
-    atexit.register(reporter.close)
+    atexit.register(lambda: reporter.close(uncaught_error()))
     # A rank that `multiprocessing` forked leaves without running `atexit`.
     multiprocessing.util.Finalize(None, reporter.close, exitpriority=0)
     return reporter

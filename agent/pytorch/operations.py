@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hocket.agent.rank.steps import SCALED_REDUCE_SCATTER, Group, Operation, runs_of
+from hocket.agent.rank.trail import Track
 
 # For each operator: the traffic that it makes, and the argument that holds the whole buffer.
 OPERATORS = {
@@ -29,6 +30,9 @@ OPERATORS = {
     "barrier": ("barrier", "tensor"),
     "monitored_barrier_": ("barrier", "tensor"),
 }
+EQUAL_SIZES = frozenset({"all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce"})
+"""In these, every member passes as many bytes."""
+
 _AVG, _PREMUL_SUM = 1, 8
 
 
@@ -50,6 +54,7 @@ class Membership:
     members: Group
     backends: Mapping[str, str]
     """The backend for each type of device, where it is one that Hocket models."""
+    track: Track
 
     def starting_at(self, index: int) -> Group:
         """The members, rotated so that this one comes first."""
@@ -92,6 +97,17 @@ def describe(
     sends = tuple(("send", runs_of(pair)) for pair in pairs)
     # A receiver from anyone only waits, and the sender reports the bytes.
     return (sends, size_bytes) if sends else ((("send", runs_of([me])),), 0)
+
+
+def identify(name: str, arguments: Mapping[str, Any], group: Membership) -> tuple[str, int | None]:
+    """What a call is known by in its peers' traces, and the other end of a send or a receive."""
+    kind = OPERATORS[name][0]
+    if kind not in ("send", "receive"):
+        return kind, None
+    index = arguments.get("dst", arguments.get("src"))
+    # A receive from anyone is taken to be from the rank itself, for which nobody else waits.
+    peer = group.rank if index is None else group.starting_at(index)[0].start
+    return "send" if kind == "send" else "recv", peer
 
 
 def _scales(reduce_op: Any) -> bool:

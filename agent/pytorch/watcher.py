@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from threading import Lock
 from typing import Any
 
 from hocket.agent.pytorch.cycles import CycleFinder
@@ -11,6 +12,8 @@ from hocket.agent.pytorch.streams import Streams
 from hocket.agent.rank.clocks import DeviceClock, Instant
 from hocket.agent.rank.folding import Launch
 from hocket.agent.rank.reporter import Reporter
+from hocket.agent.rank.steps import Group
+from hocket.agent.rank.trail import Track
 
 # Another optimizer takes over the marking of iterations after this many steps on its own.
 _TAKEOVER_STEPS = 16
@@ -21,12 +24,16 @@ class Watcher:
 
     def __init__(self, reporter: Reporter) -> None:
         self.reporter = reporter
+        self.trail = reporter.trail
         self.streams: Streams | None = None
         """None until the rank has used a GPU."""
         self._recorder = reporter.recorder
         self._clock: DeviceClock | None = None
         self._bytes_by_backend: Counter[str | None] = Counter()
         self._cycles = CycleFinder()
+        self._replays: dict[Group, Track] = {}
+        self._is_capturing = False
+        self._reading_device = Lock()
         self._leader: int | None = None
         self._steps_since_leader: Counter[int] = Counter()
 
@@ -34,6 +41,12 @@ class Watcher:
         self.streams = Streams(cuda, cuda.default_stream(device))
         self._clock = DeviceClock(cuda, self.streams.compute)
         self.reporter.time_by(self._clock)
+        self.reporter.lookout.read_device = self._read_device
+
+    def set_capturing(self, is_capturing: bool) -> None:
+        """To ask a stream or an event anything, from any thread, would spoil a capture."""
+        with self._reading_device:
+            self._is_capturing = is_capturing
 
     def launch(self, call: Call) -> tuple[list[Launch], bool]:
         """Record a call. Returns its launches, and whether the rank has paused for it."""
@@ -72,6 +85,10 @@ class Watcher:
             self._follow_cycle(graph)
         if graph.calls and self._recorder.is_timing:
             self._recorder.begin_replay(self.reporter.now())
+        # The calls inside a graph are not made again, so a replay counts as one of each group.
+        for members in graph.groups:
+            track = self._replays.setdefault(members, Track("of CUDA graphs", members))
+            self.trail.enter((track, track.count("replay"), "replay", None, None, ()))
 
     def end_replay(self, graph: Graph) -> None:
         self._bytes_by_backend.update(graph.bytes_by_backend)
@@ -94,6 +111,14 @@ class Watcher:
             self._steps_since_leader.clear()
             if self._bytes_by_backend:
                 self._next_iteration()
+
+    def _read_device(self) -> bool:
+        """Nothing runs during a capture, so the GPU then counts as idle."""
+        with self._reading_device:
+            if self._is_capturing or not self.streams:
+                return True
+            self._recorder.catch_up()
+            return bool(self.streams.compute.query())
 
     def _follow_cycle(self, shape: Hashable) -> None:
         if self._cycles.starts_iteration(shape):

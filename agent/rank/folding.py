@@ -25,6 +25,9 @@ class Launch:
     is_awaited: bool = False
     started_s: float = 0.0
     awaited_s: float | None = None
+    step: int | None = None
+    """Which of the recorder's steps it began in, once the device has reached it."""
+    is_finished: bool = False
 
 
 @dataclass(slots=True)

@@ -39,19 +39,21 @@ class Recorder:
         self.device_timed = False
         self.is_timing = True
         """False in a step of which only the length is recorded."""
+        self.last_step_s = 0.0
         self._emit = emit
         self._limit = limit
         # Re-entrant, because a signal handler may close the agent.
         self._lock = RLock()
         self._queued: deque[_Mark] = deque()
         self._read_at_length = _MARKS_BETWEEN_READS
-        self._steps = 0
+        self._steps = self._steps_opened = 0
         self._opened_at: float | None = None
         self._opened_s = 0.0
         self._entries = Entries(limit)
         self._replay_started_s: float | None = None
         self._waited_s = 0.0
         self._waiters = 0
+        self._awaited: list[Launch] = []
         self._waiting_since = 0.0
         self._resumed_at = 0.0
 
@@ -81,18 +83,28 @@ class Recorder:
         # These may have changed again by the time that the device ends the step.
         labels = self.backend, self.device_timed, self.is_timing
         self._queued.append((now, Recorder._next_step, labels))
-        self._catch_up()
+        self.catch_up()
 
     def drop_step(self) -> None:
         """Forgets the open step. The next may be timed by another clock."""
         self._queued.append((0.0, Recorder._drop_step, None))
 
+    @property
+    def is_waiting(self) -> bool:
+        """Whether the rank had paused, by the marks that have been read."""
+        return self._waiters > 0
+
+    def has_finished(self, launch: Launch) -> bool:
+        """By the marks that have been read. One that was never waited for ends with its step."""
+        is_past = launch.step is not None and launch.step < self._steps_opened
+        return launch.is_finished or (is_past and launch.awaited_s is None)
+
     def _queue(self, now: float | Instant, action: Callable[..., None], subject: object) -> None:
         self._queued.append((now, action, subject))
         if len(self._queued) >= self._read_at_length:
-            self._catch_up()
+            self.catch_up()
 
-    def _catch_up(self) -> None:
+    def catch_up(self) -> None:
         """Takes in what the device has done by now, without waiting for the rest."""
         with self._lock:
             queued = self._queued
@@ -106,7 +118,7 @@ class Recorder:
             self._read_at_length = len(queued) + _MARKS_BETWEEN_READS
 
     def _start(self, now: float, launch: Launch) -> None:
-        launch.started_s = self._compute_clock(now)
+        launch.started_s, launch.step = self._compute_clock(now), self._steps_opened
         self._entries.add(launch)
 
     def _pause(self, now: float, awaited: tuple[Launch, ...]) -> None:
@@ -116,6 +128,7 @@ class Recorder:
         for launch in awaited:
             if launch.awaited_s is None:
                 launch.awaited_s = self._compute_clock(now)
+        self._awaited += awaited
         if not self._waiters:
             self._waiting_since = now
         self._waiters += 1
@@ -126,6 +139,8 @@ class Recorder:
             if now > self._waiting_since:
                 self._waited_s += now - self._waiting_since
             self._resumed_at = now
+            while self._awaited:
+                self._awaited.pop().is_finished = True
 
     def _begin_replay(self, now: float, _: None) -> None:
         self._replay_started_s = self._compute_clock(now)
@@ -142,7 +157,8 @@ class Recorder:
     def _next_step(self, now: float, labels: tuple[str | None, bool, bool]) -> None:
         if self._opened_at is not None:
             self._steps += 1
-            self._emit(self._step(now - self._opened_at, self._compute_clock(now), *labels))
+            self.last_step_s = now - self._opened_at
+            self._emit(self._step(self.last_step_s, self._compute_clock(now), *labels))
         self._open(now)
 
     def _drop_step(self, now: float, _: None) -> None:
@@ -150,6 +166,7 @@ class Recorder:
         self._opened_at, self._resumed_at = None, 0.0
 
     def _open(self, now: float) -> None:
+        self._steps_opened += 1
         self._opened_at, self._opened_s = now, self._compute_clock(now)
         self._entries, self._replay_started_s = Entries(self._limit), None
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +16,9 @@ from hocket.agent.rank.clocks import DeviceClock, Instant
 from hocket.agent.rank.folding import Launch, entry_limit
 from hocket.agent.rank.pacing import Pacer, Slot
 from hocket.agent.rank.recorder import Recorder
+from hocket.agent.rank.standstills import Failure, Lookout
 from hocket.agent.rank.steps import Step
+from hocket.agent.rank.trail import Trail
 
 # Where steps are sampled, the first are all timed, so that the job is learned as soon as any.
 FIRST_TIMED_STEPS = 12
@@ -29,10 +32,11 @@ log = logging.getLogger("hocket.agent")
 
 class Uplink(Protocol):
     slot: Slot | None
+    lookout: Lookout | None
 
     def report(self, step: Step) -> None: ...
 
-    def close(self) -> None: ...
+    def close(self, failure: Failure | None = None) -> None: ...
 
 
 class Reporter:
@@ -41,6 +45,8 @@ class Reporter:
     ) -> None:
         self._link = link
         self.recorder = Recorder(self._report, backend, entry_limit(ranks))
+        self.trail = Trail()
+        self.lookout = link.lookout = Lookout(self.trail, self.recorder)
         self.now: Callable[[], float | Instant] = time.monotonic
         self._pacer = Pacer() if pace else None
         self.active = True
@@ -105,10 +111,11 @@ class Reporter:
         finally:
             self.recorder.resume(self.now())
 
-    def close(self) -> None:
+    def close(self, error: BaseException | None = None) -> None:
+        """`error` is the exception that ends the rank's work, if one does."""
         if self.active:
             self.active = False
-            self._link.close()
+            self._link.close(Failure.of(error, time.monotonic()))
 
     def _sample(self, clock: DeviceClock) -> None:
         """All ranks count alike, so timing disturbs the same steps on all of them."""
@@ -124,6 +131,11 @@ class Reporter:
         if self._nccl or self._blind_spots:
             step = replace(step, nccl=self._nccl, blind_spots=self._blind_spots)
         self._link.report(step)
+
+
+def uncaught_error() -> BaseException | None:
+    """The exception with which the interpreter is exiting. A prompt goes on after one."""
+    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
 
 
 def _silence_child() -> None:

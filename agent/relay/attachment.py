@@ -9,9 +9,10 @@ from threading import Event, Lock
 import grpc
 
 from hocket.agent.nics import Place
-from hocket.agent.rank.batches import batch_of
+from hocket.agent.rank.batches import batch_of, failure_message, standstill_message
 from hocket.agent.rank.connector import PortClass
 from hocket.agent.rank.pacing import Slot
+from hocket.agent.rank.standstills import Failure, Lookout, Standstill
 from hocket.agent.rank.steps import MAX_STEPS, Step
 from hocket.agent.settings import Settings
 from hocket.proto.five_tuple import FiveTuple
@@ -35,6 +36,11 @@ class Attachment:
         self.has_backlog = False
         """Whether the last message had no room for all of its steps."""
         self.departure = pb.DEPARTURE_UNSPECIFIED
+        self.failure: Failure | None = None
+        self.standstill: Standstill | None = None
+        self.lookout: Lookout | None = None
+        """It is set where the rank runs in this process, and keeps `standstill` up to date."""
+        self._sent_standstill: Standstill | None = None
         self._orders = pb.Orders()
         self.slot: Slot | None = None
         self.ports: dict[str, tuple[PortClass, ...]] = {}
@@ -84,7 +90,13 @@ class Attachment:
             for connection in connections:
                 listed.add(**connection.to_message())
         self._add_steps(said, message)
+        still = self.lookout.look(now) if self.lookout else self.standstill
+        if still is not self._sent_standstill and not departure:
+            said.standstill.CopyFrom(standstill_message(still, now))
+            self._sent_standstill = still
         if departure and not self.has_backlog:
+            if self.failure:
+                said.failure.CopyFrom(failure_message(self.failure, now))
             said.departure, self._departure_sequence = departure, message.sequence
         if said.ListFields():
             said.attachment = self.number
@@ -134,7 +146,7 @@ class Attachment:
     def start_again(self) -> None:
         """What was not acknowledged goes out again, with all the connections, after a new hello."""
         self.number, self._is_accepted, self._departure_sequence = None, False, math.inf
-        self._sent_step = self.acknowledged_step
+        self._sent_step, self._sent_standstill = self.acknowledged_step, None
         self._in_flight.clear()
         with self._lock:
             self._changed = set(self.connections)

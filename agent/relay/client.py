@@ -17,8 +17,11 @@ from threading import Event, Thread
 from hocket.agent.nics import Place, locate
 from hocket.agent.rank.connector import PortClass
 from hocket.agent.rank.pacing import Slot
+from hocket.agent.rank.stacks import offer_dumps
+from hocket.agent.rank.standstills import Failure, Lookout
 from hocket.agent.rank.steps import MAX_STEPS, Step, new_life
 from hocket.agent.relay import wire
+from hocket.agent.relay.ras import ras_address
 from hocket.agent.relay.wire import Announce, Answer, Join, Peer, Report, relay_name, shim_name
 from hocket.agent.settings import Settings
 from hocket.agent.shim.environment import without_shim
@@ -80,6 +83,9 @@ class RelayedLink:
         self.slot: Slot | None = None
         self.ports: dict[str, tuple[PortClass, ...]] = {}
         self.ordered = Event()
+        self.lookout: Lookout | None = None
+        self._failure: Failure | None = None
+        self._stack_descriptor = offer_dumps()
         self._settings = _with_absolute_paths(settings)
         self._steps: deque[Step] = deque(maxlen=MAX_STEPS)
         self._connections: frozenset[FiveTuple] = frozenset()
@@ -100,19 +106,23 @@ class RelayedLink:
     def report(self, step: Step) -> None:
         self._steps.append(step)
 
-    def close(self) -> None:
+    def close(self, failure: Failure | None = None) -> None:
+        self._failure = failure
         self._closing.set()
         with self._alarm_button, suppress(OSError):
             self._alarm_button.send(b"!", socket.MSG_NOSIGNAL)
         self._thread.join(_CLOSE_S)
 
     def _run(self, find_place: Callable[[], Place]) -> None:
-        place, life = find_place(), new_life()
+        ras = ras_address(os.environ) if self._settings.rank == 0 else ""
+        join = Join(
+            self._settings, find_place(), new_life(), frozenset(), self._stack_descriptor, ras
+        )
         with self._alarm:
             while True:
                 try:
                     with closing(_Relay(relay_name(self._settings), EXCHANGE_EVERY_S)) as relay:
-                        relay.send(Join(self._settings, place, life, self._connections))
+                        relay.send(replace(join, connections=self._connections))
                         return self._exchange(relay)
                 except OSError as error:
                     self._failures += 1
@@ -133,7 +143,8 @@ class RelayedLink:
                 unanswered -= 1
             is_last = self._closing.is_set()
             steps = [self._steps.popleft() for _ in range(len(self._steps))]
-            relay.send(Report(steps, is_last))
+            still = self.lookout.look(time.monotonic()) if self.lookout and not is_last else None
+            relay.send(Report(steps, is_last, still, self._failure))
             unanswered += 1
         with suppress(OSError):
             for _ in range(unanswered):

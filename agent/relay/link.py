@@ -12,6 +12,7 @@ import grpc
 
 from hocket.agent.nics import Place
 from hocket.agent.rank.pacing import STALE_S, ClockOffset
+from hocket.agent.rank.standstills import Failure
 from hocket.agent.rank.steps import new_life
 from hocket.agent.relay.attachment import Attachment
 from hocket.agent.settings import Settings
@@ -197,6 +198,6 @@ class DirectLink(Attachment):
         self._link.add(self)
         self._link.start()
 
-    def close(self) -> None:
-        self.departure = pb.DEPARTURE_FINISHED
+    def close(self, failure: Failure | None = None) -> None:
+        self.failure, self.departure = failure, pb.DEPARTURE_FINISHED
         self._link.close()

@@ -1,12 +1,14 @@
 """A relay's launches and ranks, and the connections that each has open."""
 
 from collections import deque
-from dataclasses import dataclass, field
-from threading import Lock
+from dataclasses import dataclass, field, replace
+from threading import Lock, Thread
 
 from hocket.agent.probes.prober import Prober
+from hocket.agent.rank.standstills import Standstill
 from hocket.agent.relay.attachment import Attachment
 from hocket.agent.relay.link import Link
+from hocket.agent.relay.ras import RasVerdict, ask_ras
 from hocket.agent.relay.wire import Answer, Join
 from hocket.agent.settings import Settings
 from hocket.agent.shim.server import Opener
@@ -24,10 +26,28 @@ class Rank(Attachment):
         self.warnings: deque[str] = deque()
         super().__init__(join.settings, join.life, self.warnings.append)
         self.place, self.pid = join.place, pid
+        self._ras_address = join.ras_address
+        self._ras: tuple[float, RasVerdict] | None = None
         self.inherited = self._told = join.connections
         """Those that were opened under an earlier relay. They count as open until the rank ends."""
         for connection in self.inherited:
             self.set_open(connection, True)
+
+    def stand(self, still: Standstill | None) -> None:
+        """Take where the rank stands. RAS disturbs every rank, so it is asked once a stop."""
+        if still and still.on_device and self._ras_address and self.pid:
+            if self._ras is None or self._ras[0] != still.since:
+                self._ras = still.since, RasVerdict()
+                Thread(target=self._ask_ras, args=(self.pid, still.since), daemon=True).start()
+            unresponsive, behind = self._ras[1]
+            still = replace(still, ras_unresponsive=unresponsive, ras_behind=behind)
+        if still != self.standstill:
+            self.standstill = still
+
+    def _ask_ras(self, pid: int, since: float) -> None:
+        verdict = ask_ras(self._ras_address, pid, self.settings.ranks)
+        if self._ras and self._ras[0] == since:
+            self._ras = since, verdict
 
     def is_of(self, opener: Opener) -> bool:
         is_its_process = self.pid in (None, opener.pid)

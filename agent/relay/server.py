@@ -6,14 +6,18 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from itertools import count
 from threading import Thread
 from typing import Any
 
+from hocket.agent.rank.stacks import dump_stack
+from hocket.agent.rank.standstills import STILL_AFTER_S, Failure, Standstill
 from hocket.agent.rank.steps import new_life
 from hocket.agent.relay.link import CLOSE_S, Link
 from hocket.agent.relay.ranks import Rank, Ranks
 from hocket.agent.relay.steering import RelaySteering
-from hocket.agent.relay.wire import Announce, Answer, Join, Peer, shim_name
+from hocket.agent.relay.wire import Announce, Answer, Join, Peer, fatal_signal, shim_name
 from hocket.agent.shim.server import ShimServer
 from hocket.proto.v1 import agent_pb2 as pb
 
@@ -74,14 +78,18 @@ def _attend_rank(peer: Peer, join: Join, ranks: Ranks) -> None:
         _wait(lambda: _is_settled(rank) or peer.has_spoken(0), FIRST_ORDERS_S)
         while not rank.departure:
             _answer(peer, rank.answer())
-            report = _next_message(peer)
+            report = _next_message(peer, partial(_speak_for_frozen, rank, peer, join))
             for step in report.steps:
                 rank.report(step)
+            rank.stand(report.standstill)
             if report.is_last:
+                rank.failure = report.failure
                 link.depart(rank, pb.DEPARTURE_FINISHED)
         _wait(lambda: rank.departed.is_set() or link.is_failing, CLOSE_S)
         _answer(peer, rank.answer())
     finally:
+        if not rank.departure:
+            rank.failure = Failure(time.monotonic(), signal=fatal_signal(peer.pid))
         _depart(rank, link, pb.DEPARTURE_LOST)
         ranks.leave(join.settings, rank)
 
@@ -109,12 +117,29 @@ def _attend_launch(peer: Peer, announce: Announce, ranks: Ranks) -> None:
         ranks.leave(settings, rank)
 
 
-def _next_message(peer: Peer) -> Any:
-    """A rank's forked workers can keep its socket open after it has gone."""
-    while not peer.has_spoken(2 * _CHECK_EVERY_S):
+def _next_message(peer: Peer, on_silence: Callable[[float], None] = lambda _: None) -> Any:
+    """A rank's forked workers can keep its socket open after it has gone.
+
+    Silence is counted in turns, so that a pause of the whole server blames no rank.
+    """
+    for turn in count(1):
+        if peer.has_spoken(2 * _CHECK_EVERY_S):
+            break
         if not peer.state and not peer.has_spoken(0):
             raise ConnectionError("it has gone")
+        on_silence(turn * 2 * _CHECK_EVERY_S)
     return peer.receive()
+
+
+def _speak_for_frozen(rank: Rank, peer: Peer, join: Join, silent_s: float) -> None:
+    """A rank that is stopped, or holds the interpreter's lock, cannot say so itself."""
+    freeze = "stopped" if peer.state in ("T", "t") else "unresponsive"
+    if silent_s < STILL_AFTER_S or (rank.standstill and rank.standstill.freeze == freeze):
+        return
+    stack: tuple[str, ...] = ()
+    if freeze == "unresponsive" and join.stack_descriptor is not None:
+        stack = dump_stack(peer.pid, join.stack_descriptor)
+    rank.stand(Standstill(time.monotonic() - silent_s, freeze, stack=stack))
 
 
 def _answer(peer: Peer, answer: Answer) -> None:

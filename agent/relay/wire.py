@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 from hocket.agent.nics import Place
 from hocket.agent.rank.connector import PortClass
 from hocket.agent.rank.pacing import Slot
+from hocket.agent.rank.standstills import CallState, Failure, Standstill
 from hocket.agent.rank.steps import Step
 from hocket.agent.settings import RunIdentity, Settings
 from hocket.proto.five_tuple import FiveTuple
 
-VERSION = 2
+VERSION = 3
 """Raise this when a message changes, so that ranks of different releases get different relays."""
 PATIENCE_S = 10.0
 
@@ -42,12 +43,18 @@ class Join:
     place: Place
     life: int
     connections: frozenset[FiveTuple]
+    stack_descriptor: int | None = None
+    """Where the rank writes its stack when it is asked by a signal."""
+    ras_address: str = ""
+    """Where NCCL's RAS listens, if this rank is the one to speak for it."""
 
 
 @dataclass(frozen=True)
 class Report:
     steps: list[Step]
     is_last: bool
+    standstill: Standstill | None = None
+    failure: Failure | None = None
 
 
 @dataclass(frozen=True)
@@ -61,8 +68,10 @@ class Answer:
     connections: frozenset[FiveTuple] | None = None
 
 
+_MESSAGES = Announce, Answer, Join, Report
 _PARTS = FiveTuple, Place, PortClass, RunIdentity, Settings, Slot, Step, range
-_CLASSES = {(c.__module__, c.__name__): c for c in (Announce, Answer, Join, Report, *_PARTS)}
+_OF_TROUBLE = CallState, Failure, Standstill
+_CLASSES = {(c.__module__, c.__name__): c for c in (*_MESSAGES, *_PARTS, *_OF_TROUBLE)}
 
 
 class _Unpickler(pickle.Unpickler):
@@ -95,11 +104,21 @@ class ProcessStatus(NamedTuple):
 
 def status_of(pid: int) -> ProcessStatus | None:
     """None if the process has ended, even if it has not been reaped."""
+    fields = _stat_of(pid)
+    return ProcessStatus(fields[0], fields[19]) if fields and fields[0] not in "ZX" else None
+
+
+def fatal_signal(pid: int) -> int:
+    """The signal that is ending a process. It is 0 for none, or once its parent has reaped it."""
+    fields = _stat_of(pid)
+    return int(fields[49]) & 0x7F if len(fields) > 49 else 0
+
+
+def _stat_of(pid: int) -> list[str]:
     try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
     except OSError:
-        return None
-    return None if fields[0] in "ZX" else ProcessStatus(fields[0], fields[19])
+        return []
 
 
 class Peer:

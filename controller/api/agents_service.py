@@ -13,6 +13,7 @@ from hocket.controller.api.calls import REFUSALS, Context, rpc, status_of, token
 from hocket.controller.api.hellos import checked_hello
 from hocket.controller.api.reports import BatchReader
 from hocket.controller.api.state import slot_message
+from hocket.controller.api.troubles import exit_from, standstill_from
 from hocket.controller.jobs.connections import connection_from, directions_of
 from hocket.controller.jobs.learning import ProfileLearning
 from hocket.controller.jobs.lifecycle import JobLifecycle
@@ -98,7 +99,12 @@ class AgentsService(AgentsServicer):
         if said.batch.steps:
             session.report(hello.rank, rank.batches.read(said.batch), time.monotonic())
             self.learning.note_report(hello.job)
+        if said.HasField("standstill"):
+            session.stand(
+                hello.rank, standstill_from(said.standstill, hello.ranks, time.monotonic())
+            )
         if said.departure:
+            session.leave(hello.rank, exit_from(said, time.monotonic()))
             self.sessions.set_connections(hello.job, hello.rank, None)
             if said.departure == pb.DEPARTURE_FINISHED:
                 await self.lifecycle.say_goodbye(hello, session)

@@ -63,7 +63,9 @@ def load_at(path: Path, request: pb.GetLoadAtRequest) -> pb.PastLoad:
 
 def list_runs(path: Path, request: pb.ListRunsRequest) -> pb.JobRuns:
     with reading(path) as reader:
-        runs = sorted(reader.runs(_window(request), request.job), key=lambda run: -run.lost_gpu_s)
+        window = _window(request)
+        runs = [reader.within(run, window) for run in reader.runs(window, request.job)]
+    runs.sort(key=lambda run: -run.lost_gpu_s)
     return pb.JobRuns(
         runs=[_run_message(reader, run) for run in runs[: _limit(request.limit)]],
         count=len(runs),

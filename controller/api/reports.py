@@ -125,7 +125,7 @@ def _operations(pattern: agent_pb2.Pattern, ranks: int) -> tuple[Operation, ...]
         raise InputError(f"a pattern of {count:,} operations; the limit is {limit:,}")
     if len(pattern.group_indexes) != count or len(pattern.groups) > count:
         raise InputError("a pattern needs a group index for each kind, and no unused groups")
-    groups = [_group(group, ranks) for group in pattern.groups]
+    groups = [checked_group(group, ranks) for group in pattern.groups]
     pairs = list(zip(pattern.kinds[:], pattern.group_indexes[:], strict=True))
     distinct = {}
     for kind, index in set(pairs):
@@ -142,7 +142,7 @@ def _operations(pattern: agent_pb2.Pattern, ranks: int) -> tuple[Operation, ...]
     return tuple(operations)
 
 
-def _group(group: agent_pb2.RankRuns, ranks: int) -> tuple[range, ...]:
+def checked_group(group: agent_pb2.RankRuns, ranks: int) -> tuple[range, ...]:
     runs = []
     for run in group.runs:
         first, count, stride = run.first, run.count, run.stride

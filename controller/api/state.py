@@ -45,6 +45,7 @@ def incident_message(incident: Incident) -> pb.Incident:
         hosts=incident.hosts,
         ranks=incident.ranks,
         jobs=incident.jobs,
+        stack=incident.stack,
         began_unix_seconds=incident.began_unix_s,
         ended_unix_seconds=incident.ended_unix_s,
     )

@@ -100,4 +100,5 @@ class JobLifecycle:
         record = self._registry.records.get(hello.job)
         ended = session.finish(hello.rank) and self._sessions.by_job.get(hello.job) is session
         if record and ended and not record.submission:
-            await self.finish(record, "its last rank finished")
+            has_failed = any(each.error for each in session.exits.values())
+            await self.finish(record, "it failed" if has_failed else "its last rank finished")

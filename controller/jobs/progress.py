@@ -3,16 +3,19 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from hocket.controller.jobs.registry import JobRecord
 from hocket.controller.jobs.sessions import JobSession
 from hocket.controller.tasks import gently
 from hocket.diagnosis.incidents import Incident
+from hocket.diagnosis.lost_time import Pace
 from hocket.diagnosis.stalls import Progress, Signs, progress_of
+from hocket.diagnosis.stragglers import Stragglers
 from hocket.traffic.job import Job
 
 _SWEEP_S = 1.0
+_OWN_PAUSE_S = 2.0
 _REPORTING_S = 2.0
 
 
@@ -25,26 +28,38 @@ class JobProgress:
     _counted_s: Callable[[str], float | None]
     _ideal_s: Callable[[str], float | None]
     _is_sending: Callable[[Job], bool | None]
+    _is_explained: Callable[[str], bool] = lambda job: False
+    """Whether another incident already says why a job has stopped."""
     _progress: dict[str, Progress] = field(default_factory=dict)
 
     def period_s(self, job: str) -> float | None:
-        """A job's measured iteration time. It is unknown once the measurements have stopped."""
+        """A job's mean iteration time. It is unknown once the measurements have stopped."""
+        usual_s, session = self.usual_period_s(job), self._sessions.get(job)
+        return (session.stragglers.mean_s if session and usual_s else None) or usual_s
+
+    def usual_period_s(self, job: str) -> float | None:
+        """The median of its last few iterations, which follows a change at once."""
         return self._last_period_s(job) if self._progress.get(job, Progress()).is_measured else None
 
     def current_period_s(self, job: str) -> float | None:
-        """The same, but unknown as soon as a step is overdue, as when the job evaluates."""
+        """The mean, but unknown as soon as a step is overdue, as when the job evaluates."""
         period_s, session = self.period_s(job), self._sessions.get(job)
         if not (period_s and session and session.last_step_at):
             return None
         overdue = time.monotonic() - session.last_step_at > 1.5 * period_s + _REPORTING_S
         return None if overdue else period_s
 
+    def pace(self, job: str) -> Pace:
+        measured_s, session = self.period_s(job), self._sessions.get(job)
+        hosts = session.stragglers if session and measured_s else Stragglers()
+        return Pace(measured_s, self.stalled_s(job), hosts.compute_s, hosts.delays)
+
     def stalled_s(self, job: str) -> float | None:
         return self._progress.get(job, Progress()).stalled_s
 
     def incidents(self) -> Iterator[Incident]:
         for name, progress in self._progress.items():
-            if progress.stalled_s:
+            if progress.stalled_s and not self._is_explained(name):
                 state = f"is stalled: {self._evidence(name)} for {progress.stalled_s:.0f} s"
                 yield Incident.of_job("job_stalled", name, state)
 
@@ -55,8 +70,17 @@ class JobProgress:
 
     async def run(self) -> None:
         while True:
+            due = time.monotonic() + _SWEEP_S
             await asyncio.sleep(_SWEEP_S)
+            if (late_s := time.monotonic() - due) > _OWN_PAUSE_S:
+                self.excuse(late_s)
             await self.review(time.monotonic())
+
+    def excuse(self, paused_s: float) -> None:
+        """The daemon itself was paused and heard nobody, so that time counts against no job."""
+        for name, progress in self._progress.items():
+            if progress.seen_at is not None:
+                self._progress[name] = replace(progress, seen_at=progress.seen_at + paused_s)
 
     async def review(self, now: float) -> None:
         async for name in gently(list(self._records)):

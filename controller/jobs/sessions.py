@@ -1,12 +1,17 @@
 """Agent sessions: which ranks of each job are connected, from where, and what they report."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from hocket.controller.jobs.naming import name_for, same_run
 from hocket.controller.jobs.registry import JobRecord, RunIdentity, TooManyError
+from hocket.diagnosis.crashes import Exit
 from hocket.diagnosis.incidents import Incident
+from hocket.diagnosis.standstills import Standstill
+from hocket.diagnosis.step_table import StepTable
+from hocket.diagnosis.stragglers import Stragglers
 from hocket.formats.errors import InputError
 from hocket.proto.five_tuple import FiveTuple
 from hocket.traffic.job import Job, Steering
@@ -79,6 +84,15 @@ class JobSession:
     active_at: float | None = None
     """When any rank last spoke, or None once they have all left."""
     rival: Rival | None = None
+    standstills: dict[int, Standstill] = field(default_factory=dict)
+    exits: dict[int, Exit] = field(default_factory=dict)
+    """How each rank left, since any of them last started."""
+    stragglers: Stragglers = field(default_factory=Stragglers)
+    """What its steps showed when they were last reviewed."""
+
+    @cached_property
+    def steps(self) -> StepTable:
+        return StepTable(self.ranks)
 
     def locate(self, rank: int, host: str) -> tuple[str, ...] | None:
         """Note a rank's host. Returns every rank's, if they are all known and this one is news."""
@@ -88,6 +102,9 @@ class JobSession:
         return None
 
     def connect(self, hello: Hello, notify: Notify, now: float) -> None:
+        if hello.rank in self.exits:
+            self.exits = {}
+        self.standstills.pop(hello.rank, None)
         self.connected[hello.rank], self.lives[hello.rank] = notify, hello.life
         self.finished.discard(hello.rank)
         self.hear(hello.rank, now)
@@ -118,9 +135,21 @@ class JobSession:
             self.rival = Rival(holder, host, now, now)
         self.rival.last_at = now
 
-    def report(self, rank: int, steps: Iterable[StepRecord], now: float) -> None:
+    def report(self, rank: int, steps: Sequence[StepRecord], now: float) -> None:
+        self.steps.add(rank, steps)
         self.learner.add(rank, steps)
         self.last_step_at = now
+
+    def stand(self, rank: int, standstill: Standstill | None) -> None:
+        if standstill:
+            self.standstills[rank] = standstill
+        else:
+            self.standstills.pop(rank, None)
+
+    def leave(self, rank: int, how: Exit | None) -> None:
+        still = self.standstills.pop(rank, None)
+        if how:
+            self.exits[rank] = how._replace(was_waiting=bool(still and still.position.pending))
 
     def finish(self, rank: int) -> bool:
         """Note a rank's goodbye. Returns whether every rank has now finished."""
@@ -131,8 +160,13 @@ class JobSession:
 class AgentSessions:
     """The session of each job that has agents."""
 
-    def __init__(self, on_connections: Callable[[str], None] = lambda job: None) -> None:
+    def __init__(
+        self,
+        on_connections: Callable[[str], None] = lambda job: None,
+        on_end: Callable[[str, JobSession], None] = lambda job, session: None,
+    ) -> None:
         """`on_connections` is given each job whose open connections have changed."""
+        self._on_end = on_end
         self.by_job: dict[str, JobSession] = {}
         self._on_connections = on_connections
         self._started_at = time.monotonic()
@@ -232,7 +266,8 @@ class AgentSessions:
         """A session ends with its job, and when the planner gives the job other GPUs."""
         if not (record and record.has_agents):
             self.notify(name)
-            self.by_job.pop(name, None)
+            if session := self.by_job.pop(name, None):
+                self._on_end(name, session)
 
     def notify(self, job: str) -> None:
         for notify in self.by_job[job].connected.values() if job in self.by_job else ():

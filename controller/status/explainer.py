@@ -1,16 +1,17 @@
 """Gathering the live facts of a job, and having a worker diagnose it."""
 
-import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from hocket.controller.jobs.progress import JobProgress
-from hocket.controller.jobs.sessions import AgentSessions, MismatchError
+from hocket.controller.jobs.sessions import MismatchError
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.network.usage import PlanUsage
 from hocket.controller.status.observer import Observer
 from hocket.controller.telemetry.load import LoadWatch
 from hocket.controller.workers import WorkerPool
 from hocket.diagnosis.explanation import TOO_FINE, Case, Explanation, explain, with_stall
+from hocket.diagnosis.incidents import Incident
 from hocket.routing.plan import Plan
 from hocket.topology.fabric import Fabric
 
@@ -23,17 +24,16 @@ class Explainer:
     links: LinkHealth
     usage: PlanUsage
     load: LoadWatch
-    sessions: AgentSessions
     progress: JobProgress
+    incidents: Callable[[], list[Incident]]
     workers: WorkerPool
     observer: Observer | None
 
     async def explain(self, name: str, ends: tuple[str, str] | None = None) -> Explanation:
         """`ends` are the hosts of the flow whose path to justify."""
         outcome, usage = await self.usage.with_outcome()
-        measured_s, stalled_s = self.progress.period_s(name), self.progress.stalled_s(name)
+        pace, incidents = self.progress.pace(name), [e for e in self.incidents() if name in e.jobs]
         if name in outcome.ideal_s:
-            session = self.sessions.by_job.get(name)
             case = Case(
                 declared=self.fabric,
                 fabric=self.links.current_fabric(),
@@ -42,14 +42,14 @@ class Explainer:
                 plan=Plan(outcome.plan.routes, outcome.slots),
                 usage=usage,
                 ideal_s=outcome.ideal_s[name],
-                measured_s=measured_s,
-                lateness_s=await asyncio.to_thread(session.learner.lateness_s) if session else {},
+                pace=pace,
+                incidents=incidents,
                 slow_bps=dict(self.load.slow_bps),
             )
             told = await self.workers.call(explain, case, ends)
         elif name in outcome.jobs:
-            told = Explanation(measured_s, findings=(TOO_FINE,))
-        elif stalled_s:
+            told = Explanation(pace.measured_s, findings=(TOO_FINE,))
+        elif pace.stalled_s or incidents:
             told = Explanation()
         else:
             raise MismatchError(
@@ -58,4 +58,4 @@ class Explainer:
             )
         if self.observer:
             told = replace(told, findings=(*told.findings, *self.observer.findings(name)))
-        return with_stall(told, stalled_s)
+        return with_stall(told, pace.stalled_s, incidents)

@@ -30,6 +30,11 @@ class Incidents:
             self._review()
             await asyncio.sleep(max(_REVIEW_S, _REST_PER_WORK * (time.thread_time() - began_s)))
 
+    @property
+    def latest(self) -> list[Incident]:
+        """Those that were open at the last review."""
+        return self._log.open
+
     def open(self) -> list[Incident]:
         self._review()
         return self._log.open

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +28,8 @@ class Layout:
     version: int
     tables: str
     pragmas: str = ""
+    migrations: Sequence[str] = ()
+    """The statements that lead from version 1 to 2, from 2 to 3, and so on."""
 
     def open(self, path: Path) -> sqlite3.Connection:
         """Open a file to write, and make it if it is missing."""
@@ -46,6 +48,12 @@ class Layout:
                     COMMIT;
                 """)
             self.check(database, path)
+            for version in range(pragma(database, "user_version"), len(self.migrations) + 1):
+                database.executescript(f"""
+                    BEGIN; {self.migrations[version - 1]}
+                    PRAGMA user_version = {version + 1};
+                    COMMIT;
+                """)
             database.execute(f"PRAGMA journal_mode = {'WAL' if local else 'DELETE'}")
             database.execute("PRAGMA locking_mode = NORMAL")
             is_blank(database)  # A read lets go of that lock, or opens the log.

@@ -38,13 +38,15 @@ class RelayMessage(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., sent_seconds: _Optional[float] = ..., ranks: _Optional[_Iterable[_Union[RankMessage, _Mapping]]] = ..., address_request: _Optional[_Union[AddressRequest, _Mapping]] = ...) -> None: ...
 
 class RankMessage(_message.Message):
-    __slots__ = ("attachment", "token", "hello", "closed", "opened", "batch", "departure")
+    __slots__ = ("attachment", "token", "hello", "closed", "opened", "batch", "standstill", "failure", "departure")
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
     CLOSED_FIELD_NUMBER: _ClassVar[int]
     OPENED_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
+    STANDSTILL_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
     DEPARTURE_FIELD_NUMBER: _ClassVar[int]
     attachment: int
     token: str
@@ -52,8 +54,80 @@ class RankMessage(_message.Message):
     closed: _containers.RepeatedCompositeFieldContainer[Connection]
     opened: _containers.RepeatedCompositeFieldContainer[Connection]
     batch: Batch
+    standstill: Standstill
+    failure: Failure
     departure: Departure
-    def __init__(self, attachment: _Optional[int] = ..., token: _Optional[str] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., closed: _Optional[_Iterable[_Union[Connection, _Mapping]]] = ..., opened: _Optional[_Iterable[_Union[Connection, _Mapping]]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., departure: _Optional[_Union[Departure, str]] = ...) -> None: ...
+    def __init__(self, attachment: _Optional[int] = ..., token: _Optional[str] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., closed: _Optional[_Iterable[_Union[Connection, _Mapping]]] = ..., opened: _Optional[_Iterable[_Union[Connection, _Mapping]]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., standstill: _Optional[_Union[Standstill, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., departure: _Optional[_Union[Departure, str]] = ...) -> None: ...
+
+class Standstill(_message.Message):
+    __slots__ = ("seconds", "freeze", "groups", "calls", "stack", "is_busy", "on_device", "is_vague", "ras_unresponsive", "ras_behind")
+    class Freeze(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        FREEZE_UNSPECIFIED: _ClassVar[Standstill.Freeze]
+        FREEZE_STOPPED: _ClassVar[Standstill.Freeze]
+        FREEZE_UNRESPONSIVE: _ClassVar[Standstill.Freeze]
+    FREEZE_UNSPECIFIED: Standstill.Freeze
+    FREEZE_STOPPED: Standstill.Freeze
+    FREEZE_UNRESPONSIVE: Standstill.Freeze
+    class Group(_message.Message):
+        __slots__ = ("name", "ranks", "entered")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        RANKS_FIELD_NUMBER: _ClassVar[int]
+        ENTERED_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        ranks: RankRuns
+        entered: int
+        def __init__(self, name: _Optional[str] = ..., ranks: _Optional[_Union[RankRuns, _Mapping]] = ..., entered: _Optional[int] = ...) -> None: ...
+    class Call(_message.Message):
+        __slots__ = ("group_index", "sequence", "name", "peer", "size_bytes", "is_started", "is_finished")
+        GROUP_INDEX_FIELD_NUMBER: _ClassVar[int]
+        SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        PEER_FIELD_NUMBER: _ClassVar[int]
+        SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+        IS_STARTED_FIELD_NUMBER: _ClassVar[int]
+        IS_FINISHED_FIELD_NUMBER: _ClassVar[int]
+        group_index: int
+        sequence: int
+        name: str
+        peer: int
+        size_bytes: int
+        is_started: bool
+        is_finished: bool
+        def __init__(self, group_index: _Optional[int] = ..., sequence: _Optional[int] = ..., name: _Optional[str] = ..., peer: _Optional[int] = ..., size_bytes: _Optional[int] = ..., is_started: bool = ..., is_finished: bool = ...) -> None: ...
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    FREEZE_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    STACK_FIELD_NUMBER: _ClassVar[int]
+    IS_BUSY_FIELD_NUMBER: _ClassVar[int]
+    ON_DEVICE_FIELD_NUMBER: _ClassVar[int]
+    IS_VAGUE_FIELD_NUMBER: _ClassVar[int]
+    RAS_UNRESPONSIVE_FIELD_NUMBER: _ClassVar[int]
+    RAS_BEHIND_FIELD_NUMBER: _ClassVar[int]
+    seconds: float
+    freeze: Standstill.Freeze
+    groups: _containers.RepeatedCompositeFieldContainer[Standstill.Group]
+    calls: _containers.RepeatedCompositeFieldContainer[Standstill.Call]
+    stack: _containers.RepeatedScalarFieldContainer[str]
+    is_busy: bool
+    on_device: bool
+    is_vague: bool
+    ras_unresponsive: _containers.RepeatedScalarFieldContainer[int]
+    ras_behind: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, seconds: _Optional[float] = ..., freeze: _Optional[_Union[Standstill.Freeze, str]] = ..., groups: _Optional[_Iterable[_Union[Standstill.Group, _Mapping]]] = ..., calls: _Optional[_Iterable[_Union[Standstill.Call, _Mapping]]] = ..., stack: _Optional[_Iterable[str]] = ..., is_busy: bool = ..., on_device: bool = ..., is_vague: bool = ..., ras_unresponsive: _Optional[_Iterable[int]] = ..., ras_behind: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("seconds_ago", "error", "signal", "stack")
+    SECONDS_AGO_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    SIGNAL_FIELD_NUMBER: _ClassVar[int]
+    STACK_FIELD_NUMBER: _ClassVar[int]
+    seconds_ago: float
+    error: str
+    signal: int
+    stack: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, seconds_ago: _Optional[float] = ..., error: _Optional[str] = ..., signal: _Optional[int] = ..., stack: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Connection(_message.Message):
     __slots__ = ("transport", "source", "destination", "source_port", "destination_port")

@@ -141,7 +141,7 @@ class State(_message.Message):
     def __init__(self, policy: _Optional[str] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., switches: _Optional[_Iterable[_Union[SwitchState, _Mapping]]] = ..., jobs: _Optional[_Iterable[_Union[JobState, _Mapping]]] = ..., links_down: _Optional[_Iterable[_Union[LinkState, _Mapping]]] = ..., alarms: _Optional[_Iterable[str]] = ..., shadow: bool = ..., drained: _Optional[_Iterable[str]] = ..., links_unknown: _Optional[int] = ..., forwarding: _Optional[str] = ..., observation: _Optional[_Union[Observation, _Mapping]] = ..., incidents: _Optional[_Iterable[_Union[Incident, _Mapping]]] = ..., ended_incidents: _Optional[_Iterable[_Union[Incident, _Mapping]]] = ...) -> None: ...
 
 class Incident(_message.Message):
-    __slots__ = ("id", "kind", "component", "summary", "link", "ports", "switches", "hosts", "ranks", "jobs", "began_unix_seconds", "ended_unix_seconds")
+    __slots__ = ("id", "kind", "component", "summary", "link", "ports", "switches", "hosts", "ranks", "jobs", "began_unix_seconds", "ended_unix_seconds", "stack")
     ID_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     COMPONENT_FIELD_NUMBER: _ClassVar[int]
@@ -154,6 +154,7 @@ class Incident(_message.Message):
     JOBS_FIELD_NUMBER: _ClassVar[int]
     BEGAN_UNIX_SECONDS_FIELD_NUMBER: _ClassVar[int]
     ENDED_UNIX_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    STACK_FIELD_NUMBER: _ClassVar[int]
     id: str
     kind: str
     component: str
@@ -166,7 +167,8 @@ class Incident(_message.Message):
     jobs: _containers.RepeatedScalarFieldContainer[str]
     began_unix_seconds: float
     ended_unix_seconds: float
-    def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., component: _Optional[str] = ..., summary: _Optional[str] = ..., link: _Optional[_Iterable[str]] = ..., ports: _Optional[_Iterable[int]] = ..., switches: _Optional[_Iterable[str]] = ..., hosts: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Iterable[int]] = ..., jobs: _Optional[_Iterable[str]] = ..., began_unix_seconds: _Optional[float] = ..., ended_unix_seconds: _Optional[float] = ...) -> None: ...
+    stack: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., component: _Optional[str] = ..., summary: _Optional[str] = ..., link: _Optional[_Iterable[str]] = ..., ports: _Optional[_Iterable[int]] = ..., switches: _Optional[_Iterable[str]] = ..., hosts: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Iterable[int]] = ..., jobs: _Optional[_Iterable[str]] = ..., began_unix_seconds: _Optional[float] = ..., ended_unix_seconds: _Optional[float] = ..., stack: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Observation(_message.Message):
     __slots__ = ("probes", "flows_known", "flows_unknown", "collisions", "gains", "probes_sent", "probes_unanswered", "path_changes", "assessing")

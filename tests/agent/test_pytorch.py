@@ -3,6 +3,7 @@ import subprocess
 import sys
 from itertools import accumulate
 from pathlib import Path
+from statistics import median
 
 import pytest
 
@@ -53,8 +54,8 @@ def test_ddp_around_torchrun(listener):
     assert compute_s(between) >= 0.03
 
     # Rank 0 waits 100 ms for the buffers and 100 ms for the gradients, and neither is compute.
-    (learner,) = listener.learners.values()
-    assert learner.lateness_s() == {0: 0, 1: pytest.approx(0.2, abs=0.06)}
+    own_s = [median(sum(step.compute_s) for step in listener.records[rank]) for rank in (0, 1)]
+    assert own_s[1] - own_s[0] == pytest.approx(0.2, abs=0.06)
 
 
 @pytest.mark.slow

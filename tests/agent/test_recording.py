@@ -8,6 +8,7 @@ from hocket.agent.pytorch.operations import Membership
 from hocket.agent.rank.batches import batch_of
 from hocket.agent.rank.recorder import Recorder
 from hocket.agent.rank.steps import runs_of
+from hocket.agent.rank.trail import Track
 from support.steps import records_of
 
 GROUPS = st.lists(st.integers(0, 30), min_size=1, unique=True)
@@ -33,7 +34,7 @@ def test_a_group_reaches_the_learner_in_order(group):
 @given(GROUPS, st.integers(0, 30))
 def test_a_group_rotates_to_its_root(group, root):
     root %= len(group)
-    rotated = Membership(0, runs_of(group), {}).starting_at(root)
+    rotated = Membership(0, runs_of(group), {}, Track("", runs_of(group))).starting_at(root)
     assert list(chain(*rotated)) == group[root:] + group[:root]
 
 

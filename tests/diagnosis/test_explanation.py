@@ -1,6 +1,7 @@
 import pytest
 
 from hocket.diagnosis.explanation import Case, diagnose
+from hocket.diagnosis.lost_time import Pace
 from hocket.diagnosis.usage import merged, usage_of
 from hocket.routing.predict import baseline_seconds
 from hocket.routing.router import RoutingOptions, route
@@ -18,7 +19,7 @@ def test_of_links_where_two_jobs_meet_alike_the_busiest_is_named(third_job, busi
     ideal_s = baseline_seconds(fabric, jobs["a"])
 
     _, findings = diagnose(
-        Case(fabric, fabric, jobs["a"], jobs, plan, usage, ideal_s, None, {}, {})
+        Case(fabric, fabric, jobs["a"], jobs, plan, usage, ideal_s, Pace(), [], {})
     )
 
     (with_b,) = (finding for finding in findings if finding.neighbour == "b")

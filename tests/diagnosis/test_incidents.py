@@ -31,7 +31,7 @@ def test_a_fault_that_returns_is_a_new_incident_and_the_old_one_is_kept():
 def test_a_job_that_was_moved_off_a_slow_link_is_still_named():
     log = IncidentLog()
     for now, jobs in enumerate([["gpt"], ["vit"], []]):
-        log.update([Incident.of_link("slow_link", FABRIC.links[4], "it is slow", jobs)], now)
+        log.update([Incident.of_link("slow_link", FABRIC, 4, "it is slow", jobs)], now)
     assert log.open[0].jobs == ("gpt", "vit")
 
 

@@ -15,6 +15,10 @@ class Stream:
     def run(self, seconds):
         self.queue(lambda stream: setattr(stream, "free_at", stream.free_at + seconds))
 
+    def query(self):
+        assert not self.cuda.graph, "a query spoils the capture"
+        return self.free_at <= self.cuda.host_s
+
     def wait_stream(self, other):
         (event := self.cuda.Event()).record(other)
         event.wait(self)

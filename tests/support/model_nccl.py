@@ -45,7 +45,7 @@ class Rank:
 
         def link(settings, find_place):
             self.places.append(find_place)
-            return SimpleNamespace(report=self.steps.append, slot=slot, close=lambda: None)
+            return SimpleNamespace(report=self.steps.append, slot=slot, close=lambda failure: None)
 
         for module in (handles, hooks, joining):
             monkeypatch.setattr(module, "torch", self.torch)
@@ -82,6 +82,7 @@ class Rank:
 
         class ProcessGroup:
             unbox = staticmethod(lambda boxed: boxed)
+            group_name = "0"
 
             def _start_coalescing(self, device):
                 rank.coalesced = []

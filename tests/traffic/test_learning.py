@@ -48,7 +48,7 @@ class Job:
 def test_nothing_is_known_at_first():
     learner = ProfileLearner(4)
     learner.add(0, [])
-    assert (learner.profile(), learner.period_s, learner.lateness_s()) == (None, None, {})
+    assert (learner.profile(), learner.period_s) == (None, None)
 
 
 def test_warm_up_is_left_out():
@@ -130,10 +130,9 @@ def test_a_rank_that_falls_silent_does_not_hold_up_a_change():
     assert job.phases == [DATA_PARALLEL, (Compute(0.5),)]
 
 
-def test_a_late_rank_sets_the_pace_and_is_named():
+def test_a_late_ranks_pace_does_not_become_the_jobs_ideal():
     job = Job().run(8, lambda rank, number: [0.04 * (rank == 3), *data_parallel(rank, number)])
-    assert job.profiles[0].phases[0] == Compute(0.14)
-    assert job.learner.lateness_s() == pytest.approx({0: 0, 1: 0, 2: 0, 3: 0.04})
+    assert job.profiles[0].phases[0] == Compute(0.1)
 
 
 def test_overlapped_buckets_run_in_the_background():
@@ -164,7 +163,6 @@ def test_a_pipeline_with_data_parallel_stages():
         Compute(0.2),
         Collective("all_reduce", 30, ((0, 1), (2, 3))),
     )
-    assert max(job.learner.lateness_s().values()) == 0
 
 
 def test_groups_of_unlike_sizes_still_run_at_once():
@@ -206,7 +204,7 @@ def test_a_job_with_more_flows_than_can_be_routed_gets_no_profile():
     for rank in range(ranks):
         report(learner, rank, ranks, steps)
     assert learner.profile() is None
-    assert len(learner.lateness_s()) == ranks
+    assert "flows, and the limit is" in learner.obstacle
 
 
 def test_it_learns_in_one_thread_while_another_adds():
@@ -222,7 +220,6 @@ def test_it_learns_in_one_thread_while_another_adds():
         adding = pool.submit(add)
         seen = {learner.profile()}
         while not adding.done():
-            learner.lateness_s()
             seen.add(learner.profile())
         adding.result()
     assert seen - {None} == {learner.profile()}

@@ -53,7 +53,8 @@ class HybridServer(SwitchServer[HybridSwitch]):
                     assert out is not None
                     yield Incident.of_link(
                         "unrouted_link",
-                        fabric.links[link_of(out)],
+                        fabric,
+                        link_of(out),
                         f"routing does not use {name}:{port} - {peer}, though the link is up, so "
                         "no pin does; check its BGP session",
                     )

@@ -29,22 +29,39 @@ _TABLES = {
     "faults": "spell, link, why, usable_bps, slow_bps",
     "loads": "spell, block, background, percents",
     "events": "spell, kind, run, link, text, moves",
+    "accounts": "spell, run, gpus, judged, lost, stalled",
+    "incidents": "spell, body",
 }
+_SINCE_VERSION_2 = ("accounts", "incidents")
 # A spell's row changes with every write, so its fabric is kept apart from it.
 _FABRICS = "CREATE TABLE fabrics (spell INTEGER PRIMARY KEY, body);"
-_INDEXES = {"runs": "name", "plans": "run, since", "paces": "run, since", "loads": "block, until"}
+_INDEXES = {
+    "runs": "name",
+    "plans": "run, since",
+    "paces": "run, since",
+    "loads": "block, until",
+    "accounts": "run, since",
+}
+
+
+def _table(name: str, kind: str = "TABLE") -> str:
+    return (
+        f"CREATE {kind} {name} (id INTEGER PRIMARY KEY, since REAL, until REAL, {_TABLES[name]});"
+    )
+
+
+def _indexed_table(name: str) -> str:
+    lookup = f"CREATE INDEX {name}_lookup ON {name} ({_INDEXES[name]});" if name in _INDEXES else ""
+    return f"{_table(name)} CREATE INDEX {name}_until ON {name} (until); {lookup}"
+
+
 _LAYOUT = Layout(
     "history",
     HISTORY_MARK,
-    version=1,
-    tables=_FABRICS
-    + "".join(
-        f"CREATE TABLE {name} (id INTEGER PRIMARY KEY, since REAL, until REAL, {columns});"
-        f"CREATE INDEX {name}_until ON {name} (until);"
-        for name, columns in _TABLES.items()
-    )
-    + "".join(f"CREATE INDEX {name}_lookup ON {name} ({on});" for name, on in _INDEXES.items()),
+    version=2,
+    tables=_FABRICS + "".join(map(_indexed_table, _TABLES)),
     pragmas=f"PRAGMA page_size = {_PAGE_BYTES}; PRAGMA auto_vacuum = FULL;",
+    migrations=["".join(map(_indexed_table, _SINCE_VERSION_2))],
 )
 
 
@@ -75,6 +92,9 @@ def open_to_read(path: Path) -> sqlite3.Connection:
         raise NotRecordedError(f"{path}: no history has been written there")
     database.execute("BEGIN")
     _LAYOUT.check(database, path)
+    # A reader never changes the file, so it makes the tables that an older one lacks in memory.
+    for name in _SINCE_VERSION_2 if pragma(database, "user_version") < 2 else ():
+        database.execute(_table(name, "TEMP TABLE"))
     return database
 
 

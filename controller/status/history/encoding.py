@@ -1,4 +1,4 @@
-"""Fabrics, routed jobs and moves as the compressed JSON that the history's rows hold."""
+"""Fabrics, routed jobs, moves and incidents as the compressed JSON that the history's rows hold."""
 
 import json
 import zlib
@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
 from hocket.controller.status.history.entries import RoutedJob
+from hocket.diagnosis.incidents import Incident
 from hocket.formats.schema import validate
 from hocket.routing.plan import Flow, Route, Slot
 from hocket.topology.document import fabric_from_document, fabric_to_document
@@ -50,6 +51,7 @@ class _Routed(BaseModel, ser_json_inf_nan="constants"):
 
 
 _MOVES = TypeAdapter(list[Move])
+_INCIDENT = TypeAdapter(Incident)
 
 
 def pack_fabric(fabric: Fabric) -> bytes:
@@ -90,6 +92,14 @@ def pack_moves(moves: list[Move]) -> bytes:
 
 def unpack_moves(body: bytes) -> list[Move]:
     return _MOVES.validate_json(zlib.decompress(body))
+
+
+def pack_incident(incident: Incident) -> bytes:
+    return zlib.compress(_INCIDENT.dump_json(incident))
+
+
+def unpack_incident(body: bytes) -> Incident:
+    return _INCIDENT.validate_json(zlib.decompress(body))
 
 
 def pack_channels(fabric: Fabric, routes: Mapping[Flow, Route]) -> bytes:

@@ -1,11 +1,13 @@
 """What the event loop hands to the history's writer. Times are Unix seconds."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from hocket.diagnosis.incidents import Incident
 from hocket.diagnosis.lost_time import Pace
-from hocket.routing.plan import Flow, Route, Slot
+from hocket.routing.plan import Flow, Plan, Route, Slot
+from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
 
 
@@ -27,6 +29,19 @@ class RoutedJob(NamedTuple):
     note: str | None
 
 
+def with_faults(fabric: Fabric, faults: Mapping[int, LinkFault]) -> Fabric:
+    usable_bps = {link: fault.usable_bps for link, fault in faults.items() if fault.usable_bps}
+    fabric = fabric.with_rates(usable_bps) if usable_bps else fabric
+    return fabric.with_down(link for link, fault in faults.items() if fault.why)
+
+
+def plan_of(routed: Collection[RoutedJob]) -> Plan:
+    return Plan(
+        {flow: route for each in routed for flow, route in each.routes.items()},
+        {each.job.name: each.slot for each in routed if each.slot},
+    )
+
+
 @dataclass(frozen=True)
 class JobSeen:
     """A job has arrived, has changed its size, or was there when recording began."""
@@ -35,6 +50,7 @@ class JobSeen:
     name: str
     nonce: str
     gpus: int
+    """It is 0 while the job waits for them."""
 
 
 @dataclass(frozen=True)
@@ -74,4 +90,12 @@ class Readings:
     background_bps: Mapping[int, float]
 
 
-Entry = JobSeen | JobEnded | Faults | Routed | Readings
+@dataclass(frozen=True)
+class OpenIncidents:
+    """All the incidents of ranks, and of links that stay up, that are open."""
+
+    at: float
+    incidents: Sequence[Incident]
+
+
+Entry = JobSeen | JobEnded | Faults | OpenIncidents | Routed | Readings

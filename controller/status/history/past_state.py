@@ -7,14 +7,15 @@ from dataclasses import replace
 from functools import cached_property
 
 from hocket.controller.status.history.database import CHANNELS_A_BLOCK
-from hocket.controller.status.history.encoding import unpack_routed, uses_any
-from hocket.controller.status.history.entries import LinkFault, RoutedJob
+from hocket.controller.status.history.encoding import unpack_incident, unpack_routed, uses_any
+from hocket.controller.status.history.entries import LinkFault, RoutedJob, plan_of, with_faults
 from hocket.controller.status.history.loads import UNKNOWN
 from hocket.controller.status.history.reader import JobRun, Reader, Window
 from hocket.diagnosis.explanation import TOO_FINE, Case, Explanation, Finding, explain, with_stall
+from hocket.diagnosis.incidents import Incident
 from hocket.diagnosis.lost_time import Pace
+from hocket.diagnosis.stragglers import HostDelay
 from hocket.diagnosis.usage import ChannelLoad, Usage, merged, rates_by_job, usage_of
-from hocket.routing.plan import Plan
 from hocket.topology.fabric import link_of
 
 _HOLDS = "spell = ? AND since <= ? AND until > ?"
@@ -67,7 +68,16 @@ class PastState:
             return Pace()
         measured_s, stalled_since, lateness, _ = found
         stalled_s = max(0.0, self.at - stalled_since) if stalled_since else None
-        return Pace(measured_s, stalled_s, None, tuple(map(tuple, json.loads(lateness or "[]"))))
+        return Pace(
+            measured_s,
+            stalled_s,
+            None,
+            tuple(HostDelay(*each) for each in json.loads(lateness or "[]")),
+        )
+
+    def incidents(self, job: str) -> list[Incident]:
+        found = self._reader.rows(f"SELECT body FROM incidents WHERE {_HOLDS}", *self._now)
+        return [each for (body,) in found if job in (each := unpack_incident(body)).jobs]
 
     def routed(self, channels: Collection[int] | None = None) -> dict[int, RoutedJob]:
         """The routed jobs by their runs: all, or those with a path over any of these channels."""
@@ -111,28 +121,22 @@ class PastState:
             told = explain(self._case(own.job.name, routed.values(), pace), ends)
             if own.note:
                 told = replace(told, findings=(*told.findings, Finding("hashing", 0.0, own.note)))
-        return with_stall(told, pace.stalled_s), own
+        return with_stall(told, pace.stalled_s, self.incidents(run.name)), own
 
     def _case(self, name: str, routed: Collection[RoutedJob], pace: Pace) -> Case:
         ideal_s = {each.job.name: each.ideal_s for each in routed if each.ideal_s is not None}
         jobs = {each.job.name: each.job for each in routed if each.job.name in ideal_s}
-        faults = self.faults.items()
-        usable_bps = {link: fault.usable_bps for link, fault in faults if fault.usable_bps}
-        fabric = self.fabric.with_rates(usable_bps) if usable_bps else self.fabric
         return Case(
             declared=self.fabric,
-            fabric=fabric.with_down(link for link, fault in faults if fault.why),
+            fabric=with_faults(self.fabric, self.faults),
             job=jobs[name],
             jobs=jobs,
-            plan=Plan(
-                {flow: route for each in routed for flow, route in each.routes.items()},
-                {each.job.name: each.slot for each in routed if each.slot},
-            ),
+            plan=plan_of(routed),
             usage=self._usage(routed),
             ideal_s=ideal_s[name],
-            measured_s=pace.measured_s,
-            lateness_s={rank: s for rank, s in pace.lateness_s if rank < len(jobs[name].hosts)},
-            slow_bps={link: fault.slow_bps for link, fault in faults if fault.slow_bps},
+            pace=pace,
+            incidents=self.incidents(name),
+            slow_bps={link: each.slow_bps for link, each in self.faults.items() if each.slow_bps},
         )
 
     def _usage(self, routed: Collection[RoutedJob]) -> Usage:

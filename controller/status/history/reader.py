@@ -4,9 +4,11 @@ import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from hocket.controller.jobs.registry import UnknownJobError
 from hocket.controller.status.history.database import OPEN, NotRecordedError, open_to_read
@@ -136,6 +138,27 @@ class Reader:
         query = f"""SELECT {_RUN_COLUMNS} FROM runs WHERE until >= ? AND since <= ?
             AND coalesce(name = ?, 1) ORDER BY since DESC"""
         return [JobRun(*row) for row in self.rows(query, *window, name or None)]
+
+    def within(self, run: JobRun, window: Window) -> JobRun:
+        """The run with only the GPU time that falls in a window.
+
+        Time that has no accounts, as it was pruned or is from version 1, is taken as even.
+        """
+        if window.since <= run.since and min(run.until, self.kept.until) <= window.until:
+            return run
+        query = "SELECT since, until, gpus, judged, lost, stalled FROM accounts WHERE run = ?"
+        rows = np.array(self.rows(query, run.id).fetchall()).reshape(-1, 6)
+        rates = rows[:, [2]] * np.insert(rows[:, 3:], 0, 1.0, axis=1)
+        inside = np.diff(rows[:, :2].clip(*window))[:, 0] @ rates
+        totals = np.array([run.gpu_s, run.judged_gpu_s, run.lost_gpu_s, run.stalled_gpu_s])
+        first = rows[:, 0].min(initial=min(run.until, self.kept.until))
+        if first > run.since:
+            share = np.ptp(np.clip([run.since, first], *window)) / (first - run.since)
+            inside += share * np.maximum(0.0, totals - np.diff(rows[:, :2])[:, 0] @ rates)
+        gpu_s, judged, lost, stalled = inside.tolist()
+        return replace(
+            run, gpu_s=gpu_s, judged_gpu_s=judged, lost_gpu_s=lost, stalled_gpu_s=stalled
+        )
 
     def run_at(self, name: str, at: float) -> JobRun:
         runs = self.runs(Window(), name)

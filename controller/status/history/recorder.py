@@ -5,14 +5,12 @@ import time
 from array import array
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from heapq import nlargest
 from pathlib import Path
 from typing import NamedTuple
 
 from hocket.controller.background_errors import BackgroundErrors
 from hocket.controller.jobs.progress import JobProgress
 from hocket.controller.jobs.registry import JobRecord
-from hocket.controller.jobs.sessions import AgentSessions
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.network.outcome import Outcome
 from hocket.controller.settings import Settings
@@ -23,6 +21,7 @@ from hocket.controller.status.history.entries import (
     JobEnded,
     JobSeen,
     LinkFault,
+    OpenIncidents,
     Readings,
     Routed,
     RoutedJob,
@@ -32,20 +31,14 @@ from hocket.controller.tasks import gently, running, wait_for_event
 from hocket.controller.telemetry.load import LoadWatch
 from hocket.controller.telemetry.ports import PortMeter
 from hocket.controller.workers import Worker
-from hocket.diagnosis.incidents import Incident
-from hocket.diagnosis.lost_time import Pace
+from hocket.diagnosis.incidents import GREY_KINDS, RANK_KINDS, Incident
 from hocket.formats.units import format_bytes
 from hocket.topology.fabric import Fabric
-from hocket.traffic.learning import ProfileLearner
 
 _WRITE_EVERY_S = 1.0
 _LONGEST_WRITE_S = 300.0
 _LAST_WRITE_S = 1.0
 _CLOCK_STEP_S = 5.0
-_LATE_RANKS_KEPT = 3
-_WORTH_KEEPING = 0.01
-# Reading the ranks' reports rests this many times as long as it worked, as learning does.
-_REST_PER_WORK = 30
 
 
 @dataclass(frozen=True)
@@ -53,12 +46,12 @@ class Sources:
     """The stages that the recorder reads."""
 
     records: Mapping[str, JobRecord]
-    sessions: AgentSessions
     progress: JobProgress
     links: LinkHealth
     load: LoadWatch
     meter: PortMeter
     outcome: Callable[[], Outcome]
+    incidents: Callable[[], list[Incident]]
 
 
 class _Replanned(NamedTuple):
@@ -83,8 +76,8 @@ class Recorder:
     def __post_init__(self) -> None:
         self.written = Written()
         self._stopping = asyncio.Event()
-        self._reports: dict[str, Pace] = {}
-        self._reports_due = self._sample_due = self._offset_s = 0.0
+        self._incidents: set[tuple[str, tuple[str, ...]]] = set()
+        self._sample_due = self._offset_s = 0.0
         self._opening: Opening | None = None
         """What the present spell began with. Nothing is noted while there is none."""
         self._pending: list[Entry | _Replanned] = []
@@ -101,11 +94,10 @@ class Recorder:
         """Call it before the other stages forget a job that has ended."""
         is_same = before and after and before.nonce == after.nonce
         if before and not is_same:
-            self._note(JobEnded(self._now(), name, self._pace(name)))
-            self._reports.pop(name, None)
-        gpus = before.job.profile.ranks if before and is_same else None
-        if after and after.job.profile.ranks != gpus:
-            self._note(JobSeen(self._now(), name, after.nonce, after.job.profile.ranks))
+            self._note(JobEnded(self._now(), name, self._sources.progress.pace(name)))
+        gpus = _gpus_held(before) if before and is_same else None
+        if after and _gpus_held(after) != gpus:
+            self._note(JobSeen(self._now(), name, after.nonce, _gpus_held(after)))
 
     def on_links(self) -> None:
         self._note(Faults(self._now(), self._faults()))
@@ -133,11 +125,12 @@ class Recorder:
         settings = self._settings
         self._offset_s, self._pending, self._sent = time.time() - time.monotonic(), [], {}
         self._sample_due = at = self._now()
+        self._incidents = set()
         retention = Retention(path, settings.history_for, settings.history_size)
         interval_s = settings.history_interval
         self._opening = Opening(retention, self._fabric, interval_s, _caveat(settings), at)
         for name, record in self._sources.records.items():
-            self._note(JobSeen(at, name, record.nonce, record.job.profile.ranks))
+            self._note(JobSeen(at, name, record.nonce, _gpus_held(record)))
         self._note(Faults(at, self._faults()))
         self.on_replan("")
 
@@ -181,10 +174,9 @@ class Recorder:
         is_last = self._stopping.is_set() or abs(time.time() - self._now()) > _CLOCK_STEP_S
         if self._sources.outcome() is not self._outcome:
             self.on_replan("probes showed other paths")
+        self._note_incidents()
         if is_last or self._now() >= self._sample_due:
             self._sample_due = self._now() + self._settings.history_interval
-            if not is_last:
-                await self._read_reports()
             self._note(await self._readings())
         pending, self._pending, now = self._pending, [], self._now()
         entries = [await self._routed(e) if isinstance(e, _Replanned) else e for e in pending]
@@ -206,7 +198,7 @@ class Recorder:
 
     async def _readings(self) -> Readings:
         sources, counters = self._sources, array("d")
-        paces = {name: self._pace(name) async for name in gently(list(sources.records))}
+        paces = {name: sources.progress.pace(name) async for name in gently(list(sources.records))}
         at, now = self._now(), time.monotonic()
         async for channel in gently(list(sources.meter.latest)):
             read_at, total_bytes = sources.meter.latest[channel]
@@ -214,26 +206,18 @@ class Recorder:
         background_bps = dict(sources.load.background_bps)
         return Readings(at, paces, counters.tobytes(), sources.meter.stale_after_s, background_bps)
 
-    def _pace(self, name: str) -> Pace:
-        progress, reported = self._sources.progress, self._reports.get(name, Pace())
-        return Pace(progress.period_s(name), progress.stalled_s(name), *reported[2:])
+    def _note_incidents(self) -> None:
+        """A summary changes with every measurement, and only its first wording is kept."""
+        kept = [
+            each for each in self._sources.incidents() if each.kind in (*GREY_KINDS, *RANK_KINDS)
+        ]
+        if (keys := {(each.id, each.jobs) for each in kept}) != self._incidents:
+            self._incidents = keys
+            self._note(OpenIncidents(self._now(), kept))
 
-    async def _read_reports(self) -> None:
-        learners = {name: each.learner for name, each in self._sources.sessions.by_job.items()}
-        if learners and time.monotonic() >= self._reports_due:
-            self._reports, work_s = await asyncio.to_thread(_reports_of, learners)
-            self._reports_due = time.monotonic() + _REST_PER_WORK * work_s
 
-
-def _reports_of(learners: Mapping[str, ProfileLearner]) -> tuple[dict[str, Pace], float]:
-    """What only agents know of their jobs, and the CPU time that it took to find out."""
-    reports, began_s = {}, time.thread_time()
-    for name, learner in learners.items():
-        floor_s = _WORTH_KEEPING * (learner.period_s or 0.0)
-        latest = nlargest(_LATE_RANKS_KEPT, learner.lateness_s().items(), key=lambda item: item[1])
-        late = tuple(item for item in latest if item[1] > floor_s)
-        reports[name] = Pace(compute_s=learner.longest_compute_s(), lateness_s=late)
-    return reports, time.thread_time() - began_s
+def _gpus_held(record: JobRecord) -> int:
+    return 0 if record.scheduled and not record.job.hosts else record.job.profile.ranks
 
 
 def _caveat(settings: Settings) -> str:

@@ -6,6 +6,7 @@ import sqlite3
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from hocket.controller.status.decisions import counted
@@ -25,16 +26,22 @@ from hocket.controller.status.history.entries import (
     JobEnded,
     JobSeen,
     LinkFault,
+    OpenIncidents,
     Readings,
     Routed,
     RoutedJob,
+    plan_of,
+    with_faults,
 )
 from hocket.controller.status.history.loads import UNKNOWN, LoadMeans
+from hocket.diagnosis.incidents import Incident
 from hocket.diagnosis.lost_time import Baseline, Pace, Verdict
 from hocket.formats.errors import InputError
 from hocket.formats.units import format_rate
-from hocket.topology.fabric import Fabric
+from hocket.routing.predict import predict_seconds
+from hocket.topology.fabric import Fabric, link_of
 
+_ACCOUNT_DIGITS = 3
 _SAME_PACE = 0.005
 """An iteration time that changes by less than this gets no new row."""
 
@@ -67,9 +74,12 @@ class _RunningJob:
     gpus: int
     counted_until: float
     baseline: Baseline | None = None
+    routed: RoutedJob | None = None
     plan_row: int | None = None
     pace: Pace = field(default_factory=Pace)
     pace_row: int | None = None
+    account: tuple[int, Verdict, int] | None = None
+    """Its latest row of accounts, after that row's GPUs and verdict."""
 
 
 class Writer:
@@ -79,6 +89,8 @@ class Writer:
         self._retention, self._fabric = opening.retention, opening.fabric
         self._runs: dict[str, _RunningJob] = {}
         self._faults: dict[int, tuple[LinkFault, int]] = {}
+        self._incidents: dict[str, tuple[Incident, int]] = {}
+        self._predicted_s: dict[str, float] | None = None
         self._loads = LoadMeans(opening.fabric)
         self._began_at = self._sampled_at = at = opening.at
         self._database = open_to_write(opening.retention.path)
@@ -120,6 +132,8 @@ class Writer:
                 self._end_job(entry)
             case Faults():
                 self._on_faults(entry)
+            case OpenIncidents():
+                self._on_incidents(entry)
             case Routed():
                 if entry.failed:
                     self._event(entry.at, "failure", f"Planning failed: {entry.reason}")
@@ -135,19 +149,23 @@ class Writer:
         if run := self._runs.get(name):
             self._on_pace(run, run.pace, at)
             run.gpus = gpus
-            self._event(at, "job", f"job {name!r} now has {counted(gpus, 'GPU')}", run)
+            state = f"now has {counted(gpus, 'GPU')}" if gpus else "now waits for GPUs"
+            self._event(at, "job", f"job {name!r} {state}", run)
         elif known := self._run_sql("SELECT id FROM runs WHERE nonce = ?", seen.nonce).fetchone():
             run = self._runs[name] = _RunningJob(known[0], name, gpus, at)
         else:
             row = self._insert("runs", since=at, nonce=seen.nonce, name=name)
             run = self._runs[name] = _RunningJob(row, name, gpus, at)
             verb = "arrived" if at > self._began_at else "was running"
-            self._event(at, "job", f"job {name!r} {verb} with {counted(gpus, 'GPU')}", run)
-        self._run_sql("UPDATE runs SET until = ?, gpus = ? WHERE id = ?", OPEN, gpus, run.row)
+            state = f"{verb} with {counted(gpus, 'GPU')}" if gpus else "waits for GPUs"
+            self._event(at, "job", f"job {name!r} {state}", run)
+        update = "UPDATE runs SET until = ?, gpus = coalesce(nullif(?, 0), gpus, 0) WHERE id = ?"
+        self._run_sql(update, OPEN, gpus, run.row)
 
     def _end_job(self, ended: JobEnded) -> None:
-        run = self._runs.pop(ended.name)
-        self._on_pace(run, ended.pace, ended.at)
+        self._on_pace(run := self._runs[ended.name], ended.pace, ended.at)
+        del self._runs[ended.name]
+        self._predicted_s = None
         self._close("plans", run.plan_row, ended.at)
         self._close("paces", run.pace_row, ended.at)
         self._run_sql("UPDATE runs SET until = ?, ended = 1 WHERE id = ?", ended.at, run.row)
@@ -160,6 +178,7 @@ class Writer:
                 continue
             self._close("faults", row, faults.at)
             self._faults.pop(link, None)
+            self._predicted_s = None
             if fault:
                 row = self._open("faults", faults.at, link=link, **fault._asdict())
                 self._faults[link] = fault, row
@@ -167,13 +186,33 @@ class Writer:
             text += ", as recording begins" * (faults.at <= self._began_at)
             self._event(faults.at, "fault" if fault else "recovery", text, link=link)
 
+    def _on_incidents(self, entry: OpenIncidents) -> None:
+        at, before, self._incidents = entry.at, self._incidents, {}
+        for incident in entry.incidents:
+            was, row = before.pop(incident.id, (None, None))
+            if not (was and row and was.jobs == incident.jobs):
+                self._close("incidents", row, at)
+                row = self._open("incidents", at, body=encoding.pack_incident(incident))
+            if not was:
+                self._incident_event(at, incident, incident.summary)
+            self._incidents[incident.id] = incident, row
+        for incident, row in before.values():
+            self._close("incidents", row, at)
+            self._incident_event(at, incident, f"{incident.kind} of {incident.component} has ended")
+
+    def _incident_event(self, at: float, incident: Incident, text: str) -> None:
+        cable = incident.link
+        out = self._fabric.channel_at(cable.a, cable.a_port) if cable else None
+        run = None if cable else self._runs.get(incident.jobs[0])
+        self._event(at, "incident", text, run, link=None if out is None else link_of(out))
+
     def _on_routes(self, run: _RunningJob, routed: RoutedJob | None, entry: Routed) -> None:
         found = self._run_sql("SELECT body FROM plans WHERE id = ?", run.plan_row).fetchone()
         body = encoding.pack_routed(routed) if routed else None
         if found and found[0] == body:  # Only its connections have changed.
             return
         self._close("plans", run.plan_row, entry.at)
-        run.plan_row = None
+        run.plan_row, run.routed, self._predicted_s = None, routed, None
         if routed is None:
             run.baseline = None
             return
@@ -203,13 +242,19 @@ class Writer:
             run=run.row,
             measured_s=pace.measured_s,
             stalled_since=at - pace.stalled_s if pace.stalled_s else None,
-            lateness=json.dumps(pace.lateness_s) if pace.lateness_s else None,
+            lateness=json.dumps(pace.delays) if pace.delays else None,
         )
 
     def _add_to_totals(self, run: _RunningJob, pace: Pace, since: float) -> None:
         down = frozenset(link for link, (fault, _) in self._faults.items() if fault.why)
         unrouted = Verdict(stalled=float(bool(pace.stalled_s)))
-        verdict = run.baseline.judge(pace, down) if run.baseline else unrouted
+        evidence = (
+            down,
+            [each for each, _ in self._incidents.values()],
+            partial(self._predict_s, run.name),
+        )
+        verdict = run.baseline.judge(pace, *evidence) if run.baseline else unrouted
+        self._add_account(run, verdict, since)
         gpu_s = run.gpus * (run.counted_until - since)
         self._run_sql(
             "UPDATE runs SET gpu_s = gpu_s + ?, judged_gpu_s = judged_gpu_s + ?, "
@@ -225,6 +270,25 @@ class Writer:
                 "WHERE id = ? AND coalesce(worst_slowdown, 0) < ?",
                 *(slowdown, max(since, run.counted_until - 1), run.row, slowdown),
             )
+
+    def _add_account(self, run: _RunningJob, verdict: Verdict, since: float) -> None:
+        """These rows say when the totals were run up, so that a window can take its part."""
+        rounded = Verdict(*(round(part, _ACCOUNT_DIGITS) for part in verdict))
+        if run.account and run.account[:2] == (run.gpus, rounded):
+            self._close("accounts", run.account[2], run.counted_until)
+        else:
+            facts = {"spell": self._spell, "run": run.row, "gpus": run.gpus, **rounded._asdict()}
+            row = self._insert("accounts", since=since, until=run.counted_until, **facts)
+            run.account = run.gpus, rounded, row
+
+    def _predict_s(self, job: str) -> float:
+        """The model's iteration time, with every job on its recorded paths."""
+        if self._predicted_s is None:
+            routed = [r.routed for r in self._runs.values() if r.routed and r.routed.ideal_s]
+            faults = {link: fault for link, (fault, _) in self._faults.items()}
+            fabric, plan = with_faults(self._fabric, faults), plan_of(routed)
+            self._predicted_s = predict_seconds(fabric, [each.job for each in routed], plan)
+        return self._predicted_s[job]
 
     def _on_loads(self, readings: Readings) -> None:
         percents = self._loads.since_last(readings)
@@ -276,7 +340,7 @@ def _state(fault: LinkFault | None) -> str:
 def _alike(old: Pace, new: Pace) -> bool:
     return (
         bool(old.stalled_s) == bool(new.stalled_s)
-        and dict(old.lateness_s).keys() == dict(new.lateness_s).keys()
+        and {each[::2] for each in old.delays} == {each[::2] for each in new.delays}
         and math.isclose(old.measured_s or 0, new.measured_s or 0, rel_tol=_SAME_PACE)
     )
 
