@@ -70,6 +70,15 @@ def local_addresses() -> list[str]:
     return _addresses_of([name for _, name in socket.if_nameindex()])
 
 
+def interfaces_by_address() -> dict[str, list[str]]:
+    """The two ports of a NIC may both have its address."""
+    found: dict[str, list[str]] = {}
+    for _, name in socket.if_nameindex():
+        for address in _addresses_of([name]):
+            found.setdefault(address, []).append(name)
+    return found
+
+
 def gpu_of(environ: Mapping[str, str], device: int | None = None) -> int | None:
     """The index of the rank's GPU among all of its server's, if anything tells."""
     local_rank = next((n[0] for name in _LOCAL_RANKS if (n := _numbers(environ, name))), None)

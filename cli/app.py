@@ -32,7 +32,7 @@ from hocket.cli import (
 from hocket.cli.settings import with_settings
 
 _SECTIONS = {
-    "Run a fabric": "serve fabric drain undrain remove-rules store slurm",
+    "Run a fabric": "serve node fabric drain undrain remove-rules store slurm",
     "See what it is doing": "status explain links trace history headroom",
     "Run jobs": "run job grants plan profile",
     "Predict and measure": "simulate route emulate experiment demo",
@@ -89,7 +89,7 @@ app.command()(demo.demo)
 app.command()(schema.schema)
 
 
-# These three are listed for the help. `main` handles them itself, since they must not need typer.
+# These four are listed for the help. `main` handles them itself, since they must not need typer.
 
 
 @app.callback()
@@ -102,6 +102,11 @@ def options(
 @app.command()
 def doctor() -> None:
     """Say what this machine lacks for the agent, the controller and the lab."""
+
+
+@app.command()
+def node() -> None:
+    """Send echoes over this server's NICs, and report their state."""
 
 
 @app.command()

@@ -31,6 +31,10 @@ def main() -> None:
         from hocket.agent.launcher import main as launch
 
         sys.exit(launch(sys.argv[2:]))
+    if sys.argv[1:2] == ["node"]:
+        from hocket.agent.node.main import main as watch
+
+        sys.exit(watch(sys.argv[2:]))
     if sys.argv[1:2] == ["doctor"]:
         from hocket.cli.doctor import main as examine
 
@@ -49,5 +53,5 @@ def main() -> None:
         sys.exit(
             f"hocket: this needs {module}, which comes with hocket[{_EXTRA_OF_MODULE[module]}]. "
             "For everything, run this in a clone of Hocket: pip install '.[all]'\n"
-            "`hocket run` and `hocket doctor` work without it."
+            "`hocket run`, `hocket node` and `hocket doctor` work without it."
         )

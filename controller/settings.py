@@ -101,6 +101,12 @@ class Settings(Schema):
     """The ICMP replies that probes may ask of one router."""
     probe_wait: Seconds = Field(default=15.0, ge=0.1, le=25)
     """The most seconds that a new connection waits for probes."""
+    echoes_per_second: float = Field(default=100.0, ge=1, le=1000)
+    """The echoes that `hocket node` sends from each NIC."""
+    echo_port: int = Field(default=6700, ge=1024, le=65_000)
+    """The first of the 16 UDP ports that nodes use."""
+    echo_dscp: int = Field(default=0, ge=0, le=63)
+    """The echoes' DSCP. Give the jobs', so that they share a queue."""
     pin_lease: Seconds = Field(default=30.0, ge=3, le=65_535)
     """Under hybrid, the seconds by which pins outlive the controller."""
     link_settle: Seconds = Field(default=30.0, ge=0, le=3600)

@@ -19,7 +19,7 @@ MOST_HOPS = 16
 TIME_EXCEEDED = 11
 
 _ARRIVED, _PORT_IN_USE = ProbeResult.OUTCOME_ARRIVED, ProbeResult.OUTCOME_PORT_IN_USE
-_IP_RECVERR = 11
+IP_RECVERR = 11
 _FROM_ICMP = 2
 # This is `struct sock_extended_err`, followed by the `sockaddr_in` of the reply's sender.
 _ERROR = struct.Struct("=IBB10x4x4s")
@@ -32,7 +32,7 @@ def send_probe(probe: FiveTuple, ttl: int, timeout_s: float = TIMEOUT_S) -> Prob
         with socket.socket(type=socket.SOCK_STREAM if is_tcp else socket.SOCK_DGRAM) as sender:
             sender.setblocking(False)
             sender.setsockopt(socket.IPPROTO_IP, socket.IP_TTL, ttl)
-            sender.setsockopt(socket.IPPROTO_IP, _IP_RECVERR, 1)
+            sender.setsockopt(socket.IPPROTO_IP, IP_RECVERR, 1)
             if is_tcp:
                 # The way back from a listener is probed from the port on which it listens.
                 sender.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
@@ -78,7 +78,13 @@ def _await_answer(sender: socket.socket, is_tcp: bool, timeout_s: float) -> Prob
         return ProbeResult(
             outcome=_ARRIVED if code == errno.ECONNREFUSED or has_connected else None
         )
-    code, origin, kind, router = _ERROR.unpack_from(report)
-    if (origin, kind) == (_FROM_ICMP, TIME_EXCEEDED):
-        return ProbeResult(outcome=ProbeResult.OUTCOME_EXPIRED, router=socket.inet_ntoa(router))
+    if router := expired_at(report):
+        return ProbeResult(outcome=ProbeResult.OUTCOME_EXPIRED, router=router)
+    code, *_ = _ERROR.unpack_from(report)
     return ProbeResult(outcome=_ARRIVED if code == errno.ECONNREFUSED else None)
+
+
+def expired_at(report: bytes) -> str | None:
+    """The router's address, if an entry of a socket's error queue says that a TTL ran out."""
+    _, origin, kind, router = _ERROR.unpack_from(report)
+    return socket.inet_ntoa(router) if (origin, kind) == (_FROM_ICMP, TIME_EXCEEDED) else None

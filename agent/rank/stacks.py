@@ -50,7 +50,7 @@ def dump_stack(pid: int, descriptor: int) -> tuple[str, ...]:
     """The stack of another process that has offered dumps, or nothing if it does not answer."""
     path = Path(f"/proc/{pid}/fd/{descriptor}")
     try:
-        if _DUMP_NAME not in str(path.readlink()):
+        if _DUMP_NAME not in str(path.readlink()) or not _is_safe_to_signal(pid):
             return ()
         with path.open(errors="replace") as dump:
             dump.seek(0, os.SEEK_END)
@@ -59,6 +59,12 @@ def dump_stack(pid: int, descriptor: int) -> tuple[str, ...]:
             return _lines(_DUMPED_FRAME.findall(dump.read()))
     except OSError:
         return ()
+
+
+def _is_safe_to_signal(pid: int) -> bool:
+    """A thread that runs, or waits for a lock, goes on as before. A sleep or a poll would end."""
+    waits_in = Path(f"/proc/{pid}/wchan").read_text()
+    return "futex" in waits_in or "\nState:\tR" in Path(f"/proc/{pid}/status").read_text()
 
 
 def _places(frames: Iterable[tuple[FrameType, int]]) -> Iterable[tuple[str, object, str]]:

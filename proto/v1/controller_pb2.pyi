@@ -111,7 +111,7 @@ class GetStateRequest(_message.Message):
     def __init__(self, with_paths: bool = ..., with_ended_incidents: bool = ...) -> None: ...
 
 class State(_message.Message):
-    __slots__ = ("policy", "receipt", "switches", "jobs", "links_down", "alarms", "shadow", "drained", "links_unknown", "forwarding", "observation", "incidents", "ended_incidents")
+    __slots__ = ("policy", "receipt", "switches", "jobs", "links_down", "alarms", "shadow", "drained", "links_unknown", "forwarding", "observation", "incidents", "ended_incidents", "echoes")
     POLICY_FIELD_NUMBER: _ClassVar[int]
     RECEIPT_FIELD_NUMBER: _ClassVar[int]
     SWITCHES_FIELD_NUMBER: _ClassVar[int]
@@ -125,6 +125,7 @@ class State(_message.Message):
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     INCIDENTS_FIELD_NUMBER: _ClassVar[int]
     ENDED_INCIDENTS_FIELD_NUMBER: _ClassVar[int]
+    ECHOES_FIELD_NUMBER: _ClassVar[int]
     policy: str
     receipt: Receipt
     switches: _containers.RepeatedCompositeFieldContainer[SwitchState]
@@ -138,7 +139,20 @@ class State(_message.Message):
     observation: Observation
     incidents: _containers.RepeatedCompositeFieldContainer[Incident]
     ended_incidents: _containers.RepeatedCompositeFieldContainer[Incident]
-    def __init__(self, policy: _Optional[str] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., switches: _Optional[_Iterable[_Union[SwitchState, _Mapping]]] = ..., jobs: _Optional[_Iterable[_Union[JobState, _Mapping]]] = ..., links_down: _Optional[_Iterable[_Union[LinkState, _Mapping]]] = ..., alarms: _Optional[_Iterable[str]] = ..., shadow: bool = ..., drained: _Optional[_Iterable[str]] = ..., links_unknown: _Optional[int] = ..., forwarding: _Optional[str] = ..., observation: _Optional[_Union[Observation, _Mapping]] = ..., incidents: _Optional[_Iterable[_Union[Incident, _Mapping]]] = ..., ended_incidents: _Optional[_Iterable[_Union[Incident, _Mapping]]] = ...) -> None: ...
+    echoes: EchoCoverage
+    def __init__(self, policy: _Optional[str] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., switches: _Optional[_Iterable[_Union[SwitchState, _Mapping]]] = ..., jobs: _Optional[_Iterable[_Union[JobState, _Mapping]]] = ..., links_down: _Optional[_Iterable[_Union[LinkState, _Mapping]]] = ..., alarms: _Optional[_Iterable[str]] = ..., shadow: bool = ..., drained: _Optional[_Iterable[str]] = ..., links_unknown: _Optional[int] = ..., forwarding: _Optional[str] = ..., observation: _Optional[_Union[Observation, _Mapping]] = ..., incidents: _Optional[_Iterable[_Union[Incident, _Mapping]]] = ..., ended_incidents: _Optional[_Iterable[_Union[Incident, _Mapping]]] = ..., echoes: _Optional[_Union[EchoCoverage, _Mapping]] = ...) -> None: ...
+
+class EchoCoverage(_message.Message):
+    __slots__ = ("nodes", "nics", "links_covered", "links")
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    NICS_FIELD_NUMBER: _ClassVar[int]
+    LINKS_COVERED_FIELD_NUMBER: _ClassVar[int]
+    LINKS_FIELD_NUMBER: _ClassVar[int]
+    nodes: int
+    nics: int
+    links_covered: int
+    links: int
+    def __init__(self, nodes: _Optional[int] = ..., nics: _Optional[int] = ..., links_covered: _Optional[int] = ..., links: _Optional[int] = ...) -> None: ...
 
 class Incident(_message.Message):
     __slots__ = ("id", "kind", "component", "summary", "link", "ports", "switches", "hosts", "ranks", "jobs", "began_unix_seconds", "ended_unix_seconds", "stack")

@@ -101,8 +101,15 @@ class GetLoadRequest(_message.Message):
 class Load(_message.Message):
     __slots__ = ("channels", "unmeasured_channels")
     class Channel(_message.Message):
-        __slots__ = ("src", "src_port", "dst", "rate_bps", "measured_bps", "predicted_bps", "background_bps", "slow_bps", "jobs", "unmeasured", "predicted_bps_by_job", "out_of_use")
+        __slots__ = ("src", "src_port", "dst", "rate_bps", "measured_bps", "predicted_bps", "background_bps", "slow_bps", "jobs", "unmeasured", "predicted_bps_by_job", "out_of_use", "events_per_second")
         class PredictedBpsByJobEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: float
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+        class EventsPerSecondEntry(_message.Message):
             __slots__ = ("key", "value")
             KEY_FIELD_NUMBER: _ClassVar[int]
             VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -121,6 +128,7 @@ class Load(_message.Message):
         UNMEASURED_FIELD_NUMBER: _ClassVar[int]
         PREDICTED_BPS_BY_JOB_FIELD_NUMBER: _ClassVar[int]
         OUT_OF_USE_FIELD_NUMBER: _ClassVar[int]
+        EVENTS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
         src: str
         src_port: int
         dst: str
@@ -133,7 +141,8 @@ class Load(_message.Message):
         unmeasured: bool
         predicted_bps_by_job: _containers.ScalarMap[str, float]
         out_of_use: str
-        def __init__(self, src: _Optional[str] = ..., src_port: _Optional[int] = ..., dst: _Optional[str] = ..., rate_bps: _Optional[float] = ..., measured_bps: _Optional[float] = ..., predicted_bps: _Optional[float] = ..., background_bps: _Optional[float] = ..., slow_bps: _Optional[float] = ..., jobs: _Optional[_Iterable[str]] = ..., unmeasured: bool = ..., predicted_bps_by_job: _Optional[_Mapping[str, float]] = ..., out_of_use: _Optional[str] = ...) -> None: ...
+        events_per_second: _containers.ScalarMap[str, float]
+        def __init__(self, src: _Optional[str] = ..., src_port: _Optional[int] = ..., dst: _Optional[str] = ..., rate_bps: _Optional[float] = ..., measured_bps: _Optional[float] = ..., predicted_bps: _Optional[float] = ..., background_bps: _Optional[float] = ..., slow_bps: _Optional[float] = ..., jobs: _Optional[_Iterable[str]] = ..., unmeasured: bool = ..., predicted_bps_by_job: _Optional[_Mapping[str, float]] = ..., out_of_use: _Optional[str] = ..., events_per_second: _Optional[_Mapping[str, float]] = ...) -> None: ...
     CHANNELS_FIELD_NUMBER: _ClassVar[int]
     UNMEASURED_CHANNELS_FIELD_NUMBER: _ClassVar[int]
     channels: _containers.RepeatedCompositeFieldContainer[Load.Channel]

@@ -1,6 +1,6 @@
 """The places where routers have a choice between two hosts, and which choice a reply names."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,6 +9,7 @@ from itertools import count, islice
 from hocket.controller.jobs.connections import HostPair
 from hocket.topology.fabric import Fabric, Path, link_of
 from hocket.topology.paths import Paths
+from hocket.topology.replies import Replies
 
 _PAIRS_KEPT = 4096
 
@@ -35,13 +36,7 @@ class Forks:
         self._fabric = fabric
         self._paths = Paths(fabric)
         self._has_choice: dict[tuple[str, str], bool] = {}
-        self._channel_into = {
-            address.partition("/")[0]: 2 * index + backwards
-            for index, link in enumerate(fabric.links)
-            for backwards, address in enumerate((link.b_address, link.a_address))
-            if address
-        }
-        self._shared = _shared_addresses(fabric)
+        self._replies = Replies(fabric)
         self.first = lru_cache(_PAIRS_KEPT)(self._first)
         """The first fork between two hosts."""
 
@@ -56,14 +51,8 @@ class Forks:
         return self._has_choice[ends]
 
     def channel_named(self, fork: Fork, address: str) -> int | None:
-        """The branch that a reply from this address shows, if it shows exactly one.
-
-        Only the address of the interface by which a probe came in tells parallel links apart.
-        """
-        if (channel := self._channel_into.get(address)) in fork.branches:
-            return channel
-        router = None if address in self._shared else self._fabric.switch_by_address.get(address)
-        into = [each for each in fork.branches if self._fabric.channels[each].dst == router]
+        """The branch that a reply from this address shows, if it shows exactly one."""
+        into = self._replies.channels_named(fork.branches, address)
         return into[0] if len(into) == 1 else None
 
     def _first(self, pair: HostPair) -> Fork:
@@ -86,13 +75,3 @@ def _common_links(paths: Sequence[Path]) -> tuple[int, ...]:
     return tuple(link_of(hop) for hop in hops if all(hop in path for path in paths))
 
 
-def _shared_addresses(fabric: Fabric) -> set[str]:
-    """Those that several switches answer from, such as an anycast gateway."""
-    owners = {
-        (address.partition("/")[0], name)
-        for name, switch in fabric.switches.items()
-        for address in switch.addresses
-    }
-    for name, host in fabric.hosts.items():
-        owners.update((host.gateway, edge) for edge in fabric.edges_of(name) if host.gateway)
-    return {address for address, n in Counter(address for address, _ in owners).items() if n > 1}

@@ -17,7 +17,7 @@ from support.ranks import started_ranks, watched
 pytestmark = [pytest.mark.torch, pytest.mark.slow]
 
 SCRIPT = Path(__file__).parents[2] / "agent" / "scripts" / "faulty.py"
-FABRIC = generated("leaf-spine", leaves=2, spines=2, hosts_per_leaf=2)
+FABRIC = generated("leaf-spine", leaves=2, spines=2, hosts_per_leaf=2, link_rate=100e9)
 AT_ITS_HOST = 'export HOCKET_ADDRESS=$(echo $ADDRESSES | cut -d" " -f$((RANK + 1))); exec "$@"'
 
 

@@ -1,0 +1,1 @@
+"""`hocket node`: a server's echoes, and the state of its NICs."""

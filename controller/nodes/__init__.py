@@ -1,0 +1,1 @@
+"""The servers' nodes: their streams, and what their echoes and NICs show."""
