@@ -4,6 +4,7 @@ import hmac
 import time
 
 from hocket.controller.jobs.registry import JobRecord, TooManyError
+from hocket.proto.echoes import node_token
 
 CALLS_PER_SECOND = 2000
 
@@ -38,6 +39,11 @@ class Gate:
             return ""
         subject = f"{record.nonce} {record.job.name}".encode()
         return "job-" + hmac.digest(self.operator_token.encode(), subject, "sha256").hex()
+
+    def require_node(self, token: str) -> None:
+        """Pass the operator, and the holder of the nodes' token, which serves nothing else."""
+        if not (self.operator_token and _same(token, node_token(self.operator_token))):
+            self.require_job(token, None)
 
     def is_operator(self, token: str) -> bool:
         return self.operator_token is None or _same(token, self.operator_token)
