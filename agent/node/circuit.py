@@ -70,7 +70,9 @@ class Circuit:
                 fields = self.key, self._life, self._trains_sent, place, time.time_ns(), 0
                 self._send(PACKET.pack(*fields) + _PADDING)
 
-    def receive(self, fields: tuple[int, ...], arrived_ns: int, now: float, shortest_ns: float) -> float:
+    def receive(
+        self, fields: tuple[int, ...], arrived_ns: int, now: float, shortest_ns: float
+    ) -> float:
         """Take a packet. Returns the shortest round trip, which this one may have lowered."""
         _, life, number, place, sent_ns, echoed_ns = fields
         if place:

@@ -62,10 +62,15 @@ class Nic:
         self._port = ports[0]
         # RDMA passes the kernel by, so its bytes have counters of their own.
         self._bytes = [
-            _Rate(ports, {f"statistics/{kernel}": 1, f"{_RDMA_PORT}/counters/{rdma}": _RDMA_BYTES_A_WORD})
+            _Rate(
+                ports,
+                {f"statistics/{kernel}": 1, f"{_RDMA_PORT}/counters/{rdma}": _RDMA_BYTES_A_WORD},
+            )
             for kernel, rdma in (("tx_bytes", "port_xmit_data"), ("rx_bytes", "port_rcv_data"))
         ]
-        self._events = {name: _Rate(ports, dict.fromkeys(files, 1)) for name, files in _EVENTS.items()}
+        self._events = {
+            name: _Rate(ports, dict.fromkeys(files, 1)) for name, files in _EVENTS.items()
+        }
         self._slow_part, self._slow_part_due = NicState(), 0.0
         self.gpus: Sequence[int] = ()
 
@@ -78,7 +83,9 @@ class Nic:
         if now >= self._slow_part_due:
             self._slow_part_due = now + _EVENTS_EVERY_S
             self._slow_part = self._read_slow_part(now)
-        state = NicState(address=self.address, interface=self._name, problem=self.problem, gpus=self.gpus)
+        state = NicState(
+            address=self.address, interface=self._name, problem=self.problem, gpus=self.gpus
+        )
         state.MergeFrom(self._slow_part)
         if self._is_one_port and (operstate := read_text(self._port / "operstate")):
             state.is_up = operstate in ("up", "unknown")

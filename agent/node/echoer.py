@@ -65,7 +65,9 @@ class Echoer:
                 each.setsockopt(socket.IPPROTO_IP, IP_RECVERR, 1)
                 each.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, self._dscp << 2)
                 if interface_index:
-                    each.setsockopt(socket.IPPROTO_IP, _IP_UNICAST_IF, struct.pack("!I", interface_index))
+                    each.setsockopt(
+                        socket.IPPROTO_IP, _IP_UNICAST_IF, struct.pack("!I", interface_index)
+                    )
                 each.bind((address, self._first_port + port))
                 opened[address, port] = each
             on_error.pop_all()
@@ -118,7 +120,9 @@ class Echoer:
     def _ends(self, headers: pb.EchoHeaders) -> tuple[socket.socket, tuple[str, int]] | None:
         own = self._sockets.get((headers.address, headers.port))
         is_echo = own and headers.peer_port < PORTS
-        return (own, (headers.peer, self._first_port + headers.peer_port)) if own and is_echo else None
+        return (
+            (own, (headers.peer, self._first_port + headers.peer_port)) if own and is_echo else None
+        )
 
     def _read(self, now: float) -> None:
         """The kernel has stamped each packet, so it does not matter how long it has waited."""
@@ -139,7 +143,9 @@ class Echoer:
                     if (circuit := self._by_key.get(fields[0])) and circuit.peer == sender[0]:
                         seconds, nanoseconds = _TIMESTAMP.unpack(stamps[0][2])
                         arrived_ns = seconds * 1_000_000_000 + nanoseconds
-                        self._shortest_ns = circuit.receive(fields, arrived_ns, now, self._shortest_ns)
+                        self._shortest_ns = circuit.receive(
+                            fields, arrived_ns, now, self._shortest_ns
+                        )
 
     def _read_error(self, own: socket.socket) -> None:
         own.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)

@@ -39,7 +39,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_args(arguments)
-    token, controllers = os.environ.get("HOCKET_TOKEN", ""), options.controller.replace(",", " ").split()
+    token, controllers = (
+        os.environ.get("HOCKET_TOKEN", ""),
+        options.controller.replace(",", " ").split(),
+    )
     try:
         certificates = options.ca_file.read_bytes() if options.ca_file else None
         if options.token_file:
@@ -50,7 +53,9 @@ def main(arguments: Sequence[str]) -> int:
         return _refuse(f"{options.token_file or 'HOCKET_TOKEN'}: a token is one line of ASCII")
     if options.print_token:
         if not token:
-            return _refuse("--print-token needs the operator's token, in --token-file or HOCKET_TOKEN")
+            return _refuse(
+                "--print-token needs the operator's token, in --token-file or HOCKET_TOKEN"
+            )
         print(node_token(token))
         return 0
     if not controllers:

@@ -52,7 +52,9 @@ class Node:
         """Returns whether the replica answered."""
         outbox, inbox, interfaces = _Outbox(), _Inbox(), interfaces_by_address()
         outbox.put(pb.NodeMessage(addresses=list(interfaces)))
-        call = NodesStub(replica.channel).Attend(iter(outbox.get, None), metadata=self._leader.metadata)
+        call = NodesStub(replica.channel).Attend(
+            iter(outbox.get, None), metadata=self._leader.metadata
+        )
         reader = Thread(target=self._read, args=(call, inbox, replica.address), daemon=True)
         reader.start()
         give_up_at = time.monotonic() + _TERMS_WITHIN_S
@@ -62,7 +64,9 @@ class Node:
         if has_terms := not inbox.empty():
             terms = inbox.get().terms
             with closing(Echoer(terms, time.monotonic())) as echoer:
-                nics = self._listen(echoer, {a: interfaces[a] for a in terms.addresses if a in interfaces})
+                nics = self._listen(
+                    echoer, {a: interfaces[a] for a in terms.addresses if a in interfaces}
+                )
                 for _ in self._work(echoer, nics, terms.report_seconds, inbox, outbox, interfaces):
                     if not reader.is_alive() or outbox.qsize() > _MOST_UNSENT:
                         break

@@ -14,7 +14,9 @@ from hocket.proto.v1.operations_pb2_grpc import OperationsStub
 from hocket.proto.v1.planner_pb2_grpc import PlannerStub
 
 
-class Client(BatchSchedulerStub, ControllerStub, HistoryStub, NodesStub, OperationsStub, PlannerStub):
+class Client(
+    BatchSchedulerStub, ControllerStub, HistoryStub, NodesStub, OperationsStub, PlannerStub
+):
     def __init__(self, channel: object) -> None:
         BatchSchedulerStub.__init__(self, channel)
         ControllerStub.__init__(self, channel)

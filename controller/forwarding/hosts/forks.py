@@ -73,5 +73,3 @@ class Forks:
 def _common_links(paths: Sequence[Path]) -> tuple[int, ...]:
     hops = paths[0][1:-1] if paths else ()
     return tuple(link_of(hop) for hop in hops if all(hop in path for path in paths))
-
-
