@@ -1,6 +1,10 @@
 """The service for a batch scheduler."""
 
+import asyncio
+import json
 from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
 
 from hocket.controller.api.access import Gate
 from hocket.controller.api.calls import Context, checked_request, rpc, token_of
@@ -11,6 +15,7 @@ from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import check_name
 from hocket.proto.v1 import batch_pb2 as pb
 from hocket.proto.v1.batch_pb2_grpc import BatchSchedulerServicer
+from hocket.topology.document import fabric_to_document
 from hocket.topology.fabric import Fabric
 
 
@@ -32,7 +37,13 @@ class BatchService(BatchSchedulerServicer):
             registered=[name for name, record in changes.items() if record],
             finished=[name for name, record in changes.items() if not record],
             unknown_servers=sorted(unknown),
+            fabric_digest=await asyncio.to_thread(lambda: self._fabric_reply.digest),
         )
+
+    @rpc
+    async def GetFabric(self, request: pb.GetFabricRequest, context: Context) -> pb.GetFabricReply:
+        self.gate.admit(token_of(context))
+        return await asyncio.to_thread(lambda: self._fabric_reply)
 
     @rpc
     async def ChooseServers(
@@ -45,6 +56,11 @@ class BatchService(BatchSchedulerServicer):
             request.series, request.servers, request.gpus_per_server, set(request.candidates)
         )
         return pb.ChooseServersReply(servers=servers)
+
+    @cached_property
+    def _fabric_reply(self) -> pb.GetFabricReply:
+        text = json.dumps(fabric_to_document(self.fabric))
+        return pb.GetFabricReply(document=text, digest=sha256(text.encode()).hexdigest())
 
 
 def _jobs_from(request: pb.SyncJobsRequest, fabric: Fabric) -> tuple[list[BatchJob], set[str]]:

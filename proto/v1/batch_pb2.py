@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bhocket/proto/v1/batch.proto\x12\thocket.v1\"\xd9\x01\n\x0fSyncJobsRequest\x12,\n\x04jobs\x18\x01 \x03(\x0b\x32\x1e.hocket.v1.SyncJobsRequest.Job\x12\x1b\n\x13unavailable_servers\x18\x02 \x03(\t\x1a$\n\x06Server\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04gpus\x18\x02 \x03(\r\x1aU\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06series\x18\x02 \x01(\t\x12\x32\n\x07servers\x18\x03 \x03(\x0b\x32!.hocket.v1.SyncJobsRequest.Server\"N\n\rSyncJobsReply\x12\x12\n\nregistered\x18\x01 \x03(\t\x12\x10\n\x08\x66inished\x18\x02 \x03(\t\x12\x17\n\x0funknown_servers\x18\x03 \x03(\t\"d\n\x14\x43hooseServersRequest\x12\x0e\n\x06series\x18\x01 \x01(\t\x12\x0f\n\x07servers\x18\x02 \x01(\r\x12\x17\n\x0fgpus_per_server\x18\x03 \x01(\r\x12\x12\n\ncandidates\x18\x04 \x03(\t\"%\n\x12\x43hooseServersReply\x12\x0f\n\x07servers\x18\x01 \x03(\t2\xa3\x01\n\x0e\x42\x61tchScheduler\x12@\n\x08SyncJobs\x12\x1a.hocket.v1.SyncJobsRequest\x1a\x18.hocket.v1.SyncJobsReply\x12O\n\rChooseServers\x12\x1f.hocket.v1.ChooseServersRequest\x1a\x1d.hocket.v1.ChooseServersReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bhocket/proto/v1/batch.proto\x12\thocket.v1\"\xd9\x01\n\x0fSyncJobsRequest\x12,\n\x04jobs\x18\x01 \x03(\x0b\x32\x1e.hocket.v1.SyncJobsRequest.Job\x12\x1b\n\x13unavailable_servers\x18\x02 \x03(\t\x1a$\n\x06Server\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04gpus\x18\x02 \x03(\r\x1aU\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06series\x18\x02 \x01(\t\x12\x32\n\x07servers\x18\x03 \x03(\x0b\x32!.hocket.v1.SyncJobsRequest.Server\"e\n\rSyncJobsReply\x12\x12\n\nregistered\x18\x01 \x03(\t\x12\x10\n\x08\x66inished\x18\x02 \x03(\t\x12\x17\n\x0funknown_servers\x18\x03 \x03(\t\x12\x15\n\rfabric_digest\x18\x04 \x01(\t\"\x12\n\x10GetFabricRequest\"2\n\x0eGetFabricReply\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\"d\n\x14\x43hooseServersRequest\x12\x0e\n\x06series\x18\x01 \x01(\t\x12\x0f\n\x07servers\x18\x02 \x01(\r\x12\x17\n\x0fgpus_per_server\x18\x03 \x01(\r\x12\x12\n\ncandidates\x18\x04 \x03(\t\"%\n\x12\x43hooseServersReply\x12\x0f\n\x07servers\x18\x01 \x03(\t2\xe8\x01\n\x0e\x42\x61tchScheduler\x12@\n\x08SyncJobs\x12\x1a.hocket.v1.SyncJobsRequest\x1a\x18.hocket.v1.SyncJobsReply\x12O\n\rChooseServers\x12\x1f.hocket.v1.ChooseServersRequest\x1a\x1d.hocket.v1.ChooseServersReply\x12\x43\n\tGetFabric\x12\x1b.hocket.v1.GetFabricRequest\x1a\x19.hocket.v1.GetFabricReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -28,11 +28,15 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_SYNCJOBSREQUEST_JOB']._serialized_start=175
   _globals['_SYNCJOBSREQUEST_JOB']._serialized_end=260
   _globals['_SYNCJOBSREPLY']._serialized_start=262
-  _globals['_SYNCJOBSREPLY']._serialized_end=340
-  _globals['_CHOOSESERVERSREQUEST']._serialized_start=342
-  _globals['_CHOOSESERVERSREQUEST']._serialized_end=442
-  _globals['_CHOOSESERVERSREPLY']._serialized_start=444
-  _globals['_CHOOSESERVERSREPLY']._serialized_end=481
-  _globals['_BATCHSCHEDULER']._serialized_start=484
-  _globals['_BATCHSCHEDULER']._serialized_end=647
+  _globals['_SYNCJOBSREPLY']._serialized_end=363
+  _globals['_GETFABRICREQUEST']._serialized_start=365
+  _globals['_GETFABRICREQUEST']._serialized_end=383
+  _globals['_GETFABRICREPLY']._serialized_start=385
+  _globals['_GETFABRICREPLY']._serialized_end=435
+  _globals['_CHOOSESERVERSREQUEST']._serialized_start=437
+  _globals['_CHOOSESERVERSREQUEST']._serialized_end=537
+  _globals['_CHOOSESERVERSREPLY']._serialized_start=539
+  _globals['_CHOOSESERVERSREPLY']._serialized_end=576
+  _globals['_BATCHSCHEDULER']._serialized_start=579
+  _globals['_BATCHSCHEDULER']._serialized_end=811
 # @@protoc_insertion_point(module_scope)

@@ -30,14 +30,28 @@ class SyncJobsRequest(_message.Message):
     def __init__(self, jobs: _Optional[_Iterable[_Union[SyncJobsRequest.Job, _Mapping]]] = ..., unavailable_servers: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SyncJobsReply(_message.Message):
-    __slots__ = ("registered", "finished", "unknown_servers")
+    __slots__ = ("registered", "finished", "unknown_servers", "fabric_digest")
     REGISTERED_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     UNKNOWN_SERVERS_FIELD_NUMBER: _ClassVar[int]
+    FABRIC_DIGEST_FIELD_NUMBER: _ClassVar[int]
     registered: _containers.RepeatedScalarFieldContainer[str]
     finished: _containers.RepeatedScalarFieldContainer[str]
     unknown_servers: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, registered: _Optional[_Iterable[str]] = ..., finished: _Optional[_Iterable[str]] = ..., unknown_servers: _Optional[_Iterable[str]] = ...) -> None: ...
+    fabric_digest: str
+    def __init__(self, registered: _Optional[_Iterable[str]] = ..., finished: _Optional[_Iterable[str]] = ..., unknown_servers: _Optional[_Iterable[str]] = ..., fabric_digest: _Optional[str] = ...) -> None: ...
+
+class GetFabricRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetFabricReply(_message.Message):
+    __slots__ = ("document", "digest")
+    DOCUMENT_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    document: str
+    digest: str
+    def __init__(self, document: _Optional[str] = ..., digest: _Optional[str] = ...) -> None: ...
 
 class ChooseServersRequest(_message.Message):
     __slots__ = ("series", "servers", "gpus_per_server", "candidates")

@@ -6,7 +6,7 @@ from hocket.proto.v1 import batch_pb2 as hocket_dot_proto_dot_v1_dot_batch__pb2
 
 
 class BatchSchedulerStub(object):
-    """What a batch scheduler tells the controller, and asks of it. `hocket slurm` is its client. Both
+    """What a batch scheduler tells the controller, and asks of it. The bridges are its clients. All
     calls need the operator's token. One controller follows one scheduler.
     """
 
@@ -26,10 +26,15 @@ class BatchSchedulerStub(object):
                 request_serializer=hocket_dot_proto_dot_v1_dot_batch__pb2.ChooseServersRequest.SerializeToString,
                 response_deserializer=hocket_dot_proto_dot_v1_dot_batch__pb2.ChooseServersReply.FromString,
                 )
+        self.GetFabric = channel.unary_unary(
+                '/hocket.v1.BatchScheduler/GetFabric',
+                request_serializer=hocket_dot_proto_dot_v1_dot_batch__pb2.GetFabricRequest.SerializeToString,
+                response_deserializer=hocket_dot_proto_dot_v1_dot_batch__pb2.GetFabricReply.FromString,
+                )
 
 
 class BatchSchedulerServicer(object):
-    """What a batch scheduler tells the controller, and asks of it. `hocket slurm` is its client. Both
+    """What a batch scheduler tells the controller, and asks of it. The bridges are its clients. All
     calls need the operator's token. One controller follows one scheduler.
     """
 
@@ -48,6 +53,13 @@ class BatchSchedulerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetFabric(self, request, context):
+        """The fabric that the controller was given, from which a bridge learns whose NIC a host is.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_BatchSchedulerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -61,6 +73,11 @@ def add_BatchSchedulerServicer_to_server(servicer, server):
                     request_deserializer=hocket_dot_proto_dot_v1_dot_batch__pb2.ChooseServersRequest.FromString,
                     response_serializer=hocket_dot_proto_dot_v1_dot_batch__pb2.ChooseServersReply.SerializeToString,
             ),
+            'GetFabric': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetFabric,
+                    request_deserializer=hocket_dot_proto_dot_v1_dot_batch__pb2.GetFabricRequest.FromString,
+                    response_serializer=hocket_dot_proto_dot_v1_dot_batch__pb2.GetFabricReply.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'hocket.v1.BatchScheduler', rpc_method_handlers)
@@ -69,7 +86,7 @@ def add_BatchSchedulerServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class BatchScheduler(object):
-    """What a batch scheduler tells the controller, and asks of it. `hocket slurm` is its client. Both
+    """What a batch scheduler tells the controller, and asks of it. The bridges are its clients. All
     calls need the operator's token. One controller follows one scheduler.
     """
 
@@ -104,5 +121,22 @@ class BatchScheduler(object):
         return grpc.experimental.unary_unary(request, target, '/hocket.v1.BatchScheduler/ChooseServers',
             hocket_dot_proto_dot_v1_dot_batch__pb2.ChooseServersRequest.SerializeToString,
             hocket_dot_proto_dot_v1_dot_batch__pb2.ChooseServersReply.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetFabric(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/hocket.v1.BatchScheduler/GetFabric',
+            hocket_dot_proto_dot_v1_dot_batch__pb2.GetFabricRequest.SerializeToString,
+            hocket_dot_proto_dot_v1_dot_batch__pb2.GetFabricReply.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
