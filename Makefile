@@ -5,7 +5,7 @@ FOLDERS := formats topology traffic training routing planning simulation diagnos
 PROTOC := build/protoc/bin/python -m grpc_tools.protoc -I build/links
 PROTOS := $(addprefix hocket/,$(wildcard proto/v1/*.proto))
 
-.PHONY: demo live test test-slow test-gpu setup system shim-tools slurm guests lint bench schemas stubs check-stubs
+.PHONY: demo live test test-slow test-gpu setup system shim-tools slurm guests kubernetes lint bench schemas stubs check-stubs
 
 live: DEMO_FLAGS := --live
 demo live: setup
@@ -45,6 +45,21 @@ guests: shim-tools
 		busybox-static ibverbs-providers kmod perftest qemu-system-x86 socat
 	test -f build/guest-image/initrd || scripts/build-guest-image build/guest-image
 
+kubernetes: build/kubernetes/hocket.tar
+
+# The kubelets after 1.34 refuse cgroup v1.
+build/kubernetes/programs/installed:
+	@PYTHON=$(PYTHON) scripts/install-system-packages \
+		buildah containerd containernetworking-plugins etcd-server mmdebstrap runc socat
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge \
+		kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-node=1.34 kubernetes-helm coredns
+	touch $@
+
+IMAGE_SOURCES = $(shell find $(FOLDERS) deploy/image -type f -not -path '*/__pycache__/*')
+build/kubernetes/hocket.tar: Containerfile setup.cfg scripts/build-test-images $(IMAGE_SOURCES) \
+		| build/kubernetes/programs/installed
+	scripts/build-test-images $(@D)
+
 .venv/installed: setup.cfg | system
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
@@ -71,7 +86,7 @@ lint: setup shim-tools node_modules/installed
 	PYTHONPATH=build/links $(BIN)/lint-imports
 	node_modules/.bin/eslint controller/web/static
 	cppcheck --quiet --error-exitcode=1 --enable=warning,style,performance,portability \
-		--library=gnu,posix agent/shim tests/support
+		--library=gnu,posix agent/shim deploy/image tests/support
 
 bench: setup
 	for benchmark in benchmarks/bench_*.py; do $(BIN)/python $$benchmark || exit; done

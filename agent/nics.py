@@ -12,6 +12,7 @@ from pathlib import Path
 
 from hocket.agent.nccl_settings import nccl_number, with_nccl_files
 
+DEVICES = Path("/dev")
 RDMA_DEVICES = Path("/sys/class/infiniband")
 
 _SIOCGIFADDR = 0x8915
@@ -30,6 +31,8 @@ class Place:
     gpu: int | None
     queue_pairs: int = 0
     """How many the rank's backend opens between two NICs, at least. It is 0 if not known."""
+    node: str = ""
+    """The scheduler's name for the server, where the rank runs in a pod."""
 
 
 def locate(
@@ -45,7 +48,16 @@ def locate(
     own = address or next(iter(gloo + sockets), None) or _address_towards_peers(environ)
     # NCCL's data need not take the interface by which it met its peers, but any other's does.
     nics = [address] if address else (rdma or sockets) if uses_nccl else (gloo or [own])
-    return Place(own, socket.gethostname(), tuple(nics), gpu_of(environ, device), queue_pairs)
+    gpu, node = gpu_of(environ, device), environ.get("HOCKET_NODE", "").strip()
+    if node and gpu is not None:
+        gpu = _pick(_gpu_files(), gpu)
+    return Place(own, socket.gethostname(), tuple(nics), gpu, queue_pairs, node)
+
+
+def _gpu_files() -> list[int]:
+    """A pod finds its GPUs numbered from 0, but their device files keep the server's numbers."""
+    names = (re.fullmatch("nvidia([0-9]+)", file.name) for file in DEVICES.glob("nvidia*"))
+    return sorted(int(name[1]) for name in names if name)
 
 
 def _address_towards_peers(environ: Mapping[str, str]) -> str:

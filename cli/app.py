@@ -16,6 +16,7 @@ from hocket.cli import (
     headroom,
     history,
     job,
+    kubernetes,
     links,
     plan,
     profile,
@@ -32,9 +33,9 @@ from hocket.cli import (
 from hocket.cli.settings import with_settings
 
 _SECTIONS = {
-    "Run a fabric": "serve node fabric drain undrain remove-rules store slurm",
+    "Run a fabric": "serve node fabric drain undrain remove-rules store slurm kubernetes",
     "See what it is doing": "status explain links trace history headroom",
-    "Run jobs": "run job grants plan profile",
+    "Run jobs": "run order job grants plan profile",
     "Predict and measure": "simulate route emulate experiment demo",
     "Set up": "doctor schema",
 }
@@ -67,6 +68,7 @@ app = typer.Typer(
 app.add_typer(fabric.app, name="fabric")
 app.add_typer(history.app, name="history")
 app.add_typer(job.app, name="job")
+app.add_typer(kubernetes.app, name="kubernetes")
 app.add_typer(plan.app, name="plan")
 app.add_typer(store.app, name="store")
 app.command(cls=with_settings())(serve.serve)
@@ -89,7 +91,7 @@ app.command()(demo.demo)
 app.command()(schema.schema)
 
 
-# These four are listed for the help. `main` handles them itself, since they must not need typer.
+# These five are listed for the help. `main` handles them itself, since they must not need typer.
 
 
 @app.callback()
@@ -107,6 +109,11 @@ def doctor() -> None:
 @app.command()
 def node() -> None:
     """Send echoes over this server's NICs, and report their state."""
+
+
+@app.command()
+def order() -> None:
+    """In a batch script, put Slurm's nodes in the best rank order."""
 
 
 @app.command()

@@ -12,6 +12,7 @@ _EXTRA_OF_MODULE = {
     "os_ken": "controller",
     "prometheus_client": "controller",
     "psutil": "controller",
+    "kubernetes": "kubernetes",
     "mininet": "lab",
     **dict.fromkeys(("ClusterShell", "dask", "dateutil", "distributed", "ijson", "pydot"), "tools"),
     **dict.fromkeys(
@@ -35,6 +36,10 @@ def main() -> None:
         from hocket.agent.node.main import main as watch
 
         sys.exit(watch(sys.argv[2:]))
+    if sys.argv[1:2] == ["order"]:
+        from hocket.integrations.slurm.order import main as order
+
+        sys.exit(order(sys.argv[2:]))
     if sys.argv[1:2] == ["doctor"]:
         from hocket.cli.doctor import main as examine
 

@@ -1,4 +1,7 @@
-"""Run by every Python that `hocket run` starts. It hooks PyTorch, if that is ever imported."""
+"""Run by every Python under `hocket run` or the webhook. It hooks PyTorch, if that is imported."""
+
+# A container may also hold a Python that is too old for the agent.
+from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
@@ -6,6 +9,21 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from types import ModuleType
+
+_ROOT = Path(__file__).parents[3]
+_RELAY_LIBRARIES = _ROOT / "relay-libraries"
+"""This exists only in the copy of the agent that the webhook puts into a pod."""
+
+
+class _BeforeRelay:
+    """An import finder that gives the relay its own gRPC. Training keeps what its image has."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> None:
+        if name == "hocket.agent.relay.server":
+            sys.path.insert(0, str(_RELAY_LIBRARIES / "{}.{}".format(*sys.version_info)))
+            sys.modules.pop("google", None)  # An old protobuf's .pth file has put it there.
 
 
 class _AfterTorch:
@@ -56,5 +74,8 @@ def _run_the_shadowed_sitecustomize() -> None:
 
 
 if __name__ == "sitecustomize":
+    if _RELAY_LIBRARIES.is_dir():
+        sys.path.append(str(_ROOT))
+        sys.meta_path.insert(0, _BeforeRelay())
     sys.meta_path.insert(0, _AfterTorch())
     _run_the_shadowed_sitecustomize()

@@ -5,6 +5,7 @@ import time
 
 from hocket.controller.jobs.registry import JobRecord, TooManyError
 from hocket.proto.echoes import node_token
+from hocket.proto.gangs import gang_token, webhook_key
 
 CALLS_PER_SECOND = 2000
 
@@ -50,11 +51,17 @@ class Gate:
 
     def require_job(self, token: str, record: JobRecord | None) -> None:
         """Pass the operator, and the holder of this job's token."""
-        if self.is_operator(token) or (record and _same(token, self.job_token(record))):
+        if self.is_operator(token) or (record and self._is_of_job(token, record)):
             return
         if token.startswith("job-"):
             raise ForbiddenError("a job's token serves that job alone, while it runs")
         raise UnauthenticatedError("a valid token is needed: set HOCKET_TOKEN")
+
+    def _is_of_job(self, token: str, record: JobRecord) -> bool:
+        if _same(token, self.job_token(record)):
+            return True
+        key = self.operator_token and record.batch and webhook_key(self.operator_token)
+        return bool(key and _same(token, gang_token(key, record.job.name)))
 
 
 def _same(a: str, b: str) -> bool:

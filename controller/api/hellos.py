@@ -5,9 +5,10 @@ from hocket.controller.api.messages import host_named, steering_from
 from hocket.controller.jobs.registry import JobRecord, RunIdentity
 from hocket.controller.jobs.sessions import Hello
 from hocket.formats.errors import InputError
-from hocket.formats.schema import check_name
+from hocket.formats.schema import MAX_NAME_LENGTH, check_name
 from hocket.proto.v1 import agent_pb2 as pb
 from hocket.topology.fabric import Fabric
+from hocket.topology.machine_names import server_named
 from hocket.topology.servers import Server
 from hocket.traffic.document import MAX_RANKS
 from hocket.traffic.job import MAX_QUEUE_PAIRS
@@ -28,7 +29,7 @@ def checked_hello(
     if len(hello.run.scheduler_job) + len(hello.run.rendezvous) > MAX_RUN_CHARACTERS:
         raise InputError(f"run: the limit is {MAX_RUN_CHARACTERS:,} characters")
     job, host, is_operator = check_name(hello.job), host_of(hello, fabric), gate.is_operator(token)
-    if record and not is_operator and host not in record.job.hosts:
+    if record and not is_operator and not _belongs(host, record, fabric):
         raise ForbiddenError(f"{host!r} is not a host of job {job!r}")
     # A job's token serves that job alone, so its holder gets no other name and no series.
     may_be_renamed = is_operator and hello.HasField("run")
@@ -51,15 +52,30 @@ def host_of(hello: pb.Hello, fabric: Fabric) -> str:
     """Of the back-end NICs that the rank may use, the one that is nearest to its GPU."""
     said = host_named(fabric, check_name(hello.address))
     nics = [host_named(fabric, nic) for nic in hello.nics]
-    server = _server_of(fabric, [*nics, said, hello.host_name, hello.host_name.partition(".")[0]])
-    if server is None:
-        return said
+    if hello.node:
+        # A pod's address may even be that of another server's NIC, on a network of its own.
+        if (server := server_named(fabric, hello.node)) is None:
+            return check_name(hello.node[:MAX_NAME_LENGTH])
+        said = said if said in server.nics else server.nics[0]
+    else:
+        names = [*nics, said, hello.host_name, hello.host_name.partition(".")[0]]
+        if (server := _server_of(fabric, names)) is None:
+            return said
     usable = [nic for nic in server.nics if nic in nics]
     if not hello.HasField("gpu"):
         return usable[0] if usable and said not in usable else said
     gpu, usable = hello.gpu % server.gpus, usable or list(server.nics)
     nearest = (nic for nic in server.nics_of(gpu) if nic in usable)
     return next(nearest, usable[gpu * len(usable) // server.gpus])
+
+
+def _belongs(host: str, record: JobRecord, fabric: Fabric) -> bool:
+    """A batch scheduler gives servers, and a rank that restarts there may get another GPU."""
+    if record.batch and host in fabric.hosts:
+        return not set(fabric.nics_by_server[fabric.hosts[host].server]).isdisjoint(
+            record.job.hosts
+        )
+    return host in record.job.hosts
 
 
 def _server_of(fabric: Fabric, names: list[str]) -> Server | None:

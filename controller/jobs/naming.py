@@ -4,12 +4,14 @@ from collections.abc import Callable, Mapping
 from itertools import count
 
 from hocket.controller.jobs.registry import JobRecord, RunIdentity
+from hocket.proto.gangs import GANG_PREFIX
 
 _LONGEST_STEM = 57
 
 
 def batch_name(scheduler_job: str) -> str:
-    return f"slurm-{scheduler_job}"
+    """Slurm's ids are numbers, and those of Kubernetes are names already."""
+    return scheduler_job if scheduler_job.startswith(GANG_PREFIX) else f"slurm-{scheduler_job}"
 
 
 def same_run(a: RunIdentity, b: RunIdentity) -> bool:

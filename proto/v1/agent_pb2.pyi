@@ -198,7 +198,7 @@ class AgentMessage(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., sent_seconds: _Optional[float] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("job", "rank", "ranks", "address", "steering", "can_pace", "nics", "gpu", "host_name", "run", "life", "reports_connections", "series", "queue_pairs")
+    __slots__ = ("job", "rank", "ranks", "address", "steering", "can_pace", "nics", "gpu", "host_name", "run", "life", "reports_connections", "series", "queue_pairs", "node")
     JOB_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
@@ -213,6 +213,7 @@ class Hello(_message.Message):
     REPORTS_CONNECTIONS_FIELD_NUMBER: _ClassVar[int]
     SERIES_FIELD_NUMBER: _ClassVar[int]
     QUEUE_PAIRS_FIELD_NUMBER: _ClassVar[int]
+    NODE_FIELD_NUMBER: _ClassVar[int]
     job: str
     rank: int
     ranks: int
@@ -227,7 +228,8 @@ class Hello(_message.Message):
     reports_connections: bool
     series: str
     queue_pairs: int
-    def __init__(self, job: _Optional[str] = ..., rank: _Optional[int] = ..., ranks: _Optional[int] = ..., address: _Optional[str] = ..., steering: _Optional[_Union[_profile_pb2.Steering, str]] = ..., can_pace: bool = ..., nics: _Optional[_Iterable[str]] = ..., gpu: _Optional[int] = ..., host_name: _Optional[str] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., life: _Optional[int] = ..., reports_connections: bool = ..., series: _Optional[str] = ..., queue_pairs: _Optional[int] = ...) -> None: ...
+    node: str
+    def __init__(self, job: _Optional[str] = ..., rank: _Optional[int] = ..., ranks: _Optional[int] = ..., address: _Optional[str] = ..., steering: _Optional[_Union[_profile_pb2.Steering, str]] = ..., can_pace: bool = ..., nics: _Optional[_Iterable[str]] = ..., gpu: _Optional[int] = ..., host_name: _Optional[str] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., life: _Optional[int] = ..., reports_connections: bool = ..., series: _Optional[str] = ..., queue_pairs: _Optional[int] = ..., node: _Optional[str] = ...) -> None: ...
 
 class Run(_message.Message):
     __slots__ = ("scheduler_job", "rendezvous")
