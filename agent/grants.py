@@ -13,6 +13,8 @@ import grpc
 
 from hocket.agent.settings import read_settings
 from hocket.proto.leader import LeaderChannel, Replica
+from hocket.proto.v1.batch_pb2 import NameAttemptRequest
+from hocket.proto.v1.batch_pb2_grpc import BatchSchedulerStub
 from hocket.proto.v1.controller_pb2 import FinishJobRequest
 from hocket.proto.v1.controller_pb2_grpc import ControllerStub
 from hocket.proto.v1.planner_pb2 import Grant, GrantRequest, ProgressReport
@@ -47,6 +49,8 @@ class GrantWatcher:
         self._leader = LeaderChannel(settings.controllers, settings.token, settings.ca_certificates)
         self._generation = int(os.environ.get("HOCKET_GENERATION") or 0)
         self._given_up = 0
+        # A launched job that reported its last step would end, and be killed while it saves.
+        self._most_reported = float(os.environ.get("HOCKET_STEPS") or math.inf) - 1
         self._changed = Condition()
         self._closed = False
         self._stub: PlannerStub | None = None
@@ -89,7 +93,7 @@ class GrantWatcher:
         """Report the job's progress. This never waits, and sends at most once a second."""
         if (stub := self._stub) and time.monotonic() - self._reported_at >= REPORT_EVERY_S:
             self._reported_at = time.monotonic()
-            report = self._message(steps_done, released=False)
+            report = self._message(min(steps_done, self._most_reported), released=False)
             with suppress(ValueError):  # The channel has just been closed.
                 self._report = stub.ReportProgress.future(report, _CALL_S, self._leader.metadata)
 
@@ -116,6 +120,12 @@ class GrantWatcher:
             grant: Grant = PlannerStub(self._leader).GetGrant(request, _CALL_S)
             return grant
         return None
+
+    def name_scheduler_job(self, scheduler_job: str) -> None:
+        """Say which of the batch scheduler's jobs runs the grant, or that none is known to."""
+        with suppress(grpc.RpcError, ValueError):  # The watcher may have been closed.
+            request = NameAttemptRequest(job=self._settings.job, scheduler_job=scheduler_job)
+            BatchSchedulerStub(self._leader).NameAttempt(request, _CALL_S)
 
     def finish(self) -> bool:
         """End the job, unless it has ended and its name is free. Returns whether it is gone."""
@@ -183,5 +193,5 @@ class GrantWatcher:
         if error.code() not in self._failures_logged and not self._closed:
             log.warning("hocket: no grant from %s: %s", address, error.details())
         self._failures_logged.add(error.code())
-        if self.grant and error.code() in _JOB_IS_GONE:
+        if (self.grant or self._generation) and error.code() in _JOB_IS_GONE:
             self._see(Grant(job=self._settings.job, state=Grant.STATE_ENDED))

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,6 +12,9 @@ from hocket.cli.options import Json
 from hocket.cli.output import print_json
 from hocket.cli.status import print_jobs
 from hocket.formats.errors import InputError
+
+if TYPE_CHECKING:
+    from hocket.controller.api.client import Client
 
 app = typer.Typer(
     help="Submit, launch, list and finish jobs, and export their profiles.",
@@ -167,13 +170,38 @@ def finish(
     ca_file: remote.CaFile = None,
     as_json: Json = False,
 ) -> None:
-    """Free a job's hosts and remove its rules. Its processes are not touched."""
-    from hocket.proto.v1.controller_pb2 import FinishJobRequest
+    """Free a job's hosts and remove its rules.
+
+    A job that follows a grant is first given its time to checkpoint. No other job's processes are
+    touched.
+    """
+    from hocket.proto.v1.controller_pb2 import AwaitInstalledRequest, FinishJobRequest
 
     with remote.controller(address, token, ca_file) as stub:
-        request = FinishJobRequest(job=name, wait_seconds=wait)
-        receipt = stub.FinishJob(request, timeout=wait + remote.TIMEOUT_S)
+        timeout_s = wait + remote.TIMEOUT_S
+        if _stop(stub, name):
+            receipt = stub.AwaitInstalled(AwaitInstalledRequest(wait_seconds=wait), timeout_s)
+        else:
+            receipt = stub.FinishJob(FinishJobRequest(job=name, wait_seconds=wait), timeout_s)
     if as_json:
         remote.print_message(receipt)
     else:
         print(f"{name}: finished, {remote.describe(receipt)}")
+
+
+def _stop(stub: "Client", name: str) -> bool:
+    """End a job that holds a grant, after its checkpoint. Returns whether it was such a job."""
+    import grpc
+
+    from hocket.proto.leader import Failure, failure_of
+    from hocket.proto.v1.planner_pb2 import GrantRequest
+
+    try:
+        grant = stub.GetGrant(GrantRequest(job=name), timeout=remote.TIMEOUT_S)
+    except grpc.RpcError as error:
+        if failure_of(error) != Failure.REFUSED:
+            raise
+        return False
+    if grant.generation:
+        stub.StopJob(GrantRequest(job=name), timeout=grant.checkpoint_seconds + remote.TIMEOUT_S)
+    return bool(grant.generation)

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from hocket.proto.v1.planner_pb2 import Model, ScheduleJobReply, ScheduleJobRequest
 
 _SIZE = re.compile(r"(?:(.+):)?\s*([0-9]{1,9})\s*=\s*([0-9]*\.?[0-9]+(?:e[-+]?[0-9]+)?)")
-_USUAL_PROGRESS = r"(?i)(?<![\w./-])(?:step|iteration):? +(\d+)"
 _SCHEDULE_S = 300.0
 """Sizing a model for each number of servers, and placing it, can take this long."""
 
@@ -72,8 +71,8 @@ def launch(
         str, _option("Asks for a checkpoint: TERM (default), USR1, ... or none.", "--signal")
     ] = "TERM",
     progress: Annotated[
-        str, _option("Finds the step in its output, as in 'step 12'.", metavar="REGEX")
-    ] = _USUAL_PROGRESS,
+        str | None, _option("Finds the step, in place of 'step 12' or tqdm's bar.", metavar="REGEX")
+    ] = None,
     restarts: Annotated[int, typer.Option(min=0, help="How often it may fail and go on.")] = 0,
     steering: Annotated[
         str | None, _option("As for `hocket run`.", envvar="HOCKET_STEERING")
@@ -125,7 +124,11 @@ def launch(
     }
     if ca_file:
         os.environ["HOCKET_CA_FILE"] = str(ca_file.expanduser().absolute())
-    stopping = _signal_number(signal_name), _pattern(progress), restarts
+    stopping = (
+        _signal_number(signal_name),
+        None if progress is None else _pattern(progress),
+        restarts,
+    )
     with remote.controller(address, token, ca_file) as stub:
         reply = stub.ScheduleJob(request, timeout=_SCHEDULE_S)
     _print_verdict(request, reply)

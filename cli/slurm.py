@@ -1,13 +1,16 @@
 """`hocket slurm`."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 
 from hocket.cli import remote
 from hocket.formats.errors import InputError
 from hocket.formats.units import parse_seconds
+
+T = TypeVar("T")
 
 
 def slurm(
@@ -20,21 +23,57 @@ def slurm(
     every: Annotated[
         str, typer.Option(metavar="TIME", help="How often to look when no hook has run.")
     ] = "10s",
+    drain: Annotated[
+        bool,
+        typer.Option("--drain", help="Drain the nodes whose NICs fail, and resume them after."),
+    ] = False,
+    max_out: Annotated[
+        str, typer.Option(metavar="N|N%", help="The most nodes that --drain may have out at once.")
+    ] = "5%",
+    confirm_after: Annotated[
+        str, typer.Option(metavar="TIME", help="How long a fault must last to count.")
+    ] = "10s",
+    recover_after: Annotated[
+        str, typer.Option(metavar="TIME", help="How long a node must be sound to be resumed.")
+    ] = "2min",
+    reservation: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME", help="A reservation that is for launched jobs.", show_default=False
+        ),
+    ] = "",
     address: remote.Address = remote.DEFAULT_ADDRESS,
     token: remote.Token = None,
     ca_file: remote.CaFile = None,
 ) -> None:
-    """Keep the controller told of Slurm's jobs, and place held jobs that ask for it."""
+    """Keep the controller told of Slurm's jobs, place held jobs, and drain faulty nodes."""
     import logging
 
-    from hocket.integrations.slurm.bridge import Bridge
+    from hocket.integrations.health import Cap, ServerHealth
+    from hocket.integrations.scheduler import Bridge
+    from hocket.integrations.slurm.cluster import SlurmCluster
 
-    try:
-        every_s = parse_seconds(every)
-    except InputError as error:
-        raise InputError(f"--every: {error}") from None
+    every_s, cap = _read("--every", parse_seconds, every), _read("--max-out", Cap.parse, max_out)
+    health = ServerHealth(
+        _read("--confirm-after", parse_seconds, confirm_after),
+        _read("--recover-after", parse_seconds, recover_after),
+    )
+    if drain and once:
+        raise InputError("--drain must watch a fault for a while, so it cannot go with --once")
     logging.basicConfig(format="hocket: %(message)s", level=logging.INFO)
     with remote.controller(address, token, ca_file) as stub:
+        cluster = SlurmCluster(stub, trigger, cap if drain else None, reservation)
+        bridge = Bridge(cluster, stub, health)
         if once:
-            raise typer.Exit(0 if Bridge(stub).sync() else 1)
-        Bridge(stub).follow(trigger, every_s)
+            is_told = bridge.sync()
+            while is_told and cluster.is_behind:
+                is_told = bridge.sync()
+            raise typer.Exit(0 if is_told else 1)
+        bridge.follow(every_s)
+
+
+def _read(flag: str, parse: Callable[[str], T], text: str) -> T:
+    try:
+        return parse(text)
+    except InputError as error:
+        raise InputError(f"{flag}: {error}") from None

@@ -1,5 +1,6 @@
 """The names and comments by which agents, launchers and the Slurm bridge know the same job."""
 
+import hmac
 import os
 import re
 import zlib
@@ -15,6 +16,11 @@ _MAX_NAME = 63
 def series_of(job_name: str, array_index: str) -> str:
     """The name that all runs of a batch script share."""
     return fit_for_a_name("-".join(filter(None, ["slurm", job_name, array_index])))
+
+
+def order_token(operator_token: str) -> str:
+    """It serves only `hocket order`, so every user of a cluster may have it."""
+    return "order-" + hmac.digest(operator_token.encode(), b"order", "sha256").hex()
 
 
 def fit_for_a_name(name: str) -> str:

@@ -1,12 +1,19 @@
 """An attempt is a job's run on one grant. This says which processes it has, and their variables."""
 
 import json
+import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from hocket.proto.v1.planner_pb2 import Grant
+
+STARTED = "hocket: starting"
+"""The launcher learns from this that its processes no longer wait in Slurm's queue."""
+KILLED, TERMINATED = 128 + signal.SIGKILL, 128 + signal.SIGTERM
+_KILL_AHEAD_S = 1.0
+"""The processes are killed up to this long before their hosts may be granted again."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,18 @@ class Attempt:
                 for local_rank, rank in enumerate(self.ranks_on(server))
             ]
         return [self.environment | {k: str(v) for k, v in (shared | own).items()} for own in each]
+
+
+def exit_status(code: int) -> int:
+    """As a shell gives it, from a code that is negative for a signal."""
+    return code if code >= 0 else 128 - code
+
+
+def kill_time(grant: Grant, generation: int, now: float) -> float:
+    """When the processes of a generation must be dead, if they are asked to save `now`."""
+    # Once the job has ended or has another generation, the hosts may be another job's already.
+    left_s = grant.checkpoint_seconds if grant.generation == generation else 0.0
+    return now + left_s - min(_KILL_AHEAD_S, left_s / 10)
 
 
 def slurm_devices(devices: Sequence[int], environ: Mapping[str, str]) -> list[str] | None:

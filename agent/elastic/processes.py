@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,9 +10,9 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import IO
 
-from hocket.agent.elastic.attempt import Attempt
+from hocket.agent.elastic.attempt import STARTED, Attempt, exit_status
+from hocket.agent.elastic.descendants import kill_descendants
 from hocket.agent.elastic.starters import Start, StartError
-from hocket.agent.elastic.supervisor import STARTED
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LINE_END = re.compile(rb"[\r\n]")
@@ -26,7 +27,7 @@ class Processes:
 
     def __init__(self, start: Start, attempt: Attempt, on_line: Callable[[str], None]) -> None:
         self.have_started = False
-        self._on_line = on_line
+        self._is_local, self._on_line = start.is_local, on_line
         try:
             # In a session of their own, they get a Ctrl-C only as the launcher passes it on.
             self._child = child = subprocess.Popen(
@@ -57,7 +58,7 @@ class Processes:
             code = self._child.wait(seconds)
         except subprocess.TimeoutExpired:
             return None
-        return code if code >= 0 else 128 - code
+        return exit_status(code)
 
     def ask_for_checkpoint(self) -> None:
         self._requests.put(b"checkpoint\n")
@@ -65,6 +66,10 @@ class Processes:
     def close(self) -> None:
         """Kill any that still run, and pass on the last of their output."""
         self._requests.put(None)
+        if self._is_local and self._child.poll() is None:
+            # The guard would do this, unless someone has stopped it.
+            kill_descendants(self._child.pid)
+            self._child.send_signal(signal.SIGCONT)
         if not self.have_started or self.status_within(_LAST_OUTPUT_S) is None:
             self._child.terminate()  # srun then cancels its job, or takes it out of the queue.
         if self.status_within(_KILL_S) is None:

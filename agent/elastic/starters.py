@@ -1,15 +1,23 @@
-"""The ways to start an attempt's supervisors: on this machine, or through Slurm."""
+"""The ways to start an attempt on its servers: on this machine, or through Slurm."""
 
+import logging
 import os
+import re
 import socket
 import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from hocket.agent.elastic.slurm import share_of
 from hocket.proto.names import GRANTED
 from hocket.proto.v1.planner_pb2 import Grant
 
-_SUPERVISOR = [sys.executable, "-m", "hocket.agent.elastic.supervisor"]
+_GUARD = [sys.executable, "-m", "hocket.agent.elastic.guard"]
+_SETS_CPUS = re.compile(r"-c|--cpus-per-")
+_SETS_MEMORY = re.compile(r"--mem($|=|-per-)")
+_SETS_TIME = re.compile(r"-t|--time")
+
+log = logging.getLogger("hocket.launch")
 
 
 class StartError(Exception):
@@ -17,7 +25,7 @@ class StartError(Exception):
 
 
 class Start(NamedTuple):
-    """`command` runs the supervisors, whose ranks meet at `master` and `master_port`."""
+    """`command` runs a guard for each server, whose ranks meet at `master` and `master_port`."""
 
     command: list[str]
     environment: dict[str, str]
@@ -34,7 +42,7 @@ def locally(grant: Grant) -> Start:
     # A grant's port is its own on its first server, and here all servers are one machine.
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address, port = probe.getsockname()
-    return Start(_SUPERVISOR, _inherited(), address, port, is_local=True)
+    return Start(_GUARD, _inherited(), address, port, is_local=True)
 
 
 def through_slurm(options: Sequence[str], grant: Grant) -> Start:
@@ -49,16 +57,15 @@ def through_slurm(options: Sequence[str], grant: Grant) -> Start:
         f"--nodes={len(grant.servers)}",
         f"--ntasks={len(grant.servers)}",
         "--ntasks-per-node=1",
-        f"--gres=gpu:{max(len(server.devices) for server in grant.servers)}",
-        *(["--exclusive"] if all(server.whole for server in grant.servers) else []),
+        *_resources(options, grant),
         *options,
-        # The supervisors depend on these, whatever the user's or the site's defaults are.
+        # The guards depend on these, whatever the user's or the site's defaults are.
         f"--comment={GRANTED}",
         "--input=all",
         "--kill-on-bad-exit=1",
         "--wait=0",
         "--export=ALL",
-        *_SUPERVISOR,
+        *_GUARD,
         "--slurm",
     ]
     environment = _inherited()
@@ -70,6 +77,24 @@ def through_slurm(options: Sequence[str], grant: Grant) -> Start:
             if not name.startswith("SLURM") or name.startswith("SLURM_CONF")
         }
     return Start(command, environment, grant.servers[0].name, grant.master_port, is_local=False)
+
+
+def _resources(options: Sequence[str], grant: Grant) -> list[str]:
+    """Slurm's default is one CPU a node. It refuses two ways to ask for one thing."""
+    gpus = max(len(server.devices) for server in grant.servers)
+    share = share_of(gpus, grant.slurm_node_list)
+    is_whole = all(server.whole for server in grant.servers)
+    flags = [f"--gres=gpu:{gpus}", *["--exclusive"] * is_whole]
+    if not share:
+        log.warning("scontrol does not say what %s has to share out", grant.slurm_node_list)
+    if not any(map(_SETS_CPUS.match, options)):
+        flags.append(f"--cpus-per-task={share.cpus if share else gpus}")
+    if not any(map(_SETS_MEMORY.match, options)) and share and share.memory_mb:
+        flags.append(f"--mem={share.memory_mb}M")
+    if not any(map(_SETS_TIME.match, options)):
+        # Otherwise any reservation to come, however far off, keeps the attempt in the queue.
+        flags.append("--time-min=1")
+    return flags + ["--segment=1"] * grant.splits_blocks
 
 
 def _inherited() -> dict[str, str]:

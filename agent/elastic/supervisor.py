@@ -1,8 +1,8 @@
 """Starts an attempt's processes on one server, and stops them when its standard input says so.
 
 The first line of the input is the attempt, and a second asks for a checkpoint. The end of the input
-kills the processes, so they outlive neither their time nor their launcher. srun copies its input to
-every task, so this works alike on one machine and under Slurm, and no token is on a command line.
+kills the processes, so they outlive neither their guard nor their launcher. srun copies its input
+to every task, so this works alike on one machine and under Slurm, with no token on a command line.
 """
 
 import os
@@ -11,19 +11,23 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 
-from hocket.agent.elastic.attempt import Attempt, slurm_devices
+from hocket.agent.elastic.attempt import (
+    KILLED,
+    STARTED,
+    TERMINATED,
+    Attempt,
+    exit_status,
+    slurm_devices,
+)
+from hocket.agent.elastic.descendants import adopt_orphans, die_with_parent, kill_descendants, reap
 from hocket.proto.v1.planner_pb2 import Grant
 
-STARTED = "hocket: starting"
-"""The launcher learns from this that its processes no longer wait in Slurm's queue."""
-KILLED = 128 + signal.SIGKILL
-
 Process = subprocess.Popen[bytes]
-_Event = Process | str
+_Event = tuple[int, int] | str
+"""The id and exit code of a process that has ended, or a request."""
 
 
 def main(under_slurm: bool) -> int:
@@ -41,21 +45,25 @@ def main(under_slurm: bool) -> int:
         while requests.readline():
             events.put("checkpoint")
         events.put("kill")
+        kill_descendants(os.getpid())  # The main thread may be stuck on a full pipe.
 
-    def await_end(process: Process) -> None:
-        process.wait()
-        _kill_group(process.pid)  # Later on, its number may be another's.
-        events.put(process)
+    def await_ends() -> None:
+        for pid, code in reap():
+            if pid in names:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(pid, signal.SIGKILL)  # Later on, its number may be another's.
+                events.put((pid, code))
 
-    Thread(target=read_requests, daemon=True).start()
-    names: dict[Process, str] = {}
+    adopt_orphans()
     try:
-        for name, process in _start(attempt, under_slurm):
-            names[process] = name
-            Thread(target=await_end, args=[process], daemon=True).start()
+        # There is no other thread yet, so code may run between fork and exec.
+        started = list(_start(attempt, under_slurm))
+        names = {process.pid: name for name, process in started}
+        for work in (read_requests, await_ends):
+            Thread(target=work, daemon=True).start()
         return _supervise(dict(names), events, attempt.checkpoint_signal)
     finally:
-        _kill([process for process in names if process.returncode is None])
+        kill_descendants(os.getpid())
 
 
 def _start(attempt: Attempt, under_slurm: bool) -> Iterator[tuple[str, Process]]:
@@ -67,13 +75,15 @@ def _start(attempt: Attempt, under_slurm: bool) -> Iterator[tuple[str, Process]]
         visible = _visible_under_slurm(server) if under_slurm else list(map(str, server.devices))
         ranks = attempt.ranks_on(server)
         which = f"ranks {ranks[0]}-{ranks[-1]}" if len(ranks) > 1 else f"rank {ranks[0]}"
-        _say(f"{STARTED} {which} on {server.name}")
+        within = f" in Slurm job {os.environ['SLURM_JOB_ID']}" if under_slurm else ""
+        _say(f"{STARTED} {which} on {server.name}{within}")
         for rank, variables in enumerate(attempt.environments(server, visible), ranks[0]):
             process = subprocess.Popen(
                 command,
                 env=defaults | os.environ | variables,
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,
+                preexec_fn=die_with_parent,
             )
             yield f"{which if attempt.per_server else f'rank {rank}'} on {server.name}", process
 
@@ -85,7 +95,7 @@ def _visible_under_slurm(server: Grant.Server) -> list[str]:
     return os.environ["CUDA_VISIBLE_DEVICES"].split(",")[: len(server.devices)]
 
 
-def _supervise(running: dict[Process, str], events: SimpleQueue[_Event], number: int) -> int:
+def _supervise(running: dict[int, str], events: SimpleQueue[_Event], number: int) -> int:
     asked, status = False, 0
     while running:
         event = events.get()
@@ -93,40 +103,21 @@ def _supervise(running: dict[Process, str], events: SimpleQueue[_Event], number:
             return KILLED
         if isinstance(event, str):
             # A job that Slurm cancels may save and exit 0, and must not pass for finished.
-            status = 128 + signal.SIGTERM if event == "terminated" else status
-            for process in () if asked else running:
-                process.send_signal(number)
+            status = TERMINATED if event == "terminated" else status
+            for pid in () if asked else running:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, number)
             asked = True
             continue
-        name, code = running.pop(event), event.returncode
+        pid, code = event
+        name = running.pop(pid)
         if code:
             how = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
             _say(f"hocket: {name} {how}")
         # Once they are asked to save, one that leaves must not cut short another that writes.
         if code and not asked:
-            return code if code > 0 else 128 - code
+            return exit_status(code)
     return status
-
-
-def _kill(processes: list[Process]) -> None:
-    """torchrun gives each worker a process group of its own, so the tree is walked for those."""
-    children: dict[int, list[tuple[int, int]]] = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError, ValueError):
-            _, parent, group = stat.read_bytes().rpartition(b")")[2].split()[:3]
-            children.setdefault(int(parent), []).append((int(stat.parent.name), int(group)))
-    tree = [(process.pid, process.pid) for process in processes]
-    for pid, _ in tree:
-        tree += children.pop(pid, ())
-    for group_id in {group_id for _, group_id in tree}:
-        _kill_group(group_id)
-    for process in processes:
-        process.wait()
-
-
-def _kill_group(group_id: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(group_id, signal.SIGKILL)
 
 
 def _say(line: str) -> None:

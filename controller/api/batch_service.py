@@ -1,8 +1,9 @@
 """The service for a batch scheduler."""
 
 import asyncio
+import hmac
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
 
@@ -13,10 +14,15 @@ from hocket.controller.jobs.naming import batch_name
 from hocket.controller.workers import WorkerPool
 from hocket.formats.errors import FieldError, InputError
 from hocket.formats.schema import check_name
+from hocket.planning.placement.block_topology import BlockTopology
+from hocket.proto.names import order_token
 from hocket.proto.v1 import batch_pb2 as pb
 from hocket.proto.v1.batch_pb2_grpc import BatchSchedulerServicer
 from hocket.topology.document import fabric_to_document
 from hocket.topology.fabric import Fabric
+from hocket.topology.machine_names import server_named
+
+_LONGEST_ID = 63
 
 
 @dataclass(frozen=True)
@@ -25,14 +31,17 @@ class BatchService(BatchSchedulerServicer):
     gate: Gate
     batch: BatchJobs
     workers: WorkerPool
+    _ordering: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Any user may ask for an order, so these take turns and leave the other workers free."""
 
     @rpc
     async def SyncJobs(self, request: pb.SyncJobsRequest, context: Context) -> pb.SyncJobsReply:
         self.gate.admit(token_of(context))
         jobs, unknown = await checked_request(self.workers, _jobs_from, request, self.fabric)
-        servers = self.fabric.servers
-        unavailable = (servers[name].nics for name in servers.keys() & request.unavailable_servers)
-        changes = await self.batch.sync(jobs, frozenset().union(*unavailable))
+        self.batch.blocks = _blocks_from(request.blocks)
+        servers = (server_named(self.fabric, name) for name in request.unavailable_servers)
+        unavailable = frozenset(nic for server in servers if server for nic in server.nics)
+        changes = await self.batch.sync(jobs, unavailable, self.fabric)
         return pb.SyncJobsReply(
             registered=[name for name, record in changes.items() if record],
             finished=[name for name, record in changes.items() if not record],
@@ -57,10 +66,47 @@ class BatchService(BatchSchedulerServicer):
         )
         return pb.ChooseServersReply(servers=servers)
 
+    @rpc
+    async def OrderServers(
+        self, request: pb.OrderServersRequest, context: Context
+    ) -> pb.ChooseServersReply:
+        token, operators = token_of(context), self.gate.operator_token
+        given = token.encode(errors="replace")
+        if not (operators and hmac.compare_digest(given, order_token(operators).encode())):
+            self.gate.admit(token)
+        names = {}
+        for index, name in enumerate(request.servers):
+            if not (server := server_named(self.fabric, name)) or server.name in names:
+                cause = "is named twice" if server else "is no server with GPUs in the fabric"
+                raise FieldError(("servers", index), f"{name[:80]!r} {cause}")
+            names[server.name] = name
+        if not names:
+            raise FieldError(("servers",), "must name at least one")
+        async with self._ordering:
+            best = await self.batch.order_servers(request.series, [*names], request.gpus_per_server)
+        return pb.ChooseServersReply(servers=[names[server] for server in best])
+
+    @rpc
+    async def NameAttempt(
+        self, request: pb.NameAttemptRequest, context: Context
+    ) -> pb.NameAttemptReply:
+        self.gate.admit(token_of(context), self.batch.record_of(request.job))
+        if len(request.scheduler_job) > _LONGEST_ID:
+            raise FieldError(("scheduler_job",), f"may have {_LONGEST_ID} characters at most")
+        self.batch.name_attempt(request.job, request.scheduler_job)
+        return pb.NameAttemptReply()
+
     @cached_property
     def _fabric_reply(self) -> pb.GetFabricReply:
         text = json.dumps(fabric_to_document(self.fabric))
         return pb.GetFabricReply(document=text, digest=sha256(text.encode()).hexdigest())
+
+
+def _blocks_from(message: pb.SyncJobsRequest.Blocks) -> BlockTopology:
+    if message.blocks and not min(message.sizes, default=0):
+        raise FieldError(("blocks", "sizes"), "must have at least one size, and none of 0")
+    blocks = [frozenset(block.servers) for block in message.blocks]
+    return BlockTopology(blocks, tuple(message.sizes))
 
 
 def _jobs_from(request: pb.SyncJobsRequest, fabric: Fabric) -> tuple[list[BatchJob], set[str]]:
@@ -72,15 +118,21 @@ def _jobs_from(request: pb.SyncJobsRequest, fabric: Fabric) -> tuple[list[BatchJ
             series = check_name(job.series) if job.series else None
         except InputError as error:
             raise FieldError(("jobs", index), str(error)) from None
-        hosts: list[str] = []
-        for name, gpus in {each.name: each.gpus for each in job.servers}.items():
-            if server := fabric.servers.get(name):
+        gpus_on: dict[str, set[int]] = {}
+        for each in job.servers:
+            if server := server_named(fabric, each.name):
                 # A fabric that does not count a server's GPUs has one for each NIC.
-                is_known = gpus and max(gpus) < server.gpus
-                numbers = sorted(set(gpus)) if is_known else range(server.gpus)
-                hosts += (server.rank_hosts[gpu] for gpu in numbers)
+                is_known = each.gpus and max(each.gpus) < server.gpus
+                own = gpus_on.setdefault(server.name, set())
+                own.update(each.gpus if is_known else range(server.gpus))
             else:
-                unknown.add(name)
-        if hosts:
-            jobs.append(BatchJob(job.id, series, tuple(hosts)))
+                unknown.add(each.name)
+        hosts = tuple(
+            fabric.servers[name].rank_hosts[gpu]
+            for name, gpus in gpus_on.items()
+            for gpu in sorted(gpus)
+        )
+        if hosts or job.gpus_unknown:
+            claims_grant = job.claims_grant and bool(hosts)
+            jobs.append(BatchJob(job.id, series, hosts, job.gpus_unknown, claims_grant))
     return jobs, unknown

@@ -116,6 +116,13 @@ class PlannerService(PlannerServicer):
         return self._grant(request.job)
 
     @rpc
+    async def StopJob(self, request: pb.GrantRequest, context: Context) -> pb.Grant:
+        record = self._job(request.job, context)
+        async with self._planner.stopped(record):
+            await self._lifecycle.finish(record, "stopped on request")
+        return pb.Grant(job=request.job, state=pb.Grant.STATE_ENDED)
+
+    @rpc
     async def ListGrants(self, request: pb.ListGrantsRequest, context: Context) -> pb.GrantList:
         self._gate.admit(token_of(context))
         ledger, pools = self._planner.ledger, self._pools()
@@ -205,7 +212,14 @@ class PlannerService(PlannerServicer):
     def _grant(self, name: str) -> pb.Grant:
         if name in self._planner.stranded:  # Its watchers then carry on as in an outage.
             raise StoreError(f"the stored grant of job {name!r} is damaged; it keeps its hosts")
-        return messages.grant_message(self._planner.ledger, name, self._fabric)
+        grant = messages.grant_message(self._planner.ledger, name, self._fabric)
+        grant.splits_blocks = not self._planner.blocks().allows({s.name for s in grant.servers})
+        record = self._registry.records.get(name)
+        free_by = self._planner.stopping.get((name, record.nonce)) if record else None
+        if free_by and grant.generation:
+            grant.state = pb.Grant.STATE_CHECKPOINT
+            grant.checkpoint_seconds = min(grant.checkpoint_seconds, max(free_by - time.time(), 0))
+        return grant
 
     def _pools(self) -> list[pb.GrantList.Pool]:
         by_island = self._planner.ledger.idle(self._planner.usable_nodes())

@@ -4,7 +4,7 @@ A ledger that is read back decides exactly as the one that was written.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from pydantic import ConfigDict, TypeAdapter, with_config
 from hocket.planning.cluster.inventory import Inventory
 from hocket.planning.cluster.ledger import Allocation, Ledger
 from hocket.planning.cluster.specs import Spec
+from hocket.planning.cluster.speeds import Pace
 from hocket.planning.scheduling.jobs import Size
 from hocket.planning.scheduling.scheduler import Scheduler
 from hocket.planning.sharing.model import Grant as Share
@@ -30,10 +31,11 @@ class _Stored:
     steps_done: dict[str, float]
     generation: int
     broken_promises: frozenset[str]
+    paces: dict[str, tuple[Pace, ...]] = field(default_factory=dict)
     version: int = VERSION
 
 
-_KEYS = [field.name for field in fields(_Stored) if field.name != "version"]
+_KEYS = [each.name for each in fields(_Stored) if each.name != "version"]
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 

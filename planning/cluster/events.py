@@ -50,6 +50,8 @@ class Reported:
     generation: int
     steps_done: float
     released: bool = False
+    steps_per_s: float | None = None
+    """The speed that its reports on this allocation show, once they show one."""
 
 
 @dataclass(frozen=True)

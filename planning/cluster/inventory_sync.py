@@ -34,7 +34,8 @@ def sync_inventory(
             else:
                 ledger.revoke(name, now)
                 broken.append(name)
-        sizes = stock.sizes_for(ledger.specs[name], ledger.sizes[name])
+        paced = [ledger.paced(name, each) for each in ledger.sizes[name]]
+        sizes = stock.sizes_for(ledger.specs[name], paced)
         if (sizes, size) != (job.request.sizes, job.size):
             revised[name] = Revision(sizes, size)
     if broken or revised or Counter(stock.gpus) != Counter(ledger.scheduler.capacity):
@@ -44,5 +45,7 @@ def sync_inventory(
 
 def _as_rated(ledger: Ledger, name: str, size: Size, pool: str) -> Size:
     """A size that now makes no steps keeps its old rate, for as long as the job is still on it."""
-    rate = ledger.rate_of(name, size) or size.steps_per_s
-    return Size(pool, size.gpus, rate)
+    rate = ledger.rate_of(name, size)
+    if not rate:
+        return size._replace(gpu_type=pool)
+    return ledger.paced(name, Size(pool, size.gpus, rate))

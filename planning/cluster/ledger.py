@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from hocket.planning.cluster.inventory import Inventory
 from hocket.planning.cluster.islands import whole_pool
 from hocket.planning.cluster.specs import Spec
+from hocket.planning.cluster.speeds import Pace, pace_of
 from hocket.planning.cluster.stock import Stock
 from hocket.planning.scheduling.jobs import Size
 from hocket.planning.scheduling.scheduler import Scheduler
@@ -47,6 +48,8 @@ class Ledger:
     generation: int = 0
     broken_promises: frozenset[str] = frozenset()
     """The jobs that were promised their deadlines, and no longer are."""
+    paces: dict[str, tuple[Pace, ...]] = field(default_factory=dict)
+    """The sizes of each job that has ever been measured to be slow. The latest comes last."""
     stock: Stock | None = field(default=None, compare=False, repr=False)
     """The nodes that the scheduler was last told of. It is not stored."""
 
@@ -61,12 +64,13 @@ class Ledger:
             specs=dict(self.specs),
             sizes=dict(self.sizes),
             steps_done=dict(self.steps_done),
+            paces=dict(self.paces),
             allocations=dict(self.allocations),
         )
 
     def end(self, name: str, now: float) -> None:
         self.scheduler.finish(name, now)
-        for entries in (self.specs, self.sizes, self.steps_done, self.allocations):
+        for entries in (self.specs, self.sizes, self.steps_done, self.paces, self.allocations):
             entries.pop(name, None)
         self.broken_promises -= {name}
 
@@ -75,9 +79,14 @@ class Ledger:
         self.allocations[name] = replace(self.allocations[name], free_by=free_by)
 
     def rate_of(self, name: str, size: Size) -> float:
-        """The steps a second that a job is taken to make on so many GPUs of that pool."""
+        """The steps a second that a job is predicted to make on so many GPUs of that pool."""
         key = whole_pool(size.gpu_type), size.gpus
         return next((each.steps_per_s for each in self.sizes[name] if each[:2] == key), 0.0)
+
+    def paced(self, name: str, size: Size) -> Size:
+        """A size at the rate to book, from the rate that is predicted."""
+        share = pace_of(self.paces.get(name, ()), size)
+        return size if share == 1 else size._replace(steps_per_s=share * size.steps_per_s)
 
     def is_promised(self, name: str) -> bool:
         return name in self.scheduler.reservations

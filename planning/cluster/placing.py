@@ -1,5 +1,6 @@
 """Giving a job its nodes, clear of its neighbours' traffic."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from hocket.planning.cluster.blocks import blocks_of
 from hocket.planning.cluster.inventory import ServerSlice
 from hocket.planning.cluster.specs import Configuration
 from hocket.planning.placement import Neighbours, place
+from hocket.planning.placement.block_topology import BlockTopology
 from hocket.routing.granularity import too_fine
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
@@ -56,6 +58,17 @@ def choose_hosts(
         for first, width in zip(workers, configuration.widths, strict=True)
         for host in slots_at[first].pop(0)[:width]
     )
+
+
+def within_blocks(placement: Placement, topology: BlockTopology) -> Placement:
+    """Keep to idle servers that the batch scheduler's blocks allow together, if there are any."""
+    if not topology.blocks:
+        return placement
+    configuration, servers = placement.configuration, Counter(n.server.name for n in placement.idle)
+    count = math.ceil(configuration.nodes / max(servers.values()))
+    allowed = topology.tightest(servers.keys(), count) or ()
+    idle = tuple(node for node in placement.idle if node.server.name in allowed)
+    return replace(placement, idle=idle) if configuration.fits_on(idle) else placement
 
 
 def profile_to_place(job: Job, fabric: Fabric, neighbours: Neighbours) -> Profile:

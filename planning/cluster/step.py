@@ -27,6 +27,7 @@ from hocket.planning.cluster.inventory_sync import sync_inventory
 from hocket.planning.cluster.islands import Network, usable_nodes
 from hocket.planning.cluster.ledger import Ledger
 from hocket.planning.cluster.reconcile import reconcile
+from hocket.planning.cluster.speeds import pace_of, with_pace
 from hocket.planning.cluster.stock import Stock
 from hocket.planning.scheduling.jobs import Request, Size
 
@@ -58,6 +59,7 @@ def step(
         elif isinstance(each, Reported):
             _note_progress(ledger, each, now)
     rerated = [each.job for each in events if isinstance(each, Rated) and _rerate(ledger, each)]
+    rerated += [each.job for each in events if isinstance(each, Reported) and _repace(ledger, each)]
     stock = sync_inventory(ledger, usable, now, dict.fromkeys(rerated))
     answer = Changes()
     for each in events:
@@ -123,6 +125,21 @@ def _rerate(ledger: Ledger, rated: Rated) -> bool:
     if changed := changed_rates(ledger, rated):
         ledger.sizes[rated.job] = _with_rates(ledger.sizes[rated.job], changed)
     return bool(changed)
+
+
+def _repace(ledger: Ledger, report: Reported) -> bool:
+    """A job that is faster than predicted ends early, but is promised nothing on that account."""
+    name, held = report.job, ledger.allocations.get(report.job)
+    if not (report.steps_per_s and held and held.generation == report.generation):
+        return False
+    if held.free_by is not None or not (predicted := ledger.rate_of(name, held.size)):
+        return False
+    share, paces = report.steps_per_s / predicted, ledger.paces.get(name, ())
+    share = 1.0 if share > 1 - _LEAST_CHANGE else share
+    if math.isclose(share, pace_of(paces, held.size), rel_tol=_LEAST_CHANGE):
+        return False
+    ledger.paces[name] = with_pace(paces, held.size, share)
+    return True
 
 
 def _with_rates(sizes: Iterable[Size], rated: Iterable[Size]) -> tuple[Size, ...]:

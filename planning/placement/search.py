@@ -76,8 +76,13 @@ class Search:
         )
         return np.asarray((out + back).reshape(-1, cuts) / self.capacity)
 
-    def improve(self, model: JobModel, seed: int, effort: float = 1.0) -> Found:
-        """The best place near the one that `model` has. With no effort, that place's cost."""
+    def improve(
+        self, model: JobModel, seed: int, effort: float = 1.0, keeps_first: bool = False
+    ) -> Found:
+        """The best place near the one that `model` has. With no effort, that place's cost.
+
+        With `keeps_first`, rank 0 stays on its server.
+        """
         layout = self.subtrees.layout
         start = np.array([layout.host_number[host] for host in model.job.hosts])
         first_rank = np.flatnonzero(np.diff(start, prepend=-1))
@@ -107,8 +112,15 @@ class Search:
         flows_a_block = 1 + len(traffic.touching) / len(best)
         moves = effort * min(_MOVES_A_BLOCK * len(best), _MOST_FLOWS_MOVED / flows_a_block)
         temperature = _FIRST_TEMPERATURE * float(traffic.sensitivity.max(initial=0))
-        cost = anneal(traffic, self._free_servers(kinds), state, int(moves), temperature, best)
+        vacant, first = self._free_servers(kinds), best[0]
+        if keeps_first:
+            only_there = np.arange(len(block_at)) == first
+            vacant = vacant._replace(fits=np.vstack((vacant.fits, only_there)))
+            state.kind[0] = len(kinds)
+        cost = anneal(traffic, vacant, state, int(moves), temperature, best)
         best = self._tidied(best)
+        if keeps_first:  # Tidying can only have put a server that is alike in its place.
+            best[best == first], best[0] = best[0], first
         within = np.arange(len(ends)) - traffic.first_end[block_of_end]
         hosts = np.repeat(self.hosts[self.first_host[best[block_of_end]] + within], ranks_of_end)
         taken = np.bincount(self.subtrees.of_host[:, hosts].ravel(), minlength=len(self.free))

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bhocket/proto/v1/batch.proto\x12\thocket.v1\"\xd9\x01\n\x0fSyncJobsRequest\x12,\n\x04jobs\x18\x01 \x03(\x0b\x32\x1e.hocket.v1.SyncJobsRequest.Job\x12\x1b\n\x13unavailable_servers\x18\x02 \x03(\t\x1a$\n\x06Server\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04gpus\x18\x02 \x03(\r\x1aU\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06series\x18\x02 \x01(\t\x12\x32\n\x07servers\x18\x03 \x03(\x0b\x32!.hocket.v1.SyncJobsRequest.Server\"e\n\rSyncJobsReply\x12\x12\n\nregistered\x18\x01 \x03(\t\x12\x10\n\x08\x66inished\x18\x02 \x03(\t\x12\x17\n\x0funknown_servers\x18\x03 \x03(\t\x12\x15\n\rfabric_digest\x18\x04 \x01(\t\"\x12\n\x10GetFabricRequest\"2\n\x0eGetFabricReply\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\"d\n\x14\x43hooseServersRequest\x12\x0e\n\x06series\x18\x01 \x01(\t\x12\x0f\n\x07servers\x18\x02 \x01(\r\x12\x17\n\x0fgpus_per_server\x18\x03 \x01(\r\x12\x12\n\ncandidates\x18\x04 \x03(\t\"%\n\x12\x43hooseServersReply\x12\x0f\n\x07servers\x18\x01 \x03(\t2\xe8\x01\n\x0e\x42\x61tchScheduler\x12@\n\x08SyncJobs\x12\x1a.hocket.v1.SyncJobsRequest\x1a\x18.hocket.v1.SyncJobsReply\x12O\n\rChooseServers\x12\x1f.hocket.v1.ChooseServersRequest\x1a\x1d.hocket.v1.ChooseServersReply\x12\x43\n\tGetFabric\x12\x1b.hocket.v1.GetFabricRequest\x1a\x19.hocket.v1.GetFabricReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bhocket/proto/v1/batch.proto\x12\thocket.v1\"\xa5\x03\n\x0fSyncJobsRequest\x12,\n\x04jobs\x18\x01 \x03(\x0b\x32\x1e.hocket.v1.SyncJobsRequest.Job\x12\x1b\n\x13unavailable_servers\x18\x02 \x03(\t\x12\x31\n\x06\x62locks\x18\x03 \x01(\x0b\x32!.hocket.v1.SyncJobsRequest.Blocks\x1a$\n\x06Server\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04gpus\x18\x02 \x03(\r\x1a\x81\x01\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06series\x18\x02 \x01(\t\x12\x32\n\x07servers\x18\x03 \x03(\x0b\x32!.hocket.v1.SyncJobsRequest.Server\x12\x14\n\x0cgpus_unknown\x18\x04 \x01(\x08\x12\x14\n\x0c\x63laims_grant\x18\x05 \x01(\x08\x1aj\n\x06\x42locks\x12\x37\n\x06\x62locks\x18\x01 \x03(\x0b\x32\'.hocket.v1.SyncJobsRequest.Blocks.Block\x12\r\n\x05sizes\x18\x02 \x03(\r\x1a\x18\n\x05\x42lock\x12\x0f\n\x07servers\x18\x01 \x03(\t\"e\n\rSyncJobsReply\x12\x12\n\nregistered\x18\x01 \x03(\t\x12\x10\n\x08\x66inished\x18\x02 \x03(\t\x12\x17\n\x0funknown_servers\x18\x03 \x03(\t\x12\x15\n\rfabric_digest\x18\x04 \x01(\t\"\x12\n\x10GetFabricRequest\"2\n\x0eGetFabricReply\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\"d\n\x14\x43hooseServersRequest\x12\x0e\n\x06series\x18\x01 \x01(\t\x12\x0f\n\x07servers\x18\x02 \x01(\r\x12\x17\n\x0fgpus_per_server\x18\x03 \x01(\r\x12\x12\n\ncandidates\x18\x04 \x03(\t\"O\n\x13OrderServersRequest\x12\x0e\n\x06series\x18\x01 \x01(\t\x12\x0f\n\x07servers\x18\x02 \x03(\t\x12\x17\n\x0fgpus_per_server\x18\x03 \x01(\r\"8\n\x12NameAttemptRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x15\n\rscheduler_job\x18\x02 \x01(\t\"\x12\n\x10NameAttemptReply\"%\n\x12\x43hooseServersReply\x12\x0f\n\x07servers\x18\x01 \x03(\t2\x82\x03\n\x0e\x42\x61tchScheduler\x12@\n\x08SyncJobs\x12\x1a.hocket.v1.SyncJobsRequest\x1a\x18.hocket.v1.SyncJobsReply\x12O\n\rChooseServers\x12\x1f.hocket.v1.ChooseServersRequest\x1a\x1d.hocket.v1.ChooseServersReply\x12M\n\x0cOrderServers\x12\x1e.hocket.v1.OrderServersRequest\x1a\x1d.hocket.v1.ChooseServersReply\x12I\n\x0bNameAttempt\x12\x1d.hocket.v1.NameAttemptRequest\x1a\x1b.hocket.v1.NameAttemptReply\x12\x43\n\tGetFabric\x12\x1b.hocket.v1.GetFabricRequest\x1a\x19.hocket.v1.GetFabricReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -22,21 +22,31 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hocket.proto.v1.batch_pb2',
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_SYNCJOBSREQUEST']._serialized_start=43
-  _globals['_SYNCJOBSREQUEST']._serialized_end=260
-  _globals['_SYNCJOBSREQUEST_SERVER']._serialized_start=137
-  _globals['_SYNCJOBSREQUEST_SERVER']._serialized_end=173
-  _globals['_SYNCJOBSREQUEST_JOB']._serialized_start=175
-  _globals['_SYNCJOBSREQUEST_JOB']._serialized_end=260
-  _globals['_SYNCJOBSREPLY']._serialized_start=262
-  _globals['_SYNCJOBSREPLY']._serialized_end=363
-  _globals['_GETFABRICREQUEST']._serialized_start=365
-  _globals['_GETFABRICREQUEST']._serialized_end=383
-  _globals['_GETFABRICREPLY']._serialized_start=385
-  _globals['_GETFABRICREPLY']._serialized_end=435
-  _globals['_CHOOSESERVERSREQUEST']._serialized_start=437
-  _globals['_CHOOSESERVERSREQUEST']._serialized_end=537
-  _globals['_CHOOSESERVERSREPLY']._serialized_start=539
-  _globals['_CHOOSESERVERSREPLY']._serialized_end=576
-  _globals['_BATCHSCHEDULER']._serialized_start=579
-  _globals['_BATCHSCHEDULER']._serialized_end=811
+  _globals['_SYNCJOBSREQUEST']._serialized_end=464
+  _globals['_SYNCJOBSREQUEST_SERVER']._serialized_start=188
+  _globals['_SYNCJOBSREQUEST_SERVER']._serialized_end=224
+  _globals['_SYNCJOBSREQUEST_JOB']._serialized_start=227
+  _globals['_SYNCJOBSREQUEST_JOB']._serialized_end=356
+  _globals['_SYNCJOBSREQUEST_BLOCKS']._serialized_start=358
+  _globals['_SYNCJOBSREQUEST_BLOCKS']._serialized_end=464
+  _globals['_SYNCJOBSREQUEST_BLOCKS_BLOCK']._serialized_start=440
+  _globals['_SYNCJOBSREQUEST_BLOCKS_BLOCK']._serialized_end=464
+  _globals['_SYNCJOBSREPLY']._serialized_start=466
+  _globals['_SYNCJOBSREPLY']._serialized_end=567
+  _globals['_GETFABRICREQUEST']._serialized_start=569
+  _globals['_GETFABRICREQUEST']._serialized_end=587
+  _globals['_GETFABRICREPLY']._serialized_start=589
+  _globals['_GETFABRICREPLY']._serialized_end=639
+  _globals['_CHOOSESERVERSREQUEST']._serialized_start=641
+  _globals['_CHOOSESERVERSREQUEST']._serialized_end=741
+  _globals['_ORDERSERVERSREQUEST']._serialized_start=743
+  _globals['_ORDERSERVERSREQUEST']._serialized_end=822
+  _globals['_NAMEATTEMPTREQUEST']._serialized_start=824
+  _globals['_NAMEATTEMPTREQUEST']._serialized_end=880
+  _globals['_NAMEATTEMPTREPLY']._serialized_start=882
+  _globals['_NAMEATTEMPTREPLY']._serialized_end=900
+  _globals['_CHOOSESERVERSREPLY']._serialized_start=902
+  _globals['_CHOOSESERVERSREPLY']._serialized_end=939
+  _globals['_BATCHSCHEDULER']._serialized_start=942
+  _globals['_BATCHSCHEDULER']._serialized_end=1328
 # @@protoc_insertion_point(module_scope)

@@ -6,8 +6,8 @@ from hocket.proto.v1 import batch_pb2 as hocket_dot_proto_dot_v1_dot_batch__pb2
 
 
 class BatchSchedulerStub(object):
-    """What a batch scheduler tells the controller, and asks of it. The bridges are its clients. All
-    calls need the operator's token. One controller follows one scheduler.
+    """What a batch scheduler tells the controller, and asks of it. The bridges are its clients.
+    Calls need the operator's token unless they say otherwise. One controller follows one scheduler.
     """
 
     def __init__(self, channel):
@@ -26,6 +26,16 @@ class BatchSchedulerStub(object):
                 request_serializer=hocket_dot_proto_dot_v1_dot_batch__pb2.ChooseServersRequest.SerializeToString,
                 response_deserializer=hocket_dot_proto_dot_v1_dot_batch__pb2.ChooseServersReply.FromString,
                 )
+        self.OrderServers = channel.unary_unary(
+                '/hocket.v1.BatchScheduler/OrderServers',
+                request_serializer=hocket_dot_proto_dot_v1_dot_batch__pb2.OrderServersRequest.SerializeToString,
+                response_deserializer=hocket_dot_proto_dot_v1_dot_batch__pb2.ChooseServersReply.FromString,
+                )
+        self.NameAttempt = channel.unary_unary(
+                '/hocket.v1.BatchScheduler/NameAttempt',
+                request_serializer=hocket_dot_proto_dot_v1_dot_batch__pb2.NameAttemptRequest.SerializeToString,
+                response_deserializer=hocket_dot_proto_dot_v1_dot_batch__pb2.NameAttemptReply.FromString,
+                )
         self.GetFabric = channel.unary_unary(
                 '/hocket.v1.BatchScheduler/GetFabric',
                 request_serializer=hocket_dot_proto_dot_v1_dot_batch__pb2.GetFabricRequest.SerializeToString,
@@ -34,13 +44,13 @@ class BatchSchedulerStub(object):
 
 
 class BatchSchedulerServicer(object):
-    """What a batch scheduler tells the controller, and asks of it. The bridges are its clients. All
-    calls need the operator's token. One controller follows one scheduler.
+    """What a batch scheduler tells the controller, and asks of it. The bridges are its clients.
+    Calls need the operator's token unless they say otherwise. One controller follows one scheduler.
     """
 
     def SyncJobs(self, request, context):
-        """Takes all the scheduler's jobs that hold servers. New ones are registered as `slurm-ID`, and
-        those that an earlier call registered and that are now absent are finished.
+        """Takes all the scheduler's jobs that hold servers. New ones are registered as `slurm-ID`, or
+        as the id alone if it starts with `k8s-`. Those that are now absent are finished.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -48,6 +58,21 @@ class BatchSchedulerServicer(object):
 
     def ChooseServers(self, request, context):
         """Chooses servers for a job that has not started. It holds none of them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def OrderServers(self, request, context):
+        """Puts the servers that a job has been given in the best rank order. The first stays first.
+        The users' token will do, which `hocket order --print-token` prints.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def NameAttempt(self, request, context):
+        """A launcher says which of the scheduler's jobs runs its grant. The job's token will do.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -73,6 +98,16 @@ def add_BatchSchedulerServicer_to_server(servicer, server):
                     request_deserializer=hocket_dot_proto_dot_v1_dot_batch__pb2.ChooseServersRequest.FromString,
                     response_serializer=hocket_dot_proto_dot_v1_dot_batch__pb2.ChooseServersReply.SerializeToString,
             ),
+            'OrderServers': grpc.unary_unary_rpc_method_handler(
+                    servicer.OrderServers,
+                    request_deserializer=hocket_dot_proto_dot_v1_dot_batch__pb2.OrderServersRequest.FromString,
+                    response_serializer=hocket_dot_proto_dot_v1_dot_batch__pb2.ChooseServersReply.SerializeToString,
+            ),
+            'NameAttempt': grpc.unary_unary_rpc_method_handler(
+                    servicer.NameAttempt,
+                    request_deserializer=hocket_dot_proto_dot_v1_dot_batch__pb2.NameAttemptRequest.FromString,
+                    response_serializer=hocket_dot_proto_dot_v1_dot_batch__pb2.NameAttemptReply.SerializeToString,
+            ),
             'GetFabric': grpc.unary_unary_rpc_method_handler(
                     servicer.GetFabric,
                     request_deserializer=hocket_dot_proto_dot_v1_dot_batch__pb2.GetFabricRequest.FromString,
@@ -86,8 +121,8 @@ def add_BatchSchedulerServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class BatchScheduler(object):
-    """What a batch scheduler tells the controller, and asks of it. The bridges are its clients. All
-    calls need the operator's token. One controller follows one scheduler.
+    """What a batch scheduler tells the controller, and asks of it. The bridges are its clients.
+    Calls need the operator's token unless they say otherwise. One controller follows one scheduler.
     """
 
     @staticmethod
@@ -121,6 +156,40 @@ class BatchScheduler(object):
         return grpc.experimental.unary_unary(request, target, '/hocket.v1.BatchScheduler/ChooseServers',
             hocket_dot_proto_dot_v1_dot_batch__pb2.ChooseServersRequest.SerializeToString,
             hocket_dot_proto_dot_v1_dot_batch__pb2.ChooseServersReply.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def OrderServers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/hocket.v1.BatchScheduler/OrderServers',
+            hocket_dot_proto_dot_v1_dot_batch__pb2.OrderServersRequest.SerializeToString,
+            hocket_dot_proto_dot_v1_dot_batch__pb2.ChooseServersReply.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def NameAttempt(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/hocket.v1.BatchScheduler/NameAttempt',
+            hocket_dot_proto_dot_v1_dot_batch__pb2.NameAttemptRequest.SerializeToString,
+            hocket_dot_proto_dot_v1_dot_batch__pb2.NameAttemptReply.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -97,7 +97,7 @@ class GrantRequest(_message.Message):
     def __init__(self, job: _Optional[str] = ...) -> None: ...
 
 class Grant(_message.Message):
-    __slots__ = ("job", "state", "generation", "promised", "deadline", "steps", "steps_done", "gpu_type", "hosts", "addresses", "hostfile", "slurm_node_list", "servers", "plan", "steps_per_second", "master_port", "checkpoint_seconds", "arguments", "variables")
+    __slots__ = ("job", "state", "generation", "promised", "deadline", "steps", "steps_done", "gpu_type", "hosts", "addresses", "hostfile", "slurm_node_list", "servers", "plan", "steps_per_second", "master_port", "checkpoint_seconds", "arguments", "variables", "splits_blocks")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATE_UNSPECIFIED: _ClassVar[Grant.State]
@@ -149,6 +149,7 @@ class Grant(_message.Message):
     CHECKPOINT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
     VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    SPLITS_BLOCKS_FIELD_NUMBER: _ClassVar[int]
     job: str
     state: Grant.State
     generation: int
@@ -168,7 +169,8 @@ class Grant(_message.Message):
     checkpoint_seconds: float
     arguments: _containers.RepeatedScalarFieldContainer[str]
     variables: _containers.ScalarMap[str, str]
-    def __init__(self, job: _Optional[str] = ..., state: _Optional[_Union[Grant.State, str]] = ..., generation: _Optional[int] = ..., promised: bool = ..., deadline: _Optional[float] = ..., steps: _Optional[float] = ..., steps_done: _Optional[float] = ..., gpu_type: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., addresses: _Optional[_Iterable[str]] = ..., hostfile: _Optional[str] = ..., slurm_node_list: _Optional[str] = ..., servers: _Optional[_Iterable[_Union[Grant.Server, _Mapping]]] = ..., plan: _Optional[str] = ..., steps_per_second: _Optional[float] = ..., master_port: _Optional[int] = ..., checkpoint_seconds: _Optional[float] = ..., arguments: _Optional[_Iterable[str]] = ..., variables: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    splits_blocks: bool
+    def __init__(self, job: _Optional[str] = ..., state: _Optional[_Union[Grant.State, str]] = ..., generation: _Optional[int] = ..., promised: bool = ..., deadline: _Optional[float] = ..., steps: _Optional[float] = ..., steps_done: _Optional[float] = ..., gpu_type: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., addresses: _Optional[_Iterable[str]] = ..., hostfile: _Optional[str] = ..., slurm_node_list: _Optional[str] = ..., servers: _Optional[_Iterable[_Union[Grant.Server, _Mapping]]] = ..., plan: _Optional[str] = ..., steps_per_second: _Optional[float] = ..., master_port: _Optional[int] = ..., checkpoint_seconds: _Optional[float] = ..., arguments: _Optional[_Iterable[str]] = ..., variables: _Optional[_Mapping[str, str]] = ..., splits_blocks: bool = ...) -> None: ...
 
 class ProgressReport(_message.Message):
     __slots__ = ("job", "generation", "steps_done", "released")

@@ -7,8 +7,8 @@ from hocket.proto.v1 import planner_pb2 as hocket_dot_proto_dot_v1_dot_planner__
 
 class PlannerStub(object):
     """The cluster planner. It decides which GPUs each job has; the job's own launcher starts the
-    processes. All calls need the operator's token, but WatchGrant, GetGrant and ReportProgress also
-    take the job's. Controller.FinishJob ends a job early.
+    processes. All calls need the operator's token, but WatchGrant, GetGrant, ReportProgress and
+    StopJob also take the job's.
     """
 
     def __init__(self, channel):
@@ -35,6 +35,11 @@ class PlannerStub(object):
         self.ReportProgress = channel.unary_unary(
                 '/hocket.v1.Planner/ReportProgress',
                 request_serializer=hocket_dot_proto_dot_v1_dot_planner__pb2.ProgressReport.SerializeToString,
+                response_deserializer=hocket_dot_proto_dot_v1_dot_planner__pb2.Grant.FromString,
+                )
+        self.StopJob = channel.unary_unary(
+                '/hocket.v1.Planner/StopJob',
+                request_serializer=hocket_dot_proto_dot_v1_dot_planner__pb2.GrantRequest.SerializeToString,
                 response_deserializer=hocket_dot_proto_dot_v1_dot_planner__pb2.Grant.FromString,
                 )
         self.ListGrants = channel.unary_unary(
@@ -71,8 +76,8 @@ class PlannerStub(object):
 
 class PlannerServicer(object):
     """The cluster planner. It decides which GPUs each job has; the job's own launcher starts the
-    processes. All calls need the operator's token, but WatchGrant, GetGrant and ReportProgress also
-    take the job's. Controller.FinishJob ends a job early.
+    processes. All calls need the operator's token, but WatchGrant, GetGrant, ReportProgress and
+    StopJob also take the job's.
     """
 
     def ScheduleJob(self, request, context):
@@ -97,6 +102,14 @@ class PlannerServicer(object):
 
     def ReportProgress(self, request, context):
         """Keeps the job's lease. A job that has made all its steps ends.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StopJob(self, request, context):
+        """Ends a job early, once its launcher has had it checkpoint or the time for that is up.
+        Controller.FinishJob frees its GPUs at once, and so has a launched job killed unsaved.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -164,6 +177,11 @@ def add_PlannerServicer_to_server(servicer, server):
                     request_deserializer=hocket_dot_proto_dot_v1_dot_planner__pb2.ProgressReport.FromString,
                     response_serializer=hocket_dot_proto_dot_v1_dot_planner__pb2.Grant.SerializeToString,
             ),
+            'StopJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.StopJob,
+                    request_deserializer=hocket_dot_proto_dot_v1_dot_planner__pb2.GrantRequest.FromString,
+                    response_serializer=hocket_dot_proto_dot_v1_dot_planner__pb2.Grant.SerializeToString,
+            ),
             'ListGrants': grpc.unary_unary_rpc_method_handler(
                     servicer.ListGrants,
                     request_deserializer=hocket_dot_proto_dot_v1_dot_planner__pb2.ListGrantsRequest.FromString,
@@ -203,8 +221,8 @@ def add_PlannerServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class Planner(object):
     """The cluster planner. It decides which GPUs each job has; the job's own launcher starts the
-    processes. All calls need the operator's token, but WatchGrant, GetGrant and ReportProgress also
-    take the job's. Controller.FinishJob ends a job early.
+    processes. All calls need the operator's token, but WatchGrant, GetGrant, ReportProgress and
+    StopJob also take the job's.
     """
 
     @staticmethod
@@ -271,6 +289,23 @@ class Planner(object):
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/hocket.v1.Planner/ReportProgress',
             hocket_dot_proto_dot_v1_dot_planner__pb2.ProgressReport.SerializeToString,
+            hocket_dot_proto_dot_v1_dot_planner__pb2.Grant.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def StopJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/hocket.v1.Planner/StopJob',
+            hocket_dot_proto_dot_v1_dot_planner__pb2.GrantRequest.SerializeToString,
             hocket_dot_proto_dot_v1_dot_planner__pb2.Grant.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

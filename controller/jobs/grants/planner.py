@@ -7,8 +7,9 @@ and the record that routes it.
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 
 from hocket.controller.background_errors import BackgroundErrors
@@ -39,16 +40,21 @@ from hocket.planning.cluster.events import (
 from hocket.planning.cluster.inventory import Inventory
 from hocket.planning.cluster.islands import Network, usable_nodes
 from hocket.planning.cluster.ledger import Ledger
-from hocket.planning.cluster.placing import Placement, choose_hosts
+from hocket.planning.cluster.placing import Placement, choose_hosts, within_blocks
 from hocket.planning.cluster.shares import only_renewed
+from hocket.planning.cluster.speeds import SpeedMeter, pace_of
 from hocket.planning.cluster.step import step
 from hocket.planning.placement import Neighbours, NoRoomError
+from hocket.planning.placement.block_topology import BlockTopology
 from hocket.planning.scheduling.jobs import Request, Size
 from hocket.planning.scheduling.scheduler import Scheduler
 from hocket.topology.fabric import Fabric
 from hocket.traffic.profile import Profile
 
 _TICK_S = 0.5
+_STOP_POLL_S = 0.05
+_UNWATCHED_S = 0.5
+"""A watcher opens its stream anew now and then, so a shorter absence means nothing."""
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +81,12 @@ class Planner:
         neighbours: Callable[[], tuple[Fabric, Neighbours]],
         workers: WorkerPool,
         errors: BackgroundErrors,
+        blocks: Callable[[], BlockTopology] = BlockTopology,
     ) -> None:
+        self.blocks = blocks
+        """Gives the batch scheduler's rule on which servers may run one job."""
+        self.stopping: dict[tuple[str, str], float] = {}
+        """The name and nonce of each job that is being stopped, and when its time is up."""
         self.ledger = load_ledger(stored, inventory)
         """The ledger as it is stored. It is replaced, and never changed."""
         self.stranded = {
@@ -97,6 +108,7 @@ class Planner:
         self._turn = asyncio.Lock()
         self._woken = asyncio.Event()
         self._reports: dict[str, Reported] = {}
+        self._meters: dict[int, SpeedMeter] = {}
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._planned_on: Network | None = None
 
@@ -119,10 +131,31 @@ class Planner:
         """Plain progress is only a measurement, so it waits to be stored with the next step."""
         held = self.ledger.allocations.get(report.job)
         if held and held.generation == report.generation:
-            if report.released or report.steps_done >= self.ledger.specs[report.job].steps:
+            steps = self.ledger.specs[report.job].steps
+            if report.released or report.steps_done >= steps:
                 await self.tell(report)
-            else:
-                self._reports[report.job] = report
+                return
+            meter = self._meters.setdefault(held.generation, SpeedMeter())
+            rate = meter.measure(report.steps_done, time.monotonic(), steps / held.size.steps_per_s)
+            self._reports[report.job] = replace(report, steps_per_s=rate)
+
+    @asynccontextmanager
+    async def stopped(self, record: JobRecord) -> AsyncIterator[None]:
+        """The block runs once the job has left its hosts, or has nobody to hear, or is too late."""
+        name, key = record.job.name, (record.job.name, record.nonce)
+        held, watched_at = self.ledger.allocations.get(name), time.monotonic()
+        free_by = self.stopping.setdefault(key, time.time() + self.ledger.inventory.checkpoint_s)
+        self._announce([name])
+        try:
+            while held and time.time() < free_by and time.monotonic() - watched_at < _UNWATCHED_S:
+                await asyncio.sleep(_STOP_POLL_S)
+                now = self.ledger.allocations.get(name)
+                held = now if now and now.generation == held.generation else None
+                watched_at = time.monotonic() if name in self._watchers else watched_at
+            yield
+        finally:
+            self.stopping.pop(key, None)
+            self._announce([name])
 
     async def wait_until_placed(self, name: str) -> None:
         """Wait while hosts are being chosen for a job."""
@@ -195,8 +228,7 @@ class Planner:
 
     def incidents(self) -> Iterator[Incident]:
         for name in sorted(self.ledger.broken_promises):
-            state = "is no longer promised its deadline: it has lost GPUs or time"
-            yield Incident.of_job("deadline_lost", name, state)
+            yield Incident.of_job("deadline_lost", name, self._why_unpromised(name))
         for name in sorted(self.stranded):
             state = (
                 "has no readable grant, so it keeps the hosts that it has and gets no others; "
@@ -209,6 +241,14 @@ class Planner:
                 f"and are never granted, such as {left_out[0]!r}"
             )
             yield Incident("hosts_unusable", "cluster", summary, hosts=tuple(left_out))
+
+    def _why_unpromised(self, name: str) -> str:
+        ledger, cause = self.ledger, "it has lost GPUs or time"
+        held = ledger.allocations.get(name)
+        if held and (share := pace_of(ledger.paces.get(name, ()), held.size)) < 1:
+            cause = f"it was measured at {share:.0%} of the speed that it was booked at"
+        missed = ", which has passed" * (ledger.scheduler.jobs[name].due < time.time())
+        return f"is no longer promised its deadline{missed}: {cause}"
 
     async def _keep_up(self) -> None:
         if self.ledger.inventory.nodes:
@@ -244,7 +284,9 @@ class Planner:
         ]
 
     async def _place(self, placement: Placement) -> None:
-        hosts = await self._workers.call(choose_hosts, placement, *self._neighbours())
+        hosts = await self._workers.call(
+            choose_hosts, within_blocks(placement, self.blocks()), *self._neighbours()
+        )
         await self.tell(Placed(placement, hosts))
 
     async def _change(self, event: Event | None, newcomer: JobRecord | None) -> Changes:
@@ -330,13 +372,18 @@ class Planner:
                 del self._reports[event.job]
         for name in self.ledger.broken_promises - broken_before:
             log.warning("job %r is no longer promised its deadline", name, extra={"job": name})
-        for name in changes.regranted | (self._watchers.keys() - self.ledger.specs.keys()):
-            for changed in self._watchers.get(name, ()):
-                changed.set()
+        self._announce(changes.regranted | (self._watchers.keys() - self.ledger.specs.keys()))
+        generations = {held.generation for held in self.ledger.allocations.values()}
+        self._meters = {key: each for key, each in self._meters.items() if key in generations}
         if changes.placements is not None:
             self._placer.aim(changes.placements)
         self.wake()
         return changes
+
+    def _announce(self, jobs: Iterable[str]) -> None:
+        for name in jobs:
+            for changed in self._watchers.get(name, ()):
+                changed.set()
 
 
 def _warm_up() -> None:

@@ -68,7 +68,7 @@ def damaged_shares(stored: StoredRecords) -> dict[str, tuple[str, str]]:
 
 def _schedule(ledger: Ledger) -> object:
     """What the ledger's own record holds. Its generation can be told from the allocations."""
-    return ledger.scheduler, ledger.sizes, ledger.steps_done, ledger.broken_promises
+    return ledger.scheduler, ledger.sizes, ledger.steps_done, ledger.paces, ledger.broken_promises
 
 
 def _writes(
