@@ -11,6 +11,7 @@ from support.chromium import find_chromium
 from support.gpus import count_gpus
 
 GUEST_IMAGE = Path(__file__).parents[1] / "build" / "guest-image"
+KUBERNETES = GUEST_IMAGE.with_name("kubernetes")
 MODULES = {"torch": ["torch"], "frameworks": ["accelerate", "deepspeed", "transformers"]}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -57,6 +58,13 @@ def absent_part(item):
             return "needs a C compiler and the verbs header; run `make shim-tools`"
     if item.get_closest_marker("slurm") and (os.geteuid() or not shutil.which("slurmd")):
         return "needs root and Slurm; run `make slurm`"
+    if item.get_closest_marker("helm") and not (KUBERNETES / "programs/bin/helm").exists():
+        return "needs Helm; run `make kubernetes`"
+    if item.get_closest_marker("kubernetes"):
+        if os.geteuid() != 0 or not Path("/sys/fs/cgroup/cpuacct").exists():
+            return "the tests' kubelet needs root and cgroup v1"
+        if not (KUBERNETES / "hocket.tar").exists():
+            return "needs Kubernetes and the images; run `make kubernetes`"
     if item.get_closest_marker("roce") and not (GUEST_IMAGE / "initrd").exists():
         return "needs the Soft-RoCE guests' image and programs; run `make guests`"
     return None

@@ -1,6 +1,7 @@
 """Calls to the API server, in plain JSON. The client's typed models cost more than the rest."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from kubernetes import client, config
 from urllib3 import BaseHTTPResponse
 from urllib3.exceptions import HTTPError
+from yaml import YAMLError
 
 from hocket.formats.errors import InputError
 from hocket.integrations.scheduler import SchedulerError
@@ -41,12 +43,15 @@ class Api:
 
     @classmethod
     def of_this_cluster(cls) -> "Api":
-        """The cluster is the kubeconfig's, or with none the one that this pod runs in."""
+        """The cluster is the one that this pod runs in, or else the kubeconfig's."""
         configuration = client.Configuration()
+        is_pod = "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ
+        load = config.load_incluster_config if is_pod else config.load_kube_config
         try:
-            config.load_config(client_configuration=configuration)
-        except config.ConfigException as error:
-            raise InputError(f"no cluster to talk to, by KUBECONFIG or as a pod: {error}") from None
+            load(client_configuration=configuration)
+        except (config.ConfigException, YAMLError, OSError) as error:
+            source = "this pod's service account" if is_pod else config.KUBE_CONFIG_DEFAULT_LOCATION
+            raise InputError(f"{source}: {error}") from None
         return cls(configuration)
 
     def call(

@@ -20,7 +20,7 @@ from hocket.integrations.health import Cap
 from hocket.integrations.kubernetes import events, hypernodes, keys, nodes
 from hocket.integrations.kubernetes.api import Api, Object, RefusalError
 from hocket.integrations.kubernetes.domains import domains_of
-from hocket.integrations.kubernetes.gangs import Gang, Workload, gangs_of, pod_from
+from hocket.integrations.kubernetes.gangs import Workload, gangs_of, pod_from
 from hocket.integrations.kubernetes.mirror import Mirror, Write
 from hocket.integrations.kubernetes.nodes import Node
 from hocket.integrations.scheduler import SchedulerError, View
@@ -52,20 +52,15 @@ class Cluster:
         self._notices = Mirror(
             api, events.PATH, events.notice_from, changed, labelSelector=keys.INCIDENT
         )
-        self._mirrors: list[Mirror[Any]] = [self._nodes, self._pods, self._notices]
+        mirrors: list[Mirror[Any]] = [self._nodes, self._pods, self._notices]
         if options.hypernodes:
             parse, selector = hypernodes.hypernode_from, hypernodes.SELECTOR
             self._hypernodes = Mirror(api, hypernodes.PATH, parse, changed, labelSelector=selector)
-            self._mirrors.append(self._hypernodes)
-        self._gangs: list[Gang] = []
+            mirrors.append(self._hypernodes)
         self._refusals: dict[str, tuple[float, str]] = {}
         self._over_cap: list[str] = []
-        for mirror in self._mirrors:
+        for mirror in mirrors:
             mirror.tried.wait()
-
-    def close(self) -> None:
-        for mirror in self._mirrors:
-            mirror.close()
 
     def wait(self, timeout_s: float) -> None:
         self._changed.wait(timeout_s)
@@ -73,10 +68,10 @@ class Cluster:
     def read(self) -> SyncJobsRequest:
         """A pod does not say which of its node's GPUs it has, so its job counts as having all."""
         self._changed.clear()
-        self._gangs = gangs_of(self._pods.items())
+        gangs = gangs_of(self._pods.items())
         closed = (n.name for n in self._nodes.items() if n.is_tainted or not n.is_schedulable)
         request = SyncJobsRequest(unavailable_servers=closed)
-        for gang in self._gangs:
+        for gang in gangs:
             servers = [SyncJobsRequest.Server(name=name) for name in gang.nodes]
             request.jobs.add(id=gang.workload.job, series=gang.series, servers=servers)
         return request
@@ -136,8 +131,8 @@ class Cluster:
             yield nodes.taint_write(known[server], view.health.faults[server].kind)
 
     def _event_writes(self, view: View, now: datetime) -> Iterator[Write]:
-        notices = self._notices.items()
-        yield from events.event_writes(self._gangs, view, notices, self._reference_to, now)
+        pods, notices = self._pods.items(), self._notices.items()
+        yield from events.event_writes(pods, view, notices, self._reference_to, now)
 
     def _reference_to(self, workload: Workload) -> Object:
         """A user who made a TrainJob looks there, and not at its JobSet."""

@@ -10,7 +10,7 @@ from datetime import datetime
 
 from hocket.integrations.kubernetes import keys
 from hocket.integrations.kubernetes.api import Object
-from hocket.integrations.kubernetes.gangs import Gang, Workload
+from hocket.integrations.kubernetes.gangs import Pod, Workload
 from hocket.integrations.kubernetes.mirror import Write
 from hocket.integrations.scheduler import View
 from hocket.proto.v1.controller_pb2 import Incident
@@ -42,7 +42,7 @@ def notice_from(event: Object) -> Notice | None:
 
 
 def event_writes(
-    gangs: Iterable[Gang],
+    pods: Iterable[Pod],
     view: View,
     notices: Iterable[Notice],
     reference_to: Callable[[Workload], Object],
@@ -50,8 +50,10 @@ def event_writes(
 ) -> Iterator[Write]:
     latest = {(each.job, each.incident): each for each in sorted(notices, key=lambda n: n.version)}
     warned = {key: notice for key, notice in latest.items() if notice.is_warning}
-    workloads = {gang.workload.job: gang.workload for gang in gangs}
-    for (job, _), incident in harm_in(view).items():
+    harm = harm_in(view)
+    # Pods that have ended count too, since a crash ends them before it is heard of.
+    workloads = {pod.workload.job: pod.workload for pod in pods} if harm else {}
+    for (job, _), incident in harm.items():
         if job in workloads and (job, incident.id) not in warned:
             told = "Warning", keys.reason_of(incident.kind), incident.summary
             yield _event(job, incident.id, reference_to(workloads[job]), told, now)

@@ -6,11 +6,12 @@ current. A job that is missing from a copy is taken to have ended, so that must 
 
 import logging
 import random
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
 from threading import Event, Lock, Thread
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 from hocket.integrations.kubernetes.api import Api, Object, RefusalError
 from hocket.integrations.scheduler import SchedulerError
@@ -35,11 +36,8 @@ class Mirror(Generic[T]):
         self._items: dict[str, tuple[int, T]] = {}
         self._version = 0
         self._trouble: str | None = f"{path} has not been listed yet"
-        self._lock, self._closed = Lock(), Event()
+        self._lock = Lock()
         Thread(target=self._follow, name=path, daemon=True).start()
-
-    def close(self) -> None:
-        self._closed.set()
 
     def items(self) -> list[T]:
         """Raises `SchedulerError` unless the copy is current."""
@@ -56,9 +54,9 @@ class Mirror(Generic[T]):
             elif _version_of(written) > self._version:
                 self._put(written, self._parse(written))
 
-    def _follow(self) -> None:
+    def _follow(self) -> NoReturn:
         retry_s = _FIRST_RETRY_S
-        while not self._closed.is_set():
+        while True:
             try:
                 if not self._version:
                     self._list()
@@ -74,7 +72,7 @@ class Mirror(Generic[T]):
                     if type(error) is not SchedulerError:  # Only a broken watch can be resumed.
                         self._version = 0
                 self.tried.set()
-                self._closed.wait(retry_s * random.uniform(0.5, 1))
+                time.sleep(retry_s * random.uniform(0.5, 1))
                 retry_s = min(2 * retry_s, _LAST_RETRY_S)
 
     def _list(self) -> None:
