@@ -87,7 +87,8 @@ class Processes:
         with pipe:
             while chunk := pipe.read(65536):
                 *lines, unfinished = _LINE_END.split(unfinished[:_LONGEST_LINE_BYTES] + chunk)
-                for line in lines:
+                # A progress bar is not ended until the next one is drawn.
+                for line in lines + [unfinished] * unfinished.rstrip().endswith(b"]"):
                     text = _COLOUR.sub("", line[:_LONGEST_LINE_BYTES].decode(errors="replace"))
                     self.have_started |= STARTED in text
                     self._on_line(text)

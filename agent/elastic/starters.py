@@ -15,7 +15,6 @@ from hocket.proto.v1.planner_pb2 import Grant
 _GUARD = [sys.executable, "-m", "hocket.agent.elastic.guard"]
 _SETS_CPUS = re.compile(r"-c|--cpus-per-")
 _SETS_MEMORY = re.compile(r"--mem($|=|-per-)")
-_SETS_TIME = re.compile(r"-t|--time")
 
 log = logging.getLogger("hocket.launch")
 
@@ -91,9 +90,6 @@ def _resources(options: Sequence[str], grant: Grant) -> list[str]:
         flags.append(f"--cpus-per-task={share.cpus if share else gpus}")
     if not any(map(_SETS_MEMORY.match, options)) and share and share.memory_mb:
         flags.append(f"--mem={share.memory_mb}M")
-    if not any(map(_SETS_TIME.match, options)):
-        # Otherwise any reservation to come, however far off, keeps the attempt in the queue.
-        flags.append("--time-min=1")
     return flags + ["--segment=1"] * grant.splits_blocks
 
 

@@ -13,6 +13,7 @@ from hocket.controller.api.client import Client
 from hocket.integrations.health import Cap
 from hocket.integrations.scheduler import View
 from hocket.integrations.slurm import commands
+from hocket.integrations.slurm.attempts import fit_before_reservations
 from hocket.integrations.slurm.commands import Job, Node, Reservation, SlurmError
 from hocket.integrations.slurm.drains import Drains
 from hocket.integrations.slurm.held_jobs import HeldJobs
@@ -61,6 +62,7 @@ class SlurmCluster:
         faulty = view.health.faults if view else ()
         sound = [node for node in self._nodes if node.name not in faulty]
         self._held.attend(self._jobs, sound, self._reservations, can_ask=view is not None)
+        fit_before_reservations(self._jobs, self._reservations)
         if view and self._drains:
             self._drains.apply(view.health, self._nodes)
 

@@ -43,6 +43,19 @@ def test_jobs_that_share_a_server_have_different_ports_and_do_not_take_it_whole(
     assert "--exclusive" not in first + second
 
 
+def test_a_script_asks_for_its_share_of_cpus_and_memory():
+    def settings(hosts, share):
+        script = sbatch_for_placement(
+            launch_of(RAILS, hosts), None, lambda *asked: share.get(asked)
+        )
+        return [line.split()[1] for line in script.splitlines() if line.startswith("#SBATCH")][3:-1]
+
+    nics = RAILS.servers["server0"].nics
+    assert settings(nics, {}) == ["--exclusive", "--mem=0"]
+    assert settings(nics[:2], {(2, "server0"): (48, 900)}) == ["--cpus-per-task=48", "--mem=900M"]
+    assert settings(nics[:2], {}) == ["--cpus-per-task=2"]
+
+
 def test_what_a_script_cannot_say_is_refused():
     with pytest.raises(InputError, match="would misread"):
         sbatch_for_placement(Launch(("a) reboot;; (b",)), None)

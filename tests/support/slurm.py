@@ -37,19 +37,23 @@ def _slurm_conf(folder):
         "SlurmdSpoolDir": folder / "%n",
         "MailProg": "/bin/true",
         "SelectType": "select/cons_tres",
-        "SelectTypeParameters": "CR_CPU",
+        "SelectTypeParameters": "CR_CPU_Memory",
+        "DefMemPerCPU": 100,
+        "PreemptType": "preempt/partition_prio",
+        "PreemptMode": "CANCEL",
         "GresTypes": "gpu",
         # There are no cgroups here, and the nodes claim more CPUs than the machine may have.
         "ProctrackType": "proctrack/linuxproc",
         "SlurmdParameters": "config_overrides",
-        "SchedulerParameters": "sched_interval=1,batch_sched_delay=0",
+        "SchedulerParameters": "sched_interval=1,batch_sched_delay=0,bf_interval=1",
         "MessageTimeout": 30,
         "PrologSlurmctld": HOOK,
         "EpilogSlurmctld": HOOK,
-        "NodeName": "n[1-4] CPUs=2 Gres=gpu:2",
+        "NodeName": "n[1-4] CPUs=4 RealMemory=4000 Gres=gpu:2",
         "PartitionName": "train Nodes=n[1-4] Default=YES",
     }
-    return "".join(f"{key}={value}\n" for key, value in settings.items())
+    urgent = "PartitionName=urgent Nodes=n[1-4] PriorityTier=2\n"
+    return "".join(f"{key}={value}\n" for key, value in settings.items()) + urgent
 
 
 class Slurm:
@@ -155,5 +159,5 @@ class Slurm:
         for node in NODES:
             inside = "nsenter", f"--net=/run/netns/{node}"
             self.spawn(*inside, *as_host, node, "slurmd", "-D", log=node)
-        states = "sinfo", "--noheader", "--format=%D %T"
+        states = "sinfo", "--noheader", "--partition=train", "--format=%D %T"
         wait_for(lambda: self.run(*states, check=False) == "4 idle", "Slurm's nodes", 120)

@@ -1,6 +1,7 @@
 """A training script without PyTorch. It makes a few steps, and then waits to be told what to do.
 
-`deaf` ignores the request for a checkpoint, and `fail-once` fails on its first start.
+`deaf` ignores the request for a checkpoint, and `fail-once` fails on its first start. `orphan`
+leaves a daemon behind.
 """
 
 import json
@@ -17,6 +18,9 @@ signal.signal(signal.SIGTERM, lambda *_: "deaf" in modes or asked.append(True))
 pids = [os.getpid()]
 if "deaf" in modes:
     pids.append(subprocess.Popen(["sleep", "200"], start_new_session=True).pid)
+if "orphan" in modes:
+    detach = "setsid sleep 200 > /dev/null & echo $!"
+    pids.append(int(subprocess.check_output(detach, shell=True)))
 told = {"pids": pids, "arguments": modes, **os.environ}
 Path(f"{job}.{os.environ['HOCKET_GENERATION']}.{rank}.json").write_text(json.dumps(told))
 if "fail-once" in modes and rank == "0" and not Path(f"{job}.failed").exists():

@@ -3,8 +3,10 @@
 import json
 import os
 import signal
+import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from hocket.agent.elastic.attempt import slurm_devices
@@ -120,9 +122,70 @@ def test_a_failure_ends_the_job_unless_it_may_restart(tmp_path):
             job.wait_for("is ready")
             (only,) = told(tmp_path, grant_of(daemon, "gpt").generation)
             assert (only["PET_NNODES"], only["PET_NPROC_PER_NODE"]) == ("1", "2")
-            daemon.call("FinishJob", FinishJobRequest(job="gpt"))
+            assert not hocket("job", "finish", "gpt", "--controller", daemon.address).returncode
+            assert ((tmp_path / "gpt.saved").read_text(), alive([only])) == ("10", [])
             assert job.status() == 1
             assert "the controller has ended the job" in job.output
+
+
+@pytest.mark.slow
+def test_ranks_keep_to_their_grant_while_the_launcher_is_stopped(tmp_path):
+    with local(tmp_path, "2s") as daemon, launch(tmp_path, daemon, modes=["deaf"]) as job:
+        job.wait_for("is ready", 2)
+        before, ranks = grant_of(daemon, "gpt"), told(tmp_path)
+        job.process.send_signal(signal.SIGSTOP)
+        daemon.call("Drain", DrainRequest(target=before.hosts[:1]))
+        assert len(alive(ranks)) == 4
+        wait_for(
+            lambda: grant_of(daemon, "gpt").generation != before.generation, "the grant to end"
+        )
+        assert not alive(ranks)
+
+        job.process.send_signal(signal.SIGCONT)
+        job.wait_for("is ready", 4)
+        job.process.send_signal(signal.SIGSTOP)
+        daemon.call("FinishJob", FinishJobRequest(job="gpt"))
+        wait_for(lambda: not alive(told(tmp_path)), "the ranks to end with their job")
+
+
+@pytest.mark.slow
+def test_no_process_outlives_a_supervisor_or_a_guard_that_is_killed(tmp_path):
+    with (
+        local(tmp_path) as daemon,
+        launch(tmp_path, daemon, "--restarts", 1, modes=["deaf", "orphan"]) as job,
+    ):
+        for attempt, victim in enumerate(("supervisor", "guard"), 1):
+            job.wait_for("is ready", 2 * attempt)
+            ranks, tree = told(tmp_path), psutil.Process(job.process.pid).children(recursive=True)
+            assert len(alive(ranks)) == 6
+            next(each for each in tree if f"hocket.agent.elastic.{victim}" in each.cmdline()).kill()
+            job.wait_for("restart 1 follows" if attempt == 1 else "ended with status 137")
+            assert not alive(ranks)
+
+
+SLOW = """
+import sys, time
+for step in range(1, 37):
+    time.sleep(1 / 3)
+    sys.stderr.write(f"\\r{step / 0.36:3.0f}%|##  | {step}/36 [00:{step // 3:02}<00:01, 3.00it/s]")
+"""
+
+
+@pytest.mark.slow
+def test_a_slow_job_is_booked_as_measured_warned_early_and_reported_late(tmp_path):
+    cluster = cluster_file(tmp_path, ("h0", "A100-40", 1), rescale="1s")
+    with LocalDaemon(tmp_path, leaf_spine(2, 1, 1), cluster=cluster, policy="ecmp") as daemon:
+        terms = "--steps", 36, "--sizes", "1=9", "--deadline", "12s", "--no-standby"
+        command = "--controller", daemon.address, "--", sys.executable, "-c", SLOW
+        with Launched(tmp_path, "gpt", *terms, *command) as job:
+            job.wait_for("3/36")
+            wait_for(lambda: grant_of(daemon, "gpt").steps_per_second < 9, "a measured speed")
+            assert not grant_of(daemon, "gpt").promised
+            assert grant_of(daemon, "gpt").steps_per_second < 4.5
+            assert "of the speed that it was booked at" in str(daemon.state().alarms)
+            job.wait_for("its deadline is no longer promised")
+            assert job.status() == 3
+            assert "finished at step 36, but missed its deadline by" in job.output
 
 
 def test_a_model_is_sized_and_its_plan_reaches_the_command(tmp_path):

@@ -1,17 +1,21 @@
-"""What the controller makes of a scheduler's jobs, and reading Slurm's output, without Slurm."""
+"""What the controller makes of a scheduler's jobs, without Slurm."""
 
-from dataclasses import fields, replace
-from unittest.mock import Mock
+from dataclasses import replace
 
-import pytest
-
+from hocket.controller.jobs import grant_claims
 from hocket.controller.jobs.batch import BatchJob, changes_for
 from hocket.controller.jobs.liveness import silence_limits
 from hocket.controller.jobs.naming import name_for
 from hocket.controller.jobs.registry import JobRecord, RunIdentity
 from hocket.emulation.waiting import wait_for
-from hocket.integrations.slurm import bridge, commands
-from hocket.proto.v1.batch_pb2 import ChooseServersRequest, SyncJobsReply, SyncJobsRequest
+from hocket.proto.names import order_token
+from hocket.proto.v1.batch_pb2 import (
+    ChooseServersRequest,
+    NameAttemptRequest,
+    OrderServersRequest,
+    SyncJobsRequest,
+)
+from hocket.proto.v1.controller_pb2 import FinishJobRequest
 from hocket.proto.v1.planner_pb2 import Grant
 from hocket.topology.document import fabric_from_document
 from support.cluster import cluster_file, grant_of, job_request
@@ -19,8 +23,8 @@ from support.daemons import LocalDaemon, refused
 from support.jobs import ring
 from support.slurm import fabric_document
 
+TOKEN = "the-operators-own-token"
 SEVEN = BatchJob("7", "slurm-train", ("h0", "h1"))
-NOTHING_SET = commands.Job(*[""] * len(fields(commands.Job)))
 
 
 def sync(daemon, *jobs, **more):
@@ -81,54 +85,65 @@ def test_a_job_that_is_requeued_elsewhere_starts_afresh():
     assert moved["slurm-7"].job.hosts == ("h2",)
 
 
-def test_a_placed_job_that_does_not_start_is_let_go(monkeypatch):
-    job = replace(NOTHING_SET, id="7", state="PENDING", comment="hocket:placed", required="n[1,3]")
-    update, controller = Mock(), Mock(**{"SyncJobs.return_value": SyncJobsReply()})
-    for name, stand_in in {"jobs": lambda: [job], "nodes": list, "update": update}.items():
-        monkeypatch.setattr(commands, name, stand_in)
-    running = bridge.Bridge(controller)
-    running.sync()
-    (told,) = controller.SyncJobs.call_args.args[0].jobs
-    assert ([server.name for server in told.servers], update.called) == (["n1", "n3"], False)
-    monkeypatch.setattr(bridge, "PINNED_S", 0)
-    running.sync()
-    assert not controller.SyncJobs.call_args.args[0].jobs
-    update.assert_called_once_with("7", ReqNodeList="", Comment="hocket:unplaced")
+def test_a_job_that_moves_keeps_its_profile_unless_its_size_changes():
+    (record,) = changes_for([SEVEN], {}).values()
+    records = {"slurm-7": record.with_profile(ring("any", "h0 h1").profile, "learned")}
+    for hosts, source in [(("h0", "h2"), "learned"), (("h2",), "none")]:
+        assert changes_for([replace(SEVEN, hosts=hosts)], records)["slurm-7"].source == source
 
 
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("gres:gpu:2", ("", 2)),
-        ("gres/gpu:h100:8", ("h100", 8)),
-        ("gres/gpu=4", ("", 4)),
-        ("gres/nic:2,gres/gpu:1g.5gb", ("1g.5gb", 1)),
-        ("gpu", ("", 1)),
-        ("gres/gpumem:10", ("", 0)),
-    ],
-)
-def test_a_request_for_gpus_is_read(text, expected):
-    assert replace(NOTHING_SET, per_node=text).gpus_per_node == expected
+def test_a_job_whose_gpus_are_not_known_yet_is_neither_registered_nor_finished():
+    unknown = replace(SEVEN, hosts=("h0", "h1", "h2"), gpus_unknown=True)
+    assert not changes_for([unknown], {})
+    assert not changes_for([unknown], changes_for([SEVEN], {}))
 
 
-def test_a_jobs_gpus_and_a_nodes_state_are_read():
-    details = (
-        "   JOB_GRES=gpu:h100:7\n"
-        "     Nodes=gpu[01-02] CPU_IDs=0-7 Mem=0 GRES=gpu:h100:3(IDX:0-1,5),nic:1(IDX:3)\n"
-        "     Nodes=cpu1 CPU_IDs=0 Mem=0 GRES=\n"
-    )
-    assert commands.gpus_in(details) == {"gpu01": [0, 1, 5], "gpu02": [0, 1, 5], "cpu1": []}
-    assert commands.Node("n1", "p", "idle", "gpu:h100:8(S:0-1),nic:8").gpu_types == {"h100"}
-    states = [
-        "idle",
-        "idle~",
-        "mixed",
-        "allocated+",
-        "idle*",
-        "down*",
-        "draining",
-        "drained",
-        "maint",
-    ]
-    usable = [state for state in states if commands.Node("n1", "p", state, "").is_usable]
-    assert usable == states[:4]
+def test_claims_blocks_and_orders(tmp_path, monkeypatch):
+    (tmp_path / "token").write_text(TOKEN)
+    cluster = cluster_file(tmp_path, ("n1", "A100-40", 2))
+    flags = {"cluster": cluster, "policy": "ecmp", "token_file": tmp_path / "token"}
+
+    def registered(**claims):
+        jobs = [
+            {"id": job, "servers": [{"name": server}], "claims_grant": True}
+            for job, server in claims.items()
+        ]
+        return daemon.call("SyncJobs", SyncJobsRequest(jobs=jobs), TOKEN).registered
+
+    with LocalDaemon(tmp_path, fabric_from_document(fabric_document()), **flags) as daemon:
+        # The leaves hold n1 and n3, and n2 and n4, but Slurm's blocks come first.
+        blocks = {"blocks": [{"servers": ["n1", "n2"]}, {"servers": ["n3", "n4"]}], "sizes": [2]}
+        daemon.call("SyncJobs", SyncJobsRequest(blocks=blocks), TOKEN)
+        two = ChooseServersRequest(servers=2, candidates=["n2", "n3", "n4"])
+        assert sorted(daemon.call("ChooseServers", two, TOKEN).servers) == ["n3", "n4"]
+
+        order, users = OrderServersRequest(servers=["n1", "n2", "n3", "n4"]), order_token(TOKEN)
+        first, *others = daemon.call("OrderServers", order, users).servers
+        assert (first, "n3" in others[::2]) == ("n1", True)
+        with refused("UNAUTHENTICATED"):
+            daemon.call("OrderServers", order, order_token("another"))
+        with refused("UNAUTHENTICATED"):
+            daemon.call("SyncJobs", SyncJobsRequest(), users)
+        with refused("INVALID_ARGUMENT", "servers[1]: 'login' is no server"):
+            daemon.call("OrderServers", OrderServersRequest(servers=["n1", "login"]), users)
+
+        token = daemon.call("ScheduleJob", job_request("gpt", 900, 1100, {2: 1}), TOKEN).token
+        assert not registered(own="n1", elsewhere="n2")
+        monkeypatch.setattr(grant_claims, "GRACE_S", 0)
+        assert registered(own="n1", elsewhere="n2") == ["slurm-elsewhere"]
+        with refused("UNAUTHENTICATED"):
+            daemon.call("NameAttempt", NameAttemptRequest(job="gpt", scheduler_job="forged"), users)
+        daemon.call("NameAttempt", NameAttemptRequest(job="gpt", scheduler_job="own"), token)
+        assert not registered(own="n1")
+        assert registered(own="n1", forged="n1") == ["slurm-forged"]
+
+
+def test_a_grant_keeps_to_slurms_blocks_or_says_that_it_cannot(tmp_path):
+    flags = {"cluster": cluster_file(tmp_path, ("n[1-4]", "A100-40", 2)), "policy": "ecmp"}
+    blocks = {"blocks": [{"servers": ["n1", "n2"]}, {"servers": ["n3", "n4"]}], "sizes": [2]}
+    with LocalDaemon(tmp_path, fabric_from_document(fabric_document()), **flags) as daemon:
+        for away, servers, splits in [("n2", "n[3-4]", False), ("n2 n4", "n[1,3]", True)]:
+            sync(daemon, blocks=blocks, unavailable_servers=away.split())
+            grant = daemon.call("ScheduleJob", job_request("gpt", 900, None, {4: 1})).grant
+            assert (grant.slurm_node_list, grant.splits_blocks) == (servers, splits)
+            daemon.call("FinishJob", FinishJobRequest(job="gpt"))

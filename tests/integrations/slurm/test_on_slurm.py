@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import signal
+import struct
 import sys
 from contextlib import contextmanager
 
@@ -14,13 +15,16 @@ from hocket.proto.v1.planner_pb2 import GrantRequest, ListGrantsRequest
 from hocket.topology.document import fabric_from_document
 from support.cluster import cluster_file
 from support.commands import HOCKET
+from support.daemons import LocalDaemon
 from support.lab import EXAMPLES
 from support.launches import STAND_IN
+from support.scripted_switch import ScriptedSwitch, frame
 from support.slurm import LEAF_OF, Slurm, fabric_document
 
 pytestmark = [pytest.mark.slow, pytest.mark.slurm, pytest.mark.xdist_group("lab")]
 TRAIN = EXAMPLES / "train_elastic.py"
 STEP = r"step (\d+) ranks (\d+) loss (\S+)"
+PORT_STATUS, MODIFIED, LINK_DOWN, LIVE = 12, 2, 1, 4
 TELL = """
 import json, os, sys
 with open(f"{sys.argv[1]}.{os.environ['RANK']}.json", "w") as file:
@@ -35,8 +39,8 @@ def slurm():
 
 
 @contextmanager
-def bridge(slurm, every):
-    process = slurm.spawn(*HOCKET, "slurm", "--every", every, log="bridge")
+def bridge(slurm, every, *flags):
+    process = slurm.spawn(*HOCKET, "slurm", "--every", every, *flags, log="bridge")
     yield
     process.kill()
     process.wait()
@@ -192,7 +196,109 @@ def test_the_scripts_of_a_plan_and_of_a_placement_run(slurm, tmp_path):
     (rank,) = told("placed")
     assert (rank["SLURMD_NODENAME"], rank["MASTER_PORT"]) == ("n4", "29501")
     assert rank["HOCKET_NICS"] == fabric_from_document(fabric_document()).hosts["n4-1"].address
+    assert (rank["SLURM_CPUS_ON_NODE"], rank["SLURM_MEM_PER_NODE"]) == ("2", "2000")
     ranks = told("planned")
+    assert {rank["SLURM_CPUS_ON_NODE"] for rank in ranks} == {"4"}
     assert [rank["LOCAL_WORLD_SIZE"] for rank in ranks] == ["2", "2", "1"]
     assert ranks[2]["arguments"][:3] == ["a '$b", "--tensor-model-parallel-size", "1"]
     assert "Et*11|t*11|t*10L" in ranks[2]["arguments"]
+
+
+def set_nic(switch, fabric, nic, state):
+    (uplink,) = fabric.outgoing[nic]
+    port = struct.pack("!B7xI32xI24x", MODIFIED, fabric.channels[uplink].dst_port, state)
+    switch.socket.sendall(frame(PORT_STATUS, port))
+
+
+def test_a_bad_nic_drains_its_node_and_a_batch_job_gets_hockets_order(slurm, tmp_path):
+    def reasons():
+        rows = slurm.run("sinfo", "--noheader", "--Node", "--states=drain", "-o%N %E")
+        return dict(row.split(" ", 1) for row in rows.splitlines())
+
+    def ranks_of_a_batch_job():
+        say = "sh -c 'echo rank $SLURM_PROCID on $SLURMD_NODENAME'"
+        script = f"--wrap={shlex.join(HOCKET)} order srun {say}"
+        job = slurm.sbatch(tmp_path, "--nodes=4", "--ntasks-per-node=2", "--gres=gpu:2", script)
+        slurm.wait_for_state(job, "COMPLETED")
+        output = (tmp_path / f"slurm-{job}.out").read_text()
+        return [node for _, node in sorted(re.findall(r"rank (\d) on (\w+)", output))], output
+
+    ranks, output = ranks_of_a_batch_job()
+    assert (ranks, "Slurm's order is kept" in output) == (sorted(2 * [*LEAF_OF]), True)
+
+    fabric = fabric_from_document(fabric_document())
+    flags = "--drain", "--max-out", "1", "--confirm-after", "0.1s", "--recover-after", "1s"
+    with (
+        LocalDaemon(tmp_path, fabric, listen=slurm.controller, policy="ecmp") as daemon,
+        ScriptedSwitch(daemon.openflow, fabric.switches["left"].dpid) as left,
+        ScriptedSwitch(daemon.openflow, fabric.switches["right"].dpid) as right,
+    ):
+        ranks, output = ranks_of_a_batch_job()
+        assert ranks[::2] == ranks[1::2] == re.search(r"ranks go to (\S+)", output)[1].split(",")
+        leaves = [LEAF_OF[node] for node in ranks]
+        crossings = sum(a != b for a, b in zip(leaves, leaves[1:] + leaves[:1], strict=True))
+        assert (ranks[0], crossings) == ("n1", 2)
+
+        slurm.run("scontrol", "update", "NodeName=n4", "State=drain", "Reason=new disk")
+        set_nic(right, fabric, "n4-0", LINK_DOWN)
+        set_nic(left, fabric, "n3-1", LINK_DOWN)
+        with bridge(slurm, "0.5s", *flags):
+            assert re.match(
+                "hocket: link_down: .*n3-1", wait_for(lambda: reasons().get("n3"), "n3")
+            )
+        set_nic(left, fabric, "n1-0", LINK_DOWN)
+        with bridge(slurm, "0.5s", *flags):
+            log = slurm.folder / "bridge.log"
+            wait_for(lambda: "n1 at fault and not drained" in log.read_text(), "the cap to hold")
+            assert reasons().keys() == {"n3", "n4"}
+            set_nic(right, fabric, "n4-0", LIVE)
+            set_nic(left, fabric, "n3-1", LIVE)
+            wait_for(lambda: reasons().keys() == {"n1", "n4"}, "n1 to take the place of n3")
+            assert reasons()["n4"] == "new disk"
+
+
+def test_arrays_heterogeneous_and_stopped_jobs_are_read(slurm, tmp_path):
+    slurm.serve(tmp_path)
+    array = slurm.sbatch(tmp_path, "--array=1-2", "--nodelist=n1", "--gres=gpu:1", until("a"))
+    parts = "--nodelist=n2", "--gres=gpu:1", until("a"), ":", "--nodelist=n3", "--gres=gpu:2"
+    mixed = slurm.sbatch(tmp_path, *parts)
+    stopped = slurm.sbatch(tmp_path, "--nodelist=n4", "--gres=gpu:2", until("a"))
+    wait_for(lambda: not slurm.run("squeue", "--noheader", "--states=pending"), "all to start", 60)
+    slurm.run("scancel", "--full", "--signal=STOP", stopped)
+    slurm.wait_for_state(stopped, "STOPPED")
+    slurm.run(*HOCKET, "slurm", "--once")
+    hosts = {name.removeprefix("slurm-"): job.hosts for name, job in slurm.jobs().items()}
+    assert (hosts.pop(mixed), hosts.pop(stopped)) == (["n2-0", "n3-0", "n3-1"], ["n4-0", "n4-1"])
+    assert (hosts.pop(array), *hosts.values()) == (["n1-1"], ["n1-0"])
+
+
+def test_a_launched_job_has_its_share_and_outlasts_all_but_its_own_failure(slurm, tmp_path):
+    def in_slurm():
+        return slurm.run("squeue", "--noheader", "--states=running", "--name=gpt", "-o%A")
+
+    def reserve(name, nodes, start):
+        terms = f"Nodes={nodes}", f"StartTime={start}", "Duration=60", "Users=nobody"
+        slurm.run("scontrol", "create", "reservation", f"ReservationName={name}", *terms)
+
+    slurm.serve(tmp_path, *three_nodes(tmp_path))
+    reserve("now", "n[1-2]", "now")
+    reserve("later", "n3", "now+1hour")
+    slurm.run(*HOCKET, "slurm", "--once")
+    terms = "--steps", 1000, "--deadline", "1h", "--sizes", "2=1"
+    with bridge(slurm, "0.5s"), slurm.launch(tmp_path, "gpt", *terms, "--", *STAND_IN) as job:
+        job.wait_for("step: 10.* is ready", 2)
+        assert re.fullmatch("5[0-9]:00", slurm.field(in_slurm(), "l"))
+        step = slurm.run("scontrol", "show", "step", in_slurm())
+        assert ("NodeList=n3" in step, "TRES=cpu=4,mem=4000M" in step) == (True, True)
+        slurm.sbatch(tmp_path, "--hold", "--comment=hocket:placed", "--nodelist=n3", "--wrap=true")
+        slurm.run(*HOCKET, "slurm", "--once")
+        assert list(slurm.jobs()) == ["gpt"]
+
+        slurm.sbatch(tmp_path, "--partition=urgent", "--nodelist=n3", "--time=1", "--wrap=true")
+        job.wait_for("was preempted; it starts again")
+        job.wait_for("step: 20.* is ready", 2)
+        slurm.run("scontrol", "update", f"JobId={in_slurm()}", "EndTime=now+1")
+        job.wait_for("reached its time limit; it starts again")
+        job.wait_for("step: 30.* is ready", 2)
+        slurm.run("scancel", in_slurm())
+        assert job.status() > 128

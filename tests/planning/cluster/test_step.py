@@ -3,6 +3,7 @@
 import json
 import random
 from collections import Counter
+from itertools import accumulate
 
 import pytest
 
@@ -22,6 +23,7 @@ from hocket.planning.cluster.ledger import Ledger
 from hocket.planning.cluster.placing import Placement, choose_hosts
 from hocket.planning.cluster.shares import LeaseEndedError
 from hocket.planning.cluster.specs import Configuration, Spec, configurations_of_table
+from hocket.planning.cluster.speeds import SpeedMeter
 from hocket.planning.cluster.step import step
 from hocket.planning.placement import Neighbours, NoRoomError
 from hocket.planning.sharing.model import Request as Need
@@ -185,3 +187,36 @@ def test_tensor_parallel_workers_lie_within_whole_servers(tmp_path):
     servers = [fabric.hosts[host].server for host in hosts]
     assert len(set(hosts)) == 16
     assert servers == [servers[0]] * 8 + [servers[8]] * 8
+
+
+def test_a_slow_job_grows_if_that_keeps_its_promise_and_else_loses_it_at_once(cluster):
+    def report(now, steps_done, rate):
+        held = cluster.state.allocations["job"]
+        cluster.settle(now, Reported("job", held.generation, steps_done, steps_per_s=rate))
+        return cluster.state.is_promised("job"), cluster.state.allocations["job"].size[1:]
+
+    cluster.withheld = {"h1", "h2", "h3"}
+    cluster.settle(0, cluster.job("job", 9000, 12_000, {2: 1, 8: 3}))
+    assert report(100, 40, 5.0) == report(200, 136, 0.96) == (True, (2, 1))
+    assert report(300, 200, 0.5) == (False, (2, 0.5))
+    stored = json.loads(ledger_to_json(cluster.state))
+    assert ledger_from_document(stored, cluster.inventory).paces == cluster.state.paces != {}
+    del stored["paces"]
+    assert ledger_from_document(stored, cluster.inventory).paces == {}
+
+    cluster.withheld = set()
+    cluster.settle(310)
+    cluster.settle(400)
+    assert report(500, 260, None) == (True, (8, 1.5))
+    assert report(600, 560, 3.0) == (True, (8, 3))
+    assert [pace[1:] for pace in cluster.state.paces["job"]] == [(2, 0.5), (8, 1)]
+
+
+def test_neither_a_slow_start_nor_one_pause_passes_for_a_slow_job():
+    def rates(seconds_by_step):
+        meter, times = SpeedMeter(), accumulate(seconds_by_step)
+        return [meter.measure(step, now, 400) for step, now in enumerate(times, 1)]
+
+    assert set(rates([1, 90, *[1] * 40, 300, *[1] * 40])) == {None, 1}
+    slowing = rates([1] * 100 + [3] * 12)
+    assert (slowing[99], slowing[-1]) == (1, pytest.approx(1 / 3))
