@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from hocket.agent.elastic.slurm import share_of
 from hocket.cli.files import save
 from hocket.cli.output import print_json
 from hocket.formats.schema import check_name
@@ -60,7 +61,7 @@ def save_sbatch(
     """`inputs` are what the job was read from, of which those that are paths are kept safe."""
     if path:
         files = [Path(each) for each in inputs if isinstance(each, str | Path)]
-        save(path, sbatch_for_plan(job, framework), files)
+        save(path, sbatch_for_plan(job, framework, share_of), files)
 
 
 def print_entry(entry: dict[str, Any], as_json: bool) -> None:

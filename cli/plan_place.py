@@ -41,6 +41,7 @@ def place(
     sbatch: Sbatch = None,
 ) -> None:
     """Choose a job's hosts and rank order, beside the jobs that a scenario has placed."""
+    from hocket.agent.elastic.slurm import share_of
     from hocket.planning.placement.request import answer, launch_for, new_job, notes_on
     from hocket.planning.sbatch import sbatch_for_placement
     from hocket.routing.options import RoutingOptions
@@ -59,7 +60,7 @@ def place(
     if hostfile:
         save(hostfile, launch.hostfile, inputs)
     if sbatch:
-        save(sbatch, sbatch_for_placement(launch, port), inputs)
+        save(sbatch, sbatch_for_placement(launch, port, share_of), inputs)
     if as_json:
         print_json(
             {

@@ -208,6 +208,7 @@ class Pipeline:
             self._neighbours,
             self._placers,
             errors,
+            lambda: self.batch.blocks,
         )
         self.rater = Rater(
             self.planner, registry, self._neighbours_as_forwarded, self._sizers, errors

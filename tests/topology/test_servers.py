@@ -272,6 +272,18 @@ def test_slurms_yaml_gives_its_first_shape_or_the_one_named(read):
         read(TOPOLOGIES.replace('"n[1-4]"', '"n[1-4"'))
 
 
+def test_topoconf_prints_the_kinds_that_a_topology_is_not(read):
+    printed = "%YAML 1.1\n---" + (
+        TOPOLOGIES.replace("flat: true", "block: {}, flat: true, tree: {}")
+        .replace("  tree:\n", "  cluster_default: false\n  block: {}\n  flat: false\n  tree:\n")
+        .replace("  block:\n", "  flat: false\n  tree: {}\n  block:\n")
+        .replace("{switch: s", "{children: '', switch: s")
+    )
+    for name in ("racks", "domains"):
+        shown, written = (read(text, slurm_topology=name) for text in (printed, TOPOLOGIES))
+        assert shown.fabric.links == written.fabric.links
+
+
 def test_blocks_read_alike_from_yaml_conf_and_scontrol(read):
     shown = [f"{line} BlockIndex=0 BlockSize=2" for line in BLOCKS]
     shown.append("AggregatedBlock=b[0-1] BlockIndex=4 Nodes=n[1-4] BlockSize=4")

@@ -41,11 +41,18 @@ class _Topology(Schema):
 
     @classmethod
     def expand(cls, data: Any) -> Any:
-        """The other kinds, such as flat, have no shape to read, and may stand beside these."""
-        keys = keys_of(data)
-        if not keys or keys.keys() & {"tree", "block"}:
-            return data
-        return {key: value for key, value in keys.items() if key in cls.model_fields}
+        """The other kinds, such as flat, have no shape to read, and may stand beside these.
+
+        `scontrol show topoconf` prints every kind, with `false` or `{}` for those not in use.
+        """
+        keys = {
+            key: value
+            for key, value in keys_of(data).items()
+            if key == "topology" or not (value is False or value == {})
+        }
+        if keys.keys() & {"tree", "block"}:
+            return keys
+        return {key: keys[key] for key in keys if key in cls.model_fields} if keys else data
 
 
 def survey_slurm_yaml(path: Path, entries: list[Any], wanted: str | None) -> Survey:
