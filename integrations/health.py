@@ -24,8 +24,8 @@ FAULT_KINDS: tuple[Kind, ...] = (
 Congestion is a tenant's doing, a rank that hangs or lags may be its program's, and a link between
 switches is routed round. None of those is mended by emptying a server.
 """
-_BLIND_KINDS: tuple[Kind, ...] = ("node_silent", "echoes_blocked")
-"""While one of these names a server, the lack of a fault there proves nothing."""
+_BLIND_KINDS: tuple[Kind, ...] = ("node_silent", "echoes_blocked", "switch_away", "switch_rejected")
+"""While one of these names a server or its leaf, the lack of a fault there proves nothing."""
 
 CONFIRM_S = 10.0
 RECOVER_S = 120.0
@@ -136,4 +136,5 @@ def faults_in(incidents: Iterable[Incident], fabric: Fabric) -> dict[str, Incide
 def _out_of_sight(incidents: Iterable[Incident], fabric: Fabric) -> set[str]:
     blind = (each for each in incidents if each.kind in _BLIND_KINDS)
     names = {name for each in blind for name in (each.component, *each.hosts)}
+    names.update(*(fabric.hosts_at.get(name, ()) for name in names & fabric.switches.keys()))
     return {fabric.hosts[name].server if name in fabric.hosts else name for name in names}

@@ -1,1 +1,1 @@
-"""The bridge that runs beside slurmctld, and keeps the controller told of Slurm's jobs."""
+"""Slurm: the bridge that runs beside slurmctld, and the rank order of a batch script."""

@@ -51,6 +51,12 @@ def test_a_fault_must_last_to_count_and_stay_away_to_be_over():
     assert [each.is_sound("n2") for each in verdicts] == [False] * 4 + [True] * 3
 
 
+def test_a_server_is_not_sound_while_its_leaf_is_away():
+    away = Incident(kind="switch_away", component="left", switches=["left"])
+    verdict = ServerHealth(0, 0).review([away], FABRIC, 0)
+    assert (list(filter(verdict.is_sound, LEAF_OF)), verdict.faults) == (["n2", "n4"], {})
+
+
 def test_the_cap_counts_the_servers_that_are_out_already():
     down = [on_nic("link_down", f"{name}-0") for name in ("n1", "n2", "n3")]
     restarted, watched = (ServerHealth(0, wait_s).review(down, FABRIC, 0) for wait_s in (100, 0))

@@ -134,7 +134,7 @@ def test_claims_blocks_and_orders(tmp_path, monkeypatch):
         with refused("UNAUTHENTICATED"):
             daemon.call("NameAttempt", NameAttemptRequest(job="gpt", scheduler_job="forged"), users)
         daemon.call("NameAttempt", NameAttemptRequest(job="gpt", scheduler_job="own"), token)
-        assert not registered(own="n1")
+        assert not registered(own="n1", forged="n1")  # Its grace begins when it is first seen.
         assert registered(own="n1", forged="n1") == ["slurm-forged"]
 
 
