@@ -122,7 +122,8 @@ def test_a_failure_ends_the_job_unless_it_may_restart(tmp_path):
             job.wait_for("is ready")
             (only,) = told(tmp_path, grant_of(daemon, "gpt").generation)
             assert (only["PET_NNODES"], only["PET_NPROC_PER_NODE"]) == ("1", "2")
-            assert not hocket("job", "finish", "gpt", "--controller", daemon.address).returncode
+            finish = "job", "finish", "gpt", "--wait", 0, "--controller", daemon.address
+            assert not hocket(*finish).returncode
             assert ((tmp_path / "gpt.saved").read_text(), alive([only])) == ("10", [])
             assert job.status() == 1
             assert "the controller has ended the job" in job.output
