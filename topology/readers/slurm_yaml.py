@@ -43,13 +43,9 @@ class _Topology(Schema):
     def expand(cls, data: Any) -> Any:
         """The other kinds, such as flat, have no shape to read, and may stand beside these.
 
-        `scontrol show topoconf` prints every kind, with `false` or `{}` for those not in use.
+        `scontrol show topoconf` prints `flat` for each topology, and `{}` for the other kinds.
         """
-        keys = {
-            key: value
-            for key, value in keys_of(data).items()
-            if key == "topology" or not (value is False or value == {})
-        }
+        keys = {key: value for key, value in keys_of(data).items() if key != "flat" and value != {}}
         if keys.keys() & {"tree", "block"}:
             return keys
         return {key: keys[key] for key in keys if key in cls.model_fields} if keys else data
