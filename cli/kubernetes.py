@@ -53,7 +53,7 @@ def bridge(
         str, typer.Option(metavar="N|N%", help="The most nodes that may be tainted at once.")
     ] = "5%",
     confirm_after: Annotated[str, _time("How long a fault must last to count.")] = "10s",
-    recover_after: Annotated[str, _time("How long it must be gone to be over.")] = "2m",
+    recover_after: Annotated[str, _time("How long it must be gone to be over.")] = "120s",
     every: Annotated[str, _time("How often to ask the controller for its incidents.")] = "2s",
     address: remote.Address = remote.DEFAULT_ADDRESS,
     token: remote.Token = None,

@@ -52,7 +52,7 @@ bridge:
   taint: false
   maxOut: 5%
   confirmAfter: 10s
-  recoverAfter: 2m
+  recoverAfter: 120s
   resources:
     requests: {cpu: 100m, memory: 512Mi}
   nodeSelector: {}
