@@ -70,7 +70,7 @@ class Meter:
 
     def __init__(self, cluster):
         self._cluster, self._requests, self._cpu_s = cluster, 0, Counter()
-        print("| while | seconds | writes | lists | bridge's CPU s | its peak MB | controller's CPU s |")
+        print("| while | seconds | writes | lists | CPU s | peak MB | controller's CPU s |")
 
     @contextmanager
     def row(self, title):

@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -58,15 +59,19 @@ def absent_part(item):
             return "needs a C compiler and the verbs header; run `make shim-tools`"
     if item.get_closest_marker("slurm") and (os.geteuid() or not shutil.which("slurmd")):
         return "needs root and Slurm; run `make slurm`"
+    if item.get_closest_marker("roce") and not (GUEST_IMAGE / "initrd").exists():
+        return "needs the Soft-RoCE guests' image and programs; run `make guests`"
+    return absent_part_of_kubernetes(item)
+
+
+def absent_part_of_kubernetes(item):
     if item.get_closest_marker("helm") and not (KUBERNETES / "programs/bin/helm").exists():
         return "needs Helm; run `make kubernetes`"
     if item.get_closest_marker("kubernetes"):
         if os.geteuid() != 0 or not Path("/sys/fs/cgroup/cpuacct").exists():
             return "the tests' kubelet needs root and cgroup v1"
-        if not (KUBERNETES / "hocket.tar").exists():
-            return "needs Kubernetes and the images; run `make kubernetes`"
-    if item.get_closest_marker("roce") and not (GUEST_IMAGE / "initrd").exists():
-        return "needs the Soft-RoCE guests' image and programs; run `make guests`"
+        if subprocess.call(["make", "--question", "kubernetes"], cwd=item.config.rootpath):
+            return "needs Kubernetes, and an image of this source; run `make kubernetes`"
     return None
 
 

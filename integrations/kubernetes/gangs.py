@@ -106,16 +106,11 @@ def _place_in_workload(metadata: Object) -> tuple[Workload, tuple[str, int, int]
     if name := labels.get(f"{_JOBSET}jobset-name"):
         uid = labels.get(f"{_JOBSET}jobset-uid", "")
         jobset = Workload("jobset.x-k8s.io/v1alpha2", "JobSet", namespace, name, uid)
-        position = _number(
-            labels.get(f"{_JOBSET}job-global-index") or labels.get(f"{_JOBSET}job-index")
-        )
-        # Releases without a global index number the Jobs of each template from 0.
-        role = (
-            ""
-            if f"{_JOBSET}job-global-index" in labels
-            else labels.get(f"{_JOBSET}replicatedjob-name", "")
-        )
-        return jobset, (role, position, _number(index))
+        role, position = "", labels.get(f"{_JOBSET}job-global-index")
+        if position is None:  # Older releases number the Jobs of each template from 0.
+            role = labels.get(f"{_JOBSET}replicatedjob-name", "")
+            position = labels.get(f"{_JOBSET}job-index")
+        return jobset, (role, _number(position), _number(index))
     return None if index is None else (own, ("", 0, _number(index)))
 
 
