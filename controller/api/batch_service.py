@@ -33,11 +33,18 @@ class BatchService(BatchSchedulerServicer):
     workers: WorkerPool
     _ordering: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Any user may ask for an order, so these take turns and leave the other workers free."""
+    _last_read: dict[bytes, tuple[list[BatchJob], set[str]]] = field(default_factory=dict)
+    """What the last sync said. A bridge sends the same again for as long as nothing changes."""
 
     @rpc
     async def SyncJobs(self, request: pb.SyncJobsRequest, context: Context) -> pb.SyncJobsReply:
         self.gate.admit(token_of(context))
-        jobs, unknown = await checked_request(self.workers, _jobs_from, request, self.fabric)
+        sent = request.SerializeToString()
+        if (read := self._last_read.get(sent)) is None:
+            read = await checked_request(self.workers, _jobs_from, request, self.fabric)
+            self._last_read.clear()
+            self._last_read[sent] = read
+        jobs, unknown = read
         self.batch.blocks = _blocks_from(request.blocks)
         servers = (server_named(self.fabric, name) for name in request.unavailable_servers)
         unavailable = frozenset(nic for server in servers if server for nic in server.nics)
