@@ -1,6 +1,7 @@
 """How the states and counters of ports come in, whichever way of forwarding is in use."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 
@@ -10,6 +11,29 @@ class PortReading(NamedTuple):
     received_bytes: int
     sent_bytes: int
     is_up: bool | None = None
+    counted_at: float | None = None
+    """When the counters were read, for a source that gives them second-hand and late."""
+
+
+@dataclass(frozen=True, slots=True)
+class PortSignals:
+    """One port's health at one time. Events are rates a second, and None is unknown."""
+
+    errors: float | None = None
+    """Frames that arrived damaged."""
+    discards: float | None = None
+    """Packets that found no room: at a switch on their way out, and at a NIC on their way in."""
+    ecn_marks: float | None = None
+    """Packets that a switch marked on their way out, or that reached a NIC marked."""
+    pauses: float | None = None
+    """Frames that told the port to stop sending."""
+    retransmits: float | None = None
+    speed_bps: float | None = None
+    """The rate that it has negotiated."""
+    carrier_changes: int | None = None
+    """A counter, which going down and coming back raises by two."""
+    span_s: float | None = None
+    """The time over which the rates were taken, where that may be more than a few seconds."""
 
 
 class PortSource(Protocol):
