@@ -44,6 +44,14 @@ def interface_name(node: str, port: int) -> str:
     return f"{node}-eth{port}"
 
 
+def operators_name(fabric: Fabric, switch: str, port: int) -> str | None:
+    """The fabric's name for a switch's port, such as `swp17s0`, if an interface can have it."""
+    channel = fabric.channel_at(switch, port) if switch in fabric.switches else None
+    name = None if channel is None else fabric.port_name(channel)
+    fits = name and len(name) <= _LONGEST_INTERFACE_NAME and _PLAIN_NAME.fullmatch(name)
+    return name if fits else None
+
+
 def routing_commands(
     fabric: Fabric,
     host: str,
@@ -76,11 +84,15 @@ def routing_commands(
             in fabric.networks_of(peer.name)
         ]
         # An ARP reply could come back by the other port, where it would answer nothing.
-        entry = f"neighbour replace {peer.address} lladdr {_mac_of(peer.address)}"
-        commands += [f"{entry} dev {device}" for device in reaching if not gateways]
+        commands += [neighbour_entry(peer.address, device) for device in reaching if not gateways]
         if 0 < len(reaching) < len(interfaces):
             commands.append(route(peer.address, reaching))
     return commands
+
+
+def neighbour_entry(address: str, device: str) -> str:
+    """The `ip` command after which a host need not ask for a peer's Ethernet address."""
+    return f"neighbour replace {address} lladdr {_mac_of(address)} dev {device}"
 
 
 def _mac_of(address: str) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import grpc
@@ -16,6 +16,7 @@ from hocket.emulation.network.sandbox import Process
 from hocket.emulation.waiting import wait_for
 from hocket.proto.v1.controller_pb2 import (
     AwaitInstalledRequest,
+    EchoCoverage,
     FinishJobRequest,
     GetJobRequest,
     GetStateRequest,
@@ -32,6 +33,7 @@ from hocket.traffic.job import Job
 
 _START_TIMEOUT_S = 120
 _INSTALL_WAIT_S = 60
+_COVERAGE_WAIT_S = 30
 HOST_WAYS = ("observe", "hosts")
 """The ways of forwarding that install nothing in switches, so that there is no rule to wait for."""
 
@@ -136,6 +138,21 @@ class Daemon:
         state: State = self._call("GetState", GetStateRequest(with_ended_incidents=True))
         raised = (*state.ended_incidents, *state.incidents)
         return sorted(raised, key=lambda incident: incident.began_unix_seconds)
+
+    def await_echoes(self, timeout_s: float = _COVERAGE_WAIT_S) -> EchoCoverage:
+        """Wait until the nodes' echoes cross every link, or the time is up. Says how many do."""
+
+        def coverage() -> EchoCoverage:
+            state: State = self._call("GetState", GetStateRequest())
+            return state.echoes
+
+        def is_whole() -> bool:
+            now = coverage()
+            return now.nics == len(self._network.fabric.hosts) and now.links_covered == now.links
+
+        with suppress(LabError):
+            wait_for(is_whole, "the echoes", timeout_s)
+        return coverage()
 
     def observation(self) -> Observation | None:
         """What the controller makes of the paths in use, under the ways that probe them."""

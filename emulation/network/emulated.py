@@ -10,10 +10,17 @@ from typing import Any, NamedTuple
 
 from hocket.emulation.network import shaping
 from hocket.emulation.network.limits import check_fabric
+from hocket.emulation.network.loss import Hook, loss_rules
 from hocket.emulation.network.machine import check_machine
 from hocket.emulation.network.ovs import OpenVSwitch
 from hocket.emulation.network.sandbox import Command, Process, Sandbox
-from hocket.emulation.topo import FabricTopo, interface_name, node_names, routing_commands
+from hocket.emulation.topo import (
+    FabricTopo,
+    interface_name,
+    neighbour_entry,
+    node_names,
+    routing_commands,
+)
 from hocket.topology.fabric import Fabric, link_of
 
 OPENFLOW_ADDRESS = "127.0.0.1:6653"
@@ -22,6 +29,8 @@ _INERT_FRAME = "020000000001" + "020000000002" + "88b5" + "00" * 46
 # The lab's own rules rank above the controller's base layer and below its engineered paths.
 _HOLDING_PRIORITY = 900
 _HOLDING_COOKIE = 0x1AB
+# So many hosts can all ask for each other, and still fit the table that all namespaces share.
+_MOST_HOSTS_THAT_ASK = 24
 
 
 class Hop(NamedTuple):
@@ -71,6 +80,10 @@ class Network(ABC):
         """The file by which to enter a host's network namespace."""
         return f"{self.sandbox.namespaces_of(self._pids[host])}/net"
 
+    def pid_of(self, host: str) -> int:
+        """A process in a host's namespaces, by its number within the lab."""
+        return self._pids[host]
+
     def cut(self, *links: int) -> None:
         """Take links down, as if their cables were pulled."""
         self._cut.update(links)
@@ -88,6 +101,23 @@ class Network(ABC):
         """Change links' rates, in both directions. No switch is told."""
         self._rates_bps.update(rates_bps)
         self._batch("tc", {link: shaping.rates("{0}", rate) for link, rate in rates_bps.items()})
+
+    def set_losses(self, shares: Mapping[int, float]) -> None:
+        """Have links drop these shares of the hosts' packets, both ways. No counter shows it."""
+        hosts = [address for host in self.fabric.hosts.values() for address in host.addresses]
+        scripts: defaultdict[str | None, str] = defaultdict(str)
+        for link, share in shares.items():
+            for channel in (2 * link, 2 * link + 1):
+                src, src_port, dst, dst_port, _ = self.fabric.channels[channel]
+                hook: Hook = "ingress" if self._place_of(dst) else "egress"
+                node, port = (dst, dst_port) if hook == "ingress" else (src, src_port)
+                rules = loss_rules(channel, hook, self.interface(node, port), share, hosts)
+                scripts[self._place_of(node)] += rules
+        for place, script in scripts.items():
+            self.run(["nft", "--file", "-"], place, stdin=script)
+
+    def fix_neighbours(self) -> None:  # noqa: B027
+        """Make sure that every host can have many peers. Behind a router it has one neighbour."""
 
     def set_controllers(self, addresses: Iterable[str], switches: Iterable[str] = ()) -> None:  # noqa: B027
         """Point these switches, or all, at controllers given as HOST:PORT, if they take any."""
@@ -203,6 +233,16 @@ class BridgedNetwork(OnOpenVSwitch):
         """Kill the switch daemon and start it again, which empties every table."""
         self.ovs.restart()
         self._tune()
+
+    def fix_neighbours(self) -> None:
+        """Permanent entries do not count against the kernel's limit."""
+        hosts = self.fabric.hosts
+        for host in hosts if len(hosts) > _MOST_HOSTS_THAT_ASK else ():
+            device = self.interface(host, self.fabric.channels[self.fabric.outgoing[host][0]][1])
+            script = "".join(
+                f"{neighbour_entry(peer.address, device)}\n" for peer in hosts.values()
+            )
+            self.run(["ip", "-batch", "-"], host, stdin=script)
 
     def next_hop(self, channel: int) -> str:
         return f"dev {self.interface(*self.fabric.channels[channel][:2])}"

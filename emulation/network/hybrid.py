@@ -11,6 +11,7 @@ from hocket.emulation.network.ovs import OpenVSwitch
 from hocket.emulation.network.routed import RoutedNetwork
 from hocket.emulation.network.sandbox import Sandbox
 from hocket.emulation.network.shaping import MTU_BYTES
+from hocket.emulation.topo import interface_name, operators_name
 from hocket.topology.fabric import Fabric
 
 _FIRST_INNER_PORT = 60_000
@@ -41,8 +42,12 @@ class HybridNetwork(OnOpenVSwitch, RoutedNetwork):
         super().__init__(fabric, sandbox)
         self._widen_buffers()
 
+    def interface(self, node: str, port: int = 0) -> str:
+        """The cables of all switches end in one namespace, where operators' names would clash."""
+        return interface_name(self.names[node], port)
+
     def routed_interface(self, router: str, port: int) -> str:
-        return f"{self.names[router]}-r{port}"
+        return operators_name(self.fabric, router, port) or f"{self.names[router]}-r{port}"
 
     def cut(self, *links: int) -> None:
         super().cut(*links)

@@ -14,6 +14,7 @@ PACKAGE_OF_PROGRAM = {
     "mnexec": "mininet",
     "ifconfig": "net-tools",
     "ethtool": "ethtool",
+    "nft": "nftables",
     "tc": "iproute2",
     "sysctl": "procps",
     "unshare": "util-linux",

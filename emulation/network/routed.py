@@ -13,7 +13,7 @@ from hocket.emulation.network.emulated import Hop, Network
 from hocket.emulation.network.limits import check_size
 from hocket.emulation.network.machine import check_frr, check_machine
 from hocket.emulation.network.sandbox import Sandbox
-from hocket.emulation.topo import RoutedTopo
+from hocket.emulation.topo import RoutedTopo, interface_name, operators_name
 from hocket.emulation.waiting import wait_for
 from hocket.topology.fabric import Fabric, reverse
 from hocket.topology.paths import Paths
@@ -60,6 +60,9 @@ class RoutedNetwork(Network):
         }
         self.await_routes()
 
+    def interface(self, node: str, port: int = 0) -> str:
+        return operators_name(self.fabric, node, port) or super().interface(node, port)
+
     def routed_interface(self, router: str, port: int) -> str:
         """The interface that has a port's address, and by which the router's kernel sends."""
         return self.interface(router, port)
@@ -69,10 +72,24 @@ class RoutedNetwork(Network):
 
         The kernel can pass a few packets along as one, which takes a quarter of the time.
         """
+        for router in self.fabric.switches:
+            self._name_ports(router)
         script = 'for device; do ethtool -K "$device" tx on rx on tso on gso on; done'
         for node, channels in self.fabric.outgoing.items():
             devices = (self.interface(node, self.fabric.channels[out].src_port) for out in channels)
             self.run(["sh", "-ec", script, "sh", *devices], node)
+
+    def _name_ports(self, router: str) -> None:
+        """Mininet's name stays as a second one, so that its prompt still finds the interface."""
+        script = ""
+        for out in self.fabric.outgoing[router]:
+            port = self.fabric.channels[out].src_port
+            if name := operators_name(self.fabric, router, port):
+                old = interface_name(self.names[router], port)
+                script += f"link set dev {old} down\nlink set dev {old} name {name} up\n"
+                script += f"link property add dev {name} altname {old}\n"
+        if script:
+            self.run(["ip", "-batch", "-"], router, stdin=script)
 
     def vtysh(self, router: str, command: str) -> str:
         return self.run(["vtysh", "-c", command], router).stdout
