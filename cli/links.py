@@ -27,7 +27,7 @@ def links(
     ca_file: remote.CaFile = None,
     as_json: Json = False,
 ) -> None:
-    """List the busiest links, with their measured and predicted load, and who shares them."""
+    """List the busiest links, with their measured and predicted load, jobs and errors."""
     from hocket.proto.v1.history_pb2 import GetLoadAtRequest
     from hocket.proto.v1.operations_pb2 import GetLoadRequest
 
@@ -49,14 +49,30 @@ def links(
         print(f"At {format_timestamp(then.at)}.{means} {then.caveat}".rstrip(), end="\n\n")
     busiest = sorted(load.channels, key=_concern)
     headings = ("from", "to", "rate", "measured", "predicted", "background", "jobs")
-    print_table(headings, map(_row, busiest[:top]))
+    if any(channel.events_per_second for channel in busiest[:top]):
+        rows = ((*_row(channel), _events(channel)) for channel in busiest[:top])
+        print_table((*headings, "events a second"), rows)
+    else:
+        print_table(headings, map(_row, busiest[:top]))
     if unread := load.unmeasured_channels:
         reason = f"whose counters {'were' if then else 'are'} not read"
         print(f"The load is unknown on {unread:,} directions of links, {reason}.")
 
 
-def _concern(channel: "Load.Channel") -> float:
-    return -max(channel.measured_bps, channel.predicted_bps) / channel.rate_bps
+def _concern(channel: "Load.Channel") -> tuple[float, float]:
+    """Damaged frames come first, since a link that has them may carry little."""
+    load = max(channel.measured_bps, channel.predicted_bps) / channel.rate_bps
+    return -channel.events_per_second.get("errors", 0.0), -load
+
+
+def _events(channel: "Load.Channel") -> str:
+    if not channel.events_per_second:
+        return "unknown"
+    seen = sorted((name, rate) for name, rate in channel.events_per_second.items() if rate)
+    return (
+        ", ".join(f"{name} {rate:{',.0f' if rate >= 10 else '.2g'}}" for name, rate in seen)
+        or "none"
+    )
 
 
 def _row(channel: "Load.Channel") -> tuple[str, ...]:

@@ -49,7 +49,7 @@ def _flag(name: str, field: Any) -> Parameter:
     """A flag's value stays text, and is checked with the file's."""
     kinds = get_args(field.annotation) or [field.annotation]
     is_switch, is_choice = bool in kinds, get_origin(field.annotation) is Literal
-    default = "" if is_switch or field.default is None else f"[default: {field.default}]"
+    default = "" if is_switch or field.default in (None, "") else f"[default: {field.default}]"
     option = typer.Option(
         None,
         f"--{name}/--no-{name}".replace("_", "-") if is_switch else f"--{name}".replace("_", "-"),

@@ -2,17 +2,20 @@
 
 import os
 import ssl
+from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
+from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, ConfigDict, Field
+import yaml
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from hocket.controller.logs import LogFormat
 from hocket.formats.documents import load_document, read_bytes
-from hocket.formats.errors import FieldError, InputError
+from hocket.formats.errors import FieldError, InputError, suggest
 from hocket.formats.schema import Bytes, Schema, Seconds, Version, validate
 from hocket.planning.cluster.inventory import Inventory, load_inventory
 from hocket.routing.router import RoutingOptions
@@ -23,6 +26,19 @@ SHORTEST_TOKEN = 16
 
 Way = Literal["observe", "hosts", "hybrid", "openflow"]
 """The ways to carry out a plan, in the order of a rollout."""
+Quantity = Literal[
+    "sent_bytes",
+    "received_bytes",
+    "is_up",
+    "speed_bps",
+    "carrier_changes",
+    "errors",
+    "discards",
+    "ecn_marks",
+    "pauses",
+    "sampled_at",
+]
+"""What Prometheus is asked of each port."""
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -53,6 +69,42 @@ def is_loopback(address: str) -> bool:
         return ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def _check_prometheus(url: str) -> str:
+    """The URL is never quoted, since it may hold a password."""
+    if "@" in url:
+        raise InputError("leave the password out of the URL, and give --prometheus-password-file")
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        is_good = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_good = False
+    if not is_good or parts.query or parts.fragment:
+        raise InputError("expected a URL with no query, such as https://prometheus:9090")
+    return parts.geturl().rstrip("/").removesuffix("/query").removesuffix("/api/v1")
+
+
+def _mapping(value: Any) -> Any:
+    """A flag gives a mapping as YAML."""
+    try:
+        return yaml.safe_load(value) if isinstance(value, str) else value
+    except yaml.YAMLError:
+        raise InputError("expected a YAML mapping, such as {key: 'value'}") from None
+
+
+def _check_quantities(queries: dict[str, str]) -> dict[str, str]:
+    known = get_args(Quantity)
+    for name in queries.keys() - set(known):
+        hint = suggest(name, known) or f"; the names are {', '.join(known)}"
+        raise InputError(f"no query is called {name!r}{hint}")
+    if queries.get("sent_bytes") == "" or queries.get("sampled_at") == "":
+        raise InputError("sent_bytes and sampled_at cannot be empty")
+    return queries
+
+
+_Texts = Annotated[dict[str, str], BeforeValidator(_mapping)]
+_Label = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
 class Settings(Schema):
@@ -135,6 +187,31 @@ class Settings(Schema):
     polls_per_second: float = Field(default=500.0, ge=1, le=100_000)
     """The budget for reading counters."""
 
+    prometheus: Annotated[str, AfterValidator(_check_prometheus)] | None = None
+    """The URL of a Prometheus that has the switches' counters."""
+    prometheus_preset: Literal["node_exporter", "openconfig"] = "node_exporter"
+    """The names of its series and labels."""
+    prometheus_match: str = ""
+    """Label matchers that pick this fabric's switches, such as job="switches"."""
+    prometheus_switch_label: _Label | None = None
+    """The label that names a switch, in place of the preset's."""
+    prometheus_port_label: _Label | None = None
+    """The label that names a port, in place of the preset's."""
+    prometheus_switches: _Texts | None = None
+    """Label values that are not a switch's name or address, as {10.9.0.1: leaf1}."""
+    prometheus_queries: Annotated[_Texts, AfterValidator(_check_quantities)] | None = None
+    """PromQL in place of the preset's, as {errors: ifInErrors}."""
+    prometheus_interval: Seconds = Field(default=5.0, ge=0.1, le=60)
+    """The least seconds between rounds of queries."""
+    prometheus_token_file: Path | None = None
+    """A bearer token for Prometheus."""
+    prometheus_user: str | None = None
+    """The user for its basic authentication."""
+    prometheus_password_file: Path | None = None
+    """That user's password."""
+    prometheus_ca: Path | None = None
+    """The CA that signed its certificate."""
+
     token_file: Path | None = None
     """The operator's token, which may also be given in HOCKET_TOKEN."""
     tls_cert: Path | None = None
@@ -207,6 +284,7 @@ def configure(file: Path | None, flags: Mapping[str, Any]) -> Configuration:
         raise InputError("--history needs a file of its own, and not the store's")
     token = _read_token(settings.token_file)
     _check_exposure(settings, token)
+    _check_prometheus_access(settings, fabric)
     web_tls = tls_context(settings) if settings.tls_cert else None
     switch_tls = switch_tls_context(settings) if settings.programs_switches else None
     cluster = load_inventory(settings.cluster, fabric) if settings.cluster else Inventory()
@@ -240,6 +318,46 @@ def _check_forwarding(settings: Settings, fabric: Fabric) -> None:
             "none. Add the links' `addresses` or the switches' `loopback`, or use "
             "--forwarding observe without --probes"
         )
+
+
+def _check_prometheus_access(settings: Settings, fabric: Fabric) -> None:
+    if not settings.prometheus:
+        return
+    for switch in (settings.prometheus_switches or {}).values():
+        if switch not in fabric.switches:
+            hint = suggest(switch, fabric.switches)
+            raise InputError(f"--prometheus-switches: the fabric has no switch {switch!r}{hint}")
+    if bool(settings.prometheus_user) != bool(settings.prometheus_password_file):
+        raise InputError("--prometheus-user and --prometheus-password-file go together")
+    if settings.prometheus_user and settings.prometheus_token_file:
+        raise InputError("give --prometheus-token-file or --prometheus-user, and not both")
+    url = urlsplit(settings.prometheus)
+    is_private = url.scheme == "https" or is_loopback(f"{url.hostname}:80")
+    if prometheus_authorization(settings) and not (is_private or settings.insecure):
+        raise InputError("--prometheus would get its secret unencrypted: use https, or --insecure")
+    if settings.prometheus_ca:
+        prometheus_tls(settings)
+
+
+def prometheus_authorization(settings: Settings) -> str | None:
+    """The value of the Authorization header, from the files as they are now."""
+    file = settings.prometheus_token_file or settings.prometheus_password_file
+    if file is None:
+        return None
+    secret = read_bytes(file).decode("utf-8-sig", "replace").strip()
+    if not (secret and secret.isprintable()):
+        raise InputError(f"{file}: expected one line, with the token or the password")
+    if settings.prometheus_token_file:
+        return f"Bearer {secret}"
+    return f"Basic {b64encode(f'{settings.prometheus_user}:{secret}'.encode()).decode()}"
+
+
+def prometheus_tls(settings: Settings) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=settings.prometheus_ca)
+    except OSError as error:
+        ca = settings.prometheus_ca
+        raise InputError(f"{ca}: not usable for TLS: {error.strerror}") from None
 
 
 def _from_file(data: Any, folder: Path) -> dict[str, Any]:

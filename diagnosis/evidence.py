@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 class PortReading(NamedTuple):
     """One port at one time. What a source cannot see is None."""
 
-    received_bytes: int
+    received_bytes: int | None
     sent_bytes: int
     is_up: bool | None = None
     counted_at: float | None = None

@@ -16,6 +16,7 @@ from hocket.controller.status.explainer import Explainer
 from hocket.controller.status.what_if import Effect, WhatIf
 from hocket.controller.tasks import gently
 from hocket.controller.telemetry.load import LoadWatch
+from hocket.controller.telemetry.signals import PortWatch
 from hocket.formats.errors import InputError, suggest
 from hocket.planning.headroom import Question
 from hocket.proto.five_tuple import TCP, UDP
@@ -41,6 +42,7 @@ class OperationsService(OperationsServicer):
     rollout: Rollout
     explainer: Explainer
     what_if: WhatIf
+    ports: PortWatch | None = None
 
     @rpc
     async def Explain(self, request: pb.ExplainRequest, context: Context) -> pb.Explanation:
@@ -85,8 +87,10 @@ class OperationsService(OperationsServicer):
         async for channel in gently(channels):
             load = self.load.load_of(usage, channel)
             reply.unmeasured_channels += load.measured_bps is None
-            if request.place or load.is_notable:
+            events = self.ports.events_per_second(channel) if self.ports else {}
+            if request.place or load.is_notable or any(events.values()):
                 reply.channels.append(channel_message(self.fabric, load))
+                reply.channels[-1].events_per_second.update(events)
         return reply
 
     @rpc
