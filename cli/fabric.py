@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hocket.cli import discover
+from hocket.cli import discover, preflight
 from hocket.cli.fabric_options import FabricPath, with_fabric_flags
 from hocket.cli.files import save
 from hocket.cli.options import Json
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from hocket.topology.readers.survey import Reading, Supplement
 
 app = typer.Typer(
-    help="Show, check, draw, convert or discover a fabric.",
+    help="Show, check, test, draw, convert or discover a fabric.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
@@ -153,3 +153,4 @@ def convert(
 
 app.command(cls=StandIn)(discover.discover)
 app.command()(discover.probe)
+app.command("test")(preflight.preflight)

@@ -102,6 +102,9 @@ def _print_summary(state: "State") -> None:
     print("all installed" if state.receipt.installed else f"pending: {state.receipt.pending}")
     if state.links_unknown and not is_untouched:
         print(f"{state.links_unknown:,} links are unknown: their switches have never connected")
+    if (echoes := state.echoes).nodes:
+        covered = f"{echoes.links_covered:,} of {echoes.links:,} links"
+        print(f"echoes from {echoes.nodes:,} nodes cover {covered}")
     for link in state.links_down:
         if link.reason == "drained":
             print(f"link {link.a}:{link.a_port} - {link.b}:{link.b_port}: drained")

@@ -17,6 +17,7 @@ from hocket.controller.api.agents_service import AgentsService
 from hocket.controller.api.batch_service import BatchService
 from hocket.controller.api.controller_service import ControllerService
 from hocket.controller.api.history_service import HistoryService
+from hocket.controller.api.nodes_service import NodesService, PreflightService
 from hocket.controller.api.operations_service import OperationsService
 from hocket.controller.api.planner_service import PlannerService
 from hocket.controller.api.probes_service import ProbesService
@@ -38,6 +39,7 @@ from hocket.controller.jobs.submission import Submissions
 from hocket.controller.network.directives import Directives
 from hocket.controller.network.drains import Drains
 from hocket.controller.network.link_upkeep import LinkUpkeep
+from hocket.controller.network.link_users import LinkUsers
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.network.moves import MoveQueue, Mover, patience_for
 from hocket.controller.network.outcome import Outcome
@@ -47,6 +49,8 @@ from hocket.controller.network.rollout import Rollout
 from hocket.controller.network.snapshots import Snapshots
 from hocket.controller.network.stored_routes import StoredRoutes
 from hocket.controller.network.usage import PlanUsage
+from hocket.controller.nodes.preflight import Preflight
+from hocket.controller.nodes.watch import NodeWatch
 from hocket.controller.settings import Configuration
 from hocket.controller.status.decisions import Decisions
 from hocket.controller.status.explainer import Explainer
@@ -65,6 +69,8 @@ from hocket.controller.telemetry.inference import Inference
 from hocket.controller.telemetry.load import LoadWatch
 from hocket.controller.telemetry.pair_counts import PairCounts
 from hocket.controller.telemetry.ports import PortMeter
+from hocket.controller.telemetry.prometheus import PrometheusPorts
+from hocket.controller.telemetry.signals import PortWatch
 from hocket.controller.telemetry.verification import Signals, Verification
 from hocket.controller.web.watch import Watch
 from hocket.controller.workers import Worker, WorkerPool
@@ -97,12 +103,14 @@ class Pipeline:
         self._sizers = WorkerPool(memory_bytes)
         self._analysts = WorkerPool(memory_bytes)
         self._history_writer = Worker(memory_bytes)
+        self._surveyor = Worker(memory_bytes)
         pools = self._placers, self._sizers, self._analysts
-        self._workers = self._router, self._history_writer, *pools
+        self._workers = self._router, self._history_writer, self._surveyor, *pools
         self._choosing_ports: set[str] = set()
 
         self._make_jobs()
         self._make_network(term, start_forwarding)
+        self._make_nodes()
         self._make_telemetry()
         self._make_history()
         self._make_status()
@@ -133,6 +141,8 @@ class Pipeline:
             self.inference.run(),
             self.verification.run(),
             self.load.run(),
+            self.nodes.run(),
+            *([self.prometheus.run()] if self.prometheus else []),
             self.recorder.run(),
             self.network_status.incidents.run(),
             *([self.observer.run()] if self.observer else []),
@@ -160,6 +170,7 @@ class Pipeline:
                 self.rollout,
                 self.explainer,
                 self.what_if,
+                self.ports,
             ),
             PlannerService(
                 self.planner,
@@ -171,6 +182,8 @@ class Pipeline:
                 gate,
             ),
             HistoryService(gate, self.registry, self.archive),
+            NodesService(self.config.settings, gate, self.nodes.roster),
+            PreflightService(self.fabric, gate, self.preflight),
             BatchService(self.fabric, gate, self.batch, self._sizers),
             *([ProbesService(*common, self.observer.forwarding)] if self.observer else []),
         ]
@@ -270,10 +283,33 @@ class Pipeline:
                 fabric, forwarding, lambda: self.replanner.outcome, self._analysts, self.errors
             )
 
+    def _make_nodes(self) -> None:
+        fabric, links = self.fabric, self.links
+        self.users = users = LinkUsers(
+            fabric, self.registry.records, self.usage, self._known_routes
+        )
+        self.ports = PortWatch(fabric, users.jobs_on)
+        self.nodes = NodeWatch(
+            fabric,
+            self.config.settings,
+            links,
+            self.ports,
+            users,
+            self.forwarding,
+            lambda: self.drains.hosts,
+            self._surveyor,
+            self.errors,
+        )
+        self.preflight = Preflight(fabric, self.nodes, links, users, self._open_incidents)
+
     def _make_telemetry(self) -> None:
         fabric, can, counters = self.fabric, self.forwarding.capabilities, self.forwarding.counters
         has_rules = can.steers and can.counts_pairs
         counts = PairCounts(fabric, counters, self.meter) if counters and has_rules else None
+        self.prometheus: PrometheusPorts | None = None
+        if self.config.settings.prometheus:
+            self.prometheus = PrometheusPorts(fabric, self.config.settings, self.ports)
+            self.meter.add_source(self.prometheus)
         self.inference = Inference(fabric, counts, self.meter, self.registry, self.errors)
         self.verification = Verification(
             fabric,
@@ -299,6 +335,7 @@ class Pipeline:
             self.progress.period_s,
             self.errors,
             counts is not None and self.config.routing.policy != "ecmp",
+            self.nodes.nics.rate_bps,
         )
 
     def _make_history(self) -> None:
@@ -318,6 +355,9 @@ class Pipeline:
             self.ranks.incidents,
             self.progress.incidents,
             self.snapshots.incidents,
+            self.nodes.incidents,
+            self.ports.incidents,
+            *([self.prometheus.incidents] if self.prometheus else []),
             self._link_incidents,
             self.sessions.incidents,
             self.learning.incidents,
@@ -336,6 +376,7 @@ class Pipeline:
             self.forwarding,
             self.rollout,
             Incidents(detectors, self.errors),
+            self.nodes,
             self.observer,
         )
         jobs = self.sessions, self.progress
@@ -365,7 +406,9 @@ class Pipeline:
         outages = self.outages.by_link if can.steers and can.writes_rules else {}
         moved_off = {link: outage.flows for link, outage in outages.items()}
         yield from unused_links(fabric, links.down, lambda link: moved_off.get(link, ()))
-        yield from degraded_links(fabric, links.usable_bps, load.slow_bps, self.usage.jobs_on)
+        for incident in degraded_links(fabric, links.usable_bps, load.slow_bps, self.users.jobs_on):
+            if not (incident.kind == "congestion" and self.nodes.explains_background):
+                yield incident
 
     def _open_incidents(self) -> list[Incident]:
         return self.network_status.incidents.latest
@@ -378,6 +421,10 @@ class Pipeline:
     def _outcome_in_use(self) -> Outcome:
         """Where routers hash, only the paths that probes have shown are reported."""
         return self.observer.latest.outcome if self.observer else self.replanner.outcome
+
+    def _known_routes(self) -> Outcome | None:
+        is_known = self.observer or self.forwarding.capabilities.steers
+        return self._outcome_in_use() if is_known else None
 
     def _neighbours(self) -> tuple[Fabric, Neighbours]:
         """Give the live fabric and the jobs on it, for a placement or a question."""

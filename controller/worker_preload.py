@@ -5,6 +5,7 @@ import gc
 import hocket.controller.api.history_answers
 import hocket.controller.api.planner_messages
 import hocket.controller.jobs.submission
+import hocket.controller.nodes.surveyor
 import hocket.controller.status.history.writer
 import hocket.planning.cluster.rates  # noqa: F401
 from hocket.controller.network.routing_session import warm_up

@@ -185,7 +185,7 @@ def _routers_in(notes: Iterable[tuple[int, int, bytes]]) -> list[str]:
 
 
 def _send(own: socket.socket, peer: tuple[str, int], packet: bytes, ttl: int = 0) -> bool:
-    """A packet that the server drops or cannot route counts as sent, since a job's would be lost."""
+    """A packet that the server drops or cannot route counts as sent. A job's would be lost too."""
     for _ in range(_SEND_ATTEMPTS):
         try:
             if ttl:

@@ -15,7 +15,7 @@ from hocket.proto.echoes import node_token
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="hocket node",
-        description="Send echoes over this server's NICs, and report their state. It needs no root.",
+        description="Send echoes over this server's NICs and report their state, without root.",
     )
     parser.add_argument(
         "--controller",

@@ -1,4 +1,4 @@
-"""A node's life: one stream to the controller, whose orders it carries out while the stream lasts."""
+"""A node's life: one stream to the controller, whose orders it carries out while that lasts."""
 
 import logging
 import time

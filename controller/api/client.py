@@ -9,12 +9,13 @@ from hocket.proto.leader import LeaderChannel
 from hocket.proto.v1.batch_pb2_grpc import BatchSchedulerStub
 from hocket.proto.v1.controller_pb2_grpc import ControllerStub
 from hocket.proto.v1.history_pb2_grpc import HistoryStub
+from hocket.proto.v1.node_pb2_grpc import PreflightStub
 from hocket.proto.v1.operations_pb2_grpc import OperationsStub
 from hocket.proto.v1.planner_pb2_grpc import PlannerStub
 
 
 class Client(
-    BatchSchedulerStub, ControllerStub, HistoryStub, OperationsStub, PlannerStub
+    BatchSchedulerStub, ControllerStub, HistoryStub, OperationsStub, PlannerStub, PreflightStub
 ):
     def __init__(self, channel: object) -> None:
         BatchSchedulerStub.__init__(self, channel)
@@ -22,6 +23,7 @@ class Client(
         HistoryStub.__init__(self, channel)
         OperationsStub.__init__(self, channel)
         PlannerStub.__init__(self, channel)
+        PreflightStub.__init__(self, channel)
 
 
 @contextmanager

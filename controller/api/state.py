@@ -83,6 +83,7 @@ class StateMessages:
             drained=[" ".join(target) for target in sorted(network.drains.targets)],
             links_unknown=len(network.links.unknown()),
             forwarding=network.settings.forwarding,
+            echoes=network.nodes.coverage,
             observation=observation_message(fabric, network.observer) if network.observer else None,
         )
         for name, switch in network.forwarding.switches().items():

@@ -19,6 +19,9 @@ from hocket.topology.fabric import Path
 Counted = HostPair | FiveTuple
 """What a switch can count the bytes of: all that one host sends another, or one connection."""
 
+ECHOES = ""
+"""The job of the nodes' echoes. No real job has this name."""
+
 
 @dataclass(frozen=True)
 class Capabilities:
@@ -154,6 +157,12 @@ class Forwarding(Protocol):
 
     def set_choosing_ports(self, jobs: Collection[str]) -> None:
         """Name the jobs whose senders use the source ports that they are told."""
+
+    def pin_echoes(self, changes: Mapping[Flow, Route | None]) -> None:
+        """Hold the nodes' circuits to these paths, where it steers and can pin connections."""
+
+    def are_echoes_pinned(self) -> bool:
+        """Whether the switches hold all those pins whose links are in use."""
 
     def repair(self) -> None:
         """Get round the links that are out of use now, without waiting for new routes."""

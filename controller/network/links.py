@@ -9,6 +9,7 @@ from hocket.topology.fabric import Fabric, link_of, reverse
 FLAP_WINDOW_S = 120.0
 LONGEST_HOLD_S = 60.0
 _UNREACHED = "unreached: routers send no probe over it, so it or a link near it may have failed"
+_AVOIDED = "unreached: routers send no echo over it, so it or its routing has failed"
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,8 @@ class LinkHealth:
         self._dead_ends: set[int] = set()
         self._miswired: dict[int, str] = {}
         self._unreached: set[int] = set()
+        self._avoided: frozenset[int] = frozenset()
+        self._without_echoes: frozenset[int] | None = None
         self._failures: dict[int, list[float]] = {}
         self._held_until: dict[int, float] = {}
 
@@ -93,6 +96,16 @@ class LinkHealth:
             self._unreached = links
             self._update()
 
+    def set_avoided(
+        self, links: frozenset[int], without_echoes: frozenset[int] | None, now: float
+    ) -> None:
+        """Echoes tell this better than the jobs' probes, which stand only where there are none."""
+        for link in links ^ self._avoided:
+            self._note_change(link, link in links, now)
+        if (links, without_echoes) != (self._avoided, self._without_echoes):
+            self._avoided, self._without_echoes = links, without_echoes
+            self._update()
+
     def set_drained(self, links: Iterable[int]) -> None:
         self.drained = frozenset(links)
         self._update()
@@ -141,10 +154,15 @@ class LinkHealth:
         else:
             self._dead_ends.add(out)
         is_dead = bool({out, reverse(out)} & self._dead_ends)
-        if is_dead and not was_dead:
+        if is_dead != was_dead:
+            self._note_change(link, is_dead, now)
+
+    def _note_change(self, link: int, is_dead: bool, now: float) -> None:
+        """A link that fails again and again is held out of use for longer each time."""
+        if is_dead:
             recent = [at for at in self._failures.get(link, ()) if now - at < FLAP_WINDOW_S]
             self._failures[link] = [*recent[-8:], now]
-        elif was_dead and not is_dead and (repeats := len(self._failures.get(link, ())) - 1) > 0:
+        elif (repeats := len(self._failures.get(link, ())) - 1) > 0:
             self._held_until[link] = now + min(2.0**repeats, LONGEST_HOLD_S)
 
     def _unprogrammed(self, down: Mapping[int, str]) -> str | None:
@@ -156,8 +174,10 @@ class LinkHealth:
         return min(in_use, default=None)
 
     def _update(self) -> None:
+        unwatched = self._unreached if self._without_echoes is None else self._without_echoes
         down = {
-            **dict.fromkeys(self._unreached, _UNREACHED),
+            **dict.fromkeys(self._unreached.intersection(unwatched), _UNREACHED),
+            **dict.fromkeys(self._avoided, _AVOIDED),
             **dict.fromkeys(self._held_until, "flapping"),
             **dict.fromkeys(self.drained, "drained"),
             **self._miswired,

@@ -6,6 +6,7 @@ from hocket.controller.forwarding.interface import Forwarding
 from hocket.controller.network.drains import Drains
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.network.rollout import Rollout
+from hocket.controller.nodes.watch import NodeWatch
 from hocket.controller.settings import Settings
 from hocket.controller.status.incidents import Incidents
 from hocket.controller.status.observer import Observer
@@ -23,5 +24,6 @@ class NetworkStatus:
     forwarding: Forwarding
     rollout: Rollout
     incidents: Incidents
+    nodes: NodeWatch
     observer: Observer | None
     """Only the ways that touch no switch have one."""

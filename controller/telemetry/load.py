@@ -46,6 +46,7 @@ class LoadWatch:
     _errors: BackgroundErrors
     _steering: bool
     """Without it the switches hash, so nothing is known of which link carries what."""
+    _nic_bps: Callable[[int], float | None] = lambda channel: None
     background_bps: dict[int, float] = field(default_factory=dict)
     """The steady traffic on each channel that no routed job accounts for."""
     slow_bps: dict[int, float] = field(default_factory=dict)
@@ -72,7 +73,8 @@ class LoadWatch:
 
     def measured_bps(self, channel: int) -> float | None:
         """None where the channel's counter has not been read lately."""
-        return self._meter.rate_bps(channel, WINDOW_S)
+        counted_bps = self._meter.rate_bps(channel, WINDOW_S)
+        return self._nic_bps(channel) if counted_bps is None else counted_bps
 
     async def _review_forever(self) -> None:
         while True:

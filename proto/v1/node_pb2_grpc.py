@@ -6,7 +6,7 @@ from hocket.proto.v1 import node_pb2 as hocket_dot_proto_dot_v1_dot_node__pb2
 
 
 class NodesStub(object):
-    """What `hocket node` talks to, and the test that uses the nodes. Tokens are as for Controller.
+    """What `hocket node` talks to.
     """
 
     def __init__(self, channel):
@@ -20,26 +20,14 @@ class NodesStub(object):
                 request_serializer=hocket_dot_proto_dot_v1_dot_node__pb2.NodeMessage.SerializeToString,
                 response_deserializer=hocket_dot_proto_dot_v1_dot_node__pb2.NodeDirective.FromString,
                 )
-        self.TestFabric = channel.unary_unary(
-                '/hocket.v1.Nodes/TestFabric',
-                request_serializer=hocket_dot_proto_dot_v1_dot_node__pb2.TestFabricRequest.SerializeToString,
-                response_deserializer=hocket_dot_proto_dot_v1_dot_node__pb2.FabricTest.FromString,
-                )
 
 
 class NodesServicer(object):
-    """What `hocket node` talks to, and the test that uses the nodes. Tokens are as for Controller.
+    """What `hocket node` talks to.
     """
 
     def Attend(self, request_iterator, context):
         """One server's stream. The first message says hello. It takes the operator's token or the nodes'.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def TestFabric(self, request, context):
-        """Sends more echoes for a while, away from running jobs, and says what is bad or untested.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -53,11 +41,6 @@ def add_NodesServicer_to_server(servicer, server):
                     request_deserializer=hocket_dot_proto_dot_v1_dot_node__pb2.NodeMessage.FromString,
                     response_serializer=hocket_dot_proto_dot_v1_dot_node__pb2.NodeDirective.SerializeToString,
             ),
-            'TestFabric': grpc.unary_unary_rpc_method_handler(
-                    servicer.TestFabric,
-                    request_deserializer=hocket_dot_proto_dot_v1_dot_node__pb2.TestFabricRequest.FromString,
-                    response_serializer=hocket_dot_proto_dot_v1_dot_node__pb2.FabricTest.SerializeToString,
-            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'hocket.v1.Nodes', rpc_method_handlers)
@@ -66,7 +49,7 @@ def add_NodesServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Nodes(object):
-    """What `hocket node` talks to, and the test that uses the nodes. Tokens are as for Controller.
+    """What `hocket node` talks to.
     """
 
     @staticmethod
@@ -86,6 +69,54 @@ class Nodes(object):
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
+
+class PreflightStub(object):
+    """The test that uses the nodes. It takes the operator's token.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.TestFabric = channel.unary_unary(
+                '/hocket.v1.Preflight/TestFabric',
+                request_serializer=hocket_dot_proto_dot_v1_dot_node__pb2.TestFabricRequest.SerializeToString,
+                response_deserializer=hocket_dot_proto_dot_v1_dot_node__pb2.FabricTest.FromString,
+                )
+
+
+class PreflightServicer(object):
+    """The test that uses the nodes. It takes the operator's token.
+    """
+
+    def TestFabric(self, request, context):
+        """Sends more echoes for a while, away from running jobs, and says what is bad or untested.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_PreflightServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'TestFabric': grpc.unary_unary_rpc_method_handler(
+                    servicer.TestFabric,
+                    request_deserializer=hocket_dot_proto_dot_v1_dot_node__pb2.TestFabricRequest.FromString,
+                    response_serializer=hocket_dot_proto_dot_v1_dot_node__pb2.FabricTest.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'hocket.v1.Preflight', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Preflight(object):
+    """The test that uses the nodes. It takes the operator's token.
+    """
+
     @staticmethod
     def TestFabric(request,
             target,
@@ -97,7 +128,7 @@ class Nodes(object):
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_unary(request, target, '/hocket.v1.Nodes/TestFabric',
+        return grpc.experimental.unary_unary(request, target, '/hocket.v1.Preflight/TestFabric',
             hocket_dot_proto_dot_v1_dot_node__pb2.TestFabricRequest.SerializeToString,
             hocket_dot_proto_dot_v1_dot_node__pb2.FabricTest.FromString,
             options, channel_credentials,

@@ -76,6 +76,12 @@ class HostForwarding:
     def set_choosing_ports(self, jobs: Collection[str]) -> None:
         """Senders ask for their ports as they connect, so there is nothing to prepare."""
 
+    def pin_echoes(self, changes: Mapping[Flow, Route | None]) -> None:
+        """The routers hash them, so they are traced."""
+
+    def are_echoes_pinned(self) -> bool:
+        return False
+
     def repair(self) -> None:
         """The routers repair their own routes, so this is only for the connections to come."""
         self.steering.ledger.down = frozenset(self._links.down)

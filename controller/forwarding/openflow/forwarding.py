@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 from hocket.controller.forwarding.interface import (
+    ECHOES,
     Capabilities,
     Connections,
     Journey,
@@ -78,6 +79,13 @@ class OpenFlowForwarding:
     def set_choosing_ports(self, jobs: Collection[str]) -> None:
         self._compiler.set_choosing_ports(jobs)
         self._installer.wake()
+
+    def pin_echoes(self, changes: Mapping[Flow, Route | None]) -> None:
+        self._compiler.set_routes(changes)
+        self._installer.wake()
+
+    def are_echoes_pinned(self) -> bool:
+        return ECHOES not in self._compiler.queued_jobs and not self._installer.pending(-1)
 
     def repair(self) -> None:
         self._installer.wake()

@@ -1,0 +1,203 @@
+"""Legs' paths where routers hash: probes find them, and notice when routing changes.
+
+A scout is a probe with new headers. It becomes a circuit if it crosses a channel that has too few.
+"""
+
+import math
+from collections import defaultdict
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from hocket.diagnosis.echoes.mesh import LEGS_A_CHANNEL, Mesh
+from hocket.diagnosis.echoes.rounds import Flags, Headers, News, Orders, TraceOrder
+from hocket.diagnosis.echoes.terrain import Walk
+
+_PATIENCE_S = 10.0
+_FAILURES_TO_FORGET = 2
+_LONGEST_BACK_OFF_S = 300.0
+_WITNESSES_PER_SECOND = 100
+_WITNESS_EVERY_S = 4.0
+_SUSPECT_EVERY_S = 2.0
+_SUSPECTS_PER_SECOND = 200
+_SCOUTS_PER_SECOND = 1500
+_SCOUTS_A_CHANNEL = 32
+_SCOUTS_A_LOST_CAUSE = 4
+_SCOUTS_TO_GIVE_UP = 5000
+_FALSE_ALARMS = 1e-3
+"""The chance that any link of the fabric is taken for avoided by bad luck."""
+
+
+class _Probe(NamedTuple):
+    headers: Headers
+    leg: int | None
+    sent_s: float
+
+
+class Tracing:
+    """With no `replies_per_second`, nothing is probed, and only paths with no choice are known."""
+
+    def __init__(self, mesh: Mesh, replies_per_second: float) -> None:
+        self.avoided: frozenset[int] = frozenset()
+        self._mesh, self._terrain = mesh, mesh.terrain
+        self._replies_per_s = replies_per_second
+        self._probes: dict[int, _Probe] = {}
+        self._ids = count()
+        self._has_choice: Flags = np.zeros(mesh.size, np.bool_)
+        self._is_asked: Flags = np.zeros(mesh.size, np.bool_)
+        self._traced_s, self._due_s = np.zeros(mesh.size), np.zeros(mesh.size)
+        self._failures = np.zeros(mesh.size, np.int64)
+        self._missed = np.zeros(mesh.channels)
+        """Minus the logarithm of the chance that so many new probes in a row passed it by."""
+        self._scouted = np.zeros(mesh.channels, np.int64)
+        self._enough_missed = math.log(max(mesh.channels, 20) / 2 / _FALSE_ALARMS)
+        self._down: frozenset[int] = frozenset()
+        self._asked_of: defaultdict[frozenset[str], int] = defaultdict(int)
+        self._reviewed_s = self._span_s = 0.0
+
+    def review(self, news: News, wanted: Flags, suspects: Flags, orders: Orders) -> None:
+        """`wanted` has the channels to cover, and `suspects` the legs that have lost echoes."""
+        mesh, now_s = self._mesh, news.now_s
+        self._span_s, self._reviewed_s = min(now_s - self._reviewed_s, 5.0), now_s
+        for leg in mesh.opened:
+            self._begin(leg, now_s)
+        fresh = len(mesh.opened)
+        if news.down != self._down:
+            changed, self._down = news.down ^ self._down, news.down
+            mesh.mute(np.flatnonzero(mesh.on_links(changed)).tolist(), now_s)
+            cables = [self._terrain.fabric.links[link] for link in changed]
+            switches = self._terrain.fabric.switches
+            self._doubt_at({e for c in cables if {c.a, c.b} <= switches.keys() for e in (c.a, c.b)})
+        self._take(news)
+        for leg in mesh.opened[fresh:]:
+            if not mesh.is_known[leg]:
+                self._begin(leg, now_s)
+        is_avoided = (self._missed >= self._enough_missed) & (mesh.legs_on[:-1] == 0)
+        shunned = {channel // 2 for channel in np.flatnonzero(is_avoided).tolist()}
+        # Routers may pass a sound link by on the way down, since its leaf is out of their reach.
+        self.avoided = frozenset(k for k in shunned if is_avoided[self._terrain.rising(k)])
+        if self._replies_per_s:
+            self._ask(now_s, wanted, suspects, orders)
+
+    def _begin(self, leg: int, now_s: float) -> None:
+        src, dst, _, _ = self._mesh.headers[leg]
+        self._has_choice[leg] = has_choice = bool(self._terrain.forks(src, dst).ttls)
+        self._is_asked[leg], self._failures[leg] = False, 0
+        self._traced_s[leg], self._due_s[leg] = -math.inf, now_s
+        if not has_choice and (walk := self._terrain.walk(src, dst)):
+            self._mesh.set_path(leg, walk.path, now_s)
+
+    def _take(self, news: News) -> None:
+        mesh, now_s, answers = self._mesh, news.now_s, dict(news.traces)
+        for number, probe in self._probes.items():
+            if now_s - probe.sent_s < _PATIENCE_S + 2 * self._span_s:
+                break
+            answers.setdefault(number, ())
+        moved_at, confirmed = set[str](), []
+        for number, replies in answers.items():
+            if (asked := self._probes.pop(number, None)) is None:
+                continue
+            headers, leg, _ = asked
+            if leg is not None and mesh.headers.get(leg) != headers:
+                continue
+            walk = self._terrain.walk(headers.src, headers.dst, replies)
+            if walk:
+                self._note(walk, is_new=leg is None or self._traced_s[leg] == -math.inf)
+            if leg is None:
+                leg = self._adopt(headers, walk, now_s)
+            else:
+                self._is_asked[leg] = False
+            if leg is not None and not walk:
+                self._fail(leg, now_s)
+            elif leg is not None and walk:
+                if mesh.is_known[leg] and (before := mesh.path(leg)) != walk.path:
+                    left = next(a for a, b in zip(before, walk.path, strict=False) if a != b)
+                    moved_at.add(self._terrain.fabric.channels[left].src)
+                mesh.set_path(leg, walk.path, now_s)
+                self._traced_s[leg], self._failures[leg] = now_s, 0
+                confirmed.append(leg)
+        self._doubt_at(moved_at, confirmed)
+
+    def _note(self, walk: Walk, is_new: bool) -> None:
+        """Only new headers say anything of the choices that were not taken."""
+        for options in walk.choices if is_new else ():
+            self._missed[list(options)] -= math.log1p(-1 / len(options))
+        for channel in walk.path:
+            self._missed[channel] = self._scouted[channel] = 0
+            for twin in self._terrain.twins.get(channel // 2, ()):
+                self._missed[2 * twin : 2 * twin + 2] = 0
+
+    def _adopt(self, headers: Headers, walk: Walk | None, now_s: float) -> int | None:
+        mesh = self._mesh
+        if not walk or all(mesh.legs_on[hop] >= LEGS_A_CHANNEL for hop in walk.path):
+            return None
+        if (leg := mesh.open(headers)) is not None:
+            self._begin(leg, now_s)
+        return leg
+
+    def _fail(self, leg: int, now_s: float) -> None:
+        """A known path stands, since a black hole swallows probes too."""
+        self._failures[leg] += 1
+        failures = self._failures.item(leg)
+        self._due_s[leg] = now_s + min(2.0 ** min(failures - 1, 10), _LONGEST_BACK_OFF_S)
+        if failures == _FAILURES_TO_FORGET and not self._mesh.is_known[leg]:
+            self._mesh.set_path(leg, None, now_s)
+
+    def _doubt_at(self, routers: set[str], confirmed: list[int] | None = None) -> None:
+        """A router that has changed its next hops may have hashed every leg anew."""
+        if routers:
+            outgoing = self._terrain.fabric.outgoing
+            doubted = self._mesh.crossing(out for router in routers for out in outgoing[router])
+            doubted[confirmed or []] = False
+            doubted &= self._has_choice
+            self._mesh.doubt(np.flatnonzero(doubted).tolist())
+            self._due_s[doubted], self._failures[doubted] = 0.0, 0
+
+    def _ask(self, now_s: float, wanted: Flags, suspects: Flags, orders: Orders) -> None:
+        mesh, span_s = self._mesh, self._span_s
+        self._asked_of.clear()
+        age_s = now_s - self._traced_s
+
+        def ask_about(legs: Flags, per_second: float) -> None:
+            is_free = mesh.is_open & self._has_choice & ~self._is_asked & (self._due_s <= now_s)
+            found = np.flatnonzero(legs & is_free)
+            oldest = found[np.argsort(-age_s[found], kind="stable")]
+            for leg in oldest[: math.ceil(per_second * span_s)].tolist():
+                self._is_asked[leg] = self._probe(mesh.headers[leg], leg, now_s, orders)
+
+        ask_about(suspects & mesh.is_known & (age_s >= _SUSPECT_EVERY_S), _SUSPECTS_PER_SECOND)
+        ask_about(~mesh.is_known, self._replies_per_s * len(self._terrain.fabric.switches))
+        is_untried = mesh.is_open & self._has_choice & (age_s == math.inf) & (self._failures == 0)
+        if np.count_nonzero(is_untried & ~self._is_asked) == 0:
+            self._scout(now_s, wanted, orders)
+        ask_about(mesh.is_known & (age_s >= _WITNESS_EVERY_S), _WITNESSES_PER_SECOND)
+
+    def _scout(self, now_s: float, wanted: Flags, orders: Orders) -> None:
+        mesh, random, left = self._mesh, self._mesh.random, int(_SCOUTS_PER_SECOND * self._span_s)
+        short = np.flatnonzero(wanted & (mesh.legs_on[:-1] < LEGS_A_CHANNEL)).tolist()
+        short = random.sample(short, min(len(short), left))
+        given_up = 0
+        turns: list[int] = []
+        for channel in short:
+            is_lost = channel // 2 in self.avoided or self._scouted[channel] > _SCOUTS_TO_GIVE_UP
+            given_up += is_lost
+            scouts = _SCOUTS_A_LOST_CAUSE * (given_up <= 16) if is_lost else _SCOUTS_A_CHANNEL
+            turns += [channel] * math.ceil(scouts * self._span_s)
+        for channel in random.sample(turns, min(len(turns), left)):
+            self._scouted[channel] += 1
+            if found := self._terrain.path_over(channel, random):
+                headers = mesh.new_headers(*found[:2])
+                if mesh.has_room(headers):
+                    self._probe(headers, None, now_s, orders)
+
+    def _probe(self, headers: Headers, leg: int | None, now_s: float, orders: Orders) -> bool:
+        """Hashing spreads probes evenly, so the routers that may answer one share an allowance."""
+        forks, allowance = self._terrain.forks(*headers[:2]), self._replies_per_s * self._span_s
+        if any(self._asked_of[each] >= allowance * len(each) for each in forks.routers):
+            return False
+        for each in forks.routers:
+            self._asked_of[each] += 1
+        self._probes[number := next(self._ids)] = _Probe(headers, leg, now_s)
+        orders.traces.append(TraceOrder(number, headers, forks.ttls))
+        return True
