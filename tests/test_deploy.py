@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from hocket.controller.settings import Settings
-from hocket.diagnosis.incidents import Kind
+from hocket.diagnosis.incidents import Incident, Kind
 from hocket.emulation.waiting import wait_for
 from support.commands import hocket
 from support.fabrics import generated
@@ -42,6 +42,7 @@ def labels_of(tmp_path_factory):
         daemon.in_loop(daemon.pipeline.links.set_usable_rates, {3: 1e6})
         wait_for(lambda: daemon.pipeline.load.measured_bps(0) is not None, "counters")
         wait_for(lambda: daemon.pipeline.recorder.written.lost_gpu_s, "a sample")
+        daemon.pipeline.errors.incidents = lambda: [Incident.of_job("job_stalled", "gpt", "rests")]
         daemon.in_loop(daemon.pipeline.links.unseen.add, "s1")
         wait_for(lambda: daemon.pipeline.links.unseen, "a switch to seem new")
         return {sample.name: set(sample.labels) for sample in daemon.samples()}

@@ -29,6 +29,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 MOST_COMPONENTS = 100
 """Of each kind of incident, this many have a series of their own."""
+MOST_JOBS_HARMED = 20
 
 _LONGEST_LABEL = 200
 _VERSION = version("hocket")
@@ -51,9 +52,9 @@ async def scrape(watch: Watch | None) -> bytes:
         if watch.load.measured_bps(channel) is not None
     }
     health = network.links
-    links = _Links(
-        network.fabric, counters, dict(health.down), dict(health.usable_bps), health.unknown()
-    )
+    # A link that was drained is then unplugged, and that is no fault.
+    down = health.down | dict.fromkeys(health.drained, "drained")
+    links = _Links(network.fabric, counters, down, dict(health.usable_bps), health.unknown())
     # Jobs and links are many, so their series are made off the loop, from copies.
     lost_gpu_s = watch.recorder.written.lost_gpu_s
     return await asyncio.to_thread(
@@ -117,13 +118,21 @@ def _of_controller(watch: Watch, jobs: int) -> Iterator[Metric]:
 def _of_incidents(incidents: list[Incident]) -> Iterator[Metric]:
     """A fault that touches thousands of links or jobs must not flood Prometheus with series."""
     yield _single("alarms", "How many incidents are open.", len(incidents))
-    named, counts = Counter[str](), Counter[tuple[str, str]]()
+    named, counts = Counter[str](), Counter[tuple[str, str, str]]()
+    harmed: set[tuple[str, str, str, int]] = set()
     for each in incidents:
         named[each.kind] += 1
-        is_named = named[each.kind] <= MOST_COMPONENTS
-        counts[each.kind, each.component[:_LONGEST_LABEL] if is_named else "(others)"] += 1
+        if named[each.kind] > MOST_COMPONENTS:
+            counts[each.kind, "(others)", ""] += 1
+            continue
+        component = each.component[:_LONGEST_LABEL]
+        counts[each.kind, component, str(each.link or "")] += 1
+        harmed |= {(each.kind, component, job, 1) for job in each.jobs[:MOST_JOBS_HARMED]}
     rows = ((*labels, count) for labels, count in counts.items())
-    yield _family("incidents", "Open incidents, by what is at fault.", "kind component", rows)
+    yield _family("incidents", "Open incidents, by what is at fault.", "kind component link", rows)
+    # As a label of the incident, each job that it came to harm would begin another alert.
+    labels = "kind component training_job"
+    yield _family("incident_jobs", "1 for each job that it has harmed.", labels, sorted(harmed))
 
 
 def _of_switches(switches: Mapping[str, SwitchStatus]) -> Iterator[Metric]:
