@@ -1,6 +1,6 @@
 """`hocket emulate`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,6 +11,10 @@ from hocket.cli.remote import as_document
 from hocket.cli.status import print_observation
 from hocket.formats.errors import InputError
 from hocket.formats.units import format_rate
+
+if TYPE_CHECKING:
+    from hocket.emulation.trials.lab import Lab
+    from hocket.emulation.trials.measurement import Measurement
 
 Iterations = Annotated[
     int,
@@ -28,6 +32,10 @@ Together = Annotated[
 Shell = Annotated[
     bool, typer.Option("--shell", help="Install the paths, then open Mininet's prompt.")
 ]
+Nodes = Annotated[
+    bool,
+    typer.Option("--nodes/--no-nodes", help="Run `hocket node` on every host, to find faults."),
+]
 
 
 def emulate(
@@ -42,6 +50,7 @@ def emulate(
     as_json: Json = False,
     forwarding: Forwarding = "openflow",
     http: Http = None,
+    nodes: Nodes = True,
 ) -> None:
     """Measure a scenario in Mininet, with real switch software and the controller. Needs root."""
     from hocket.emulation.trials.lab import open_lab
@@ -64,9 +73,9 @@ def emulate(
         raise InputError(f"{file}: {error}") from None
     if http is not None:
         with lab_errors():
-            run_live(scenario, options, http, say, file.parent, forwarding, together)
+            run_live(scenario, options, http, say, file.parent, forwarding, together, nodes)
         return
-    with lab_errors(), open_lab(scenario, say, file.parent, shell, forwarding) as lab:
+    with lab_errors(), open_lab(scenario, say, file.parent, shell, forwarding, nodes) as lab:
         if shell:
             lab.shell(options)
             return
@@ -78,7 +87,11 @@ def emulate(
             for incident, run, raised_s in result.incidents
         ]
         print_json(result.to_document() | lab.to_document() | seen | {"incidents": incidents})
-        return
+    else:
+        _print_result(lab, result)
+
+
+def _print_result(lab: "Lab", result: "Measurement") -> None:
     for job in result.jobs:
         if output := job.runs[-1].output:
             print(f"Rank 0 of {job.name} printed:\n{output}")
@@ -104,10 +117,13 @@ def emulate(
         print()
         print_table(("job", "started", "finished", "restarts", "hosts"), turns)
     print(
-        f"\nMeasured under {options.policy} and --forwarding {forwarding}, "
+        f"\nMeasured under {result.options.policy} and --forwarding {lab.forwarding}, "
         f"with hosts at {format_rate(lab.rate_bps)} "
         f"and times {lab.fit.scale.time:.3g} times the scenario's."
     )
+    for cause in dict.fromkeys(run.stopped for job in result.jobs for run in job.runs):
+        if cause:
+            print(f"Stopped for good, and left out of the mean: {cause}.")
     for incident, run, raised_s in result.incidents:
         print(f"Incident in run {run}, at {raised_s:.1f} s: {incident.summary}")
     if result.observation:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hocket.experiments.figures import Chart
 from hocket.experiments.findings import Findings, Table
-from hocket.formats.units import format_rate, format_seconds
+from hocket.formats.units import format_seconds
 from hocket.simulation.scenario import Scenario
 
 _MOST_JOBS = 50
@@ -109,12 +109,12 @@ def _faults(scenario: Scenario) -> Table:
         (
             format_seconds(fault.at_s),
             "the end" if fault.until_s is None else format_seconds(fault.until_s),
-            ", ".join(str(scenario.fabric.links[link]) for link in fault.links),
-            f"slowed to {format_rate(fault.rate_bps)}" if fault.rate_bps else "cut",
+            fault.subject(scenario.fabric),
+            fault.effect,
         )
         for fault in scenario.faults
     ]
-    return Table(("from", "until", "links", "fault"), rows)
+    return Table(("from", "until", "what", "fault"), rows)
 
 
 def _paragraph(text: str) -> str:

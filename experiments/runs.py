@@ -94,7 +94,8 @@ def emulated(lab: "Lab", options: RoutingOptions, seeds: int, iterations: int) -
     def observed(job: int, seed: int) -> Observation:
         name, run = result.jobs[job].name, result.jobs[job].runs[seed]
         if not run.mean_s or not run.ideal_s:
-            return Observation(name, run.mean_s, run.ideal_s, "its command reported no iterations")
+            cause = run.stopped or "its command reported no iterations"
+            return Observation(name, run.mean_s, run.ideal_s, cause)
         completion_s = sum(run.iterations_s) if name in ending and run.iterations_s else None
         if run.turn:  # Its time in the queue counts too.
             completion_s = run.turn.finished_seconds - lab.scenario.entries[job].start_s

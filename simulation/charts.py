@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from hocket.simulation.faults import Fault
 from hocket.simulation.result import Result
-from hocket.simulation.scenario import Fault
 
 _MOST_NAMED = 10
 _LONGEST_NAME = 24

@@ -17,10 +17,10 @@ from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Plan
 from hocket.routing.problem import JobModel, Problem
 from hocket.routing.router import route
+from hocket.simulation.faults import Faulty
 from hocket.simulation.forwarding import Forwarder, Forwarding, with_faults
 from hocket.simulation.margins import UPDATES_TO_SET_UP_A_RUN
 from hocket.simulation.notes import routing_notes
-from hocket.simulation.scenario import Faulty
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
 

@@ -7,11 +7,12 @@ from typing import Annotated, Any, TypeVar, get_args
 from pydantic import Field
 
 from hocket.formats.documents import keys_of, load_document
-from hocket.formats.errors import FieldError, suggest
-from hocket.formats.schema import Name, Rate, Schema, Seconds, Version, one_of, validate
+from hocket.formats.errors import FieldError
+from hocket.formats.schema import Schema, Seconds, Version, one_of, validate
 from hocket.planning.job_spec import JobEntry, JobSpec
 from hocket.simulation.arrivals import ArrivalsEntry
-from hocket.simulation.scenario import Fault, Placement, Scenario
+from hocket.simulation.fault_entries import FaultEntry
+from hocket.simulation.scenario import Placement, Scenario
 from hocket.topology.document import fabric_of_scenario, read_fabric
 from hocket.topology.fabric import Fabric
 from hocket.topology.readers.survey import Reading, Supplement
@@ -20,30 +21,6 @@ from hocket.traffic.traces.document import with_profile_files
 
 Entry = TypeVar("Entry")
 Built = TypeVar("Built")
-
-
-class FaultEntry(Schema):
-    at: Seconds
-    until: Seconds | None = None
-    link: tuple[Name, Name] | None = None
-    switch: Name | None = None
-    rate: Rate | None = None
-
-    def build(self, fabric: Fabric) -> Fault:
-        if self.until is not None and self.until <= self.at:
-            raise FieldError(("until",), "must be later than `at`")
-        if self.link and not self.switch:
-            links = fabric.links_between(*self.link)[:1]
-            if not links:
-                raise FieldError(("link",), f"no link joins {self.link[0]!r} and {self.link[1]!r}")
-        elif self.switch and not self.link:
-            if self.switch not in fabric.switches:
-                hint = suggest(self.switch, fabric.switches)
-                raise FieldError(("switch",), f"the fabric has no switch {self.switch!r}{hint}")
-            links = [channel // 2 for channel in fabric.outgoing[self.switch]]
-        else:
-            raise FieldError((), "a fault names either a `link` or a `switch`")
-        return Fault(self.at, tuple(links), self.until, self.rate)
 
 
 class ScenarioFile(Schema):
@@ -100,13 +77,9 @@ def scenario_from_document(
         raise error.within("arrivals") from None
     if name := next((each.job.name for each in arrivals if each.job.name in first), None):
         raise FieldError(("jobs", first[name], "name"), f"one of the `arrivals` is named {name!r}")
-    return Scenario(
-        fabric,
-        _build_each("jobs", file.jobs, build_job) + arrivals,
-        _build_each("faults", file.faults, lambda fault: fault.build(fabric)),
-        file.rescale,
-        file.placement,
-    )
+    entries = _build_each("jobs", file.jobs, build_job) + arrivals
+    faults = _build_each("faults", file.faults, lambda fault: fault.build(fabric, entries))
+    return Scenario(fabric, entries, faults, file.rescale, file.placement)
 
 
 def load_scenario(path: str | Path) -> Scenario:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from hocket.routing.baselines.ecmp import hash_the_rest
 from hocket.routing.baselines.spray import sprayed
 from hocket.routing.candidates import drop_broken
@@ -16,27 +18,32 @@ from hocket.routing.problem import Problem, Routing
 from hocket.routing.router import route
 from hocket.routing.table import routing_of, table_of
 from hocket.simulation.control_variate import HashControlVariate
+from hocket.simulation.faults import Faulty
 from hocket.simulation.margins import Progress
-from hocket.simulation.scenario import Faulty
 from hocket.topology.fabric import Fabric
 
 _KEPT_LINKS = 8
 
 
 class Conditions(NamedTuple):
-    """The jobs that are running, and the links that are faulty."""
+    """The jobs that are running, and the faulty links, of which some are black holes."""
 
     running: frozenset[str]
     faulty_bps: Faulty = frozenset()
+    holes: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
 class Forwarding:
-    """`problem` holds every job of the scenario, and `plan` the running ones."""
+    """`problem` holds every job of the scenario, and `plan` the running ones.
+
+    `holes` are the black holes into which the switches keep sending.
+    """
 
     problem: Problem
     plan: Plan
     moved_flows: int = 0
+    holes: frozenset[int] = frozenset()
     successors: dict[Conditions, "Forwarding"] = field(default_factory=dict)
 
     @property
@@ -47,6 +54,9 @@ class Forwarding:
         """Why a job is cut off."""
         problem = self.problem
         lost = problem.flows((problem.job_of_pair == job) & (problem.ends.hops < 0))
+        if not lost:
+            holes = ", ".join(map(problem.paths.fabric.link_label, sorted(self.holes)))
+            return f"the switches can send its flows into the black hole of {holes}"
         others = f", nor between {len(lost) - 1:,} other pairs of its hosts" * (len(lost) > 2)
         return f"no path leads from {lost[0].src} to {lost[0].dst}{others}"
 
@@ -55,6 +65,13 @@ def with_faults(fabric: Fabric, faulty_bps: Faulty) -> Fabric:
     slowed = {link: rate for link, rate in faulty_bps if rate}
     fabric = fabric.with_rates(slowed) if slowed else fabric
     return fabric.with_down(fabric.down.union(link for link, rate in faulty_bps if not rate))
+
+
+def _past(holes: frozenset[int], usage: Usage) -> Usage:
+    """A pair that sends any of its bytes into a black hole gets nowhere."""
+    lost = usage.pair[np.isin(usage.channel // 2, list(holes))]
+    kept = ~np.isin(usage.pair, lost)
+    return Usage(usage.pair[kept], usage.channel[kept], usage.share[kept])
 
 
 class Forwarder:
@@ -81,12 +98,15 @@ class Forwarder:
         return before.successors[conditions]
 
     def _replan(self, before: Forwarding, conditions: Conditions) -> Forwarding:
-        fabric = with_faults(self.fabric, conditions.faulty_bps)
+        steers = self.options and self.options.policy != "ecmp"
+        holes = frozenset() if steers else conditions.holes
+        known = frozenset(each for each in conditions.faulty_bps if each[0] not in holes)
+        fabric = with_faults(self.fabric, known)
         problem = Problem(fabric, before.problem.jobs, before.problem)
         # A run can change its routes, but not its transfers. Its baseline has no faults either.
         problem.sampler = before.problem.sampler
-        if not self.options or self.options.policy == "ecmp":
-            return Forwarding(problem, before.plan)
+        if not (self.options and steers):
+            return Forwarding(problem, before.plan, holes=holes)
         if before is self.idle:
             self._progress("routing", 0.0)
         running = [job for job in problem.jobs if job.name in conditions.running]
@@ -127,6 +147,10 @@ class Forwarder:
 
     def _link_up(self, forwarding: Forwarding, lump: bool) -> Callable[[int], Links]:
         problem = forwarding.problem
+        if forwarding.holes:
+            return lambda seed: problem.workload.links(
+                _past(forwarding.holes, self.usage(forwarding, seed)), problem.layout.bytes_per_s
+            )
         if self.options:
             routing = self._routing(forwarding, self.options)
             if needs_hashing(problem, routing):

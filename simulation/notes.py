@@ -8,6 +8,7 @@ from hocket.routing.flows import job_flows
 from hocket.routing.plan import Plan
 from hocket.routing.router import plan_notes
 from hocket.routing.table import table_of
+from hocket.simulation.disturbances import left_out
 from hocket.simulation.result import JobResult
 from hocket.simulation.scenario import Scenario
 
@@ -15,7 +16,11 @@ _OVER_TCP = "runs NCCL over TCP, but its flows and times are those that RDMA wou
 
 
 def notes_of(
-    scenario: Scenario, plans: Iterable[Plan], jobs: Sequence[JobResult], pinned: Plan | None
+    scenario: Scenario,
+    plans: Iterable[Plan],
+    jobs: Sequence[JobResult],
+    pinned: Plan | None,
+    plays_iterations: bool = True,
 ) -> dict[str, str]:
     """Each job's notes from the scenario, from the plans of a run and from the run itself."""
     notes = [(entry.job.name, note) for entry in scenario.entries for note in entry.notes]
@@ -29,6 +34,7 @@ def notes_of(
     ]
     notes += _left_to_hashing(scenario, pinned) if pinned else ()
     notes += _shared_hosts(scenario, jobs)
+    notes += left_out(scenario, plays_iterations)
     by_job = defaultdict(list)
     for name, note in dict.fromkeys(notes):
         by_job[name].append(note)

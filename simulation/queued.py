@@ -98,7 +98,8 @@ class QueuedSimulation:
             moved_flows=0,
             mean_slowdown_margin=found.margin,
             run_slowdowns=found.by_run,
-            notes=contention.notes | notes_of(self.scenario, (), jobs, contention.pinned),
+            notes=contention.notes
+            | notes_of(self.scenario, (), jobs, contention.pinned, plays_iterations=False),
             simplified="between two events each job kept its mean pace, and the events were played "
             "once, at those means" + "; routes were never planned afresh" * is_quick,
         )

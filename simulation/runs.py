@@ -1,5 +1,6 @@
 """Single runs of a scenario: steady, or with arrivals, endings and faults."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,10 @@ from hocket.routing.fluid.run import FluidRun, cut_off
 from hocket.routing.fluid.sampler import Sample
 from hocket.routing.fluid.steady import Trace, dilation_of, first_starts_s
 from hocket.routing.kernels import Floats
+from hocket.simulation.disturbances import black_holes_at, tenants_of, with_slow_ranks
+from hocket.simulation.faults import faulty_at, times_of, without_flaps
 from hocket.simulation.forwarding import Conditions, Forwarder, Forwarding
-from hocket.simulation.scenario import Scenario, faulty_at
+from hocket.simulation.scenario import Scenario
 
 # Events make a run long, and a long run averages more, so that fewer are needed.
 _LONGER = 2
@@ -46,12 +49,14 @@ class EventfulRuns:
     """Every iteration counts. Endless jobs stop once the others have, and things have settled."""
 
     def __init__(self, scenario: Scenario, forwarder: Forwarder) -> None:
-        self.forwarder, self.faults = forwarder, scenario.faults
+        self.forwarder, self.faults = forwarder, tuple(without_flaps(scenario.faults))
         self.problem = problem = forwarder.idle.problem
-        self.entries = sorted(scenario.entries, key=lambda entry: entry.job.name)
-        events = {entry.start_s for entry in self.entries} | {0.0}
-        events |= {time for fault in self.faults for time in (fault.at_s, fault.until_s) if time}
-        self.events_s = sorted(events)
+        tenants = tenants_of(scenario)
+        self.leaves_s = {entry.job.name: tenant.until_s or math.inf for entry, tenant in tenants}
+        everyone = (*scenario.entries, *(entry for entry, _ in tenants))
+        self.entries = sorted(everyone, key=lambda entry: entry.job.name)
+        starts_s = (entry.start_s for entry in self.entries)
+        self.events_s = sorted({0.0, *starts_s, *times_of(self.faults)})
         self.settling_s = problem.sampler.detail.iterations * float(problem.ideal_s.max())
         self.dilation = self._affordable_dilation()
 
@@ -96,6 +101,7 @@ class EventfulRuns:
                 changes_s.append(run.now_s)
                 run.reroute(self.forwarder.links(history[-1], seed))
                 run.pace(history[-1].pacing)
+            self._disturb(run)
             stuck = cut_off(run.workload, run.links) & ~run.ended
             short = runs & ~stuck & ~run.ended & (ending | (run.iterations < 1))
             until_s = next((time for time in (*self.events_s, settled_s) if time > run.now_s), None)
@@ -110,11 +116,20 @@ class EventfulRuns:
             problem.sampler.sample(trace, paced, seed), history, (*changes_s, last_s or 1)
         )
 
+    def _disturb(self, run: FluidRun) -> None:
+        """Slow the ranks that are slow now, and let the tenants go whose time is up."""
+        run.workload = with_slow_ranks(self.problem.workload, self.faults, run.now_s)
+        for job, entry in enumerate(self.entries if self.leaves_s else ()):
+            if self.leaves_s.get(entry.job.name, math.inf) <= run.now_s and not run.ended[job]:
+                run.state.iterations_left[job] = 0
+
     def _at(self, now_s: float, run: FluidRun | None = None) -> Conditions:
         ended = run.ended if run else np.zeros(len(self.entries), np.bool_)
         running = frozenset(
             entry.job.name
             for job, entry in enumerate(self.entries)
-            if entry.start_s <= now_s and not ended[job]
+            if entry.start_s <= now_s and not ended[job] and entry.job.name not in self.leaves_s
         )
-        return Conditions(running, faulty_at(self.faults, now_s))
+        return Conditions(
+            running, faulty_at(self.faults, now_s), black_holes_at(self.faults, now_s)
+        )

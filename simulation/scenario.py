@@ -1,38 +1,16 @@
 """A fabric, the jobs on it, and what goes wrong when."""
 
-import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from hocket.planning.job_spec import JobSpec
+from hocket.simulation.faults import Fault
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
 
 Placement = Literal["planned", "first-fit", "random", "recorded"]
 """Who chooses the hosts of a job that names none: the planner, a baseline, or a trace."""
-
-Faulty = frozenset[tuple[int, float]]
-"""The rate of each faulty link: 0 for one that is cut."""
-
-
-@dataclass(frozen=True)
-class Fault:
-    """From `at_s` until `until_s`, these links are cut, or slowed to `rate_bps`."""
-
-    at_s: float
-    links: tuple[int, ...]
-    until_s: float | None = None
-    rate_bps: float | None = None
-
-
-def faulty_at(faults: Iterable[Fault], now_s: float) -> Faulty:
-    rates: dict[int, float] = {}
-    for fault in faults:
-        if fault.at_s <= now_s < (fault.until_s or math.inf):
-            for link in fault.links:
-                rates[link] = min(rates.get(link, math.inf), fault.rate_bps or 0.0)
-    return frozenset(rates.items())
 
 
 @dataclass(frozen=True)

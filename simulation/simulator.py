@@ -18,6 +18,7 @@ from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Plan
 from hocket.routing.problem import Problem
 from hocket.routing.table import table_of
+from hocket.simulation.disturbances import tenants_of
 from hocket.simulation.forwarding import Forwarder, Forwarding
 from hocket.simulation.margins import (
     ENOUGH_RUNS,
@@ -108,7 +109,9 @@ class Simulation:
 
     def __init__(self, scenario: Scenario, effort: Effort, seed: int) -> None:
         self.scenario, self.effort, self.seed = scenario, effort, seed
-        self.problem = Problem(scenario.fabric, scenario.jobs)
+        tenants = {entry.job.name: entry.job for entry, _ in tenants_of(scenario)}
+        self.problem = Problem(scenario.fabric, [*scenario.jobs, *tenants.values()])
+        self._is_tenant = np.array([job.name in tenants for job in self.problem.jobs])
         self.is_large = self.problem.pairs > _MOST_PAIRS_OF_A_SMALL_ONE
         if not self.problem.ideal_s.any():
             raise InputError("no job has `phases` that take time, so there is nothing to simulate")
@@ -132,7 +135,8 @@ class Simulation:
         rows: list[Floats] = []
         total_s, work, due = np.zeros(len(baseline_s)), 0.0, 1
         while True:
-            rows.append(outcome.sample.seconds / np.where(baseline_s > 0, baseline_s, 1))
+            slowdowns = outcome.sample.seconds / np.where(baseline_s > 0, baseline_s, 1)
+            rows.append(np.where(self._is_tenant, 0.0, slowdowns))
             total_s, runs = total_s + outcome.sample.seconds, len(rows)
             work += (outcome.sample.trace.updates + UPDATES_TO_SET_UP_A_RUN) / limit
             if runs >= due or self.effort.part_done(runs, None, work) >= 1:

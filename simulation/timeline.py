@@ -17,9 +17,10 @@ from hocket.planning.placement import Neighbours
 from hocket.routing.fluid.steady import ITERATIONS
 from hocket.routing.kernels import Floats
 from hocket.simulation.contention import Contention, Pace
+from hocket.simulation.faults import faulty_at, times_of, without_flaps
 from hocket.simulation.job_queue import JobQueue
 from hocket.simulation.margins import Progress
-from hocket.simulation.scenario import Scenario, faulty_at
+from hocket.simulation.scenario import Scenario
 from hocket.topology.fabric import Fabric
 from hocket.traffic.job import Job
 
@@ -85,6 +86,7 @@ class Life:
 class Timeline:
     def __init__(self, scenario: Scenario, contention: Contention, runs: int, seed: int) -> None:
         self._scenario, self._contention = scenario, contention
+        self._faults = tuple(without_flaps(scenario.faults))
         self.queue = JobQueue(scenario, seed)
         self.lives = {each.job.name: Life(each, np.zeros(runs)) for each in scenario.entries}
         self._present: dict[str, Life] = {}
@@ -94,7 +96,7 @@ class Timeline:
     def play(self, progress: Progress) -> None:
         """Go on until nothing more can happen, and then let the endless jobs settle."""
         coming = deque(sorted(self._scenario.entries, key=lambda entry: entry.start_s))
-        faults_s = [time for f in self._scenario.faults for time in (f.at_s, f.until_s) if time]
+        faults_s = times_of(self._faults)
         now_s = 0.0
         while True:
             arrived = []
@@ -135,7 +137,7 @@ class Timeline:
         for name in finished:
             del present[name]
         present |= {name: self.lives[name] for name in arrived}
-        contention.set_faults(faulty_at(self._scenario.faults, now_s))
+        contention.set_faults(faulty_at(self._faults, now_s))
         fabric, fixed = contention.fabric, self._on_own_hosts()
 
         def site(placed: Sequence[Job]) -> tuple[Fabric, Neighbours]:

@@ -7,7 +7,7 @@ Hook = Literal["ingress", "egress"]
 
 _DRAWS = 1_000_000
 # Open vSwitch reads a packet before the ingress hook does, and a drop on the way out would give the
-# sender an error. So there the frame gets the type set aside for experiments, which nothing forwards.
+# sender an error. So there the frame gets an experimental type, which nothing forwards.
 _LOSING = {"ingress": "drop", "egress": "ether type set 0x88b5"}
 
 

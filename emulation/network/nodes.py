@@ -28,7 +28,7 @@ def node_flags(network: Network) -> tuple[object, ...]:
 
 @contextmanager
 def running_nodes(network: Network, controller: str) -> Iterator[None]:
-    """The nodes run during the block. If one has ended by then, so that it saw nothing, it raises."""
+    """The nodes run during the block. It is an error if one ends earlier."""
     network.fix_neighbours()
     pids = [network.pid_of(host) for host in network.fabric.hosts]
     command = [sys.executable, "-m", "hocket.emulation.network.node_parent", controller, *pids]

@@ -13,6 +13,7 @@ from hocket.emulation.addressing import with_routed_addresses
 from hocket.emulation.errors import LabError
 from hocket.emulation.network.daemon import HOST_WAYS, Daemon
 from hocket.emulation.network.emulated import Network
+from hocket.emulation.network.nodes import node_flags, running_nodes
 from hocket.emulation.trials.calibration import REQUIRED_SHARE, Calibration, calibrate
 from hocket.emulation.trials.limits import check_scenario
 from hocket.emulation.trials.measurement import JobMeasurement, Measurement, RaisedIncident
@@ -60,10 +61,12 @@ def open_lab(
     folder: Path = Path(),
     terminal: bool = False,
     forwarding: str = "openflow",
+    nodes: bool | None = None,
 ) -> Iterator["Lab"]:
     """Build a scenario's fabric, at the highest rate that passes calibration.
 
     `say` is told of progress, commands run in `folder`, and `Lab.shell` needs `terminal`.
+    By default, the hosts run `nodes` only if the scenario has faults for them to find.
     """
     scenario = with_sample_hosts(scenario)
     check_scenario(scenario, forwarding)
@@ -80,7 +83,8 @@ def open_lab(
     first = fit(scenario, first_rate_bps(scenario, switching.speed)).scenario
     with switching.open(first.fabric, terminal) as network:
         say(f"Built {len(fabric.hosts)} hosts and {len(fabric.switches)} {network.description}")
-        yield _calibrated(network, scenario, say, folder, forwarding)
+        lab = _calibrated(network, scenario, say, folder, forwarding)
+        yield replace(lab, nodes=bool(scenario.faults) if nodes is None else nodes)
 
 
 def _calibrated(
@@ -119,6 +123,7 @@ class Lab:
     say: Say
     folder: Path
     forwarding: str
+    nodes: bool = False
 
     @property
     def scenario(self) -> Scenario:
@@ -148,6 +153,7 @@ class Lab:
         flags += ("--max-paths", options.max_paths) * bool(options.max_paths)
         way: tuple[object, ...] = ("--forwarding", self.forwarding)
         way += ("--probes",) * (self.forwarding == "observe")
+        way += node_flags(self.network) * self.nodes
         if any(entry.queues for entry in self.scenario.entries):
             way += (
                 "--cluster",
@@ -158,7 +164,7 @@ class Lab:
         daemon = Daemon(self.network, fabric=self.scenario.fabric)
         daemon.flags = ("--policy", "ecmp", *way) if restarts else flags
         daemon.forget()
-        with daemon:
+        with daemon, ExitStack() as nodes:
             for job in jobs:
                 daemon.submit(job)
             if restarts:
@@ -168,6 +174,11 @@ class Lab:
                 # A connection's port is chosen once, so the plan must be there when it opens.
                 for job in jobs if self.forwarding in HOST_WAYS else ():
                     daemon.submit(job)
+            if self.nodes:
+                nodes.enter_context(running_nodes(self.network, daemon.address))
+            if self.nodes and self.scenario.faults:
+                echoes = daemon.await_echoes()
+                self.say(f"The nodes' echoes cross {echoes.links_covered} of {echoes.links} links")
             yield daemon
 
     def measure(

@@ -9,6 +9,7 @@ from hocket.emulation.workloads.worker import cycle_of, fewest_connections
 from hocket.formats.errors import InputError
 from hocket.routing.flows import job_flows
 from hocket.routing.predict import ideal_seconds
+from hocket.simulation.faults import RankFault
 from hocket.simulation.scenario import Scenario
 from hocket.topology.paths import Paths
 
@@ -33,6 +34,10 @@ def check_scenario(scenario: Scenario, forwarding: str = "openflow") -> None:
             "use `hocket emulate` with --forwarding observe, hosts or hybrid"
         )
     _check_count(sum(len(job.hosts) for job in scenario.jobs), MAX_RANKS, "ranks")
+    queueing = {entry.job.name for entry in scenario.entries if entry.queues}
+    for fault in scenario.faults:
+        if isinstance(fault, RankFault) and fault.job in queueing:
+            raise InputError(f"job {fault.job!r} has a faulty rank, so the lab needs its `hosts`")
     paths, flows, connections = Paths(fabric), 0, 0
     for job in (entry.job for entry in scenario.entries if not entry.command):
         if not ideal_seconds(fabric, job):

@@ -1,13 +1,12 @@
-"""A lab that keeps running with its page open, while its user cuts and restores links."""
+"""A lab that keeps running with its page open, while its user plays and mends faults."""
 
 import asyncio
 import signal
-from itertools import chain
 from pathlib import Path
 
 from hocket.controller.tasks import run_together
 from hocket.emulation.network.gateway import forward, listen_on_loopback
-from hocket.emulation.trials.console import shares_asked, typed_lines, usage
+from hocket.emulation.trials.console import order_of, typed_lines, usage
 from hocket.emulation.trials.faults import Faults
 from hocket.emulation.trials.lab import Lab, Say, first_jobs, open_lab, with_hashed_connections
 from hocket.emulation.trials.trial import Trial
@@ -27,11 +26,12 @@ def run_live(
     folder: Path = Path(),
     forwarding: str = "openflow",
     together: bool = False,
+    nodes: bool = True,
 ) -> None:
     """Run a placed scenario until `quit` or a signal, and serve its page at `address`."""
     with (
         listen_on_loopback(address) as listener,
-        open_lab(scenario, say, folder, forwarding=forwarding) as lab,
+        open_lab(scenario, say, folder, forwarding=forwarding, nodes=nodes) as lab,
     ):
         say("Planning, and starting the controller")
         running = with_hashed_connections(lab.scenario, options)
@@ -52,9 +52,7 @@ def run_live(
 
 
 async def _obey(lab: Lab, faults: Faults) -> None:
-    fabric = lab.scenario.fabric
-    sender = next(chain(*(job.hosts for job in lab.scenario.jobs), fabric.hosts))
-    commands = f"Type one of these, and watch the page:\n{usage(fabric, sender)}"
+    commands = f"Type one of these, and watch the page:\n{usage(lab.scenario)}"
     lab.say(commands)
     async for line in typed_lines():
         if line in ("quit", "exit"):
@@ -63,7 +61,8 @@ async def _obey(lab: Lab, faults: Faults) -> None:
             lab.say(commands)
             continue
         try:
-            if not await faults.set_shares(shares_asked(fabric, line)):
+            order = order_of(lab.scenario, line)
+            if not await faults.change(order.mends, order.faults):
                 lab.say("  That changes nothing.")
         except InputError as error:
             lab.say(f"  {error}")

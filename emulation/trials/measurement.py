@@ -43,6 +43,8 @@ class JobMeasurement:
         }
         output, turn = self.runs[-1].output, self.runs[-1].turn
         document |= turn._asdict() if turn else {}
+        if stopped := next(filter(None, (run.stopped for run in self.runs)), None):
+            document["stopped"] = stopped
         return document if output is None else document | {"output": output}
 
 

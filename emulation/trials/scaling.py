@@ -10,7 +10,8 @@ from hocket.emulation.trials.coarsening import coarsened, scaled_phase, sends_of
 from hocket.planning.job_spec import JobSpec
 from hocket.routing.flows import job_flows
 from hocket.routing.predict import ideal_seconds
-from hocket.simulation.scenario import Fault, Scenario
+from hocket.simulation.faults import Fault, LinkFault, RankFault, Tenant, times_of
+from hocket.simulation.scenario import Scenario
 from hocket.topology.fabric import Fabric, link_of
 
 TOTAL_RATE_BPS = 160e6
@@ -21,6 +22,7 @@ LONGEST_PERIOD_S = 30.0
 
 _SHORTEST_PERIOD_S = 0.5
 _COMFORTABLE_PERIOD_S = 4.0
+_LONGEST_FAULTS_S = 600.0
 # A phase starts and ends to within a packet or two. The first of these counts of packet times for
 # each phase makes that a few percent of an iteration, and the second keeps it under ten.
 _PACKET_TIMES_WANTED = 50
@@ -95,6 +97,11 @@ def fit(scenario: Scenario, rate_bps: float) -> Fit:
     time = 1.0
     if not _has_commands(scenario):
         wanted = max(stretch(name, _PACKET_TIMES_WANTED, _SHORTEST_PERIOD_S) for name in coarse)
+        if scenario.faults:
+            # The controller's clock is the real one, so a fault must not pass faster than it says.
+            wanted = max(
+                wanted, _LONGEST_FAULTS_S / max(_LONGEST_FAULTS_S, *times_of(scenario.faults))
+            )
         time = min(max(min(wanted, comfortable), *needed.values()), most)
     entries = tuple(coarse.get(entry.job.name, entry) for entry in scenario.entries)
     return Fit(
@@ -147,9 +154,12 @@ def _scaled_entry(entry: JobSpec, scale: Scale) -> JobSpec:
 
 
 def _scaled_fault(fault: Fault, scale: Scale) -> Fault:
-    return Fault(
-        fault.at_s * scale.time,
-        fault.links,
-        fault.until_s and fault.until_s * scale.time,
-        fault.rate_bps and fault.rate_bps * scale.rate,
-    )
+    at_s, until_s = fault.at_s * scale.time, fault.until_s and fault.until_s * scale.time
+    match replace(fault, at_s=at_s, until_s=until_s):
+        case LinkFault(rate_bps=rate_bps, flap_s=flap_s) as timed:
+            rate_bps, flap_s = rate_bps and rate_bps * scale.rate, flap_s and flap_s * scale.time
+            return replace(timed, rate_bps=rate_bps, flap_s=flap_s)
+        case Tenant() as tenant:
+            return replace(tenant, rate_bps=tenant.rate_bps * scale.rate)
+        case RankFault() as rank:
+            return replace(rank, slow_s=rank.slow_s * scale.time)

@@ -1,23 +1,27 @@
 """A job that is a user's own command: one process for each rank, under `hocket run`."""
 
+import json
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from hocket.emulation.network.emulated import Network
 from hocket.emulation.network.sandbox import Process
+from hocket.simulation.faults import RankFault
 from hocket.traffic.job import Job
 
 _FIRST_RENDEZVOUS_PORT = 29500
+_FAULT_HOOK = Path(__file__).with_name("fault_hook.py")
 
 
 class CommandJob:
     """A command that runs during the `with` block. Each rank gets torchrun's variables.
 
     With no `controller`, it runs without Hocket. `number` tells apart the jobs of one lab, which
-    may share hosts.
+    may share hosts. Only a job that is `fallible` can be given faults.
     """
 
     def __init__(
@@ -28,6 +32,7 @@ class CommandJob:
         controller: str | None,
         number: int,
         folder: Path = Path(),
+        fallible: bool = False,
     ) -> None:
         self.job = job
         self._network, self._controller, self._number = network, controller, number
@@ -35,22 +40,48 @@ class CommandJob:
         self._command = [*launcher, *command]
         self._folder = folder.resolve()
         self._processes: list[Process] = []
+        self._is_fallible, self._hook_folder = fallible, network.folder / "fault-hook"
+        self._faults: Sequence[RankFault] = ()
 
     def __enter__(self) -> "CommandJob":
+        if self._is_fallible and not self._hook_folder.exists():
+            self._hook_folder.mkdir()
+            (self._hook_folder / "sitecustomize.py").symlink_to(_FAULT_HOOK)
         for rank, host in enumerate(self.job.hosts):
             self._network.sandbox.log_path(self._log(rank)).write_text("")
+            self._faults_path(rank).unlink(missing_ok=True)
             options = {"env": self._variables(rank), "log": self._log(rank), "cwd": self._folder}
             self._processes.append(self._network.spawn(self._command, host, **options))
         return self
 
     def __exit__(self, *_: object) -> None:
         for process in self._processes:
-            process.kill()
+            _signal_group(process, signal.SIGKILL)
+            process.wait()
+
+    def impose(self, faults: Sequence[RankFault]) -> None:
+        """Give the ranks these faults, in place of those that they had.
+
+        Signals freeze and crash any program. The rest is done by a hook in PyTorch.
+        """
+        before, self._faults = self._faults, faults
+        for rank, process in enumerate(self._processes):
+            own, had = ([f for f in each if f.rank == rank] for each in (faults, before))
+            if own == had:
+                continue
+            told = [{"failure": f.failure, "slow_s": f.slow_s, "every": f.every} for f in own]
+            (draft := self._faults_path(rank).with_suffix(".new")).write_text(json.dumps(told))
+            draft.replace(self._faults_path(rank))
+            failures = {fault.failure for fault in own}
+            _signal_group(process, signal.SIGSTOP if "freeze" in failures else signal.SIGCONT)
+            if "crash" in failures:
+                _signal_group(process, signal.SIGKILL)
 
     def is_running(self) -> bool:
         """Whether any rank runs. It raises once one has failed, since its peers would wait."""
         codes = [process.poll() for process in self._processes]
-        for rank, code in enumerate(codes):
+        crashed = {fault.rank for fault in self._faults if fault.failure == "crash"}
+        for rank, code in sorted(enumerate(codes), key=lambda each: each[0] not in crashed):
             if code:
                 what = f"rank {rank} of job {self.job.name!r} exited with status {code}"
                 raise self._network.sandbox.failure(what, self._log(rank))
@@ -69,6 +100,9 @@ class CommandJob:
 
     def _log(self, rank: int) -> str:
         return f"job{self._number}-rank{rank}"
+
+    def _faults_path(self, rank: int) -> Path:
+        return self._network.folder / f"{self._log(rank)}-faults.json"
 
     def _variables(self, rank: int) -> dict[str, str]:
         job, hosts = self.job, self._network.fabric.hosts
@@ -90,4 +124,15 @@ class CommandJob:
                 "HOCKET_STEERING": job.steering,
                 "HOCKET_PACE": int(job.can_pace),
             }
+        if self._is_fallible:
+            folders = filter(None, [str(self._hook_folder), os.environ.get("PYTHONPATH")])
+            variables["PYTHONPATH"] = os.pathsep.join(folders)
+            variables["LAB_RANK_FAULTS"] = self._faults_path(rank)
         return {name: str(value) for name, value in variables.items()}
+
+
+def _signal_group(process: Process, number: int) -> None:
+    """A rank leads a group of its own, which has whatever it started."""
+    if process.poll() is None:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, number)

@@ -13,6 +13,7 @@ from hocket.emulation.network.namespaces import enter_namespace
 
 CONNECT_TIMEOUT_S = 5
 PATIENCE_S = 30.0
+_SO_MAX_PACING_RATE = 47
 _BLOCK = memoryview(bytearray(1 << 16))
 
 Dial = Callable[[str, int], Sequence[socket.socket]]
@@ -57,6 +58,9 @@ class Connection:
         self._wake_for_the_next_to_end()
         self._attempt(self._send)
         return arrived
+
+    def limit(self, rate_bps: float) -> None:
+        self._sender.setsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, max(int(rate_bps / 8), 1))
 
     def abandon(self) -> None:
         """Stop sending and receiving, and cancel the open transfers."""
@@ -154,6 +158,11 @@ class Stream:
         finally:
             for connection in pending.values():
                 connection.abandon()
+
+    def limit(self, rate_bps: float) -> None:
+        """Have the kernel space the packets, so that all the connections send this much."""
+        for connection in self.connections:
+            connection.limit(rate_bps / len(self.connections))
 
     def close(self) -> None:
         self._ends.close()

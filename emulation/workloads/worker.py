@@ -5,7 +5,8 @@ import math
 import random
 import socket
 import time
-from collections.abc import Awaitable, Iterator
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -17,12 +18,17 @@ from hocket.emulation.errors import LabError
 from hocket.emulation.network.emulated import Network
 from hocket.emulation.workloads.streams import CONNECT_TIMEOUT_S, PATIENCE_S, Stream, dial_plainly
 from hocket.routing.demand import Demand, DemandStep, demand_of
+from hocket.simulation.faults import RankFault
 from hocket.topology.fabric import Fabric
 from hocket.topology.paths import layout_of
 from hocket.traffic.job import MAX_CONNECTIONS, Job
 from hocket.traffic.profile import Collective, Compute, Exchange, SimplePhase, occurrences, unrolled
 
 _DIRECTIVES_TIMEOUT_S = 30
+_FAULTS_POLL_S = 0.05
+
+
+_Background = list[asyncio.Task[float]]
 
 
 def pairs_of(fabric: Fabric, demand: Demand) -> list[tuple[str, str]]:
@@ -46,7 +52,8 @@ class Worker:
 
     It sends the flows that the router and the simulator take the job to send. Call `connect`,
     `run`, then `close`. With no `controller` it has no agents. `marks` holds when each iteration
-    began, on the monotonic clock, and then when the last one ended.
+    began, on the monotonic clock, and then when the last one ended. `faults` gives those that its
+    ranks have at the moment.
     """
 
     def __init__(
@@ -56,9 +63,11 @@ class Worker:
         controller: str | None = None,
         seed: int = 0,
         patience_s: float = PATIENCE_S,
+        faults: Callable[[], Sequence[RankFault]] | None = None,
     ) -> None:
-        self.job = job
+        self.job, self._faults = job, faults
         self.marks: list[float] = []
+        self.is_cut_off = False
         self._network, self._controller, self._patience_s = network, controller, patience_s
         self._random = random.Random(f"{job.name} {seed}")
         demand = demand_of(layout_of(network.fabric), job)
@@ -79,6 +88,7 @@ class Worker:
         """Open every pair's connections, in place of any that it has."""
         for pair in self._pairs:
             self._open(*pair)
+        self.is_cut_off = False
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -93,6 +103,7 @@ class Worker:
             for _ in count() if iterations is None else range(iterations):
                 await self._iterate(next(self._iterations))
         except OSError as error:
+            self.is_cut_off = True
             raise LabError(f"job {self.job.name!r} is cut off: {error}") from None
         self.marks.append(time.monotonic())
 
@@ -161,23 +172,80 @@ class Worker:
             if self._agents:
                 await asyncio.wrap_future(self._thread.submit(self._begin, iteration))
             self.marks.append(due := time.monotonic())
+            faults = list(self._faults()) if self._faults else []
             nothing_yet: list[Awaitable[float]] = []
             async with running(*nothing_yet) as background:
                 for phase, step in self._steps:
                     if number % step.every:
                         continue
-                    if isinstance(phase, Compute):
+                    if faults and isinstance(phase, Collective | Exchange):
+                        due = await self._communicate_late(
+                            phase, step, faults, number, due, background
+                        )
+                    elif isinstance(phase, Compute):
                         due += step.seconds * max(self._random.gauss(1, self.job.profile.jitter), 0)
                         await sleep_until(due)
                     elif step.join:
                         due = await self._join(background, due)
-                    elif step.wait:
-                        with self._reporting(phase):
-                            due = await self._send(step, due)
                     else:
                         with self._reporting(phase):
-                            background.append(asyncio.create_task(self._send(step, due)))
+                            due = await self._start(step, due, background)
                 await self._join(background, due)
+                if faults:
+                    await self._await_ranks(faults, number)
+
+    async def _start(self, step: DemandStep, due: float, background: _Background) -> float:
+        """Returns when the next step is due."""
+        if step.wait:
+            return await self._send(step, due)
+        background.append(asyncio.create_task(self._send(step, due)))
+        return due
+
+    async def _communicate_late(
+        self,
+        phase: Collective | Exchange,
+        step: DemandStep,
+        faults: list[RankFault],
+        number: int,
+        due: float,
+        background: _Background,
+    ) -> float:
+        """The faults of the ranks in this phase take effect, and leave the list."""
+        everyone = range(self.job.profile.ranks)
+        members = {rank for *_, group in _calls(phase, len(everyone)) for rank in group}
+        met = [fault for fault in faults if fault.rank in members]
+        faults[:] = [fault for fault in faults if fault not in met]
+        late = {fault.rank for fault in met}
+        odd = {fault.rank for fault in met if fault.failure == "mismatch"}
+        with self._reporting(phase, set(everyone) - late), self._reporting(phase, odd, True):
+            due += await self._await_ranks(met, number)
+            with self._reporting(phase, late):
+                return await self._start(step, due, background)
+
+    async def _await_ranks(self, faults: Sequence[RankFault], number: int) -> float:
+        """Wait for faulty ranks, as their peers do. Returns how long that took."""
+        assert self._faults
+        began, slow_s = time.monotonic(), defaultdict[int, float](float)
+        for fault in faults:
+            slow_s[fault.rank] += 0 if number % fault.every else fault.slow_s
+        busy = {fault.rank for fault in faults if fault.failure != "mismatch"}
+        with self._waiting(set(range(len(self._agents))) - busy) as waits:
+            for fault in faults:
+                if fault.failure == "crash":
+                    self._crash(fault.rank)
+            while any(fault.failure and fault in self._faults() for fault in faults):  # noqa: ASYNC110
+                await asyncio.sleep(_FAULTS_POLL_S)
+            for rank in sorted(busy, key=slow_s.__getitem__):
+                await sleep_until(began + slow_s[rank])
+                waits.enter_context(self._waiting({rank}))
+        return time.monotonic() - began
+
+    def _crash(self, rank: int) -> None:
+        """The rank raises an error, and its peers then fail for want of it."""
+        errors: dict[int, Exception] = {rank: RuntimeError("the scenario crashes this rank")}
+        for each in dict.fromkeys([rank, *range(len(self._agents))]) if self._agents else ():
+            self._agents[each].__exit__(None, errors.get(each, ConnectionResetError()), None)
+        raise LabError(f"rank {rank} of job {self.job.name!r} crashed")
 
     async def _send(self, step: DemandStep, due: float) -> float:
         """Returns when the step would have ended, had it begun when it was `due`."""
@@ -189,25 +257,40 @@ class Worker:
         await sleep_until(ended)
         return ended
 
-    async def _join(self, background: list[asyncio.Task[float]], due: float) -> float:
+    async def _join(self, background: _Background, due: float) -> float:
         with self._waiting():
             ended = await asyncio.gather(*background)
         background.clear()
         return max([due, *ended])
 
-    def _reporting(self, phase: SimplePhase) -> ExitStack:
+    def _reporting(
+        self, phase: SimplePhase, ranks: Collection[int] | None = None, is_wrong: bool = False
+    ) -> ExitStack:
+        """These ranks, or all, enter the phase. If it `is_wrong`, they call another collective."""
         if not isinstance(phase, Collective | Exchange):
             return self._waiting()
         stack = ExitStack()
-        for kind, size_bytes, group in _calls(phase, len(self._agents)) if self._agents else ():
-            for rank in group:
-                stack.enter_context(self._agents[rank].phase(kind, size_bytes, group, phase.wait))
+
+        def enter() -> None:
+            for due, size_bytes, group in _calls(phase, len(self._agents)) if self._agents else ():
+                kind = due if not is_wrong else "all_reduce" if due == "broadcast" else "broadcast"
+                for rank in (rank for rank in group if ranks is None or rank in ranks):
+                    agent = self._agents[rank]
+                    stack.enter_context(agent.phase(kind, size_bytes, group, phase.wait))
+
+        if self._faults:
+            # An agent judges by the calling thread's stack whether its rank is still at work, and
+            # the event loop's keeps changing while a rank hangs.
+            self._thread.submit(enter).result()
+        else:
+            enter()
         return stack
 
-    def _waiting(self) -> ExitStack:
+    def _waiting(self, ranks: Collection[int] | None = None) -> ExitStack:
         stack = ExitStack()
-        for agent in self._agents:
-            stack.enter_context(agent.waiting())
+        for rank, agent in enumerate(self._agents):
+            if ranks is None or rank in ranks:
+                stack.enter_context(agent.waiting())
         return stack
 
 

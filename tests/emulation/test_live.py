@@ -8,15 +8,18 @@ from pathlib import Path
 
 import pytest
 
-from hocket.emulation.trials.console import shares_asked, usage
+from hocket.emulation.trials.console import order_of, usage
 from hocket.emulation.waiting import wait_for
 from hocket.formats.errors import InputError
+from hocket.simulation.document import load_scenario
+from hocket.simulation.faults import LinkFault, RankFault, Tenant
 from support.commands import HOCKET, hocket
 from support.daemons import free_address
-from support.lab import EXAMPLES, leaf_spine
+from support.lab import EXAMPLES
 from support.web import fetch
 
-FABRIC = leaf_spine()
+SCENARIO = load_scenario(EXAMPLES / "incidents.yaml")
+FABRIC = SCENARIO.fabric
 (UPLINK,) = FABRIC.links_between("l0", "s1")
 PAIR = """
 fabric: {kind: leaf-spine, leaves: 2, spines: 1, hosts_per_leaf: 1, link_rate: 100Gbps}
@@ -24,30 +27,65 @@ jobs: [{name: pair, hosts: [h0, h1], phases: [compute: 300ms, {collective: send,
 """
 
 
-def test_commands_name_links_by_their_ends_or_by_one_node():
-    assert shares_asked(FABRIC, "cut s1 'l0'") == {UPLINK: 0}
-    assert shares_asked(FABRIC, "slow l0 s1 30%") == {UPLINK: 0.3}
-    assert shares_asked(FABRIC, "restore s1") == {UPLINK: 1, FABRIC.links_between("l1", "s1")[0]: 1}
-    assert list(shares_asked(FABRIC, "restore").values()) == [1] * len(FABRIC.links)
-    for example in usage(FABRIC, "h0").splitlines()[:-1]:
-        assert shares_asked(FABRIC, example.strip().partition("   ")[0])
+@pytest.mark.parametrize(
+    ("line", "fault"),
+    [
+        ("cut s1 'l0'", LinkFault(0, (UPLINK,))),
+        ("slow l0 s1 30%", LinkFault(0, (UPLINK,), rate_bps=30e9)),
+        ("lose l0 s1 2", LinkFault(0, (UPLINK,), loss=0.02)),
+        ("flap l0 s1 4s", LinkFault(0, (UPLINK,), flap_s=4)),
+        ("tenant h5 h0 50%", Tenant(0, "h5", "h0", 50e9)),
+        ("rank gpt 1 slow 2s every 5", RankFault(0, "gpt", 1, slow_s=2, every=5)),
+        ("rank gpt 1 crash", RankFault(0, "gpt", 1, "crash")),
+    ],
+)
+def test_a_command_gives_its_fault_and_replaces_it_when_typed_again(line, fault):
+    order = order_of(SCENARIO, line)
+    assert order.faults == (fault,)
+    assert order.mends(fault)
+
+
+def test_restore_mends_only_what_it_names():
+    faults = LinkFault(0, (UPLINK,)), Tenant(0, "h5", "h0", 1), RankFault(0, "gpt", 1, "hang")
+
+    def mended(names):
+        return [order_of(SCENARIO, f"restore {names}").mends(fault) for fault in faults]
+
+    assert mended("") == [True, True, True]
+    assert mended("s1") == mended("s1 l0") == [True, False, False]
+    assert mended("h5") == mended("h5 h0") == [False, True, False]
+    assert mended("gpt") == [False, False, True]
+    assert mended("s0") == mended("h5 h1") == [False, False, False]
+
+
+def test_the_examples_in_the_help_are_commands():
+    for example in usage(SCENARIO).splitlines()[:-1]:
+        order = order_of(SCENARIO, example.strip().partition("   ")[0])
+        assert order.faults or order.mends(LinkFault(0, tuple(range(len(FABRIC.links)))))
 
 
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("cut", "name the two ends"),
+        ("cut", "the two ends"),
         ("cut l0 s9", "no 's9'"),
         ("cut l0 l1", "no link joins"),
         ("cut 'l0", "not closed"),
         ("slow l0 s1", "share of the rate"),
         ("slow l0 s1 0%", "share of the rate"),
+        ("lose l0 s1", "end with a share"),
+        ("lose l0 s1 101%", "up to 100%"),
+        ("flap l0 s1", "not a time"),
+        ("tenant h0 h0", "two servers"),
+        ("rank gpt 4 hang", "ranks 0 to 3"),
+        ("rank gpt 0 freeze", "only a `command`"),
+        ("rank gpt", "give a job, a rank"),
         ("snip l0 s1", "not a command"),
     ],
 )
 def test_a_bad_command_says_why(line, cause):
     with pytest.raises(InputError, match=cause):
-        shares_asked(FABRIC, line)
+        order_of(SCENARIO, line)
 
 
 def test_a_taken_address_is_refused_before_anything_is_built():

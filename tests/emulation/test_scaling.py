@@ -2,7 +2,7 @@ import pytest
 
 from hocket.emulation.trials.calibration import probe_paths
 from hocket.emulation.trials.coarsening import sends_of
-from hocket.emulation.trials.faults import rates_at
+from hocket.emulation.trials.faults import link_states
 from hocket.emulation.trials.scaling import (
     TOTAL_RATE_BPS,
     first_rate_bps,
@@ -15,6 +15,7 @@ from hocket.routing.flows import job_flows
 from hocket.routing.options import RoutingOptions
 from hocket.routing.predict import ideal_seconds
 from hocket.simulation.document import load_scenario, scenario_from_document
+from hocket.simulation.faults import holds
 from hocket.simulation.scenario import Scenario
 from hocket.simulation.simulator import simulate
 from hocket.traffic.job import Job
@@ -26,7 +27,7 @@ def for_the_lab(scenario):
     return fit(scenario, first_rate_bps(scenario)).scenario
 
 
-@pytest.mark.parametrize("name", ["demo", "faults", "pacing", "rails", "splitting"])
+@pytest.mark.parametrize("name", ["demo", "faults", "incidents", "pacing", "rails", "splitting"])
 def test_scaling_keeps_slowdowns_and_fits_the_machine(name):
     scenario = place_scenario(load_scenario(EXAMPLES / f"{name}.yaml"))
     small = for_the_lab(scenario)
@@ -117,8 +118,22 @@ def test_the_worst_of_overlapping_faults_holds():
             "faults": [
                 {"at": 1, "until": 4, "link": ["l0", "s0"], "rate": "10Gbps"},
                 {"at": 2, "until": 3, "link": ["l0", "s0"]},
+                {"at": 3, "link": ["l0", "s0"], "loss": "2%"},
             ],
         }
     )
-    rates = [rate for at in range(5) for rate in rates_at(scenario, at).values()]
-    assert rates == [100e9, 10e9, 0, 10e9, 100e9]
+    fabric = scenario.fabric
+    (link,) = fabric.links_between("l0", "s0")
+    states = [
+        link_states(fabric, (fault for fault in scenario.faults if holds(fault, at)))[link]
+        for at in range(5)
+    ]
+    assert states == [(100e9, 0, 0), (10e9, 0, 0), (10e9, 0, 1), (10e9, 0.02, 0), (100e9, 0.02, 0)]
+
+
+def test_faults_pass_no_faster_than_the_scenario_says():
+    job = {"name": "job", "hosts": ["h0", "h2"], "phases": [{"compute": 2}]}
+    document = {"fabric": {"kind": "fat-tree", "k": 4}, "jobs": [job]}
+    lossy = document | {"faults": [{"at": 10, "link": ["h0", "e0-0"], "loss": "2%"}]}
+    healthy, faulty = map(scenario_from_document, (document, lossy))
+    assert fit(healthy, 1e7).scale.time < fit(faulty, 1e7).scale.time == 1

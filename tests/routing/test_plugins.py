@@ -4,7 +4,8 @@ from hocket.formats.errors import InputError
 from hocket.planning.job_spec import JobSpec
 from hocket.routing.options import installed_policies
 from hocket.routing.router import RoutingOptions, route
-from hocket.simulation.scenario import Fault, Scenario
+from hocket.simulation.faults import LinkFault
+from hocket.simulation.scenario import Scenario
 from hocket.simulation.simulator import simulate
 from support.routing import checked_route, leaf_spine, sender
 
@@ -40,7 +41,7 @@ def test_the_example_routes_under_a_budget_and_through_a_failure():
     assert len(checked_route(FABRIC, JOBS, policy="fewest-bytes", rule_budget=1).routes) == 1
     options, entries = RoutingOptions("fewest-bytes"), tuple(map(JobSpec, JOBS))
     assert simulate(Scenario(FABRIC, entries), options).mean_slowdown == pytest.approx(1, abs=0.005)
-    fault = Fault(5, tuple(FABRIC.links_between("l0", "s0")))
+    fault = LinkFault(5, tuple(FABRIC.links_between("l0", "s0")))
     assert simulate(Scenario(FABRIC, entries, (fault,)), options).moved_flows == 1
 
 

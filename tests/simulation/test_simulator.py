@@ -14,8 +14,9 @@ from hocket.routing.predict import baseline_seconds, predict_seconds
 from hocket.routing.router import RoutingOptions
 from hocket.simulation.document import scenario_from_document
 from hocket.simulation.export import results_to_csv
+from hocket.simulation.faults import LinkFault
 from hocket.simulation.margins import Effort
-from hocket.simulation.scenario import Fault, Scenario
+from hocket.simulation.scenario import Scenario
 from hocket.simulation.simulator import simulate, simulate_spraying
 from hocket.traffic.profile import Block, Collective, Compute
 from support.routing import RATE_BPS, job, leaf_spine, sender, sends
@@ -49,7 +50,7 @@ def test_a_job_is_slowed_only_while_its_neighbour_runs():
 @pytest.mark.parametrize("policy", ["temporal", "spray"])
 def test_a_failure_is_routed_round_and_a_repair_is_used(policy):
     fabric = leaf_spine(2, 2, 2)
-    fault = Fault(10, tuple(fabric.links_between("l0", "s0")), until_s=20)
+    fault = LinkFault(10, tuple(fabric.links_between("l0", "s0")), until_s=20)
     scenario = Scenario(fabric, streams((), ()), (fault,))
     result = simulate_spraying(scenario) if policy == "spray" else simulate(scenario, TEMPORAL)
     found = [iteration_at(result.jobs[0], time_s) for time_s in (5, 15, 30)]
@@ -59,7 +60,7 @@ def test_a_failure_is_routed_round_and_a_repair_is_used(policy):
 
 def test_a_slowed_host_link_counts_as_slowdown():
     fabric = leaf_spine(2, 2, 2)
-    fault = Fault(0, tuple(fabric.links_between("h0", "l0")), rate_bps=RATE_BPS / 4)
+    fault = LinkFault(0, tuple(fabric.links_between("h0", "l0")), rate_bps=RATE_BPS / 4)
     result = simulate(Scenario(fabric, streams((0, 5)), (fault,)), TEMPORAL)
     assert result.mean_slowdown == pytest.approx(4)
 
@@ -68,9 +69,9 @@ def test_a_job_waits_out_a_cut_and_is_cut_off_by_one_that_lasts():
     fabric = leaf_spine(2, 2, 2)
     link = tuple(fabric.links_between("h0", "l0"))
     entries = streams((0, 10), (0, 10))
-    waited = simulate(Scenario(fabric, entries, (Fault(3, link, until_s=8),)), TEMPORAL)
+    waited = simulate(Scenario(fabric, entries, (LinkFault(3, link, until_s=8),)), TEMPORAL)
     assert waited.jobs[0].slowdown == pytest.approx(1.5, rel=0.01)
-    lost = simulate(Scenario(fabric, entries, (Fault(3, link),)), TEMPORAL)
+    lost = simulate(Scenario(fabric, entries, (LinkFault(3, link),)), TEMPORAL)
     assert [each.iteration_s for each in lost.jobs] == pytest.approx([math.inf, 1])
     assert lost.mean_slowdown == pytest.approx(1)
     assert lost.jobs[0].cut_off_reason == "no path leads from h0 to h2"
