@@ -20,7 +20,8 @@ _FALSE_ALARMS = 1e-5
 _MARGIN = math.log(1000)
 """Another link is ruled out when it is this much less likely to be the cause."""
 _BEYOND_ONE_CIRCUIT = 4.0
-_SECONDS_WITH_LOSS = 3
+_MOMENT_S, _MOMENTS = 1.5, 3
+"""Loss must be seen at this many moments, since one outage can fall in two reports."""
 _CLEAN_ENOUGH = math.log(1e4)
 _CANDIDATES = 32
 _WATCHED = 256
@@ -57,7 +58,7 @@ class Loss:
         """The links for which more echoes would settle a doubt."""
         self._mesh = mesh
         self._trials, self._events, self._lost = np.zeros((3, len(_MEMORIES_S), mesh.size))
-        self._lost_at_s = np.full((mesh.size, _SECONDS_WITH_LOSS), -np.inf)
+        self._lost_at_s = np.full((mesh.size, _MOMENTS), -np.inf)
         self._named: dict[int, _Named] = {}
         self._threshold = math.log(max(mesh.channels, 100) / _FALSE_ALARMS)
         self._reviewed_s = 0.0
@@ -79,9 +80,9 @@ class Loss:
         for totals, counts in zip((self._trials, self._events, self._lost), fresh, strict=True):
             totals *= fading
             totals += counts
-        lossy = legs[records["gaps"] > 0]
-        self._lost_at_s[lossy] = np.roll(self._lost_at_s[lossy], 1, axis=1)
-        self._lost_at_s[lossy, 0] = at_s[records["gaps"] > 0]
+        is_news = (records["gaps"] > 0) & (at_s >= self._lost_at_s[legs, 0] + _MOMENT_S)
+        self._lost_at_s[legs[is_news]] = np.roll(self._lost_at_s[legs[is_news]], 1, axis=1)
+        self._lost_at_s[legs[is_news], 0] = at_s[is_news]
         self._forget(mesh.forgotten)
         self._forget(np.flatnonzero(excused))
         self._follow_named(now_s, fading.item(0), *fresh)
@@ -196,8 +197,7 @@ class Loss:
     def _has_lasted(self, legs: Numbers, now_s: float, memory: int) -> bool:
         times_s = self._lost_at_s[legs].ravel()
         recent_s = np.sort(times_s[times_s > now_s - 2 * _MEMORIES_S[memory]])
-        # One outage can fall in two reports.
-        return len(np.unique(np.floor((recent_s - recent_s[:1]) / 1.5))) >= _SECONDS_WITH_LOSS
+        return len(np.unique(np.floor((recent_s - recent_s[:1]) / _MOMENT_S))) >= _MOMENTS
 
 
 def _fault(links: tuple[int, ...], lost: float, trials: float, events: float) -> Fault:
