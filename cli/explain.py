@@ -38,7 +38,7 @@ def explain(
     if dumps:
         if src or dst or at or file:
             raise InputError(
-                "--dumps reads only that folder, so it has no --src, --dst, --at or --file"
+                "--dumps reads only that folder, so it has no --src, --dst, --at or --history"
             )
         _explain_dumps(dumps, job, as_json)
         return

@@ -6,13 +6,13 @@ import math
 import pickle
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NoReturn
 
-from hocket.diagnosis.positions import Call, Group, Position, Positions, name_ranks
+from hocket.diagnosis.dump_gaps import DEFAULT_GROUP, Dump, positions_of
+from hocket.diagnosis.positions import Call, Group, Positions, name_ranks
 from hocket.formats.documents import read_bytes
 from hocket.formats.errors import InputError
 
@@ -21,24 +21,12 @@ MAX_RANKS = 131_072
 _DUMP_NAME = re.compile(r".*?(\d+)(?:\.(?:pkl|pickle|json|bin|dump))?", re.IGNORECASE)
 _TRANSFER = re.compile(r"(send|recv) \d+(?:->|<-)(\d+)")
 _EQUAL_PAYLOADS = {"all_reduce", "broadcast", "all_gather_base", "reduce_scatter_base"}
-_DEFAULT_GROUP = "0"
 _FINISHED_KEPT = 8
 
 
 class _DataOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> NoReturn:
         raise InputError(f"it would run {module}.{name}, and a dump holds only plain data")
-
-
-@dataclass
-class _Dump:
-    """`ids` are the numbers by which this rank knows its groups, and `counts` is keyed by them."""
-
-    pending: list[Call] = field(default_factory=list)
-    finished: list[Call] = field(default_factory=list)
-    entered: dict[str, int] = field(default_factory=dict)
-    ids: dict[str, str] = field(default_factory=dict)
-    counts: dict[str, int] = field(default_factory=dict)
 
 
 def read_dumps(folder: Path) -> tuple[Positions, list[str]]:
@@ -58,12 +46,11 @@ def read_dumps(folder: Path) -> tuple[Positions, list[str]]:
             raise InputError(f"{path}: not a flight-recorder dump ({error!r})") from None
     if not dumps:
         raise InputError(f"{folder}: none of its {len(files)} numbered files is a whole dump")
-    _infer_members(groups, dumps, max(files) + 1)
-    members = {rank for group in groups.values() for rank in group.ranks}
+    job = positions_of(groups, dumps, max(files) + 1)
+    members = {rank for group in job.groups.values() for rank in group.ranks}
     if missing := members - files.keys():
         notes.append(f"there is no dump of {name_ranks(missing)}")
-    _infer_counts(groups, dumps)
-    return Positions(groups, dict(_positions(groups, dumps))), notes
+    return job, notes
 
 
 def _files_by_rank(folder: Path) -> dict[int, Path]:
@@ -91,17 +78,20 @@ def _decode(content: bytes) -> Any:
     return json.loads(content)
 
 
-def _dump_of(document: Any, groups: dict[str, Group]) -> _Dump:
+def _dump_of(document: Any, groups: dict[str, Group]) -> Dump:
     for name, config in document["pg_config"].items():
         if ranks := _ranks_in(str(config["ranks"])):
             groups[name] = Group(_title(name, config["desc"]), ranks)
-    dump, kept = _Dump(), defaultdict[str, int](int)
+    dump, kept = Dump(), defaultdict[str, int](int)
     for entry, is_finished in _newest_first(document.get("entries", [])):
         name, description = entry["process_group"]
         group = groups.setdefault(name, Group(_title(name, description), ()))
         dump.ids[name] = str(entry["pg_id"])
         dump.entered.setdefault(name, int(entry["collective_seq_id"]))
         kept[name] += is_finished
+        if entry["profiling_name"].startswith("gloo:"):
+            dump.last_on_gloo = dump.last_on_gloo or (name, int(entry["collective_seq_id"]))
+            dump.widest = max(dump.widest, _gathered(entry))
         wanted = not is_finished or kept[name] <= _FINISHED_KEPT
         if wanted and (call := _call_of(entry, group)):
             (dump.finished if is_finished else dump.pending).insert(0, call)
@@ -117,7 +107,7 @@ def _ranks_in(text: str) -> tuple[int, ...]:
 
 
 def _title(name: str, description: str) -> str:
-    if name == _DEFAULT_GROUP:
+    if name == DEFAULT_GROUP:
         return "the default group"
     return f"group {name}" if description in ("", "undefined") else f"group {name} ({description})"
 
@@ -141,6 +131,18 @@ def _newest_first(entries: list[Any]) -> Iterator[tuple[Any, bool]]:
             yield entry, is_finished[i]
 
 
+def _gathered(entry: Any) -> int:
+    """How many ranks an all-gather's sizes show, or 0 for another call."""
+    if "all_gather" not in entry["profiling_name"]:
+        return 0
+    given, gathered = _elements(entry["input_sizes"]), _elements(entry["output_sizes"])
+    return min(gathered // given, MAX_RANKS) if given else 0
+
+
+def _elements(shapes: list[Any]) -> int:
+    return sum(math.prod(map(int, shape)) for shape in shapes)
+
+
 def _call_of(entry: Any, group: Group) -> Call | None:
     name = entry["profiling_name"].partition(":")[2].lstrip("_")
     sequence, peer, payload = int(entry["collective_seq_id"]), None, ""
@@ -149,59 +151,9 @@ def _call_of(entry: Any, group: Group) -> Call | None:
             return None
         name, sequence, peer = transfer[1], int(entry["p2p_seq_id"]), group.ranks[int(transfer[2])]
     elif name in _EQUAL_PAYLOADS:
-        count = sum(math.prod(map(int, shape)) for shape in entry["input_sizes"])
+        count = _elements(entry["input_sizes"])
         payload = " ".join((f"{count:,}", *entry.get("input_dtypes", [])[:1]))
     frames = (f for f in entry.get("frames", []) if "/torch/" not in f["filename"])
     place = next((f"{f['filename']}:{f['line']} in {f['name']}" for f in frames), "")
     is_started = entry["state"] == "started"
     return Call(entry["process_group"][0], sequence, name, peer, payload, is_started, place)
-
-
-def _infer_members(groups: dict[str, Group], dumps: Mapping[int, _Dump], size: int) -> None:
-    """Gloo lists no members, so they are taken to be the ranks that have used the group."""
-    for name, group in groups.items():
-        if not group.ranks:
-            counts = {rank: d.entered[name] for rank, d in dumps.items() if name in d.entered}
-            if name == _DEFAULT_GROUP:
-                groups[name] = Group(group.title, tuple(range(size)))
-            else:
-                groups[name] = Group(
-                    group.title, tuple(counts), max(counts.values(), default=0) > 1
-                )
-
-
-def _infer_counts(groups: Mapping[str, Group], dumps: Mapping[int, _Dump]) -> None:
-    """Find how far a rank has come in a group of which its dump has no entry.
-
-    A dump may hold only the pending calls. Its counters then stand under the rank's own numbers
-    for its groups. The right one lies between what the peers have finished and have entered.
-    """
-    oldest: dict[str, int] = {}
-    for call in (call for dump in dumps.values() for call in dump.pending if call.peer is None):
-        oldest[call.group] = min(call.sequence, oldest.get(call.group, call.sequence))
-    for name, first in oldest.items():
-        members = [dumps[rank] for rank in groups[name].ranks if rank in dumps]
-        usual_ids = {dump.ids[name] for dump in members if name in dump.ids}
-        last = max((dump.entered.get(name, 0) for dump in members), default=0)
-        for dump in (dump for dump in members if name not in dump.entered):
-            fits = {number: n for number, n in dump.counts.items() if first - 1 <= n <= last}
-            likely = [n for number, n in fits.items() if number in usual_ids]
-            # A rank has no counter for a group that it has never used.
-            others = fits.values() if first > 1 else ()
-            dump.entered[name] = min(likely or others, default=first - 1)
-
-
-def _positions(
-    groups: Mapping[str, Group], dumps: Mapping[int, _Dump]
-) -> Iterator[tuple[int, Position]]:
-    """Gloo retires a call that timed out. One that a member never entered cannot have finished."""
-    reached = {}
-    for name, group in groups.items():
-        members = (dumps[rank] for rank in group.ranks if rank in dumps)
-        # A group can be missing from a long dump, whose buffer has forgotten it.
-        counts = (d.entered.get(name, math.inf if d.counts else 0) for d in members)
-        reached[name] = min(counts, default=0)
-    for rank, dump in dumps.items():
-        failed = [c for c in dump.finished if c.peer is None and c.sequence > reached[c.group]]
-        finished = tuple(call for call in dump.finished if call not in failed)
-        yield rank, Position((*failed, *dump.pending), finished, dump.entered)

@@ -43,6 +43,7 @@ def find_hangs(job: Positions, blames_gpus: bool = True) -> list[Incident]:
     waits = [wait for wait in _waits(job) if wait.call.group not in mismatches]
     causes = _stopped_programs(job, waits) | (_stopped_devices(job, waits) if blames_gpus else {})
     causes |= _silent_ranks(job, waits, set(causes))
+    causes = causes or ({} if mismatches else _idle_ranks(job, waits))
     alike = defaultdict(list)
     for rank, cause in sorted(causes.items()):
         alike[cause].append(rank)
@@ -151,6 +152,16 @@ def _silent_ranks(job: Positions, waits: list[_Wait], culprits: set[int]) -> dic
                     call.peer, f"{_silence(job, call.peer)}, and rank {rank} waits for it"
                 )
     return found
+
+
+def _idle_ranks(job: Positions, waits: list[_Wait]) -> dict[int, str]:
+    """Where a group's members are not known, it waits for one of the few that wait for nothing."""
+    idle = [rank for rank, position in job.ranks.items() if not position.pending]
+    wait = next((each for each in waits if not job.groups[each.call.group].is_whole), None)
+    if wait is None or len(idle) > len(job.ranks) / 2:
+        return {}
+    held = f"{job.describe(wait.call)} holds {name_ranks(wait.inside)}"
+    return {rank: f"made no more calls, while {held}{_last_call(job.ranks[rank])}" for rank in idle}
 
 
 def _silence(job: Positions, rank: int) -> str:

@@ -74,11 +74,16 @@ def find_stragglers(steps: Steps, stages: Stages, late_before: Collection[int] =
     late = list(_late_ranks(seen, late_before))
     is_late = np.isin(seen.ranks, [rank for each in late for rank in each.ranks])
     others = seen._replace(excess_s=np.where(is_late, 0.0, seen.excess_s))
-    varying = _pauses(others) or _uneven_batches(others)
+    paused, steps_paused = _pauses(others) or (None, [])
+    varying = paused or _uneven_batches(others)
     incidents = (*late, *_slow_stages(seen, stages), *filter(None, [varying]))
-    lately = seen.steps.since_change()
-    compute_s = float(lately.compute_s.max(axis=1).mean())
-    delays = _delays(seen.ranks, seen.excess_s[-len(lately.seconds) :], varying, mean_s)
+    lately = slice(-len(seen.steps.since_change().seconds), None)
+    if len(ends := [n + 1 for n in steps_paused if n >= len(seen.excess_s) + lately.start]) > 1:
+        # Whole rounds from pause to pause give a mean that does not swing with each of them.
+        lately = slice(ends[0], ends[-1])
+        mean_s = float(seen.steps.seconds[lately].mean())
+    compute_s = float(seen.steps.compute_s[lately].max(axis=1).mean())
+    delays = _delays(seen.ranks, seen.excess_s[lately], varying, mean_s)
     return Stragglers(mean_s, compute_s, tuple(delays), incidents)
 
 
@@ -138,9 +143,10 @@ def _slow_stages(seen: _Excess, stages: Stages) -> Iterator[Incident]:
     by_stage, count = _columns(seen.ranks, stages), _recent(seen.steps)
     if len(by_stage) < 2 or count is None:
         return
-    compute_s = [float(np.median(seen.steps.compute_s[:, columns])) for columns in by_stage]
+    steps = seen.steps.last(2 * count)
+    compute_s = [float(np.median(steps.compute_s[:, columns])) for columns in by_stage]
     usual_s = sorted(compute_s)[(len(compute_s) - 1) // 2]
-    floor_s = max(_LATE_S, _LONGER_STAGE * usual_s, _LATE * float(np.median(seen.steps.seconds)))
+    floor_s = max(_LATE_S, _LONGER_STAGE * usual_s, _LATE * float(np.median(steps.seconds)))
     for columns, own_s in zip(by_stage, compute_s, strict=True):
         if own_s - usual_s > floor_s:
             ranks = seen.ranks[columns].tolist()
@@ -152,8 +158,11 @@ def _slow_stages(seen: _Excess, stages: Stages) -> Iterator[Incident]:
             yield Incident.of_ranks("slow_stage", ranks, summary)
 
 
-def _pauses(seen: _Excess) -> Incident | None:
-    """A pause is far beyond a rank's usual spread, and is over within a step or two."""
+def _pauses(seen: _Excess) -> tuple[Incident, list[int]] | None:
+    """A pause is far beyond a rank's usual spread, and is over within a step or two.
+
+    The steps in which one began come with the incident.
+    """
     seconds = seen.steps.seconds
     floor_s = max(_PAUSE_S, _PAUSE * float(np.median(seconds)), 6 * seen.noise_s)
     is_long = np.pad(seen.excess_s > floor_s, ((1, 1), (0, 0)))
@@ -181,7 +190,7 @@ def _pauses(seen: _Excess) -> Incident | None:
         "collector and its checkpoints. The network is not at fault"
     )
     incident = Incident.of_ranks("host_pauses", ranks, summary)
-    return incident if is_few else replace(incident, component="the hosts")
+    return incident if is_few else replace(incident, component="the hosts"), steps.tolist()
 
 
 def _uneven_batches(seen: _Excess) -> Incident | None:

@@ -56,7 +56,12 @@ def _verdict(communicators: list[Any], pid: int, ranks: int) -> RasVerdict:
     rank_of = {(each["host"], each["pid"]): each["rank"] for each in members}
     missing, behind, ahead = set(), set(), set()
     for communicator in communicators:
-        missing |= {(each["host"], each["pid"]) for each in communicator["missing_ranks"]}
+        # A process that answers is also listed as missing from a communicator that it has ended.
+        missing |= {
+            (each["host"], each["pid"])
+            for each in communicator["missing_ranks"]
+            if each["status"]["unresponsive"] or each["status"]["considered_dead"]
+        }
         launched = {
             (each["host"], each["pid"]): sum(each["collective_counts"].values())
             for each in communicator["ranks"]

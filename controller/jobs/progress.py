@@ -14,8 +14,10 @@ from hocket.diagnosis.stalls import Progress, Signs, progress_of
 from hocket.diagnosis.stragglers import Stragglers
 from hocket.traffic.job import Job
 
+OWN_PAUSE_S = 2.0
+"""A sweep that comes this much too late shows that the daemon itself stood still."""
+
 _SWEEP_S = 1.0
-_OWN_PAUSE_S = 2.0
 _REPORTING_S = 2.0
 
 
@@ -69,12 +71,13 @@ class JobProgress:
             self._progress.pop(name, None)
 
     async def run(self) -> None:
+        before = time.monotonic()
         while True:
-            due = time.monotonic() + _SWEEP_S
             await asyncio.sleep(_SWEEP_S)
-            if (late_s := time.monotonic() - due) > _OWN_PAUSE_S:
+            now = time.monotonic()
+            if (late_s := now - before - _SWEEP_S) > OWN_PAUSE_S:
                 self.excuse(late_s)
-            await self.review(time.monotonic())
+            await self.review(before := now)
 
     def excuse(self, paused_s: float) -> None:
         """The daemon itself was paused and heard nobody, so that time counts against no job."""

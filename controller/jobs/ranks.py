@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from hocket.controller.background_errors import BackgroundErrors
+from hocket.controller.jobs.progress import OWN_PAUSE_S
 from hocket.controller.jobs.registry import JobRecord
 from hocket.controller.jobs.sessions import JobSession
 from hocket.controller.tasks import gently, run_together
@@ -66,6 +67,7 @@ class RankWatch:
         self._is_cut_off = is_cut_off
         self._errors = errors
         self._cases: dict[JobSession, _Case] = {}
+        self._deaf_until = 0.0
 
     async def run(self) -> None:
         await run_together(self._forever(self.review_stops), self._forever(self.review_steps))
@@ -85,6 +87,10 @@ class RankWatch:
         if session.exits:
             self._cases.setdefault(session, _Case(job, session))
 
+    def excuse(self, now: float) -> None:
+        """The daemon itself was paused, so what it knows of the ranks is old until they speak."""
+        self._deaf_until = now + _UNHEARD_S
+
     async def review_stops(self, now: float) -> None:
         for job, session in self._sessions.items():
             if session.standstills or session.exits:
@@ -95,7 +101,8 @@ class RankWatch:
                 case.ended_at = case.ended_at or now
             self._review_exits(case, current, now)
             if not case.ended_at:
-                await self._review_standstills(case, now)
+                if now >= self._deaf_until:
+                    await self._review_standstills(case, now)
             elif not (case.crash or session.exits) or now - case.ended_at > (
                 CRASH_SHOWN_S if case.crash else _UNHEARD_S
             ):
@@ -116,8 +123,11 @@ class RankWatch:
             began = time.monotonic()
             with self._errors.survive("review the jobs' ranks"):
                 await review(began)
-            rest_s = _REST_PER_WORK * (time.monotonic() - began)
-            await asyncio.sleep(min(max(_REVIEW_S, rest_s), _LONGEST_REST_S))
+            ended = time.monotonic()
+            rest_s = min(max(_REVIEW_S, _REST_PER_WORK * (ended - began)), _LONGEST_REST_S)
+            await asyncio.sleep(rest_s)
+            if time.monotonic() - ended > rest_s + OWN_PAUSE_S:
+                self.excuse(time.monotonic())
 
     def _case(self, job: str, session: JobSession) -> _Case:
         if (case := self._cases.get(session)) is None:

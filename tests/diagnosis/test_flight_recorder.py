@@ -30,6 +30,9 @@ try:
         dist.all_reduce(torch.ones(4), group=own[-1])
 except RuntimeError:
     pass
+if rank == 2:
+    # Gloo retires a call a moment after it returns, and a hung rank is dumped much later.
+    store.wait(["dumped 0", "dumped 1"])
 pathlib.Path(sys.argv[1], f"trace_{rank}").write_bytes(torch._C._distributed_c10d._dump_fr_trace())
 store.set(f"dumped {rank}", "")
 if rank == 0:

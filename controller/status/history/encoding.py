@@ -12,6 +12,8 @@ from pydantic import BaseModel, TypeAdapter
 
 from hocket.controller.status.history.entries import RoutedJob
 from hocket.diagnosis.incidents import Incident
+from hocket.diagnosis.lost_time import Pace
+from hocket.diagnosis.stragglers import HostDelay
 from hocket.formats.schema import validate
 from hocket.routing.plan import Flow, Route, Slot
 from hocket.topology.document import fabric_from_document, fabric_to_document
@@ -100,6 +102,20 @@ def pack_incident(incident: Incident) -> bytes:
 
 def unpack_incident(body: bytes) -> Incident:
     return _INCIDENT.validate_json(zlib.decompress(body))
+
+
+def pack_hosts_part(pace: Pace) -> str | None:
+    is_known = pace.compute_s is not None or pace.delays
+    return json.dumps({"compute_s": pace.compute_s, "delays": pace.delays}) if is_known else None
+
+
+def unpack_hosts_part(text: str | None) -> tuple[float | None, tuple[HostDelay, ...]]:
+    """Version 1 kept only a list of the late ranks."""
+    kept = json.loads(text or "[]")
+    compute_s, delays = (
+        (None, kept) if isinstance(kept, list) else (kept["compute_s"], kept["delays"])
+    )
+    return compute_s, tuple(HostDelay(*each) for each in delays)
 
 
 def pack_channels(fabric: Fabric, routes: Mapping[Flow, Route]) -> bytes:

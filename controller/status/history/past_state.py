@@ -7,14 +7,18 @@ from dataclasses import replace
 from functools import cached_property
 
 from hocket.controller.status.history.database import CHANNELS_A_BLOCK
-from hocket.controller.status.history.encoding import unpack_incident, unpack_routed, uses_any
+from hocket.controller.status.history.encoding import (
+    unpack_hosts_part,
+    unpack_incident,
+    unpack_routed,
+    uses_any,
+)
 from hocket.controller.status.history.entries import LinkFault, RoutedJob, plan_of, with_faults
 from hocket.controller.status.history.loads import UNKNOWN
 from hocket.controller.status.history.reader import JobRun, Reader, Window
 from hocket.diagnosis.explanation import TOO_FINE, Case, Explanation, Finding, explain, with_stall
 from hocket.diagnosis.incidents import Incident
 from hocket.diagnosis.lost_time import Pace
-from hocket.diagnosis.stragglers import HostDelay
 from hocket.diagnosis.usage import ChannelLoad, Usage, merged, rates_by_job, usage_of
 from hocket.topology.fabric import link_of
 
@@ -68,12 +72,7 @@ class PastState:
             return Pace()
         measured_s, stalled_since, lateness, _ = found
         stalled_s = max(0.0, self.at - stalled_since) if stalled_since else None
-        return Pace(
-            measured_s,
-            stalled_s,
-            None,
-            tuple(HostDelay(*each) for each in json.loads(lateness or "[]")),
-        )
+        return Pace(measured_s, stalled_s, *unpack_hosts_part(lateness))
 
     def incidents(self, job: str) -> list[Incident]:
         found = self._reader.rows(f"SELECT body FROM incidents WHERE {_HOLDS}", *self._now)

@@ -34,7 +34,7 @@ from hocket.controller.status.history.entries import (
     with_faults,
 )
 from hocket.controller.status.history.loads import UNKNOWN, LoadMeans
-from hocket.diagnosis.incidents import Incident
+from hocket.diagnosis.incidents import RANK_KINDS, Incident
 from hocket.diagnosis.lost_time import Baseline, Pace, Verdict
 from hocket.formats.errors import InputError
 from hocket.formats.units import format_rate
@@ -203,8 +203,10 @@ class Writer:
     def _incident_event(self, at: float, incident: Incident, text: str) -> None:
         cable = incident.link
         out = self._fabric.channel_at(cable.a, cable.a_port) if cable else None
-        run = None if cable else self._runs.get(incident.jobs[0])
-        self._event(at, "incident", text, run, link=None if out is None else link_of(out))
+        job = incident.jobs[0] if incident.kind in RANK_KINDS else None
+        # A crash is judged after its last rank has gone, and so often after its run has ended.
+        (run,) = self._run_sql("SELECT max(id) FROM runs WHERE name = ?", job).fetchone()
+        self._event(at, "incident", text, run=run, link=None if out is None else link_of(out))
 
     def _on_routes(self, run: _RunningJob, routed: RoutedJob | None, entry: Routed) -> None:
         found = self._run_sql("SELECT body FROM plans WHERE id = ?", run.plan_row).fetchone()
@@ -216,8 +218,9 @@ class Writer:
         if routed is None:
             run.baseline = None
             return
-        if not run.baseline or run.baseline.job != routed.job:
-            run.baseline = Baseline(self._fabric, routed.job, routed.ideal_s is not None)
+        is_modelled, was = routed.ideal_s is not None, run.baseline
+        if not was or (was.job, was.is_modelled) != (routed.job, is_modelled):
+            run.baseline = Baseline(self._fabric, routed.job, is_modelled)
         channels = encoding.pack_channels(self._fabric, routed.routes)
         facts = {"run": run.row, "ideal_s": routed.ideal_s, "channels": channels, "body": body}
         run.plan_row = self._open("plans", entry.at, **facts)
@@ -242,7 +245,7 @@ class Writer:
             run=run.row,
             measured_s=pace.measured_s,
             stalled_since=at - pace.stalled_s if pace.stalled_s else None,
-            lateness=json.dumps(pace.delays) if pace.delays else None,
+            lateness=encoding.pack_hosts_part(pace),
         )
 
     def _add_to_totals(self, run: _RunningJob, pace: Pace, since: float) -> None:
@@ -309,10 +312,10 @@ class Writer:
         self._sampled_at = readings.at
 
     def _event(
-        self, at: float, kind: str, text: str, run: _RunningJob | None = None, **more: object
+        self, at: float, kind: str, text: str, job: _RunningJob | None = None, /, **more: object
     ) -> None:
-        facts = {"spell": self._spell, "kind": kind, "text": text, "run": run and run.row}
-        self._insert("events", since=at, until=at, **facts, **more)
+        facts = {"spell": self._spell, "kind": kind, "text": text, "run": job and job.row}
+        self._insert("events", since=at, until=at, **facts | more)
 
     def _open(self, table: str, at: float, **values: object) -> int:
         return self._insert(table, since=at, until=OPEN, spell=self._spell, **values)
@@ -342,6 +345,7 @@ def _alike(old: Pace, new: Pace) -> bool:
         bool(old.stalled_s) == bool(new.stalled_s)
         and {each[::2] for each in old.delays} == {each[::2] for each in new.delays}
         and math.isclose(old.measured_s or 0, new.measured_s or 0, rel_tol=_SAME_PACE)
+        and abs((old.compute_s or 0) - (new.compute_s or 0)) <= _SAME_PACE * (new.measured_s or 0)
     )
 
 

@@ -69,7 +69,7 @@ def test_a_slow_rank_is_named_and_its_pace_is_not_the_ideal(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("fault", "ranks", "mean_s"), [("pause", [2], 0.6), ("rotate", [0, 1, 2, 3], 0.65)]
+    ("fault", "ranks", "mean_s"), [("pause", [2], 0.7), ("rotate", [0, 1, 2, 3], 0.65)]
 )
 def test_pauses_count_in_the_mean_and_cost_the_network_nothing(tmp_path, fault, ranks, mean_s):
     with running(tmp_path, fault) as daemon:

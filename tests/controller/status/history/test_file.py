@@ -4,7 +4,9 @@ import json
 import random
 import sqlite3
 import zlib
+from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -12,16 +14,25 @@ from hocket.controller.api import history_answers as answers
 from hocket.controller.api.access import ForbiddenError
 from hocket.controller.status.history.database import NotRecordedError
 from hocket.controller.status.history.encoding import pack_routed, unpack_routed
-from hocket.controller.status.history.entries import Faults, JobSeen, LinkFault, Routed, RoutedJob
+from hocket.controller.status.history.entries import (
+    Faults,
+    JobEnded,
+    JobSeen,
+    LinkFault,
+    OpenIncidents,
+    Routed,
+    RoutedJob,
+)
 from hocket.controller.status.history.loads import UNKNOWN, LoadMeans
 from hocket.controller.status.history.reader import Window, reading
 from hocket.controller.status.history.series import POINTS, job_series, link_series
-from hocket.diagnosis.lost_time import Baseline, Pace
+from hocket.diagnosis.incidents import Incident
+from hocket.diagnosis.lost_time import Pace
 from hocket.formats.errors import InputError
 from hocket.proto.v1 import history_pb2 as pb
 from hocket.routing.flows import job_flows
 from hocket.traffic.nccl.settings import NcclSettings
-from support.commands import hocket
+from support.commands import hocket, hocket_json
 from support.fabrics import generated
 from support.history import FABRIC, HOUR_S, SHARED, opened, readings, routed, write_night
 from support.jobs import ring
@@ -89,23 +100,68 @@ def test_lost_gpu_hours_are_totalled_for_running_and_ended_jobs(night):
     assert list(runs(night, since=BEGAN + 2.5 * HOUR_S)) == ["gpt"]
 
 
-@pytest.mark.parametrize(
-    ("pace", "down", "verdict"),
-    [
-        (Pace(0.8), (), (1, 0.5, 0)),
-        (Pace(0.8, compute_s=0.6), (), (1, 0, 0)),
-        (Pace(0.8, compute_s=0.4), (), (1, 0.25, 0)),
-        (Pace(0.3), (), (1, 0, 0)),
-        (Pace(), (), (0, 0, 0)),
-        (Pace(stalled_s=60), (("l0", "s0"),), (0, 0, 1)),
-        (Pace(stalled_s=60), (("l0", "s0"), ("l1", "s1")), (1, 1, 0)),
-        (Pace(stalled_s=60), (("l0", "h0"),), (1, 1, 0)),
-    ],
-)
-def test_the_network_is_not_blamed_for_slow_compute_or_for_a_hang(pace, down, verdict):
-    baseline = Baseline(FABRIC, ring("gpt", "h0 h2", size_bytes=2.5e5), True)
-    links = frozenset(link for ends in down for link in FABRIC.links_between(*ends))
-    assert baseline.judge(pace, links) == pytest.approx(verdict, abs=0.01)
+def test_a_window_has_only_its_own_gpu_hours(night):
+    def hours(since, until):
+        run = runs(night, since=BEGAN + since * HOUR_S, until=BEGAN + until * HOUR_S)["gpt"]
+        return [run.gpu_hours, run.lost_gpu_hours]
+
+    assert hours(0, 1) == pytest.approx([2, 0], abs=0.01)
+    assert hours(1.5, 2.5) == pytest.approx([2, 0.2], abs=0.01)
+    found = hocket_json("history", "jobs", "--since", BAD_TIME, "--history", night)
+    assert [run["gpu_hours"] for run in found["runs"] if run["job"] == "gpt"] == [pytest.approx(3)]
+    assert found["lost_gpu_hours"] == pytest.approx(0.4, abs=0.01)
+
+
+def test_a_job_holds_no_gpu_hours_while_it_waits(tmp_path):
+    entries = [JobSeen(BEGAN + n * HOUR_S, "gpt", "gpt", gpus) for n, gpus in enumerate((0, 8, 0))]
+    entries.append(readings(end := BEGAN + 3 * HOUR_S, {"gpt": Pace()}))
+    opened(path := tmp_path / "history", BEGAN).write(entries, end, is_last=True)
+    assert (runs(path)["gpt"].gpus, runs(path)["gpt"].gpu_hours) == (8, pytest.approx(8))
+    assert runs(path, until=GOOD_TIME)["gpt"].gpu_hours == 0
+
+
+def test_a_crash_that_is_judged_after_its_job_ended_is_among_that_jobs_events(tmp_path):
+    crash = Incident.of_ranks("crash", [1], "rank 1 went first").in_job("gpt", ["h0", "h2"])
+    entries = [JobSeen(BEGAN, "gpt", "gpt", 2), JobEnded(BEGAN + 9, "gpt", Pace())]
+    entries.append(OpenIncidents(BEGAN + 10, [crash, Incident("congestion", "l0", "it is busy")]))
+    opened(path := tmp_path / "history", BEGAN).write(entries, BEGAN + 11, is_last=True)
+    assert events(path, job="gpt")[-1].summary == "job 'gpt': rank 1 on h2 went first"
+
+
+def test_compute_that_all_ranks_added_is_told_afterwards_as_it_was_live(tmp_path):
+    gpt = routed(ring("gpt", "h0 h2", size_bytes=2.5e5), "s0")
+    entries = [JobSeen(BEGAN, "gpt", "gpt", 2), Routed(BEGAN, {"gpt": gpt}, "")]
+    entries.append(readings(end := BEGAN + HOUR_S, {"gpt": Pace(0.8, compute_s=0.6)}))
+    opened(path := tmp_path / "history", BEGAN).write(entries, end, is_last=True)
+    (finding,) = explain(path, "gpt", GOOD_TIME).explanation.findings
+    assert (finding.cause, finding.cost_seconds) == ("compute", pytest.approx(0.4, abs=0.01))
+
+
+def test_a_file_of_version_1_is_read_unchanged_and_stays_whole_when_it_is_migrated(tmp_path):
+    """The release of that version wrote it: a good hour, a shared link, and then a late rank."""
+    with closing(sqlite3.connect(path := tmp_path / "history")) as database:
+        database.executescript(Path(__file__).with_name("version-1.sql").read_text())
+    content, end = path.read_bytes(), BEGAN + 3 * HOUR_S
+
+    def check_the_old_hours():
+        old = runs(path, until=end)
+        assert [old["gpt"].gpu_hours, old["t5"].gpu_hours] == pytest.approx([6, 4])
+        assert [run.lost_gpu_hours for run in old.values()] == pytest.approx([0.4, 0.4])
+        assert runs(path, since=BAD_TIME, until=end)["gpt"].gpu_hours == pytest.approx(3)
+        assert explain(path, "gpt", BAD_TIME).explanation.findings[0].neighbour == "t5"
+        (late,) = explain(path, "gpt", BAD_TIME + HOUR_S).explanation.findings
+        assert (late.cause, late.rank) == ("late_rank", 1)
+        assert load(path, BAD_TIME, "l0", "s0").channels[0].measured_bps == 8e6
+        assert len(events(path, place=["l0", "s1"])) == 3
+
+    check_the_old_hours()
+    assert path.read_bytes() == content
+
+    entries = [JobSeen(end, "gpt", "gpt", 2), readings(end + HOUR_S, {"gpt": Pace()})]
+    opened(path, end).write(entries, end + HOUR_S, is_last=True)
+    check_the_old_hours()
+    assert runs(path)["gpt"].gpu_hours == pytest.approx(8)
+    assert runs(path, since=end)["gpt"].lost_gpu_hours == 0
 
 
 def test_events_say_which_flow_moved_from_where_to_where(night):
@@ -125,12 +181,15 @@ def test_a_restart_on_another_fabric_leaves_a_gap_and_keeps_the_totals(night):
     wider, back = replace(wider, links=wider.links[::-1]), BEGAN + 4 * HOUR_S
     gpt = routed(ring("gpt", "h0 h2", size_bytes=2.5e5), "s0", wider)
     entries = [JobSeen(back, "gpt", "gpt", 2), Routed(back, {"gpt": gpt}, "")]
-    entries.append(readings(back + HOUR_S, {"gpt": Pace(0.8)}))
+    (link,) = wider.links_between("l0", "s0")
+    lossy = Incident.of_link("lossy_link", wider, link, "it drops packets", ["gpt"])
+    entries += [OpenIncidents(back, [lossy]), readings(back + HOUR_S, {"gpt": Pace(0.8)})]
     opened(night, back, wider).write(entries, back + HOUR_S, is_last=True)
 
     assert runs(night)["gpt"].lost_gpu_hours == pytest.approx(1.4, abs=0.02)
     assert explain(night, "gpt", BAD_TIME).explanation.candidates == 1
-    assert explain(night, "gpt", back + 1).explanation.candidates == 3
+    then = explain(night, "gpt", back + 1).explanation
+    assert (then.candidates, [each.cause for each in then.findings]) == (3, ["lossy_link"])
     with pytest.raises(NotRecordedError, match="nothing was recorded from"):
         load(night, back - 1)
     with pytest.raises(NotRecordedError, match="the history reaches from"):

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import grpc
 
 from hocket.agent import Agent
+from hocket.agent.rank.batches import batch_of
 from hocket.controller.settings import Settings
 from hocket.controller.status.history import recorder
 from hocket.emulation.waiting import wait_for
@@ -17,7 +18,7 @@ from support.commands import hocket, hocket_json
 from support.daemons import refused
 from support.history import FABRIC, SHARED
 from support.jobs import ring_request
-from support.steps import report, step
+from support.steps import records_of, step
 from support.web import WebDaemon, counting_switches
 
 
@@ -84,7 +85,8 @@ def test_a_late_rank_is_recorded_and_costs_the_network_nothing(tmp_path):
             for rank, compute_s in enumerate((0.2, 0.6)):
                 work = [compute_s, ("all_reduce", 2.5e5, range(2))]
                 steps = [step(n, work, waited_s=0.8 - compute_s) for n in range(1, 12)]
-                report(session.learner, rank, 2, steps)
+                session.report(rank, records_of(batch_of(steps, 1), 2), time.monotonic())
+            wait_for(lambda: session.stragglers.delays, "a review of the steps")
             daemon.measure(gpt=0.8)
             wait_for(lambda: runs(daemon) and runs(daemon)["gpt"].worst_slowdown > 1.9, "a sample")
             before = runs(daemon)["gpt"]
