@@ -19,6 +19,7 @@ _NEED_EVERYONE = ("all_", "allreduce", "allgather", "reduce_scatter", "barrier")
 
 # A program also stops when CUDA's queue of about 1,000 launches fills. These few calls cannot.
 _FEW_CALLS = 32
+_PEERS_TRIED = 8
 
 _GPU_OR_NETWORK = "The fault is in one of their GPUs or in the network between them"
 
@@ -42,6 +43,7 @@ def find_hangs(job: Positions, blames_gpus: bool = True) -> list[Incident]:
     mismatches = find_mismatches(job)
     waits = [wait for wait in _waits(job) if wait.call.group not in mismatches]
     causes = _stopped_programs(job, waits) | (_stopped_devices(job, waits) if blames_gpus else {})
+    causes |= _stopped_in_transfers(job, waits, set(causes)) if blames_gpus else {}
     causes |= _silent_ranks(job, waits, set(causes))
     causes = causes or ({} if mismatches else _idle_ranks(job, waits))
     alike = defaultdict(list)
@@ -136,6 +138,30 @@ def _stopped_devices(job: Positions, waits: list[_Wait]) -> dict[int, str]:
         for rank, (first, *later) in left_behind.items()
         if later or len(first.inside) == 1
     }
+
+
+def _stopped_in_transfers(job: Positions, waits: list[_Wait], culprits: set[int]) -> dict[int, str]:
+    """Ranks that never saw the end of a transfer which the other end has finished.
+
+    No record says that it has. But a peer of the rank is past the same point, and the peer's other
+    end stands exactly where this one's does.
+    """
+    found: dict[int, str] = {}
+    for wait in waits:
+        past = [rank for rank in wait.inside if job.ranks[rank].pending[0].key == wait.call.key]
+        for rank in {*wait.inside, *wait.absent}.difference(past, culprits) if past else ():
+            for call in job.ranks[rank].pending[:1]:
+                if call.peer not in job.ranks or call.peer in culprits:
+                    continue
+                end = job.ranks[call.peer]
+                others = (job.ranks.get(call.peer + peer - rank) for peer in past[:_PEERS_TRIED])
+                is_owed = any(each.peer == rank and each.name != call.name for each in end.pending)
+                if not is_owed and any(
+                    o and _calls_before(o) == _calls_before(end) for o in others
+                ):
+                    what = f"{job.describe(call)}, which rank {call.peer} has gone on from"
+                    found[rank] = f"never finished {what}. Look at the GPU and its NIC"
+    return found
 
 
 def _silent_ranks(job: Positions, waits: list[_Wait], culprits: set[int]) -> dict[int, str]:

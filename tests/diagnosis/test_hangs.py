@@ -68,6 +68,16 @@ def test_a_dead_gpu_is_among_the_few_suspects_and_is_named_alone_once_its_record
         assert named(tmp_path / name, dumps_of(job, entered, finished, only_pending)) == {rank}
 
 
+def test_a_dead_gpu_whose_record_ends_in_a_transfer_that_the_other_end_finished_is_named(tmp_path):
+    job = programs(2, 2, 2)
+    for rank, steps in job.items():
+        for index in (i for i, step in enumerate(steps[:-8]) if step.name == "recv"):
+            entered, finished = run(job, frozen={rank: index + 2}, dead={rank: index + 1})
+            finished[rank] = index
+            dumps = dumps_of(job, entered, finished, only_pending=True)
+            assert named(tmp_path / f"{rank}-{index}", dumps) == {rank}
+
+
 def test_a_job_that_ended_has_no_incident(tmp_path):
     job = programs(2, 2, 2)
     assert incidents(tmp_path, dumps_of(job, *run(job), only_pending=False)) == []
