@@ -151,7 +151,7 @@ def _stopped_in_transfers(job: Positions, waits: list[_Wait], culprits: set[int]
         past = [rank for rank in wait.inside if job.ranks[rank].pending[0].key == wait.call.key]
         for rank in {*wait.inside, *wait.absent}.difference(past, culprits) if past else ():
             for call in job.ranks[rank].pending[:1]:
-                if call.peer not in job.ranks or call.peer in culprits:
+                if call.peer is None or call.peer not in job.ranks or call.peer in culprits:
                     continue
                 end = job.ranks[call.peer]
                 others = (job.ranks.get(call.peer + peer - rank) for peer in past[:_PEERS_TRIED])
