@@ -4,9 +4,11 @@ import json
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from subprocess import TimeoutExpired
 
 from hocket.emulation.network.emulated import Network
 from hocket.emulation.network.sandbox import Process
@@ -14,6 +16,7 @@ from hocket.simulation.faults import RankFault
 from hocket.traffic.job import Job
 
 _FIRST_RENDEZVOUS_PORT = 29500
+_GRACE_S = 1.0
 _FAULT_HOOK = Path(__file__).with_name("fault_hook.py")
 
 
@@ -55,7 +58,14 @@ class CommandJob:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """End the ranks as a launcher does, so that their end is not taken for a crash."""
+        for number in (signal.SIGTERM, signal.SIGCONT):
+            for process in self._processes:
+                _signal_group(process, number)
+        deadline = time.monotonic() + _GRACE_S
         for process in self._processes:
+            with suppress(TimeoutExpired):
+                process.wait(max(deadline - time.monotonic(), 0))
             _signal_group(process, signal.SIGKILL)
             process.wait()
 
