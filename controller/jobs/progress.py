@@ -59,6 +59,11 @@ class JobProgress:
     def stalled_s(self, job: str) -> float | None:
         return self._progress.get(job, Progress()).stalled_s
 
+    def _has_failed(self, job: str) -> bool:
+        """Whether it crashed and all its ranks have gone, so that nothing is left to stall."""
+        session = self._sessions.get(job)
+        return bool(session and len(session.exits) == session.ranks and self._is_explained(job))
+
     def incidents(self) -> Iterator[Incident]:
         for name, progress in self._progress.items():
             if progress.stalled_s and not self._is_explained(name):
@@ -87,7 +92,9 @@ class JobProgress:
 
     async def review(self, now: float) -> None:
         async for name in gently(list(self._records)):
-            if record := self._records.get(name):
+            if self._has_failed(name):
+                self._progress[name] = Progress(is_measured=False)
+            elif record := self._records.get(name):
                 before = self._progress.get(name, Progress())
                 self._progress[name] = progress_of(before, self._signs(record), now)
 

@@ -49,6 +49,9 @@ def raised(daemon):
 def test_the_rank_that_stops_a_job_is_named(tmp_path, fault, kind, words):
     with running(tmp_path, fault) as daemon:
         (incident,) = wait_for(lambda: raised(daemon), "an incident", 120)
+        if fault == "crash":
+            wait_for(lambda: not daemon.job("gpt").measured_seconds, "its last pace to go")
+            assert not daemon.job("gpt").stalled_seconds
 
     assert (incident.kind, incident.ranks, incident.hosts) == (kind, [2], ["h2"])
     assert words in incident.summary
