@@ -95,9 +95,8 @@ def main():
     for share, all_s in sorted(times_s.items()):
         found_s = [seconds for seconds in all_s if seconds] or [np.nan]
         right += (count := len(all_s) - all_s.count(None))
-        print(
-            f"| {share:.1%} | {len(all_s)} | {count} | {median(found_s):.0f} s | {max(found_s):.0f} s |"
-        )
+        times = f"{median(found_s):.0f} s | {max(found_s):.0f} s"
+        print(f"| {share:.1%} | {len(all_s)} | {count} | {times} |")
     print(f"Hocket: precision {right / (right + false_alarms):.1%}, recall {right / played:.1%}")
     hits = np.cumsum([is_right for is_right, _ in sorted(rankings, key=lambda each: -each[1])])
     precision, recall = hits / np.arange(1, len(hits) + 1), hits / played

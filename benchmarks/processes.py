@@ -59,7 +59,7 @@ def server(arguments, address):
 
 
 @contextmanager
-def daemon(fabric, address):
+def daemon(fabric, address, *flags):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "fabric.json").write_text(json.dumps(fabric))
         arguments = ["-m", "hocket.cli", "serve", f"{folder}/fabric.json", "--listen", address]
@@ -70,6 +70,7 @@ def daemon(fabric, address):
             f"{folder}/hocket.db",
             "--http",
             "off",
+            *flags,
         ]
         with server(arguments, address) as pid:
             yield pid

@@ -99,9 +99,10 @@ def test_the_unit_is_not_root_and_can_write_its_store_and_its_cache():
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
-def test_systemd_accepts_the_unit(tmp_path):
-    unit = tmp_path / "hocket.service"
-    unit.write_text(UNIT.replace("/opt/hocket/bin/hocket", sys.executable))
+@pytest.mark.parametrize("name", ["hocket.service", "hocket-node.service"])
+def test_systemd_accepts_the_unit(tmp_path, name):
+    unit = tmp_path / name
+    unit.write_text((DEPLOY / name).read_text().replace("/opt/hocket/bin/hocket", sys.executable))
     result = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert "hocket.service" not in result.stderr
+    assert name not in result.stderr

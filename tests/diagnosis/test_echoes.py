@@ -36,7 +36,7 @@ def test_every_link_that_paths_use_is_covered(shape, paths):
     ways = (terrain.paths.between(a, b) for a in hosts for b in hosts if a != b)
     used = {hop // 2 for each in ways for path in each for hop in path}
     assert model.findings.uncovered.isdisjoint(used)
-    assert not (named(model.findings) or model.findings.avoided)
+    assert (named(model.findings), model.findings.avoided) == (set(), frozenset())
 
 
 def test_the_ports_of_two_port_nics_are_traced():
@@ -155,7 +155,7 @@ def test_unnumbered_parallel_cables_are_listed_together(kind, share):
     fabric = generated("leaf-spine", leaves=4, spines=2, hosts_per_leaf=3, parallel_links=2)
     model = settled(fabric, numbered=False)
     cables = model.fabric.links_between("l1", "s0")
-    assert not (model.findings.uncovered or model.findings.avoided)
+    assert model.findings.uncovered == model.findings.avoided == frozenset()
     model.set(model.loss, cables[1], share)
     assert watch(model, 30) == {(kind, tuple(cables))}
 
