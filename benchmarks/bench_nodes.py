@@ -64,7 +64,7 @@ def real_node_share():
         return (cpu_s(node.pid) - before_s) / SECONDS
 
 
-async def scripted_node(address, addresses, phase, with_circuits):
+async def scripted_node(address, addresses, phase, has_circuits):
     async with grpc.aio.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)]) as own:
         stream, legs = NodesStub(own).Attend(), set()
         await stream.write(pb.NodeMessage(addresses=addresses))
@@ -76,7 +76,7 @@ async def scripted_node(address, addresses, phase, with_circuits):
             while directive := await stream.read():
                 legs.difference_update(directive.closed)
                 legs.update(circuit.leg for circuit in directive.circuits)
-                with_circuits.add(addresses[0])
+                has_circuits.set()
 
         reading = asyncio.create_task(obey())
         await asyncio.sleep(phase * report_s)
@@ -88,7 +88,8 @@ async def scripted_node(address, addresses, phase, with_circuits):
 
 
 async def daemon_shares():
-    fabric, address, with_circuits = fabric_from_document(agents.FABRIC), free_address(), set()
+    fabric, address = fabric_from_document(agents.FABRIC), free_address()
+    has_circuits = [asyncio.Event() for _ in range(agents.SERVERS)]
     with daemon(agents.FABRIC, address, *OBSERVE) as pid:
         nodes = [
             asyncio.create_task(
@@ -96,13 +97,12 @@ async def daemon_shares():
                     address,
                     [fabric.hosts[nic].address for nic in nics],
                     number / agents.SERVERS,
-                    with_circuits,
+                    has_circuits[number],
                 )
             )
             for number, nics in enumerate(fabric.nics_by_server.values())
         ]
-        while len(with_circuits) < len(nodes):
-            await asyncio.sleep(1)
+        await asyncio.gather(*(each.wait() for each in has_circuits))
         await asyncio.sleep(10)
         own_s, all_s = cpu_s(pid), total(cpu_s, pid)
         await asyncio.sleep(SECONDS)
