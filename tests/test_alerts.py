@@ -36,7 +36,8 @@ def check_alerts(daemon, folder, *expected, in_full=()):
         incidents = [sample.value for sample in samples if sample.name == "hocket_incidents"]
         return sum(incidents) == len(daemon.state().incidents) and samples
 
-    scrape = [series(*sample[:3]) for sample in wait_for(fresh_samples, "a scrape")] + [series("up", {}, 1)]
+    scrape = [series(*sample[:3]) for sample in wait_for(fresh_samples, "a scrape")]
+    scrape.append(series("up", {}, 1))
     firing = [{"labels": f'{{alertname="{a}"}}', "value": n} for a, n in Counter(expected).items()]
     asked = {"expr": "count by (alertname) (ALERTS)", "eval_time": "30m", "exp_samples": firing}
     case = {"interval": "1m", "input_series": scrape, "promql_expr_test": [asked]}

@@ -42,7 +42,7 @@ class OperationsService(OperationsServicer):
     rollout: Rollout
     explainer: Explainer
     what_if: WhatIf
-    ports: PortWatch | None = None
+    ports: PortWatch
 
     @rpc
     async def Explain(self, request: pb.ExplainRequest, context: Context) -> pb.Explanation:
@@ -87,7 +87,7 @@ class OperationsService(OperationsServicer):
         async for channel in gently(channels):
             load = self.load.load_of(usage, channel)
             reply.unmeasured_channels += load.measured_bps is None
-            events = self.ports.events_per_second(channel) if self.ports else {}
+            events = self.ports.events_per_second(channel)
             if request.place or load.is_notable or any(events.values()):
                 reply.channels.append(channel_message(self.fabric, load))
                 reply.channels[-1].events_per_second.update(events)

@@ -105,6 +105,10 @@ def _of_controller(watch: Watch, jobs: int) -> Iterator[Metric]:
     yield _single("flow_moves_total", "Routes applied after waiting for quiet.", mover.moves)
     yield _single("forced_flow_moves_total", "Those that found no quiet.", mover.forced_moves)
     yield _single("counter_polls_total", "Requests for switches' counters.", watch.meter.polls)
+    echoes = watch.network.nodes.coverage
+    yield _single("echo_nodes", "Servers whose node is connected.", echoes.nodes)
+    yield _single("echo_links", "Links that are in use.", echoes.links)
+    yield _single("echo_links_covered", "Those that echoes cross both ways.", echoes.links_covered)
     yield SummaryMetricFamily(
         "hocket_replan_seconds",
         "Time to make a plan and store it.",

@@ -4,7 +4,10 @@ import pytest
 
 from hocket.controller.telemetry import signals
 from hocket.diagnosis.evidence import PortSignals
+from hocket.emulation.waiting import wait_for
+from support.commands import hocket
 from support.fabrics import generated
+from support.web import WebDaemon
 
 FABRIC = generated("leaf-spine", leaves=2, spines=2, hosts_per_leaf=1, link_rate="400Gbps")
 
@@ -83,3 +86,15 @@ def test_a_second_loss_of_carrier_is_a_flap_and_a_later_cut_is_not(watch):
     assert watch.hold(10, carrier_changes=704) == []
     assert watch.hold(5, carrier_changes=705) == watch.hold(5, carrier_changes=2) == []
     assert not watch.flapping
+
+
+def test_hocket_links_lists_the_events_with_errors_first(tmp_path):
+    with WebDaemon(tmp_path, FABRIC, forwarding="observe", history="off") as daemon:
+        ports, reading = daemon.pipeline.ports, PortSignals(errors=0.5, discards=0, ecn_marks=12e3)
+        daemon.in_loop(ports.on_signals, UP, reading, 0.0)
+        wait_for(lambda: ports.events_per_second(UP), "the reading")
+        printed = hocket("links", "--controller", daemon.address).stdout
+    heading, _, first, second, *_ = map(str.rstrip, printed.splitlines())
+    assert heading.endswith("events a second")
+    assert (first[:3], first.endswith("errors 0.5")) == ("s1:", True)
+    assert (second[:3], second.endswith("  ecn_marks 12,000")) == ("l0:", True)

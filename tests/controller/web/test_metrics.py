@@ -41,5 +41,7 @@ def test_switches_and_links_are_as_the_switches_report_them(daemon):
     assert probes_alone < 1000
     assert daemon.series("hocket_link_rate_bytes_per_second", link=uplink) == [1.25e6]
     assert daemon.series("hocket_switch_connected", switch=SPINE) == [1]
+    counts = [daemon.series(f"hocket_echo_{name}") for name in ("nodes", "links", "links_covered")]
+    assert counts == [[0], [len(FABRIC.links) - 1], [0]]
     out_of_use = [s.labels for s in daemon.samples() if s.name == "hocket_link_out_of_use"]
     assert out_of_use == [{"link": str(FABRIC.links[DEAD]), "reason": "down"}]
