@@ -9,6 +9,9 @@ log_format: json
 # If Hocket's rules already forward in your switches, keep `openflow`: nothing else repairs them.
 forwarding: observe
 
+# Where the switches' counters are collected.
+# prometheus: http://127.0.0.1:9090
+
 # The engineered rules that each switch has room for, and the memory of each planning process.
 # rule_budget: 4000
 # planning_memory: 1.5GB

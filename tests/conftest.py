@@ -11,6 +11,7 @@ from support.chromium import find_chromium
 from support.gpus import count_gpus
 
 GUEST_IMAGE = Path(__file__).parents[1] / "build" / "guest-image"
+PROMETHEUS = "prometheus", "prometheus-alertmanager", "prometheus-node-exporter"
 MODULES = {"torch": ["torch"], "frameworks": ["accelerate", "deepspeed", "transformers"]}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -43,8 +44,8 @@ def absent_part(item):
         return "needs FRR; run `make setup`"
     if item.get_closest_marker("etcd") and not shutil.which("etcd"):
         return "needs etcd; run `scripts/install-system-packages etcd-server`"
-    if item.get_closest_marker("prometheus") and not shutil.which("promtool"):
-        return "needs promtool; run `scripts/install-system-packages prometheus`"
+    if item.get_closest_marker("prometheus") and not all(map(shutil.which, PROMETHEUS)):
+        return f"needs Prometheus; run `scripts/install-system-packages {' '.join(PROMETHEUS)}`"
     modules = (name for marker in item.iter_markers() for name in MODULES.get(marker.name, ()))
     if missing := [name for name in modules if not importlib.util.find_spec(name)]:
         return f"needs {', '.join(missing)}, as .ci/run installs them"
