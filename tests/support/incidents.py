@@ -30,8 +30,8 @@ DUE_KIND = {
     "pauses": "host_pauses",
     "hang": "hang",
     "freeze": "hang",
-    "crash": "crash",
     "mismatch": "mismatch",
+    "crash": "crash",
 }
 """Each kind of fault that is played, and the kind of incident that it should raise."""
 
