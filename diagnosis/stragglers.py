@@ -83,7 +83,7 @@ def find_stragglers(steps: Steps, stages: Stages, late_before: Collection[int] =
         lately = slice(ends[0], ends[-1])
         mean_s = float(seen.steps.seconds[lately].mean())
     compute_s = float(seen.steps.compute_s[lately].max(axis=1).mean())
-    delays = _delays(seen.ranks, seen.excess_s[lately], varying, mean_s)
+    delays = _delays(seen.ranks, seen.excess_s[lately], is_late, varying, mean_s)
     return Stragglers(mean_s, compute_s, tuple(delays), incidents)
 
 
@@ -211,13 +211,18 @@ def _uneven_batches(seen: _Excess) -> Incident | None:
 
 
 def _delays(
-    ranks: NDArray[np.int64], excess_s: Floats, varying: Incident | None, mean_s: float
+    ranks: NDArray[np.int64],
+    excess_s: Floats,
+    is_late: NDArray[np.bool_],
+    varying: Incident | None,
+    mean_s: float,
 ) -> Iterator[HostDelay]:
     """They add up to the mean wait for the slowest rank. Late ranks share the worst one's cost."""
     steady_s, floor_s = np.median(excess_s, axis=0), _WORTH_SAYING * mean_s
     late = [c for c in np.argsort(-steady_s)[:_MOST_NAMED].tolist() if steady_s[c] > floor_s]
-    if varying and varying.kind == "uneven_batches":
-        late = [column for column in late if (excess_s[:, column] > floor_s).all()]
+    if varying:
+        # Amid pauses or uneven work, a few steps can give any rank a high median.
+        late = [column for column in late if is_late[column]]
     worst_s = float(steady_s[late].max(initial=0.0))
     for column in late:
         yield HostDelay(

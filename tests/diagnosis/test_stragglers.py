@@ -71,8 +71,12 @@ def test_one_checkpoint_and_pauses_that_are_over_are_no_incident():
 def test_pauses_that_go_round_are_the_hosts_together():
     compute_s = healthy()
     compute_s[np.arange(40), np.arange(40) % RANKS] += 0.3
-    (found,) = review(compute_s).incidents
-    assert (found.kind, found.component) == ("host_pauses", "the hosts")
+    compute_s[:, 0] += 0.03
+    found = review(compute_s)
+    assert [(each.kind, each.component) for each in found.incidents] == [
+        ("host_pauses", "the hosts")
+    ]
+    assert [(each.rank, each.cause) for each in found.delays] == [(None, "host_pauses")]
 
 
 def test_uneven_batches_name_no_rank():
