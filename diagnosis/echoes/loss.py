@@ -44,6 +44,7 @@ class _Named:
     events: float
     lost: float
     trials: float
+    usual: float
     heard_s: float
     clean: float = 0.0
     untold: float = 0.0
@@ -113,8 +114,8 @@ class Loss:
             is_on = (links == link).any(axis=1)
             own = legs[is_on & is_alone]
             tried, seen = trials[own].sum(), events[own].sum()
-            share = min(0.25, named.events / named.trials / 2)
-            usual = min(share / 4, 2 * TOLERATED)
+            usual = named.usual
+            share = max(2 * usual, min(0.25, named.events / named.trials / 2))
             for_clean = tried * (share - usual) - seen * math.log(share / usual)
             named.clean = max(0.0, named.clean + for_clean)
             if tried:
@@ -167,7 +168,7 @@ class Loss:
                 if rivals:
                     yield _fault(tuple(sorted((link, *rivals))), totals[1], totals[2], totals[0])
                 else:
-                    self._named[link] = _Named(*totals, now_s)
+                    self._named[link] = _Named(*totals, usual.item(link, way), now_s)
             self.watched.update((link, *(rivals or ())))
             is_free[over] = False
             tried -= mesh.sums(over, trials[over])

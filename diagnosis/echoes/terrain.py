@@ -38,7 +38,7 @@ class Terrain:
         self.paths = Paths(fabric)
         self.layout = layout = self.paths.layout
         self.nodes = [layout.node_of(host) for host in layout.host_names]
-        self.longest = 2 * max(fabric.heights.values(), default=0) + 1
+        self.longest = 2 * max(fabric.heights.values(), default=1)
         self.twins: dict[int, tuple[int, ...]] = {}
         """Parallel links that answer probes alike. The first of them stands for them all."""
         self._next = lru_cache(_CHOICES_KEPT)(self.paths.next_channels)

@@ -194,3 +194,12 @@ def test_a_test_sends_no_extra_echoes_over_spared_links():
     each_leg = model.survey.echoes_in_test / model.survey.mesh.legs_on[:-1] / 10
     assert each_leg[[2 * link for link in spared]].max() < 11
     assert np.max(each_leg) > 30
+
+
+def test_light_loss_ends_though_the_background_goes_on():
+    model = settled(TWO_TIERS, report_s=5.0)
+    model.loss[:-1] = 2e-5
+    model.set(model.loss, link := model.link("l2", "s0"), 0.001)
+    assert named(model.run(120)) == {("lossy_link", (link,))}
+    model.loss[:-1] = 2e-5
+    assert not model.run(90).faults
