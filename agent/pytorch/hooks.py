@@ -19,6 +19,7 @@ from hocket.agent.pytorch.joining import may_use_nccl, membership_of, nccl_facts
 from hocket.agent.pytorch.operations import (
     EQUAL_SIZES,
     OPERATORS,
+    TRANSFERS,
     Call,
     Membership,
     describe,
@@ -203,7 +204,7 @@ class Hooks:
         if membership is None:
             self._note_blind_spot("a process group was made outside torch.distributed")
             return None
-        called, peer = identify(name, arguments, membership)
+        called, peer = identify(kind, arguments, membership) if kind in TRANSFERS else (kind, None)
         number = membership.track.count(called, peer)
         # Every call passes here, and to ask for the device costs several times as much.
         on_gpu = tensor.is_cuda

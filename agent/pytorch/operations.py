@@ -30,6 +30,7 @@ OPERATORS = {
     "barrier": ("barrier", "tensor"),
     "monitored_barrier_": ("barrier", "tensor"),
 }
+TRANSFERS = frozenset({"send", "receive"})
 EQUAL_SIZES = frozenset({"all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce"})
 """In these, every member passes as many bytes."""
 
@@ -99,11 +100,8 @@ def describe(
     return (sends, size_bytes) if sends else ((("send", runs_of([me])),), 0)
 
 
-def identify(name: str, arguments: Mapping[str, Any], group: Membership) -> tuple[str, int | None]:
-    """What a call is known by in its peers' traces, and the other end of a send or a receive."""
-    kind = OPERATORS[name][0]
-    if kind not in ("send", "receive"):
-        return kind, None
+def identify(kind: str, arguments: Mapping[str, Any], group: Membership) -> tuple[str, int]:
+    """What a send or a receive is known by in its peer's trace, and its other end."""
     index = arguments.get("dst", arguments.get("src"))
     # A receive from anyone is taken to be from the rank itself, for which nobody else waits.
     peer = group.rank if index is None else group.starting_at(index)[0].start
