@@ -37,7 +37,7 @@ def play(way, options, outcomes):
     async def script(drill):
         for number, kind in enumerate(kinds_for(options, Random(f"{options.seed} {way}"))):
             outcomes.append(await drill.play(kind, Random(f"{options.seed} {way} {kind} {number}")))
-            print(outcomes[-1], flush=True)
+            print(time.strftime("%T"), outcomes[-1], flush=True)
 
     return run_drill(way, script, options.say)
 
@@ -53,7 +53,7 @@ def busy_machine(seconds):
         yield
 
 
-def stay_healthy(way, seconds, say):
+def stay_healthy(way, seconds, tell):
     blamed = []
 
     async def script(drill):
@@ -69,7 +69,7 @@ def stay_healthy(way, seconds, say):
                 blamed.extend([each] * blames(each))
                 print(f"  {' x'[blames(each)]} {at_s:5.0f} s {each.kind}: {each.summary}")
 
-    return run_drill(way, script, say) + blamed
+    return run_drill(way, script, tell) + blamed
 
 
 def summarise(outcomes):
@@ -97,6 +97,10 @@ def summarise(outcomes):
     print(f"Host faults blamed on the network: {crossed[True]}; the reverse: {crossed[False]}")
 
 
+def say(progress):
+    print(time.strftime("%T"), progress, file=sys.stderr, flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ways", nargs="+", choices=(*WAYS, "hybrid"), default=WAYS)
@@ -108,7 +112,7 @@ def main():
     )
     parser.add_argument("--verbose", action="store_true", help="show the lab's progress")
     options = parser.parse_args()
-    options.say = lambda text: options.verbose and print(text, file=sys.stderr, flush=True)
+    options.say = say if options.verbose else lambda _: None
     outcomes, blamed = [], []
     for way in options.ways:
         if options.healthy:

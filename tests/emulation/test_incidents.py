@@ -61,9 +61,9 @@ def outcomes():
         for kind in DUE_KIND:
             steps = 0 if kind == list(DUE_KIND)[-1] else 3
             found[kind] = await drill.play(kind, Random(kind), 1, clearing_s=2, steps=steps)
-            print(found[kind])
+            print(found[kind], flush=True)
 
-    assert not run_drill("observe", script)
+    assert not run_drill("observe", script, print)
     return found
 
 
