@@ -81,7 +81,7 @@ class Faults:
         begun = (part for fault in faults for part in _parts(fault))
         now = self._holding = list(dict.fromkeys([*(f for f in before if not mends(f)), *begun]))
         for fault in (fault for fault in before if fault not in now):
-            self._say(f"  {when}no longer: {fault.subject(fabric)} {fault.effect}")
+            self._say(f"  {when}mended: {fault.subject(fabric)}")
             self._outages.pop(fault, None)
             if task := self._tasks.pop(fault, None):
                 task.cancel()
