@@ -405,7 +405,9 @@ class Pipeline:
         fabric, links, load, can = self.fabric, self.links, self.load, self.forwarding.capabilities
         outages = self.outages.by_link if can.steers and can.writes_rules else {}
         moved_off = {link: outage.flows for link, outage in outages.items()}
-        yield from unused_links(fabric, links.down, lambda link: moved_off.get(link, ()))
+        failing = (k for k in links.flapping(time.monotonic()) if k not in links.drained)
+        down = links.down | dict.fromkeys(failing, "flapping")
+        yield from unused_links(fabric, down, lambda link: moved_off.get(link, ()))
         for incident in degraded_links(fabric, links.usable_bps, load.slow_bps, self.users.jobs_on):
             if not (incident.kind == "congestion" and self.nodes.explains_background):
                 yield incident

@@ -30,6 +30,7 @@ _LONGER_STAGE = 0.15
 _COSTLY_PAUSES = 0.08
 _FEWEST_PAUSES = 3
 _LONGEST_PAUSE_STEPS = 2
+_GAPS_TO_END = 2.5
 _FEWEST_UNEVEN_STEPS = 20
 _WORTH_SAYING = 0.03
 _MOST_NAMED = 8
@@ -130,7 +131,8 @@ def _late_ranks(seen: _Excess, late_before: Collection[int]) -> Iterator[Inciden
     share = (excess_s > floor_s).mean(axis=0)
     late = np.flatnonzero(share >= np.where(was_late, _TO_LAST, _TO_BEGIN))
     for columns in [late] if len(late) > _MOST_NAMED else late[:, None]:
-        ranks, late_s = seen.ranks[columns].tolist(), float(np.median(excess_s[:, columns]))
+        ranks, own_s = seen.ranks[columns].tolist(), excess_s[:, columns]
+        late_s = float(np.median(own_s[own_s > floor_s[columns]]))
         summary = (
             f"{name_ranks(ranks)} {'computes' if len(ranks) == 1 else 'compute'} "
             f"{format_seconds(late_s)} longer than the others in an iteration of "
@@ -169,14 +171,19 @@ def _pauses(seen: _Excess) -> tuple[Incident, list[int]] | None:
     edges = np.diff(is_long.astype(np.int8), axis=0).T
     (columns, begins), (_, ends) = np.nonzero(edges == 1), np.nonzero(edges == -1)
     is_pause = (ends - begins <= _LONGEST_PAUSE_STEPS) & (ends < len(seconds))
+    # A rank that is late by about the floor crosses it now and then, and that is no pause.
+    around_s = np.pad(seen.excess_s, ((1, 1), (0, 0)))
+    beside_s = np.maximum(around_s[begins, columns], around_s[ends + 1, columns])
+    is_pause &= beside_s < seen.excess_s[begins, columns] / 2
+    is_pause &= begins >= _start_of_last_run(np.unique(begins[is_pause]), seconds)
     columns, begins = columns[is_pause], begins[is_pause]
     if len(steps := np.unique(begins)) < _FEWEST_PAUSES:
         return None
     lengths_s, worst_s = seen.excess_s[begins, columns], np.zeros(len(seconds))
     np.maximum.at(worst_s, begins, lengths_s)
     gap_s = float(seconds[steps[0] : steps[-1]].sum()) / (len(steps) - 1)
-    is_over = seconds[steps[-1] + 1 :].sum() > max(_RECENT_S, 2.5 * gap_s)
-    if is_over or (cost := float(worst_s[steps].mean()) / gap_s) < _COSTLY_PAUSES:
+    is_over = seconds[steps[-1] + 1 :].sum() > max(_RECENT_S, _GAPS_TO_END * gap_s)
+    if is_over or (cost := float(np.median(worst_s[steps])) / gap_s) < _COSTLY_PAUSES:
         return None
     counts = np.bincount(columns, minlength=len(seen.ranks))
     often = np.flatnonzero(counts >= _FEWEST_PAUSES)
@@ -191,6 +198,13 @@ def _pauses(seen: _Excess) -> tuple[Incident, list[int]] | None:
     )
     incident = Incident.of_ranks("host_pauses", ranks, summary)
     return incident if is_few else replace(incident, component="the hosts"), steps.tolist()
+
+
+def _start_of_last_run(steps: NDArray[np.int64], seconds: Floats) -> int:
+    """Pauses that had ended before these began say nothing of them."""
+    gaps_s = np.diff((np.cumsum(seconds) - seconds)[steps])
+    longest_s = max(_RECENT_S, _GAPS_TO_END * float(np.median(gaps_s))) if len(gaps_s) else 0.0
+    return int(steps[1:][gaps_s > longest_s].max(initial=0))
 
 
 def _uneven_batches(seen: _Excess) -> Incident | None:

@@ -23,6 +23,8 @@ _MOST_ECHOES_PER_SECOND, _MOST_TRAINS_PER_SECOND = 100.0, 2.0
 # A shaper lets a train's first packets through at once, so only its last gaps are read.
 _GAPS_READ = 5
 _SENDER_HEADROOM = 0.7
+# Packets this much closer than a slow link leaves them were held and let go together.
+_BUNCHED = 0.5
 
 
 class Circuit:
@@ -123,6 +125,8 @@ class Circuit:
                 for times in zip(*self._train, strict=True)
             )
             bit_ns = 8e9 * echoes.TRAIN_FRAME_BYTES
+            if gap_ns < _BUNCHED * bit_ns / self._slow_bps:
+                gap_ns = (self._train[-1][1] - self._train[0][1]) / _GAPS_READ
             # A sender that was itself slow has measured nothing.
             if sent_gap_ns < _SENDER_HEADROOM * bit_ns / self._slow_bps:
                 self._trains.append(bit_ns / max(gap_ns, 1))

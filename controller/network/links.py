@@ -8,6 +8,7 @@ from hocket.topology.fabric import Fabric, link_of, reverse
 
 FLAP_WINDOW_S = 120.0
 LONGEST_HOLD_S = 60.0
+_TWO_FAILURES_S = 30.0
 _UNREACHED = "unreached: routers send no probe over it, so it or a link near it may have failed"
 _AVOIDED = "unreached: routers send no echo over it, so it or its routing has failed"
 
@@ -49,6 +50,11 @@ class LinkHealth:
         """The links that routes may use, though a switch at one end has never reported them."""
         ends = {link_of(out) for switch in self.unseen for out in self._fabric.outgoing[switch]}
         return sorted(ends - self.down.keys())
+
+    def flapping(self, now: float) -> set[int]:
+        """The links that have just failed twice, whether they are up or down at this moment."""
+        twice = (link for link in self.down if len(self._failures.get(link, ())) > 1)
+        return {link for link in twice if now - self._failures[link][-2] < _TWO_FAILURES_S}
 
     def is_plugged(self, host: str) -> bool:
         return any(link_of(out) not in self.down for out in self._fabric.outgoing[host])

@@ -51,7 +51,7 @@ class Mesh:
 
     def open(self, headers: Headers) -> int | None:
         """Returns the leg with these headers, or None if there is no room for its circuit."""
-        if not (self._free and self.has_room(headers)):
+        if not (self._free and self._has_room(headers)):
             return None
         first, key = self._free.popleft(), self.random.getrandbits(64)
         for leg, each in ((first, headers), (first + 1, headers.reversed())):
@@ -62,7 +62,7 @@ class Mesh:
             self.opened.append(leg)
         return first
 
-    def has_room(self, headers: Headers) -> bool:
+    def _has_room(self, headers: Headers) -> bool:
         sent = self.sent_by.get(headers.src), self.sent_by.get(headers.dst)
         is_new = headers not in self._in_use
         return is_new and all(legs is not None and len(legs) < MOST_CIRCUITS_A_NIC for legs in sent)

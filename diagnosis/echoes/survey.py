@@ -64,14 +64,14 @@ class Survey:
     def review(self, news: News) -> tuple[Orders, Findings]:
         mesh, orders = self.mesh, Orders()
         self._admit(news)
-        legs = news.records["leg"].astype(np.int64)
-        is_ours = legs < mesh.size
-        is_ours[is_ours] = mesh.is_open[legs[is_ours]]
-        legs, records, at_s = legs[is_ours], news.records[is_ours], news.reported_s[is_ours]
+        is_ours = news.records["leg"] < mesh.size
+        records, at_s = news.records[is_ours], news.reported_s[is_ours]
+        legs = records["leg"].astype(np.int64)
         suspects = self._silence.is_silent.copy()
         suspects[legs[records["gaps"] > 0]] = True
         self._paths.review(news, self._wanted(news), suspects, orders)
-        faults = self._silence.review(news, legs, records, at_s)
+        is_open = mesh.is_open[legs]
+        faults = self._silence.review(news, legs[is_open], records[is_open], at_s[is_open])
 
         counts = mesh.is_known[legs] & (at_s >= mesh.trusted_from_s[legs])
         legs, records, at_s = legs[counts], records[counts], at_s[counts]

@@ -4,7 +4,7 @@ A scout is a probe with new headers. It becomes a circuit if it crosses a channe
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import count
 from typing import NamedTuple
 
@@ -23,8 +23,11 @@ _SUSPECT_EVERY_S = 2.0
 _SUSPECTS_PER_SECOND = 200
 _SCOUTS_PER_SECOND = 1500
 _SCOUTS_A_CHANNEL = 32
+_SCOUTS_SHARE = 0.7
 _SCOUTS_A_LOST_CAUSE = 4
 _SCOUTS_TO_GIVE_UP = 5000
+_UNSETTLED_S, _MOST_UNSETTLED = 20.0, 4
+"""A few routers whose paths have lately moved are probed at every review, to catch a flap."""
 _FALSE_ALARMS = 1e-3
 """The chance that any link of the fabric is taken for avoided by bad luck."""
 
@@ -46,6 +49,7 @@ class Tracing:
         self._ids = count()
         self._has_choice: Flags = np.zeros(mesh.size, np.bool_)
         self._is_asked: Flags = np.zeros(mesh.size, np.bool_)
+        self._is_adopted: Flags = np.zeros(mesh.size, np.bool_)
         self._traced_s, self._due_s = np.zeros(mesh.size), np.zeros(mesh.size)
         self._failures = np.zeros(mesh.size, np.int64)
         self._missed = np.zeros(mesh.channels)
@@ -54,6 +58,7 @@ class Tracing:
         self._enough_missed = math.log(max(mesh.channels, 20) / 2 / _FALSE_ALARMS)
         self._down: frozenset[int] = frozenset()
         self._asked_of: defaultdict[frozenset[str], int] = defaultdict(int)
+        self._moves: list[tuple[float, str]] = []
         self._reviewed_s = self._span_s = 0.0
 
     def review(self, news: News, wanted: Flags, suspects: Flags, orders: Orders) -> None:
@@ -83,7 +88,7 @@ class Tracing:
     def _begin(self, leg: int, now_s: float) -> None:
         src, dst, _, _ = self._mesh.headers[leg]
         self._has_choice[leg] = has_choice = bool(self._terrain.forks(src, dst).ttls)
-        self._is_asked[leg], self._failures[leg] = False, 0
+        self._is_asked[leg], self._is_adopted[leg], self._failures[leg] = False, False, 0
         self._traced_s[leg], self._due_s[leg] = -math.inf, now_s
         if not has_choice and (walk := self._terrain.walk(src, dst)):
             self._mesh.set_path(leg, walk.path, now_s)
@@ -104,16 +109,20 @@ class Tracing:
             walk = self._terrain.walk(headers.src, headers.dst, replies)
             if walk:
                 self._note(walk, is_new=leg is None or self._traced_s[leg] == -math.inf)
-            if leg is None:
-                leg = self._adopt(headers, walk, now_s)
-            else:
-                self._is_asked[leg] = False
-            if leg is not None and not walk:
+            if leg is None and (leg := self._adopt(headers, walk, now_s)) is None:
+                continue
+            self._is_asked[leg], before = False, mesh.path(leg)
+            if not walk:
                 self._fail(leg, now_s)
-            elif leg is not None and walk:
-                if mesh.is_known[leg] and (before := mesh.path(leg)) != walk.path:
-                    left = next(a for a, b in zip(before, walk.path, strict=False) if a != b)
-                    moved_at.add(self._terrain.fabric.channels[left].src)
+                continue
+            has_moved = bool(before) and before != walk.path
+            if has_moved and mesh.is_known[leg]:
+                left = next(a for a, b in zip(before, walk.path, strict=False) if a != b)
+                moved_at.add(router := self._terrain.fabric.channels[left].src)
+                self._moves.append((now_s, router))
+            if has_moved and self._is_adopted[leg]:
+                mesh.close(leg)  # It was opened for a channel that it has left.
+            else:
                 mesh.set_path(leg, walk.path, now_s)
                 self._traced_s[leg], self._failures[leg] = now_s, 0
                 confirmed.append(leg)
@@ -134,6 +143,7 @@ class Tracing:
             return None
         if (leg := mesh.open(headers)) is not None:
             self._begin(leg, now_s)
+            self._is_adopted[leg] = True
         return leg
 
     def _fail(self, leg: int, now_s: float) -> None:
@@ -170,15 +180,24 @@ class Tracing:
         ask_about(~mesh.is_known, self._replies_per_s * len(self._terrain.fabric.switches))
         is_untried = mesh.is_open & self._has_choice & (age_s == math.inf) & (self._failures == 0)
         if np.count_nonzero(is_untried & ~self._is_asked) == 0:
-            self._scout(now_s, wanted, orders)
+            unsettled = self._unsettled_uplinks(now_s)
+            self._scout(now_s, wanted, unsettled, orders)
+            ask_about(mesh.crossing(unsettled), _SUSPECTS_PER_SECOND)
         ask_about(mesh.is_known & (age_s >= _WITNESS_EVERY_S), _WITNESSES_PER_SECOND)
 
-    def _scout(self, now_s: float, wanted: Flags, orders: Orders) -> None:
+    def _unsettled_uplinks(self, now_s: float) -> list[int]:
+        self._moves = [move for move in self._moves if now_s - move[0] < _UNSETTLED_S]
+        busiest = Counter(router for _, router in self._moves).most_common(_MOST_UNSETTLED)
+        # The router beside a failure moves all its paths, and others only those that lead there.
+        nearest = (router for router, moves in busiest if 2 * moves > busiest[0][1])
+        return [out for router in nearest for out in self._terrain.uplinks(router)]
+
+    def _scout(self, now_s: float, wanted: Flags, unsettled: list[int], orders: Orders) -> None:
         mesh, random, left = self._mesh, self._mesh.random, int(_SCOUTS_PER_SECOND * self._span_s)
         short = np.flatnonzero(wanted & (mesh.legs_on[:-1] < LEGS_A_CHANNEL)).tolist()
         short = random.sample(short, min(len(short), left))
         given_up = 0
-        turns: list[int] = []
+        turns = unsettled * math.ceil(_SCOUTS_A_CHANNEL / 2 * self._span_s)
         for channel in short:
             is_lost = channel // 2 in self.avoided or self._scouted[channel] > _SCOUTS_TO_GIVE_UP
             given_up += is_lost
@@ -187,13 +206,12 @@ class Tracing:
         for channel in random.sample(turns, min(len(turns), left)):
             self._scouted[channel] += 1
             if found := self._terrain.path_over(channel, random):
-                headers = mesh.new_headers(*found[:2])
-                if mesh.has_room(headers):
-                    self._probe(headers, None, now_s, orders)
+                self._probe(mesh.new_headers(*found[:2]), None, now_s, orders)
 
     def _probe(self, headers: Headers, leg: int | None, now_s: float, orders: Orders) -> bool:
         """Hashing spreads probes evenly, so the routers that may answer one share an allowance."""
         forks, allowance = self._terrain.forks(*headers[:2]), self._replies_per_s * self._span_s
+        allowance *= _SCOUTS_SHARE if leg is None else 1
         if any(self._asked_of[each] >= allowance * len(each) for each in forks.routers):
             return False
         for each in forks.routers:

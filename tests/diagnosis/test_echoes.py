@@ -203,3 +203,15 @@ def test_light_loss_ends_though_the_background_goes_on():
     assert named(model.run(120)) == {("lossy_link", (link,))}
     model.loss[:-1] = 2e-5
     assert not model.run(90).faults
+
+
+def test_each_fall_of_a_flapping_link_is_seen():
+    model = settled(TWO_TIERS, replies_per_second=40)
+    link, falls = model.link("l1", "s2"), 0
+    for _ in range(5):
+        model.cut([link])
+        falls += model.run(3).avoided == {link}
+        model.cut([])
+        assert not watch(model, 3)
+        assert not model.findings.avoided
+    assert falls >= 4

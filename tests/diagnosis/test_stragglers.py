@@ -90,3 +90,18 @@ def test_ranks_are_compared_within_their_stage():
     assert named(compute_s, stages) == [("slow_stage", (6, 7))]
     compute_s[:, 1] += 0.3
     assert named(compute_s, stages) == [("late_rank", (1,)), ("slow_stage", (6, 7))]
+
+
+def test_a_rank_that_was_a_little_late_and_then_one_hang_are_no_pauses():
+    for seed in range(20):
+        compute_s = healthy(seed)
+        compute_s[5:25, 2] += 0.15
+        compute_s[32, 0] += 12
+        assert named(compute_s) == []
+
+
+def test_one_new_pause_does_not_revive_those_that_were_over():
+    compute_s = healthy(steps=48)
+    compute_s[[2, 6, 10, 14], 3] += 0.8
+    compute_s[44, 1] += 0.8
+    assert named(compute_s) == []

@@ -16,10 +16,12 @@ from hocket.topology.paths import Paths
 class EchoModel:
     """Faults are set in `loss`, `speed` and `queued`, which have an entry for each channel."""
 
-    def __init__(self, fabric, seed=0, paths="traced", report_s=1.0, missing=0.0, numbered=True):
+    def __init__(
+        self, fabric, seed=0, paths="traced", report_s=1.0, missing=0.0, numbered=True, **terms
+    ):
         self.fabric = fabric = with_routed_addresses(fabric)
         self.random = np.random.default_rng(seed)
-        self.survey = Survey(fabric, Terms(paths, report_s=report_s), seed)
+        self.survey = Survey(fabric, Terms(paths, report_s=report_s, **terms), seed)
         self.now_s, self.report_s, self.missing, self.numbered = 100.0, report_s, missing, numbered
         channels, size = len(fabric.channels), self.survey.mesh.size
         self.loss, self.speed = np.zeros(channels + 1), np.ones(channels + 1)
