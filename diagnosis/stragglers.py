@@ -31,6 +31,7 @@ _COSTLY_PAUSES = 0.08
 _FEWEST_PAUSES = 3
 _LONGEST_PAUSE_STEPS = 2
 _GAPS_TO_END = 2.5
+_UNLIKE = 5.0
 _FEWEST_UNEVEN_STEPS = 20
 _WORTH_SAYING = 0.03
 _MOST_NAMED = 8
@@ -174,7 +175,10 @@ def _pauses(seen: _Excess) -> tuple[Incident, list[int]] | None:
     # A rank that is late by about the floor crosses it now and then, and that is no pause.
     around_s = np.pad(seen.excess_s, ((1, 1), (0, 0)))
     beside_s = np.maximum(around_s[begins, columns], around_s[ends + 1, columns])
-    is_pause &= beside_s < seen.excess_s[begins, columns] / 2
+    lengths_s = seen.excess_s[begins, columns]
+    is_pause &= beside_s < lengths_s / 2
+    if is_pause.any():  # A hang that has ended is not one more of them.
+        is_pause &= lengths_s < _UNLIKE * np.median(lengths_s[is_pause])
     is_pause &= begins >= _start_of_last_run(np.unique(begins[is_pause]), seconds)
     columns, begins = columns[is_pause], begins[is_pause]
     if len(steps := np.unique(begins)) < _FEWEST_PAUSES:

@@ -105,3 +105,10 @@ def test_one_new_pause_does_not_revive_those_that_were_over():
     compute_s[[2, 6, 10, 14], 3] += 0.8
     compute_s[44, 1] += 0.8
     assert named(compute_s) == []
+
+
+def test_a_hang_amid_the_pauses_of_another_rank_is_not_one_of_them():
+    compute_s = healthy()
+    compute_s[[14, 20, 26, 32, 38], 3] += 0.8
+    compute_s[35, 0] += 12
+    assert named(compute_s) == [("host_pauses", (3,))]
