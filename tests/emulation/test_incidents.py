@@ -54,12 +54,14 @@ def test_only_the_right_component_and_no_other_is_right(fault, incidents, is_rig
 
 @pytest.fixture(scope="module")
 def outcomes():
-    """They share a lab, and none waits long for the one before it to clear."""
+    """They share a lab, and none waits long to clear. So those that linger are kept apart."""
+    first, last = ("hang", "freeze"), ("slow_rank", "mismatch", "pauses", "crash")
+    kinds = [*first, *(kind for kind in DUE_KIND if kind not in first + last), *last]
     found = {}
 
     async def script(drill):
-        for kind in DUE_KIND:
-            steps = 0 if kind == list(DUE_KIND)[-1] else 3
+        for kind in kinds:
+            steps = 0 if kind == kinds[-1] else 3
             found[kind] = await drill.play(kind, Random(kind), 1, clearing_s=2, steps=steps)
             print(found[kind], flush=True)
 
