@@ -30,6 +30,8 @@ _LONGER_STAGE = 0.15
 _COSTLY_PAUSES = 0.08
 _FEWEST_PAUSES = 3
 _LONGEST_PAUSE_STEPS = 2
+_GAPS_TO_END = 2.5
+_UNLIKE = 5.0
 _FEWEST_UNEVEN_STEPS = 20
 _WORTH_SAYING = 0.03
 _MOST_NAMED = 8
@@ -74,11 +76,16 @@ def find_stragglers(steps: Steps, stages: Stages, late_before: Collection[int] =
     late = list(_late_ranks(seen, late_before))
     is_late = np.isin(seen.ranks, [rank for each in late for rank in each.ranks])
     others = seen._replace(excess_s=np.where(is_late, 0.0, seen.excess_s))
-    varying = _pauses(others) or _uneven_batches(others)
+    paused, steps_paused = _pauses(others) or (None, [])
+    varying = paused or _uneven_batches(others)
     incidents = (*late, *_slow_stages(seen, stages), *filter(None, [varying]))
-    lately = seen.steps.since_change()
-    compute_s = float(lately.compute_s.max(axis=1).mean())
-    delays = _delays(seen.ranks, seen.excess_s[-len(lately.seconds) :], varying, mean_s)
+    lately = slice(-len(seen.steps.since_change().seconds), None)
+    if len(ends := [n + 1 for n in steps_paused if n >= len(seen.excess_s) + lately.start]) > 1:
+        # Whole rounds from pause to pause give a mean that does not swing with each of them.
+        lately = slice(ends[0], ends[-1])
+        mean_s = float(seen.steps.seconds[lately].mean())
+    compute_s = float(seen.steps.compute_s[lately].max(axis=1).mean())
+    delays = _delays(seen.ranks, seen.excess_s[lately], is_late, varying, mean_s)
     return Stragglers(mean_s, compute_s, tuple(delays), incidents)
 
 
@@ -125,7 +132,8 @@ def _late_ranks(seen: _Excess, late_before: Collection[int]) -> Iterator[Inciden
     share = (excess_s > floor_s).mean(axis=0)
     late = np.flatnonzero(share >= np.where(was_late, _TO_LAST, _TO_BEGIN))
     for columns in [late] if len(late) > _MOST_NAMED else late[:, None]:
-        ranks, late_s = seen.ranks[columns].tolist(), float(np.median(excess_s[:, columns]))
+        ranks, own_s = seen.ranks[columns].tolist(), excess_s[:, columns]
+        late_s = float(np.median(own_s[own_s > floor_s[columns]]))
         summary = (
             f"{name_ranks(ranks)} {'computes' if len(ranks) == 1 else 'compute'} "
             f"{format_seconds(late_s)} longer than the others in an iteration of "
@@ -138,9 +146,10 @@ def _slow_stages(seen: _Excess, stages: Stages) -> Iterator[Incident]:
     by_stage, count = _columns(seen.ranks, stages), _recent(seen.steps)
     if len(by_stage) < 2 or count is None:
         return
-    compute_s = [float(np.median(seen.steps.compute_s[:, columns])) for columns in by_stage]
+    steps = seen.steps.last(2 * count)
+    compute_s = [float(np.median(steps.compute_s[:, columns])) for columns in by_stage]
     usual_s = sorted(compute_s)[(len(compute_s) - 1) // 2]
-    floor_s = max(_LATE_S, _LONGER_STAGE * usual_s, _LATE * float(np.median(seen.steps.seconds)))
+    floor_s = max(_LATE_S, _LONGER_STAGE * usual_s, _LATE * float(np.median(steps.seconds)))
     for columns, own_s in zip(by_stage, compute_s, strict=True):
         if own_s - usual_s > floor_s:
             ranks = seen.ranks[columns].tolist()
@@ -152,22 +161,33 @@ def _slow_stages(seen: _Excess, stages: Stages) -> Iterator[Incident]:
             yield Incident.of_ranks("slow_stage", ranks, summary)
 
 
-def _pauses(seen: _Excess) -> Incident | None:
-    """A pause is far beyond a rank's usual spread, and is over within a step or two."""
+def _pauses(seen: _Excess) -> tuple[Incident, list[int]] | None:
+    """A pause is far beyond a rank's usual spread, and is over within a step or two.
+
+    The steps in which one began come with the incident.
+    """
     seconds = seen.steps.seconds
     floor_s = max(_PAUSE_S, _PAUSE * float(np.median(seconds)), 6 * seen.noise_s)
     is_long = np.pad(seen.excess_s > floor_s, ((1, 1), (0, 0)))
     edges = np.diff(is_long.astype(np.int8), axis=0).T
     (columns, begins), (_, ends) = np.nonzero(edges == 1), np.nonzero(edges == -1)
     is_pause = (ends - begins <= _LONGEST_PAUSE_STEPS) & (ends < len(seconds))
+    # A rank that is late by about the floor crosses it now and then, and that is no pause.
+    around_s = np.pad(seen.excess_s, ((1, 1), (0, 0)))
+    beside_s = np.maximum(around_s[begins, columns], around_s[ends + 1, columns])
+    lengths_s = seen.excess_s[begins, columns]
+    is_pause &= beside_s < lengths_s / 2
+    if is_pause.any():  # A hang that has ended is not one more of them.
+        is_pause &= lengths_s < _UNLIKE * np.median(lengths_s[is_pause])
+    is_pause &= begins >= _start_of_last_run(np.unique(begins[is_pause]), seconds)
     columns, begins = columns[is_pause], begins[is_pause]
     if len(steps := np.unique(begins)) < _FEWEST_PAUSES:
         return None
     lengths_s, worst_s = seen.excess_s[begins, columns], np.zeros(len(seconds))
     np.maximum.at(worst_s, begins, lengths_s)
     gap_s = float(seconds[steps[0] : steps[-1]].sum()) / (len(steps) - 1)
-    is_over = seconds[steps[-1] + 1 :].sum() > max(_RECENT_S, 2.5 * gap_s)
-    if is_over or (cost := float(worst_s[steps].mean()) / gap_s) < _COSTLY_PAUSES:
+    is_over = seconds[steps[-1] + 1 :].sum() > max(_RECENT_S, _GAPS_TO_END * gap_s)
+    if is_over or (cost := float(np.median(worst_s[steps])) / gap_s) < _COSTLY_PAUSES:
         return None
     counts = np.bincount(columns, minlength=len(seen.ranks))
     often = np.flatnonzero(counts >= _FEWEST_PAUSES)
@@ -181,7 +201,14 @@ def _pauses(seen: _Excess) -> Incident | None:
         "collector and its checkpoints. The network is not at fault"
     )
     incident = Incident.of_ranks("host_pauses", ranks, summary)
-    return incident if is_few else replace(incident, component="the hosts")
+    return incident if is_few else replace(incident, component="the hosts"), steps.tolist()
+
+
+def _start_of_last_run(steps: NDArray[np.int64], seconds: Floats) -> int:
+    """Pauses that had ended before these began say nothing of them."""
+    gaps_s = np.diff((np.cumsum(seconds) - seconds)[steps])
+    longest_s = max(_RECENT_S, _GAPS_TO_END * float(np.median(gaps_s))) if len(gaps_s) else 0.0
+    return int(steps[1:][gaps_s > longest_s].max(initial=0))
 
 
 def _uneven_batches(seen: _Excess) -> Incident | None:
@@ -202,13 +229,18 @@ def _uneven_batches(seen: _Excess) -> Incident | None:
 
 
 def _delays(
-    ranks: NDArray[np.int64], excess_s: Floats, varying: Incident | None, mean_s: float
+    ranks: NDArray[np.int64],
+    excess_s: Floats,
+    is_late: NDArray[np.bool_],
+    varying: Incident | None,
+    mean_s: float,
 ) -> Iterator[HostDelay]:
     """They add up to the mean wait for the slowest rank. Late ranks share the worst one's cost."""
     steady_s, floor_s = np.median(excess_s, axis=0), _WORTH_SAYING * mean_s
     late = [c for c in np.argsort(-steady_s)[:_MOST_NAMED].tolist() if steady_s[c] > floor_s]
-    if varying and varying.kind == "uneven_batches":
-        late = [column for column in late if (excess_s[:, column] > floor_s).all()]
+    if varying:
+        # Amid pauses or uneven work, a few steps can give any rank a high median.
+        late = [column for column in late if is_late[column]]
     worst_s = float(steady_s[late].max(initial=0.0))
     for column in late:
         yield HostDelay(

@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from hocket.controller.settings import Settings
-from hocket.diagnosis.incidents import Kind
+from hocket.diagnosis.incidents import Incident, Kind
 from hocket.emulation.waiting import wait_for
 from support.commands import hocket
 from support.fabrics import generated
@@ -42,6 +42,7 @@ def labels_of(tmp_path_factory):
         daemon.in_loop(daemon.pipeline.links.set_usable_rates, {3: 1e6})
         wait_for(lambda: daemon.pipeline.load.measured_bps(0) is not None, "counters")
         wait_for(lambda: daemon.pipeline.recorder.written.lost_gpu_s, "a sample")
+        daemon.pipeline.errors.incidents = lambda: [Incident.of_job("job_stalled", "gpt", "rests")]
         daemon.in_loop(daemon.pipeline.links.unseen.add, "s1")
         wait_for(lambda: daemon.pipeline.links.unseen, "a switch to seem new")
         return {sample.name: set(sample.labels) for sample in daemon.samples()}
@@ -98,9 +99,10 @@ def test_the_unit_is_not_root_and_can_write_its_store_and_its_cache():
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
-def test_systemd_accepts_the_unit(tmp_path):
-    unit = tmp_path / "hocket.service"
-    unit.write_text(UNIT.replace("/opt/hocket/bin/hocket", sys.executable))
+@pytest.mark.parametrize("name", ["hocket.service", "hocket-node.service"])
+def test_systemd_accepts_the_unit(tmp_path, name):
+    unit = tmp_path / name
+    unit.write_text((DEPLOY / name).read_text().replace("/opt/hocket/bin/hocket", sys.executable))
     result = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert "hocket.service" not in result.stderr
+    assert name not in result.stderr

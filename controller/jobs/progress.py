@@ -14,8 +14,10 @@ from hocket.diagnosis.stalls import Progress, Signs, progress_of
 from hocket.diagnosis.stragglers import Stragglers
 from hocket.traffic.job import Job
 
+OWN_PAUSE_S = 2.0
+"""A sweep that comes this much too late shows that the daemon itself stood still."""
+
 _SWEEP_S = 1.0
-_OWN_PAUSE_S = 2.0
 _REPORTING_S = 2.0
 
 
@@ -57,6 +59,11 @@ class JobProgress:
     def stalled_s(self, job: str) -> float | None:
         return self._progress.get(job, Progress()).stalled_s
 
+    def _has_failed(self, job: str) -> bool:
+        """Whether it crashed and all its ranks have gone, so that nothing is left to stall."""
+        session = self._sessions.get(job)
+        return bool(session and len(session.exits) == session.ranks and self._is_explained(job))
+
     def incidents(self) -> Iterator[Incident]:
         for name, progress in self._progress.items():
             if progress.stalled_s and not self._is_explained(name):
@@ -69,12 +76,13 @@ class JobProgress:
             self._progress.pop(name, None)
 
     async def run(self) -> None:
+        before = time.monotonic()
         while True:
-            due = time.monotonic() + _SWEEP_S
             await asyncio.sleep(_SWEEP_S)
-            if (late_s := time.monotonic() - due) > _OWN_PAUSE_S:
+            now = time.monotonic()
+            if (late_s := now - before - _SWEEP_S) > OWN_PAUSE_S:
                 self.excuse(late_s)
-            await self.review(time.monotonic())
+            await self.review(before := now)
 
     def excuse(self, paused_s: float) -> None:
         """The daemon itself was paused and heard nobody, so that time counts against no job."""
@@ -84,7 +92,9 @@ class JobProgress:
 
     async def review(self, now: float) -> None:
         async for name in gently(list(self._records)):
-            if record := self._records.get(name):
+            if self._has_failed(name):
+                self._progress[name] = Progress(is_measured=False)
+            elif record := self._records.get(name):
                 before = self._progress.get(name, Progress())
                 self._progress[name] = progress_of(before, self._signs(record), now)
 

@@ -49,6 +49,9 @@ def raised(daemon):
 def test_the_rank_that_stops_a_job_is_named(tmp_path, fault, kind, words):
     with running(tmp_path, fault) as daemon:
         (incident,) = wait_for(lambda: raised(daemon), "an incident", 120)
+        if fault == "crash":
+            wait_for(lambda: not daemon.job("gpt").measured_seconds, "its last pace to go")
+            assert not daemon.job("gpt").stalled_seconds
 
     assert (incident.kind, incident.ranks, incident.hosts) == (kind, [2], ["h2"])
     assert words in incident.summary
@@ -69,7 +72,7 @@ def test_a_slow_rank_is_named_and_its_pace_is_not_the_ideal(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("fault", "ranks", "mean_s"), [("pause", [2], 0.6), ("rotate", [0, 1, 2, 3], 0.65)]
+    ("fault", "ranks", "mean_s"), [("pause", [2], 0.7), ("rotate", [0, 1, 2, 3], 0.65)]
 )
 def test_pauses_count_in_the_mean_and_cost_the_network_nothing(tmp_path, fault, ranks, mean_s):
     with running(tmp_path, fault) as daemon:
