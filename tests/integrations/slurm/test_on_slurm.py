@@ -203,6 +203,11 @@ def test_the_scripts_of_a_plan_and_of_a_placement_run(slurm, tmp_path):
     assert ranks[2]["arguments"][:3] == ["a '$b", "--tensor-model-parallel-size", "1"]
     assert "Et*11|t*11|t*10L" in ranks[2]["arguments"]
 
+    slurm.serve(tmp_path)
+    file.write_text(json.dumps(job | {"parallel": {"pp": 4}, "server": {"gpus": 1}}))
+    slurm.wait_for_state(run_script("ordered", "estimate", file), "COMPLETED")
+    assert [rank["SLURMD_NODENAME"] for rank in told("ordered")] == ["n1", "n3", "n2", "n4"]
+
 
 def set_nic(switch, fabric, nic, state):
     (uplink,) = fabric.outgoing[nic]
