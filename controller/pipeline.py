@@ -298,6 +298,7 @@ class Pipeline:
             users,
             self.forwarding,
             lambda: self.drains.hosts,
+            lambda link: self.load.on_full_speed(link),
             self._surveyor,
             self.errors,
         )
@@ -325,7 +326,7 @@ class Pipeline:
             self.config.routing.max_pairs,
             self.errors,
         )
-        self.load = LoadWatch(
+        self.load: LoadWatch = LoadWatch(
             self.fabric,
             self.meter,
             self.links,

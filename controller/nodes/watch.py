@@ -38,6 +38,7 @@ class NodeWatch:
     _users: LinkUsers
     _forwarding: Forwarding
     _drained_hosts: Callable[[], Collection[str]]
+    _on_full_speed: Callable[[int], None]
     _worker: Worker
     _errors: BackgroundErrors
 
@@ -132,6 +133,8 @@ class NodeWatch:
             self._pinned.update(flow for flow, route in review.pins.items() if route)
         if review.findings.faults or review.findings.avoided:
             await self._users.refresh()
+        for link in _slow_links(self.findings) - _slow_links(review.findings):
+            self._on_full_speed(link)
         now, self.findings, self._tenants = time.monotonic(), review.findings, tenants
         if any(fault.senders for fault in self.findings.faults):
             self._congested_at = now
@@ -170,3 +173,7 @@ class NodeWatch:
         for attendance in list(self.roster.attending):
             self.roster.detach(attendance)
         self.roster.take_inbox()
+
+
+def _slow_links(findings: Findings) -> set[int]:
+    return {link for each in findings.faults if each.kind == "slow_link" for link in each.links}

@@ -76,6 +76,11 @@ class LoadWatch:
         counted_bps = self._meter.rate_bps(channel, WINDOW_S)
         return self._nic_bps(channel) if counted_bps is None else counted_bps
 
+    def on_full_speed(self, link: int) -> None:
+        """Echoes have shown that a slow link has recovered, so it need not wait to be tried."""
+        if self._slow_until.pop(link, None):
+            self._tell_router()
+
     async def _review_forever(self) -> None:
         while True:
             await asyncio.sleep(WINDOW_S)
