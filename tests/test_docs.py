@@ -83,7 +83,7 @@ def test_every_command_and_flag_exists(page):
         command = typer.main.get_command(app)
         while hasattr(command, "commands") and words and not words[0].startswith("-"):
             command = command.commands[words.pop(0)]
-        if command.name not in ("run", "doctor"):  # These read their own arguments.
+        if command.name not in ("run", "doctor", "node"):  # These read their own arguments.
             flags = {flag for each in command.params for flag in each.opts + each.secondary_opts}
             own = takewhile("--".__ne__, words)  # What follows is another program's.
             used = {word.partition("=")[0] for word in own if word.startswith("--")}

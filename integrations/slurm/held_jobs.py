@@ -123,7 +123,7 @@ def _request_for(
     if job.array_index or job.is_heterogeneous or job.required or job.features:
         raise SlurmError("it is an array or heterogeneous, or has --nodelist or --constraint")
     if not (job.node_count.isdecimal() and len(job.node_count) < 8):
-        raise SlurmError(f"its count of nodes is {job.node_count}, and not one number")
+        raise SlurmError(f"its count of nodes is {job.node_count[:40]!r}, and not one number")
     (gpu_type, gpus), partition = job.gpus_per_node, job.partitions.partition(",")[0]
     candidates = {
         node.name

@@ -66,7 +66,7 @@ def test_policies_and_seeds_give_a_table_and_a_self_contained_report(tmp_path):
     saving = policies["temporal"]["saving"]
     assert saving["mean"] > saving["margin"] > 0
     assert f"{slowdown:.3f}" in page
-    assert "l0:3 - s0:1" in page
+    assert "l0:3 to s0:1" in page
     assert "<script>" not in page
     assert not re.search(r"""(src|href)=["'][^#]""", page)
 

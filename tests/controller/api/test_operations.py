@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from hocket.controller.forwarding.openflow import server
 from hocket.emulation.waiting import wait_for
 from hocket.proto.v1.controller_pb2 import AwaitInstalledRequest
 from hocket.proto.v1.operations_pb2 import DrainRequest, ExplainRequest, TraceRequest
@@ -15,8 +16,10 @@ FABRIC = generated("leaf-spine", leaves=3, spines=2, hosts_per_leaf=2)
 
 
 @pytest.fixture
-def start(tmp_path):
+def start(tmp_path, monkeypatch):
     """Starts a daemon with all its switches and one job."""
+    # A scripted switch lists no rules, so an audit would empty its table for a moment.
+    monkeypatch.setattr(server, "AUDIT_INTERVAL_S", 3600.0)
     with ExitStack() as stack:
 
         def start(**flags):
@@ -34,7 +37,7 @@ def start(tmp_path):
 
 def spines(daemon, src, dst):
     journeys = daemon.call("Trace", TraceRequest(src=src, dst=dst)).journeys
-    assert {journey.ending for journey in journeys} == {"delivered"}
+    assert {journey.ending for journey in journeys} == {"delivered"}, journeys
     return sorted(journey.path.nodes[2] for journey in journeys)
 
 
