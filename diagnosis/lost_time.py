@@ -69,8 +69,8 @@ class Baseline:
     ) -> Verdict:
         """A delay that the hosts do not explain is the network's only on evidence.
 
-        That is an incident of a link that harms the job, or else the model's iteration time on the
-        paths in use, which `predict_s` gives.
+        That is an incident of a link that harms the job, a dead link behind a collision, or else
+        the model's iteration time on the paths in use, which `predict_s` gives.
         """
         name = self.job.name
         if pace.stalled_s:
@@ -83,8 +83,15 @@ class Baseline:
             return Verdict(1.0)
         lost_s = delay_s
         if not any(each.kind in GREY_KINDS and name in each.jobs for each in incidents):
-            lost_s = min(delay_s, max(0.0, predict_s() - self.iteration_s))
+            modelled_s = max(0.0, predict_s() - self.iteration_s)
+            # The model gives a mean over alignments, and jobs that a cut crowds may keep the worst.
+            if modelled_s <= _NOISE * pace.measured_s or down.isdisjoint(self._links_in_reach):
+                lost_s = min(delay_s, modelled_s)
         return Verdict(1 - (delay_s - lost_s) / pace.measured_s, lost_s / pace.measured_s)
+
+    @cached_property
+    def _links_in_reach(self) -> set[int]:
+        return self.fabric.links_above(self.job.hosts)
 
     def _is_cut_off(self, down: frozenset[int]) -> bool:
         fabric = self.fabric.with_down(down)

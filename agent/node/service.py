@@ -21,6 +21,8 @@ _TICK_S = 0.05
 _TERMS_WITHIN_S = 30.0
 _GOODBYE_S = 1.0
 _ADDRESSES_EVERY_S = 30.0
+# A quick flap is over before the next report, so traces go ahead of it unless the fabric is large.
+_TRACES_EVERY_S, _PROMPT_BELOW_S = 0.3, 1.0
 # A controller that has stopped reading is left, and its orders end with its stream.
 _MOST_UNSENT = 30
 
@@ -108,7 +110,7 @@ class Node:
     ) -> Iterator[None]:
         """Yield after each tick. It ends on a stop, or when the server has a new address."""
         told: dict[str, pb.NicState] = {}
-        report_at, check_at = 0.0, time.monotonic() + _ADDRESSES_EVERY_S
+        report_at, traced_at, check_at = 0.0, 0.0, time.monotonic() + _ADDRESSES_EVERY_S
         while not self.stopping.is_set():
             echoer.tick(now := time.monotonic())
             while not inbox.empty():
@@ -123,7 +125,11 @@ class Node:
                     traces=echoer.take_traces(),
                 )
                 outbox.put(report)
-                told = states
+                told, traced_at = states, now
+            elif report_s <= _PROMPT_BELOW_S and now - traced_at >= _TRACES_EVERY_S:
+                if traces := echoer.take_traces():
+                    outbox.put(pb.NodeMessage(traces=traces))
+                    traced_at = now
             if now >= check_at:
                 check_at = now + _ADDRESSES_EVERY_S
                 if interfaces_by_address().keys() - interfaces.keys():

@@ -35,6 +35,8 @@ def test_a_delay_is_the_networks_only_as_far_as_there_is_evidence():
     assert judged(Pace(0.8), kind="lossy_link", harmed="t5") == (0.5, 0, 0)
     assert judged(Pace(0.8), predicted_s=0.6) == (0.75, 0.25, 0)
     assert judged(Pace(0.8), predicted_s=2.0) == (1, 0.5, 0)
+    assert judged(Pace(0.8), down=[("l0", "s0")]) == (0.5, 0, 0)
+    assert judged(Pace(0.8), down=[("l0", "s0")], predicted_s=0.6) == (1, 0.5, 0)
 
 
 @pytest.mark.parametrize(
