@@ -126,10 +126,10 @@ class Node:
                 )
                 outbox.put(report)
                 told, traced_at = states, now
-            elif report_s <= _PROMPT_BELOW_S and now - traced_at >= _TRACES_EVERY_S:
-                if traces := echoer.take_traces():
-                    outbox.put(pb.NodeMessage(traces=traces))
-                    traced_at = now
+            is_due = report_s <= _PROMPT_BELOW_S and now - traced_at >= _TRACES_EVERY_S
+            if is_due and (traces := echoer.take_traces()):
+                outbox.put(pb.NodeMessage(traces=traces))
+                traced_at = now
             if now >= check_at:
                 check_at = now + _ADDRESSES_EVERY_S
                 if interfaces_by_address().keys() - interfaces.keys():
