@@ -1,17 +1,15 @@
 """`hocket kubernetes`."""
 
 import logging
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
 from hocket.cli import remote
+from hocket.cli.options import parsed
 from hocket.formats.errors import InputError
 from hocket.formats.units import parse_seconds
-
-T = TypeVar("T")
 
 app = typer.Typer(
     help="Join the controller to a Kubernetes cluster.", no_args_is_help=True, rich_markup_mode=None
@@ -21,13 +19,6 @@ app = typer.Typer(
 def _time(meaning: str) -> typer.models.OptionInfo:
     option: typer.models.OptionInfo = typer.Option(metavar="TIME", help=meaning)
     return option
-
-
-def _parsed(flag: str, parse: Callable[[str], T], text: str) -> T:
-    try:
-        return parse(text)
-    except InputError as error:
-        raise InputError(f"--{flag}: {error}") from None
 
 
 def _stop_on_sigterm() -> None:
@@ -66,13 +57,13 @@ def bridge(
     from hocket.integrations.kubernetes.keys import label_keys
     from hocket.integrations.scheduler import Bridge
 
-    cap = _parsed("max-out", Cap.parse, max_out)
-    options = Options(_parsed("labels", label_keys, labels), hypernodes, cap if taint else None)
+    cap = parsed("max-out", Cap.parse, max_out)
+    options = Options(parsed("labels", label_keys, labels), hypernodes, cap if taint else None)
     health = ServerHealth(
-        _parsed("confirm-after", parse_seconds, confirm_after),
-        _parsed("recover-after", parse_seconds, recover_after),
+        parsed("confirm-after", parse_seconds, confirm_after),
+        parsed("recover-after", parse_seconds, recover_after),
     )
-    every_s = _parsed("every", parse_seconds, every)
+    every_s = parsed("every", parse_seconds, every)
     logging.basicConfig(format="hocket: %(message)s", level=logging.INFO)
     _stop_on_sigterm()
     with remote.controller(address, token, ca_file) as stub:
@@ -97,7 +88,7 @@ def webhook(
     from hocket.integrations.kubernetes.injection import Injection
     from hocket.integrations.kubernetes.webhook import application
 
-    host, port = _parsed("listen", split_address, listen)
+    host, port = parsed("listen", split_address, listen)
     ca, key = (read_bytes(f).decode("utf-8-sig", "replace").strip() for f in (ca_file, key_file))
     if len(key) < SHORTEST_TOKEN:
         raise InputError(f"{key_file}: a key has at least {SHORTEST_TOKEN} characters")

@@ -1,9 +1,14 @@
 """Arguments and options that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
+
+from hocket.formats.errors import InputError
+
+T = TypeVar("T")
 
 ScenarioPath = Annotated[Path, typer.Argument(metavar="SCENARIO", help="A YAML or JSON scenario.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
@@ -28,3 +33,11 @@ Sbatch = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write a script for sbatch to this file.")
 ]
 Seed = Annotated[int, typer.Option(min=0, help="The seed of the search, and of simulated runs.")]
+
+
+def parsed(flag: str, parse: Callable[[str], T], text: str) -> T:
+    """Parse the text of `--flag`, so that an error names it."""
+    try:
+        return parse(text)
+    except InputError as error:
+        raise InputError(f"--{flag}: {error}") from None

@@ -1,16 +1,14 @@
 """`hocket slurm`."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
 from hocket.cli import remote
+from hocket.cli.options import parsed
 from hocket.formats.errors import InputError
 from hocket.formats.units import parse_seconds
-
-T = TypeVar("T")
 
 
 def slurm(
@@ -53,10 +51,10 @@ def slurm(
     from hocket.integrations.scheduler import Bridge
     from hocket.integrations.slurm.cluster import SlurmCluster
 
-    every_s, cap = _read("--every", parse_seconds, every), _read("--max-out", Cap.parse, max_out)
+    every_s, cap = parsed("every", parse_seconds, every), parsed("max-out", Cap.parse, max_out)
     health = ServerHealth(
-        _read("--confirm-after", parse_seconds, confirm_after),
-        _read("--recover-after", parse_seconds, recover_after),
+        parsed("confirm-after", parse_seconds, confirm_after),
+        parsed("recover-after", parse_seconds, recover_after),
     )
     if drain and once:
         raise InputError("--drain must watch a fault for a while, so it cannot go with --once")
@@ -70,10 +68,3 @@ def slurm(
                 is_told = bridge.sync()
             raise typer.Exit(0 if is_told else 1)
         bridge.follow(every_s)
-
-
-def _read(flag: str, parse: Callable[[str], T], text: str) -> T:
-    try:
-        return parse(text)
-    except InputError as error:
-        raise InputError(f"{flag}: {error}") from None

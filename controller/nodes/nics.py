@@ -9,6 +9,7 @@ import numpy as np
 from hocket.controller.telemetry.signals import PortWatch
 from hocket.diagnosis.evidence import PortSignals, PortStates
 from hocket.diagnosis.incidents import Incident
+from hocket.diagnosis.ports import is_slow
 from hocket.formats.errors import InputError
 from hocket.formats.units import format_rate
 from hocket.proto.echoes import LOADS
@@ -20,7 +21,6 @@ _LOAD = np.dtype([(name, f"<{code}") for name, code in LOADS.items()])
 _SIGNALS = "errors", "discards", "ecn_marks", "retransmits", "speed_bps", "carrier_changes"
 _MEMORY_S = 4.0
 _TENANT_SHARE, _TENANT_S = 0.2, 3.0
-_FULL_SPEED = 0.9
 
 
 class NicWatch:
@@ -63,7 +63,7 @@ class NicWatch:
         if state.problem:
             self._problems[nic] = state.problem[:200]
         self._narrow.pop(nic, None)
-        if 0 < state.pcie_bps < _FULL_SPEED * self._rates_bps[nic]:
+        if is_slow(PortSignals(speed_bps=state.pcie_bps), self._rates_bps[nic]):
             self._narrow[nic] = state.pcie_bps
         if len(outgoing := fabric.outgoing[name]) == 1:
             signals = {

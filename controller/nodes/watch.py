@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from hocket.controller.background_errors import BackgroundErrors
 from hocket.controller.forwarding.interface import Forwarding
+from hocket.controller.jobs.progress import OWN_PAUSE_S
 from hocket.controller.network.link_users import LinkUsers
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.nodes.nics import NicWatch
@@ -23,7 +24,6 @@ from hocket.proto.v1.controller_pb2 import EchoCoverage
 from hocket.routing.plan import Flow
 from hocket.topology.fabric import Fabric
 
-_OWN_PAUSE_S = 2.0
 _CONGESTION_LINGERS_S = 15.0
 
 
@@ -91,7 +91,7 @@ class NodeWatch:
         while True:
             due = time.monotonic() + rest_s
             await asyncio.sleep(rest_s)
-            if (late_s := time.monotonic() - due) > _OWN_PAUSE_S:
+            if (late_s := time.monotonic() - due) > OWN_PAUSE_S:
                 self.roster.excuse(late_s)
             self.roster.dismiss_silent(time.monotonic())
             with self._errors.survive("review the nodes' echoes"):

@@ -101,7 +101,6 @@ class Fault(NamedTuple):
     evidence: str
     """It continues a sentence that begins with the link."""
     share_lost: float | None = None
-    rate_bps: float | None = None
     senders: tuple[int, ...] = ()
 
 

@@ -43,7 +43,12 @@ class Silence:
 
     def _localise(self, news: News) -> list[Fault]:
         mesh = self._mesh
-        is_left = self.is_silent & ~self._on_dead_links(news.down) & ~self._find_blocked(news)
+        is_unplugged = np.isin(mesh.terrain.layout.host_channel // 2, list(news.down))
+        is_blocked = self._blocked_nics()
+        self.blocked = np.flatnonzero(is_blocked & ~is_unplugged).tolist()
+        is_apart = is_blocked | is_unplugged
+        is_explained = mesh.on_links(news.down) | is_apart[mesh.src] | is_apart[mesh.dst]
+        is_left = self.is_silent & ~is_explained
         is_alive = mesh.is_known & self._was_ever_heard & ~self._was_quiet
         alive = np.flatnonzero(is_alive & (self._heard_s >= mesh.trusted_from_s - _IN_FLIGHT_S))
         crossed_s = np.full(mesh.channels + 1, -np.inf)
@@ -71,19 +76,12 @@ class Silence:
             for links, legs in covers(suspects)
         ]
 
-    def _on_dead_links(self, down: frozenset[int]) -> Flags:
-        mesh, layout = self._mesh, self._mesh.terrain.layout
-        is_unplugged = np.isin(layout.host_channel // 2, list(down))
-        return mesh.on_links(down) | is_unplugged[mesh.src] | is_unplugged[mesh.dst]
-
-    def _find_blocked(self, news: News) -> Flags:
-        """A NIC that has never passed an echo may only have a firewall. Returns their legs."""
+    def _blocked_nics(self) -> Flags:
+        """A NIC that has never passed an echo may only have a firewall."""
         mesh = self._mesh
         nics = len(mesh.terrain.nodes)
         is_blocked = np.zeros(nics, np.bool_)
         for end in (mesh.src, mesh.dst):
             ever = np.bincount(end[mesh.is_open & self._was_ever_heard], minlength=nics)
             is_blocked |= (ever == 0) & (np.bincount(end[self.is_silent], minlength=nics) > 1)
-        is_unplugged = np.isin(mesh.terrain.layout.host_channel // 2, list(news.down))
-        self.blocked = np.flatnonzero(is_blocked & ~is_unplugged).tolist()
-        return np.asarray(is_blocked[mesh.src] | is_blocked[mesh.dst])
+        return is_blocked
