@@ -119,6 +119,8 @@ class Pipeline:
         self.drains.restore()
         if config.settings.programs_switches:  # Otherwise no switch would report a recovery.
             self.link_upkeep.restore()
+        for name, record in self.registry.records.items():
+            self.forwarding.on_job(name, record.job.hosts)
         self._on_steering(self.registry.records)
         self.forwarding.apply(-1, dict(self.mover.queue.live))
 
@@ -476,6 +478,7 @@ class Pipeline:
         self.connections.on_change(name)
         self.progress.on_change(name, before, after)
         self.snapshots.on_change(name)
+        self.forwarding.on_job(name, after.job.hosts if after else ())
         self._on_steering([name])
         self.replanner.request()
         self.planner.wake()

@@ -18,14 +18,12 @@ from hocket.formats.documents import load_document, read_bytes
 from hocket.formats.errors import FieldError, InputError, suggest
 from hocket.formats.schema import Bytes, Schema, Seconds, Version, validate
 from hocket.planning.cluster.inventory import Inventory, load_inventory
-from hocket.routing.router import RoutingOptions
+from hocket.routing.options import RoutingOptions, Way
 from hocket.topology.document import load_fabric
 from hocket.topology.fabric import Fabric
 
 SHORTEST_TOKEN = 16
 
-Way = Literal["observe", "hosts", "hybrid", "openflow"]
-"""The ways to carry out a plan, in the order of a rollout."""
 Quantity = Literal[
     "sent_bytes",
     "received_bytes",
@@ -147,6 +145,8 @@ class Settings(Schema):
 
     forwarding: Way = "openflow"
     """How plans are carried out. For a routed fabric the default is observe."""
+    heal: bool = True
+    """Move traffic off a faulty link that stays up, where the jobs gain by it."""
     probes: bool | None = None
     """Let agents probe paths under observe. Under hosts they always do."""
     probe_replies_per_second: float = Field(default=10.0, ge=0.1, le=10_000)
@@ -243,7 +243,9 @@ class Settings(Schema):
 
     @property
     def routing(self) -> RoutingOptions:
-        return RoutingOptions(self.policy, self.max_paths, self.pace, self.rule_budget)
+        return RoutingOptions(
+            self.policy, self.max_paths, self.pace, self.rule_budget, forwarding=self.forwarding
+        )
 
 
 @dataclass(frozen=True)

@@ -102,6 +102,8 @@ class Incident:
     """The jobs that are harmed. The four fields above name only what is at fault."""
     stack: tuple[str, ...] = ()
     """The Python stack of the first rank at fault, with the innermost frame first."""
+    action: str = ""
+    """A sentence that says what Hocket did about it, would do, or why it does nothing."""
     began_unix_s: float | None = None
     ended_unix_s: float | None = None
 

@@ -3,11 +3,15 @@
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from typing import Literal
 
 from hocket.formats.errors import InputError, suggest
 from hocket.traffic.job import MAX_CONNECTIONS
 
 POLICIES = ("temporal", "least-loaded", "ecmp", "crux", "cassini", "optimal")
+
+Way = Literal["observe", "hosts", "bgp", "hybrid", "openflow"]
+"""The ways to carry out a plan, in the order of a rollout."""
 
 RULE_BUDGET = 4000
 """The rules for single pairs that a switch is given at most, unless the operator knows better."""
@@ -32,6 +36,7 @@ class RoutingOptions:
     pairs that any one switch may be given. Without it, `RULE_BUDGET` applies once it binds.
     A job is left to hashing if one of its phases joins more than `max_pairs` pairs of hosts.
     Unless it is `thorough`, `temporal` fits new jobs around the others and never plans afresh.
+    The plan keeps to what the way of `forwarding` can carry out.
     """
 
     policy: str = "temporal"
@@ -41,6 +46,7 @@ class RoutingOptions:
     seed: int = 0
     max_pairs: int = 100_000
     thorough: bool = True
+    forwarding: Way = "openflow"
 
     @property
     def paces(self) -> bool:

@@ -46,6 +46,7 @@ def incident_message(incident: Incident) -> pb.Incident:
         ranks=incident.ranks,
         jobs=incident.jobs,
         stack=incident.stack,
+        action=incident.action,
         began_unix_seconds=incident.began_unix_s,
         ended_unix_seconds=incident.ended_unix_s,
     )

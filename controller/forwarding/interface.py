@@ -128,6 +128,10 @@ class Links(PortStates, Protocol):
     def down(self) -> Mapping[int, str]:
         """Each link that is out of use, and why."""
 
+    @property
+    def shunned(self) -> frozenset[int]:
+        """Those of `down` that still carry whatever the switches' own routing sends over them."""
+
     def on_cable(self, sent_into: int, switch: str, port: int) -> None: ...
 
     def on_switch(self, switch: str, connected: bool) -> None: ...
@@ -153,6 +157,12 @@ class Forwarding(Protocol):
 
         With them, the routes reflect `revision` of the controller's state. The first call gives
         all the routes that an earlier term left, and nothing is written before it.
+        """
+
+    def on_job(self, job: str, hosts: Collection[str]) -> None:
+        """Name a job's hosts, whose traffic must keep off shunned links even with no route.
+
+        A job that has ended has none.
         """
 
     def set_choosing_ports(self, jobs: Collection[str]) -> None:

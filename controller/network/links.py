@@ -42,6 +42,11 @@ class LinkHealth:
         self._failures: dict[int, list[float]] = {}
         self._held_until: dict[int, float] = {}
 
+    @property
+    def shunned(self) -> frozenset[int]:
+        """Those of `down` that still carry whatever the switches' own routing sends over them."""
+        return frozenset(link for link in self.drained if self.down.get(link) == "drained")
+
     def current_fabric(self) -> Fabric:
         fabric = self._fabric.with_rates(self.usable_bps) if self.usable_bps else self._fabric
         return fabric.with_down(self.down)

@@ -155,7 +155,7 @@ class EchoCoverage(_message.Message):
     def __init__(self, nodes: _Optional[int] = ..., nics: _Optional[int] = ..., links_covered: _Optional[int] = ..., links: _Optional[int] = ...) -> None: ...
 
 class Incident(_message.Message):
-    __slots__ = ("id", "kind", "component", "summary", "link", "ports", "switches", "hosts", "ranks", "jobs", "began_unix_seconds", "ended_unix_seconds", "stack")
+    __slots__ = ("id", "kind", "component", "summary", "link", "ports", "switches", "hosts", "ranks", "jobs", "began_unix_seconds", "ended_unix_seconds", "stack", "action")
     ID_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     COMPONENT_FIELD_NUMBER: _ClassVar[int]
@@ -169,6 +169,7 @@ class Incident(_message.Message):
     BEGAN_UNIX_SECONDS_FIELD_NUMBER: _ClassVar[int]
     ENDED_UNIX_SECONDS_FIELD_NUMBER: _ClassVar[int]
     STACK_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
     id: str
     kind: str
     component: str
@@ -182,7 +183,8 @@ class Incident(_message.Message):
     began_unix_seconds: float
     ended_unix_seconds: float
     stack: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., component: _Optional[str] = ..., summary: _Optional[str] = ..., link: _Optional[_Iterable[str]] = ..., ports: _Optional[_Iterable[int]] = ..., switches: _Optional[_Iterable[str]] = ..., hosts: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Iterable[int]] = ..., jobs: _Optional[_Iterable[str]] = ..., began_unix_seconds: _Optional[float] = ..., ended_unix_seconds: _Optional[float] = ..., stack: _Optional[_Iterable[str]] = ...) -> None: ...
+    action: str
+    def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., component: _Optional[str] = ..., summary: _Optional[str] = ..., link: _Optional[_Iterable[str]] = ..., ports: _Optional[_Iterable[int]] = ..., switches: _Optional[_Iterable[str]] = ..., hosts: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Iterable[int]] = ..., jobs: _Optional[_Iterable[str]] = ..., began_unix_seconds: _Optional[float] = ..., ended_unix_seconds: _Optional[float] = ..., stack: _Optional[_Iterable[str]] = ..., action: _Optional[str] = ...) -> None: ...
 
 class Observation(_message.Message):
     __slots__ = ("probes", "flows_known", "flows_unknown", "collisions", "gains", "probes_sent", "probes_unanswered", "path_changes", "assessing")

@@ -73,6 +73,9 @@ class HostForwarding:
         self._applied = revision
         self.steering.apply(changes)
 
+    def on_job(self, job: str, hosts: Collection[str]) -> None:
+        """Only the connections that senders report can be steered."""
+
     def set_choosing_ports(self, jobs: Collection[str]) -> None:
         """Senders ask for their ports as they connect, so there is nothing to prepare."""
 

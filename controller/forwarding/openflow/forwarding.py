@@ -76,6 +76,9 @@ class OpenFlowForwarding:
     def apply(self, revision: int, changes: Mapping[Flow, Route | None]) -> None:
         self._installer.apply(revision, changes if self.capabilities.steers else {})
 
+    def on_job(self, job: str, hosts: Collection[str]) -> None:
+        """The base layer keeps all traffic off the links that are out of use."""
+
     def set_choosing_ports(self, jobs: Collection[str]) -> None:
         self._compiler.set_choosing_ports(jobs)
         self._installer.wake()
