@@ -29,7 +29,7 @@ _BLIND_KINDS: tuple[Kind, ...] = ("node_silent", "echoes_blocked", "switch_away"
 
 CONFIRM_S = 10.0
 RECOVER_S = 120.0
-"""This is longer than a new leader needs to find a fault again, and than a flapping link's hold."""
+"""This is longer than echoes need to find a fault on a link that they cover, or a flap's hold."""
 
 _CAP = re.compile(r"([0-9]{1,9})|([0-9]{1,3}(?:\.[0-9]{1,6})?)\s*%")
 
@@ -95,6 +95,7 @@ class ServerHealth:
     def __init__(self, confirm_s: float = CONFIRM_S, recover_s: float = RECOVER_S) -> None:
         self._confirm_s, self._recover_s = confirm_s, recover_s
         self._watched_since: float | None = None
+        self._most_covered = 0
         self._faulty_since: dict[str, float] = {}
         self._doubted_at: dict[str, float] = {}
 
@@ -102,9 +103,13 @@ class ServerHealth:
         """The controller did not answer, and may come back knowing less than it did."""
         self._watched_since = None
 
-    def review(self, incidents: Collection[Incident], fabric: Fabric, now: float) -> Verdict:
-        if self._watched_since is None:
-            self._watched_since = now
+    def review(
+        self, incidents: Collection[Incident], fabric: Fabric, now: float, links_covered: int = 0
+    ) -> Verdict:
+        """A survey takes minutes to cover a large fabric, so its silence counts only from then."""
+        is_afresh = links_covered < self._most_covered / 2
+        if self._watched_since is None or is_afresh or links_covered > self._most_covered:
+            self._watched_since, self._most_covered = now, links_covered
         found = faults_in(incidents, fabric)
         self._faulty_since = {name: self._faulty_since.get(name, now) for name in found}
         self._doubted_at = {

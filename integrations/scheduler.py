@@ -117,7 +117,9 @@ class Bridge:
             self._fabric = sent.digest, fabric_from_document(json.loads(sent.document))
         fabric = self._fabric[1]
         state: State = self._controller.GetState(GetStateRequest(), timeout=CALL_S)
-        return View(fabric, state, self._health.review(state.incidents, fabric, time.monotonic()))
+        covered = state.echoes.links_covered
+        health = self._health.review(state.incidents, fabric, time.monotonic(), covered)
+        return View(fabric, state, health)
 
     def _log_changes(self, reply: SyncJobsReply) -> None:
         for verb, changed in (("finished", reply.finished), ("registered", reply.registered)):

@@ -51,6 +51,13 @@ def test_a_fault_must_last_to_count_and_stay_away_to_be_over():
     assert [each.is_sound("n2") for each in verdicts] == [False] * 4 + [True] * 3
 
 
+def test_no_server_is_sound_until_a_new_survey_has_covered_the_fabric_for_long_enough():
+    health = ServerHealth(confirm_s=10, recover_s=100)
+    covered = {0: 32, 100: 31, 110: 32, 120: 0, 200: 20, 300: 32, 399: 32, 400: 32}
+    sound = [at for at, n in covered.items() if health.review([], FABRIC, at, n).is_sound("n1")]
+    assert sound == [100, 110, 400]
+
+
 def test_a_server_is_not_sound_while_its_leaf_is_away():
     away = Incident(kind="switch_away", component="left", switches=["left"])
     verdict = ServerHealth(0, 0).review([away], FABRIC, 0)
