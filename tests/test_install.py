@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import venv
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -32,10 +31,10 @@ class Environment:
         self.folder = folder
         venv.create(folder / "venv", symlinks=True)
 
-    def install(self, requirement):
+    def install(self, *arguments):
         python = self.folder / "venv/bin/python"
         pip = [sys.executable, "-m", "pip", "--python", python]
-        run(*pip, "install", "--quiet", "--no-compile", requirement, cwd=self.folder)
+        run(*pip, "install", "--quiet", "--no-compile", *arguments, cwd=self.folder)
 
     def run(self, program, *arguments):
         return run(self.folder / "venv/bin" / program, *arguments, cwd=self.folder)
@@ -74,33 +73,29 @@ def test_hocket_run_needs_only_the_base_install(wheel, tmp_path):
     assert set(names) - {"typing_extensions"} == {"hocket", "grpcio", "protobuf"}
 
 
-@pytest.fixture(scope="module")
-def installed(source, wheel, tmp_path_factory):
-    """Both at once, since unpacking and compiling the router take most of these tests' time."""
-    repository = shutil.copytree(source, tmp_path_factory.mktemp("git") / "hocket", symlinks=True)
+def test_a_git_url_installs_what_the_wheel_holds(source, wheel, tmp_path):
+    repository = shutil.copytree(source, tmp_path / "hocket", symlinks=True)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
     for step in (["init"], ["add", "."], ["commit", "--no-verify", "--no-gpg-sign", "-m", "All"]):
         run(*git, *step, cwd=repository)
+    clean = Environment(tmp_path)
     # Older pips refuse a named URL that has no host.
-    url = f"git+file://localhost{repository}"
-    requirements = {"wheel": f"{wheel}[all]", "git": f"hocket[all] @ {url}"}
-    environments = {name: Environment(tmp_path_factory.mktemp(name)) for name in requirements}
+    clean.install("--no-deps", f"hocket[all] @ git+file://localhost{repository}")
 
-    def install(name):
-        environments[name].install(requirements[name])
-        environments[name].run("hocket", "simulate", source / "examples" / "demo.yaml")
-
-    with ThreadPoolExecutor() as threads:
-        list(threads.map(install, requirements))
-    shutil.rmtree(repository)
-    return environments
+    (packages,) = tmp_path.glob("venv/lib/python*/site-packages")
+    with ZipFile(wheel) as archive:
+        for name in archive.namelist():
+            if not name.endswith("/RECORD"):
+                assert (packages / name).read_bytes() == archive.read(name), name
 
 
 @pytest.mark.lab
 @pytest.mark.alone
 @pytest.mark.slow
-def test_the_wheel_runs_the_demo_and_time_matters(installed):
-    report = json.loads(installed["wheel"].run("hocket", "demo", "--json"))
+def test_the_wheel_runs_the_demo_and_time_matters(wheel, tmp_path):
+    clean = Environment(tmp_path)
+    clean.install(f"{wheel}[all]")
+    report = json.loads(clean.run("hocket", "demo", "--json"))
 
     measured = {policy: each["mean_slowdown"] for policy, each in report["policies"].items()}
     assert measured["temporal"] < 0.85 * measured["ecmp"]
@@ -110,13 +105,4 @@ def test_the_wheel_runs_the_demo_and_time_matters(installed):
         assert measured[policy] == pytest.approx(predicted, rel=0.15)
     assert len(report["policies"]["ecmp"]["run_slowdowns"]) >= 4
     assert len(report["placed"]["vit"]) == 4
-    assert (installed["wheel"].folder / CHART).read_bytes().startswith(b"\x89PNG")
-
-
-@pytest.mark.lab
-@pytest.mark.alone
-@pytest.mark.slow
-def test_a_git_url_runs_the_demo(installed):
-    table = installed["git"].run("hocket", "demo", "--quick")
-    assert all(f"\n{policy} " in table for policy in ("ecmp", "least-loaded", "temporal"))
-    assert (installed["git"].folder / CHART).exists()
+    assert (tmp_path / CHART).read_bytes().startswith(b"\x89PNG")
