@@ -8,17 +8,23 @@ import typer
 from hocket.cli import past, remote
 from hocket.cli.options import Json
 from hocket.cli.output import print_table
+from hocket.cli.status import print_incident
 from hocket.formats.timestamps import format_timestamp
 
 if TYPE_CHECKING:
     from hocket.proto.v1.controller_pb2 import FlowState
     from hocket.proto.v1.history_pb2 import JobRun
 
-app = typer.Typer(help="Look back at jobs, faults and decisions.", no_args_is_help=True)
+app = typer.Typer(help="Look back at jobs, incidents, faults and decisions.", no_args_is_help=True)
 
 _MOVES_SHOWN = 8
 
 Top = Annotated[int, typer.Option(min=1, max=10_000, help="How many to list.")]
+Job = Annotated[str, typer.Option(help="Only for this job.")]
+Place = Annotated[
+    list[str] | None,
+    typer.Argument(help="Only for a switch, a host, a server, or the two ends of a link."),
+]
 
 
 @app.command()
@@ -71,11 +77,8 @@ def _run_row(run: "JobRun") -> tuple[object, ...]:
 
 @app.command()
 def events(
-    place: Annotated[
-        list[str] | None,
-        typer.Argument(help="Only for a switch, a host, a server, or the two ends of a link."),
-    ] = None,
-    job: Annotated[str, typer.Option(help="Only for this job.")] = "",
+    place: Place = None,
+    job: Job = "",
     since: past.Since = None,
     until: past.Until = None,
     top: Top = 100,
@@ -105,6 +108,37 @@ def events(
             print(f"    and {event.move_count - _MOVES_SHOWN:,} more flows, which --json lists")
     if not found.events:
         print("No such event was recorded.")
+
+
+@app.command()
+def incidents(
+    place: Place = None,
+    job: Job = "",
+    since: past.Since = None,
+    until: past.Until = None,
+    top: Top = 100,
+    file: past.File = None,
+    address: remote.Address = remote.DEFAULT_ADDRESS,
+    token: remote.Token = None,
+    ca_file: remote.CaFile = None,
+    as_json: Json = False,
+) -> None:
+    """List past and open incidents, with what each cost and what was done."""
+    from hocket.proto.v1.history_pb2 import ListIncidentsRequest
+
+    request = ListIncidentsRequest(job=job, place=place, limit=top, **past.window(since, until))
+    found = past.Source(file, address, token, ca_file).ask("ListIncidents", request)
+    if as_json:
+        remote.print_message(found)
+        return
+    if found.more:
+        print(f"These are the last {top:,}. For earlier ones, give --until or a larger --top.")
+    for report in reversed(found.incidents):
+        began, end = _local(report.incident.began_unix_seconds), _local(report.until)
+        spans = {"open": f"since {began}", "ended": f"from {began} to {end}"}
+        print_incident(report.incident, spans.get(report.state, f"from {began} to after {end}"))
+    if not found.incidents:
+        print("No such incident was recorded.")
 
 
 def _local(unix_s: float) -> str:

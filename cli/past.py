@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _FORMS = "such as 3am, 'yesterday 23:40', '2025-03-14 03:00' or '90min ago'"
 
+Call = Literal["ExplainAt", "GetLoadAt", "ListRuns", "ListEvents", "ListIncidents"]
 At = Annotated[str | None, typer.Option(metavar="TIME", help=f"Answer for a past time, {_FORMS}.")]
 Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"From this time, {_FORMS}.")]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Up to this time.")]
@@ -55,9 +56,7 @@ class Source:
     token: str | None
     ca_file: Path | None
 
-    def ask(
-        self, call: Literal["ExplainAt", "GetLoadAt", "ListRuns", "ListEvents"], request: "Message"
-    ) -> Any:
+    def ask(self, call: Call, request: "Message") -> Any:
         with progress_on_stderr() as progress:
             progress("reading the history", 0.0)
             if self.file:

@@ -13,9 +13,10 @@ from hocket.formats.units import format_seconds
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from hocket.proto.v1.controller_pb2 import JobState, Observation, State
+    from hocket.proto.v1.controller_pb2 import Incident, JobState, Observation, State
 
 _ROWS_SHOWN = 40
+_COSTS_SHOWN = 5
 
 
 def status(
@@ -110,9 +111,21 @@ def _print_summary(state: "State") -> None:
             print(f"link {link.a}:{link.a_port} - {link.b}:{link.b_port}: drained")
     for incident in state.incidents:
         began = datetime.fromtimestamp(incident.began_unix_seconds)
-        print(f"{incident.kind} since {began:%F %T}: {incident.summary}")
-        for frame in incident.stack:
-            print(f"    {frame}")
+        print_incident(incident, f"since {began:%F %T}")
+
+
+def print_incident(incident: "Incident", when: str) -> None:
+    print(f"{incident.kind} {when}: {incident.summary}")
+    for frame in incident.stack:
+        print(f"    {frame}")
+    for cost in incident.costs[:_COSTS_SHOWN]:
+        basis = f" ({cost.basis})" * (cost.basis != "unknown")
+        print(f"  harmed: {cost.job}: {cost.summary}{basis}")
+    if (more := len(incident.costs) - _COSTS_SHOWN) > 0:
+        print(f"  harmed: {more:,} more jobs, which --json lists")
+    if incident.action:
+        print(f"  Hocket: {incident.action}")
+    print(f"  to do:  {incident.advice}")
 
 
 def print_observation(seen: "Observation", limit: int | None) -> None:

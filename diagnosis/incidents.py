@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -81,8 +81,29 @@ RANK_KINDS: tuple[Kind, ...] = (
     "uneven_batches",
 )
 
-_ENDED_KEPT = _JOBS_KEPT = 1_000
+JOBS_KEPT = 1_000
+"""An incident names no more jobs than this."""
+_ENDED_KEPT = 1_000
 _HOSTS_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What an incident has cost one job so far."""
+
+    job: str
+    basis: Literal["measured", "modelled", "unknown"] = "unknown"
+    """It is modelled where `usual_s` is the model's ideal, for want of an earlier measurement."""
+    usual_s: float | None = None
+    """The job's iteration time without the incident."""
+    delay_s: float | None = None
+    """What the incident adds to an iteration now, if that is known."""
+    worst_delay_s: float = 0.0
+    is_stopped: bool = False
+    stopped_s: float = 0.0
+    lost_gpu_s: float = 0.0
+    is_shared: bool = False
+    """Other incidents were charged some of the same time, so costs must not be added up."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +114,7 @@ class Incident:
     component: str
     """The name of what is at fault: a link, a switch, a host, a job, or a part of Hocket."""
     summary: str
-    """A sentence that gives the evidence, and what was done or should be."""
+    """A sentence that gives the evidence."""
     link: Link | None = None
     switches: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
@@ -106,11 +127,18 @@ class Incident:
     """A sentence that says what Hocket did about it, would do, or why it does nothing."""
     began_unix_s: float | None = None
     ended_unix_s: float | None = None
+    costs: tuple[Cost, ...] = ()
+    """The dearest first. A harmed job that has none has an unknown cost."""
 
     @property
     def id(self) -> str:
         """The same for as long as the fault lasts, whatever the summary says, on any replica."""
         return f"{self.kind}/{self.component}"
+
+    @property
+    def key(self) -> str:
+        """It tells this incident from earlier and later ones with the same id."""
+        return f"{self.id}@{self.began_unix_s or 0:.3f}"
 
     def cuts_off(self, job: str) -> bool:
         """Whether some of the job's packets may never arrive."""
@@ -171,8 +199,9 @@ class IncidentLog:
         for before in self.open:
             if latest := current.pop(before.id, None):
                 # A job that has been moved out of harm's way was still harmed.
-                jobs = tuple(sorted({*before.jobs, *latest.jobs})[:_JOBS_KEPT])
-                lasting.append(replace(latest, jobs=jobs, began_unix_s=before.began_unix_s))
+                jobs = tuple(sorted({*before.jobs, *latest.jobs})[:JOBS_KEPT])
+                began = before.began_unix_s
+                lasting.append(replace(latest, jobs=jobs, began_unix_s=began, costs=before.costs))
             else:
                 ended.append(replace(before, ended_unix_s=now_unix_s))
         begun = [replace(incident, began_unix_s=now_unix_s) for incident in current.values()]
@@ -180,8 +209,13 @@ class IncidentLog:
         self.ended += ended
         return ended + begun
 
+    def charge(self, costs: Mapping[str, tuple[Cost, ...]]) -> None:
+        """Give open incidents their latest costs, by their keys."""
+        self.open = [replace(each, costs=costs.get(each.key, each.costs)) for each in self.open]
+
 
 def _merged(first: Incident, second: Incident) -> Incident:
     """Two findings of one kind about one component are one incident."""
     jobs = tuple(sorted({*first.jobs, *second.jobs}))
-    return replace(first, summary=f"{first.summary}; {second.summary}", jobs=jobs)
+    summary, action = f"{first.summary}; {second.summary}", first.action or second.action
+    return replace(first, summary=summary, jobs=jobs, action=action)

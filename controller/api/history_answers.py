@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 from hocket.controller.api.access import ForbiddenError
 from hocket.controller.api.explanations import channel_message, explanation_message
 from hocket.controller.api.messages import host_named
-from hocket.controller.api.state import route_messages
+from hocket.controller.api.state import incident_message, route_messages
 from hocket.controller.status.history.past_state import PastState
 from hocket.controller.status.history.reader import JobRun, Reader, Window, reading
 from hocket.formats.errors import InputError
@@ -99,6 +99,16 @@ def list_events(path: Path, request: pb.ListEventsRequest) -> pb.PastEvents:
     return reply
 
 
+def list_incidents(path: Path, request: pb.ListIncidentsRequest) -> pb.PastIncidents:
+    reply = pb.PastIncidents()
+    with reading(path) as reader:
+        found = reader.reports(_window(request), request.job, request.place)
+        for incident, until, state in islice(found, _limit(request.limit)):
+            reply.incidents.add(incident=incident_message(incident), until=until, state=state)
+        reply.more = next(found, None) is not None
+    return reply
+
+
 def _run_message(reader: Reader, run: JobRun) -> pb.JobRun:
     return pb.JobRun(
         job=run.name,
@@ -121,7 +131,7 @@ def _checked(field: str, timestamp: float) -> float:
     return timestamp
 
 
-def _window(request: pb.ListRunsRequest | pb.ListEventsRequest) -> Window:
+def _window(request: pb.ListRunsRequest | pb.ListEventsRequest | pb.ListIncidentsRequest) -> Window:
     until = request.until if request.HasField("until") else LATEST
     window = Window(_checked("since", request.since), _checked("until", until))
     if window.until < window.since:
@@ -140,4 +150,5 @@ BY_CALL: dict[str, Callable[[Path, Any], Message]] = {
     "GetLoadAt": load_at,
     "ListRuns": list_runs,
     "ListEvents": list_events,
+    "ListIncidents": list_incidents,
 }

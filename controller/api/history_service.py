@@ -40,3 +40,10 @@ class HistoryService(HistoryServicer):
     async def ListEvents(self, request: pb.ListEventsRequest, context: Context) -> pb.PastEvents:
         self.gate.admit(token_of(context))
         return await self.archive.ask(answers.list_events, request)
+
+    @rpc
+    async def ListIncidents(
+        self, request: pb.ListIncidentsRequest, context: Context
+    ) -> pb.PastIncidents:
+        self.gate.admit(token_of(context))
+        return await self.archive.ask(answers.list_incidents, request)

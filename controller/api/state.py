@@ -12,7 +12,9 @@ from hocket.controller.status.network import NetworkStatus
 from hocket.controller.status.observer import Observer
 from hocket.controller.tasks import gently
 from hocket.controller.workers import WorkerPool
-from hocket.diagnosis.incidents import Incident
+from hocket.diagnosis.advice import GUIDES, advice_on
+from hocket.diagnosis.costs import all_costs, describe
+from hocket.diagnosis.incidents import Cost, Incident
 from hocket.proto.v1 import agent_pb2, profile_pb2
 from hocket.proto.v1 import controller_pb2 as pb
 from hocket.routing.plan import Route, Slot
@@ -47,8 +49,24 @@ def incident_message(incident: Incident) -> pb.Incident:
         jobs=incident.jobs,
         stack=incident.stack,
         action=incident.action,
+        advice=advice_on(incident),
+        severity=GUIDES[incident.kind].severity,
+        costs=(_cost_message(each, bool(incident.ended_unix_s)) for each in all_costs(incident)),
         began_unix_seconds=incident.began_unix_s,
         ended_unix_seconds=incident.ended_unix_s,
+    )
+
+
+def _cost_message(cost: Cost, has_ended: bool) -> pb.Incident.Cost:
+    return pb.Incident.Cost(
+        job=cost.job,
+        basis=cost.basis,
+        summary=describe(cost, has_ended),
+        usual_seconds=cost.usual_s,
+        delay_seconds=None if has_ended else cost.delay_s,
+        stopped_seconds=cost.stopped_s,
+        lost_gpu_hours=None if cost.basis == "unknown" else cost.lost_gpu_s / 3600,
+        shared=cost.is_shared,
     )
 
 

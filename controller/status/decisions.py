@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, NamedTuple
@@ -36,6 +36,8 @@ _PROFILE_FROM = {
     "declared": "declared a new profile",
     "none": "restarted with other ranks, and has no profile yet",
 }
+_INSTALLED = "routed", "moved", "no longer routed"
+_PROPOSED = "with a path proposed", "with another path proposed", "with no path proposed any more"
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +67,9 @@ class Decision:
 class Decisions:
     """The latest decisions, and counts of all of them for the metrics."""
 
-    def __init__(self, fabric: Fabric) -> None:
+    def __init__(self, fabric: Fabric, installs: bool = True) -> None:
+        """Where no plan `installs`, its paths are only proposed, and no flow is said to move."""
+        self._words = _INSTALLED if installs else _PROPOSED
         self.recent: deque[Decision] = deque(maxlen=DECISIONS_KEPT)
         self.cause_counts: Counter[CauseKind] = Counter()
         self.replans = 0
@@ -84,7 +88,7 @@ class Decisions:
             found = [("start", Note(text))]
         else:
             found = [*_link_causes(before, now), *_job_causes(before, now)]
-        changes = list(_changes(replan.changes))
+        changes = list(_changes(replan.changes, self._words))
         self.replans += 1
         self.planning_s += replan.planning_s
         self.cause_counts.update(kind for kind, _ in found)
@@ -153,14 +157,10 @@ def _job_causes(before: Snapshot, now: Snapshot) -> Iterator[tuple[CauseKind, No
         yield "pacing_withdrawn", Note("missed its slots, so its pacing was withdrawn", name)
 
 
-def _changes(changes: Mapping[str, JobChange]) -> Iterator[Note]:
+def _changes(changes: Mapping[str, JobChange], words: Sequence[str]) -> Iterator[Note]:
     for job, change in changes.items():
-        counts = {
-            "routed": change.routed,
-            "moved": change.moved,
-            "no longer routed": change.dropped,
-        }
-        parts = [f"{counted(n, 'flow')} {what}" for what, n in counts.items() if n]
+        counts = zip((change.routed, change.moved, change.dropped), words, strict=True)
+        parts = [f"{counted(n, 'flow')} {what}" for n, what in counts if n]
         if change.slot and change.slot != change.old_slot:
             parts.append("a new slot")
         elif change.old_slot and not change.slot:

@@ -6,12 +6,17 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from hocket.controller.background_errors import BackgroundErrors
+from hocket.controller.status.jobs import JobStatuses
+from hocket.controller.tasks import gently, run_together
+from hocket.diagnosis.costs import CostMeter
 from hocket.diagnosis.incidents import Incident, IncidentLog
 
 Detector = Callable[[], Iterable[Incident]]
 
 _REVIEW_S = 0.5
+_PRICE_EVERY_S = 1.0
 _REST_PER_WORK = 50
+_REST_PER_PRICING = 10
 
 log = logging.getLogger(__name__)
 
@@ -19,12 +24,35 @@ log = logging.getLogger(__name__)
 class Incidents:
     """Reviews run on a timer too, so that an incident's times do not depend on who asks."""
 
-    def __init__(self, detectors: Sequence[Detector], errors: BackgroundErrors) -> None:
+    def __init__(
+        self,
+        detectors: Sequence[Detector],
+        errors: BackgroundErrors,
+        jobs: JobStatuses | None = None,
+        on_change: Callable[[Sequence[Incident]], None] = lambda _: None,
+    ) -> None:
+        """`on_change` is given the incidents that have just begun or ended."""
+        self._jobs = jobs
+        self._on_change = on_change
         self._detectors = detectors
         self._errors = errors
         self._log = IncidentLog()
 
     async def run(self) -> None:
+        await run_together(self._review_forever(), self._price_forever())
+
+    async def _price_forever(self) -> None:
+        meter = CostMeter()
+        while True:
+            began_s = time.monotonic()
+            with self._errors.survive("work out what the incidents cost"):
+                jobs = await self._jobs.states() if self._jobs else {}
+                meter.observe(jobs, incidents := self._log.open, time.time())
+                self._log.charge({each.key: meter.costs(each) async for each in gently(incidents)})
+            spent_s = time.monotonic() - began_s
+            await asyncio.sleep(max(_PRICE_EVERY_S, _REST_PER_PRICING * spent_s))
+
+    async def _review_forever(self) -> None:
         while True:
             began_s = time.thread_time()
             self._review()
@@ -48,7 +76,9 @@ class Incidents:
             with self._errors.survive(f"run the detector {detect.__qualname__}"):
                 found += detect()
         found += self._errors.incidents()
-        for incident in self._log.update(found, time.time()):
+        if changed := self._log.update(found, time.time()):
+            self._on_change(changed)
+        for incident in changed:
             about = {
                 "link": incident.link,
                 "switch": incident.component if incident.component in incident.switches else None,

@@ -11,6 +11,7 @@ from hocket.controller.network.outcome import Outcome
 from hocket.controller.network.replanner import Replanner
 from hocket.controller.network.rollout import Rollout
 from hocket.controller.tasks import gently
+from hocket.diagnosis.costs import JobState
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,18 @@ class JobStatuses:
 
     async def of_all(self) -> list[JobStatus]:
         return [self.of(record) async for record in gently(self.records())]
+
+    async def states(self) -> dict[str, JobState]:
+        """How each job runs, for the costs of incidents."""
+        return {
+            record.job.name: JobState(
+                (record.nonce, record.job.hosts),
+                record.job.profile.ranks,
+                self.progress.pace(record.job.name),
+                self.replanner.outcome.ideal_s.get(record.job.name),
+            )
+            async for record in gently(self.records())
+        }
 
     def hosts(self, record: JobRecord) -> tuple[str, ...]:
         """The host of each rank, which is empty for one whose agent has not said where it is."""

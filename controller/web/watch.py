@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
 from secrets import token_hex
 
+from hocket.controller.network.link_users import LinkUsers
 from hocket.controller.network.moves import MoveQueue
 from hocket.controller.status.decisions import Decisions
 from hocket.controller.status.explainer import Explainer
@@ -31,6 +32,7 @@ class Watch:
     outages: Outages
     recorder: Recorder
     archive: Archive
+    users: LinkUsers | None = None
     term: str = field(default_factory=lambda: token_hex(4))
     """It tells the page that the fabric, and so the numbers of its links, may have changed."""
     explaining: asyncio.Lock = field(default_factory=asyncio.Lock)

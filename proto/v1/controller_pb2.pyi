@@ -155,7 +155,26 @@ class EchoCoverage(_message.Message):
     def __init__(self, nodes: _Optional[int] = ..., nics: _Optional[int] = ..., links_covered: _Optional[int] = ..., links: _Optional[int] = ...) -> None: ...
 
 class Incident(_message.Message):
-    __slots__ = ("id", "kind", "component", "summary", "link", "ports", "switches", "hosts", "ranks", "jobs", "began_unix_seconds", "ended_unix_seconds", "stack", "action")
+    __slots__ = ("id", "kind", "component", "summary", "link", "ports", "switches", "hosts", "ranks", "jobs", "began_unix_seconds", "ended_unix_seconds", "stack", "action", "advice", "severity", "costs")
+    class Cost(_message.Message):
+        __slots__ = ("job", "basis", "summary", "usual_seconds", "delay_seconds", "stopped_seconds", "lost_gpu_hours", "shared")
+        JOB_FIELD_NUMBER: _ClassVar[int]
+        BASIS_FIELD_NUMBER: _ClassVar[int]
+        SUMMARY_FIELD_NUMBER: _ClassVar[int]
+        USUAL_SECONDS_FIELD_NUMBER: _ClassVar[int]
+        DELAY_SECONDS_FIELD_NUMBER: _ClassVar[int]
+        STOPPED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+        LOST_GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+        SHARED_FIELD_NUMBER: _ClassVar[int]
+        job: str
+        basis: str
+        summary: str
+        usual_seconds: float
+        delay_seconds: float
+        stopped_seconds: float
+        lost_gpu_hours: float
+        shared: bool
+        def __init__(self, job: _Optional[str] = ..., basis: _Optional[str] = ..., summary: _Optional[str] = ..., usual_seconds: _Optional[float] = ..., delay_seconds: _Optional[float] = ..., stopped_seconds: _Optional[float] = ..., lost_gpu_hours: _Optional[float] = ..., shared: bool = ...) -> None: ...
     ID_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     COMPONENT_FIELD_NUMBER: _ClassVar[int]
@@ -170,6 +189,9 @@ class Incident(_message.Message):
     ENDED_UNIX_SECONDS_FIELD_NUMBER: _ClassVar[int]
     STACK_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
+    ADVICE_FIELD_NUMBER: _ClassVar[int]
+    SEVERITY_FIELD_NUMBER: _ClassVar[int]
+    COSTS_FIELD_NUMBER: _ClassVar[int]
     id: str
     kind: str
     component: str
@@ -184,7 +206,10 @@ class Incident(_message.Message):
     ended_unix_seconds: float
     stack: _containers.RepeatedScalarFieldContainer[str]
     action: str
-    def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., component: _Optional[str] = ..., summary: _Optional[str] = ..., link: _Optional[_Iterable[str]] = ..., ports: _Optional[_Iterable[int]] = ..., switches: _Optional[_Iterable[str]] = ..., hosts: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Iterable[int]] = ..., jobs: _Optional[_Iterable[str]] = ..., began_unix_seconds: _Optional[float] = ..., ended_unix_seconds: _Optional[float] = ..., stack: _Optional[_Iterable[str]] = ..., action: _Optional[str] = ...) -> None: ...
+    advice: str
+    severity: str
+    costs: _containers.RepeatedCompositeFieldContainer[Incident.Cost]
+    def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., component: _Optional[str] = ..., summary: _Optional[str] = ..., link: _Optional[_Iterable[str]] = ..., ports: _Optional[_Iterable[int]] = ..., switches: _Optional[_Iterable[str]] = ..., hosts: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Iterable[int]] = ..., jobs: _Optional[_Iterable[str]] = ..., began_unix_seconds: _Optional[float] = ..., ended_unix_seconds: _Optional[float] = ..., stack: _Optional[_Iterable[str]] = ..., action: _Optional[str] = ..., advice: _Optional[str] = ..., severity: _Optional[str] = ..., costs: _Optional[_Iterable[_Union[Incident.Cost, _Mapping]]] = ...) -> None: ...
 
 class Observation(_message.Message):
     __slots__ = ("probes", "flows_known", "flows_unknown", "collisions", "gains", "probes_sent", "probes_unanswered", "path_changes", "assessing")

@@ -154,3 +154,34 @@ class PastEvents(_message.Message):
     events: _containers.RepeatedCompositeFieldContainer[PastEvents.Event]
     more: bool
     def __init__(self, events: _Optional[_Iterable[_Union[PastEvents.Event, _Mapping]]] = ..., more: bool = ...) -> None: ...
+
+class ListIncidentsRequest(_message.Message):
+    __slots__ = ("since", "until", "job", "place", "limit")
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    since: float
+    until: float
+    job: str
+    place: _containers.RepeatedScalarFieldContainer[str]
+    limit: int
+    def __init__(self, since: _Optional[float] = ..., until: _Optional[float] = ..., job: _Optional[str] = ..., place: _Optional[_Iterable[str]] = ..., limit: _Optional[int] = ...) -> None: ...
+
+class PastIncidents(_message.Message):
+    __slots__ = ("incidents", "more")
+    class Report(_message.Message):
+        __slots__ = ("incident", "until", "state")
+        INCIDENT_FIELD_NUMBER: _ClassVar[int]
+        UNTIL_FIELD_NUMBER: _ClassVar[int]
+        STATE_FIELD_NUMBER: _ClassVar[int]
+        incident: _controller_pb2.Incident
+        until: float
+        state: str
+        def __init__(self, incident: _Optional[_Union[_controller_pb2.Incident, _Mapping]] = ..., until: _Optional[float] = ..., state: _Optional[str] = ...) -> None: ...
+    INCIDENTS_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    incidents: _containers.RepeatedCompositeFieldContainer[PastIncidents.Report]
+    more: bool
+    def __init__(self, incidents: _Optional[_Iterable[_Union[PastIncidents.Report, _Mapping]]] = ..., more: bool = ...) -> None: ...

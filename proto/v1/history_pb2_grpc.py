@@ -36,6 +36,11 @@ class HistoryStub(object):
                 request_serializer=hocket_dot_proto_dot_v1_dot_history__pb2.ListEventsRequest.SerializeToString,
                 response_deserializer=hocket_dot_proto_dot_v1_dot_history__pb2.PastEvents.FromString,
                 )
+        self.ListIncidents = channel.unary_unary(
+                '/hocket.v1.History/ListIncidents',
+                request_serializer=hocket_dot_proto_dot_v1_dot_history__pb2.ListIncidentsRequest.SerializeToString,
+                response_deserializer=hocket_dot_proto_dot_v1_dot_history__pb2.PastIncidents.FromString,
+                )
 
 
 class HistoryServicer(object):
@@ -69,6 +74,13 @@ class HistoryServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListIncidents(self, request, context):
+        """Lists incidents of every kind, each with its last evidence, action and costs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_HistoryServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -91,6 +103,11 @@ def add_HistoryServicer_to_server(servicer, server):
                     servicer.ListEvents,
                     request_deserializer=hocket_dot_proto_dot_v1_dot_history__pb2.ListEventsRequest.FromString,
                     response_serializer=hocket_dot_proto_dot_v1_dot_history__pb2.PastEvents.SerializeToString,
+            ),
+            'ListIncidents': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListIncidents,
+                    request_deserializer=hocket_dot_proto_dot_v1_dot_history__pb2.ListIncidentsRequest.FromString,
+                    response_serializer=hocket_dot_proto_dot_v1_dot_history__pb2.PastIncidents.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -169,5 +186,22 @@ class History(object):
         return grpc.experimental.unary_unary(request, target, '/hocket.v1.History/ListEvents',
             hocket_dot_proto_dot_v1_dot_history__pb2.ListEventsRequest.SerializeToString,
             hocket_dot_proto_dot_v1_dot_history__pb2.PastEvents.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListIncidents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/hocket.v1.History/ListIncidents',
+            hocket_dot_proto_dot_v1_dot_history__pb2.ListIncidentsRequest.SerializeToString,
+            hocket_dot_proto_dot_v1_dot_history__pb2.PastIncidents.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -2,10 +2,12 @@
 
 A *spell* is a time of unbroken recording on one fabric, whose numbers its rows use for links and
 channels. A row holds from `since` up to `until`, which is `OPEN` for as long as it still does.
+`incidents` says which jobs were harmed when, and `reports` has the last word on each incident.
 """
 
 import sqlite3
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from hocket.controller.store.database import HISTORY_MARK, Layout, is_blank, open_read_only, pragma
@@ -31,8 +33,10 @@ _TABLES = {
     "events": "spell, kind, run, link, text, moves",
     "accounts": "spell, run, gpus, judged, lost, stalled",
     "incidents": "spell, body",
+    "reports": "spell, key UNIQUE, body",
 }
-_SINCE_VERSION_2 = ("accounts", "incidents")
+_ADDED_TABLES = ("accounts", "incidents"), ("reports",)
+"""Those that came with version 2, and with version 3."""
 # A spell's row changes with every write, so its fabric is kept apart from it.
 _FABRICS = "CREATE TABLE fabrics (spell INTEGER PRIMARY KEY, body);"
 _INDEXES = {
@@ -58,10 +62,10 @@ def _indexed_table(name: str) -> str:
 _LAYOUT = Layout(
     "history",
     HISTORY_MARK,
-    version=2,
+    version=3,
     tables=_FABRICS + "".join(map(_indexed_table, _TABLES)),
     pragmas=f"PRAGMA page_size = {_PAGE_BYTES}; PRAGMA auto_vacuum = FULL;",
-    migrations=["".join(map(_indexed_table, _SINCE_VERSION_2))],
+    migrations=["".join(map(_indexed_table, added)) for added in _ADDED_TABLES],
 )
 
 
@@ -93,7 +97,7 @@ def open_to_read(path: Path) -> sqlite3.Connection:
     database.execute("BEGIN")
     _LAYOUT.check(database, path)
     # A reader never changes the file, so it makes the tables that an older one lacks in memory.
-    for name in _SINCE_VERSION_2 if pragma(database, "user_version") < 2 else ():
+    for name in chain(*_ADDED_TABLES[pragma(database, "user_version") - 1 :]):
         database.execute(_table(name, "TEMP TABLE"))
     return database
 

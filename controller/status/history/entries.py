@@ -98,4 +98,11 @@ class OpenIncidents:
     incidents: Sequence[Incident]
 
 
-Entry = JobSeen | JobEnded | Faults | OpenIncidents | Routed | Readings
+@dataclass(frozen=True)
+class Reports:
+    """Incidents of any kind that have begun, changed or ended."""
+
+    incidents: Sequence[Incident]
+
+
+Entry = JobSeen | JobEnded | Faults | OpenIncidents | Reports | Routed | Readings

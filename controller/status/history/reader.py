@@ -12,7 +12,13 @@ import numpy as np
 
 from hocket.controller.jobs.registry import UnknownJobError
 from hocket.controller.status.history.database import OPEN, NotRecordedError, open_to_read
-from hocket.controller.status.history.encoding import Move, unpack_fabric, unpack_moves
+from hocket.controller.status.history.encoding import (
+    Move,
+    unpack_fabric,
+    unpack_incident,
+    unpack_moves,
+)
+from hocket.diagnosis.incidents import Incident
 from hocket.formats.errors import InputError, suggest
 from hocket.formats.timestamps import format_timestamp
 from hocket.topology.fabric import Fabric, link_of
@@ -76,6 +82,15 @@ class Event:
     fabric: Fabric
     link: int | None
     moves: list[Move]
+
+
+class Report(NamedTuple):
+    """An incident as it last stood. `until` is its end, or when it was last seen."""
+
+    incident: Incident
+    until: float
+    state: str
+    """It is open, ended, or unknown for one that was open when recording stopped."""
 
 
 @contextmanager
@@ -169,6 +184,40 @@ class Reader:
         if nearest.until == OPEN:
             ran = f"since {format_timestamp(nearest.since)}"
         raise UnknownJobError(f"job {name!r} did not run at {format_timestamp(at)}; it ran {ran}")
+
+    def runs_like(self, text: str) -> list[JobRun]:
+        """The latest run of each name that holds this text in any case, the latest first."""
+        query = f"""SELECT {_RUN_COLUMNS} FROM runs WHERE id IN
+            (SELECT max(id) FROM runs WHERE instr(lower(name), lower(?)) GROUP BY name)
+            ORDER BY name = ? COLLATE NOCASE DESC, since DESC"""
+        return [JobRun(*row) for row in self.rows(query, text, text)]
+
+    def report(self, key: str) -> Report:
+        found = self.rows("SELECT until, body FROM reports WHERE key = ?", key).fetchone()
+        if not found:
+            reach = _span(*self.kept)
+            raise NotRecordedError(f"the history has no such incident; it reaches from {reach}")
+        return self._report(*found)
+
+    def reports(self, window: Window, job: str = "", place: Sequence[str] = ()) -> Iterator[Report]:
+        """The latest first. With a `place`, only those of its links, or of a node that it names."""
+        if job:
+            self.runs(window, job)
+        links = self.links_named(window, place) if place else {}
+        cables = {self.fabric(spell).links[link] for spell in links for link in links[spell]}
+        query = """SELECT until, body FROM reports
+            WHERE until >= ? AND since <= ? ORDER BY since DESC, id DESC"""
+        for row in self.rows(query, *window):
+            incident = (report := self._report(*row)).incident
+            nodes = {*incident.switches, *incident.hosts}
+            is_there = incident.link in cables or (len(place) == 1 and place[0] in nodes)
+            if (is_there or not place) and (not job or job in incident.jobs):
+                yield report
+
+    def _report(self, until: float, body: bytes) -> Report:
+        incident = unpack_incident(body)
+        state = "ended" if incident.ended_unix_s else "open" if until == OPEN else "unknown"
+        return Report(incident, incident.ended_unix_s or min(until, self.kept.until), state)
 
     def links_named(self, window: Window, names: Sequence[str]) -> dict[int, set[int]]:
         """The links that names stand for in each spell whose fabric has them."""

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from array import array
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from hocket.controller.status.history.entries import (
     LinkFault,
     OpenIncidents,
     Readings,
+    Reports,
     Routed,
     RoutedJob,
 )
@@ -77,6 +78,7 @@ class Recorder:
         self.written = Written()
         self._stopping = asyncio.Event()
         self._incidents: set[tuple[str, tuple[str, ...]]] = set()
+        self._reported: dict[str, Incident] = {}
         self._sample_due = self._offset_s = 0.0
         self._opening: Opening | None = None
         """What the present spell began with. Nothing is noted while there is none."""
@@ -102,6 +104,9 @@ class Recorder:
     def on_links(self) -> None:
         self._note(Faults(self._now(), self._faults()))
 
+    def on_incidents(self, begun_or_ended: Sequence[Incident]) -> None:
+        self._note(Reports(begun_or_ended))
+
     def on_replan(self, reason: str, failed: bool = False) -> None:
         self._outcome = self._sources.outcome()
         self._note(_Replanned(self._now(), self._outcome, reason, failed))
@@ -125,7 +130,7 @@ class Recorder:
         settings = self._settings
         self._offset_s, self._pending, self._sent = time.time() - time.monotonic(), [], {}
         self._sample_due = at = self._now()
-        self._incidents = set()
+        self._incidents, self._reported = set(), {}
         retention = Retention(path, settings.history_for, settings.history_size)
         interval_s = settings.history_interval
         self._opening = Opening(retention, self._fabric, interval_s, _caveat(settings), at)
@@ -175,7 +180,9 @@ class Recorder:
         if self._sources.outcome() is not self._outcome:
             self.on_replan("probes showed other paths")
         self._note_incidents()
-        if is_last or self._now() >= self._sample_due:
+        is_sampled = is_last or self._now() >= self._sample_due
+        self._note_reports(is_sampled)
+        if is_sampled:
             self._sample_due = self._now() + self._settings.history_interval
             self._note(await self._readings())
         pending, self._pending, now = self._pending, [], self._now()
@@ -214,6 +221,17 @@ class Recorder:
         if (keys := {(each.id, each.jobs) for each in kept}) != self._incidents:
             self._incidents = keys
             self._note(OpenIncidents(self._now(), kept))
+
+    def _note_reports(self, is_sampled: bool) -> None:
+        """A new action is written at once. Evidence and costs wait for a sample, or for the end."""
+        before, self._reported, changed = self._reported, {}, []
+        for incident in self._sources.incidents():
+            old = before.get(incident.key)
+            if not old or old.action != incident.action or (is_sampled and old != incident):
+                changed.append(old := incident)
+            self._reported[incident.key] = old
+        if changed:
+            self._note(Reports(changed))
 
 
 def _gpus_held(record: JobRecord) -> int:

@@ -28,6 +28,7 @@ from hocket.controller.status.history.entries import (
     LinkFault,
     OpenIncidents,
     Readings,
+    Reports,
     Routed,
     RoutedJob,
     plan_of,
@@ -134,6 +135,9 @@ class Writer:
                 self._on_faults(entry)
             case OpenIncidents():
                 self._on_incidents(entry)
+            case Reports():
+                for incident in entry.incidents:
+                    self._report(incident)
             case Routed():
                 if entry.failed:
                     self._event(entry.at, "failure", f"Planning failed: {entry.reason}")
@@ -199,6 +203,13 @@ class Writer:
         for incident, row in before.values():
             self._close("incidents", row, at)
             self._incident_event(at, incident, f"{incident.kind} of {incident.component} has ended")
+
+    def _report(self, incident: Incident) -> None:
+        self._run_sql(
+            "REPLACE INTO reports (since, until, spell, key, body) VALUES (?, ?, ?, ?, ?)",
+            *(incident.began_unix_s, incident.ended_unix_s or OPEN, self._spell, incident.key),
+            encoding.pack_incident(incident),
+        )
 
     def _incident_event(self, at: float, incident: Incident, text: str) -> None:
         cable = incident.link

@@ -1,0 +1,177 @@
+"""What each open incident costs the jobs that it harms, from how those jobs run."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from statistics import median
+from typing import NamedTuple
+
+from hocket.diagnosis.incidents import GREY_KINDS, Cost, Incident, Kind
+from hocket.diagnosis.lost_time import Pace
+from hocket.formats.units import format_seconds
+
+_HANGS: tuple[Kind, ...] = ("hang", "mismatch")
+_CUTS: tuple[Kind, ...] = ("black_hole", "job_cut_off")
+_OF_HOSTS: tuple[Kind, ...] = ("late_rank", "host_pauses", "uneven_batches")
+_OF_LINKS: tuple[Kind, ...] = (*GREY_KINDS, "link_down", "flapping_link", "miswired_link")
+_PRICED = (*_HANGS, *_CUTS, *_OF_HOSTS, *_OF_LINKS, "job_stalled")
+
+_NOISE = 0.03
+_SAMPLE_EVERY_S = 2.0
+_SAMPLES = 60
+# A fault slows a job before it is found, so the last samples may have it already.
+_SUSPECT_S = 10.0
+
+
+class JobState(NamedTuple):
+    """`run` changes when the job's earlier pace no longer says anything of it."""
+
+    run: object
+    gpus: int
+    pace: Pace
+    ideal_s: float | None
+
+
+class CostMeter:
+    """Remembers how each job ran while nothing harmed it, which is what a delay is measured by."""
+
+    def __init__(self) -> None:
+        self._calm: dict[str, tuple[object, deque[tuple[float, float]]]] = {}
+        self._jobs: Mapping[str, JobState] = {}
+        self._harms: dict[str, list[Kind]] = {}
+        self._now: float | None = None
+        self._elapsed_s = 0.0
+
+    def observe(
+        self, jobs: Mapping[str, JobState], incidents: Sequence[Incident], now_unix_s: float
+    ) -> None:
+        """Begin a round, in which `costs` is then asked once for each open incident."""
+        self._elapsed_s = max(0.0, now_unix_s - (self._now or now_unix_s))
+        self._jobs, self._harms, self._now = jobs, {}, now_unix_s
+        for incident in incidents:
+            for name in incident.jobs if incident.kind in _PRICED else ():
+                self._harms.setdefault(name, []).append(incident.kind)
+        self._calm = {
+            name: calm
+            for name, calm in self._calm.items()
+            if name in jobs and jobs[name].run == calm[0]
+        }
+        for name, job in jobs.items():
+            if job.pace.measured_s and name not in self._harms:
+                _, samples = self._calm.setdefault(name, (job.run, deque(maxlen=_SAMPLES)))
+                if not samples or now_unix_s - samples[-1][0] >= _SAMPLE_EVERY_S:
+                    samples.append((now_unix_s, job.pace.measured_s - _hosts_s(job.pace)))
+
+    def costs(self, incident: Incident) -> tuple[Cost, ...]:
+        """The dearest come first. A job that has ended keeps what it had lost."""
+        if incident.kind not in _PRICED:
+            return ()
+        costs = {each.job: replace(each, delay_s=None, is_stopped=False) for each in incident.costs}
+        for name in incident.jobs:
+            if job := self._jobs.get(name):
+                costs[name] = self._charged(costs.get(name, Cost(name)), incident, job)
+        return tuple(sorted(costs.values(), key=lambda each: (-each.lost_gpu_s, each.job)))
+
+    def _charged(self, cost: Cost, incident: Incident, job: JobState) -> Cost:
+        harms, pace = self._harms[cost.job], job.pace
+        if not (pace.stalled_s or any(kind in _HANGS for kind in harms)):
+            return self._delayed(cost, incident, job)
+        # A stop goes to the most exact of the causes that the job has.
+        causes = (_HANGS, _CUTS, ("job_stalled",))
+        blamed = next((kinds for kinds in causes if any(kind in kinds for kind in harms)), ())
+        if incident.kind not in blamed:
+            return cost
+        stopped_s = max(cost.stopped_s + self._elapsed_s, pace.stalled_s or 0.0)
+        return replace(
+            cost,
+            basis="modelled" if cost.basis == "modelled" else "measured",
+            is_stopped=True,
+            stopped_s=stopped_s,
+            lost_gpu_s=cost.lost_gpu_s + job.gpus * (stopped_s - cost.stopped_s),
+            is_shared=cost.is_shared or sum(kind in blamed for kind in harms) > 1,
+        )
+
+    def _delayed(self, cost: Cost, incident: Incident, job: JobState) -> Cost:
+        if not (measured_s := job.pace.measured_s):
+            return cost
+        if incident.kind in _OF_HOSTS:
+            delay_s = _hosts_s(job.pace, incident)
+            if not delay_s:
+                return cost
+            cost = replace(cost, basis="measured", usual_s=measured_s - delay_s)
+        elif incident.kind in _OF_LINKS:
+            cost = cost if cost.usual_s else self._with_usual_pace(cost, job)
+            if not cost.usual_s:
+                return cost
+            delay_s = measured_s - _hosts_s(job.pace) - cost.usual_s
+            delay_s = delay_s if delay_s > _NOISE * cost.usual_s else 0.0
+            if delay_s and sum(kind in _OF_LINKS for kind in self._harms[cost.job]) > 1:
+                cost = replace(cost, is_shared=True)
+        else:
+            return cost
+        return replace(
+            cost,
+            delay_s=delay_s,
+            worst_delay_s=max(cost.worst_delay_s, delay_s),
+            lost_gpu_s=cost.lost_gpu_s + job.gpus * self._elapsed_s * delay_s / measured_s,
+        )
+
+    def _with_usual_pace(self, cost: Cost, job: JobState) -> Cost:
+        _, samples = self._calm.get(cost.job, (None, deque()))
+        if earlier := [seconds for at, seconds in samples if at <= samples[-1][0] - _SUSPECT_S]:
+            return replace(cost, basis="measured", usual_s=median(earlier))
+        return replace(cost, basis="modelled", usual_s=job.ideal_s) if job.ideal_s else cost
+
+
+def _hosts_s(pace: Pace, incident: Incident | None = None) -> float:
+    """What the hosts add to an iteration: all of it, or the part that an incident names."""
+    return sum(
+        cost_s
+        for rank, cost_s, cause in pace.delays
+        if incident is None or (cause == incident.kind and rank in (None, *incident.ranks))
+    )
+
+
+def all_costs(incident: Incident) -> list[Cost]:
+    """One for each harmed job, the dearest first."""
+    priced = {each.job for each in incident.costs}
+    return [*incident.costs, *(Cost(job) for job in incident.jobs if job not in priced)]
+
+
+def describe(cost: Cost, has_ended: bool = False) -> str:
+    """A phrase that follows the job's name."""
+    if cost.basis == "unknown":
+        return "its cost is unknown"
+    parts = []
+    if cost.stopped_s:
+        tense = "" if cost.is_stopped and not has_ended else "was "
+        parts.append(f"{tense}stopped for {_duration(cost.stopped_s)}")
+    if cost.usual_s and not (cost.is_stopped and not cost.worst_delay_s):
+        parts.append(_pace(cost, cost.usual_s, None if has_ended else cost.delay_s))
+    if cost.lost_gpu_s >= 1:
+        shared = ", together with other incidents" * cost.is_shared
+        parts.append(f"{_gpu_time(cost.lost_gpu_s)} lost{shared}")
+    return "; ".join(parts) or "nothing lost so far"
+
+
+def _pace(cost: Cost, usual_s: float, delay_s: float | None) -> str:
+    usual = f"its {'usual' if cost.basis == 'measured' else 'ideal'} {format_seconds(usual_s)}"
+    if delay_s:
+        now = format_seconds(usual_s + delay_s)
+        return f"{now} an iteration, {delay_s / usual_s:.0%} over {usual}"
+    if not cost.worst_delay_s:
+        return f"no slower than {usual} an iteration"
+    worst = f"{cost.worst_delay_s / usual_s:.0%}"
+    if delay_s is None:
+        return f"was up to {worst} over {usual} an iteration"
+    return f"back at {usual} an iteration, from {worst} over"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+
+
+def _gpu_time(gpu_s: float) -> str:
+    if gpu_s < 120:
+        return f"{gpu_s:.0f} GPU-s"
+    return f"{gpu_s / 60:.0f} GPU-minutes" if gpu_s < 7200 else f"{gpu_s / 3600:,.1f} GPU-hours"
