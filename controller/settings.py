@@ -5,7 +5,7 @@ import ssl
 from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from ipaddress import ip_address
+from ipaddress import IPv4Network, ip_address
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
@@ -163,6 +163,16 @@ class Settings(Schema):
     """Under hybrid, the seconds by which pins outlive the controller."""
     link_settle: Seconds = Field(default=30.0, ge=0, le=3600)
     """Under hybrid, the seconds for which a restored link gets no pin."""
+    bgp_password_file: Path | None = None
+    """Under bgp, the password of the sessions with the switches."""
+    bgp_switches: _Texts | None = None
+    """Where to reach a switch's BGP, if not at its loopback, as {leaf1: 10.9.0.1}."""
+    bgp_as: int = Field(default=4_294_967_294, ge=1, le=4_294_967_294)
+    """The speaker's own AS number, which no switch may have."""
+    bgp_beacons: IPv4Network = IPv4Network("198.18.0.0/15")
+    """Addresses that the fabric does not use, for the next hops of host routes."""
+    bgp_hold: int = Field(default=9, ge=3, le=3600)
+    """The seconds by which host routes outlive a frozen controller or speaker."""
     take_over: bool = False
     """Under openflow, program even a switch that looks routed."""
 
@@ -175,7 +185,7 @@ class Settings(Schema):
     pace_slack: float = Field(default=0.04, ge=0, le=1)
     """Make slots this much longer than the model's."""
     rule_budget: Annotated[int, Field(ge=0)] | None = None
-    """The most engineered rules on a switch, by default 4000."""
+    """The most engineered rules or host routes on a switch, by default 4000."""
     planning_memory: Bytes = Field(default="1.5GB", ge=50e6, validate_default=True)
     """The memory that each planning process may take."""
     shadow: bool = False
@@ -297,21 +307,21 @@ def _check_forwarding(settings: Settings, fabric: Fabric) -> None:
     way = settings.forwarding
     if way == "hosts" and settings.probes is False:
         raise InputError("--forwarding hosts finds its paths by probes, so they cannot be off")
-    if way == "hybrid" and settings.detours:
+    if way in ("bgp", "hybrid") and settings.detours:
         raise InputError(
-            "--detours is for --forwarding openflow; under hybrid, the routing decides"
+            f"--detours is for --forwarding openflow; under {way}, the routing decides"
         )
-    if settings.probes and settings.programs_switches:
+    if settings.probes and way not in ("observe", "hosts"):
         raise InputError("--probes is for --forwarding observe and hosts")
     if way == "openflow" and fabric.is_routed:
         raise InputError(
             f"{settings.fabric}: this fabric is routed (it has gateways, or several subnets), and "
             "OpenFlow forwarding would take over its switches and drop the gateways' ARP and BGP. "
-            "Leave --forwarding out to observe it, or give hosts or hybrid"
+            "Leave --forwarding out to observe it, or give hosts, bgp or hybrid"
         )
-    if way == "hybrid" and not fabric.is_routed:
+    if way in ("bgp", "hybrid") and not fabric.is_routed:
         raise InputError(
-            f"{settings.fabric}: --forwarding hybrid is for switches that route, and this "
+            f"{settings.fabric}: --forwarding {way} is for switches that route, and this "
             "fabric has no gateway and no link with addresses"
         )
     if settings.sends_probes and not fabric.switch_by_address:

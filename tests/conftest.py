@@ -14,6 +14,13 @@ from support.gpus import count_gpus
 GUEST_IMAGE = Path(__file__).parents[1] / "build" / "guest-image"
 KUBERNETES = GUEST_IMAGE.with_name("kubernetes")
 PROMETHEUS = "prometheus", "prometheus-alertmanager", "prometheus-node-exporter"
+PROGRAMS = {
+    "frr": (["/usr/lib/frr/bgpd"], "frr"),
+    "gobgp": (["gobgpd"], "gobgpd"),
+    "etcd": (["etcd"], "etcd-server"),
+    "prometheus": (PROMETHEUS, " ".join(PROMETHEUS)),
+}
+"""For each marker, the programs that its tests run and the packages that have them."""
 MODULES = {"torch": ["torch"], "frameworks": ["accelerate", "deepspeed", "transformers"]}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -42,12 +49,9 @@ def absent_part(item):
             return "the lab needs root"
         if not shutil.which("ovs-vswitchd"):
             return "the lab needs Open vSwitch; run `make setup`"
-    if item.get_closest_marker("frr") and not Path("/usr/lib/frr/bgpd").exists():
-        return "needs FRR; run `make setup`"
-    if item.get_closest_marker("etcd") and not shutil.which("etcd"):
-        return "needs etcd; run `scripts/install-system-packages etcd-server`"
-    if item.get_closest_marker("prometheus") and not all(map(shutil.which, PROMETHEUS)):
-        return f"needs Prometheus; run `scripts/install-system-packages {' '.join(PROMETHEUS)}`"
+    for marker, (programs, package) in PROGRAMS.items():
+        if item.get_closest_marker(marker) and not all(map(shutil.which, programs)):
+            return f"needs {programs[0]}; run `scripts/install-system-packages {package}`"
     modules = (name for marker in item.iter_markers() for name in MODULES.get(marker.name, ()))
     if missing := [name for name in modules if not importlib.util.find_spec(name)]:
         return f"needs {', '.join(missing)}, as .ci/run installs them"

@@ -138,6 +138,9 @@ class Links(PortStates, Protocol):
 
     def set_unreached(self, links: set[int]) -> None: ...
 
+    def set_withdrawn(self, links: frozenset[int], now: float) -> None:
+        """Name the links whose beacons the switches have withdrawn."""
+
 
 class Forwarding(Protocol):
     """Carries out routes for one term as leader, and says how far that has got."""
