@@ -11,10 +11,11 @@ _LINKS = IPv4Network("10.254.0.0/16")
 _LOOPBACKS = IPv4Network("10.255.0.0/16")
 
 
-def with_routed_addresses(fabric: Fabric) -> Fabric:
-    """This fabric with a /31 for each NIC and each link, and a loopback for each switch.
+def with_routed_addresses(fabric: Fabric, numbered: bool = False) -> Fabric:
+    """This fabric with a /31 for each NIC, and a loopback for each switch.
 
-    A routed fabric keeps every address that it has, and is given only those that it lacks.
+    A routed fabric keeps every address that it has, and is given only those that it lacks. A link
+    between switches that has none stays unnumbered, unless all are to be `numbered`.
     """
     if not fabric.is_routed:
         free = _free_pairs(_HOSTS, fabric)
@@ -32,17 +33,31 @@ def with_routed_addresses(fabric: Fabric) -> Fabric:
         link_of(fabric.outgoing[name][0]) for name, host in fabric.hosts.items() if host.gateway
     }
     links = tuple(
-        link if index in to_gateways else _addressed(fabric, link, next(pairs))
+        link
+        if index in to_gateways or (is_unnumbered(fabric, index) and not numbered)
+        else _addressed(fabric, link, next(pairs))
         for index, link in enumerate(fabric.links)
     )
     return replace(fabric, switches=switches, links=links)
 
 
+def is_unnumbered(fabric: Fabric, link: int) -> bool:
+    """Whether a link joins two switches, and has an address at neither end."""
+    cable = fabric.links[link]
+    is_inner = cable.a in fabric.switches and cable.b in fabric.switches
+    return is_inner and not (cable.a_address or cable.b_address)
+
+
 def interface_address(fabric: Fabric, channel: int) -> str:
-    """The address, as written, at the end of its link from which `channel` leaves."""
+    """The address, as written, at the end of its link from which `channel` leaves.
+
+    An unnumbered interface borrows its router's loopback.
+    """
     src, _, dst, *_ = fabric.channels[channel]
     if src in fabric.hosts:
         return fabric.hosts[src].address
+    if is_unnumbered(fabric, link_of(channel)):
+        return str(fabric.switches[src].loopback)
     link = fabric.links[link_of(channel)]
     address = link.a_address if src == link.a else link.b_address
     return address or str(fabric.hosts[dst].gateway)

@@ -22,7 +22,7 @@ _ROUTING = (
     # Replies may come back by another path than their requests took.
     "net.ipv4.conf.all.rp_filter=0",
     "net.ipv4.conf.default.rp_filter=0",
-    # A probe's answer then names the link that it came by, as a hardware router's does.
+    # A probe's answer then names the link that it came by, if that link has an address.
     "net.ipv4.icmp_errors_use_inbound_ifaddr=1",
     "net.ipv6.conf.default.disable_ipv6=1",
 )

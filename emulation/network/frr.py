@@ -1,8 +1,10 @@
 """FRR in one router of the lab: its BGP configuration, and how it is started."""
 
-from hocket.emulation.addressing import bare, interface_address
+from collections.abc import Callable
+
+from hocket.emulation.addressing import bare, interface_address, is_unnumbered
 from hocket.emulation.network.machine import FRR_PROGRAMS
-from hocket.topology.fabric import Fabric, reverse
+from hocket.topology.fabric import Fabric, link_of, reverse
 
 # A router has a mount namespace of its own, so `vtysh` finds its daemons and not the machine's.
 # With the kernel's next-hop objects, FRR 8.4 does not take a restored link back into use.
@@ -41,19 +43,24 @@ route-map UPWARDS permit 20
 """
 
 
-def bgp_configuration(fabric: Fabric, router: str) -> str:
+def bgp_configuration(fabric: Fabric, router: str, interface: Callable[[str, int], str]) -> str:
     """External BGP on every link to another router, announcing the loopback and the hosts.
 
     A lost carrier ends a session at once, so the timers can be long enough for a busy machine.
+    Over an unnumbered link the peer goes by the name that `interface` gives the router's port.
     """
     loopback = bare(str(fabric.switches[router].loopback))
     hosts = (fabric.hosts[name] for name in fabric.hosts_at.get(router, ()))
     announced = [loopback, *(address for host in hosts for address in host.addresses)]
-    peers = {
-        bare(interface_address(fabric, reverse(out))): fabric.channels[out].dst
-        for out in fabric.outgoing[router]
-        if fabric.channels[out].dst in fabric.switches
-    }
+    peers, sessions = {}, []
+    for out in fabric.outgoing[router]:
+        _, port, neighbour, *_ = fabric.channels[out]
+        if is_unnumbered(fabric, link_of(out)):
+            peers[peer := interface(router, port)] = neighbour
+            sessions.append(f" neighbor {peer} interface remote-as external")
+        elif neighbour in fabric.switches:
+            peers[peer := bare(interface_address(fabric, reverse(out)))] = neighbour
+            sessions.append(f" neighbor {peer} remote-as external")
     above = [peer for peer, name in peers.items() if fabric.heights[name] > fabric.heights[router]]
     below = [peer for peer, name in peers.items() if fabric.heights[name] < fabric.heights[router]]
     lines = [
@@ -64,7 +71,7 @@ def bgp_configuration(fabric: Fabric, router: str) -> str:
         " bgp bestpath as-path multipath-relax",
         " coalesce-time 0",
         " timers bgp 20 60",
-        *(f" neighbor {peer} remote-as external" for peer in peers),
+        *sessions,
         *(f" neighbor {peer} timers connect 1" for peer in peers),
         # If both ends dial when a link comes back, one session can be set up and then dropped.
         *(f" neighbor {peer} passive" for peer in below),

@@ -7,7 +7,12 @@ from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
-from hocket.emulation.addressing import bare, interface_address, with_routed_addresses
+from hocket.emulation.addressing import (
+    bare,
+    interface_address,
+    is_unnumbered,
+    with_routed_addresses,
+)
 from hocket.emulation.network import frr
 from hocket.emulation.network.emulated import Hop, Network
 from hocket.emulation.network.limits import check_size
@@ -15,7 +20,7 @@ from hocket.emulation.network.machine import check_frr, check_machine
 from hocket.emulation.network.sandbox import Sandbox
 from hocket.emulation.topo import RoutedTopo, interface_name, operators_name
 from hocket.emulation.waiting import wait_for
-from hocket.topology.fabric import Fabric, reverse
+from hocket.topology.fabric import Fabric, link_of, reverse
 from hocket.topology.paths import Paths
 
 ICMP_REPLIES_PER_S = 100
@@ -24,6 +29,11 @@ _CONVERGENCE_TIMEOUT_S = 120
 _FIVE_TUPLE, _WITHOUT_PROTOCOL = 0x37, 0x33
 _HASH_SEED = Path("/proc/sys/net/ipv4/fib_multipath_hash_seed")
 _FIRST_TABLE = 1000
+# Peers find each other by router advertisements. Asking for one at link-up saves a second's wait.
+_LINK_LOCAL = (
+    *("forwarding=1", "accept_dad=0", "accept_ra=2", "accept_ra_defrtr=0"),
+    *("router_solicitation_delay=0", "disable_ipv6=0"),
+)
 
 
 @contextmanager
@@ -50,7 +60,7 @@ class RoutedNetwork(Network):
         for seed, router in enumerate(fabric.switches, 1):
             self._address(router)
             self.set_hash_seed(router, seed)
-            configuration = frr.bgp_configuration(fabric, router)
+            configuration = frr.bgp_configuration(fabric, router, self.routed_interface)
             self.run(["sh", "-ec", frr.INSTALL_CONFIGURATION], router, stdin=configuration)
         self.limit_icmp(ICMP_REPLIES_PER_S)
         self._shape()
@@ -165,28 +175,36 @@ class RoutedNetwork(Network):
         """Each host is a peer on a port of its own, so a subnet may span ports and leaves."""
         fabric, switch = self.fabric, self.fabric.switches[router]
         local = [str(switch.loopback), *switch.addresses]
-        commands = ["link set lo up"]
+        commands, unnumbered = ["link set lo up"], []
         for out in fabric.outgoing[router]:
             _, port, neighbour, *_ = fabric.channels[out]
             own, far = (interface_address(fabric, end) for end in (out, reverse(out)))
-            if host := fabric.hosts.get(neighbour):
+            device = self.routed_interface(router, port)
+            if is_unnumbered(fabric, link_of(out)):
+                addresses = []
+                unnumbered.append(device)
+            elif host := fabric.hosts.get(neighbour):
                 addresses = [f"{bare(own)} peer {address}" for address in host.addresses]
                 local += [host.gateway or own]
             elif all("/" in end and not end.endswith("/32") for end in (own, far)):
                 addresses = [own]
             else:
                 addresses = [f"{bare(own)} peer {bare(far)}"]
-            device = self.routed_interface(router, port)
             commands += [f"address add {address} dev {device}" for address in addresses]
+        # The loopback comes first, so it is what an unnumbered interface answers from.
         commands += [f"address replace {bare(address)}/32 dev lo" for address in local]
         self.run(["ip", "-batch", "-"], router, stdin="\n".join([*commands, ""]))
+        if unnumbered:
+            # BGP runs between IPv6 link-local addresses there.
+            words = (f"net/ipv6/conf/{d}/{each}" for d in unnumbered for each in _LINK_LOCAL)
+            self.run(["sysctl", *words], router)
 
     def _has_routes(self, router: str, paths: Paths) -> bool:
         if self._daemons[router].poll() is not None:
             raise self.sandbox.failure(f"FRR stopped on {router}", self._log(router))
         listing = json.loads(self.run(["ip", "-json", "route", "show"], router).stdout)
         devices = {
-            route["dst"]: {hop["dev"] for hop in route.get("nexthops", [route]) if "gateway" in hop}
+            route["dst"]: {hop["dev"] for hop in route.get("nexthops", [route]) if _is_via(hop)}
             for route in listing
         }
         for name, host in self.fabric.hosts.items():
@@ -205,3 +223,8 @@ class RoutedNetwork(Network):
 
     def _log(self, router: str) -> str:
         return f"frr-{self.names[router]}"
+
+
+def _is_via(hop: Mapping[str, object]) -> bool:
+    """Whether a next hop in `ip -json route` is a router, by an address of either family."""
+    return "gateway" in hop or "via" in hop

@@ -58,7 +58,9 @@ def test_a_routed_fabric_keeps_its_addresses_and_its_routers_answer_from_them():
             ping = ["ping", "-n", "-c", 1, "-W", 1, "-t", ttl, "172.20.0.1"]
             return re.findall(r"From (\S+)", network.run(ping, "h0", check=False).stdout)
 
-        assert [answers(1), answers(2)] == [["172.16.0.0"], ["10.0.0.1"]]
+        # The links to l2 were given no addresses, so they are unnumbered.
+        loopback = network.fabric.switches["l2"].loopback
+        assert [answers(1), answers(2), answers(3)] == [["172.16.0.0"], ["10.0.0.1"], [loopback]]
 
 
 @on_routers

@@ -19,7 +19,7 @@ class EchoModel:
     def __init__(
         self, fabric, seed=0, paths="traced", report_s=1.0, missing=0.0, numbered=True, **terms
     ):
-        self.fabric = fabric = with_routed_addresses(fabric)
+        self.fabric = fabric = with_routed_addresses(fabric, numbered)
         self.random = np.random.default_rng(seed)
         self.survey = Survey(fabric, Terms(paths, report_s=report_s, **terms), seed)
         self.now_s, self.report_s, self.missing, self.numbered = 100.0, report_s, missing, numbered

@@ -50,7 +50,7 @@ def session_drops(network):
 def set_session(network, spine, leaf, up):
     """Shut a BGP session at the spine, or open it again. The link stays up."""
     link = network.fabric.links[link_between(network, leaf, spine)]
-    peer = (link.a_address if link.a == leaf else link.b_address).partition("/")[0]
+    peer = network.routed_interface(spine, link.a_port if link.a == spine else link.b_port)
     command = f"{'no ' * up}neighbor {peer} shutdown"
     network.run(["vtysh", "-c", "configure", "-c", "router bgp", "-c", command], spine)
 

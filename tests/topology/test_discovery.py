@@ -38,10 +38,15 @@ def wired_alike(found, true):
 
 
 @pytest.mark.parametrize(
-    ("shape", "by_loopback"), [*((shape, False) for shape in SHAPES), ("fat-tree", True)]
+    ("shape", "numbered", "by_loopback"),
+    [
+        *((shape, True, False) for shape in SHAPES),
+        *((shape, False, False) for shape in SHAPES if "parallel" not in shape),
+        ("fat-tree", False, True),
+    ],
 )
-def test_traces_give_the_wiring_from_a_list_of_hosts_alone(tmp_path, shape, by_loopback):
-    fabric = with_routed_addresses(SHAPES[shape])
+def test_traces_give_the_wiring_from_a_list_of_hosts_alone(tmp_path, shape, numbered, by_loopback):
+    fabric = with_routed_addresses(SHAPES[shape], numbered)
     declared = declare(tmp_path, fabric, "hosts")
     seen = discover_from_traces(model_traces(fabric, declared, by_loopback))
     document, differences, notes = result_of(seen, declared)

@@ -1,11 +1,12 @@
 """From the routers that probes have met to switches and links.
 
 A router answers from the interface at which a probe came in, so it has many addresses. Links join
-two routers, so all the addresses seen just before any one address are a single router's.
+two routers, so all the addresses seen just before any one address are a single router's. Where
+links are unnumbered it answers from its loopback instead, but to its own hosts from their gateway.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from ipaddress import IPv4Address
 from itertools import pairwise, zip_longest
 from pathlib import Path
@@ -69,10 +70,9 @@ def discover_from_traces(traces: Sequence[Trace]) -> Discovery:
     traces = [trace for trace in traces if any(trace.routers)]
     if not traces:
         raise InputError("no router answered any probe, so the traces show nothing")
-    # A gateway's address is met from afar only where routers have one address for all answers.
     transit = {address for trace in traces for address in trace.routers[1:] if address}
-    by_loopback = any(trace.routers[0] in transit for trace in traces)
-    seen = _Seen(traces, by_loopback)
+    by_loopback = _are_met_both_ways(traces)
+    seen = _Seen(traces, transit if by_loopback else set())
     usable = [bits for bits in _OTHER_END_BITS if not by_loopback and _are_paired(transit, bits)]
     for bits in (*usable, 0):
         label = seen.labels(bits)
@@ -84,6 +84,12 @@ def discover_from_traces(traces: Sequence[Trace]) -> Discovery:
     )
 
 
+def _are_met_both_ways(traces: Sequence[Trace]) -> bool:
+    """An interface is met either on the way from a host or on the way to it, and never on both."""
+    leaving = {(trace.src, address) for trace in traces for address in trace.routers if address}
+    return any((trace.dst, address) in leaving for trace in traces for address in trace.routers[1:])
+
+
 def _other_end(address: IPv4Address, bits: int) -> IPv4Address:
     return IPv4Address(int(address) ^ bits)
 
@@ -93,20 +99,27 @@ def _are_paired(addresses: set[IPv4Address], bits: int) -> bool:
 
 
 class _Seen:
-    def __init__(self, traces: Iterable[Trace], by_loopback: bool) -> None:
+    def __init__(self, traces: Sequence[Trace], loopbacks: set[IPv4Address]) -> None:
         self.steps: set[tuple[_Interface, _Interface]] = set()
-        self._by_loopback = by_loopback
+        self._by_loopback = bool(loopbacks)
         self._first: defaultdict[str, set[_Interface]] = defaultdict(set)
         self._last: defaultdict[str, set[_Interface]] = defaultdict(set)
         self._times: Counter[_Interface] = Counter()
         self._gaps = 0
+        leaves: defaultdict[str, set[IPv4Address]] = defaultdict(set)
+        for trace in traces:
+            leaves[trace.dst].update(loopbacks.intersection(trace.routers[-1:]))
         for trace in traces:
             hops = [
-                _Interface(address, "" if place or by_loopback else trace.src) if address else None
+                _Interface(address, "" if place or address in loopbacks else trace.src)
+                if address
+                else None
                 for place, address in enumerate(trace.routers)
             ]
-            self._times.update(filter(None, hops))
             self._gaps += None in hops
+            if loopbacks and hops[0] and hops[0].host and len(leaves[trace.src]) > 1:
+                hops[0] = None  # Nothing shows which of two leaves has this gateway.
+            self._times.update(filter(None, hops))
             self.steps.update((a, b) for a, b in pairwise(hops) if a and b)
             self._first[trace.src].update(filter(None, hops[:1]))
             self._last[trace.dst].update(filter(None, hops[-1:]))
@@ -120,9 +133,9 @@ class _Seen:
                 routers.union(before, earlier.setdefault(after, before))
                 if bits and (near := _Interface(_other_end(after.address, bits))) in self._times:
                     routers.union(before, near)
-            for host, gateways in self._first.items():
-                if len(gateways) == 1:
-                    routers.union(*gateways, *self._last.get(host, ()))
+        for host, gateways in self._first.items():
+            if len(gateways) == 1 and all(each.host for each in gateways):
+                routers.union(*gateways, *self._last.get(host, ()))
         labels: dict[_Interface, str] = {}
         for members in routers.to_sets():
             lowest = min(members, key=lambda each: (each.host, each.address))
@@ -138,7 +151,8 @@ class _Seen:
         links += self._links_between_routers(label, bits)
         on_links = {address for link in links for address in (link.a_address, link.b_address)}
         own: dict[str, dict[str, None]] = {label[each]: {} for each in sorted(label)}
-        for each in sorted(label):
+        # Gateways come last, since one that leaves share does not say which leaf this is.
+        for each in sorted(label, key=lambda each: (bool(each.host), each.address)):
             if str(each.address) not in on_links:
                 own[label[each]][str(each.address)] = None
         switches = {name: SeenSwitch(addresses=tuple(found)) for name, found in own.items()}
