@@ -132,6 +132,10 @@ class Links(PortStates, Protocol):
     def shunned(self) -> frozenset[int]:
         """Those of `down` that still carry whatever the switches' own routing sends over them."""
 
+    @property
+    def usable_bps(self) -> Mapping[int, float]:
+        """The rate that is left for jobs on each link that is slow, or loaded by others."""
+
     def on_cable(self, sent_into: int, switch: str, port: int) -> None: ...
 
     def on_switch(self, switch: str, connected: bool) -> None: ...
