@@ -290,7 +290,11 @@ def advice_on(incident: Incident) -> str:
     return advice.format(link=shlex.join(ends), job=shlex.join(incident.jobs[:1]))
 
 
+def severity_of(incident: Incident) -> Severity:
+    """A fault that the jobs are kept away from stops nobody."""
+    return "warning" if incident.is_avoided else GUIDES[incident.kind].severity
+
+
 def urgency(incident: Incident) -> tuple[int, float]:
     """A key that sorts the gravest first, and then the newest."""
-    severity = GUIDES[incident.kind].severity
-    return get_args(Severity).index(severity), -(incident.began_unix_s or 0.0)
+    return get_args(Severity).index(severity_of(incident)), -(incident.began_unix_s or 0.0)

@@ -50,7 +50,7 @@ class CostMeter:
         self._jobs, self._harms, self._now = jobs, {}, now_unix_s
         for incident in incidents:
             for name in incident.jobs if incident.kind in _PRICED else ():
-                self._harms.setdefault(name, []).append(incident.kind)
+                self._harms.setdefault(name, []).append(_acts_as(incident))
         self._calm = {
             name: calm
             for name, calm in self._calm.items()
@@ -79,7 +79,7 @@ class CostMeter:
         # A stop goes to the most exact of the causes that the job has.
         causes = (_HANGS, _CUTS, ("job_stalled",))
         blamed = next((kinds for kinds in causes if any(kind in kinds for kind in harms)), ())
-        if incident.kind not in blamed:
+        if _acts_as(incident) not in blamed:
             return cost
         stopped_s = max(cost.stopped_s + self._elapsed_s, pace.stalled_s or 0.0)
         return replace(
@@ -121,6 +121,11 @@ class CostMeter:
         if earlier := [seconds for at, seconds in samples if at <= samples[-1][0] - _SUSPECT_S]:
             return replace(cost, basis="measured", usual_s=median(earlier))
         return replace(cost, basis="modelled", usual_s=job.ideal_s) if job.ideal_s else cost
+
+
+def _acts_as(incident: Incident) -> Kind:
+    """A link that traffic is kept off stops no job, and costs what a missing link does."""
+    return "link_down" if incident.is_avoided else incident.kind
 
 
 def _hosts_s(pace: Pace, incident: Incident | None = None) -> float:

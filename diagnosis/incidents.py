@@ -125,6 +125,8 @@ class Incident:
     """The Python stack of the first rank at fault, with the innermost frame first."""
     action: str = ""
     """A sentence that says what Hocket did about it, would do, or why it does nothing."""
+    is_avoided: bool = False
+    """Whether Hocket keeps the jobs' traffic off the link, which is still at fault."""
     began_unix_s: float | None = None
     ended_unix_s: float | None = None
     costs: tuple[Cost, ...] = ()
@@ -142,7 +144,8 @@ class Incident:
 
     def cuts_off(self, job: str) -> bool:
         """Whether some of the job's packets may never arrive."""
-        return self.kind in ("black_hole", "job_cut_off") and job in self.jobs
+        is_cut = self.kind in ("black_hole", "job_cut_off") and not self.is_avoided
+        return is_cut and job in self.jobs
 
     @classmethod
     def of_link(
