@@ -24,6 +24,7 @@ from hocket.agent.probes.raw import has_raw_sockets, send_raw_probe
 from hocket.agent.probes.sender import MOST_HOPS, send_probe
 from hocket.agent.settings import Settings
 from hocket.proto.five_tuple import TCP, FiveTuple
+from hocket.proto.framing import UNFRAMED, Framing
 from hocket.proto.leader import LeaderChannel, Replica
 from hocket.proto.v1 import probe_pb2 as pb
 from hocket.proto.v1 import probe_pb2_grpc
@@ -97,6 +98,7 @@ class Prober:
         within_s: float = LONGEST_WAIT_S,
         movable: bool = False,
         bond_ports: int = 0,
+        framing: Framing = UNFRAMED,
     ) -> Future[pb.PortReply]:
         """Asks for the source port of each connection to open. The reply never comes late."""
         reply: Future[pb.PortReply] = Future()
@@ -117,6 +119,7 @@ class Prober:
                 movable=movable,
                 wait_seconds=max(within_s - _REPLY_S, 0.001),
                 bond_ports=bond_ports,
+                framing=framing.to_message(),
             )
             self._asked[request.id] = _Request(reply, now + within_s, own_port)
             self._asked_at.append(now)
@@ -124,9 +127,13 @@ class Prober:
             self._send(pb.ProberMessage(request=request))
         return reply
 
-    def opened(self, connection: FiveTuple, movable: bool = False) -> None:
+    def opened(
+        self, connection: FiveTuple, movable: bool = False, framing: Framing = UNFRAMED
+    ) -> None:
         with self._lock:
-            request = pb.PortRequest(connection=connection.to_message(), movable=movable)
+            request = pb.PortRequest(
+                connection=connection.to_message(), movable=movable, framing=framing.to_message()
+            )
             self._open[connection] = pb.ProberMessage(opened=request)
             self._send(self._open[connection])
 
@@ -219,8 +226,8 @@ class Prober:
             self._asked.pop(number).reply.set_result(pb.PortReply(cause=SILENT_CONTROLLER))
 
     def _probe(self, probe: pb.Probe) -> None:
-        send = send_raw_probe if probe.raw else send_probe
-        result = send(FiveTuple.from_message(probe.connection), min(probe.ttl, MOST_HOPS))
+        headers, ttl = FiveTuple.from_message(probe.connection), min(probe.ttl, MOST_HOPS)
+        result = send_raw_probe(headers, ttl) if probe.raw else send_probe(headers, ttl)
         result.id = probe.id
         with self._lock:
             self._send(pb.ProberMessage(result=result))

@@ -1,4 +1,4 @@
-"""The bond, if any, by which a queue pair leaves.
+"""The interface by which a queue pair leaves, and its ports if it is a bond.
 
 A NIC gives a bond's ports to queue pairs in turn. Once a queue pair has a flow label, Linux asks
 the bond's hash instead, so steering decides the port as well as the path.
@@ -20,15 +20,20 @@ class Bond(NamedTuple):
     hashes_source_port: bool
 
 
-def bond_of(address: str) -> Bond | None:
-    """None unless the interface of this address's GID is a bond that hashes over several ports."""
-    if not any(INTERFACES.glob("*/bonding")):
-        return None
+def device_of(address: str) -> str:
+    """The interface of this address's GID, or nothing if no RDMA device has it."""
     for entry in RDMA_DEVICES.glob("*/ports/*/gid_attrs/ndevs/*"):
         with suppress(OSError, ValueError):  # An empty entry cannot be read.
             gid = IPv6Address((entry.parents[2] / "gids" / entry.name).read_text().strip())
             if str(gid.ipv4_mapped) == address:
-                return _read_bond(entry.read_text().strip())
+                return entry.read_text().strip()
+    return ""
+
+
+def bond_of(address: str) -> Bond | None:
+    """None unless the interface of this address's GID is a bond that hashes over several ports."""
+    with suppress(OSError):
+        return _read_bond(device) if (device := device_of(address)) else None
     return None
 
 

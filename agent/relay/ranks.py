@@ -13,6 +13,7 @@ from hocket.agent.relay.wire import Answer, Join
 from hocket.agent.settings import Settings
 from hocket.agent.shim.server import Opener
 from hocket.proto.five_tuple import FiveTuple
+from hocket.proto.framing import UNFRAMED, Framing
 from hocket.proto.v1 import agent_pb2 as pb
 
 MAX_CONNECTIONS = 16_000
@@ -122,13 +123,15 @@ class Ranks:
                 self._ranks.remove(rank)
                 self.link.remove(rank)
 
-    def set_open(self, opener: Opener, connection: FiveTuple, is_open: bool) -> None:
+    def set_open(
+        self, opener: Opener, connection: FiveTuple, is_open: bool, framing: Framing = UNFRAMED
+    ) -> None:
         with self._lock:
             if not (launch := self.launches.get(opener.launch)):
                 return
             if is_open and len(launch.connections) < MAX_CONNECTIONS:
                 launch.connections[connection] = opener
-                launch.prober.opened(connection)
+                launch.prober.opened(connection, framing=framing)
             elif not is_open and connection in launch.connections:
                 del launch.connections[connection]
                 launch.prober.closed(connection)

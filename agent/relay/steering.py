@@ -12,10 +12,11 @@ from pathlib import Path
 from hocket.agent.ephemeral_ports import ephemeral_ports
 from hocket.agent.nics import source_towards
 from hocket.agent.probes.prober import SILENT_CONTROLLER
-from hocket.agent.relay.bonds import bond_of
+from hocket.agent.relay.bonds import bond_of, device_of
 from hocket.agent.relay.ranks import MAX_CONNECTIONS, Ranks, ShimLaunch
 from hocket.agent.shim.server import Choice, Opener
 from hocket.proto.five_tuple import ROCE_SOURCE_PORTS, TCP, UDP, FiveTuple, spread_over_bond
+from hocket.proto.framing import UNFRAMED, Framing
 
 _PORT_NOT_FREE = "a port that probes had found was not free"
 _TORCH_VARIABLE = re.compile(rb"(?:^|\0)(RANK|WORLD_SIZE|MASTER_PORT)=(\d{1,9})(?=\0)")
@@ -31,10 +32,13 @@ class RelaySteering:
     def __init__(self, ranks: Ranks) -> None:
         self._ranks = ranks
         self._bond_of = lru_cache(256)(bond_of)
+        self._device_of = lru_cache(256)(device_of)
         self._queue_pairs: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
         self._turns: dict[tuple[str, str], Iterator[int]] = {}
 
-    async def choose(self, opener: Opener, connection: FiveTuple, within_s: float) -> Choice:
+    async def choose(
+        self, opener: Opener, connection: FiveTuple, within_s: float, framing: Framing = UNFRAMED
+    ) -> Choice:
         launch, link = self._ranks.launches.get(opener.launch), self._ranks.link
         if not (launch and link):
             return Choice(0, "the relay does not know their `hocket run`, which may have ended")
@@ -48,7 +52,7 @@ class RelaySteering:
         if len(launch.connections) >= MAX_CONNECTIONS:
             return Choice(0, f"more than {MAX_CONNECTIONS:,} are open")
         if connection.protocol == UDP:
-            return await self._label(launch, connection, within_s)
+            return await self._label(launch, connection, within_s, framing)
         return await self._probe_tcp(launch, connection, within_s)
 
     def follows(self, opener: Opener, connection: FiveTuple) -> bool:
@@ -67,11 +71,14 @@ class RelaySteering:
         _hint_rank(launch, opener.pid)
         return True
 
-    def set_open(self, opener: Opener, connection: FiveTuple, is_open: bool) -> None:
+    def set_open(
+        self, opener: Opener, connection: FiveTuple, is_open: bool, framing: Framing = UNFRAMED
+    ) -> None:
         if connection.protocol == UDP:
             ports = self._queue_pairs[connection.src_address, connection.dst_address]
             (ports.add if is_open else ports.discard)(connection.src_port)
-        self._ranks.set_open(opener, connection, is_open)
+            framing = framing._replace(device=self._device_of(connection.src_address))
+        self._ranks.set_open(opener, connection, is_open, framing)
 
     async def _probe_tcp(
         self, launch: ShimLaunch, connection: FiveTuple, within_s: float
@@ -88,13 +95,16 @@ class RelaySteering:
             return Choice(0, _PORT_NOT_FREE)
         return Choice(0, reply.cause)
 
-    async def _label(self, launch: ShimLaunch, connection: FiveTuple, within_s: float) -> Choice:
+    async def _label(
+        self, launch: ShimLaunch, connection: FiveTuple, within_s: float, framing: Framing
+    ) -> Choice:
         bond = self._bond_of(connection.src_address)
         if bond and not bond.hashes_source_port:
             cause = f"labels would put a pair's queue pairs on one port of {bond.name}"
             return Choice(0, f"{cause}; set its xmit_hash_policy to layer3+4")
         bond_ports = bond.ports if bond else 0
-        asking = launch.prober.ask(connection, within_s, bond_ports=bond_ports)
+        framing = framing._replace(device=self._device_of(connection.src_address))
+        asking = launch.prober.ask(connection, within_s, bond_ports=bond_ports, framing=framing)
         reply = asking.result() if asking.done() else await asyncio.wrap_future(asking)
         pair = connection.src_address, connection.dst_address
         if pair not in self._turns:

@@ -134,9 +134,10 @@ static bool speak_of(const char *verb, const struct connection *connection, char
         return false;
     inet_ntop(AF_INET, &connection->source, source, sizeof source);
     inet_ntop(AF_INET, &connection->destination, destination, sizeof destination);
-    snprintf(request, sizeof request, "%s %s %d %s %s %d %d %" PRId64, verb, launch,
+    snprintf(request, sizeof request, "%s %s %d %s %s %d %d %d %" PRIu32 " %" PRId64, verb, launch,
              connection->protocol, source, destination, connection->source_port,
-             connection->destination_port, answer ? until_ms - now_ms() : (int64_t)connection->id);
+             connection->destination_port, connection->traffic_class, connection->peer_queue_pair,
+             answer ? until_ms - now_ms() : (int64_t)connection->id);
     enum outcome outcome = exchange(request, answer, until_ms);
     if (outcome == ABSENT)
         WARN_ONCE("the relay cannot be reached");

@@ -17,6 +17,8 @@ struct connection {
     struct in_addr source, destination;
     uint16_t source_port; /* This is 0 until the program, the relay or the kernel has chosen. */
     uint16_t destination_port;
+    uint8_t traffic_class;    /* These two are a queue pair's. */
+    uint32_t peer_queue_pair;
 };
 
 int64_t now_ms(void);

@@ -1,6 +1,7 @@
 """The relay's end of the shim: it answers with source ports, and notices when connections end.
 
-Each request is one datagram. TUPLE is `PROTOCOL SOURCE DESTINATION SOURCE_PORT DESTINATION_PORT`.
+Each request is one datagram. TUPLE is `PROTOCOL SOURCE DESTINATION SOURCE_PORT DESTINATION_PORT`,
+and then a queue pair's traffic class and its peer's number, which are 0 for TCP.
 
     choose LAUNCH TUPLE WITHIN_MS  ->  PORT, and perhaps a cause for the shim to print
     listen LAUNCH                  ->  1 if the launch's paths are probed, or else 0
@@ -21,12 +22,13 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from hocket.proto.five_tuple import TCP, UDP, FiveTuple
+from hocket.proto.framing import UNFRAMED, Framing
 
 REMIND_EVERY_S = 0.15
 """The shim takes a relay for frozen after three times this."""
 SWEEP_EVERY_S = 0.5
 
-_TUPLE = r"(6|17) ([\d.]{7,15}) ([\d.]{7,15}) (\d{1,5}) (\d{1,5})"
+_TUPLE = r"(6|17) ([\d.]{7,15}) ([\d.]{7,15}) (\d{1,5}) (\d{1,5}) (\d{1,3}) (\d{1,10})"
 _OPENING = re.compile(rf"(choose|opened) (\S+) {_TUPLE} (-?\d+)", re.ASCII)
 _OTHER = re.compile(r"(listen|closed) (\S+)(?: (-?\d+))?", re.ASCII)
 _CREDENTIALS = struct.Struct("iII")
@@ -56,7 +58,9 @@ class Choice(NamedTuple):
 class Steering(Protocol):
     """What decides which connections are steered, and is told of them."""
 
-    async def choose(self, opener: Opener, connection: FiveTuple, within_s: float) -> Choice:
+    async def choose(
+        self, opener: Opener, connection: FiveTuple, within_s: float, framing: Framing
+    ) -> Choice:
         """Choose the source port of a connection that is about to open."""
 
     def follows(self, opener: Opener, connection: FiveTuple) -> bool:
@@ -65,7 +69,9 @@ class Steering(Protocol):
     def listening(self, opener: Opener) -> bool:
         """A process has begun to listen. Returns whether probes may have to leave from its port."""
 
-    def set_open(self, opener: Opener, connection: FiveTuple, is_open: bool) -> None:
+    def set_open(
+        self, opener: Opener, connection: FiveTuple, is_open: bool, framing: Framing = UNFRAMED
+    ) -> None:
         """A connection has opened, or one that had has ended."""
 
 
@@ -114,18 +120,20 @@ class ShimServer:
 
     def _take(self, request: str, pid: int, sender: bytes) -> None:
         if opening := _OPENING.fullmatch(request):
-            verb, launch, protocol, src, dst, src_port, dst_port, number = opening.groups()
+            verb, launch, protocol, src, dst, src_port, dst_port, *marks, number = opening.groups()
             connection = FiveTuple(int(protocol), src, dst, int(src_port), int(dst_port))
             opener = Opener(launch, pid)
+            framing = Framing("", *map(int, marks)) if connection.protocol == UDP else UNFRAMED
             if verb == "choose":
-                answer = self._answer(opener, connection, int(number) / 1000 - _ANSWER_S, sender)
+                within_s = int(number) / 1000 - _ANSWER_S
+                answer = self._answer(opener, connection, within_s, framing, sender)
                 self._tasks.add(task := self._loop.create_task(answer))
                 task.add_done_callback(self._tasks.discard)
             elif self._steering.follows(opener, connection):
                 self._forget(key := _Key(opener, connection.protocol, int(number)))
                 self._new[key] = connection
                 if connection.protocol == UDP:
-                    self._pass_on(key)
+                    self._pass_on(key, framing)
         elif other := _OTHER.fullmatch(request):
             if other[1] == "listen":
                 self._tell(sender, str(int(self._steering.listening(Opener(other[2], pid)))))
@@ -133,7 +141,12 @@ class ShimServer:
                 self._forget(_Key(Opener(other[2], pid), UDP, int(other[3])))
 
     async def _answer(
-        self, opener: Opener, connection: FiveTuple, within_s: float, sender: bytes
+        self,
+        opener: Opener,
+        connection: FiveTuple,
+        within_s: float,
+        framing: Framing,
+        sender: bytes,
     ) -> None:
         reminder: asyncio.Handle
 
@@ -144,7 +157,7 @@ class ShimServer:
 
         reminder = self._loop.call_soon(remind)
         try:
-            port, cause = await self._steering.choose(opener, connection, within_s)
+            port, cause = await self._steering.choose(opener, connection, within_s, framing)
         finally:
             reminder.cancel()
         if not cause or (opener.launch, cause) in self._said:
@@ -159,9 +172,9 @@ class ShimServer:
             return bool(self._socket.sendto(answer.encode(), sender))
         return False
 
-    def _pass_on(self, key: _Key) -> None:
+    def _pass_on(self, key: _Key, framing: Framing = UNFRAMED) -> None:
         self._open[key] = self._new.pop(key)
-        self._steering.set_open(key.opener, self._open[key], True)
+        self._steering.set_open(key.opener, self._open[key], True, framing)
 
     def _forget(self, key: _Key) -> None:
         self._new.pop(key, None)

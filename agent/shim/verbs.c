@@ -63,13 +63,16 @@ static bool has_nccl_access(const struct ibv_qp_attr *attr, int mask) {
 }
 
 /* Returns whether the queue pair leads to another NIC over IPv4. */
-static bool describe(const struct ibv_qp *qp, const struct ibv_ah_attr *path,
+static bool describe(const struct ibv_qp *qp, const struct ibv_qp_attr *attr, int mask,
                      struct connection *out) {
+    const struct ibv_ah_attr *path = &attr->ah_attr;
     *out = (struct connection){
         .protocol = IPPROTO_UDP,
         .id = (uintptr_t)qp,
         .source_port = port_of(path->grh.flow_label),
         .destination_port = ROCE_PORT,
+        .traffic_class = path->grh.traffic_class,
+        .peer_queue_pair = (mask & IBV_QP_DEST_QPN) ? attr->dest_qp_num : 0,
     };
     union ibv_gid own;
     __typeof__(ibv_query_gid) *query_gid = REAL(qp->context, ibv_query_gid);
@@ -135,7 +138,7 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask) {
         return ENOSYS;
     if ((mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_INIT)
         just_initialised = has_nccl_access(attr, mask) ? qp : NULL;
-    if ((mask & IBV_QP_AV) && describe(qp, &attr->ah_attr, &connection) &&
+    if ((mask & IBV_QP_AV) && describe(qp, attr, mask, &connection) &&
         !is_nccl_receiver(qp, attr))
         return set_path(modify, qp, attr, mask, &connection, before);
     errno = before;

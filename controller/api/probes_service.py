@@ -19,6 +19,7 @@ from hocket.controller.tasks import run_together, running
 from hocket.formats.errors import InputError
 from hocket.formats.schema import check_name
 from hocket.proto.five_tuple import ROCE_SOURCE_PORTS, FiveTuple
+from hocket.proto.framing import UNFRAMED, Framing
 from hocket.proto.v1 import agent_pb2
 from hocket.proto.v1 import probe_pb2 as pb
 from hocket.proto.v1.probe_pb2_grpc import ProbesServicer
@@ -95,10 +96,18 @@ class ProberStream:
         self._numbers = count(1)
         self._awaited: dict[int, asyncio.Future[pb.ProbeResult]] = {}
 
-    async def probe(self, headers: FiveTuple, ttl: int, raw: bool) -> pb.ProbeResult:
+    async def probe(
+        self, headers: FiveTuple, ttl: int, raw: bool, framing: Framing = UNFRAMED
+    ) -> pb.ProbeResult:
         number = next(self._numbers)
         answer = self._awaited[number] = asyncio.get_running_loop().create_future()
-        probe = pb.Probe(id=number, connection=headers.to_message(), ttl=ttl, raw=raw)
+        probe = pb.Probe(
+            id=number,
+            connection=headers.to_message(),
+            ttl=ttl,
+            raw=raw,
+            framing=framing.to_message(),
+        )
         self._outbox.put_nowait(pb.ProberDirective(probe=probe))
         try:
             await asyncio.wait([answer], timeout=_RESULT_WITHIN_S)
@@ -136,7 +145,8 @@ class ProberStream:
                         self.ranks.add((message.rank.rank, message.rank.ranks))
                 elif message.HasField("opened"):
                     if connection := self._connection(message.opened.connection):
-                        self._steering.opened(self, connection, message.opened.movable)
+                        framing = Framing.from_message(message.opened.framing)
+                        self._steering.opened(self, connection, message.opened.movable, framing)
                 elif connection := self._connection(message.closed):
                     self._steering.closed(self, connection)
 
@@ -147,7 +157,12 @@ class ProberStream:
         if connection and not is_crowded:
             within_s = request.wait_seconds if request.wait_seconds > 0 else math.inf
             asking = self._steering.ports_for(
-                self, connection, request.movable, within_s, request.bond_ports
+                self,
+                connection,
+                request.movable,
+                within_s,
+                request.bond_ports,
+                Framing.from_message(request.framing),
             )
             async with running(asking) as (search,):
                 while not (await asyncio.wait([search], timeout=HEARTBEAT_S))[0]:

@@ -52,18 +52,30 @@ class RankHint(_message.Message):
     def __init__(self, rank: _Optional[int] = ..., ranks: _Optional[int] = ...) -> None: ...
 
 class PortRequest(_message.Message):
-    __slots__ = ("id", "connection", "movable", "wait_seconds", "bond_ports")
+    __slots__ = ("id", "connection", "movable", "wait_seconds", "bond_ports", "framing")
     ID_FIELD_NUMBER: _ClassVar[int]
     CONNECTION_FIELD_NUMBER: _ClassVar[int]
     MOVABLE_FIELD_NUMBER: _ClassVar[int]
     WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     BOND_PORTS_FIELD_NUMBER: _ClassVar[int]
+    FRAMING_FIELD_NUMBER: _ClassVar[int]
     id: int
     connection: _agent_pb2.Connection
     movable: bool
     wait_seconds: float
     bond_ports: int
-    def __init__(self, id: _Optional[int] = ..., connection: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., movable: bool = ..., wait_seconds: _Optional[float] = ..., bond_ports: _Optional[int] = ...) -> None: ...
+    framing: Framing
+    def __init__(self, id: _Optional[int] = ..., connection: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., movable: bool = ..., wait_seconds: _Optional[float] = ..., bond_ports: _Optional[int] = ..., framing: _Optional[_Union[Framing, _Mapping]] = ...) -> None: ...
+
+class Framing(_message.Message):
+    __slots__ = ("device", "traffic_class", "queue_pair")
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    TRAFFIC_CLASS_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_PAIR_FIELD_NUMBER: _ClassVar[int]
+    device: str
+    traffic_class: int
+    queue_pair: int
+    def __init__(self, device: _Optional[str] = ..., traffic_class: _Optional[int] = ..., queue_pair: _Optional[int] = ...) -> None: ...
 
 class ProbeResult(_message.Message):
     __slots__ = ("id", "outcome", "router")
@@ -108,16 +120,18 @@ class ProbingTerms(_message.Message):
     def __init__(self, probes: bool = ..., steers: bool = ..., wait_seconds: _Optional[float] = ...) -> None: ...
 
 class Probe(_message.Message):
-    __slots__ = ("id", "connection", "ttl", "raw")
+    __slots__ = ("id", "connection", "ttl", "raw", "framing")
     ID_FIELD_NUMBER: _ClassVar[int]
     CONNECTION_FIELD_NUMBER: _ClassVar[int]
     TTL_FIELD_NUMBER: _ClassVar[int]
     RAW_FIELD_NUMBER: _ClassVar[int]
+    FRAMING_FIELD_NUMBER: _ClassVar[int]
     id: int
     connection: _agent_pb2.Connection
     ttl: int
     raw: bool
-    def __init__(self, id: _Optional[int] = ..., connection: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., ttl: _Optional[int] = ..., raw: bool = ...) -> None: ...
+    framing: Framing
+    def __init__(self, id: _Optional[int] = ..., connection: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., ttl: _Optional[int] = ..., raw: bool = ..., framing: _Optional[_Union[Framing, _Mapping]] = ...) -> None: ...
 
 class PortReply(_message.Message):
     __slots__ = ("id", "source_ports", "cause")

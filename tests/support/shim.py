@@ -17,6 +17,7 @@ from hocket.agent.settings import read_settings
 from hocket.agent.shim.library import FLAGS
 from hocket.agent.shim.server import Choice, ShimServer
 from hocket.emulation.network.namespaces import enter_namespace
+from hocket.proto.framing import UNFRAMED
 
 _CLONE_NEWNET = 0x40000000
 
@@ -60,7 +61,7 @@ class ScriptedSteering:
     async def _start(self, name):
         return ShimServer(name, self)
 
-    async def choose(self, opener, connection, within_s):
+    async def choose(self, opener, connection, within_s, framing):
         self.asked.append(connection)
         self.limits_s.append(within_s)
         if self.delay_s:
@@ -73,7 +74,7 @@ class ScriptedSteering:
     def listening(self, opener):
         return False
 
-    def set_open(self, opener, connection, is_open):
+    def set_open(self, opener, connection, is_open, framing=UNFRAMED):
         self.openers[connection] = opener
         (self.openings if is_open else self.closings).append(connection)
 

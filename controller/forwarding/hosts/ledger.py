@@ -10,6 +10,7 @@ from hocket.controller.forwarding.hosts.tracer import Prober
 from hocket.controller.forwarding.interface import ConnectionRoute
 from hocket.controller.jobs.connections import HostPair
 from hocket.proto.five_tuple import TCP, UDP, FiveTuple
+from hocket.proto.framing import UNFRAMED, Framing
 from hocket.routing.plan import Flow, PathShare, Route
 from hocket.topology.fabric import Path, link_of
 
@@ -41,6 +42,7 @@ class Leg:
     path: Path | None = None
     on_ring: bool | None = None
     is_open: bool = False
+    framing: Framing = UNFRAMED
 
 
 class Ledger:

@@ -8,6 +8,7 @@ from hocket.controller.forwarding.hosts.ledger import Ledger
 from hocket.controller.forwarding.hosts.tracer import Miss, Prober, Tracer
 from hocket.controller.jobs.connections import HostPair, directions_of
 from hocket.proto.five_tuple import FiveTuple
+from hocket.proto.framing import Framing
 from hocket.topology.fabric import Path
 
 _PORTS_FOR_A_PLAN = 1024
@@ -30,6 +31,7 @@ class PortSearch:
         ledger: Ledger,
         job: str,
         connection: FiveTuple,
+        framing: Framing,
         probers: Mapping[HostPair, Prober],
         weights: Mapping[HostPair, float],
     ) -> None:
@@ -42,6 +44,7 @@ class PortSearch:
         self._ledger = ledger
         self._job = job
         self._connection = connection
+        self._framing = framing
         self._probers = dict(probers)
         self._weights = weights
         self._misses = dict.fromkeys(probers, 0)

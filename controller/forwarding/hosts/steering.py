@@ -17,6 +17,7 @@ from hocket.controller.forwarding.hosts.watch import PairWatch
 from hocket.controller.jobs.connections import HostPair, directions_of
 from hocket.controller.tasks import running, wait_for_event
 from hocket.proto.five_tuple import ROCE_SOURCE_PORTS, TCP, FiveTuple, spread_over_bond
+from hocket.proto.framing import UNFRAMED, Framing
 from hocket.proto.v1.probe_pb2 import PortReply
 from hocket.routing.plan import Flow, Route
 from hocket.routing.table import connections as connections_for
@@ -120,6 +121,7 @@ class PortSteering:
         movable: bool,
         within_s: float = math.inf,
         bond_ports: int = 0,
+        framing: Framing = UNFRAMED,
     ) -> PortReply:
         """A port for each connection to open, within `wait_s`. With none, any port will do."""
         pair = self._pair_of(connection)
@@ -136,7 +138,9 @@ class PortSteering:
             for left in range(max(count, 1), 0, -1):
                 ports = self._free_ports(opener, connection, bond_ports)
                 wait_s = (deadline - _now()) / left
-                port = await self._port_for(opener, connection, movable, probers, ports, wait_s)
+                port = await self._port_for(
+                    opener, connection, framing, movable, probers, ports, wait_s
+                )
                 if port is None or connection.src_port:
                     break
                 reply.source_ports.append(port)
@@ -149,13 +153,15 @@ class PortSteering:
                 reply.cause = "no probe came back in time"
         return reply
 
-    def opened(self, opener: Prober, connection: FiveTuple, movable: bool) -> None:
+    def opened(
+        self, opener: Prober, connection: FiveTuple, movable: bool, framing: Framing = UNFRAMED
+    ) -> None:
         # A job's servers may each have a name of their own for it, until its ranks say hello.
         peers = {each.job for each in self._probers.get(connection.dst_address, ())}
         if len(peers) == 1:
             self._waits.join(opener.job, peers.pop(), _now())
         for leg in self._legs[opener].get(connection) or self._add(opener, connection, movable, {}):
-            leg.is_open = True
+            leg.is_open, leg.framing = True, framing
             self.ledger.recount(leg.pair)
             if leg.pair in self._watched:
                 if leg.path is None and self._can_trace_open(leg):
@@ -184,6 +190,7 @@ class PortSteering:
         self,
         opener: Prober,
         connection: FiveTuple,
+        framing: Framing,
         movable: bool,
         probers: Mapping[HostPair, Prober],
         ports: Iterator[int],
@@ -194,7 +201,9 @@ class PortSteering:
             return None
         ring = self._guess_ring(opener, connection)
         weights = {pair: weight_of(ring.get(pair)) for pair in probers}
-        search = PortSearch(self.tracer, self.ledger, opener.job, connection, probers, weights)
+        search = PortSearch(
+            self.tracer, self.ledger, opener.job, connection, framing, probers, weights
+        )
         deadline = _now() + wait_s
         with suppress(asyncio.TimeoutError):
             await asyncio.wait_for(search.run(ports), wait_s)

@@ -36,7 +36,7 @@ every_seed = pytest.mark.parametrize("seed", range(4))
 
 class Cluster:
     def __init__(self, fabric, seed, steers):
-        self.fabric = with_routed_addresses(fabric)
+        self.fabric = with_routed_addresses(fabric, numbered=True)
         self.routers = HashingRouters(self.fabric, seed)
         self.steering = PortSteering(self.fabric, steers, 10, 20, lambda: None)
         self.probers = {host: ModelProber(self.routers, "job", host) for host in fabric.hosts}
