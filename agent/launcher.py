@@ -20,16 +20,21 @@ from hocket.agent.shim.library import VERBS, ShimError, shim_folder
 _STARTUP = str(Path(__file__).with_name("startup"))
 
 _FLAGS = {
-    "controller": f"its address, or several with commas between (default {DEFAULT_CONTROLLER})",
-    "token": "the controller's or the job's token; other users can see a flag, but not a variable",
-    "ca-file": "use TLS, and trust the certificates in this PEM file",
-    "job": "the job's name (default: from torchrun or Slurm)",
-    "rank": "this process's rank (default: from PyTorch; any other program needs it)",
-    "ranks": "the number of ranks (default: from PyTorch; any other program needs it)",
-    "address": "this host's IPv4 address or name in the fabric (default: the route to its peers)",
-    "nics": "keep NCCL to the RDMA ports that have these IPv4 addresses, with commas between",
-    "steering": "address (default); port-ranges where a pair has many connections; or ports, "
-    "which loads a shim so that each queue pair and TCP connection is steered singly",
+    "controller": "Report to the controller at this HOST:PORT or unix:PATH, or to its replicas, "
+    f"with commas between. [default: {DEFAULT_CONTROLLER}]",
+    "token": "Show the controller this token, the operator's or the job's. Other users can see a "
+    "flag, but not a variable.",
+    "ca-file": "Use TLS, and trust only the certificates in this PEM file.",
+    "job": "Report under this job's name. [default: from torchrun's rendezvous or Slurm's step]",
+    "rank": "This process has this rank. [default: PyTorch's, RANK, SLURM_PROCID or 0]",
+    "ranks": "The job has this many ranks. [default: PyTorch's, WORLD_SIZE, SLURM_NTASKS or 1]",
+    "address": "The rank sends from the NIC that has this IPv4 address, or this name in the "
+    "fabric. [default: the nearest to its GPU of those that its backend may use]",
+    "nics": "Narrow NCCL_IB_HCA to the RDMA ports that have these IPv4 addresses, with commas "
+    "between. [default: all]",
+    "steering": "Steer by address; by port-ranges, where a pair has many connections; or by ports, "
+    "which loads a shim so that each queue pair and TCP connection is steered singly. "
+    "[default: address]",
 }
 
 
@@ -109,8 +114,17 @@ def _parser() -> argparse.ArgumentParser:
     for flag, meaning in _FLAGS.items():
         parser.add_argument(f"--{flag}", help=meaning)
     parser.add_argument(
-        "--pace", action="store_const", const="1", help="let the controller hold iterations"
+        "--pace",
+        action="store_const",
+        const="1",
+        help="Let the controller hold iterations for a slot.",
     )
-    parser.add_argument("--no-pace", action="store_const", const="0", dest="pace", help="never")
+    parser.add_argument(
+        "--no-pace",
+        action="store_const",
+        const="0",
+        dest="pace",
+        help="Never hold an iteration, whatever HOCKET_PACE says.",
+    )
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     return parser

@@ -21,7 +21,10 @@ HostsFile = Annotated[
     Path,
     typer.Argument(metavar="FILE", help="The fabric file in use, or one with only its `hosts`."),
 ]
-Output = Annotated[Path | None, typer.Option("--output", "-o", help="In place of standard output.")]
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", help="Write to this file, in place of standard output."),
+]
 
 
 def discover(
@@ -74,9 +77,14 @@ def discover(
 def probe(
     file: HostsFile,
     output: Output = None,
-    traces: Annotated[int, typer.Option(min=1, max=10_000, help="From each NIC.")] = 32,
+    traces: Annotated[
+        int, typer.Option(min=1, max=10_000, help="Send this many traces from each NIC.")
+    ] = 32,
     probes_per_second: Annotated[
-        float, typer.Option(min=0.01, max=1000, help="From this machine.")
+        float,
+        typer.Option(
+            min=0.01, max=1000, help="Send at most this many probes a second from this machine."
+        ),
     ] = 1,
 ) -> None:
     """Trace from this machine's NICs to other declared hosts, for `hocket fabric discover`."""

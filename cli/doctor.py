@@ -171,7 +171,7 @@ _PARTS: dict[str, Callable[[], Iterator[Check]]] = {
 }
 
 
-def main(argv: Sequence[str]) -> int:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="hocket doctor",
         description="Say what this machine lacks, and how to get it. Exits with 1 if a part "
@@ -179,8 +179,11 @@ def main(argv: Sequence[str]) -> int:
     )
     parser.add_argument("part", nargs="?", choices=list(_PARTS), help="Check this part alone.")
     parser.add_argument("--json", action="store_true", help="Print one JSON document.")
-    flags = parser.parse_args(argv)
+    return parser
 
+
+def main(argv: Sequence[str]) -> int:
+    flags = _parser().parse_args(argv)
     checks = {part: list(_PARTS[part]()) for part in ([flags.part] if flags.part else _PARTS)}
     ready = {part: not any(c.remedy and c.needed for c in each) for part, each in checks.items()}
     if flags.json:

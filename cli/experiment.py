@@ -47,11 +47,16 @@ def experiment(
             "every combination of several keys.",
         ),
     ] = None,
-    seeds: Annotated[int, typer.Option(min=2, max=100, help="Runs of each policy.")] = 8,
+    seeds: Annotated[
+        int, typer.Option(min=2, max=100, help="Run each policy with this many seeds.")
+    ] = 8,
     max_paths: MaxPaths = None,
     pace: Pace = False,
     workers: Annotated[
-        int | None, typer.Option(min=1, max=1024, help="Local processes. One a core by default.")
+        int | None,
+        typer.Option(
+            min=1, max=1024, help="Use this many local processes. [default: one for each core]"
+        ),
     ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
@@ -60,7 +65,8 @@ def experiment(
         bool, typer.Option("--lab", help="Measure in Mininet, in place of simulating. Needs root.")
     ] = False,
     iterations: Annotated[
-        int, typer.Option(min=1, max=1000, help="In the lab: how many to time in each run.")
+        int,
+        typer.Option(min=1, max=1000, help="In the lab, time this many iterations in each run."),
     ] = 6,
     output: Annotated[
         Path, typer.Option("--output", "-o", help="The folder for results.csv and report.html.")

@@ -19,8 +19,12 @@ if TYPE_CHECKING:
 
 def explain(
     job: Annotated[str, typer.Argument(help="A job that runs, or with --at one that ran.")] = "",
-    src: Annotated[str, typer.Option(help="With --dst, the flow whose path to justify.")] = "",
-    dst: Annotated[str, typer.Option(help="See --src.")] = "",
+    src: Annotated[
+        str, typer.Option(help="Justify the path of the flow from this host to --dst.")
+    ] = "",
+    dst: Annotated[
+        str, typer.Option(help="Justify the path of the flow from --src to this host.")
+    ] = "",
     dumps: Annotated[
         Path | None,
         typer.Option(

@@ -103,9 +103,9 @@ def check(given: "Supplement", file: FabricPath, as_json: Json = False) -> None:
 def draw(
     given: "Supplement",
     file: FabricPath,
-    output: Annotated[Path, typer.Option("--output", "-o", help="An SVG, PNG or PDF file.")] = Path(
-        "fabric.svg"
-    ),
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="Write this SVG, PNG or PDF file.")
+    ] = Path("fabric.svg"),
 ) -> None:
     """Draw a fabric, tier over tier."""
     kind = output.suffix.lower().removeprefix(".")
@@ -129,10 +129,12 @@ def convert(
     given: "Supplement",
     file: FabricPath,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="In place of standard output.")
+        Path | None,
+        typer.Option("--output", "-o", help="Write to this file, in place of standard output."),
     ] = None,
     to: Annotated[
-        str | None, typer.Option(help="yaml, json, dot or slurm. [default: by the ending, or yaml]")
+        str | None,
+        typer.Option(help="Write yaml, json, dot or slurm. [default: by the ending, or yaml]"),
     ] = None,
 ) -> None:
     """Write a fabric in Hocket's format, with every port, address and id, or in another."""

@@ -19,24 +19,24 @@ FabricPath = Annotated[
 ]
 
 _FLAGS = {
-    "link_rate": ("RATE", "The speed of links that have none in the file."),
-    "uplink_rate": ("RATE", "Their speed between switches, if it differs."),
+    "link_rate": ("RATE", "Give this speed to the links that have none in the file."),
+    "uplink_rate": ("RATE", "Give links between switches this speed, in place of --link-rate."),
     "uplinks": (
         "N[,N]",
-        "Slurm and tables: links to each switch above, by tier or for all.",
+        "For Slurm and tables, join a switch to each above it by this many links, or by tier.",
     ),
-    "hosts": ("LIST", "Which nodes are hosts, such as 'gpu[01-64]'."),
-    "ignore": ("LIST", "Nodes to leave out, with their links."),
-    "levels": ("A,B", "Tables: the switches' columns, lowest first."),
-    "slurm_topology": ("NAME", "Which topology of a topology.yaml to read."),
-    "gpus_per_server": ("N", "The GPUs of a server, where the file does not say."),
-    "gpu": ("TYPE", "Their type, such as H100-80."),
-    "interconnect_rate": ("RATE", "A GPU's speed inside its server."),
-    "nvlink_gpus": ("N", "The GPUs of an NVLink domain that spans servers."),
-    "gpu_nics": ("A,B", "The NIC beside each GPU, such as mlx5_2,mlx5_0."),
-    "ports_per_nic": ("N", "2 if a node's links pair up as the ports of one NIC."),
-    "storage": ("LIST", "Which nodes are storage hosts."),
-    "front_end": ("LIST", "Edge switches or nodes that training does not use."),
+    "hosts": ("LIST", "Take these nodes as the hosts, such as 'gpu[01-64]'."),
+    "ignore": ("LIST", "Leave out these nodes, with their links."),
+    "levels": ("A,B", "In a table, these columns name the switches, lowest first."),
+    "slurm_topology": ("NAME", "Read this topology of a topology.yaml."),
+    "gpus_per_server": ("N", "A server has this many GPUs, where the file does not say."),
+    "gpu": ("TYPE", "The servers' GPUs are of this type, such as H100-80."),
+    "interconnect_rate": ("RATE", "A GPU sends at this rate inside its server."),
+    "nvlink_gpus": ("N", "An NVLink domain that spans servers has this many GPUs."),
+    "gpu_nics": ("A,B", "These NICs are beside each GPU, such as mlx5_2,mlx5_0."),
+    "ports_per_nic": ("N", "Give 2 if a node's links pair up as the ports of one NIC."),
+    "storage": ("LIST", "Take these nodes as storage hosts."),
+    "front_end": ("LIST", "Training does not use these edge switches or nodes."),
 }
 
 

@@ -24,7 +24,10 @@ _TIMEOUT_S = 3600
 def headroom(
     file: Annotated[
         Path | None,
-        typer.Argument(metavar="[SCENARIO]", help="Without one, a running controller's jobs."),
+        typer.Argument(
+            metavar="[SCENARIO]",
+            help="Ask about this scenario's jobs. Without one, ask about a running controller's.",
+        ),
     ] = None,
     within: Annotated[
         str, typer.Option(help="The most that any job may be slowed, as 1.05 or as 5%.")
@@ -42,7 +45,10 @@ def headroom(
         str | None, typer.Option(help="The routing policy, for a scenario. [default: temporal]")
     ] = None,
     max_paths: Annotated[
-        int | None, typer.Option(min=1, max=16, help="Paths a pair of hosts, for a scenario.")
+        int | None,
+        typer.Option(
+            min=1, max=16, help="For a scenario, split a pair of hosts over up to this many paths."
+        ),
     ] = None,
     address: remote.Address = remote.DEFAULT_ADDRESS,
     token: remote.Token = None,

@@ -24,7 +24,8 @@ app = typer.Typer(
 app.command()(job_launch.launch)
 
 Wait = Annotated[
-    float, typer.Option(min=0, max=3600, help="Seconds to wait for the rules to be installed.")
+    float,
+    typer.Option(min=0, max=3600, help="Wait this many seconds for the rules to be installed."),
 ]
 
 
@@ -43,7 +44,12 @@ def submit(
     profile: Annotated[
         Path | None, typer.Option(help="As `hocket profile` writes; without it, one is learned.")
     ] = None,
-    weight: Annotated[float | None, typer.Option(help="By default, its ranks.")] = None,
+    weight: Annotated[
+        float | None,
+        typer.Option(
+            help="Count the job as this important. By default its weight is its number of ranks."
+        ),
+    ] = None,
     steering: Annotated[
         str | None,
         typer.Option(
@@ -163,7 +169,7 @@ def export_profile(
 
 @app.command()
 def finish(
-    name: Annotated[str, typer.Argument(help="A job.")],
+    name: Annotated[str, typer.Argument(help="Finish the job that has this name.")],
     wait: Wait = 5.0,
     address: remote.Address = remote.DEFAULT_ADDRESS,
     token: remote.Token = None,

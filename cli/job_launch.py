@@ -32,28 +32,44 @@ def _option(text: str, *flags: str, **more: Any) -> Any:
 def launch(
     name: Annotated[str, typer.Argument(help="The job's name.")],
     words: Annotated[
-        list[str], typer.Argument(metavar="-- COMMAND...", help="It runs once for each GPU.")
+        list[str],
+        typer.Argument(metavar="-- COMMAND...", help="Run this command once for each GPU."),
     ],
     steps: Annotated[int, _option("The steps that the job must make.", min=1, max=10**15)],
     deadline: Annotated[
-        str | None, _option("A time from now, such as 6h. Without it, best-effort.", metavar="TIME")
+        str | None,
+        _option(
+            "Finish within this time from now, such as 6h. Without it, the job is best-effort.",
+            metavar="TIME",
+        ),
     ] = None,
     sizes: Annotated[
         list[str] | None,
-        _option("Steps a second at each size.", "--sizes", metavar="[TYPE:]GPUS=RATE,..."),
+        _option(
+            "The job makes this many steps a second on each number of GPUs.",
+            "--sizes",
+            metavar="[TYPE:]GPUS=RATE,...",
+        ),
     ] = None,
     model: Annotated[
-        Path | None, _option("Or: a config.json, for the planner to size.", metavar="CONFIG")
+        Path | None,
+        _option(
+            "Have the planner size the job by this config.json, in place of --sizes.",
+            metavar="CONFIG",
+        ),
     ] = None,
     global_batch: Annotated[
-        int | None, _option("With --model: sequences a step.", min=1, max=2**24)
+        int | None, _option("With --model, a step trains on this many sequences.", min=1, max=2**24)
     ] = None,
     sequence: Annotated[
-        int | None, _option("With --model: tokens a sequence.", min=1, max=2**24)
+        int | None, _option("With --model, a sequence has this many tokens.", min=1, max=2**24)
     ] = None,
-    precision: Annotated[str, _option("With --model: such as fp8; bf16 by default.")] = "",
+    precision: Annotated[
+        str, _option("With --model, train in this precision, such as fp8. [default: bf16]")
+    ] = "",
     framework: Annotated[
-        str, _option("With --model: add each plan's flags for megatron or torchtitan.")
+        str,
+        _option("With --model, add each plan's flags for megatron or torchtitan to the command."),
     ] = "",
     standby: Annotated[
         bool, typer.Option(help="Wait for spare GPUs if the deadline cannot be promised yet.")
@@ -62,22 +78,37 @@ def launch(
         bool, _option("Start the processes with srun, and not on this machine.", "--slurm")
     ] = False,
     srun: Annotated[
-        str, _option("More flags for srun, such as '-p train -A lab'.", metavar="FLAGS")
+        str, _option("Give srun these flags too, such as '-p train -A lab'.", metavar="FLAGS")
     ] = "",
     per_server: Annotated[
         bool, _option("Run it once for each server. torchrun implies this.", "--per-server")
     ] = False,
     signal_name: Annotated[
-        str, _option("Asks for a checkpoint: TERM (default), USR1, ... or none.", "--signal")
+        str,
+        _option("Ask for a checkpoint with this signal, such as USR1, or with none.", "--signal"),
     ] = "TERM",
     progress: Annotated[
-        str | None, _option("Finds the step, in place of 'step 12' or tqdm's bar.", metavar="REGEX")
+        str | None,
+        _option(
+            "Find the step in the output by this regular expression, in place of 'step "
+            "12' or tqdm's bar.",
+            metavar="REGEX",
+        ),
     ] = None,
-    restarts: Annotated[int, typer.Option(min=0, help="How often it may fail and go on.")] = 0,
+    restarts: Annotated[
+        int, typer.Option(min=0, help="Start the command again after at most this many failures.")
+    ] = 0,
     steering: Annotated[
-        str | None, _option("As for `hocket run`.", envvar="HOCKET_STEERING")
+        str | None,
+        _option(
+            "Steer by address, port-ranges or ports, as `hocket run` does.",
+            envvar="HOCKET_STEERING",
+        ),
     ] = None,
-    pace: Annotated[bool, _option("As for `hocket run`.", "--pace", envvar="HOCKET_PACE")] = False,
+    pace: Annotated[
+        bool,
+        _option("Let the controller hold iterations for a slot.", "--pace", envvar="HOCKET_PACE"),
+    ] = False,
     address: remote.Address = remote.DEFAULT_ADDRESS,
     token: remote.Token = None,
     ca_file: remote.CaFile = None,

@@ -3,6 +3,9 @@
 They describe the plain spelling. The readers also take keys and keywords in any letter case.
 """
 
+import ast
+from inspect import getsource
+from itertools import pairwise
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, NoDefault, models_json_schema
@@ -10,6 +13,8 @@ from pydantic_core import CoreSchema
 
 from hocket.controller.settings import Settings
 from hocket.formats.schema import FORMAT_VERSION, Schema
+from hocket.formats.units import parse_bytes, parse_rate, parse_seconds
+from hocket.planning.cluster.inventory import ClusterEntry
 from hocket.planning.sailor.document import PlanEntry
 from hocket.planning.sharing.functions import SharingEntry
 from hocket.planning.sizing.gpu_file import GpusEntry
@@ -29,21 +34,33 @@ _MODELS: dict[str, tuple[type[Schema], ...]] = {
     "profile": (ProfileFile,),
     "plan": (PlanFile,),
     "config": (Settings,),
+    "cluster": (ClusterEntry,),
     "functions": (SharingEntry,),
     "gpus": (GpusEntry,),
     "job": (JobFile,),
     "model": (ModelEntry,),
     "parallel-plan": (PlanEntry,),
 }
+_QUANTITIES = {parse_seconds: "time", parse_bytes: "size", parse_rate: "rate"}
 _TEXT = {"type": "string"}
 _TEXT_OR_NUMBER = {"type": ["string", "number"]}
 
 
 class _Terse(GenerateJsonSchema):
-    """Without titles, and with an absent key in place of a null."""
+    """Only a quantity has a title, which says what it measures. An absent key stands for null."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+    def model_schema(self, schema: Any) -> JsonSchemaValue:
+        found = super().model_schema(schema)
+        for key, text in _descriptions(schema["cls"]).items():
+            found["properties"][key]["description"] = text
+        return found
+
+    def function_before_schema(self, schema: Any) -> JsonSchemaValue:
+        quantity = _QUANTITIES.get(schema["function"]["function"])
+        return super().function_before_schema(schema) | ({"title": quantity} if quantity else {})
 
     def nullable_schema(self, schema: Any) -> JsonSchemaValue:
         inner: CoreSchema = schema["schema"]
@@ -52,6 +69,19 @@ class _Terse(GenerateJsonSchema):
     def get_default_value(self, schema: Any) -> Any:
         default = super().get_default_value(schema)
         return NoDefault if default is None else default
+
+
+def _descriptions(model: type[Schema]) -> dict[str, str]:
+    """Each field's docstring. pydantic would read them at import, and so slow every command."""
+    texts = {}
+    for each in reversed(model.__mro__[: model.__mro__.index(Schema)]):
+        (definition,) = ast.parse(getsource(each)).body
+        assert isinstance(definition, ast.ClassDef)
+        for statements in pairwise(definition.body):
+            match statements:
+                case ast.AnnAssign(ast.Name(key)), ast.Expr(ast.Constant(str(text))):
+                    texts[key] = " ".join(text.split())
+    return texts
 
 
 def json_schema(name: str) -> dict[str, Any]:
@@ -78,16 +108,24 @@ def _any_of(*models: type[Schema]) -> dict[str, Any]:
 def _add_fabric_forms(definitions: dict[str, Any]) -> None:
     """The short forms, which the readers expand before a model sees them."""
     for kind, generator in GENERATORS.items():
-        definitions[generator.__name__]["properties"]["kind"] = {"const": kind}
+        _restate(definitions[generator.__name__], "kind", {"const": kind})
         definitions[generator.__name__]["required"].append("kind")
     link = {"type": "array", "items": _TEXT_OR_NUMBER, "minItems": 2, "maxItems": 3}
     for model, short in (("HostEntry", _TEXT_OR_NUMBER), ("LinkEntry", link)):
         definitions[model] = {"anyOf": [short, definitions[model]]}
-    definitions["SwitchEntry"]["properties"]["dpid"] = {"type": ["string", "integer"]}
+    _restate(definitions["SwitchEntry"], "dpid", {"type": ["string", "integer"]})
 
 
 def _add_scenario_forms(definitions: dict[str, Any]) -> None:
     fabric = {"anyOf": [_TEXT, *_any_of(*_FABRICS)["anyOf"]]}
-    definitions["ScenarioFile"]["properties"]["fabric"] = fabric
-    job = definitions["JobEntry"]["properties"]
-    job |= {"profile": _TEXT, "command": {"anyOf": [_TEXT, job["command"]]}}
+    _restate(definitions["ScenarioFile"], "fabric", fabric)
+    job = definitions["JobEntry"]
+    _restate(job, "command", {"anyOf": [_TEXT, {"type": "array", "items": _TEXT, "minItems": 1}]})
+    meaning = "The job sends what this profile file says, in place of `phases`."
+    job["properties"]["profile"] = _TEXT | {"description": meaning}
+
+
+def _restate(definition: dict[str, Any], key: str, values: dict[str, Any]) -> None:
+    """Replace what a key's values may be, and keep its description."""
+    keys = definition["properties"]
+    keys[key] = values | {"description": keys[key].get("description", "")}

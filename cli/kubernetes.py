@@ -32,7 +32,10 @@ def _stop_on_sigterm() -> None:
 @app.command()
 def bridge(
     labels: Annotated[
-        str, typer.Option(metavar="KEYS", help="The topology labels' keys, from the leaves up.")
+        str,
+        typer.Option(
+            metavar="KEYS", help="Label nodes with these topology keys, from the leaves up."
+        ),
     ] = "hocket/leaf,hocket/spine,hocket/core",
     hypernodes: Annotated[
         bool, typer.Option("--hypernodes", help="Write Volcano's HyperNodes too.")
@@ -73,12 +76,16 @@ def bridge(
 @app.command()
 def webhook(
     image: Annotated[str, typer.Option(help="Hocket's image, from which pods copy the agent.")],
-    controller: Annotated[str, typer.Option(help="Its address, as pods reach it.")],
-    ca_file: Annotated[Path, typer.Option(help="The CA that signed its certificate.")],
+    controller: Annotated[str, typer.Option(help="Pods reach the controller at this address.")],
+    ca_file: Annotated[Path, typer.Option(help="This CA signed the controller's certificate.")],
     key_file: Annotated[Path, typer.Option(help="The key from which jobs' tokens are derived.")],
     tls_cert: Annotated[Path, typer.Option(help="The webhook's certificate, in PEM.")],
-    tls_key: Annotated[Path, typer.Option(help="Its private key.")],
-    listen: Annotated[str, typer.Option(metavar="HOST:PORT")] = "127.0.0.1:8443",
+    tls_key: Annotated[
+        Path, typer.Option(help="This file holds the private key of the webhook's certificate.")
+    ],
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Serve the webhook at this address.")
+    ] = "127.0.0.1:8443",
 ) -> None:
     """Serve the admission webhook that puts pods' training under the agent. The chart runs it."""
     from aiohttp import web

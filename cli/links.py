@@ -17,9 +17,13 @@ if TYPE_CHECKING:
 def links(
     place: Annotated[
         list[str] | None,
-        typer.Argument(help="Only those of a switch, a host or a server, or between two ends."),
+        typer.Argument(
+            help="List only the links of a switch, a host or a server, or those between two ends."
+        ),
     ] = None,
-    top: Annotated[int, typer.Option(min=1, help="How many to list; --json has them all.")] = 20,
+    top: Annotated[
+        int, typer.Option(min=1, help="List this many links. --json has them all.")
+    ] = 20,
     at: past.At = None,
     file: past.File = None,
     address: remote.Address = remote.DEFAULT_ADDRESS,

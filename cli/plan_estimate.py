@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     from hocket.planning.sailor.model import Plan
 
 Profiles = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Measured layer profiles, links and prices.")
+    Path | None,
+    typer.Option(
+        metavar="DIR", help="Read measured layer profiles, links and prices from this folder."
+    ),
 ]
 AsJob = Annotated[
     str | None,

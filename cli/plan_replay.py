@@ -17,7 +17,10 @@ MAX_RESCALE_S = 86_400
 
 def replay(
     trace: Annotated[Path, typer.Argument(help="A CSV file of jobs, in ElasticFlow's form.")],
-    gpus: Annotated[list[str], typer.Option(metavar="TYPE=N,...", help="The cluster.")],
+    gpus: Annotated[
+        list[str],
+        typer.Option(metavar="TYPE=N,...", help="Replay the trace on a cluster of these GPUs."),
+    ],
     throughputs: Annotated[
         list[str] | None,
         typer.Option(metavar="TYPE=DIR,...", help="For each GPU type, a folder of MODEL.csv."),
@@ -26,9 +29,15 @@ def replay(
         Path | None, typer.Option(help="Draw the jobs' models from Gavel's throughputs instead.")
     ] = None,
     policy: Annotated[
-        str, typer.Option(help="deadline, elasticflow, edf, edf-greedy, fifo, or the bound ilp.")
+        str,
+        typer.Option(
+            help="Schedule by deadline, elasticflow, edf, edf-greedy or fifo, or give the "
+            "bound ilp."
+        ),
     ] = "deadline",
-    rescale: Annotated[str, typer.Option(help="The pause when a job's GPUs change.")] = "30s",
+    rescale: Annotated[
+        str, typer.Option(help="A job pauses for this long when its GPUs change.")
+    ] = "30s",
     standby: Annotated[
         bool, typer.Option(help="A job that is refused a promise may use spare GPUs.")
     ] = True,

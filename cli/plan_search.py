@@ -19,14 +19,30 @@ def search(
         str,
         typer.Option(help="A config.json, a file of dimensions, or a model in the profiles."),
     ],
-    gpus: Annotated[list[str], typer.Option(metavar="TYPE[@ZONE]=N,...", help="The GPUs at hand.")],
+    gpus: Annotated[
+        list[str],
+        typer.Option(
+            metavar="TYPE[@ZONE]=N,...",
+            help="Search for a plan that needs no more than these GPUs.",
+        ),
+    ],
     profiles: Profiles = None,
     global_batch: Annotated[
-        int | None, typer.Option(min=1, help="Samples an iteration, if not the model's own.")
+        int | None,
+        typer.Option(
+            min=1,
+            help="Train on this many samples in an iteration, in place of the model's own batch.",
+        ),
     ] = None,
-    objective: Annotated[str, typer.Option(help="throughput or cost.")] = "throughput",
-    budget: Annotated[float | None, typer.Option(help="The most dollars an iteration.")] = None,
-    floor: Annotated[float | None, typer.Option(help="The fewest iterations a second.")] = None,
+    objective: Annotated[
+        str, typer.Option(help="Choose the plan by throughput or by cost.")
+    ] = "throughput",
+    budget: Annotated[
+        float | None, typer.Option(help="Spend at most this many dollars on an iteration.")
+    ] = None,
+    floor: Annotated[
+        float | None, typer.Option(help="Make at least this many iterations a second.")
+    ] = None,
     uniform: Annotated[
         bool, typer.Option("--uniform", help="Give a stage's replicas one type, zone and degree.")
     ] = False,
@@ -36,25 +52,34 @@ def search(
         typer.Option(metavar="PLAN", help="The running plan: change it only if that pays."),
     ] = None,
     iterations: Annotated[
-        int, typer.Option(min=1, max=10**12, help="With --current: the iterations to come.")
+        int,
+        typer.Option(
+            min=1, max=10**12, help="With --current, this many iterations are still to come."
+        ),
     ] = 1000,
-    restart: Annotated[str, typer.Option(help="With --current: the time a restart takes.")] = "30s",
+    restart: Annotated[
+        str, typer.Option(help="With --current, a restart takes this long.")
+    ] = "30s",
     job: AsJob = None,
     as_json: Json = False,
     sequence: Annotated[
-        int | None, typer.Option(min=1, max=2**24, help="Tokens a sequence, in training.")
+        int | None, typer.Option(min=1, max=2**24, help="Train on sequences of this many tokens.")
     ] = None,
     precision: Annotated[
-        str | None, typer.Option(help="Such as fp32 or bf16, the default.")
+        str | None, typer.Option(help="Train in this precision, such as fp32. [default: bf16]")
     ] = None,
-    server_gpus: Annotated[int | None, typer.Option(min=1, help="GPUs a server.")] = None,
+    server_gpus: Annotated[
+        int | None, typer.Option(min=1, help="A server has this many GPUs.")
+    ] = None,
     network_rate: Annotated[
-        str | None, typer.Option(metavar="RATE", help="A server's back-end NICs, in all.")
+        str | None,
+        typer.Option(metavar="RATE", help="A server's back-end NICs have this rate in all."),
     ] = None,
     launch: Launch = None,
     sbatch: Sbatch = None,
     estimator: Annotated[
-        str | None, typer.Option(help="sailor, for a staged plan in fp32 that may span zones.")
+        str | None,
+        typer.Option(help="Give sailor for a staged plan in fp32, which may span zones."),
     ] = None,
 ) -> None:
     """Find the best parallel plan for some GPUs."""

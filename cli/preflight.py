@@ -14,7 +14,9 @@ _REPORTS_S = 60
 
 
 def preflight(
-    seconds: Annotated[float, typer.Option(min=5, max=300, help="How long to test for.")] = 20,
+    seconds: Annotated[
+        float, typer.Option(min=5, max=300, help="Test for this many seconds.")
+    ] = 20,
     address: remote.Address = remote.DEFAULT_ADDRESS,
     token: remote.Token = None,
     ca_file: remote.CaFile = None,

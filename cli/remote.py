@@ -26,12 +26,21 @@ Address = Annotated[
     typer.Option(
         "--controller",
         envvar="HOCKET_CONTROLLER",
-        help="Its address, or its replicas' with commas.",
+        help="Ask the controller at this address, or its replicas at these, with commas between.",
     ),
 ]
-Token = Annotated[str | None, typer.Option(envvar="HOCKET_TOKEN", help="A token for it.")]
+Token = Annotated[
+    str | None,
+    typer.Option(
+        envvar="HOCKET_TOKEN",
+        help="Show the controller this token. Other users can see a flag, but not a variable.",
+    ),
+]
 CaFile = Annotated[
-    Path | None, typer.Option(envvar="HOCKET_CA_FILE", help="Use TLS, trusting this CA.")
+    Path | None,
+    typer.Option(
+        envvar="HOCKET_CA_FILE", help="Use TLS, and trust only the certificates in this PEM file."
+    ),
 ]
 DEFAULT_ADDRESS = "127.0.0.1:6650"
 

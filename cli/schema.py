@@ -8,7 +8,7 @@ import typer
 from hocket.formats.errors import InputError, suggest
 
 FORMATS = (
-    *("fabric", "scenario", "profile", "plan", "config"),
+    *("fabric", "scenario", "profile", "plan", "config", "cluster"),
     *("functions", "gpus", "job", "model", "parallel-plan"),
 )
 

@@ -16,23 +16,29 @@ def slurm(
         bool, typer.Option("--once", help="Do it once. Exit 1 if either side does not answer.")
     ] = False,
     trigger: Annotated[
-        Path, typer.Option(help="The file that Slurm's hook touches when a job starts or ends.")
+        Path,
+        typer.Option(help="Watch this file, which Slurm's hook touches when a job starts or ends."),
     ] = Path("/run/hocket-slurm/changed"),
     every: Annotated[
-        str, typer.Option(metavar="TIME", help="How often to look when no hook has run.")
+        str, typer.Option(metavar="TIME", help="Ask Slurm this often when no hook has run.")
     ] = "10s",
     drain: Annotated[
         bool,
         typer.Option("--drain", help="Drain the nodes whose NICs fail, and resume them after."),
     ] = False,
     max_out: Annotated[
-        str, typer.Option(metavar="N|N%", help="The most nodes that --drain may have out at once.")
+        str,
+        typer.Option(
+            metavar="N|N%",
+            help="Let --drain have at most this many nodes out at once, as a count or a share.",
+        ),
     ] = "5%",
     confirm_after: Annotated[
-        str, typer.Option(metavar="TIME", help="How long a fault must last to count.")
+        str, typer.Option(metavar="TIME", help="Act on a fault only once it has lasted this long.")
     ] = "10s",
     recover_after: Annotated[
-        str, typer.Option(metavar="TIME", help="How long a node must be sound to be resumed.")
+        str,
+        typer.Option(metavar="TIME", help="Resume a node once it has been sound for this long."),
     ] = "2min",
     reservation: Annotated[
         str,

@@ -19,7 +19,7 @@ app = typer.Typer(
     help="Back up or restore the controller's state.", no_args_is_help=True, rich_markup_mode=None
 )
 
-File = Annotated[Path, typer.Argument(help="The backup.")]
+File = Annotated[Path, typer.Argument(help="The backup is in this file.")]
 _Command = with_settings("store history store_ca store_cert store_key insecure")
 
 

@@ -8,7 +8,10 @@ import typer
 from hocket.cli.settings import Config, settings_of, with_settings
 
 StandIn = with_settings("openflow tls_cert tls_key switch_ca insecure")
-Wait = Annotated[float, typer.Option(min=0.1, max=3600, help="Seconds for switches to connect.")]
+Wait = Annotated[
+    float,
+    typer.Option(min=0.1, max=3600, help="Wait this many seconds for the switches to connect."),
+]
 
 
 def remove_rules(
@@ -16,7 +19,10 @@ def remove_rules(
     fabric: Annotated[Path | None, typer.Argument(help="The fabric that was served.")] = None,
     base_layer_too: Annotated[
         bool,
-        typer.Option("--base-layer-too", help="Even where a switch then forwards nothing."),
+        typer.Option(
+            "--base-layer-too",
+            help="Remove the base layer's rules too, even where a switch then forwards nothing.",
+        ),
     ] = False,
     wait: Wait = 30,
     config: Config = None,

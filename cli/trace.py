@@ -10,11 +10,22 @@ from hocket.cli.output import print_table
 
 
 def trace(
-    src: Annotated[str, typer.Argument(help="A host's name or address.")],
-    dst: Annotated[str, typer.Argument(help="Another.")],
-    source_port: Annotated[int, typer.Option(min=0, max=65535, help="The packet's.")] = 50000,
+    src: Annotated[
+        str, typer.Argument(help="The packet leaves the host that has this name or address.")
+    ],
+    dst: Annotated[
+        str, typer.Argument(help="The packet goes to the host that has this name or address.")
+    ],
+    source_port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The packet leaves from this port.")
+    ] = 50000,
     destination_port: Annotated[
-        int, typer.Option(min=0, max=65535, help="By default, that of the reported connection.")
+        int,
+        typer.Option(
+            min=0,
+            max=65535,
+            help="The packet goes to this port. By default it is that of the reported connection.",
+        ),
     ] = 0,
     udp: Annotated[bool, typer.Option("--udp", help="Trace UDP, as for RoCE; not TCP.")] = False,
     address: remote.Address = remote.DEFAULT_ADDRESS,

@@ -52,19 +52,37 @@ class JobSpec:
 
 
 class JobEntry(TrainingEntry, ProfileFile):
-    """A job as it is written, by its phases or by its model, with every default and limit."""
+    """A job, given by its phases or by its model.
+
+    One alone is a job file, for `hocket job submit`.
+    """
 
     name: Name
+    """The job is known by this name, which is unique in its scenario. In a job file it defaults to
+    the file's."""
     hosts: Names = ()
+    """Rank i sends from the i-th of these hosts. Give a list, or one string such as `h[8-11,0-3]`.
+    A server stands for one rank on each of its GPUs."""
     servers: Names = ()
+    """The job runs on these servers, in rank order. Unlike with `hosts`, it may leave some GPUs of
+    the last one unused."""
     connections: Annotated[int, Field(ge=1, le=MAX_QUEUE_PAIRS)] | None = None
+    """The job opens this many queue pairs between two of its NICs."""
     weight: Annotated[float, Field(gt=0, le=1e9)] | None = None
+    """The router counts the job as this important. By default the weight is its number of ranks."""
     steering: Annotated[Steering, one_of(*get_args(Steering))] | None = None
+    """This says how finely a pair's traffic can be split. The default is `ports` for a job with
+    several `connections` or with only `phases`, and `address` for any other."""
     pace: bool = True
+    """Set this to false to refuse pacing."""
     start: Seconds = 0.0
+    """The job arrives at this time."""
     iterations: Annotated[int, Field(ge=1, le=10**9)] | None = None
+    """The job ends after this many iterations. By default it stays."""
     deadline: Annotated[Seconds, Field(gt=0)] | None = None
+    """The job should finish this long after its `start`."""
     command: Command | None = None
+    """In the lab, each rank runs this command, in place of `phases`."""
 
     def build(self, fabric: Fabric, folder: Path = Path()) -> JobSpec:
         """`folder` is where the path of a model starts from."""

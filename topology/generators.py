@@ -18,17 +18,33 @@ Count = Annotated[int, Field(ge=1, le=4096)]
 
 class Generator(EveryServer):
     version: Version = 1
+    """The file is written in this version of the format."""
     kind: str = ""
+    """This names the generator."""
     link_rate: Rate = 100e9
+    """Every link runs at this rate."""
     uplink_rate: Rate | None = None
+    """The links between switches run at this rate, in place of `link_rate`."""
     parallel_links: Count = 1
+    """Two switches that are joined have this many links between them."""
     rails: Count = 1
+    """A server has this many NICs. Servers are named `server0`, `server1` and so on, and hosts
+    `h0`, `h1` and so on, server by server."""
     rail_optimized: bool = True
+    """Each of a server's NICs is on an edge switch of its own. If this is false, they are all on
+    one."""
     dual_tor: bool = False
+    """Each edge switch becomes two, such as `l0a` and `l0b`, and each has all the uplinks. A NIC
+    has a port of `link_rate` on both."""
     dual_plane: bool = False
+    """This is as `dual_tor`, but every switch is doubled, and the planes `a` and `b` are not
+    joined."""
     storage_hosts: Annotated[int, Field(ge=0, le=4096)] = 0
+    """This many hosts, named `storage0` and so on, are dealt out over the edge switches."""
     storage_rate: Rate | None = None
+    """The storage hosts' links run at this rate."""
     missing: tuple[tuple[Name, Name], ...] = ()
+    """These links are left out, as in `[[e0-0, a0-1]]`."""
 
     @abstractmethod
     def counts(self) -> tuple[int, int]:
@@ -105,10 +121,12 @@ class Generator(EveryServer):
 
 
 class FatTree(Generator):
-    """A k-ary fat-tree; tapered where an edge switch has more than k/2 hosts."""
+    """A k-ary fat-tree, whose switches are named like `e0-0`, `a0-0` and `c0`."""
 
     k: Annotated[int, Field(ge=2, le=128, multiple_of=2)]
+    """The tree has this many pods, and a switch this many ports."""
     hosts_per_edge: Count | None = None
+    """An edge switch has this many hosts, by default k/2. More make the tree tapered."""
 
     def counts(self) -> tuple[int, int]:
         half = self.k // 2
@@ -125,11 +143,14 @@ class FatTree(Generator):
 
 
 class LeafSpine(Generator):
-    """Every leaf joined to every spine. With no spines, each leaf is a rail of its own."""
+    """Leaves, named like `l0`, that are each joined to every spine, named like `s0`."""
 
     leaves: Count
+    """The fabric has this many leaves."""
     spines: Annotated[int, Field(ge=0, le=4096)]
+    """The fabric has this many spines. With none, each leaf is a rail of its own."""
     hosts_per_leaf: Count
+    """A leaf has this many hosts."""
 
     def counts(self) -> tuple[int, int]:
         return self.leaves * self.hosts_per_leaf, self.leaves * self.spines

@@ -12,8 +12,12 @@ MAX_NVLINK_GPUS = 4096
 
 class _Inside(Schema):
     gpu: Name | None = None
+    """A server's GPUs are of this type, such as `H100-80`."""
     interconnect_rate: Rate | None = None
+    """A GPU sends over NVLink at this rate, in one direction."""
     nvlink_gpus: Annotated[int, Field(ge=1, le=MAX_NVLINK_GPUS)] | None = None
+    """An NVLink domain has this many GPUs, which is 72 for `GB200` and `GB300`. Servers fill
+    domains in the order of their names, or by a table's `rack` or a Slurm block."""
     gpu_nics: (
         Annotated[
             tuple[Name, ...],
@@ -22,22 +26,25 @@ class _Inside(Schema):
         ]
         | None
     ) = None
+    """These are the NICs beside each GPU, as `nvidia-smi topo -m` shows them. The end of a host's
+    name will do, and `mlx5_0+mlx5_1` gives a GPU two. By default GPUs and NICs pair up in order."""
 
 
 class ServerEntry(_Inside):
-    """What a fabric file says of a server. With no `gpus`, it has one for each back-end NIC.
-
-    `gpu_nics` names the NIC beside each GPU, in full or by the end of its name.
-    """
+    """What a fabric file says of a server."""
 
     gpus: Annotated[int, Field(ge=0, le=MAX_GPUS_PER_SERVER)] | None = None
+    """The server has this many GPUs, by default one for each back-end NIC. 0 marks a machine with
+    none."""
     nvlink_domain: Name | None = None
+    """The server is in the NVLink domain of this name, such as its rack's."""
 
 
 class EveryServer(_Inside):
     """The keys by which a generator, or the user of another tool's file, describes all servers."""
 
     gpus_per_server: Annotated[int, Field(ge=1, le=MAX_GPUS_PER_SERVER)] | None = None
+    """A server has this many GPUs, by default one for each back-end NIC."""
 
     def server_keys(self) -> dict[str, Any]:
         """Those that are given, as the keys of a `ServerEntry`."""

@@ -41,12 +41,22 @@ Addresses = Annotated[tuple[Address, ...], Field(max_length=256)]
 
 
 class HostEntry(Schema):
+    """One NIC, with a link for each of its one or two ports. A bare name will do."""
+
     name: Name
+    """The host is known by this name."""
     address: Address | None = None
+    """It sends from this IPv4 address, which may have a prefix length. By default hosts are
+    numbered in order."""
     server: Name | None = None
+    """It is a NIC of this server."""
     role: Annotated[Role, one_of(*get_args(Role))] | None = None
+    """This says whether training uses it. By default the wiring decides."""
     gateway: IPv4Address | None = None
+    """It sends through this router, which must be in its subnet. A gateway makes the fabric a
+    routed one."""
     addresses: Addresses = ()
+    """It has these other IPv4 addresses too."""
 
     @classmethod
     def expand(cls, data: Any) -> Any:
@@ -63,22 +73,41 @@ class ServersEntry(ServerEntry):
     """One server, or a range of them."""
 
     name: Name
+    """This is the server's name, or a range such as `gpu[1-8]`."""
 
 
 class SwitchEntry(Schema):
+    """What the links do not say of a switch."""
+
     name: Name
+    """The links know the switch by this name."""
     dpid: Annotated[int, Field(lt=2**64), BeforeValidator(_parse_dpid)] | None = None
+    """This is its OpenFlow datapath id, such as `0x1f`. By default switches are numbered in order,
+    which suits only the simulator and the lab."""
     tier: Annotated[int, Field(ge=1, le=MAX_TIER)] | None = None
+    """It is in this tier, where 1 is the edge. By default the tier follows from its distance to the
+    hosts."""
     loopback: Address | None = None
+    """This is the router's own IPv4 address."""
     addresses: Addresses = ()
+    """It has these other IPv4 addresses too. Switches may share one, as with an anycast gateway."""
 
 
 class LinkEntry(Schema):
+    """A full-duplex link. `[a, b]` and `[a, b, rate]` are its short forms."""
+
     between: tuple[Name, Name]
+    """The link joins these two hosts or switches."""
     rate: Rate | None = None
+    """It runs at this rate, in place of the fabric's `link_rate`."""
     ports: tuple[Port, Port] = (0, 0)
+    """Its two ends have these OpenFlow port numbers. By default ports are numbered in order."""
     addresses: tuple[Address | None, Address | None] = (None, None)
+    """Its two ends have these IPv4 addresses, such as the halves of a /31. They make the fabric a
+    routed one."""
     port_names: tuple[Name | None, Name | None] = (None, None)
+    """Its two ends' ports have these names, so that a command takes `leaf1:swp17s0` as well as
+    `leaf1:49`."""
 
     @classmethod
     def expand(cls, data: Any) -> Any:
@@ -90,12 +119,20 @@ class LinkEntry(Schema):
 
 
 class SpelledOut(Schema):
+    """A fabric that lists its hosts and its links. Every name that is not a host is a switch."""
+
     version: Version = 1
+    """The file is written in this version of the format."""
     hosts: Annotated[list[HostEntry], Field(min_length=1, max_length=MAX_HOSTS)]
+    """The fabric has these NICs."""
     servers: Annotated[tuple[ServersEntry, ...], Field(max_length=MAX_HOSTS)] = ()
+    """These describe the inside of the servers that the hosts name."""
     switches: Annotated[tuple[SwitchEntry, ...], Field(max_length=MAX_LINKS)] = ()
+    """These describe switches further. A switch need not be listed."""
     links: Annotated[list[LinkEntry], Field(max_length=MAX_LINKS)]
+    """The fabric has these cables."""
     link_rate: Rate | None = None
+    """The links that give no rate run at this one."""
 
     def build(self) -> Fabric:
         cables = []

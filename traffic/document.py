@@ -65,22 +65,48 @@ def _expanded(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class PhaseEntry(Schema):
+    """One phase of an iteration.
+
+    It has one of `compute`, `collective`, `flows`, `checkpoint`, `join` and `phases`.
+    """
+
     compute: Seconds | None = None
+    """The job starts no traffic for this long."""
     collective: Annotated[CollectiveKind, one_of(*get_args(CollectiveKind))] | None = None
+    """The ranks run this collective."""
     size: Bytes | None = None
+    """The collective's whole buffer has this size."""
     groups: tuple[Annotated[tuple[Rank, ...], Field(min_length=1)], ...] | None = None
+    """These groups of ranks run the collective at once. The default is one group of all ranks."""
     min_time: Seconds = 0.0
+    """The collective lasts at least this long, however fast the fabric is."""
     algorithm: Annotated[Algorithm, one_of(*get_args(Algorithm))] | None = None
+    """The collective uses this algorithm, in place of NCCL's own choice."""
     call_size: Annotated[Bytes, Field(gt=0)] | None = None
+    """Where `size` is that of several calls, one has this size, by which NCCL chooses its
+    algorithm."""
     nics: tuple[tuple[tuple[Device, Device], ...], ...] | None = None
+    """Each hop of each ring uses these two NICs, as `hocket profile --nccl-log` writes them. The
+    collective stays a ring unless `call_size` is given."""
     flows: tuple[tuple[Rank, Rank, Bytes], ...] | None = None
+    """The ranks send any traffic, as `[[from rank, to rank, size]]`."""
     checkpoint: Bytes | None = None
+    """The ranks write this much in all, in equal shards."""
     storage: Annotated[Names, AfterValidator(_expanded)] = ()
+    """The checkpoint goes to these hosts or servers. The default is all of the fabric's storage
+    hosts."""
     wait: bool = True
+    """If this is false, the traffic runs behind the phases that follow, until a `join` or the end
+    of the iteration."""
     join: bool = False
+    """The job waits for all of its background traffic."""
     phases: Annotated[tuple["PhaseEntry", ...], Field(max_length=MAX_PHASES)] | None = None
+    """These phases form a block, and blocks can nest."""
     repeat: Annotated[int, Field(ge=1, le=MAX_UNROLLED_PHASES)] = 1
+    """The phase runs this many times in a row."""
     every: Annotated[int, Field(ge=1, le=MAX_EVERY)] = 1
+    """The phase runs in one iteration of this many, and a mean iteration time includes its
+    share."""
 
     def build(self, ranks: int, backend: Backend | None) -> Phase:
         self._check_keys()
@@ -176,11 +202,20 @@ def _check_limits(phases: Sequence[Phase], ranks: int) -> None:
 
 class ProfileEntry(Schema):
     phases: Annotated[tuple[PhaseEntry, ...], Field(max_length=MAX_PHASES)] = ()
+    """These phases are one iteration, in order. Beside a `model`, they can add only phases that
+    recur, such as a checkpoint."""
     backend: Annotated[Backend, one_of(*get_args(Backend))] | None = None
+    """The backend decides who sends to whom. A job given by its model uses NCCL."""
     jitter: Annotated[float, Field(ge=0, le=1)] = DEFAULT_JITTER
+    """This is a compute phase's standard deviation over its length."""
     pxn: bool = True
+    """Set this to false for NCCL with `NCCL_PXN_DISABLE=1`."""
     host_timed: bool = False
+    """The times are those of a host that only queues a GPU's work. Such a job is not paced, and no
+    link is blamed for its speed."""
     nccl: dict[str, Any] = Field(default_factory=dict, max_length=100)
+    """These are NCCL's variables, such as `{NCCL_ALGO: Ring}`, with its `version` and the GPUs'
+    `compute_capability`."""
 
     def profile(self, ranks: int) -> Profile:
         phases = build_phases(self.phases, ranks, self.backend)

@@ -47,32 +47,77 @@ def _path_or_keys(value: object) -> object:
 
 
 class ParallelEntry(Schema):
+    """How the model is split.
+
+    The product of `tp`, `cp`, `dp` and `pp` is the count of GPUs. Ranks are in that order, with
+    `tp` innermost, and fill servers in order.
+    """
+
     tp: Degree = 1
+    """Each tensor is split over this many GPUs."""
     pp: Degree = 1
+    """The pipeline has this many stages."""
     dp: Degree = 1
+    """The model has this many data-parallel replicas."""
     cp: Degree = 1
+    """Each sequence is split over this many GPUs."""
     ep: Degree = 1
+    """The experts are spread over this many groups of GPUs. It divides their count, and `ep` times
+    `etp` divides the product of `tp`, `cp` and `dp`."""
     etp: Degree | None = None
+    """Each expert's tensors are split over this many GPUs. The default is `tp`."""
     interleave: Degree = 1
+    """A stage has this many chunks. That shortens the bubble only if `pp` divides the count of
+    microbatches."""
     zero: Annotated[int, Field(ge=0, le=3)] = 0
+    """At 1 the optimiser's state is sharded, at 2 the gradients too, and at 3 (FSDP) the weights
+    too."""
     layers: tuple[Annotated[int, Field(ge=1, le=MAX_LAYERS)], ...] = ()
+    """The stages have these counts of layers. By default they are even, with the last stage
+    shortened first, and then the first."""
 
 
 class SettingsEntry(Schema):
+    """How the model is trained."""
+
     sequence: Annotated[int, Field(ge=1, le=MAX_SEQUENCE)] | None = None
+    """A sequence has this many tokens. The default is 4,096, or the model's longest context where
+    that is shorter."""
     global_batch: Batch
+    """An iteration trains on this many sequences, a multiple of `dp` times `microbatch`."""
     microbatch: Batch = 1
+    """One pass takes this many sequences."""
     precision: Annotated[Precision, one_of(*get_args(Precision))] = "bf16"
+    """The job computes in this precision, and all but `fp32` are mixed. `fp8` needs Hopper or
+    later, and `mxfp8` and `nvfp4` need Blackwell."""
     recompute: Annotated[Recompute, one_of(*get_args(Recompute))] = "none"
+    """`full` recomputes whole layers. `selective` recomputes norms, the experts' activation
+    function and latent attention's up-projections; under torchtitan, or FSDP with no framework
+    named, also every second product; and without flash attention, only the scores."""
     flash_attention: bool = True
+    """Attention runs fused, and keeps no matrix of scores."""
     sequence_parallel: bool = True
+    """The tensor-parallel GPUs also split the activations between layers along the sequence."""
     attention_kernel: Annotated[AttentionKernel, one_of(*get_args(AttentionKernel))] | None = None
+    """Attention uses this kernel, by default the GPU's best. `flash3` also stands for cuDNN's.
+    `flash1` means the unfused software of 2022, and is the default for a model without rotary
+    positions, in 16 or 32 bits, before Blackwell, with no framework named."""
     framework: Annotated[FrameworkName, one_of(*get_args(FrameworkName))] | None = None
+    """The job runs on this framework, and by default behaves as on `megatron`. `torchtitan` has
+    fp32 gradients, and overlaps no tensor or expert traffic."""
     dispatcher: Annotated[Dispatcher, one_of(*get_args(Dispatcher))] | None = None
+    """`deepep` sends a token once to each NVLink domain that wants it, and `all_to_all` once for
+    each expert. The default is `deepep`, except under torchtitan, in `fp32` or `fp16`, and before
+    Hopper."""
     gradient_precision: StateType | None = None
+    """Gradients are kept in this precision. The default is `fp32` where that fits, but `bf16` for
+    sharded gradients except under torchtitan."""
     moment_precision: StateType | None = None
+    """Adam's moments are kept in this precision. The default is `fp32` where that fits."""
     offload: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """This share of the activations waits in the CPU's memory."""
     compute_scale: Annotated[float, Field(ge=MIN_COMPUTE_SCALE, le=MAX_COMPUTE_SCALE)] = 1.0
+    """Every kernel's time is multiplied by this factor, which `measured_iteration` finds."""
 
     def build(self, model: Transformer) -> Training:
         values: dict[str, Any] = dict(self) | {"sequence": self.sequence or usual_sequence(model)}
@@ -80,10 +125,19 @@ class SettingsEntry(Schema):
 
 
 class ShapeEntry(Schema):
+    """The servers that the job is sized for.
+
+    The defaults go by the type of GPU, and in a scenario the fabric says these.
+    """
+
     gpus: Annotated[int, Field(ge=1, le=MAX_SERVER_GPUS)] | None = None
+    """A server has this many GPUs."""
     network_rate: Rate | None = None
+    """A server's back-end NICs have this rate in all."""
     interconnect_rate: Rate | None = None
+    """One GPU sends to its peers at this rate, in one direction."""
     nvlink_gpus: Annotated[int, Field(ge=1, le=MAX_SERVER_GPUS)] | None = None
+    """An NVLink domain has this many GPUs."""
 
     def build(self, usual: ServerShape) -> ServerShape:
         gpus = self.gpus or usual.gpus
@@ -95,6 +149,8 @@ class TrainingEntry(Schema):
     """The keys that give a job by its model. All are optional, for other entries to inherit."""
 
     model: Annotated[str | dict[str, Any], BeforeValidator(_path_or_keys)] | None = None
+    """Give the path of a Hugging Face `config.json`, or its keys in place. With `gpu`, `parallel`
+    and `training`, it gives the job its ranks and its phases."""
     gpu: (
         Annotated[
             tuple[Name, ...],
@@ -106,10 +162,17 @@ class TrainingEntry(Schema):
         ]
         | None
     ) = None
+    """The job runs on this type of GPU, such as `H100-80`, or on one type for each pipeline stage.
+    A job on a fabric takes its servers' type by default."""
     parallel: ParallelEntry | None = None
+    """This says how the model is split over the GPUs."""
     training: SettingsEntry | None = None
+    """This says how the model is trained."""
     server: ShapeEntry | None = None
+    """This describes the servers that the job is sized for."""
     measured_iteration: Annotated[Seconds, Field(gt=0)] | None = None
+    """An iteration really took this long. Every kernel's time is scaled until the estimate
+    agrees."""
 
     def training_job(
         self,

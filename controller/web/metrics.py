@@ -1,8 +1,4 @@
-"""Prometheus metrics, made afresh for each scrape, so that a job's series end with the job.
-
-Labels come from the fabric, the running jobs, or a short fixed list. A job's is `training_job`,
-since Prometheus keeps `job` for the target.
-"""
+"""Prometheus metrics, made afresh for each scrape, so that a job's series end with the job."""
 
 import asyncio
 from collections import Counter
@@ -20,16 +16,13 @@ from hocket.controller.status.decisions import CauseKind
 from hocket.controller.status.jobs import JobStatus
 from hocket.controller.tasks import gently
 from hocket.controller.telemetry.ports import Sample
+from hocket.controller.web.metric_definitions import METRICS, MOST_COMPONENTS, MOST_JOBS_HARMED
 from hocket.controller.web.watch import Watch
 from hocket.diagnosis.incidents import Incident
 from hocket.diagnosis.links import fault_kind
 from hocket.topology.fabric import Fabric, link_of
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-
-MOST_COMPONENTS = 100
-"""Of each kind of incident, this many have a series of their own."""
-MOST_JOBS_HARMED = 20
 
 _LONGEST_LABEL = 200
 _VERSION = version("hocket")
@@ -38,8 +31,8 @@ _VERSION = version("hocket")
 async def scrape(watch: Watch | None) -> bytes:
     """`watch` is None on a replica that does not lead."""
     families = [
-        _single("leader", "1 on the replica that leads.", watch is not None),
-        _family("build_info", "The version of Hocket.", "version", [(_VERSION, 1)]),
+        _single("leader", watch is not None),
+        _family("build_info", [(_VERSION, 1)]),
     ]
     if watch is None:
         return _render(families)
@@ -77,18 +70,19 @@ def _render(families: list[Metric]) -> bytes:
     return generate_latest(registry)
 
 
-def _family(name: str, meaning: str, labels: str, rows: Iterable[tuple[object, ...]]) -> Metric:
+def _family(name: str, rows: Iterable[tuple[object, ...]]) -> Metric:
     """A row is its labels' values and then its number. One whose number is None is left out."""
-    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-    family = kind(f"hocket_{name}", meaning, labels=labels.split())
+    metric = METRICS[name]
+    kind = CounterMetricFamily if metric.kind == "counter" else GaugeMetricFamily
+    family = kind(f"hocket_{name}", metric.meaning, labels=metric.labels)
     for *values, number in rows:
         if isinstance(number, int | float):
             family.add_metric(list(map(str, values)), number)
     return family
 
 
-def _single(name: str, meaning: str, number: float) -> Metric:
-    return _family(name, meaning, "", [(number,)])
+def _single(name: str, number: float) -> Metric:
+    return _family(name, [(number,)])
 
 
 def _of_controller(watch: Watch, jobs: int) -> Iterator[Metric]:
@@ -97,31 +91,31 @@ def _of_controller(watch: Watch, jobs: int) -> Iterator[Metric]:
         watch.moves,
         watch.network.rollout.pending() is None,
     )
-    yield _single("installed", "1 while the switches have confirmed the whole plan.", installed)
+    yield _single("installed", installed)
     installs = watch.network.settings.programs_switches
-    yield _single("installs_rules", "1 under the ways of forwarding that write rules.", installs)
+    yield _single("installs_rules", installs)
     yield from _of_incidents(watch.network.incidents.open())
-    yield _single("jobs", "Jobs that the controller holds.", jobs)
-    yield _single("flow_moves_total", "Routes applied after waiting for quiet.", mover.moves)
-    yield _single("forced_flow_moves_total", "Those that found no quiet.", mover.forced_moves)
-    yield _single("counter_polls_total", "Requests for switches' counters.", watch.meter.polls)
+    yield _single("jobs", jobs)
+    yield _single("flow_moves_total", mover.moves)
+    yield _single("forced_flow_moves_total", mover.forced_moves)
+    yield _single("counter_polls_total", watch.meter.polls)
     echoes = watch.network.nodes.coverage
-    yield _single("echo_nodes", "Servers whose node is connected.", echoes.nodes)
-    yield _single("echo_links", "Links that are in use.", echoes.links)
-    yield _single("echo_links_covered", "Those that echoes cross both ways.", echoes.links_covered)
+    yield _single("echo_nodes", echoes.nodes)
+    yield _single("echo_links", echoes.links)
+    yield _single("echo_links_covered", echoes.links_covered)
     yield SummaryMetricFamily(
         "hocket_replan_seconds",
-        "Time to make a plan and store it.",
+        METRICS["replan_seconds"].meaning,
         decisions.replans,
         decisions.planning_s,
     )
     causes = ((kind, decisions.cause_counts[kind]) for kind in get_args(CauseKind))
-    yield _family("replan_causes_total", "Events that led to a replan.", "cause", causes)
+    yield _family("replan_causes_total", causes)
 
 
 def _of_incidents(incidents: list[Incident]) -> Iterator[Metric]:
     """A fault that touches thousands of links or jobs must not flood Prometheus with series."""
-    yield _single("alarms", "How many incidents are open.", len(incidents))
+    yield _single("alarms", len(incidents))
     named, counts = Counter[str](), Counter[tuple[str, str, str]]()
     harmed: set[tuple[str, str, str, int]] = set()
     for each in incidents:
@@ -133,37 +127,36 @@ def _of_incidents(incidents: list[Incident]) -> Iterator[Metric]:
         counts[each.kind, component, str(each.link or "")] += 1
         harmed |= {(each.kind, component, job, 1) for job in each.jobs[:MOST_JOBS_HARMED]}
     rows = ((*labels, count) for labels, count in counts.items())
-    yield _family("incidents", "Open incidents, by what is at fault.", "kind component link", rows)
+    yield _family("incidents", rows)
     # As a label of the incident, each job that it came to harm would begin another alert.
-    labels = "kind component training_job"
-    yield _family("incident_jobs", "1 for each job that it has harmed.", labels, sorted(harmed))
+    yield _family("incident_jobs", sorted(harmed))
 
 
 def _of_switches(switches: Mapping[str, SwitchStatus]) -> Iterator[Metric]:
     present = {name: s for name, s in switches.items() if s.connected}
     connected = ((name, name in present) for name in switches)
-    yield _family("switch_connected", "1 while its OpenFlow connection is up.", "switch", connected)
+    yield _family("switch_connected", connected)
     rules = ((name, switch.rules) for name, switch in present.items())
-    yield _family("switch_rules", "Hocket's rules that it holds.", "switch", rules)
+    yield _family("switch_rules", rules)
     writes = ((name, switch.writes) for name, switch in present.items())
-    yield _family("switch_writes_total", "Changes written since it connected.", "switch", writes)
+    yield _family("switch_writes_total", writes)
 
 
 def _of_jobs(jobs: list[JobStatus], lost_gpu_s: Mapping[str, float]) -> Iterator[Metric]:
-    for name, meaning, attribute in (
-        ("job_iteration_seconds", "Its measured iteration time.", "measured_s"),
-        ("job_ideal_seconds", "Its iteration time alone on an ideal fabric.", "ideal_s"),
-        ("job_ranks", "Its ranks.", "ranks"),
-        ("job_agents", "Its connected agents.", "agents"),
-        ("job_installed", "1 once the switches have confirmed its paths.", "installed"),
-        ("job_paced", "1 while it has a slot.", "paced"),
+    for name, attribute in (
+        ("job_iteration_seconds", "measured_s"),
+        ("job_ideal_seconds", "ideal_s"),
+        ("job_ranks", "ranks"),
+        ("job_agents", "agents"),
+        ("job_installed", "installed"),
+        ("job_paced", "paced"),
     ):
         rows = ((job.name, getattr(job, attribute)) for job in jobs)
-        yield _family(name, meaning, "training_job", rows)
+        yield _family(name, rows)
     stalled = ((job.name, job.stalled_s is not None) for job in jobs)
-    yield _family("job_stalled", "1 while it makes no progress.", "training_job", stalled)
+    yield _family("job_stalled", stalled)
     lost = ((job.name, lost_gpu_s.get(job.name)) for job in jobs)
-    yield _family("job_lost_gpu_seconds_total", "What the network cost it.", "training_job", lost)
+    yield _family("job_lost_gpu_seconds_total", lost)
 
 
 @dataclass(frozen=True)
@@ -178,31 +171,15 @@ class _Links:
         links, channels = self.fabric.links, self.fabric.channels
         yield _family(
             "link_sent_bytes_total",
-            "Bytes that one end has sent, by the switch's counter.",
-            "link sender",
             ((links[link_of(c)], channels[c].src, s.total_bytes) for c, s in self.counters.items()),
         )
-        yield _family(
-            "link_rate_bytes_per_second",
-            "Its declared rate, in each direction.",
-            "link",
-            ((link, link.rate_bps / 8) for link in links),
-        )
+        yield _family("link_rate_bytes_per_second", ((link, link.rate_bps / 8) for link in links))
         yield _family(
             "link_usable_bytes_per_second",
-            "What jobs can count on. Only for a link that is slow or carries other traffic.",
-            "link",
             ((links[link], rate_bps / 8) for link, rate_bps in self.usable_bps.items()),
         )
-        yield _family(
-            "link_unknown",
-            "1, and only for a link of a switch that has never connected.",
-            "link",
-            ((links[link], 1) for link in self.unknown),
-        )
+        yield _family("link_unknown", ((links[link], 1) for link in self.unknown))
         yield _family(
             "link_out_of_use",
-            "1, and only for a link that is out of use.",
-            "link reason",
             ((links[link], fault_kind(why), 1) for link, why in self.down.items()),
         )

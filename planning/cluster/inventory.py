@@ -124,21 +124,37 @@ class Inventory:
 
 
 class GroupEntry(Schema):
+    """Nodes that have the same GPUs."""
+
     hosts: Annotated[
         tuple[str, ...], BeforeValidator(lambda hosts: [hosts] if isinstance(hosts, str) else hosts)
     ]
+    """These servers or hosts of the fabric, as names or Slurm host lists, are each one node, which
+    is the unit that is granted."""
     type: Name | None = None
+    """Their GPUs are of this type. By default the fabric says."""
     count: Annotated[int, Field(ge=1, le=128)] | None = None
+    """Each has this many GPUs. By default the fabric says."""
     memory: Annotated[Bytes, Field(gt=0)] | None = None
+    """One GPU has this much memory. It is needed only to share a type that is not built in."""
 
 
 class ClusterEntry(Schema):
+    """The GPUs that the planner may grant, for `hocket serve --cluster`."""
+
     version: Version = FORMAT_VERSION
+    """The file is written in this version of the format."""
     gpus: Annotated[tuple[GroupEntry, ...], Field(min_length=1)]
+    """These groups of nodes may be granted. Others never are, and nor are storage and front-end
+    hosts."""
     rescale: Annotated[Seconds, Field(le=86_400)] = RESCALE_S
+    """A job makes no steps for this long when its GPUs change, and at its first start."""
     checkpoint: Seconds | None = None
+    """A job has this part of `rescale` to vacate its hosts. By default it has half."""
     profiles: Path | None = None
+    """This folder holds layer profiles, so that a model can be given by name."""
     interference: Path | None = None
+    """This file holds Gavel's throughputs, for sharing GPUs."""
 
 
 def load_inventory(path: Path, fabric: Fabric) -> Inventory:

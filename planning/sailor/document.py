@@ -19,13 +19,18 @@ ReplicaEntry = tuple[tuple[tuple[Name, Count, Name], ...], Count]
 
 
 class PipelineEntry(Excerpt):
+    """A pipeline of stages, each with its data-parallel replicas."""
+
     layers_per_stage: Annotated[
         tuple[Annotated[tuple[int, ...], Field(min_length=1)], ...],
         Field(min_length=1, max_length=MAX_LAYERS),
     ]
+    """Each stage holds the layers that have these numbers."""
     tmp_per_stage: tuple[
         Annotated[tuple[ReplicaEntry, ...], Field(min_length=1, max_length=MAX_GPUS)], ...
     ]
+    """Each stage has these replicas. One is `[[[GPU type, GPUs, zone]], tensor degree]`, and is one
+    node."""
 
     def stages(self, hardware: Hardware) -> tuple[Stage, ...]:
         if len(self.tmp_per_stage) != len(self.layers_per_stage):
@@ -64,10 +69,16 @@ def _node(entry: ReplicaEntry, hardware: Hardware) -> Replica:
 
 
 class PlanEntry(Excerpt):
+    """A staged plan, for Sailor's estimator. Keys that are not listed here are never read."""
+
     version: Version = FORMAT_VERSION
+    """The file is written in this version of the format."""
     pipeline_list: tuple[PipelineEntry, ...]
+    """This list holds the plan's one pipeline."""
     mbs: Batch
+    """A microbatch has this many samples."""
     gbs: Batch
+    """The global batch has this many samples."""
 
     @classmethod
     def expand(cls, data: Any) -> Any:

@@ -17,10 +17,16 @@ MAX_FUNCTIONS = 1000
 
 
 class HostEntry(Schema):
+    """A host and its GPUs."""
+
     host: Name
+    """The host is known by this name."""
     kind: Name
+    """Its GPUs are of this type, such as `A100-40`."""
     count: Annotated[int, Field(ge=1, le=MAX_GPUS_A_HOST)] = 1
+    """It has this many GPUs."""
     memory: Bytes | None = None
+    """One GPU has this much memory. Only a type that is not built in needs it."""
 
     def gpus(self) -> list[Gpu]:
         kind, memory = self.kind, self.memory
@@ -46,16 +52,28 @@ Share = Annotated[float, BeforeValidator(_parse_share, json_schema_input_type=fl
 
 
 class FunctionEntry(Schema):
+    """A short function that asks for part of a GPU."""
+
     name: str
+    """The function is known by this name, which is unique in the file."""
     compute: Share
+    """It needs this share of a GPU, as `0.25` or `25%`, rounded up to a whole percent."""
     memory: Bytes
+    """It needs this much of the GPU's memory, with its CUDA context."""
     lease: Seconds = Request.lease_s
+    """Its grant lasts this long without renewal. Simulated functions always renew."""
     workload: str | None = None
+    """The table of interference knows it by this name."""
     workflow: str | None = None
+    """It is a step of this workflow, whose steps are kept close."""
     kinds: tuple[str, ...] = ()
+    """It may use these types of GPU. By default it may use any."""
     duration: Annotated[Seconds, Field(ge=1e-3)] = 60.0
+    """In the simulation, it takes this long when it has a GPU to itself."""
     start: Seconds = 0.0
+    """In the simulation, it arrives at this time."""
     after: tuple[Name, ...] = ()
+    """In the simulation, it waits for these functions, which stand above it in the file."""
 
     def function(self, gpus: list[Gpu], earlier: dict[str, Function]) -> Function:
         needs = self.compute, self.memory, self.lease
@@ -73,9 +91,14 @@ class FunctionEntry(Schema):
 
 
 class SharingEntry(Schema):
+    """GPUs, and the functions that ask for them, for `hocket plan share`."""
+
     version: Version = FORMAT_VERSION
+    """The file is written in this version of the format."""
     gpus: Annotated[tuple[HostEntry, ...], Field(min_length=1, max_length=MAX_HOSTS)]
+    """These hosts have GPUs to share."""
     functions: Annotated[tuple[FunctionEntry, ...], Field(min_length=1, max_length=MAX_FUNCTIONS)]
+    """These functions ask for shares."""
 
 
 def functions_from_document(data: Any) -> tuple[list[Gpu], list[Function]]:

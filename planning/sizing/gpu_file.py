@@ -24,18 +24,36 @@ from hocket.training.gpus import GPU_TYPES, Generation, GpuType
 
 
 class GpuEntry(Schema):
+    """A type of GPU.
+
+    A new one needs `memory`, `tflops`, `memory_rate` and `peer_rate`. For a built-in one, give only
+    what differs.
+    """
+
     memory: Annotated[Bytes, Field(gt=0)] | None = None
+    """One GPU has this much memory."""
     tflops: Positive | None = None
+    """This is its peak for fp32 matrices, in TFLOPS."""
     half_tflops: Positive | None = None
+    """This is its peak for 16-bit matrices. For a new type it defaults to twice `tflops`."""
     fp8_tflops: Positive | None = None
+    """This is its peak for 8-bit matrices."""
     fp4_tflops: Positive | None = None
+    """This is its peak for 4-bit matrices."""
     generation: Annotated[Generation, one_of(*get_args(Generation))] | None = None
+    """Its kernels have the efficiencies of this generation."""
     memory_rate: Rate | None = None
+    """It reads its own memory at this rate, such as `864GB/s`."""
     peer_rate: Rate | None = None
+    """It sends to the other GPUs of its node at this rate."""
     network_rate: Rate | None = None
+    """A whole node sends to the network at this rate."""
     per_node: Count | None = None
+    """A node has this many GPUs."""
     nvlink_gpus: Count | None = None
+    """An NVLink domain has this many GPUs."""
     dollars_per_hour: Amount | None = None
+    """One GPU costs this much."""
 
     def build(self, name: str) -> GpuType:
         for key in () if name in GPU_TYPES else ("memory", "tflops", "memory_rate", "peer_rate"):
@@ -62,8 +80,15 @@ class GpuEntry(Schema):
 
 
 class GpusEntry(Schema):
+    """New types of GPU and changes to the built-in ones, as `gpus.yaml` in the `--profiles`
+    folder..
+
+    """
+
     version: Version = FORMAT_VERSION
+    """The file is written in this version of the format."""
     gpus: dict[Name, GpuEntry]
+    """Each type stands under its name, such as `A100-80`."""
 
 
 def load_gpu_types(folder: Path | None) -> Mapping[str, GpuType]:

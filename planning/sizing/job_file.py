@@ -26,10 +26,16 @@ _SCENARIO_KEYS = JobEntry.model_fields.keys() - {
 
 
 class JobFile(TrainingEntry):
+    """A job given by its model, for `hocket plan estimate`."""
+
     version: Version = FORMAT_VERSION
+    """The file is written in this version of the format."""
     name: Name | None = None
+    """The job is known by this name."""
     servers: str | tuple[str, ...] | None = None
+    """The job runs on these servers when it is submitted or put in a scenario."""
     connections: Annotated[int, Field(ge=1)] | None = None
+    """The job opens this many queue pairs between two of its NICs."""
 
     @classmethod
     def expand(cls, data: Any) -> Any:

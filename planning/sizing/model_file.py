@@ -38,16 +38,25 @@ class _ConfigExtras(Excerpt):
     """What a user may have added to a Hugging Face config."""
 
     model: Name | None = None
+    """The model is known by this name."""
     global_batch_size: Batch | None = None
+    """An iteration trains on this many sequences."""
     sequence_length: _Size | None = None
 
 
 class ModelEntry(_ConfigExtras):
+    """A transformer given by its dimensions. Keys that are not listed here are never read."""
+
     sequence_length: _Size
+    """A sequence has this many tokens."""
     num_layers: Annotated[int, Field(ge=1, le=MAX_LAYERS)]
+    """The model has this many transformer layers."""
     hidden_size: _Size
+    """A token's hidden state has this many elements."""
     heads: _Size
+    """A layer has this many attention heads."""
     vocab_size: _Size
+    """The vocabulary has this many tokens."""
 
     @classmethod
     def expand(cls, data: Any) -> Any:

@@ -45,22 +45,37 @@ class Supplement(EveryServer):
     """What a format may lack."""
 
     link_rate: Rate | None = None
+    """The links that have no speed in the file run at this rate."""
     uplink_rate: Rate | None = None
+    """Those of them that join two switches run at this rate, if it differs."""
     uplinks: Uplinks | None = None
+    """For Slurm and tables, a switch has this many links to each switch above it. Give one number,
+    or one for each tier from the edge up."""
     hosts: HostList | None = None
+    """These nodes are hosts. Give a list, or a range such as `gpu[01-64]`."""
     ignore: HostList | None = None
+    """These nodes are left out, with their links."""
     levels: Headings | None = None
+    """For tables, these are the headings of the switches' columns, lowest first."""
     slurm_topology: Name | None = None
+    """This topology of a `topology.yaml` is read, in place of the cluster's default."""
     ports_per_nic: Annotated[int, Field(ge=1, le=MAX_PORTS)] | None = None
+    """Give 2 if a node's links pair up, in the order of their names, as the ports of one NIC."""
     storage: HostList | None = None
+    """These nodes are storage hosts."""
     front_end: HostList | None = None
+    """Training does not use these edge switches or nodes. This replaces the guess from their
+    names."""
 
 
 class ForeignFile(Supplement):
     """A fabric in another tool's format, with what that format lacks."""
 
     version: Version = 1
+    """The file is written in this version of the format."""
     file: Annotated[str, Field(min_length=1, max_length=4096)]
+    """The fabric is in this file: DOT, containerlab, an ns-3 or SimAI link list, a Slurm topology,
+    a host table or a cable list."""
 
 
 class Wire(NamedTuple):

@@ -11,11 +11,15 @@ from hocket.traffic.profile import Profile
 
 
 class ProfileFile(ProfileEntry):
-    """What `hocket profile` writes. `period` is what was measured, and changes nothing."""
+    """What a job sends, apart from where it runs, as `hocket profile` writes it."""
 
     version: Version = 1
+    """The file is written in this version of the format."""
     ranks: RankCount | None = None
+    """The job has this many ranks. In a scenario, a job that names no hosts is placed on as
+    many."""
     period: Seconds | None = None
+    """An iteration was measured to take this long. It changes nothing."""
 
     def sized(self, ranks: int | None) -> Profile:
         """The profile for a job of this many ranks, or of as many as the file says."""

@@ -1,0 +1,1 @@
+"""Writes docs/reference/ from the code. Each module makes one page."""
