@@ -5,7 +5,8 @@ FOLDERS := formats topology traffic training routing planning simulation diagnos
 PROTOC := build/protoc/bin/python -m grpc_tools.protoc -I build/links
 PROTOS := $(addprefix hocket/,$(wildcard proto/v1/*.proto))
 
-.PHONY: demo live test test-slow test-gpu setup system shim-tools slurm guests kubernetes lint bench schemas stubs check-stubs
+.PHONY: demo live test test-slow test-gpu setup system shim-tools slurm guests kubernetes lint bench schemas \
+	reference check-reference stubs check-stubs
 
 live: DEMO_FLAGS := --live
 demo live: setup
@@ -93,6 +94,12 @@ bench: setup
 
 schemas: setup
 	for file in schemas/*.json; do $(BIN)/hocket schema $$(basename $$file .json) > $$file || exit; done
+
+reference: schemas build/protoc/installed
+	$(BIN)/python -m scripts.reference
+
+check-reference: setup build/protoc/installed
+	$(BIN)/python -m scripts.reference --check
 
 # Later generators write stubs that refuse to load on the protobuf of older training images.
 build/protoc/installed: | system

@@ -111,83 +111,90 @@ class Settings(Schema):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
     version: Version = 1
+    """The file is written in this version of the format."""
     fabric: Path | None = None
+    """The controller serves the fabric in this file, or in this scenario."""
     cluster: Path | None = None
-    """The GPUs of each host, for the planner."""
+    """This file gives the GPUs of each host, for the planner."""
     listen: Annotated[str, AfterValidator(_check_api_address)] = "127.0.0.1:6650"
-    """gRPC, as HOST:PORT or unix:PATH."""
+    """The gRPC API listens here, at HOST:PORT or unix:PATH."""
     openflow: Annotated[str, AfterValidator(_check_address)] = "127.0.0.1:6653"
-    """Where switches connect."""
+    """Switches connect to this HOST:PORT."""
     http: Annotated[str, AfterValidator(_check_http_address)] = "127.0.0.1:6680"
-    """The web page and metrics: HOST:PORT, unix:PATH or off."""
+    """The web page and the metrics are served here: HOST:PORT, unix:PATH or off."""
     log_format: LogFormat = "text"
+    """The log's lines are written in this format."""
 
     store: str = "hocket.db"
-    """A SQLite file, or etcd[s]://HOST:PORT,HOST:PORT[/PREFIX]."""
+    """The state is kept in this SQLite file, or in etcd[s]://HOST:PORT,HOST:PORT[/PREFIX]. The
+    prefix defaults to /hocket, and each fabric needs its own."""
     store_lease: int = Field(default=3, ge=2, le=300)
-    """The seconds after which a replica replaces its leader."""
+    """A replica replaces a silent leader after this many seconds. Keep it above twice etcd's
+    election timeout."""
     store_compact: bool | None = None
     """Compact all of etcd's history. By default, only if it holds nobody else's keys."""
     store_ca: Path | None = None
-    """The CA that signed etcd's certificates."""
+    """This CA signed etcd's certificates. Without it, public CAs are trusted."""
     store_cert: Path | None = None
-    """The certificate to show to etcd."""
+    """This certificate is shown to etcd. Passwords are not supported."""
     store_key: Path | None = None
-    """Its private key."""
+    """This file holds the private key of the certificate for etcd."""
     history: Annotated[str, Field(min_length=1)] | None = None
-    """The history's file, or off. By default it is the store's, with .history added."""
+    """The history is kept in this SQLite file, or is off. By default it is the store's file with
+    .history added. With etcd it is named after the prefix, in the current folder."""
     history_for: Seconds = Field(default="14d", ge=60, validate_default=True)
-    """How long history is kept."""
+    """The history's records are deleted when they are this old."""
     history_size: Bytes = Field(default="1GB", ge=1e6, validate_default=True)
-    """The size past which the oldest history goes."""
+    """The oldest records are deleted once the history is this large."""
     history_interval: Seconds = Field(default=10.0, ge=1, le=3600)
-    """The seconds between records of loads and iteration times."""
+    """Loads and iteration times are recorded this often."""
 
     forwarding: Way = "openflow"
-    """How plans are carried out. For a routed fabric the default is observe."""
+    """Plans are carried out in this way. For a routed fabric the default is observe."""
     heal: bool = True
     """Move traffic off a faulty link that stays up, where the jobs gain by it."""
     probes: bool | None = None
     """Let agents probe paths under observe. Under hosts they always do."""
     probe_replies_per_second: float = Field(default=10.0, ge=0.1, le=10_000)
-    """The ICMP replies that probes may ask of one router."""
+    """Probes may ask one router for this many ICMP replies a second."""
     probe_wait: Seconds = Field(default=15.0, ge=0.1, le=25)
-    """The most seconds that a new connection waits for probes."""
+    """A new connection waits at most this long for probes."""
     echoes_per_second: float = Field(default=100.0, ge=1, le=1000)
-    """The echoes that `hocket node` sends from each NIC."""
+    """`hocket node` sends this many echoes a second from each NIC."""
     echo_port: int = Field(default=6700, ge=1024, le=65_000)
-    """The first of the 16 UDP ports that nodes use."""
+    """Nodes use 16 UDP ports, starting from this one."""
     echo_dscp: int = Field(default=0, ge=0, le=63)
-    """The echoes' DSCP. Give the jobs', so that they share a queue."""
+    """Echoes carry this DSCP. Give the jobs', so that they share a queue."""
     pin_lease: Seconds = Field(default=30.0, ge=3, le=65_535)
-    """Under hybrid, the seconds by which pins outlive the controller."""
+    """Under hybrid, pins outlive the controller by this long."""
     link_settle: Seconds = Field(default=30.0, ge=0, le=3600)
-    """Under hybrid, the seconds for which a restored link gets no pin."""
+    """Under hybrid, a restored link gets no pin for this long."""
     bgp_password_file: Path | None = None
-    """Under bgp, the password of the sessions with the switches."""
+    """Under bgp, this file holds the password of the sessions with the switches."""
     bgp_switches: _Texts | None = None
-    """Where to reach a switch's BGP, if not at its loopback, as {leaf1: 10.9.0.1}."""
+    """The speaker reaches these switches here and not at their loopbacks: {leaf1: 10.9.0.1}."""
     bgp_as: int = Field(default=4_294_967_294, ge=1, le=4_294_967_294)
-    """The speaker's own AS number, which no switch may have."""
+    """The speaker has this AS number, which no switch may have."""
     bgp_beacons: IPv4Network = IPv4Network("198.18.0.0/15")
-    """Addresses that the fabric does not use, for the next hops of host routes."""
+    """The next hops of host routes come from this range, which the fabric must not use."""
     bgp_hold: int = Field(default=9, ge=3, le=3600)
-    """The seconds by which host routes outlive a frozen controller or speaker."""
+    """Host routes outlive a frozen controller or speaker by this many seconds."""
     take_over: bool = False
     """Under openflow, program even a switch that looks routed."""
 
     policy: str = "temporal"
-    """The routing policy."""
+    """The router uses this policy, such as temporal, least-loaded or ecmp."""
     max_paths: Annotated[int, Field(ge=1, le=16)] | None = None
-    """The most paths for a pair of hosts. By default, one for each steerable connection."""
+    """A pair of hosts is split over at most this many paths. By default it may have one for each
+    steerable connection."""
     pace: bool = False
     """Give slots to the jobs that opt in."""
     pace_slack: float = Field(default=0.04, ge=0, le=1)
-    """Make slots this much longer than the model's."""
+    """Make slots longer than the model's by this share."""
     rule_budget: Annotated[int, Field(ge=0)] | None = None
-    """The most engineered rules or host routes on a switch, by default 4000."""
+    """A switch gets at most this many engineered rules or host routes, by default 4000."""
     planning_memory: Bytes = Field(default="1.5GB", ge=50e6, validate_default=True)
-    """The memory that each planning process may take."""
+    """Each planning process may take this much memory."""
     shadow: bool = False
     """Plan and report, but steer nothing. Under openflow the switches are still taken over."""
     detours: bool = False
@@ -195,39 +202,40 @@ class Settings(Schema):
     expire_after: Seconds = Field(default=120.0, ge=1)
     """End a job whose agents have been gone for this many seconds."""
     polls_per_second: float = Field(default=500.0, ge=1, le=100_000)
-    """The budget for reading counters."""
+    """The switches get at most this many requests a second for their counters."""
 
     prometheus: Annotated[str, AfterValidator(_check_prometheus)] | None = None
-    """The URL of a Prometheus that has the switches' counters."""
+    """Read the switches' counters from the Prometheus at this URL."""
     prometheus_preset: Literal["node_exporter", "openconfig"] = "node_exporter"
-    """The names of its series and labels."""
+    """Prometheus's series and labels are named as this exporter names them."""
     prometheus_match: str = ""
-    """Label matchers that pick this fabric's switches, such as job="switches"."""
+    """These label matchers pick this fabric's switches, as job="switches" might."""
     prometheus_switch_label: _Label | None = None
-    """The label that names a switch, in place of the preset's."""
+    """This label names a switch, in place of the preset's."""
     prometheus_port_label: _Label | None = None
-    """The label that names a port, in place of the preset's."""
+    """This label names a port, in place of the preset's."""
     prometheus_switches: _Texts | None = None
-    """Label values that are not a switch's name or address, as {10.9.0.1: leaf1}."""
+    """This maps the label values that are not a switch's name or address to switches, as in
+    {10.9.0.1: leaf1}."""
     prometheus_queries: Annotated[_Texts, AfterValidator(_check_quantities)] | None = None
-    """PromQL in place of the preset's, as {errors: ifInErrors}."""
+    """This PromQL replaces the preset's, as in {errors: ifInErrors}."""
     prometheus_interval: Seconds = Field(default=5.0, ge=0.1, le=60)
-    """The least seconds between rounds of queries."""
+    """Rounds of queries to Prometheus are at least this far apart."""
     prometheus_token_file: Path | None = None
-    """A bearer token for Prometheus."""
+    """This file holds a bearer token for Prometheus."""
     prometheus_user: str | None = None
-    """The user for its basic authentication."""
+    """Prometheus is asked as this user, with basic authentication."""
     prometheus_password_file: Path | None = None
-    """That user's password."""
+    """This file holds the password of the user for Prometheus."""
     prometheus_ca: Path | None = None
-    """The CA that signed its certificate."""
+    """This CA signed Prometheus's certificate."""
 
     token_file: Path | None = None
-    """The operator's token, which may also be given in HOCKET_TOKEN."""
+    """This file holds the operator's token, which may also be given in HOCKET_TOKEN."""
     tls_cert: Path | None = None
-    """The daemon's certificate, in PEM."""
+    """This PEM file holds the controller's certificate."""
     tls_key: Path | None = None
-    """Its private key."""
+    """This file holds the private key of the controller's certificate."""
     switch_ca: Path | None = None
     """Use mutual TLS for OpenFlow, with switches that this CA signed."""
     insecure: bool = False

@@ -131,24 +131,25 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--controller",
         default=os.environ.get("HOCKET_CONTROLLER", ""),
-        help="its address, or its replicas' with commas [env: HOCKET_CONTROLLER]",
+        help="Reach the controller at this address, or its replicas at these, with commas "
+        "between. [env: HOCKET_CONTROLLER]",
     )
     parser.add_argument(
         "--ca-file",
         default=os.environ.get("HOCKET_CA_FILE"),
-        help="use TLS, trusting this CA [env: HOCKET_CA_FILE]",
+        help="Use TLS, and trust only the certificates in this PEM file. [env: HOCKET_CA_FILE]",
     )
     parser.add_argument(
         "--wait",
         type=float,
         default=10.0,
         metavar="SECONDS",
-        help="keep Slurm's order if the controller takes longer (default 10)",
+        help="Keep Slurm's order if the controller takes longer than this. [default: 10]",
     )
     parser.add_argument(
         "--print-token",
         action="store_true",
-        help="given the operator's token, print one that serves only this command, and exit",
+        help="Given the operator's token, print one that serves only this command, and exit.",
     )
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     return parser

@@ -55,7 +55,7 @@ def test_every_setting_is_a_flag_with_its_own_help_and_default(config):
     shown = " ".join(hocket("serve", "--help").stdout.split())
     for name in Settings.model_fields.keys() - {"version", "fabric"}:
         assert f"--{name.replace('_', '-')} " in shown
-    assert "How long history is kept. [default: 14d]" in shown
+    assert "are deleted when they are this old. [default: 14d]" in shown
     wrong = hocket("serve", "--config", config, "--check", "--store-lease", "soon")
     assert (wrong.returncode, wrong.stderr.startswith("hocket: --store-lease: ")) == (2, True)
 
