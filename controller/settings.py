@@ -157,6 +157,8 @@ class Settings(Schema):
     """Let agents probe paths under observe. Under hosts they always do."""
     probe_replies_per_second: float = Field(default=10.0, ge=0.1, le=10_000)
     """Probes may ask one router for this many ICMP replies a second."""
+    probe_replies_per_host: float = Field(default=1.0, ge=0.1, le=10_000)
+    """A router gives one host this many ICMP replies a second. Linux and SONiC give one."""
     probe_wait: Seconds = Field(default=15.0, ge=0.1, le=25)
     """A new connection waits at most this long for probes."""
     echoes_per_second: float = Field(default=100.0, ge=1, le=1000)
