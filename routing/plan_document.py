@@ -68,9 +68,14 @@ def every_flow(fabric: Fabric, plan: Plan, options: RoutingOptions) -> Iterator[
 
 
 class _PathEntry(Schema):
+    """One of a flow's paths."""
+
     nodes: Annotated[list[Name], Field(min_length=3)]
+    """The path passes these nodes, from the sending host to the receiving one."""
     share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The path carries this share of the flow. A flow's shares add up to 1."""
     ports: list[int] | None = None
+    """The path leaves each node but the last by these ports. They choose among parallel links."""
 
     def channels(self, fabric: Fabric) -> Path | None:
         """The path's channels, or None where the fabric has no such path."""
@@ -89,25 +94,48 @@ class _PathEntry(Schema):
 
 
 class _FlowEntry(Schema):
+    """A job's traffic from one host to another."""
+
     job: Name
+    """The flow belongs to this job."""
     src: Name
+    """This host sends it."""
     dst: Name
+    """This host receives it."""
     paths: Annotated[list[_PathEntry], Field(min_length=1)]
+    """The flow is split over these paths."""
     pinned: bool = True
+    """If this is false the flow is left to hashing, and its paths are one random draw that is not
+    installed."""
 
 
 class _SlotEntry(Schema):
+    """A paced job starts its iterations at `offset + i * period`, and never before."""
+
     period: Annotated[Seconds, Field(gt=0)]
+    """Iterations start this far apart."""
     offset: Seconds = 0.0
+    """The first slot begins at this time."""
 
 
 class PlanFile(Schema):
+    """Paths and slots, as `hocket route --json` prints them and `hocket simulate --plan` reads
+    them..
+
+    """
+
     version: Version = 1
+    """The file is written in this version of the format."""
     flows: list[_FlowEntry]
+    """There is a flow for each job and ordered pair of hosts."""
     pacing: dict[Name, _SlotEntry] = Field(default_factory=dict)
+    """Each paced job's slot stands under the job's name."""
     unreachable: Any = None
+    """These pairs of hosts have no path."""
     unpinned: Any = None
+    """These pairs are left to the switches' hashing."""
     notes: Any = None
+    """These give the reasons why pairs are left to hashing."""
 
 
 def plan_from_document(fabric: Fabric, document: Any) -> Plan:

@@ -27,17 +27,23 @@ _MOST_SIZES = 64
 
 
 class KindEntry(JobEntry):
-    """A job of the mix. `lasts` is its mean length when the network does not slow it.
+    """A kind of job in the mix.
 
-    With `slack`, each job's deadline is that many times its own such length.
+    It is written as a job is, but with no hosts, `start`, `iterations` or `deadline`.
     """
 
     sizes: Annotated[
         tuple[Annotated[int, Field(ge=1, le=MAX_RANKS)], ...], Field(max_length=_MOST_SIZES)
     ] = ()
+    """Its jobs have these numbers of GPUs, all equally likely, or by default its own. A model grows
+    by `dp`, and its global batch in proportion."""
     share: Annotated[float, Field(gt=0, le=1e9)] = 1.0
+    """It makes up this part of the arrivals, relative to the other kinds."""
     lasts: Annotated[Seconds, Field(gt=0)] = 3600.0
+    """Its jobs last this long on average when the network does not slow them. Lengths are
+    log-normal, with a sigma of 1."""
     slack: Annotated[float, Field(gt=0, le=1e6)] | None = None
+    """Each of its jobs gets a deadline of this many times that job's own length."""
 
     def on(self, gpus: int) -> "KindEntry":
         """A model grows by data parallelism, and each replica keeps its part of the batch."""
@@ -74,11 +80,19 @@ class _Template(NamedTuple):
 
 
 class ArrivalsEntry(Schema):
+    """Jobs that arrive over time, drawn at a load or read from a trace."""
+
     mix: Annotated[tuple[KindEntry, ...], Field(min_length=1, max_length=_MOST_SIZES)]
+    """The jobs are of these kinds."""
     load: Annotated[float, Field(gt=0, le=100)] | None = None
+    """The jobs ask for this share of the fabric's GPU time, and arrive as a Poisson process."""
     duration: Annotated[Seconds, Field(gt=0)] | None = None
+    """Jobs arrive for this long. The simulation goes on until the last has finished."""
     trace: str | None = None
+    """The jobs' arrivals, sizes and lengths are read from this file."""
     seed: Annotated[int, Field(ge=0)] = 0
+    """This seed chooses the jobs. A command's `--seed` changes only hashes, alignments and
+    jitter."""
 
     def build(self, fabric: Fabric, folder: Path, with_places: bool) -> tuple[JobSpec, ...]:
         """`with_places` runs a trace's jobs when and where they really ran."""

@@ -24,13 +24,23 @@ Built = TypeVar("Built")
 
 
 class ScenarioFile(Schema):
+    """A fabric, the jobs that run on it, and the faults that befall it."""
+
     version: Version = 1
+    """The file is written in this version of the format."""
     fabric: Any
+    """Give the fabric in place, or the path of a file that has it."""
     jobs: Annotated[tuple[JobEntry, ...], Field(max_length=MAX_JOBS)] = ()
+    """These jobs run on the fabric. Each gives its `hosts`, its `servers`, or a number of `ranks`
+    to have placed."""
     arrivals: ArrivalsEntry | None = None
+    """More jobs arrive over time, beside `jobs` or in place of them."""
     placement: Annotated[Placement, one_of(*get_args(Placement))] = "planned"
+    """This says who chooses the hosts of the jobs that name none."""
     rescale: Seconds = 0.0
+    """A restart costs a job that queues this much time."""
     faults: tuple[FaultEntry, ...] = ()
+    """These faults happen during a run."""
 
 
 def _build_each(

@@ -40,19 +40,43 @@ Share = Annotated[float, BeforeValidator(parse_share, json_schema_input_type=flo
 
 
 class FaultEntry(Schema):
+    """A fault of a link, a switch or a rank, or another tenant's traffic.
+
+    With no `rate`, `loss` or `flap`, a link or a switch is cut.
+    """
+
     at: Seconds
+    """The fault begins at this time."""
     until: Seconds | None = None
+    """The fault ends at this time. By default it lasts for good."""
     link: tuple[Name, Name] | None = None
+    """The fault is on the link between these two ends. An end such as `l0:swp17` chooses among
+    parallel links."""
     switch: Name | None = None
+    """The fault is on all of this switch's links."""
     rate: Rate | None = None
+    """The links are silently slowed to this rate, or the `tenant` sends at it."""
     loss: Share | None = None
+    """The links silently drop this share of the hosts' packets, both ways, as `2%` or `0.02`.
+    Routing protocols and LLDP still pass. `100%` is a black hole."""
     flap: Annotated[Seconds, Field(gt=0)] | None = None
+    """The links are cut for the first half of every such period, up to 1,000 times. It needs
+    `until`."""
     tenant: Annotated[tuple[Name, Name], BeforeValidator(listed)] | None = None
+    """One connection of no job sends from the first host to the second, at `rate` or as fast as it
+    can."""
     job: Name | None = None
+    """The `rank` belongs to this job. A lone job need not be named."""
     rank: Annotated[int, Field(ge=0)] | None = None
+    """The fault is in this rank, with `slow` or `fail`."""
     slow: Annotated[Seconds, Field(gt=0)] | None = None
+    """The rank computes this much longer in each iteration."""
     every: Annotated[int, Field(ge=1)] | None = None
+    """The rank is `slow` only in one iteration of this many."""
     fail: Annotated[Failure, one_of(*get_args(Failure))] | None = None
+    """With `hang` the rank stops before a collective, `freeze` stops its process, `crash` kills it,
+    and `mismatch` has it call the wrong collective. The last two take no `until`, and `freeze`
+    needs a `command`."""
 
     def build(self, fabric: Fabric, entries: Sequence[JobSpec]) -> Fault:
         if self.until is not None and self.until <= self.at:
