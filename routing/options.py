@@ -1,6 +1,6 @@
 """What a user can choose about routing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Literal
@@ -56,7 +56,23 @@ class RoutingOptions:
     @property
     def splits(self) -> bool:
         """Whether the policy gives a pair's connections paths of their own, where it may."""
-        return self.policy not in ("ecmp", "crux", "cassini", "optimal")
+        can_split = self.policy not in ("ecmp", "crux", "cassini", "optimal")
+        return can_split and self.forwarding not in ("observe", "bgp")
+
+    @property
+    def planned_for(self) -> Way:
+        """The way whose limits a plan keeps to.
+
+        Hashing has none. Under `observe`, a plan shows what steering could gain at best.
+        """
+        return (
+            "openflow" if self.policy == "ecmp" or self.forwarding == "observe" else self.forwarding
+        )
+
+    @property
+    def carried_out(self) -> "RoutingOptions":
+        """The options that say what the traffic does. Under `observe` it is hashed."""
+        return replace(self, policy="ecmp", pace=False) if self.forwarding == "observe" else self
 
     def __post_init__(self) -> None:
         is_function = ":" in self.policy and _plain(self.policy) not in installed_policies()

@@ -31,12 +31,13 @@ def load_plugin(policy: str) -> Callable[[Fabric, list[Job]], object]:
 
 
 def plan_by_plugin(problem: Problem, options: RoutingOptions) -> Plan:
-    """A plug-in does not see the rule budget, so that is left for the caller to apply."""
+    """A plug-in does not see the rule budget or the way, so the caller must apply them."""
     fabric, jobs = problem.paths.fabric, problem.jobs
     plan = load_plugin(options.policy)(fabric, list(jobs))
     if not isinstance(plan, Plan):
         raise InputError(f"policy {options.policy!r} returned {type(plan).__name__}, not a Plan")
-    if faults := plan_faults(fabric, jobs, replace(options, rule_budget=None), plan):
+    unlimited = replace(options, rule_budget=None, forwarding="openflow")
+    if faults := plan_faults(fabric, jobs, unlimited, plan):
         more = f" (and {len(faults) - 1} more)" if faults[1:] else ""
         raise InputError(f"policy {options.policy!r} made a plan in which {faults[0]}{more}")
     return plan

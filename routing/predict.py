@@ -64,7 +64,7 @@ def links_by_seed(problem: Problem, routing: Routing, lump: bool = True) -> Call
 
 
 def needs_hashing(problem: Problem, routing: Routing) -> bool:
-    return bool((~routing.placed & (problem.ends.hops >= 0)).any())
+    return bool(problem.trunks or (~routing.placed & (problem.ends.hops >= 0)).any())
 
 
 def seconds_by_run(

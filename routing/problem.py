@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from hocket.routing.cables import Trunks, trunks_of
 from hocket.routing.demand import Demand, demand_of
 from hocket.routing.fluid.ideal import Schedule, ideal_schedule
 from hocket.routing.fluid.links import Usage
@@ -16,7 +17,7 @@ from hocket.routing.fluid.workload import Workload
 from hocket.routing.granularity import paths_allowed
 from hocket.routing.incast import Incast, incast_of
 from hocket.routing.kernels import Channels, Flags, Floats, Ints, joined, offsets, reverse_each
-from hocket.routing.options import RoutingOptions
+from hocket.routing.options import RoutingOptions, Way
 from hocket.routing.patterns import Patterns, distinct_steps, excess_when_slowed, patterns_of
 from hocket.routing.plan import Flow, Slot
 from hocket.topology.fabric import Fabric
@@ -112,11 +113,19 @@ class Routing:
 
 
 class Problem:
-    """The pairs of all placed jobs, numbered end to end in the order of the jobs' names."""
+    """The pairs of all placed jobs, numbered end to end in the order of the jobs' names.
+
+    `way` says what becomes of their routes. It is that of the `earlier` problem unless given.
+    """
 
     def __init__(
-        self, fabric: Fabric, jobs: Iterable[Job], earlier: "Problem | None" = None
+        self,
+        fabric: Fabric,
+        jobs: Iterable[Job],
+        earlier: "Problem | None" = None,
+        way: Way | None = None,
     ) -> None:
+        self.way: Way = way or (earlier.way if earlier else "openflow")
         self.paths: Paths = Paths(fabric, earlier.paths if earlier else None)
         self.layout = layout = self.paths.layout
         known = earlier.models if earlier and earlier.layout is layout else []
@@ -168,6 +177,8 @@ class Problem:
 
     def ways(self, options: RoutingOptions) -> int:
         """The most paths that any pair may take."""
+        if self.way == "bgp":
+            return options.max_paths or 1
         return options.max_paths or max((paths_allowed(job, None) for job in self.jobs), default=1)
 
     def jobs_with(self, pairs: Flags) -> Flags:
@@ -177,6 +188,28 @@ class Problem:
     @property
     def demands(self) -> list[Demand]:
         return [model.demand for model in self.models]
+
+    @cached_property
+    def trunks(self) -> Trunks | None:
+        return trunks_of(self.paths, self.way)
+
+    @cached_property
+    def leader(self) -> Ints:
+        """The pair whose route each pair must take, which is its own except under `bgp`.
+
+        There, a job's pairs from one switch to one NIC go as one, and the heaviest leads.
+        """
+        if self.way != "bgp":
+            return np.arange(self.pairs)
+        start = self.job_of_pair * len(self.layout.heights) + self.ends.src
+        key = start * len(self.layout.tail) + self.last_channel
+        key = np.where(self.ends.hops > 0, key, -1 - np.arange(self.pairs))
+        order = np.lexsort((-self.mean_bytes_per_s, key))
+        return order[np.searchsorted(key[order], key)]
+
+    @cached_property
+    def leads(self) -> Flags:
+        return np.asarray(self.leader == np.arange(self.pairs))
 
     @cached_property
     def incasts(self) -> dict[int, Incast]:

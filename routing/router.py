@@ -50,7 +50,8 @@ def route(
     earlier, fine, coarse = table_of(current), list[Job](), list[Job]()
     for job in jobs:
         (fine if too_fine(fabric, job, options.max_pairs) else coarse).append(job)
-    problem = Problem(fabric, coarse, earlier.problem if earlier is not None else None)
+    known = earlier.problem if earlier is not None else None
+    problem = Problem(fabric, coarse, known, options.planned_for)
     if options.rule_budget is None:
         # A budget slows the search and stops pairs being split by ranges, so the default one is
         # taken up only when it binds. It is tried without again when a job ends.
@@ -72,8 +73,17 @@ def _planned(
     if options.policy in _POLICIES:
         routing = _complete(problem, options, _still_valid(problem, options, current or Plan()))
     else:
-        routing = _still_valid(problem, options, plan_by_plugin(problem, options))
+        planned = plan_by_plugin(problem, options)
+        if problem.way == "bgp":
+            planned = _unsplit(planned)
+        routing = _still_valid(problem, options, planned)
     return Plan(RouteTable(problem, options, routing, current, fine), dict(routing.pacing))
+
+
+def _unsplit(plan: Plan) -> Plan:
+    """Each flow on the path that had most of it."""
+    largest = {flow: max(route, key=lambda part: part.share) for flow, route in plan.routes.items()}
+    return replace(plan, routes={f: (part._replace(share=1.0),) for f, part in largest.items()})
 
 
 def _complete(problem: Problem, options: RoutingOptions, routing: Routing) -> Routing:
@@ -143,9 +153,10 @@ def plan_notes(plan: Plan) -> dict[str, str]:
     table = _own_table(plan)
     problem, options = table.problem, table.options
     missing = problem.job_of_pair[~table.routing.placed & (problem.ends.hops > 0)]
+    entries = "host routes" if problem.way == "bgp" else "rules"
     notes = {
         job.name: f"job {job.name!r} has {count:,} of its pairs left to hashing, "
-        f"within a budget of {options.rule_budget or 0:,} rules a switch"
+        f"within a budget of {options.rule_budget or 0:,} {entries} a switch"
         for job, count in zip(problem.jobs, np.bincount(missing).tolist(), strict=False)
         if count
     }

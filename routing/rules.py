@@ -2,6 +2,8 @@
 
 Where pairs may be split, a job that chooses its source ports is steered by rules that all jobs
 share, and takes none. Under a budget, the pairs that do take rules are not split.
+
+Under `bgp` the rules are host routes, and pairs that share one count once.
 """
 
 from typing import NamedTuple
@@ -9,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hocket.routing.candidates import list_choices, room_for_choices
+from hocket.routing.destinations import by_destination
 from hocket.routing.granularity import chooses_ports, steerable_parts
 from hocket.routing.kernels import Channels, Flags, Ints, as_int, inner, kernel
 from hocket.routing.options import RULE_BUDGET, RoutingOptions
@@ -31,6 +34,8 @@ def counted_pairs(problem: Problem, options: RoutingOptions) -> Flags:
 
 
 def _takes_rules(problem: Problem, options: RoutingOptions) -> Flags:
+    if problem.way == "bgp":
+        return problem.leads
     return np.asarray(problem.per_pair(lambda job: chooses_ports(job, options.max_paths)) == 0)
 
 
@@ -65,6 +70,8 @@ def _budget_of(problem: Problem, counted: Flags, rules: int) -> Budget:
 
 def parts_by_pair(problem: Problem, options: RoutingOptions) -> Ints:
     """The equal parts in which each pair may be split, or 0 where the router may choose."""
+    if problem.way == "bgp":
+        return np.ones(problem.pairs, np.int64)
     parts = problem.per_pair(lambda job: steerable_parts(job, options.max_paths) or 0)
     return np.where(counted_pairs(problem, options), 1, parts)
 
@@ -78,9 +85,14 @@ def by_priority(problem: Problem, pairs: Ints) -> Ints:
 def fit_budget(
     problem: Problem, options: RoutingOptions, routing: Routing, first: Flags | None = None
 ) -> tuple[Routing, Budget]:
-    """Leave to hashing the pairs that do not fit. The pairs in `first` are served first."""
+    """Make routes fit the way, and leave to hashing the pairs that do not fit the budget.
+
+    The pairs in `first` are served first.
+    """
     counted, tables = counted_pairs(problem, options), problem.paths.tables
     budget = _budget_of(problem, counted, options.rule_budget or 0)
+    if problem.way == "bgp":
+        routing = conformed(problem, routing, first)
     if not counted.any():
         return routing, budget
     order = by_priority(problem, np.flatnonzero(counted & routing.placed))
@@ -90,8 +102,15 @@ def fit_budget(
     _admit(
         tables, problem.ends, budget, order, room_for_choices(tables), fitted.paths, fitted.parts
     )
+    fitted.parts[:] = fitted.parts[problem.leader]
     fitted.paths[fitted.parts == 0] = -1
     return fitted, budget
+
+
+def conformed(problem: Problem, routing: Routing, first: Flags | None = None) -> Routing:
+    """The routing as host routes can carry it out. The pairs in `first` keep their paths."""
+    rank = np.argsort(by_priority(problem, np.arange(problem.pairs)))
+    return by_destination(problem, routing, rank if first is None else rank + ~first * len(rank))
 
 
 @inner

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from hocket.routing.flows import job_flows
 from hocket.routing.granularity import chooses_ports, paths_allowed, queue_pairs, too_fine
@@ -25,13 +26,16 @@ def plan_faults(
     if options.rule_budget is None and RULE_BUDGET <= len(plan.routes) < len(needed):
         options = replace(options, rule_budget=RULE_BUDGET)
     rules: Counter[str] = Counter()
+    by_destination, host_routes = options.planned_for == "bgp", dict[tuple[str, str], str]()
     for flow in sorted(needed):
         job = by_name[flow.job]
-        by_class = chooses_ports(job, options.max_paths)
+        by_class = chooses_ports(job, options.max_paths) and not by_destination
         budgeted = options.rule_budget is not None and options.policy != "ecmp" and not by_class
-        counts = [1] if budgeted else _connection_counts(job, options)
+        counts = [1] if budgeted or by_destination else _connection_counts(job, options)
         if flow not in plan.routes:
-            hashes_better = counts == [1] and queue_pairs(job, options.max_paths) > 1
+            hashes_better = counts == [1] and (
+                by_destination or queue_pairs(job, options.max_paths) > 1
+            )
             if not budgeted and not hashes_better and paths.connected(flow.src, flow.dst):
                 faults.append(f"{_name(flow)} has no route")
             continue
@@ -40,9 +44,16 @@ def plan_faults(
         most = counts[0] if budgeted or options.policy == "ecmp" else allowed
         found = list(_route_faults(paths, flow, route, counts, most))
         faults += [f"{_name(flow)} {fault}" for fault in found]
-        if budgeted and not found:
-            switches, edge = fabric.nodes_of(route[0].path)[1:-1], paths.layout.node_of(flow.dst)
-            rules.update(name for name in switches if len(paths.next_channels(name, edge)) > 1)
+        if found or not (budgeted or by_destination):
+            continue
+        edge = paths.layout.node_of(flow.dst)
+        for switch, ahead in pairwise(fabric.nodes_of(route[0].path)[1:]):
+            if by_destination and (switch, flow.dst) in host_routes:
+                if host_routes[switch, flow.dst] != ahead:
+                    faults.append(f"{_name(flow)} leaves {switch} unlike others to {flow.dst}")
+                continue
+            host_routes[switch, flow.dst] = ahead
+            rules[switch] += budgeted and len(paths.next_channels(switch, edge)) > 1
     for switch, count in rules.items():
         if count > (options.rule_budget or 0):
             faults.append(f"switch {switch!r} needs {count} rules, which is over the budget")

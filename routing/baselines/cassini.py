@@ -9,6 +9,7 @@ from hocket.routing.evaluator import WORTHWHILE, PlanEvaluator
 from hocket.routing.options import RoutingOptions
 from hocket.routing.pacing.slots import tight_slots, with_slack
 from hocket.routing.problem import Problem, Routing
+from hocket.routing.rules import conformed
 
 _TRIES = 8
 
@@ -16,7 +17,10 @@ _TRIES = 8
 def route_and_shift(problem: Problem, options: RoutingOptions, kept: Routing) -> Routing:
     """Least-loaded routes, with Hocket's own search for slots, used only where they win."""
     evaluator, rng = PlanEvaluator(problem), np.random.default_rng(options.seed % 2**64)
-    best = free = replace(route_unsplit(problem, kept), pacing={})
+    routes = route_unsplit(problem, kept)
+    if problem.way == "bgp":
+        routes = conformed(problem, routes, kept.placed)
+    best = free = replace(routes, pacing={})
     for _ in range(min(_TRIES, len(evaluator.seeds))):
         tight = replace(free, pacing=tight_slots(evaluator, free, free, rng))
         best = evaluator.best((best, with_slack(evaluator, tight, best) or best))

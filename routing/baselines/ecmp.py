@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from hocket.routing.candidates import join_way, room_for_choices, walk
+from hocket.routing.destinations import follow_host_routes
 from hocket.routing.granularity import queue_pairs
 from hocket.routing.kernels import Channels, Ints, RngState, as_int, joined, kernel, new_rng
 from hocket.routing.options import RoutingOptions
@@ -23,6 +24,7 @@ def hash_the_rest(
 ) -> Routing:
     """Hash each queue pair of the pairs that have no route, as the switches would.
 
+    They also choose the cable where a route can only name the next switch.
     `max_paths` is by default the number of paths that `kept` has room for.
     """
     return hash_copies(problem, kept, new_rng(seed), max_paths)
@@ -33,6 +35,8 @@ def hash_copies(
 ) -> Routing:
     """`hash_the_rest` once for each of `keys`, with the copies' pairs end to end."""
     opened = problem.per_pair(partial(queue_pairs, max_paths=max_paths or kept.parts.shape[1]))
+    if problem.trunks:
+        kept = _by_connection(kept, opened)
     opened[kept.placed | (problem.ends.hops < 0)] = 0
     wide, tables = kept.widened(opened.max(initial=0)), problem.paths.tables
     rows = np.tile(np.arange(problem.pairs), len(keys))
@@ -45,7 +49,26 @@ def hash_copies(
     found = room_for_choices(tables)
     ends = Ends(*(each[rows] for each in problem.ends))
     _hash(tables, ends, opened[rows], hashes, found, routing.paths, routing.parts)
+    if problem.way == "bgp":
+        follow_host_routes(problem, kept.placed, routing)
+    if problem.trunks:
+        shape = problem.pairs, *routing.paths.shape[1:]
+        draws = np.concatenate([np.random.default_rng(key).random(shape) for key in keys.tolist()])
+        pinned = kept.placed[rows]
+        routing.paths[pinned] = problem.trunks.pick(routing.paths[pinned], draws[pinned])
     return routing
+
+
+def _by_connection(routing: Routing, opened: Ints) -> Routing:
+    """The same routes with a path for each connection, since each is hashed by itself."""
+    held = routing.parts.sum(axis=1)
+    count = np.where(held > 0, np.maximum(opened, held), 0)[:, None]
+    nth = np.arange(count.max(initial=1))
+    ends = routing.parts.cumsum(axis=1) * count / np.maximum(held, 1)[:, None]
+    way = (nth[None, :, None] + 0.5 > ends[:, None, :-1]).sum(axis=2)
+    paths = np.take_along_axis(routing.paths, way[:, :, None], axis=1)
+    paths[nth >= count] = -1
+    return Routing(paths, (nth < count).astype(np.int64), routing.pacing)
 
 
 @kernel

@@ -17,10 +17,10 @@ _NOISE = 0.0002
 
 
 def bundled_jobs(problem: Problem, options: RoutingOptions) -> Flags:
-    """The jobs that have several queue pairs to a pair of hosts, which a pin would move as one."""
+    """The jobs that have several queue pairs which a pin would move as one."""
     several = np.array([queue_pairs(job, options.max_paths) > 1 for job in problem.jobs], np.bool_)
     unsplit = (parts_by_pair(problem, options) == 1) & (problem.ends.hops > 0)
-    return several & problem.jobs_with(unsplit)
+    return several & problem.jobs_with(unsplit) | problem.jobs_with(~problem.leads)
 
 
 def hashed_jobs(problem: Problem, options: RoutingOptions, routing: Routing) -> Flags:

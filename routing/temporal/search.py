@@ -8,7 +8,7 @@ from hocket.routing.candidates import room_for_choices
 from hocket.routing.kernels import Ints, new_rng
 from hocket.routing.options import RoutingOptions
 from hocket.routing.problem import Problem, Routing
-from hocket.routing.rules import fit_budget, parts_by_pair
+from hocket.routing.rules import conformed, fit_budget, parts_by_pair
 from hocket.routing.temporal.moves import AnnealingSchedule, SearchState, anneal
 from hocket.routing.temporal.timelines import Traffic, timelines_of
 from hocket.traffic.job import MAX_CONNECTIONS
@@ -41,6 +41,7 @@ class Search:
         move_cost: float = 0.0,
     ) -> None:
         start, budget = fit_budget(problem, options, start)
+        self._problem = problem
         self.traffic, self.pacing, self.move_cost = traffic, start.pacing, move_cost
         tables, switches = problem.paths.tables, len(problem.layout.heights)
         held = np.maximum(start.parts.sum(axis=1), 1)
@@ -89,12 +90,27 @@ class Search:
         schedule = AnnealingSchedule(
             hottest, coldest, guided, cooling.path_cost, self.move_cost, 0.0
         )
-        anneal(self.traffic, self.lines, self.state, pairs, int(cooling.share * turns), schedule)
+        self._move(pairs, int(cooling.share * turns), schedule)
 
     def sweep(self, pairs: Ints, least_gain: float = 0.0) -> None:
         """Give each pair its cheapest path, if it has none or would gain `least_gain`."""
         schedule = AnnealingSchedule(1e-9, 1e-9, 1.0, _PATH_COST, self.move_cost, least_gain)
-        anneal(self.traffic, self.lines, self.state, pairs, len(pairs), schedule)
+        self._move(pairs, int(self._problem.leads[pairs].sum()), schedule)
+
+    def _move(self, pairs: Ints, turns: int, schedule: AnnealingSchedule) -> None:
+        problem, state = self._problem, self.state
+        leaders = pairs[problem.leads[pairs]]
+        if not len(leaders):
+            return
+        anneal(self.traffic, self.lines, state, leaders, turns, schedule)
+        if problem.way == "bgp":
+            # Leaders can meet above their first switch, and then one that has moved gives way.
+            found = self.routing()
+            agreed = conformed(problem, found, (found.paths == state.home).all(axis=(1, 2)))
+            has_met = not np.array_equal(agreed.paths[problem.leads], found.paths[problem.leads])
+            state.paths[:], state.parts[:] = agreed.paths, agreed.parts
+            if has_met:
+                self._lay_out()
 
     def routing(self) -> Routing:
         """The routes so far, in the one form that a stored plan also comes back in."""

@@ -26,7 +26,8 @@ class Traffic(NamedTuple):
 
     A pattern p sees `activity[viewpoint[p], q]` of another job's pattern q, and of its own job's
     the constant `overlap[overlap_row[p] + q]`. It sees less of q where q's flows have more `speed`
-    than its own. `attention[p]` turns its delay in each sample into cost.
+    than its own. `attention[p]` turns its delay in each sample into cost. All that takes a
+    channel c is counted on `counted_on[c]`, which is another where cables are steered as one.
     """
 
     first_use: Ints
@@ -40,6 +41,7 @@ class Traffic(NamedTuple):
     overlap: Floats
     attention: Samples
     capacity: Floats
+    counted_on: Ints
 
 
 class Timelines(NamedTuple):
@@ -142,6 +144,7 @@ def shift(
     The effect on the cost awaits `settle`. Unless `keep`, the link itself stays as it was.
     """
     first, end = traffic.first_use[pair], traffic.first_use[pair + 1]
+    link = traffic.counted_on[link]
     scale, after = share / traffic.capacity[link], lines.after
     for use in range(first, end):
         entry = _entry(lines, link, traffic.use_pattern[use])
@@ -214,7 +217,7 @@ def _lay_out(traffic: Traffic, lines: Timelines, paths: Channels, parts: Ints) -
                 link = as_int(paths[pair, way, hop])
                 for use in range(traffic.first_use[pair], traffic.first_use[pair + 1]):
                     if link >= 0:
-                        entry = _entry(lines, link, traffic.use_pattern[use])
+                        entry = _entry(lines, traffic.counted_on[link], traffic.use_pattern[use])
                         sent = traffic.use_bytes_per_s[use] * parts[pair, way] / total
                         lines.load[entry] += sent / traffic.capacity[link]
                         lines.users[entry] += 1

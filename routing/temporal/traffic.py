@@ -56,7 +56,7 @@ def sample_traffic(
             activity[cycle_of[index], :, own] = attention[own]
     stake = problem.weight[job] * joined((each.sensitivity for each in patterns), np.float64)
     attention *= (stake / np.maximum(attention.sum(axis=1), 1e-30))[:, None]
-    return Traffic(
+    traffic = Traffic(
         first_use=offsets(joined(each.uses for each in patterns)),
         use_pattern=joined(each.use_pattern + first[j] for j, each in enumerate(patterns)),
         use_bytes_per_s=joined((each.use_bytes_per_s for each in patterns), np.float64),
@@ -68,6 +68,24 @@ def sample_traffic(
         overlap=joined((each.overlap.ravel() for each in patterns), np.float64),
         attention=attention.astype(np.float32),
         capacity=problem.layout.bytes_per_s,
+        counted_on=np.arange(len(problem.layout.bytes_per_s)),
+    )
+    if trunks := problem.trunks:
+        # Hashing fills cables unevenly, so each after the first counts for half.
+        capacity = trunks.slowest(traffic.capacity) * (trunks.size + 1) / 2
+        first_cable = trunks.channels[trunks.first].astype(np.int64)
+        traffic = traffic._replace(capacity=capacity, counted_on=first_cable)
+    return traffic if problem.leads.all() else _through_leaders(problem, traffic)
+
+
+def _through_leaders(problem: Problem, traffic: Traffic) -> Traffic:
+    """A leader carries its followers' traffic, so that a search moves them as one."""
+    patterns, sender = len(traffic.job), np.repeat(problem.leader, np.diff(traffic.first_use))
+    uses, use = np.unique(sender * patterns + traffic.use_pattern, return_inverse=True)
+    return traffic._replace(
+        first_use=offsets(np.bincount(uses // patterns, minlength=problem.pairs)),
+        use_pattern=uses % patterns,
+        use_bytes_per_s=np.bincount(use, traffic.use_bytes_per_s).astype(np.float64),
     )
 
 

@@ -44,6 +44,7 @@ def test_plans_stay_valid_and_still_through_random_changes(policy, shape):
             "max_paths": rng.choice([1, 3, 16]),
             "pace": rng.random() < 0.5,
             "rule_budget": rng.choice([None, None, 0, 2]),
+            "forwarding": ("openflow", "bgp", "hosts", "bgp", "hybrid")[(step + len(shape)) % 5],
         }
         plan = checked_route(fabric, jobs, plan, **options)
         stored = plan_from_document(fabric, plan_to_document(fabric, plan))
