@@ -49,27 +49,30 @@ class HistoryServicer(object):
     """
 
     def ExplainAt(self, request, context):
-        """Explain, for a past time and also for a job that has ended. A job's token may ask about its
-        own run.
+        """Does what Explain does, for a past time and also for a job that has ended. A job's token may
+        ask about its own run.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetLoadAt(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Gives the links' loads at a past time.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListRuns(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Lists running and ended jobs, by the GPU-hours that they lost to the network.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListEvents(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Lists arrivals, stalls, faults and moves of flows.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')

@@ -88,13 +88,15 @@ class PlannerServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def GetGrant(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Gives a job's grant as it is now.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def WatchGrant(self, request, context):
-        """The grant as it is now, then at each change, until the job ends. This keeps the job's lease.
+        """Gives the grant as it is now, and then at each change, until the job ends. This keeps the job's
+        lease.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -116,19 +118,22 @@ class PlannerServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ListGrants(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Lists the grants, the shares and the cluster's pools of GPUs.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def EstimatePlan(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Predicts a parallel plan's iteration time, memory and cost.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SearchPlan(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Finds the best parallel plan for some GPUs.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
