@@ -19,17 +19,21 @@ app = typer.Typer(help="Look back at jobs, incidents, faults and decisions.", no
 
 _MOVES_SHOWN = 8
 
-Top = Annotated[int, typer.Option(min=1, max=10_000, help="How many to list.")]
-Job = Annotated[str, typer.Option(help="Only for this job.")]
+Top = Annotated[int, typer.Option(min=1, max=10_000, help="List at most this many.")]
+Job = Annotated[str, typer.Option(help="List only what concerns this job.")]
 Place = Annotated[
     list[str] | None,
-    typer.Argument(help="Only for a switch, a host, a server, or the two ends of a link."),
+    typer.Argument(
+        help="List only what concerns a switch, a host, a server, or the link between two ends."
+    ),
 ]
 
 
 @app.command()
 def jobs(
-    job: Annotated[str, typer.Argument(help="Only the runs of this name.")] = "",
+    job: Annotated[
+        str, typer.Argument(help="List only the runs of the job that has this name.")
+    ] = "",
     since: past.Since = None,
     until: past.Until = None,
     top: Top = 100,

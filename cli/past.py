@@ -22,7 +22,7 @@ _FORMS = "such as 3am, 'yesterday 23:40', '2025-03-14 03:00' or '90min ago'"
 Call = Literal["ExplainAt", "GetLoadAt", "ListRuns", "ListEvents", "ListIncidents"]
 At = Annotated[str | None, typer.Option(metavar="TIME", help=f"Answer for a past time, {_FORMS}.")]
 Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"From this time, {_FORMS}.")]
-Until = Annotated[str | None, typer.Option(metavar="TIME", help="Up to this time.")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="List nothing after this time.")]
 File = Annotated[
     Path | None,
     typer.Option("--history", help="Read this history file, and ask no controller."),

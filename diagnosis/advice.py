@@ -3,7 +3,7 @@
 import shlex
 from typing import Literal, NamedTuple, get_args
 
-from hocket.diagnosis.incidents import Incident, Kind
+from hocket.diagnosis.incidents import RANK_KINDS, Incident, Kind
 
 Severity = Literal["critical", "warning", "notice"]
 """A critical incident stops work or soon will. A notice can stand on a healthy fabric."""
@@ -79,6 +79,23 @@ GUIDES: dict[Kind, Guide] = {
         "warning",
         "Paths are unknown",
         "Check that the routers answer probes, from addresses that the fabric file gives.",
+    ),
+    "adaptive_routing": Guide(
+        "warning",
+        "Routers route adaptively",
+        "No path through them can be known, or chosen by a source port. Use `observe` or `bgp`, "
+        "or turn adaptive routing off for the jobs' traffic.",
+    ),
+    "overlay": Guide(
+        "warning",
+        "An overlay hides the spines",
+        "Route the jobs' NICs in the underlay. In a tunnel, no path can be known or steered.",
+    ),
+    "queue_pair_hashing": Guide(
+        "notice",
+        "Routers hash on the queue pair",
+        "Nothing, for jobs under the shim, whose probes carry the real number. Other paths, such "
+        "as those of `hocket trace`, are unknown.",
     ),
     "counters_unread": Guide(
         "warning",
@@ -288,6 +305,12 @@ def advice_on(incident: Incident) -> str:
         return _UNLOCATED
     ends = (f"{link.a}:{link.a_port}", f"{link.b}:{link.b_port}") if link else ()
     return advice.format(link=shlex.join(ends), job=shlex.join(incident.jobs[:1]))
+
+
+def action_on(incident: Incident) -> str:
+    if incident.kind in RANK_KINDS and not incident.action:
+        return "No traffic was moved, since no route would help."
+    return incident.action
 
 
 def severity_of(incident: Incident) -> Severity:

@@ -23,6 +23,9 @@ Kind = Literal[
     "no_path",
     "paths_moved",
     "paths_unknown",
+    "adaptive_routing",
+    "overlay",
+    "queue_pair_hashing",
     "counters_unread",
     "echoes_blocked",
     # A server.

@@ -12,7 +12,7 @@ from hocket.controller.status.network import NetworkStatus
 from hocket.controller.status.observer import Observer
 from hocket.controller.tasks import gently
 from hocket.controller.workers import WorkerPool
-from hocket.diagnosis.advice import advice_on, severity_of
+from hocket.diagnosis.advice import action_on, advice_on, severity_of
 from hocket.diagnosis.costs import all_costs, describe
 from hocket.diagnosis.incidents import Cost, Incident
 from hocket.proto.v1 import agent_pb2, profile_pb2
@@ -48,7 +48,7 @@ def incident_message(incident: Incident) -> pb.Incident:
         ranks=incident.ranks,
         jobs=incident.jobs,
         stack=incident.stack,
-        action=incident.action,
+        action=action_on(incident),
         advice=advice_on(incident),
         severity=severity_of(incident),
         costs=(_cost_message(each, bool(incident.ended_unix_s)) for each in all_costs(incident)),
