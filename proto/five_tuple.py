@@ -54,18 +54,19 @@ class FiveTuple(NamedTuple):
         return chain(ports[first:], ports[:first])
 
 
-def spread_over_bond(ports: Iterable[int], taken: Iterable[int], bond_ports: int) -> Iterator[int]:
-    """The source ports that leave a bond where a pair has the fewest of its `taken` ones.
+def bond_member(port: int, bond_ports: int) -> int:
+    """Which of a bond's ports a source port leaves by, in an order that is fixed for one pair.
 
     Linux's layer3+4 hash folds the headers' bytes by exclusive or, and drops the lowest bit. The
     other headers are the same for a whole pair, so they only rename the bond's ports.
     """
+    return ((port ^ port >> 8) & 0xFF) // 2 % bond_ports
 
-    def member(port: int) -> int:
-        return ((port ^ port >> 8) & 0xFF) // 2 % bond_ports
 
+def spread_over_bond(ports: Iterable[int], taken: Iterable[int], bond_ports: int) -> Iterator[int]:
+    """The source ports that leave a bond where a pair has the fewest of its `taken` ones."""
     if bond_ports < 2:
         return iter(ports)
-    used = Counter(map(member, taken))
+    used = Counter(bond_member(port, bond_ports) for port in taken)
     fewest = min(used.values()) if len(used) == bond_ports else 0
-    return (port for port in ports if used[member(port)] == fewest)
+    return (port for port in ports if used[bond_member(port, bond_ports)] == fewest)

@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from hocket.agent.node.circuit import PACKET, Circuit
-from hocket.agent.probes.sender import IP_RECVERR, MOST_HOPS, TIMEOUT_S, expired_at
+from hocket.agent.probes.sender import IP_RECVERR, IP_UNICAST_IF, MOST_HOPS, TIMEOUT_S, expired_at
 from hocket.proto.echoes import MOST_CIRCUITS_A_NIC, PORTS
 from hocket.proto.v1 import node_pb2 as pb
 
-_IP_UNICAST_IF, _SO_TIMESTAMPNS = 50, 35
+_SO_TIMESTAMPNS = 35
 _TIMESTAMP = struct.Struct("@ll")
 _ANCILLARY_BYTES = 256
 # A probe's id and TTL. Routers need not quote them, so a reply is matched by its headers too.
@@ -66,7 +66,7 @@ class Echoer:
                 each.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, self._dscp << 2)
                 if interface_index:
                     each.setsockopt(
-                        socket.IPPROTO_IP, _IP_UNICAST_IF, struct.pack("!I", interface_index)
+                        socket.IPPROTO_IP, IP_UNICAST_IF, struct.pack("!I", interface_index)
                     )
                 each.bind((address, self._first_port + port))
                 opened[address, port] = each

@@ -20,19 +20,22 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--controller",
         default=os.environ.get("HOCKET_CONTROLLER") or DEFAULT_CONTROLLER,
-        help="its address, or its replicas' with commas [env: HOCKET_CONTROLLER]",
+        help="Reach the controller at this address, or its replicas at these, with commas "
+        "between. [env: HOCKET_CONTROLLER]",
     )
-    parser.add_argument("--token-file", type=Path, help="a file with the token [env: HOCKET_TOKEN]")
+    parser.add_argument(
+        "--token-file", type=Path, help="Read the token from this file. [env: HOCKET_TOKEN]"
+    )
     parser.add_argument(
         "--ca-file",
         type=Path,
         default=os.environ.get("HOCKET_CA_FILE") or None,
-        help="use TLS, trusting this CA [env: HOCKET_CA_FILE]",
+        help="Use TLS, and trust only the certificates in this PEM file. [env: HOCKET_CA_FILE]",
     )
     parser.add_argument(
         "--print-token",
         action="store_true",
-        help="given the operator's token, print the one for nodes, and exit",
+        help="Given the operator's token, print the one for nodes, and exit.",
     )
     return parser
 

@@ -3,6 +3,10 @@
 A probe has the connection's own addresses and ports, so routers hash it as they will hash the
 connection. Its TTL runs out at a router, whose ICMP reply Linux puts on the socket's error queue.
 A TCP probe is a SYN, so it can be sent only while that connection is not open.
+
+A RoCE probe is an RDMA write of no bytes, in the connection's class and to its queue pair, since
+switches hash on that number and pick out RoCE by its opcode. Its CRC is left at zero, so a NIC that
+it reached would drop it.
 """
 
 import errno
@@ -11,7 +15,8 @@ import socket
 import struct
 import time
 
-from hocket.proto.five_tuple import TCP, FiveTuple
+from hocket.proto.five_tuple import ROCE_PORT, TCP, FiveTuple
+from hocket.proto.framing import UNFRAMED, Framing
 from hocket.proto.v1.probe_pb2 import ProbeResult
 
 TIMEOUT_S = 0.5
@@ -20,12 +25,19 @@ TIME_EXCEEDED = 11
 
 _ARRIVED, _PORT_IN_USE = ProbeResult.OUTCOME_ARRIVED, ProbeResult.OUTCOME_PORT_IN_USE
 IP_RECVERR = 11
+IP_UNICAST_IF = 50
 _FROM_ICMP = 2
+# The base transport header, with no sequence number, then an empty RDMA header and the CRC.
+_ROCE = struct.Struct("!BxHI4x16x4x")
+_WRITE_ONLY, _DEFAULT_PARTITION = 0x0A, 0xFFFF
+_UNKNOWN_QUEUE_PAIR = 0xFF_FFFE
 # This is `struct sock_extended_err`, followed by the `sockaddr_in` of the reply's sender.
 _ERROR = struct.Struct("=IBB10x4x4s")
 
 
-def send_probe(probe: FiveTuple, ttl: int, timeout_s: float = TIMEOUT_S) -> ProbeResult:
+def send_probe(
+    probe: FiveTuple, ttl: int, timeout_s: float = TIMEOUT_S, framing: Framing = UNFRAMED
+) -> ProbeResult:
     """Send one packet, and wait for its answer."""
     is_tcp = probe.protocol == TCP
     try:
@@ -33,15 +45,22 @@ def send_probe(probe: FiveTuple, ttl: int, timeout_s: float = TIMEOUT_S) -> Prob
             sender.setblocking(False)
             sender.setsockopt(socket.IPPROTO_IP, socket.IP_TTL, ttl)
             sender.setsockopt(socket.IPPROTO_IP, IP_RECVERR, 1)
+            sender.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, framing.traffic_class)
+            if framing.device:
+                # SO_BINDTODEVICE would also lose a reply that came back by another NIC.
+                index = struct.pack("!I", socket.if_nametoindex(framing.device))
+                sender.setsockopt(socket.IPPROTO_IP, IP_UNICAST_IF, index)
             if is_tcp:
                 # The way back from a listener is probed from the port on which it listens.
                 sender.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
                 sender.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             sender.bind((probe.src_address, probe.src_port))
-            if sender.connect_ex((probe.dst_address, probe.dst_port)) == errno.EADDRNOTAVAIL:
-                return ProbeResult(outcome=_PORT_IN_USE)
+            peer = probe.dst_address, probe.dst_port
             if not is_tcp:
-                sender.send(b"")
+                # Before Linux 6.0, a connected socket ignores the interface that it was given.
+                sender.sendto(_roce_packet(framing) if probe.dst_port == ROCE_PORT else b"", peer)
+            elif sender.connect_ex(peer) == errno.EADDRNOTAVAIL:
+                return ProbeResult(outcome=_PORT_IN_USE)
             return _await_answer(sender, is_tcp, timeout_s)
     except OSError as error:
         return ProbeResult(outcome=_PORT_IN_USE if error.errno == errno.EADDRINUSE else None)
@@ -63,6 +82,11 @@ def trace_route(probe: FiveTuple, replies_per_second: float = 10.0) -> list[str 
             break
         routers.append(result.router or None)
     return routers
+
+
+def _roce_packet(framing: Framing) -> bytes:
+    number = _UNKNOWN_QUEUE_PAIR if framing.queue_pair is None else framing.queue_pair
+    return _ROCE.pack(_WRITE_ONLY, _DEFAULT_PARTITION, number)
 
 
 def _await_answer(sender: socket.socket, is_tcp: bool, timeout_s: float) -> ProbeResult:

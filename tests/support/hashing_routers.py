@@ -8,6 +8,7 @@ from hashlib import blake2b
 from typing import Any, TypeVar
 
 from hocket.proto.five_tuple import ROCE_SOURCE_PORTS, FiveTuple
+from hocket.proto.framing import Framing
 from hocket.proto.v1.probe_pb2 import ProbeResult
 from hocket.topology.fabric import Fabric, Path
 from hocket.topology.paths import Paths
@@ -70,7 +71,7 @@ class ModelProber:
         self.told_to_reopen: set[str] = set()
         self._routers = routers
 
-    async def probe(self, headers: FiveTuple, ttl: int, raw: bool) -> ProbeResult:
+    async def probe(self, headers: FiveTuple, ttl: int, raw: bool, framing: Framing) -> ProbeResult:
         assert self.has_raw_sockets or not raw
         return await self._routers.answer(headers, ttl)
 

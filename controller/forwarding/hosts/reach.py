@@ -24,7 +24,8 @@ class _Sightings:
     last_by: dict[int, int] = field(default_factory=dict)
 
     def shuns(self, fork: Fork, channel: int) -> bool:
-        enough = math.log(_CHANCE_OF_A_MISS) / math.log(1 - 1 / len(fork.branches))
+        """A bundle with a single sound cable is still reached."""
+        enough = math.log(_CHANCE_OF_A_MISS) / math.log(1 - 1 / fork.cables)
         return self.probes - self.last_by.get(channel, 0) >= enough
 
 
@@ -47,6 +48,13 @@ class Reach:
         for other, rest in fork.branches.items() if is_new else ():
             if seen.shuns(fork, other):
                 self._shunned[other, goal] = rest.links, now
+
+    def forget(self, router: str) -> None:
+        """A router does not hash, so a link that its probes passed by may be sound."""
+        channels = self._fabric.channels
+        for key in [key for key in self._sightings if key[0] == router]:
+            del self._sightings[key]
+        self._shunned = {k: v for k, v in self._shunned.items() if channels[k[0]].src != router}
 
     def paths(self, fork: Fork, goal: str) -> list[Path]:
         """The fork's paths, less those that routing must be shunning."""
@@ -83,4 +91,4 @@ class Reach:
         return blamed
 
     def _sightings_at(self, fork: Fork, goal: str) -> _Sightings:
-        return self._sightings[self._fabric.channels[next(iter(fork.branches))].src, goal]
+        return self._sightings[fork.chooser, goal]

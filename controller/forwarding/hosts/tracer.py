@@ -1,16 +1,21 @@
 """Finding the path that one set of headers takes, with as few probes as will do."""
 
 import asyncio
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
+from functools import partial
 from typing import Literal, NamedTuple, Protocol
 
 from hocket.controller.forwarding.hosts.budget import ReplyBudget
 from hocket.controller.forwarding.hosts.forks import Fork, Forks
 from hocket.controller.forwarding.hosts.reach import Reach
+from hocket.controller.forwarding.hosts.vetting import Choosing, Sample, Vetting
 from hocket.controller.jobs.connections import HostPair
-from hocket.proto.five_tuple import UDP, FiveTuple
+from hocket.proto.five_tuple import ROCE_SOURCE_PORTS, UDP, FiveTuple
+from hocket.proto.framing import UNFRAMED, Framing
 from hocket.proto.v1.probe_pb2 import ProbeResult
 from hocket.topology.fabric import Fabric, Path
+from hocket.topology.replies import NO_HOST_LIMIT, HostLimit
+from hocket.topology.tunnels import Tunnels
 
 FRESH_S = 10.0
 """An older trace still rules a port out, but is repeated before the port is used."""
@@ -33,7 +38,7 @@ class Prober(Protocol):
     ranks: set[tuple[int, int]]
     """Each rank that is known to run on its server, with the size of that rank's job."""
 
-    async def probe(self, headers: FiveTuple, ttl: int, raw: bool) -> ProbeResult:
+    async def probe(self, headers: FiveTuple, ttl: int, raw: bool, framing: Framing) -> ProbeResult:
         """`raw` is for the headers of a TCP connection that is open."""
 
     def reopen(self, address: str) -> None:
@@ -43,22 +48,32 @@ class Prober(Protocol):
 class _Trace(NamedTuple):
     choices: tuple[int, ...]
     made_at: float
+    framing: Framing
 
 
 class Tracer:
-    """Probes only where a router has a choice, and remembers what it has seen."""
+    """Probes only where a router has a choice, and remembers what it has seen.
 
-    def __init__(self, fabric: Fabric, replies_per_second: float) -> None:
+    Its paths are canonical. One may be acted on at once, but is reported only when it `is_sure`.
+    """
+
+    def __init__(
+        self, fabric: Fabric, replies_per_second: float, host_limit: HostLimit = NO_HOST_LIMIT
+    ) -> None:
         self.forks = Forks(fabric)
         self.reach = Reach(fabric)
+        self.vetting = Vetting(self._on_verdict)
         self.sent = 0
         self.unanswered = 0
         self.failures: dict[HostPair, str] = {}
         """Why the last probe between two hosts named no path."""
+        self.on_learned: Callable[[], None] = lambda: None
+        """It is called when `is_sure` or the forks' bundles may have changed."""
         self.fabric = fabric
-        self.budget = ReplyBudget(replies_per_second)
+        self.budget = ReplyBudget(replies_per_second, host_limit)
         self._traces: dict[HostPair, dict[FiveTuple, _Trace]] = {}
         self._barred: set[HostPair] = set()
+        self._tunnels = Tunnels()
 
     async def trace(
         self,
@@ -69,11 +84,13 @@ class Tracer:
         fresh_s: float = FRESH_S,
         raw: bool = False,
         is_awaited: bool = False,
+        framing: Framing = UNFRAMED,
     ) -> Path | Miss:
         """The path, unless the first choices already show that it is none of those `wanted`."""
-        now, earlier = asyncio.get_running_loop().time(), self._traces.get(pair, {}).get(headers)
-        first, choices = self.forks.first(pair), earlier.choices if earlier else ()
-        fork = first
+        now, version = asyncio.get_running_loop().time(), self.forks.version
+        first, kept = self.forks.first(pair), self._traces.get(pair, {}).get(headers)
+        earlier = kept if kept and self._holds_for(kept, headers, framing) else None
+        fork, choices = first, earlier.choices if earlier else ()
         for channel in choices:
             fork = fork.branches[channel]
         if wanted is not None and wanted.isdisjoint(fork.paths):
@@ -83,18 +100,53 @@ class Tracer:
         else:
             fork, choices = first, ()
         while fork.branches:
-            is_new = earlier is None or len(earlier.choices) <= len(choices)
-            choice = await self._ask(prober, pair, headers, fork, is_new, raw, is_awaited)
+            choice = await self._ask(prober, pair, fork, headers, framing, raw, is_awaited)
             if isinstance(choice, str):
                 return choice
+            if version != self.forks.version:
+                wanted = wanted and set(map(self.forks.canonical, wanted))
+                again = wanted, fresh_s, raw, is_awaited, framing
+                return await self.trace(prober, pair, headers, *again)
+            is_new = kept is None or len(kept.choices) <= len(choices)
+            goal, at = self.forks.node_of(pair[1]), asyncio.get_running_loop().time()
+            if self.vetting.choosing(fork.chooser, headers, framing) != "adaptive":
+                self.reach.on_probe(fork, goal, choice, is_new, at)
             if earlier and not is_new and earlier.choices[len(choices)] != choice:
                 self.forget(pair)
-                earlier = None
+                earlier = kept = None
             fork, choices = fork.branches[choice], (*choices, choice)
-            self._keep(pair, headers, _Trace(choices, now))
+            self._keep(pair, headers, _Trace(choices, now, framing))
             if fork.branches and wanted is not None and wanted.isdisjoint(fork.paths):
                 return "unwanted"
         return next(iter(fork.paths), "unanswered")
+
+    def vet(self, prober: Prober, path: Path, headers: FiveTuple, framing: Framing) -> None:
+        """Have the routers that chose a connection's path vetted, so that it can become sure."""
+        channels = self.fabric.channels
+        pair = channels[path[0]].src, channels[path[-1]].dst
+        ports = ROCE_SOURCE_PORTS if headers.protocol == UDP else prober.tcp_ports[0]
+        first, ask = self.forks.first(pair), partial(self._ask, prober, pair)
+        self.vetting.request(
+            Sample(first, self.forks.canonical(path), headers, framing, ports, ask)
+        )
+
+    def is_sure(self, path: Path, headers: FiveTuple, framing: Framing) -> bool:
+        """Whether a connection is known to take the path that a probe like it took."""
+        ways = {"five_tuple"} if framing.queue_pair is None else {"five_tuple", "queue_pair"}
+        choosers = self.forks.choosers_on(path)
+        return all(self.vetting.choosing(each, headers, framing) in ways for each in choosers)
+
+    def cannot_steer(self, pair: HostPair) -> str:
+        """Why no source port sets the path between two hosts, or nothing if one may."""
+        if self._is_tunnelled(pair):
+            return "an overlay hides the path"
+        if adaptive := self.vetting.routers_that("adaptive", self.forks.first(pair).choosers):
+            return f"{adaptive[0]} chooses a link for each packet or flowlet"
+        return ""
+
+    def tunnel_ends(self) -> list[tuple[str, str]]:
+        """The pairs of leaves between which an overlay has lately hidden the routers."""
+        return self._tunnels.open(asyncio.get_running_loop().time())
 
     def forget(self, pair: HostPair) -> None:
         """The hash has moved between these hosts."""
@@ -109,39 +161,68 @@ class Tracer:
         is_raw = prober.has_raw_sockets and len(self.fabric.outgoing[pair[0]]) == 1
         return protocol == UDP or is_raw
 
+    def _holds_for(self, trace: _Trace, headers: FiveTuple, framing: Framing) -> bool:
+        """One queue pair's trace serves another, where no router has looked at the number."""
+        if trace.framing == framing:
+            return True
+        routers = (self.fabric.channels[choice].src for choice in trace.choices)
+        return trace.framing._replace(queue_pair=framing.queue_pair) == framing and all(
+            self.vetting.choosing(each, headers, framing) == "five_tuple" for each in routers
+        )
+
+    def _leaves(self, pair: HostPair) -> tuple[str, str]:
+        return self.fabric.edge_of(pair[0]), self.fabric.edge_of(pair[1])
+
+    def _is_tunnelled(self, pair: HostPair) -> bool:
+        return self._tunnels.joins(self._leaves(pair), asyncio.get_running_loop().time())
+
+    def _on_verdict(self, router: str, choosing: Choosing) -> None:
+        if choosing == "adaptive":
+            self.reach.forget(router)
+        self.on_learned()
+
     async def _ask(
         self,
         prober: Prober,
         pair: HostPair,
-        headers: FiveTuple,
         fork: Fork,
-        is_new: bool,
-        raw: bool,
-        is_awaited: bool,
+        headers: FiveTuple,
+        framing: Framing,
+        raw: bool = False,
+        is_awaited: bool = False,
     ) -> int | Miss:
-        if pair in self._barred:
+        if pair in self._barred or self._is_tunnelled(pair):
             return "unanswered"
         if not fork.routers <= self.fabric.switches.keys():
             self.failures[pair] = "no router lies beyond the last choice of link"
             return "unanswered"
-        await self.budget.reserve(fork.routers, is_awaited)
-        result = await prober.probe(headers, fork.ttl, raw)
+        await self.budget.reserve(pair[0], fork.routers, is_awaited)
+        result = await prober.probe(headers, fork.ttl, raw, framing)
         if result.outcome == ProbeResult.OUTCOME_PORT_IN_USE:
-            self.budget.give_back(fork.routers)
+            self.budget.give_back(pair[0], fork.routers)
             return "port_in_use"
         self.sent += 1
+        version = self.forks.version
         if (channel := self.forks.channel_named(fork, result.router)) is None:
-            self.unanswered += 1
-            self.failures[pair] = _cause(result, fork.ttl)
-            # Another probe could open a connection that nobody expects.
-            if result.outcome == ProbeResult.OUTCOME_ARRIVED:
-                self._barred.add(pair)
+            self._on_failure(pair, fork, result)
             return "unanswered"
-        self.budget.give_back(fork.routers - {self.fabric.channels[channel].dst})
+        self.budget.give_back(pair[0], fork.routers - {self.fabric.channels[channel].dst})
         self.failures.pop(pair, None)
-        now = asyncio.get_running_loop().time()
-        self.reach.on_probe(fork, self.forks.node_of(pair[1]), channel, is_new, now)
+        self._tunnels.on_plain_reply(self._leaves(pair))
+        if version != self.forks.version:
+            self._traces.clear()
+            self.on_learned()
         return channel
+
+    def _on_failure(self, pair: HostPair, fork: Fork, result: ProbeResult) -> None:
+        self.unanswered += 1
+        self.failures[pair] = _cause(result, fork.ttl)
+        # Another probe could open a connection that nobody expects.
+        if result.outcome == ProbeResult.OUTCOME_ARRIVED:
+            self._barred.add(pair)
+        elif self.forks.replies.shows_tunnel(result.router, fork.routers, pair[1]):
+            self._tunnels.on_far_reply(self._leaves(pair), asyncio.get_running_loop().time())
+            self.failures[pair] = f"the far leaf answered for hop {fork.ttl}, as under an overlay"
 
     def _keep(self, pair: HostPair, headers: FiveTuple, trace: _Trace) -> None:
         traces = self._traces[pair] = self._traces.pop(pair, {})
@@ -154,8 +235,11 @@ class Tracer:
 
 def _cause(result: ProbeResult, ttl: int) -> str:
     if result.outcome == ProbeResult.OUTCOME_ARRIVED:
-        return f"a probe with TTL {ttl} reached the host, so some switch on the way does not route"
+        return (
+            f"a probe with TTL {ttl} reached the host, so some switch on the way does not route, "
+            "or an overlay bridges the hosts"
+        )
     if result.outcome == ProbeResult.OUTCOME_EXPIRED:
         address = result.router[: len("255.255.255.255")]
-        return f"hop {ttl} answered from {address}, which names no single link of the fabric there"
-    return f"hop {ttl} does not answer; check the routers' ICMP limits and filters"
+        return f"hop {ttl} answered from {address}, which the fabric gives to no router there"
+    return f"hop {ttl} does not answer; check for ICMP limits, filters or an overlay"

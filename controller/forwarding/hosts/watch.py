@@ -11,6 +11,7 @@ from hocket.controller.forwarding.hosts.ledger import Leg
 from hocket.controller.forwarding.hosts.tracer import Prober, Tracer
 from hocket.controller.jobs.connections import HostPair
 from hocket.proto.five_tuple import ROCE_PORT, ROCE_SOURCE_PORTS, TCP, UDP, FiveTuple
+from hocket.proto.framing import UNFRAMED, Framing
 from hocket.topology.fabric import Path
 
 _WITNESSES = 4
@@ -31,12 +32,19 @@ class PairWatch:
 
     async def check(self, prober: Prober, legs: list[Leg]) -> bool:
         """Correct these connections' paths. Returns whether any was seen to have moved."""
+        for leg in legs:
+            self._vet(prober, leg)
+        if self._tracer.cannot_steer(self._pair):
+            # One connection's probes are enough to notice when that ends.
+            for leg in legs[1:]:
+                leg.path = None
+            legs = legs[:1]
         if self._tracer.can_trace_open(prober, self._pair, legs[0].headers.protocol):
             return await self._trace_again(prober, legs)
         has_moved = False
         for headers, path in self.witnesses.items():
             if (found := await self._trace(prober, headers)) != path:
-                has_moved = found is not None
+                has_moved = found is not None and self._note_move(legs[0], path, found)
                 self._tracer.forget(self._pair)
                 self.witnesses = {}
                 for leg in legs:
@@ -59,9 +67,24 @@ class PairWatch:
     async def _trace_again(self, prober: Prober, legs: list[Leg]) -> bool:
         has_moved = False
         for leg in legs:
-            before, leg.path = leg.path, await self._trace(prober, leg.headers)
-            has_moved |= bool(before and leg.path and before != leg.path)
+            before, leg.path = leg.path, await self._trace(prober, leg.headers, leg.framing)
+            if before and leg.path:
+                has_moved |= self._note_move(leg, before, leg.path)
+            self._vet(prober, leg)
         return has_moved
+
+    def _vet(self, prober: Prober, leg: Leg) -> None:
+        if leg.path:
+            self._tracer.vet(prober, leg.path, leg.headers, leg.framing)
+
+    def _note_move(self, leg: Leg, before: Path, after: Path) -> bool:
+        """Whether routing has changed. A path that was never sure cannot show that."""
+        tracer = self._tracer
+        hops = zip(tracer.forks.canonical(before), after, strict=False)
+        if (left := next((old for old, new in hops if old != new), None)) is None:
+            return False
+        tracer.vetting.doubt(tracer.fabric.channels[left].src, leg.headers, leg.framing)
+        return tracer.is_sure(before, leg.headers, leg.framing)
 
     async def _find_witnesses(self, prober: Prober, legs: list[Leg]) -> None:
         like = legs[0].headers._replace(protocol=UDP, dst_port=ROCE_PORT)
@@ -78,10 +101,14 @@ class PairWatch:
                 if not isinstance(path, str) and (wanted is None or path in wanted):
                     self.witnesses[headers] = path
 
-    async def _trace(self, prober: Prober, headers: FiveTuple) -> Path | None:
+    async def _trace(
+        self, prober: Prober, headers: FiveTuple, framing: Framing = UNFRAMED
+    ) -> Path | None:
         raw = headers.protocol == TCP
         for _ in range(_ATTEMPTS):
-            path = await self._tracer.trace(prober, self._pair, headers, fresh_s=0.0, raw=raw)
+            path = await self._tracer.trace(
+                prober, self._pair, headers, fresh_s=0.0, raw=raw, framing=framing
+            )
             if not isinstance(path, str):
                 return path
         return None
