@@ -11,6 +11,7 @@ the `_on_...` methods at the end.
 import time
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import chain
 
 from hocket.controller.api.access import Gate
 from hocket.controller.api.agents_service import AgentsService
@@ -25,6 +26,9 @@ from hocket.controller.api.state import StateMessages
 from hocket.controller.background_errors import BackgroundErrors
 from hocket.controller.forwarding.hosts.forwarding import HostForwarding
 from hocket.controller.forwarding.interface import StartForwarding
+from hocket.controller.healing.actions import Reach
+from hocket.controller.healing.healer import Healer
+from hocket.controller.healing.symptoms import Symptoms
 from hocket.controller.jobs.batch import BatchJobs
 from hocket.controller.jobs.connections import ConnectionRecord
 from hocket.controller.jobs.grants.planner import Planner
@@ -75,7 +79,7 @@ from hocket.controller.telemetry.verification import Signals, Verification
 from hocket.controller.web.watch import Watch
 from hocket.controller.workers import Worker, WorkerPool
 from hocket.diagnosis.incidents import Incident
-from hocket.diagnosis.links import degraded_links, unused_links
+from hocket.diagnosis.links import degraded_links, link_incidents
 from hocket.planning.placement import Neighbours
 from hocket.topology.fabric import Fabric
 
@@ -104,7 +108,8 @@ class Pipeline:
         self._analysts = WorkerPool(memory_bytes)
         self._history_writer = Worker(memory_bytes)
         self._surveyor = Worker(memory_bytes)
-        pools = self._placers, self._sizers, self._analysts
+        self._healers = Worker(memory_bytes), Worker(memory_bytes)
+        pools = self._placers, self._sizers, self._analysts, *self._healers
         self._workers = self._router, self._history_writer, self._surveyor, *pools
         self._choosing_ports: set[str] = set()
 
@@ -112,11 +117,13 @@ class Pipeline:
         self._make_network(term, start_forwarding)
         self._make_nodes()
         self._make_telemetry()
+        self._make_healing()
         self._make_history()
         self._make_status()
 
         # Every stage now exists, so the stored state can flow through them.
         self.drains.restore()
+        self.healer.restore()
         if config.settings.programs_switches:  # Otherwise no switch would report a recovery.
             self.link_upkeep.restore()
         for name, record in self.registry.records.items():
@@ -144,6 +151,7 @@ class Pipeline:
             self.verification.run(),
             self.load.run(),
             self.nodes.run(),
+            self.healer.run(),
             *([self.prometheus.run()] if self.prometheus else []),
             self.recorder.run(),
             self.network_status.incidents.run(),
@@ -193,7 +201,7 @@ class Pipeline:
     def watch(self) -> Watch:
         statuses = self.network_status, self.job_statuses, self.decisions, self.explainer
         past = self.outages, self.recorder, self.archive
-        return Watch(*statuses, self.load, self.meter, self.mover.queue, *past)
+        return Watch(*statuses, self.load, self.meter, self.mover.queue, *past, self.users)
 
     def _make_jobs(self) -> None:
         config, errors = self.config, self.errors
@@ -340,6 +348,21 @@ class Pipeline:
             self.errors,
             counts is not None and self.config.routing.policy != "ecmp",
             self.nodes.nics.rate_bps,
+            self.config.settings.heal,
+        )
+
+    def _make_healing(self) -> None:
+        self.healer = Healer(
+            self.fabric,
+            Symptoms(self.fabric, self.links, self.nodes, self.ports, self.load),
+            self.links,
+            self.users,
+            self._neighbours,
+            lambda: self.replanner.requested,
+            Reach.of(self.config.settings, self.forwarding.capabilities),
+            self.stored,
+            *self._healers,
+            self.errors,
         )
 
     def _make_history(self) -> None:
@@ -359,8 +382,6 @@ class Pipeline:
             self.ranks.incidents,
             self.progress.incidents,
             self.snapshots.incidents,
-            self.nodes.incidents,
-            self.ports.incidents,
             *([self.prometheus.incidents] if self.prometheus else []),
             self._link_incidents,
             self.sessions.incidents,
@@ -370,19 +391,9 @@ class Pipeline:
             self.recorder.incidents,
             *(workers.incidents for workers in self._workers),
         )
-        self.decisions = Decisions(self.fabric)
+        can = self.forwarding.capabilities
+        self.decisions = Decisions(self.fabric, can.steers and can.writes_rules)
         self.outages = Outages(self.replanner.outcome)
-        self.network_status = NetworkStatus(
-            self.fabric,
-            self.config.settings,
-            self.links,
-            self.drains,
-            self.forwarding,
-            self.rollout,
-            Incidents(detectors, self.errors),
-            self.nodes,
-            self.observer,
-        )
         jobs = self.sessions, self.progress
         self.job_statuses = JobStatuses(
             self.registry,
@@ -391,6 +402,17 @@ class Pipeline:
             self.rollout,
             self.directives,
             self._outcome_in_use,
+        )
+        self.network_status = NetworkStatus(
+            self.fabric,
+            self.config.settings,
+            self.links,
+            self.drains,
+            self.forwarding,
+            self.rollout,
+            Incidents(detectors, self.errors, self.job_statuses, self.recorder.on_incidents),
+            self.nodes,
+            self.observer,
         )
         self.what_if = WhatIf(self._neighbours_as_forwarded, self.registry.records, self._analysts)
         self.explainer = Explainer(
@@ -409,12 +431,15 @@ class Pipeline:
         fabric, links, load, can = self.fabric, self.links, self.load, self.forwarding.capabilities
         outages = self.outages.by_link if can.steers and can.writes_rules else {}
         moved_off = {link: outage.flows for link, outage in outages.items()}
-        failing = (k for k in links.flapping(time.monotonic()) if k not in links.drained)
-        down = links.down | dict.fromkeys(failing, "flapping")
-        yield from unused_links(fabric, down, lambda link: moved_off.get(link, ()))
-        for incident in degraded_links(fabric, links.usable_bps, load.slow_bps, self.users.jobs_on):
-            if not (incident.kind == "congestion" and self.nodes.explains_background):
-                yield incident
+        degraded = degraded_links(fabric, links.counted_bps, load.slow_bps, self.users.jobs_on)
+        return self.healer.explain(
+            chain(
+                self.nodes.incidents(),
+                self.ports.incidents(),
+                link_incidents(fabric, links.down, links.flaps(time.monotonic()), moved_off),
+                filter(self.nodes.is_news, degraded),
+            )
+        )
 
     def _open_incidents(self) -> list[Incident]:
         return self.network_status.incidents.latest
@@ -492,6 +517,7 @@ class Pipeline:
         self.forwarding.repair()  # The repair does not wait for the new plan.
         self.replanner.request()
         self.link_upkeep.wake()
+        self.healer.wake()
         self.recorder.on_links()
         self.planner.wake()
 

@@ -21,11 +21,27 @@ _KINDS: dict[str, Kind] = {
 def fault_kind(why: str) -> str:
     """Give one of a few words for the reason that a link is out of use."""
     word = why.partition(":")[0]
-    return word if word in _KINDS or word == "drained" else "waiting"
+    return word if word in _KINDS or word in ("drained", "healed") else "waiting"
+
+
+def healed_links(down: Mapping[int, str]) -> frozenset[int]:
+    """The links that only echoes may cross, to show when they are sound again."""
+    return frozenset(link for link, why in down.items() if fault_kind(why) == "healed")
+
+
+def link_incidents(
+    fabric: Fabric,
+    down: Mapping[int, str],
+    flapping: Iterable[int],
+    moved_off: Mapping[int, Iterable[str]],
+) -> Iterator[Incident]:
+    """A link that flaps has one incident, whether it is up or down at this moment."""
+    states = {**down, **dict.fromkeys(flapping, "flapping")}
+    return unused_links(fabric, states, lambda link: moved_off.get(link, ()))
 
 
 def unused_links(fabric: Fabric, down: Mapping[int, str], jobs_on: JobsOn) -> Iterator[Incident]:
-    """A drained link is no incident, since an operator asked for it."""
+    """A drained link is no incident, since an operator asked for it. A healed one has its own."""
     for index, why in sorted(down.items()):
         if kind := _KINDS.get(fault_kind(why)):
             summary = f"link {fabric.link_label(index)} is {why}"
@@ -36,7 +52,7 @@ def degraded_links(
     fabric: Fabric, usable_bps: Mapping[int, float], slow_bps: Mapping[int, float], jobs_on: JobsOn
 ) -> Iterator[Incident]:
     """A link that gives jobs less than its rate, and is not slow, carries other traffic."""
-    for index, rate_bps in sorted(usable_bps.items()):
+    for index, rate_bps in sorted({**slow_bps, **usable_bps}.items()):
         is_slow = index in slow_bps
         cause = "it runs slow" if is_slow else "it carries other traffic"
         summary = (

@@ -84,5 +84,10 @@ class CarrierChanges:
         longest_s = max(later - earlier for earlier, later in pairwise(self.times))
         return now - self.times[-1] <= max(CLEAN_S, 2 * longest_s, _READINGS * self.span_s)
 
+    @property
+    def persists(self) -> bool:
+        """It has failed a third time. Twice may be no more than a repair."""
+        return len(self.times) > _FLAP_CHANGES
+
     def is_over(self, now: float) -> bool:
         return now - self.times[-1] > FLAP_WINDOW_S and not self.is_flapping(now)

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from hocket.diagnosis.ports import CarrierChanges
 from hocket.topology.fabric import Fabric, link_of, reverse
 
-FLAP_WINDOW_S = 120.0
 LONGEST_HOLD_S = 60.0
-_TWO_FAILURES_S = 30.0
 _UNREACHED = "unreached: routers send no probe over it, so it or a link near it may have failed"
 _AVOIDED = "unreached: routers send no echo over it, so it or its routing has failed"
+_WITHDRAWN = "unreached: BGP carries no route over it, so it or its session has failed"
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +24,12 @@ class LinkHealth:
         self.drained: frozenset[int] = frozenset()
         self.usable_bps: dict[int, float] = {}
         """The rate that jobs can count on, for each link where that is less than declared."""
+        self.counted_bps: dict[int, float] = {}
+        """Those of `usable_bps` that the switches' counters show."""
+        self.healed: dict[int, str] = {}
+        """Each link that healing keeps out of use, and why. It may also be down or drained."""
+        self.shunned: frozenset[int] = frozenset()
+        """Those of `down` that carry, or soon may, whatever the switches' own routing sends."""
         self.unseen = set(fabric.switches)
         """The switches that have not yet reported their ports, so that their links are unknown."""
         self._fabric = fabric
@@ -38,14 +44,11 @@ class LinkHealth:
         self._miswired: dict[int, str] = {}
         self._unreached: set[int] = set()
         self._avoided: frozenset[int] = frozenset()
+        self._withdrawn: frozenset[int] = frozenset()
         self._without_echoes: frozenset[int] | None = None
-        self._failures: dict[int, list[float]] = {}
+        self._derated_bps: dict[int, float] = {}
+        self._changes: dict[int, CarrierChanges] = {}
         self._held_until: dict[int, float] = {}
-
-    @property
-    def shunned(self) -> frozenset[int]:
-        """Those of `down` that still carry whatever the switches' own routing sends over them."""
-        return frozenset(link for link in self.drained if self.down.get(link) == "drained")
 
     def current_fabric(self) -> Fabric:
         fabric = self._fabric.with_rates(self.usable_bps) if self.usable_bps else self._fabric
@@ -56,10 +59,20 @@ class LinkHealth:
         ends = {link_of(out) for switch in self.unseen for out in self._fabric.outgoing[switch]}
         return sorted(ends - self.down.keys())
 
-    def flapping(self, now: float) -> set[int]:
-        """The links that have just failed twice, whether they are up or down at this moment."""
-        twice = (link for link in self.down if len(self._failures.get(link, ())) > 1)
-        return {link for link in twice if now - self._failures[link][-2] < _TWO_FAILURES_S}
+    def flaps(self, now: float) -> dict[int, CarrierChanges]:
+        """The links that flap, whether they are up or down at this moment, and are not drained."""
+        self._changes = {k: seen for k, seen in self._changes.items() if not seen.is_over(now)}
+        flaps = {link: seen for link, seen in self._changes.items() if seen.is_flapping(now)}
+        return {link: seen for link, seen in flaps.items() if link not in self.drained}
+
+    def has_failed(self, link: int) -> bool:
+        """Whether it carries nothing, whatever Hocket wants of it."""
+        has_carrier = self._dead_ends.isdisjoint((2 * link, 2 * link + 1))
+        return link in self._avoided or link in self._withdrawn or not has_carrier
+
+    def unhealed(self) -> frozenset[int]:
+        """The links that would be out of use with no healing."""
+        return frozenset(self._reasons({}))
 
     def is_plugged(self, host: str) -> bool:
         return any(link_of(out) not in self.down for out in self._fabric.outgoing[host])
@@ -111,10 +124,16 @@ class LinkHealth:
         self, links: frozenset[int], without_echoes: frozenset[int] | None, now: float
     ) -> None:
         """Echoes tell this better than the jobs' probes, which stand only where there are none."""
-        for link in links ^ self._avoided:
-            self._note_change(link, link in links, now)
+        self._note_unrouted(links | self._withdrawn, now)
         if (links, without_echoes) != (self._avoided, self._without_echoes):
             self._avoided, self._without_echoes = links, without_echoes
+            self._update()
+
+    def set_withdrawn(self, links: frozenset[int], now: float) -> None:
+        """Name the links over which BGP carries no route."""
+        self._note_unrouted(links | self._avoided, now)
+        if links != self._withdrawn:
+            self._withdrawn = links
             self._update()
 
     def set_drained(self, links: Iterable[int]) -> None:
@@ -122,9 +141,14 @@ class LinkHealth:
         self._update()
 
     def set_usable_rates(self, rates_bps: Mapping[int, float]) -> None:
-        if rates_bps != self.usable_bps:
-            self.usable_bps = dict(rates_bps)
-            self._on_change()
+        self.counted_bps = dict(rates_bps)
+        self._update_rates()
+
+    def set_healed(self, out_of_use: dict[int, str], derated_bps: dict[int, float]) -> None:
+        if (out_of_use, derated_bps) != (self.healed, self._derated_bps):
+            self.healed, self._derated_bps = out_of_use, derated_bps
+            self._update()
+            self._update_rates()
 
     def release_holds(self, now: float) -> None:
         if any(until <= now for until in self._held_until.values()):
@@ -168,13 +192,16 @@ class LinkHealth:
         if is_dead != was_dead:
             self._note_change(link, is_dead, now)
 
+    def _note_unrouted(self, links: frozenset[int], now: float) -> None:
+        """A failure that both BGP and the echoes show counts once."""
+        for link in links ^ (self._avoided | self._withdrawn):
+            self._note_change(link, link in links, now)
+
     def _note_change(self, link: int, is_dead: bool, now: float) -> None:
         """A link that fails again and again is held out of use for longer each time."""
-        if is_dead:
-            recent = [at for at in self._failures.get(link, ()) if now - at < FLAP_WINDOW_S]
-            self._failures[link] = [*recent[-8:], now]
-        elif (repeats := len(self._failures.get(link, ())) - 1) > 0:
-            self._held_until[link] = now + min(2.0**repeats, LONGEST_HOLD_S)
+        self._changes[link] = seen = self._changes.get(link, CarrierChanges()).with_more(1, 0, now)
+        if not is_dead and seen.is_flapping(now):
+            self._held_until[link] = now + min(2.0 ** (len(seen.times) // 2 - 1), LONGEST_HOLD_S)
 
     def _unprogrammed(self, down: Mapping[int, str]) -> str | None:
         """Find a switch that a recovered link could lead traffic to, and that is away."""
@@ -184,22 +211,39 @@ class LinkHealth:
         )
         return min(in_use, default=None)
 
-    def _update(self) -> None:
+    def _update_rates(self) -> None:
+        rates_bps = dict(self.counted_bps)
+        for link, rate_bps in self._derated_bps.items():
+            rates_bps[link] = min(rate_bps, rates_bps.get(link, rate_bps))
+        if rates_bps != self.usable_bps:
+            self.usable_bps = rates_bps
+            self._on_change()
+
+    def _reasons(self, healed: Mapping[int, str]) -> dict[int, str]:
+        """Where a link is out of use for several reasons, the later one here is given."""
         unwatched = self._unreached if self._without_echoes is None else self._without_echoes
-        down = {
+        return {
             **dict.fromkeys(self._unreached.intersection(unwatched), _UNREACHED),
             **dict.fromkeys(self._avoided, _AVOIDED),
             **dict.fromkeys(self._held_until, "flapping"),
+            **healed,
             **dict.fromkeys(self.drained, "drained"),
+            **dict.fromkeys(self._withdrawn, _WITHDRAWN),
             **self._miswired,
             **{link_of(out): "down" for out in self._dead_ends},
         }
+
+    def _update(self) -> None:
+        down = self._reasons(self.healed)
         if (recovered := self.down.keys() - down.keys()) and (away := self._unprogrammed(down)):
             hosts, links = self._fabric.hosts, self._fabric.links
             for link in recovered:
                 if links[link].a not in hosts and links[link].b not in hosts:
                     down[link] = f"up, and waits for {away} to connect or be drained"
-        if down == self.down:
+        # A healed link that has lost its carrier may regain it, and draw traffic, at any moment.
+        up = (link for link, why in down.items() if why in ("drained", "flapping"))
+        shunned = frozenset((*up, *self.healed))
+        if (down, shunned) == (self.down, self.shunned):
             return
         for link in down.keys() - self.down.keys():
             cable = self._fabric.links[link]
@@ -207,5 +251,5 @@ class LinkHealth:
         for link in self.down.keys() - down.keys():
             cable = self._fabric.links[link]
             log.info("link %s is back in use", cable, extra={"link": cable})
-        self.down = down
+        self.down, self.shunned = down, shunned
         self._on_change()

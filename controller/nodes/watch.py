@@ -19,7 +19,7 @@ from hocket.controller.workers import Worker
 from hocket.diagnosis.echoes.rounds import Fault, Findings, Floats, News, Terms
 from hocket.diagnosis.echoes.verdicts import blocked_nics, incident_of, worth_telling
 from hocket.diagnosis.incidents import Incident
-from hocket.diagnosis.links import fault_kind
+from hocket.diagnosis.links import fault_kind, healed_links
 from hocket.proto.v1.controller_pb2 import EchoCoverage
 from hocket.routing.plan import Flow
 from hocket.topology.fabric import Fabric
@@ -77,14 +77,16 @@ class NodeWatch:
 
     @property
     def faults(self) -> list[Fault]:
-        down = self._links.down
-        failed = {link for link in down if fault_kind(down[link]) not in ("drained", "waiting")}
-        return worth_telling(self.findings.faults, failed.union(self._ports.flapping))
+        return worth_telling(self.findings.faults, self._failed())
 
     @property
-    def explains_background(self) -> bool:
+    def suspected(self) -> list[Fault]:
+        return worth_telling(self.findings.suspected, self._failed())
+
+    def is_news(self, counted: Incident) -> bool:
         """Counters show a tenant on each link that it crosses, and for a while after it stops."""
-        return time.monotonic() - self._congested_at < _CONGESTION_LINGERS_S
+        is_explained = time.monotonic() - self._congested_at < _CONGESTION_LINGERS_S
+        return not (counted.kind == "congestion" and is_explained)
 
     async def run(self) -> None:
         rest_s = self.roster.report_s / (2 if self.roster.report_s <= 1 else 1)
@@ -119,6 +121,11 @@ class NodeWatch:
         yield from self.nics.incidents()
         yield from self.roster.incidents(self._drained_hosts(), time.monotonic())
 
+    def _failed(self) -> set[int]:
+        down, spared = self._links.down, ("drained", "healed", "waiting")
+        failed = {link for link in down if fault_kind(down[link]) not in spared}
+        return failed.union(self._ports.flapping)
+
     async def _review(self) -> None:
         try:
             async with self._using_worker:
@@ -131,7 +138,7 @@ class NodeWatch:
             self._forwarding.pin_echoes(review.pins)
             self._pinned.difference_update(review.pins)
             self._pinned.update(flow for flow, route in review.pins.items() if route)
-        if review.findings.faults or review.findings.avoided:
+        if review.findings.faults or review.findings.suspected or review.findings.avoided:
             await self._users.refresh()
         for link in _slow_links(self.findings) - _slow_links(review.findings):
             self._on_full_speed(link)
@@ -152,7 +159,8 @@ class NodeWatch:
         # With no job to harm, nobody is a tenant.
         tenants = {name: bps for name, bps in tenants.items() if busy and name not in busy}
         is_pinned = self._terms.paths == "pinned"
-        dead = (link for link, why in down.items() if is_pinned or why == "down")
+        unpinned = down.keys() - healed_links(down) if is_pinned else ()
+        dead = (link for link, why in down.items() if link in unpinned or why == "down")
         news = News(
             now,
             traces=inbox.traces,

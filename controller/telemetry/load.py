@@ -47,6 +47,8 @@ class LoadWatch:
     _steering: bool
     """Without it the switches hash, so nothing is known of which link carries what."""
     _nic_bps: Callable[[int], float | None] = lambda channel: None
+    _heals: bool = True
+    """Without it a slow link is named, and the router is not told."""
     background_bps: dict[int, float] = field(default_factory=dict)
     """The steady traffic on each channel that no routed job accounts for."""
     slow_bps: dict[int, float] = field(default_factory=dict)
@@ -126,7 +128,7 @@ class LoadWatch:
         now = time.monotonic()
         self._slow_until = {link: until for link, until in self._slow_until.items() if until > now}
         self.slow_bps = {link: self.slow_bps[link] for link in self._slow_until}
-        usable_bps = dict(self.slow_bps)
+        usable_bps = dict(self.slow_bps) if self._heals else {}
         for channel, taken_bps in self.background_bps.items():
             link = link_of(channel)
             rate_bps = self.slow_bps.get(link, self._fabric.links[link].rate_bps)

@@ -3,14 +3,17 @@
 import time
 from collections.abc import Collection, Iterator, Mapping
 
+from hocket.diagnosis.echoes.rounds import Fault
+from hocket.diagnosis.echoes.verdicts import incident_of
 from hocket.diagnosis.evidence import PortSignals
-from hocket.diagnosis.incidents import Incident, Kind
+from hocket.diagnosis.incidents import Incident
 from hocket.diagnosis.links import JobsOn
 from hocket.diagnosis.ports import CarrierChanges, ErrorRun, has_errors, is_slow
 from hocket.formats.units import format_rate
 from hocket.topology.fabric import Fabric, link_of, reverse
 
 _UNREAD = PortSignals()
+_FRAME_BITS = 4096 * 8
 
 
 class PortWatch:
@@ -55,8 +58,7 @@ class PortWatch:
     @property
     def flapping(self) -> Collection[int]:
         """The links whose carrier keeps changing."""
-        now = time.monotonic()
-        return {link_of(out) for out, seen in self._changes.items() if seen.is_flapping(now)}
+        return set(self.flaps(time.monotonic()))
 
     def events_per_second(self, channel: int) -> dict[str, float]:
         """What befalls the packets of one direction, by the counters at both of its ends."""
@@ -78,25 +80,31 @@ class PortWatch:
         }
         return {name: rate for name, rate in events.items() if rate is not None}
 
-    def incidents(self) -> Iterator[Incident]:
-        now = time.monotonic()
+    def errors(self, now: float) -> Iterator[Fault]:
+        """The share that is lost is the least that it can be: that of a link full of frames."""
         self._errors = {out: run for out, run in self._errors.items() if not run.is_over(now)}
-        self._changes = {out: seen for out, seen in self._changes.items() if not seen.is_over(now)}
         for out, run in self._errors.items():
             if run.is_steady(now):
                 port, rate = self._fabric.port_label(out), run.errors_per_second
                 count = f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"
                 state = f"damages frames: {port} counts {count} receive errors a second"
-                yield self._incident("lossy_link", link_of(out), state)
+                share = min(0.5, rate * _FRAME_BITS / self._fabric.channels[out].rate_bps)
+                yield Fault("lossy_link", (link_of(out),), state, share)
+
+    def low_speeds(self) -> Iterator[Fault]:
         for link, speed_bps in self.slow_bps.items():
             declared = format_rate(self._fabric.links[link].rate_bps)
             state = f"has negotiated {format_rate(speed_bps)}, where the fabric says {declared}"
-            yield self._incident("slow_link", link, state)
-        flaps = {link_of(out): seen for out, seen in self._changes.items() if seen.is_flapping(now)}
-        for link, seen in flaps.items():
-            state = f"flaps: its carrier has lately changed {len(seen.times)} times"
-            yield self._incident("flapping_link", link, state)
+            yield Fault("slow_link", (link,), state, rate_bps=speed_bps)
 
-    def _incident(self, kind: Kind, link: int, state: str) -> Incident:
-        summary = f"link {self._fabric.link_label(link)} {state}"
-        return Incident.of_link(kind, self._fabric, link, summary, self._jobs_on(link))
+    def flaps(self, now: float) -> dict[int, CarrierChanges]:
+        self._changes = {out: seen for out, seen in self._changes.items() if not seen.is_over(now)}
+        return {link_of(out): seen for out, seen in self._changes.items() if seen.is_flapping(now)}
+
+    def incidents(self) -> Iterator[Incident]:
+        now = time.monotonic()
+        faults = [*self.errors(now), *self.low_speeds()]
+        for link, seen in self.flaps(now).items():
+            state = f"flaps: its carrier has lately changed {len(seen.times)} times"
+            faults.append(Fault("flapping_link", (link,), state))
+        return (incident_of(self._fabric, each, self._jobs_on, {}) for each in faults)

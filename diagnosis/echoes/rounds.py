@@ -102,6 +102,8 @@ class Fault(NamedTuple):
     """It continues a sentence that begins with the link."""
     share_lost: float | None = None
     senders: tuple[int, ...] = ()
+    rate_bps: float | None = None
+    """What a slow link carries."""
 
 
 @dataclass(frozen=True)
@@ -113,3 +115,5 @@ class Findings:
     """The links that routers send nothing over."""
     uncovered: frozenset[int] | None = None
     """The links that no echo is known to cross one way or the other. None stands for all."""
+    suspected: Sequence[Fault] = ()
+    """Faults that fit several links. They are not yet named, but traffic may leave them all."""

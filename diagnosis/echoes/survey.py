@@ -29,6 +29,8 @@ from hocket.topology.fabric import Fabric
 _ARRIVALS_SETTLE_S, _LONGEST_WAIT_S = 2.0, 15.0
 _DOUBT_S = 15.0
 """Where several links fit, more echoes get this long to tell them apart."""
+_SUSPICION_S = 3.0
+"""Traffic waits only this long, since a job on a black hole does not last."""
 _FOCUSED_ECHOES, _FOCUSED_TRAINS = 8, 3
 _TRAINS_SHARE = 0.01
 _SLOW = 0.7
@@ -163,16 +165,20 @@ class Survey:
         self._doubted_from_s = {
             each[:2]: self._doubted_from_s.get(each[:2], news.now_s) for each in faults
         }
-        told = [
-            each._replace(links=tuple(k for link in each.links for k in twins.get(link, (link,))))
-            for each in faults
-            if len(each.links) == 1 or news.now_s - self._doubted_from_s[each[:2]] >= _DOUBT_S
-        ]
+        told, suspected = list[Fault](), list[Fault]()
+        for each in faults:
+            doubted_s = news.now_s - self._doubted_from_s[each[:2]]
+            cables = tuple(k for link in each.links for k in twins.get(link, (link,)))
+            if len(each.links) == 1 or doubted_s >= _DOUBT_S:
+                told.append(each._replace(links=cables))
+            elif doubted_s >= _SUSPICION_S:
+                suspected.append(each._replace(links=cables))
         return Findings(
             told,
             self._silence.blocked,
             frozenset(k for link in avoided - in_doubt for k in twins.get(link, (link,))),
             frozenset(np.flatnonzero(~is_covered).tolist()) if is_covered.any() else None,
+            suspected,
         )
 
     def _lone_switches(self, avoided: frozenset[int]) -> Iterator[Fault]:

@@ -83,4 +83,4 @@ class Trains:
         evidence = (
             f"runs slow: it carries about {format_rate(float(f'{rate_bps:.2g}'))} of its {declared}"
         )
-        return Fault("slow_link", links, evidence)
+        return Fault("slow_link", links, evidence, rate_bps=rate_bps)

@@ -137,6 +137,10 @@ class Trial:
         with self._connected():
             asyncio.run(play())
 
+    def marks(self, job: str) -> list[float]:
+        """When each of a stand-in's iterations began, on the monotonic clock."""
+        return self._workers[job].marks
+
     @contextmanager
     def _connected(self) -> Iterator[None]:
         """Connect the jobs that start at once. Every link is mended afterwards."""

@@ -40,9 +40,13 @@ NAMING_S, CLEARING_S, STARTING_S = 45, 45, 120
 _POLL_S = 0.25
 
 
-def scenario_for(way):
+def rate_and_width(way):
     """The jobs send for about a third of an iteration, at the rate that the way's switches bear."""
-    rate_bps, width = (20e6, 256) if way in ("openflow", "hybrid") else (100e6, 576)
+    return (20e6, 256) if way in ("openflow", "hybrid") else (100e6, 576)
+
+
+def scenario_for(way):
+    rate_bps, width = rate_and_width(way)
     script = Path(__file__).with_name("incident_job.py")
     sizes = {"leaves": 4, "spines": 3, "hosts_per_leaf": 2}
     phases = [{"compute": 0.4}, {"collective": "all_reduce", "size": rate_bps / 8 * 0.2}]

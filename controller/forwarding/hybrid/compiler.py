@@ -44,6 +44,10 @@ class _RoutedPins(PinCompiler):
         last_switch = self._fabric.channels[path[-1]].src
         return forks and [fork for fork in forks if fork.switch != last_switch]
 
+    def _over_healed(self, path: Path, dst: str) -> list[Fork] | None:
+        intact = self._base.intact
+        return self._choices(intact, path, dst, self._base.destination_of(intact, dst))
+
     def _action(self, switch: str, forks: Mapping[int, Fork]) -> Action:
         """Where paths that have met cannot be told apart, they leave together by one port."""
         port = min(forks)

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 
-from hocket.controller.forwarding.interface import Counted
+from hocket.controller.forwarding.interface import ECHOES, Counted
 from hocket.controller.forwarding.openflow.base_layer import BaseLayer, Rules
 from hocket.controller.forwarding.openflow.flows import PinnedFlows
 from hocket.controller.forwarding.openflow.layout import ForwardingLayout
@@ -79,6 +79,11 @@ class Compiler:
             self._lead_to_other_ports(
                 (ends & fabric.hosts.keys()) | set(self._on_one_port_towards(moved))
             )
+
+    def set_healed(self, links: frozenset[int]) -> None:
+        """Name the links that echoes may cross, though they are out of use."""
+        changed, self._pins.healed = links ^ self._pins.healed, links
+        self._queue_again(flow for flow in self.flows.on_links(changed) if flow.job == ECHOES)
 
     def set_routes(self, changes: Mapping[Flow, Route | None]) -> None:
         for flow, route in changes.items():

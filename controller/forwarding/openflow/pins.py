@@ -1,14 +1,16 @@
 """The exceptions to the base layer that hold one flow to its route.
 
 A pin only picks among the base layer's own choices, so a packet arrives whichever of its rules are
-there. Switches with no choice get no rule.
+there. Switches with no choice get no rule. The one exception is an echo's pin over a healed link.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from hocket.controller.forwarding.interface import (
+    ECHOES,
     ConnectionRoute,
     Connections,
     SourcePorts,
@@ -79,6 +81,8 @@ class PinCompiler:
         self._fabric = layout.fabric
         self._base = base
         self._classes = classes
+        self.healed: frozenset[int] = frozenset()
+        """The links that are out of use for all but the echoes."""
 
     def pin(
         self, now: NextHopTable, flow: Flow, route: Route, chooses_ports: bool, by_class: bool
@@ -121,6 +125,10 @@ class PinCompiler:
         keys, is_whole = [], True
         for path, connections in connections_on(route):
             choices = self._choices(now, path, flow.dst, destination)
+            if flow.job == ECHOES and choices is None:
+                blocked = now.down.intersection(map(link_of, path))
+                if blocked and blocked <= self.healed:
+                    choices = self._over_healed(path, flow.dst)
             is_whole &= choices is not None
             for choice in choices or ():
                 for each in connections:
@@ -167,6 +175,19 @@ class PinCompiler:
                 choices.append(Fork(switch, port, options, in_port))
             in_port = next_in_port
         return choices
+
+    def _over_healed(self, path: Path, dst: str) -> list[Fork] | None:
+        """The base layer leads round the link, so even a switch with no choice needs a rule.
+
+        The others keep the rules that they had, so that no echo strays while the link is taken out.
+        """
+        intact, channels = self._base.intact, self._fabric.channels
+        choices = self._choices(intact, path, dst, self._base.destination_of(intact, dst))
+        forks = {fork.switch: fork for fork in choices or ()}
+        for before, channel in pairwise(path[:-1]):
+            switch, port = channels[channel][:2]
+            forks.setdefault(switch, Fork(switch, port, (port,), channels[before].dst_port))
+        return list(forks.values())
 
     def _hops(self, keys: Iterable[tuple[Fork, RuleKey]]) -> tuple[Hop, ...]:
         wanted: dict[tuple[str, RuleKey], dict[int, Fork]] = {}

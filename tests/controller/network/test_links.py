@@ -1,4 +1,5 @@
-from hocket.controller.network.links import FLAP_WINDOW_S, LinkHealth
+from hocket.controller.network.links import LinkHealth
+from hocket.diagnosis.ports import FLAP_WINDOW_S
 from support.fabrics import generated
 
 FABRIC = generated("leaf-spine", leaves=2, spines=2, hosts_per_leaf=1)

@@ -1,0 +1,1 @@
+"""Taking traffic off faulty links that stay up, and bringing it back."""

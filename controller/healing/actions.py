@@ -1,0 +1,61 @@
+"""The sentences that say what Hocket does about a faulty link."""
+
+from typing import NamedTuple
+
+from hocket.controller.forwarding.interface import Capabilities
+from hocket.controller.healing.cases import Case
+from hocket.controller.settings import Settings
+from hocket.formats.units import format_rate, format_seconds
+from hocket.topology.fabric import Fabric
+
+AWAITS_ANOTHER_FLAP = "Hocket leaves it in use, unless it fails a third time"
+_NOTABLE_SPEED_UP = 1.02
+
+
+class Reach(NamedTuple):
+    """What healing can do under the way of forwarding."""
+
+    held_back_by: str
+    """Why it only says what it would do. It is empty where it acts."""
+    moves_all: bool
+    """Whether switches move the traffic, so that it takes no help from the senders."""
+
+    @classmethod
+    def of(cls, settings: Settings, can: Capabilities) -> "Reach":
+        if not can.steers:
+            return cls("since the controller only observes", True)
+        return cls("" if settings.heal else "since healing is turned off", can.writes_rules)
+
+
+def action_of(fabric: Fabric, case: Case, proof_s: float, reach: Reach) -> str:
+    held_back_by = reach.held_back_by
+    it = "it" if len(case.links) == 1 else f"all {len(case.links)} links"
+    if case.refusal:
+        return f"Hocket does not take {it} out of use: {case.refusal}"
+    if not case.is_admitted:
+        return f"Hocket is checking whether traffic can leave {it}"
+    if case.is_out:
+        deed = f"{'would keep' if held_back_by else 'keeps'} traffic off {it}"
+    else:
+        rate_bps = case.symptom.useful * fabric.links[case.links[0]].rate_bps
+        rate = format_rate(float(f"{rate_bps:.2g}"))
+        deed = f"{'would plan' if held_back_by else 'plans'} for only {rate} on {it}"
+        if case.should_leave is not None:
+            deed += ", since the jobs would not gain by leaving it altogether"
+    if not reach.moves_all:
+        deed += ", for the connections whose source ports it can change"
+    if case.speed_up >= _NOTABLE_SPEED_UP:
+        deed += f". The model says that this makes a job {case.speed_up:.2f} times as fast"
+    if held_back_by:
+        return f"Nothing is moved, {held_back_by}. Otherwise Hocket {deed}"
+    return f"Hocket {deed}. {_way_back(case, proof_s)}"
+
+
+def _way_back(case: Case, proof_s: float) -> str:
+    proof = format_seconds(proof_s) + (", as it has failed before" if case.offences else "")
+    if case.is_bad:
+        return f"It returns to full use once it has been seen sound for {proof}"
+    if case.sound_since is not None:
+        return f"It now seems sound, and returns to full use when that has lasted {proof}"
+    blind = "No echo crosses it" if case.symptom.needs_echoes else "It is down"
+    return f"{blind}, so it cannot be shown sound yet. `hocket undrain` puts it back in use"

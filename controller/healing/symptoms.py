@@ -1,0 +1,47 @@
+"""The faults that healing acts on, from every source that names one."""
+
+from dataclasses import dataclass
+
+from hocket.controller.healing.cases import REASONS, Symptom
+from hocket.controller.network.links import LinkHealth
+from hocket.controller.nodes.watch import NodeWatch
+from hocket.controller.telemetry.load import LoadWatch
+from hocket.controller.telemetry.signals import PortWatch
+from hocket.diagnosis.echoes.rounds import Fault
+from hocket.formats.units import format_rate
+from hocket.topology.fabric import Fabric
+
+
+@dataclass(frozen=True)
+class Symptoms:
+    _fabric: Fabric
+    _links: LinkHealth
+    _nodes: NodeWatch
+    _ports: PortWatch
+    _load: LoadWatch
+
+    @property
+    def report_s(self) -> float:
+        return self._nodes.roster.report_s
+
+    def now(self, now: float) -> list[Symptom]:
+        fabric = self._fabric
+        echoed = (*self._nodes.faults, *self._nodes.suspected)
+        found = [Symptom.of(fabric, each, True) for each in echoed if each.kind in REASONS]
+        found += (Symptom.of(fabric, each, True) for each in self._ports.errors(now))
+        flaps = (*self._links.flaps(now).items(), *self._ports.flaps(now).items())
+        read = [
+            *self._ports.low_speeds(),
+            *(Fault("flapping_link", (k,), "is flapping") for k, seen in flaps if seen.persists),
+            *(
+                Fault("slow_link", (link,), f"runs slow, at {format_rate(bps)}", rate_bps=bps)
+                for link, bps in self._load.slow_bps.items()
+            ),
+        ]
+        return found + [Symptom.of(fabric, each, False) for each in read]
+
+    def is_watched(self, link: int, needs_echoes: bool) -> bool:
+        """Whether a fault of this link would show."""
+        uncovered = self._nodes.findings.uncovered
+        is_covered = uncovered is not None and link not in uncovered
+        return not self._links.has_failed(link) and (is_covered or not needs_echoes)
