@@ -43,7 +43,7 @@ groups:
       - alert: HocketLinkIsOutOfUse
         # Without the reason, which changes as a link flaps and would restart the wait.
         expr: >-
-          max by (link) (hocket_link_out_of_use{reason!="drained"})
+          max by (link) (hocket_link_out_of_use{reason!~"drained|healed"})
           unless on (link) hocket_incidents{kind=~"lossy_link|black_hole"}
           unless on (link) max_over_time(hocket_incidents{kind="flapping_link"}[1m])
         for: 2m
@@ -89,7 +89,7 @@ groups:
       - alert: HocketLinkIsSlow
         expr: >-
           max by (kind, component, link) (hocket_incidents{kind="slow_link"})
-          unless on (link) hocket_link_out_of_use
+          unless on (link) hocket_link_out_of_use{reason!="healed"}
           unless on (component) hocket_incidents{kind=~"black_hole|lossy_link|flapping_link"}
         # Shorter than the five minutes after which a slow link is tried again.
         for: 2m
