@@ -1,7 +1,8 @@
 """The tables of hybrid switches. Their own routing takes the place of the base layer."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
+from hocket.controller.forwarding.hybrid.bypasses import Bypasses
 from hocket.controller.forwarding.hybrid.route_checks import catching_rules
 from hocket.controller.forwarding.openflow import arp
 from hocket.controller.forwarding.openflow.base_layer import BaseLayer, Rules
@@ -9,6 +10,7 @@ from hocket.controller.forwarding.openflow.compiler import Compiler
 from hocket.controller.forwarding.openflow.next_hops import NextHopTable
 from hocket.controller.forwarding.openflow.pins import Fork, PinCompiler
 from hocket.controller.forwarding.openflow.rules import Action, Table
+from hocket.routing.options import RULE_BUDGET
 from hocket.topology.fabric import Fabric, Path, link_of
 
 
@@ -57,3 +59,27 @@ class _RoutedPins(PinCompiler):
 class HybridCompiler(Compiler):
     base_layer_class = _OwnRouting
     pin_compiler_class = _RoutedPins
+
+    def __init__(self, fabric: Fabric, budget: int = RULE_BUDGET) -> None:
+        """A switch gets at most `budget` bypasses."""
+        super().__init__(fabric)
+        self.bypasses = Bypasses(self.layout, self.next_hops, self.desired)
+        self._budget = budget
+        self._shunned: frozenset[int] = frozenset()
+
+    def set_down(self, down: frozenset[int]) -> None:
+        super().set_down(down)
+        self._bypass_links()
+
+    def set_shunned(self, links: frozenset[int]) -> None:
+        if links != self._shunned:
+            self._shunned = links
+            self._bypass_links()
+
+    def set_job(self, job: str, hosts: Collection[str]) -> None:
+        self.bypasses.set_job(job, hosts)
+        self.bypasses.write(self._budget)
+
+    def _bypass_links(self) -> None:
+        self.bypasses.set_links(self.next_hops, self._shunned)
+        self.bypasses.write(self._budget)

@@ -1,7 +1,7 @@
 """Forwarding by pins alone, on switches that keep their own routing."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -12,6 +12,8 @@ from hocket.controller.forwarding.openflow.forwarding import OpenFlowForwarding
 from hocket.controller.forwarding.openflow.listener import SwitchListener
 from hocket.controller.forwarding.openflow.rules import Action, RuleKey, Table
 from hocket.controller.settings import Configuration, Settings
+from hocket.diagnosis.incidents import Incident
+from hocket.routing.options import RULE_BUDGET
 from hocket.topology.fabric import Fabric
 from hocket.topology.paths import Paths
 
@@ -24,7 +26,8 @@ async def open_hybrid(config: Configuration) -> AsyncIterator[StartForwarding]:
         config.settings.openflow, config.switch_tls, len(config.fabric.switches)
     )
     async with listener.listening():
-        compiler = await asyncio.to_thread(HybridCompiler, config.fabric)
+        budget = RULE_BUDGET if config.routing.rule_budget is None else config.routing.rule_budget
+        compiler = await asyncio.to_thread(HybridCompiler, config.fabric, budget)
         yield partial(HybridForwarding, config, listener, compiler)
 
 
@@ -32,6 +35,22 @@ class HybridForwarding(OpenFlowForwarding):
     """It pins whole pairs or single connections. Source-port classes would need a base layer."""
 
     _without_detours = "the routing decides"
+    _compiler: HybridCompiler
+
+    def on_job(self, job: str, hosts: Collection[str]) -> None:
+        if self.capabilities.steers:
+            self._compiler.set_job(job, hosts)
+            self._installer.wake()
+
+    def repair(self) -> None:
+        self._compiler.set_shunned(self._links.shunned)
+        super().repair()
+
+    def incidents(self) -> Iterator[Incident]:
+        yield from super().incidents()
+        for job in sorted(self._compiler.bypasses.over_budget):
+            state = "may still cross a drained or healed link: a switch's rule budget is used up"
+            yield Incident.of_job("job_unpinned", job, state)
 
     def _capabilities(self, settings: Settings) -> Capabilities:
         return Capabilities(not settings.shadow, False, pins_connections=True, counts_pairs=False)
