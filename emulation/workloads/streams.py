@@ -59,6 +59,22 @@ class Connection:
         self._attempt(self._send)
         return arrived
 
+    def is_stuck(self, for_s: float) -> bool:
+        return bool(self._left_bytes) and time.monotonic() - self.heard_at >= for_s
+
+    def take_ends_of(self, other: "Connection") -> None:
+        """Go on over another's sockets, and send again whatever has not arrived."""
+        loop = asyncio.get_running_loop()
+        loop.remove_reader(self._receiver.fileno())
+        loop.remove_writer(self._sender.fileno())
+        self._sender, self._receiver = other._sender, other._receiver
+        self._unsent_bytes = round(sum(self._left_bytes.values()))
+        if self._left_bytes:
+            self.heard_at = time.monotonic()
+            loop.add_reader(self._receiver.fileno(), self._attempt, self._receive)
+            self._wake_for_the_next_to_end()
+            self._attempt(self._send)
+
     def limit(self, rate_bps: float) -> None:
         self._sender.setsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, max(int(rate_bps / 8), 1))
 
@@ -158,6 +174,18 @@ class Stream:
         finally:
             for connection in pending.values():
                 connection.abandon()
+
+    def is_stuck(self, for_s: float) -> bool:
+        """Whether some transfer has made no progress for that long."""
+        return any(connection.is_stuck(for_s) for connection in self.connections)
+
+    def move_to(self, other: "Stream") -> None:
+        """Carry on over the connections of a new stream, which must have no fewer."""
+        for old, new in zip(self.connections, other.connections, strict=False):
+            old.take_ends_of(new)
+        self.connections += other.connections[len(self.connections) :]
+        self.close()
+        self._ends = other._ends
 
     def limit(self, rate_bps: float) -> None:
         """Have the kernel space the packets, so that all the connections send this much."""

@@ -26,6 +26,7 @@ from hocket.traffic.profile import Collective, Compute, Exchange, SimplePhase, o
 
 _DIRECTIVES_TIMEOUT_S = 30
 _FAULTS_POLL_S = 0.05
+_STUCK_S = 0.3
 
 
 _Background = list[asyncio.Task[float]]
@@ -99,9 +100,11 @@ class Worker:
 
     async def run(self, iterations: int | None = None) -> None:
         """Iterate that many times, or until cancelled."""
+        reopening = asyncio.Lock()
         try:
-            for _ in count() if iterations is None else range(iterations):
-                await self._iterate(next(self._iterations))
+            async with running(self._rescue_forever(reopening)):
+                for _ in count() if iterations is None else range(iterations):
+                    await self._iterate(next(self._iterations), reopening)
         except OSError as error:
             self.is_cut_off = True
             raise LabError(f"job {self.job.name!r} is cut off: {error}") from None
@@ -129,9 +132,9 @@ class Worker:
     def _address(self, host: str) -> str:
         return self._network.fabric.hosts[host].address
 
-    def _dial(self, src: str, address: str, port: int) -> list[socket.socket]:
+    def _dial(self, src: str, address: str, port: int, least: int = 1) -> list[socket.socket]:
         """Directives reach only a NIC that holds a rank, so any other chooses its own ports."""
-        wanted = fewest_connections(self.job)
+        wanted = max(least, fewest_connections(self.job))
         if self.job.steering == "port-ranges" or src not in self._agent_at:
             return dial_plainly(address, port, wanted)
         ends: list[socket.socket] = []
@@ -148,14 +151,27 @@ class Worker:
             self._streams[src, dst].close()
         self._streams[src, dst] = stream
 
+    def _has_new_ports(self, src: str, dst: str) -> bool:
+        return src in self._agent_at and self._agent_at[src].ports_changed(self._address(dst))
+
+    async def _rescue_forever(self, reopening: asyncio.Lock) -> None:
+        """A transfer into a black hole never ends, so it cannot wait for a quiet moment to move."""
+        while True:
+            await asyncio.sleep(_STUCK_S)
+            async with reopening:
+                stuck = [pair for pair in self._pairs if self._streams[pair].is_stuck(_STUCK_S)]
+                await all_of(*(self._rescue(*pair) for pair in stuck if self._has_new_ports(*pair)))
+
+    async def _rescue(self, src: str, dst: str) -> None:
+        stream = self._streams[src, dst]
+        dial = partial(self._dial, src, least=len(stream.connections))
+        with suppress(OSError):  # The next round tries again.
+            stream.move_to(await asyncio.to_thread(Stream, self._network, src, dst, dial))
+
     def _begin(self, iteration: ExitStack) -> None:
         """Follow new directives while the job is quiet, and wait for its slot if it has one."""
         with self._waiting():
-            changed = [
-                (src, dst)
-                for src, dst in self._pairs
-                if src in self._agent_at and self._agent_at[src].ports_changed(self._address(dst))
-            ]
+            changed = [pair for pair in self._pairs if self._has_new_ports(*pair)]
             # Where this fails the old connections still work, and the next iteration tries again.
             with suppress(LabError):
                 for pair in changed:
@@ -163,14 +179,15 @@ class Worker:
             for agent in self._agents:
                 iteration.enter_context(agent.iteration())
 
-    async def _iterate(self, number: int) -> None:
+    async def _iterate(self, number: int, reopening: asyncio.Lock) -> None:
         """`due` is when the next step would begin if the worker's own work took no time.
 
         Sleeps end by it, so timers' and reports' delays do not add up over many short steps.
         """
         with ExitStack() as iteration:
             if self._agents:
-                await asyncio.wrap_future(self._thread.submit(self._begin, iteration))
+                async with reopening:
+                    await asyncio.wrap_future(self._thread.submit(self._begin, iteration))
             self.marks.append(due := time.monotonic())
             faults = list(self._faults()) if self._faults else []
             nothing_yet: list[Awaitable[float]] = []
