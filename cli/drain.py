@@ -21,7 +21,8 @@ def _command(method: Literal["Drain", "Undrain"], summary: str) -> Callable[...,
         target: Annotated[
             list[str],
             typer.Argument(
-                help="The two ends of a link, or switches, hosts, servers and ranges of them."
+                help="The two ends of a link, or ports such as l0:swp17, switches, hosts, servers "
+                "and ranges of them."
             ),
         ],
         preview: Annotated[
@@ -80,5 +81,5 @@ def _row(effect: "DrainReply.Effect") -> tuple[object, ...]:
     )
 
 
-drain = _command("Drain", "Move traffic off links or switches, or keep new jobs off hosts.")
-undrain = _command("Undrain", "Put drained links, switches or hosts back in use.")
+drain = _command("Drain", "Move traffic off cables, links or switches, or keep new jobs off hosts.")
+undrain = _command("Undrain", "Put drained or healed links, switches or hosts back in use.")

@@ -256,7 +256,14 @@ class Pipeline:
         fabric, settings, stored = self.fabric, self.config.settings, self.stored
         self.links = links = LinkHealth(fabric, self._on_link_change)
         self.link_upkeep = LinkUpkeep(links, stored, self.errors)
-        self.drains = Drains(fabric, links, stored, self._analysts, self.planner.wake)
+        self.drains = Drains(
+            fabric,
+            links,
+            stored,
+            self._analysts,
+            self.planner.wake,
+            lambda ended: self.healer.release(ended),
+        )
         self.forwarding = forwarding = start_forwarding(term, links, self._on_confirmed)
         self.meter = PortMeter(fabric, links, settings.polls_per_second)
         if forwarding.counters:
@@ -352,7 +359,7 @@ class Pipeline:
         )
 
     def _make_healing(self) -> None:
-        self.healer = Healer(
+        self.healer: Healer = Healer(
             self.fabric,
             Symptoms(self.fabric, self.links, self.nodes, self.ports, self.load),
             self.links,

@@ -9,17 +9,18 @@ from dataclasses import dataclass
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.store.records import StoredRecords
 from hocket.controller.workers import WorkerPool
+from hocket.diagnosis.links import fault_kind
 from hocket.formats.errors import FieldError, InputError, suggest
 from hocket.formats.hostlists import expand
 from hocket.topology.fabric import Fabric, link_of
-from hocket.topology.naming import resolve_nics
+from hocket.topology.naming import resolve_links, resolve_nics
 from hocket.topology.partitions import parting
 
 _KEY = "drains"
-_WHAT_TO_NAME = "name the two ends of a link, or switches, hosts and servers"
+_WHAT_TO_NAME = "name the two ends of a link, or ports, switches, hosts and servers"
 
 Target = tuple[str, ...]
-"""A host, a switch, or the two ends of a link in sorted order."""
+"""A host, a switch, the two ends of a link in sorted order, or a port of one parallel cable."""
 
 
 class PartitionError(InputError):
@@ -37,17 +38,23 @@ class DrainChange:
 
 
 def targets_named(fabric: Fabric, names: Sequence[str], drained: Collection[Target]) -> set[Target]:
-    """Read the two ends of a link, or any number of switches, hosts, servers and ranges."""
+    """Read the two ends of a link, or any number of ports, switches, hosts, servers and ranges."""
     whole = tuple(sorted(names))
     is_link = len(names) == 2 and fabric.links_between(*names)
     if is_link or whole in drained:  # What is drained may have left the fabric since.
         return {whole}
+    if len(names) == 2 and any(_is_port(fabric, name) for name in names):
+        with suppress(InputError):  # They are not the ends of one link, so each stands alone.
+            return {_cable(fabric, link, drained) for link in resolve_links(fabric, names)}
     targets: set[Target] = set()
     for item in names:
         is_one_name = item in fabric.outgoing or item in fabric.nics_by_server
         for name in [item] if is_one_name else expand(item):
             if name in fabric.switches or (name,) in drained:
                 targets.add((name,))
+                continue
+            if _is_port(fabric, name):
+                targets.update(_cable(fabric, k, drained) for k in resolve_links(fabric, [name]))
                 continue
             try:
                 targets.update((host,) for host in resolve_nics(fabric, name))
@@ -59,8 +66,29 @@ def targets_named(fabric: Fabric, names: Sequence[str], drained: Collection[Targ
     return targets
 
 
+def _is_port(fabric: Fabric, name: str) -> bool:
+    """A NIC may have a colon in its name too, as in `server0:leaf3`."""
+    with suppress(FieldError):
+        return not resolve_nics(fabric, name)
+    return ":" in name and name not in fabric.switches and "[" not in name
+
+
+def _cable(fabric: Fabric, link: int, drained: Collection[Target]) -> Target:
+    """A cable has one target, whichever of its ports is named, and by number or by name."""
+    cable = fabric.links[link]
+    for target in drained:
+        with suppress(InputError):
+            if ":" in target[0] and links_of(fabric, target) == [link]:
+                return target
+    if len(fabric.links_between(cable.a, cable.b)) == 1:
+        return tuple(sorted((cable.a, cable.b)))
+    return (fabric.port_label(2 * link + (cable.a in fabric.hosts)),)
+
+
 def links_of(fabric: Fabric, target: Target) -> list[int]:
     """The links that a drain takes out of use. A host keeps its own, for the job that it runs."""
+    if len(target) == 1 and _is_port(fabric, target[0]):
+        return resolve_links(fabric, target)
     for node in target:
         if node not in fabric.outgoing:
             raise InputError(f"the fabric has no {node!r}{suggest(node, fabric.outgoing)}")
@@ -81,6 +109,8 @@ class Drains:
     _stored: StoredRecords
     _workers: WorkerPool
     _on_change: Callable[[], None]
+    _release: Callable[[Collection[int]], None]
+    """Ends the healing of links that an operator puts back in use."""
 
     def __post_init__(self) -> None:
         self.targets: frozenset[Target] = frozenset()
@@ -102,10 +132,11 @@ class Drains:
         links, down = self._links(targets), frozenset(self._health.down)
         hosts = tuple(sorted(self._hosts(targets)))
         if not drained:
-            if targets.isdisjoint(self.targets):
+            if targets.isdisjoint(self.targets) and links.isdisjoint(self._health.healed):
                 raise InputError(f"{' - '.join(min(targets))} is not drained")
             released = links - self._links(self.targets - targets)
-            freed = {link for link in released if self._health.down.get(link) == "drained"}
+            kinds = {link: fault_kind(self._health.down[link]) for link in released & down}
+            freed = {link for link, kind in kinds.items() if kind in ("drained", "healed")}
             return DrainChange(len(links), hosts, down - freed)
         if links:
             idle = self.hosts.union(hosts).difference(busy_hosts)
@@ -121,6 +152,8 @@ class Drains:
                 after = self.targets | targets if drained else self.targets - targets
                 await self._stored.write({_KEY: json.dumps(sorted(after))})
                 self._adopt(after)
+                if not drained:
+                    self._release(self._links(targets))
 
         await asyncio.shield(transact())
 

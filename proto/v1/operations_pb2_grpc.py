@@ -52,7 +52,7 @@ class OperationsServicer(object):
     """
 
     def Explain(self, request, context):
-        """Where a job's time goes. A job's token may ask about that job.
+        """Says where a job's time goes. A job's token may ask about that job.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -66,26 +66,29 @@ class OperationsServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def GetLoad(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Gives the links' measured and predicted loads.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Drain(self, request, context):
-        """FAILED_PRECONDITION where it would part hosts that are in service.
+        """Moves traffic off links or switches, or keeps new jobs off hosts. It fails with
+        FAILED_PRECONDITION where it would part hosts that are in service.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Undrain(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Puts drained links, switches or hosts back in use.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetHeadroom(self, request, context):
-        """How many spines or uplinks the running jobs can do without. It changes nothing.
+        """Says how many spines or uplinks the running jobs can do without. It changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
