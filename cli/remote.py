@@ -42,6 +42,10 @@ CaFile = Annotated[
         envvar="HOCKET_CA_FILE", help="Use TLS, and trust only the certificates in this PEM file."
     ),
 ]
+Wait = Annotated[
+    float,
+    typer.Option(min=0, max=3600, help="Wait this many seconds for the rules to be installed."),
+]
 DEFAULT_ADDRESS = "127.0.0.1:6650"
 
 

@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -5,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from hocket.controller.api.job_files import read_submission
 from hocket.controller.api.messages import job_from
 from hocket.emulation.waiting import wait_for
 from hocket.formats.errors import InputError
@@ -14,6 +16,14 @@ from support.daemons import LocalDaemon
 from support.fabrics import generated
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+SCENARIO = """\
+fabric: not-read.yaml
+jobs:
+  - {name: placed, ranks: 2, phases: &loop [compute: 1s, {collective: all_reduce, size: 1MB}]}
+  - {name: fixed, hosts: [h0, h1], phases: *loop, start: 5s}
+  - {name: lost, hosts: [h2, h99], phases: *loop}
+faults: [{at: 1s, switch: c0}]
+"""
 
 
 def test_jobs_are_submitted_listed_and_finished(tmp_path):
@@ -56,6 +66,54 @@ def test_a_job_file_is_sized_for_the_daemons_servers_and_routed_at_once(tmp_path
         short = hocket("job", "submit", "wide", "--file", job, *at)
         assert short.returncode == 2
         assert "servers: these have 16 GPUs, but the job has 8 ranks" in short.stderr
+
+
+def test_a_scenarios_jobs_are_submitted_and_a_refusal_says_what_was_done(tmp_path):
+    (file := tmp_path / "s.yaml").write_text(SCENARIO)
+    with LocalDaemon(tmp_path, generated("fat-tree", k=4), policy="ecmp") as daemon:
+        at = ("--wait", 0, "--controller", daemon.address)
+        stopped = hocket("job", "submit", file, "--json", *at)
+        assert stopped.returncode == 2
+        assert "stopped at job 'lost', with 1 of 3 submitted" in stopped.stderr
+        assert "h99" in stopped.stderr
+        found = json.loads(stopped.stdout)
+        assert [(job["name"], job["hosts"]) for job in found["jobs"]] == [("fixed", ["h0", "h1"])]
+        assert found["not_submitted"] == ["lost", "placed"]
+
+        file.write_text(SCENARIO.replace("h99", "h3"))
+        again = hocket("job", "submit", file, *at)
+        assert again.returncode == 0, again.stderr
+        assert "`faults`, `start`" in again.stderr
+        assert daemon.job("lost").hosts == ["h2", "h3"]
+        assert f"in rank order: {' '.join(daemon.job('placed').hosts)}" in again.stdout
+
+
+def test_a_scenarios_jobs_are_chosen_by_name_and_flags_override_them(tmp_path):
+    (file := tmp_path / "s.yaml").write_text(SCENARIO)
+    both = read_submission(file, ["placed", "lost", "lost"], {"weight": 7})
+    assert [(each.name, each.weight) for each in both.requests] == [("lost", 7), ("placed", 7)]
+    assert both.ignored == ["faults"]
+    (one,) = read_submission(file, [], {"name": "fixed", "hosts": ["h4", "h5"]}).requests
+    assert (one.name, one.hosts, len(one.profile.phases)) == ("fixed", ["h4", "h5"], 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "chosen", "flags", "error"),
+    [
+        (SCENARIO, ["fixd"], {}, "no job is named 'fixd'; did you mean 'fixed'"),
+        (SCENARIO, [], {"ranks": 2}, "--ranks is for one job"),
+        (SCENARIO.replace("lost", "fixed"), [], {}, "line 5: .*two jobs are named 'fixed'"),
+        (SCENARIO.replace("start", "deadline"), [], {}, r"line 4: jobs\[1\].deadline"),
+        (SCENARIO.replace("start", "strat"), [], {}, "line 4: .*did you mean 'start'"),
+        ("fabric: f.yaml", [], {}, "lists no job"),
+        ("ranks: 2", ["a"], {}, "--job chooses among a scenario's"),
+    ],
+    ids=["name", "flag", "twins", "deadline", "key", "empty", "job file"],
+)
+def test_a_fault_in_a_scenario_is_found_before_any_request(tmp_path, text, chosen, flags, error):
+    (file := tmp_path / "s.yaml").write_text(text)
+    with pytest.raises(InputError, match=error):
+        read_submission(file, chosen, flags)
 
 
 @pytest.mark.parametrize(
