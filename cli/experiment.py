@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from dataclasses import asdict
 from enum import Enum
 from functools import partial
 from importlib.metadata import version
@@ -20,6 +21,7 @@ from hocket.formats.errors import InputError
 if TYPE_CHECKING:
     from hocket.experiments.findings import Findings
     from hocket.experiments.grid import Point
+    from hocket.experiments.report import Provenance
     from hocket.simulation.scenario import Scenario
 
 _JOURNAL = "runs.sqlite"
@@ -81,6 +83,8 @@ def experiment(
     from hocket.experiments.findings import Findings
     from hocket.experiments.grid import Axis, points_of
     from hocket.experiments.journal import open_journal
+    from hocket.experiments.plugin_code import identify_plugins
+    from hocket.experiments.report import Provenance
     from hocket.experiments.sweep import Sweep, emulate_sweep, simulate_sweep
     from hocket.formats.documents import read_bytes
 
@@ -95,6 +99,10 @@ def experiment(
             progress("loading", number / len(points))
             scenarios[point] = _load(file, content, point, in_lab)
     sweep = Sweep(axes, scenarios, contenders, seeds)
+    # This comes first, since a plug-in may be edited while a long sweep runs.
+    plugins = identify_plugins(each.options for each in contenders)
+    command, source = shlex.join(["hocket", *sys.argv[1:]]), content.decode("utf-8-sig", "replace")
+    origin = Provenance(file.name, source, command, version("hocket"), plugins)
     try:
         (output / "figures").mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -112,9 +120,10 @@ def experiment(
             raise InputError(f"{file}: {error}") from None
     with progress_on_stderr("writing the report"):
         findings = Findings(results)
-        files = _write(findings, file, content, output, figures.value)
+        files = _write(findings, file, origin, output, figures.value)
     if as_json:
-        about = {"method": results.method, "version": version("hocket"), "reused": results.reused}
+        about = {"method": results.method, "version": origin.version, "reused": results.reused}
+        about |= {"plugins": [*map(asdict, plugins)]}
         print_json(about | findings.to_document() | files)
         return
     for table in filter(lambda each: each.rows, (findings.by_point(), findings.overview())):
@@ -122,7 +131,8 @@ def experiment(
         print()
     reused = f" {results.reused:,} runs were already in {output / _JOURNAL}." * bool(results.reused)
     wrote = f"Wrote {files['csv']}, {files['report']} and {files['figures']}."
-    print(*findings.notes(), findings.verdict(), f"{results.method}{reused} {wrote}", sep="\n")
+    lines = (*findings.notes(), *plugins, findings.verdict(), f"{results.method}{reused} {wrote}")
+    print(*lines, sep="\n")
 
 
 def _load(file: Path, content: bytes, point: "Point", in_lab: bool) -> "Scenario":
@@ -136,10 +146,10 @@ def _load(file: Path, content: bytes, point: "Point", in_lab: bool) -> "Scenario
 
 
 def _write(
-    findings: "Findings", file: Path, content: bytes, output: Path, kind: str
+    findings: "Findings", file: Path, origin: "Provenance", output: Path, kind: str
 ) -> dict[str, str]:
     from hocket.experiments.figures import charts
-    from hocket.experiments.report import Provenance, report
+    from hocket.experiments.report import report
     from hocket.formats.spreadsheets import as_csv
 
     table, page, folder = output / "results.csv", output / "report.html", output / "figures"
@@ -147,8 +157,5 @@ def _write(
     drawn = charts(findings, {"svg", kind})
     for chart in drawn:
         save(folder / f"{chart.name}.{kind}", chart.images[kind], [file])
-    command = shlex.join(["hocket", *sys.argv[1:]])
-    source = content.decode("utf-8-sig", "replace")
-    origin = Provenance(file.name, source, command, version("hocket"))
     save(page, report(findings, drawn, origin), [file])
     return {"csv": str(table), "report": str(page), "figures": str(folder)}

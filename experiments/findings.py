@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from hocket.experiments.grid import Point, name_of
+from hocket.experiments.grid import Point
 from hocket.experiments.paired import Estimate
 from hocket.experiments.summaries import Summary, differences, leaders, summarise
 from hocket.experiments.sweep import Results
+from hocket.experiments.verdict import verdict
 from hocket.routing.granularity import shim_note
 
 _MOST_NOTES = 40
@@ -31,25 +32,7 @@ class Findings:
         self.at: Mapping[Point, list[Summary]] = {p: summarise(results, [p]) for p in points if p}
 
     def verdict(self) -> str:
-        best, pairs = leaders(self.overall), differences(self.overall)
-        if not best:
-            return "No job finished an iteration, so there is no winner."
-        if not pairs:
-            return f"Only {best[0]} was run, so there is nothing to compare it with."
-        scope = "Over all settings" if len(self.at) > 1 else "In this scenario"
-        if len(best) > 1:
-            sentence = f"{scope}, there is no clear winner among {_listed(best)}"
-        else:
-            saved = f"{show(pairs[0].saving, '.1%')} less time than {pairs[0].slower}"
-            sentence = f"{scope}, {best[0]} wins, with {saved}" + ", the next best" * (
-                len(self.overall) > 2
-            )
-        upsets = [p for p, each in self.at.items() if {*best}.isdisjoint(leaders(each) or best)]
-        if upsets:
-            others = f", and {len(upsets) - 1} more settings have other winners" * (len(upsets) > 1)
-            winner = leaders(self.at[upsets[0]])[0]
-            sentence += f"; but {winner} is fastest with {name_of(upsets[0])}{others}"
-        return sentence + "."
+        return verdict(self.overall, self.at)
 
     def overview(self) -> Table:
         first = self.overall[0]
@@ -173,7 +156,3 @@ def _worst_job(summary: Summary) -> str:
     known = {job: estimate for job, estimate in summary.by_job.items() if estimate}
     worst = max(known, key=lambda job: known[job].mean, default=None)
     return "-" if worst is None else f"{show(known[worst])} ({worst})"
-
-
-def _listed(names: Sequence[str]) -> str:
-    return f"{', '.join(names[:-1])} and {names[-1]}"

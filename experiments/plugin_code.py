@@ -1,15 +1,66 @@
 """The code that decides a plug-in's plans: its own module, and all that this imports."""
 
 import ast
+import hashlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from hocket.routing.options import installed_policies
+from hocket.routing.options import POLICIES, RoutingOptions, installed_policies
 from hocket.routing.plugins import load_plugin
 
 _LOADS_CODE = {"import_module", "__import__", "exec", "spec_from_file_location", "run_path"}
+
+
+@dataclass(frozen=True)
+class PluginCode:
+    """What tells one state of a plug-in's code from any other."""
+
+    policy: str
+    function: str
+    """It is written as `module:function`."""
+    package: str
+    """The name and version of the distribution that installed it, if one did."""
+    file: str
+    file_sha256: str
+    """The digest of the function's module, as `sha256sum` prints it."""
+    files: int
+    files_sha256: str
+    """The digest of all the `plugin_files`, whose number is `files`."""
+    is_complete: bool
+    """It loads no code that could not be found."""
+
+    def __str__(self) -> str:
+        package = f" of {self.package}" * bool(self.package)
+        function = f" is {self.function}{package}, and" * (self.function != self.policy)
+        text = f"The plug-in {self.policy}{function} ran from {self.file}, whose SHA-256 is "
+        text += f"{self.file_sha256}."
+        if self.files > 1:
+            text += f" With what it imports, its {self.files:,} files hash to {self.files_sha256}."
+        return text + " It may load other code, which is not identified." * (not self.is_complete)
+
+
+def identify_plugins(options: Iterable[RoutingOptions | None]) -> list[PluginCode]:
+    policies = (each.policy for each in options if each and each.policy not in POLICIES)
+    return [_identify(policy) for policy in dict.fromkeys(policies)]
+
+
+def _identify(policy: str) -> PluginCode:
+    files, is_complete = plugin_files(policy)
+    entry = installed_policies().get(policy)
+    package = f"{entry.dist.name} {entry.dist.version}" if entry and entry.dist else ""
+    function = entry.value if entry else policy
+    file = Path(import_module(function.partition(":")[0].strip()).__file__ or files[0])
+    together = _sha256("".join(_sha256(each.read_bytes()) for each in files).encode())
+    own = _sha256(file.read_bytes())
+    return PluginCode(policy, function, package, file.name, own, len(files), together, is_complete)
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def plugin_files(policy: str) -> tuple[list[Path], bool]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hocket.experiments.figures import Chart
 from hocket.experiments.findings import Findings, Table
+from hocket.experiments.plugin_code import PluginCode
 from hocket.formats.units import format_seconds
 from hocket.simulation.scenario import Scenario
 
@@ -41,6 +42,7 @@ class Provenance(NamedTuple):
     source: str
     command: str
     version: str
+    plugins: Sequence[PluginCode] = ()
 
 
 def report(findings: Findings, charts: Sequence[Chart], origin: Provenance) -> str:
@@ -65,6 +67,7 @@ def report(findings: Findings, charts: Sequence[Chart], origin: Provenance) -> s
 <h1>{escape(origin.file)}</h1>
 <p class="verdict">{escape(findings.verdict())}</p>
 {_paragraph(findings.results.method)}
+{"".join(_paragraph(str(plugin)) for plugin in origin.plugins)}
 {_table(findings.overview())}
 {"".join(map(_paragraph, findings.notes()))}
 {"".join(f"<h2>{escape(title)}</h2>{body}" for title, body in sections.items() if body)}

@@ -1,4 +1,5 @@
 import csv
+import hashlib
 import html
 import re
 import shutil
@@ -110,6 +111,9 @@ def test_a_sweep_varies_keys_and_makes_only_the_runs_that_it_lacks(tmp_path):
     page = html.unescape((tmp_path / "out/report.html").read_text())
     for part in (SCENARIO, "--vary fabric.spines=1,2", "seeds 0 to 1", found["verdict"]):
         assert part in page
+    sha256 = hashlib.sha256(PLUGIN.read_bytes()).hexdigest()
+    assert [each["file_sha256"] for each in found["plugins"]] == [sha256]
+    assert f"Mine.py, whose SHA-256 is {sha256}" in page
     assert hocket("--version").stdout == f"hocket {found['version']}\n"
 
     with (tmp_path / "Mine.py").open("a") as plugin:

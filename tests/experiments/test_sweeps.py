@@ -1,5 +1,6 @@
 """A sweep's parts, without Dask."""
 
+import hashlib
 import re
 
 import pytest
@@ -10,6 +11,7 @@ from hocket.experiments.findings import Findings
 from hocket.experiments.grid import Axis, points_of, varied
 from hocket.experiments.journal import digest, open_journal, policy_digest
 from hocket.experiments.paired import Estimate, Slowdowns
+from hocket.experiments.plugin_code import identify_plugins
 from hocket.experiments.report import Provenance, report
 from hocket.experiments.runs import LinkUse, Observation, RunResult, simulated
 from hocket.experiments.sweep import Results, Sweep
@@ -191,6 +193,58 @@ def findings_of(slowdowns, jobs=("job",)):
 )
 def test_the_verdict_claims_only_clear_differences(slowdowns, verdict):
     assert verdict in findings_of(slowdowns).verdict()
+
+
+@pytest.mark.parametrize(
+    ("slowdowns", "verdict"),
+    [
+        (
+            {"ecmp": [2, 2, 2], "greedy": [1.5, 1.5, 1.5], "ours": [1, 1, 1], "mine": [1, 1, 1]},
+            "ours and mine tie for first, and both beat ecmp and greedy. Against the baseline, "
+            "ecmp: ours saves 50.0% ± 0.0%, mine saves 50.0% ± 0.0% and greedy saves 25.0% ± 0.0%.",
+        ),
+        (
+            {"ecmp": [2, 2, 2], "steady": [1, 1, 1], "wild": [0.1, 3, 0.5]},
+            "there is no clear winner among steady and wild. Against the baseline, ecmp: steady "
+            "saves 50.0% ± 0.0%.",
+        ),
+        (
+            {"ecmp": [1, 1, 1], "same": [1, 1, 1], "worse": [2, 2, 2]},
+            "ecmp and same tie for first, and both beat worse. No policy clearly beats the "
+            "baseline, ecmp.",
+        ),
+        (
+            {"ecmp": [1, 1, 1], "slow": [2, 2, 2], "slower": [3, 3, 3]},
+            "ecmp wins, with 50.0% ± 0.0% less time than slow, the next best.",
+        ),
+        (
+            {"ecmp": [2, 2, 2]} | {name: [1, 1, 1] for name in "abcdef"},
+            "a, b, c, d and 2 more tie for first, and all beat ecmp. Against the baseline, ecmp: "
+            + ", ".join(f"{name} saves 50.0% ± 0.0%" for name in "abcd")
+            + " and 2 more.",
+        ),
+    ],
+)
+def test_the_verdict_says_who_beat_the_baseline_even_in_a_tie(slowdowns, verdict):
+    assert findings_of({"1": slowdowns}).verdict() == f"In this scenario, {verdict}"
+
+
+def test_a_plug_in_is_identified_by_its_file_and_by_what_it_imports(tmp_path, monkeypatch):
+    code = b"import named_helper\ndef policy(fabric, jobs): pass\n"
+    (tmp_path / "named_plugin.py").write_bytes(code)
+    (tmp_path / "named_helper.py").write_text("LIMIT = 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    options = [None, RoutingOptions("ecmp"), *[RoutingOptions("named_plugin:policy")] * 2]
+    (before,) = identify_plugins(options)
+    assert f"named_plugin.py, whose SHA-256 is {hashlib.sha256(code).hexdigest()}." in str(before)
+    assert f"its 2 files hash to {before.files_sha256}." in str(before)
+
+    (tmp_path / "named_helper.py").write_text("LIMIT = __import__('other')")
+    (after,) = identify_plugins(options)
+    assert after.file_sha256 == before.file_sha256
+    assert after.files_sha256 != before.files_sha256
+    assert "not identified" in str(after)
+    assert "not identified" not in str(before)
 
 
 @pytest.mark.browser
