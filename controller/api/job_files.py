@@ -9,6 +9,7 @@ from hocket.controller.api.messages import entry_request
 from hocket.formats.documents import keys_of, load_document
 from hocket.formats.errors import FieldError, suggest
 from hocket.formats.schema import validate
+from hocket.formats.validation_errors import described
 from hocket.planning.job_spec import JobEntry
 from hocket.proto.v1.controller_pb2 import SubmitJobRequest
 from hocket.simulation.document import ScenarioFile
@@ -36,6 +37,8 @@ def read_submission(path: Path, chosen: Sequence[str], flags: Mapping[str, objec
     """`chosen` names jobs of a scenario, and so does a `name` in `flags`. With none, all count."""
 
     def build(data: Any) -> Submission:
+        if not isinstance(data, dict):
+            raise FieldError((), f"expected a job's keys or a scenario; found {described(data)}")
         if keys_of(data).keys() & _ONLY_IN_A_SCENARIO:
             names = [str(flags["name"])] if "name" in flags else chosen
             return _of_scenario(data, names, flags, path.parent)

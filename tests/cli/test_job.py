@@ -106,9 +106,10 @@ def test_a_scenarios_jobs_are_chosen_by_name_and_flags_override_them(tmp_path):
         (SCENARIO.replace("start", "deadline"), [], {}, r"line 4: jobs\[1\].deadline"),
         (SCENARIO.replace("start", "strat"), [], {}, "line 4: .*did you mean 'start'"),
         ("fabric: f.yaml", [], {}, "lists no job"),
+        ("", [], {"ranks": 2}, "expected a job's keys or a scenario"),
         ("ranks: 2", ["a"], {}, "--job chooses among a scenario's"),
     ],
-    ids=["name", "flag", "twins", "deadline", "key", "empty", "job file"],
+    ids=["name", "flag", "twins", "deadline", "key", "no jobs", "empty", "job file"],
 )
 def test_a_fault_in_a_scenario_is_found_before_any_request(tmp_path, text, chosen, flags, error):
     (file := tmp_path / "s.yaml").write_text(text)
