@@ -30,15 +30,16 @@ class Reach(NamedTuple):
 def action_of(fabric: Fabric, case: Case, proof_s: float, reach: Reach) -> str:
     held_back_by = reach.held_back_by
     it = "it" if len(case.links) == 1 else f"all {len(case.links)} links"
+    share = case.planned_share(fabric)
+    rate = format_rate(float(f"{share * fabric.links[case.links[0]].rate_bps:.2g}"))
     if case.refusal:
-        return f"Hocket does not take {it} out of use: {case.refusal}"
+        plans = f", and plans for {rate} on it" if share < 1 and not held_back_by else ""
+        return f"Hocket does not take {it} out of use{plans}: {case.refusal}"
     if not case.is_admitted:
         return f"Hocket is checking whether traffic can leave {it}"
     if case.is_out:
         deed = f"{'would keep' if held_back_by else 'keeps'} traffic off {it}"
     else:
-        rate_bps = case.symptom.useful * fabric.links[case.links[0]].rate_bps
-        rate = format_rate(float(f"{rate_bps:.2g}"))
         deed = f"{'would plan' if held_back_by else 'plans'} for only {rate} on {it}"
         if case.should_leave is not None:
             deed += ", since the jobs would not gain by leaving it altogether"

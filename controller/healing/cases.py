@@ -6,11 +6,9 @@ from typing import Any, NamedTuple
 
 from hocket.diagnosis.echoes.rounds import Fault
 from hocket.diagnosis.incidents import Kind
+from hocket.planning.healing_limits import Suspects, trusted_share
 from hocket.routing.loss import useful_share
 from hocket.topology.fabric import Fabric, link_of
-
-Suspects = tuple[int, ...]
-"""The links that one fault may be on, in order. Most faults have one."""
 
 REASONS: dict[Kind, str] = {
     "black_hole": "healed: it passes no packets",
@@ -85,6 +83,12 @@ class Case:
     @property
     def is_out(self) -> bool:
         return self.is_admitted and (self.is_useless or bool(self.should_leave))
+
+    def planned_share(self, fabric: Fabric) -> float:
+        """The share of its rate that the router should count on, while the link is in use."""
+        if self.refusal:
+            return trusted_share(fabric, self.links, self.symptom.useful, self.kind == "slow_link")
+        return self.symptom.useful if self.is_admitted and not self.is_out else 1.0
 
     @property
     def proof_s(self) -> float:
@@ -165,10 +169,14 @@ class Caseload:
         cases = (case for case in self.cases.values() if self.acts and case.is_out)
         return {link: REASONS[case.kind] for case in cases for link in case.links}
 
-    def useful_shares(self) -> dict[int, float]:
+    def planned_rates_bps(self, fabric: Fabric) -> dict[int, float]:
         """The links that stay in use, and that the router is to count on for less."""
-        cases = (each for each in self.cases.values() if each.is_admitted and not each.is_out)
-        return {link: each.symptom.useful for each in cases if self.acts for link in each.links}
+        return {
+            link: share * fabric.links[link].rate_bps
+            for case in self.cases.values()
+            if self.acts and (share := case.planned_share(fabric)) < 1
+            for link in case.links
+        }
 
     def to_document(self, fabric: Fabric) -> list[dict[str, Any]]:
         """Links are named by their ports, whose numbers outlast a change of the fabric's file."""

@@ -9,9 +9,7 @@ from dataclasses import dataclass, replace
 
 from hocket.controller.background_errors import BackgroundErrors
 from hocket.controller.healing.actions import AWAITS_ANOTHER_FLAP, Reach, action_of
-from hocket.controller.healing.cases import PROOF_S, Case, Caseload, Suspects
-from hocket.controller.healing.forecast import Question
-from hocket.controller.healing.limits import Candidate, refusals
+from hocket.controller.healing.cases import PROOF_S, Case, Caseload
 from hocket.controller.healing.symptoms import Symptoms
 from hocket.controller.network.link_users import LinkUsers
 from hocket.controller.network.links import LinkHealth
@@ -20,6 +18,8 @@ from hocket.controller.tasks import run_together, wait_for_event
 from hocket.controller.workers import Worker
 from hocket.diagnosis.echoes.verdicts import incident_of
 from hocket.diagnosis.incidents import Incident
+from hocket.planning.healing_forecast import Question
+from hocket.planning.healing_limits import Candidate, Suspects, refusals
 from hocket.planning.placement import Neighbours
 from hocket.topology.fabric import Fabric, Link
 
@@ -129,12 +129,10 @@ class Healer:
         self._apply()
 
     def _apply(self) -> None:
-        caseload, cables, now = self.caseload, self._fabric.links, time.monotonic()
+        caseload, now = self.caseload, time.monotonic()
         out = (links for links, case in caseload.cases.items() if caseload.acts and case.is_out)
         self._out_since = {links: self._out_since.get(links, now) for links in out}
-        shares = caseload.useful_shares().items()
-        rates_bps = {link: share * cables[link].rate_bps for link, share in shares}
-        self._links.set_healed(caseload.out_of_use(), rates_bps)
+        self._links.set_healed(caseload.out_of_use(), caseload.planned_rates_bps(self._fabric))
         self._to_store.set()
 
     async def _ask_forever(self) -> None:

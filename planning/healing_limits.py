@@ -4,13 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hocket.controller.healing.cases import Suspects
 from hocket.topology.fabric import Fabric, link_of
 from hocket.topology.partitions import parting
+
+Suspects = tuple[int, ...]
+"""The links that one fault may be on, in order. Most faults have one."""
 
 MOST_SUSPECTS = 8
 FEWEST_IN_ALL, SHARE_IN_ALL = 4, 1 / 8
 _NEARLY_SOUND = 0.95
+_LEAST_TRUSTED = 0.5
 
 
 class Candidate(NamedTuple):
@@ -29,6 +32,17 @@ def refusals(fabric: Fabric, candidates: Sequence[Candidate]) -> dict[Suspects, 
     if taken and parting(fabric.with_down(fabric.down - taken), taken):
         return _refusals(fabric, candidates, checks_paths=True)
     return found
+
+
+def trusted_share(fabric: Fabric, links: Suspects, useful: float, is_measured: bool) -> float:
+    """The share of its rate that the router should count on, for a link that was refused.
+
+    Planning for less parts nobody. But a share that is only inferred from loss could empty the link
+    as surely as taking it out, and so get round the limits.
+    """
+    if links[1:] or useful > _NEARLY_SOUND or lower_end(fabric, links[0]) in fabric.hosts:
+        return 1.0
+    return useful if is_measured else max(useful, _LEAST_TRUSTED)
 
 
 def lower_end(fabric: Fabric, link: int) -> str:

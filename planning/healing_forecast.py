@@ -4,13 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hocket.controller.healing.cases import Suspects
-from hocket.controller.healing.limits import lower_end, working_uplinks
+from hocket.planning.healing_limits import Suspects, lower_end, working_uplinks
 from hocket.planning.placement import Neighbours
+from hocket.routing.cables import whole_trunks
 from hocket.routing.plan import Plan
 from hocket.routing.predict import predict_seconds
 from hocket.routing.router import route
 from hocket.topology.fabric import Fabric
+from hocket.topology.paths import layout_of
 
 _NOISE = 0.01
 _WORTH_LEAVING, _WORTH_RETURNING = 0.02, 0.05
@@ -36,7 +37,9 @@ class Question:
     """How many jobs may cross the links, and have no profile that can be modelled."""
 
     def answer(self) -> Answer:
-        without = self.fabric.with_down(self.fabric.down.union(self.links))
+        way, links = self.running.options.planned_for, frozenset(self.links)
+        left = whole_trunks(layout_of(self.fabric), way, links)
+        without = self.fabric.with_down(self.fabric.down | left)
         now = self._seconds(self.fabric, replans=False)
         staying, leaving = self._seconds(self.fabric), self._seconds(without)
         weights = {job.name: job.importance for job in self.running.jobs}
