@@ -10,6 +10,7 @@ from hocket.controller.forwarding.hosts.forks import Fork, Forks
 from hocket.controller.forwarding.hosts.reach import Reach
 from hocket.controller.forwarding.hosts.vetting import Choosing, Sample, Vetting
 from hocket.controller.jobs.connections import HostPair
+from hocket.diagnosis.obstacles import Obstacles
 from hocket.proto.five_tuple import ROCE_SOURCE_PORTS, UDP, FiveTuple
 from hocket.proto.framing import UNFRAMED, Framing
 from hocket.proto.v1.probe_pb2 import ProbeResult
@@ -144,9 +145,11 @@ class Tracer:
             return f"{adaptive[0]} chooses a link for each packet or flowlet"
         return ""
 
-    def tunnel_ends(self) -> list[tuple[str, str]]:
-        """The pairs of leaves between which an overlay has lately hidden the routers."""
-        return self._tunnels.open(asyncio.get_running_loop().time())
+    def obstacles(self) -> Obstacles:
+        tunnels, routers = self._tunnels.open(asyncio.get_running_loop().time()), self.vetting
+        return Obstacles(
+            routers.routers_that("adaptive"), tunnels, routers.routers_that("queue_pair")
+        )
 
     def forget(self, pair: HostPair) -> None:
         """The hash has moved between these hosts."""
