@@ -2,6 +2,7 @@
 
 from contextlib import AbstractAsyncContextManager
 
+from hocket.controller.forwarding.bgp.forwarding import open_bgp
 from hocket.controller.forwarding.hosts.forwarding import open_hosts
 from hocket.controller.forwarding.hybrid.forwarding import open_hybrid
 from hocket.controller.forwarding.interface import StartForwarding
@@ -14,6 +15,9 @@ def open_forwarding(config: Configuration) -> AbstractAsyncContextManager[StartF
     way = config.settings.forwarding
     if way in ("observe", "hosts"):
         return open_hosts(config)
+
+    if way == "bgp":
+        return open_bgp(config)
 
     if way == "hybrid":
         return open_hybrid(config)
