@@ -86,7 +86,7 @@ class Daemon:
         command = [sys.executable, "-m", "hocket.cli", "serve", self.fabric_path]
         command += ["--listen", self.address, "--openflow", self._openflow]
         command += ["--store", self.store_path, "--http", "off"]
-        command += ["--history", f"{self.store_path}.history"]
+        command += ["--history", f"{self.store_path}.history", *self._network.controller_flags]
         # What a killed daemon leaves in its temporary folder then goes with the lab.
         env = {"TMPDIR": str(self._network.folder)}
         self.process = self._network.spawn([*command, *self.flags], log=self._name, env=env)
@@ -188,6 +188,15 @@ class Daemon:
     def await_installed(self) -> None:
         """Wait until every switch is connected and has confirmed its rules."""
         wait_for(lambda: self._is_installed(1), "the rules to be installed", _START_TIMEOUT_S)
+
+    def await_switches(self) -> None:
+        """Wait for every switch that is programmed, also those that no job needs yet."""
+
+        def are_in_sync() -> bool:
+            state: State = self._call("GetState", GetStateRequest())
+            return all(switch.in_sync for switch in state.switches)
+
+        wait_for(are_in_sync, "the switches to connect", _START_TIMEOUT_S)
 
     def _is_installed(self, wait_s: float) -> bool | None:
         """Whether all rules are confirmed, or None while the daemon does not answer."""

@@ -46,6 +46,8 @@ class Network(ABC):
 
     description: str
     """What its switches are, in the plural."""
+    controller_flags: tuple[object, ...] = ()
+    """What a controller must be told before these switches will talk to it."""
 
     def __init__(self, fabric: Fabric, sandbox: Sandbox, topo: type[FabricTopo]) -> None:
         self.fabric = fabric

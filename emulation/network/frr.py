@@ -1,6 +1,6 @@
 """FRR in one router of the lab: its BGP configuration, and how it is started."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from hocket.emulation.addressing import bare, interface_address, is_unnumbered
 from hocket.emulation.network.machine import FRR_PROGRAMS
@@ -14,6 +14,7 @@ INSTALL_CONFIGURATION = """
     install -d -o frr -g frr /run/frr
     echo no zebra nexthop kernel enable | install -m 644 /dev/stdin /etc/frr/zebra.conf
     install -m 644 /dev/null /etc/frr/vtysh.conf
+    install -m 644 /dev/null /etc/frr/staticd.conf
     install -m 644 /dev/stdin /etc/frr/bgpd.conf
 """
 """A script that takes the BGP configuration on its standard input."""
@@ -23,10 +24,12 @@ _DAEMONS = f"""
     mount -t tmpfs tmpfs /var/tmp
     ulimit -n 1024
     {FRR_PROGRAMS}/zebra --daemon --vty_port 0 --config_file /etc/frr/zebra.conf
+    for name; do {FRR_PROGRAMS}/$name --daemon --vty_port 0 --config_file /etc/frr/$name.conf; done
     exec {FRR_PROGRAMS}/bgpd --vty_port 0 --config_file /etc/frr/bgpd.conf \\
         --log stdout --log-level warn
 """
-START = ("unshare", "--mount", "sh", "-ec", _DAEMONS)
+START = ("unshare", "--mount", "sh", "-ec", _DAEMONS, "sh")
+"""A command that runs zebra, bgpd, and the daemons that are named after it."""
 
 _FIRST_PRIVATE_AS = 64512
 
@@ -43,14 +46,18 @@ route-map UPWARDS permit 20
 """
 
 
-def bgp_configuration(fabric: Fabric, router: str, interface: Callable[[str, int], str]) -> str:
+def bgp_configuration(
+    fabric: Fabric, router: str, interface: Callable[[str, int], str], subnets: Mapping[str, str]
+) -> str:
     """External BGP on every link to another router, announcing the loopback and the hosts.
 
     A lost carrier ends a session at once, so the timers can be long enough for a busy machine.
     Over an unnumbered link the peer goes by the name that `interface` gives the router's port.
+    A host that is in `subnets` is announced as that subnet.
     """
     loopback = bare(str(fabric.switches[router].loopback))
-    hosts = (fabric.hosts[name] for name in fabric.hosts_at.get(router, ()))
+    hosts = [fabric.hosts[name] for name in fabric.hosts_at.get(router, ())]
+    summaries = sorted({subnets[host.name] for host in hosts if host.name in subnets})
     announced = [loopback, *(address for host in hosts for address in host.addresses)]
     peers, sessions = {}, []
     for out in fabric.outgoing[router]:
@@ -77,6 +84,7 @@ def bgp_configuration(fabric: Fabric, router: str, interface: Callable[[str, int
         *(f" neighbor {peer} passive" for peer in below),
         " address-family ipv4 unicast",
         *(f"  network {address}/32" for address in announced),
+        *(f"  aggregate-address {subnet} summary-only" for subnet in summaries),
         *(f"  neighbor {peer} route-map FROM-ABOVE in" for peer in above),
         *(f"  neighbor {peer} route-map UPWARDS out" for peer in above),
     ]

@@ -53,20 +53,24 @@ class RoutedNetwork(Network):
     """Each switch is a router in namespaces of its own, where `run` and `spawn` also work."""
 
     description = "FRR routers"
+    _has_static_routes = False
 
     def __init__(self, fabric: Fabric, sandbox: Sandbox) -> None:
         super().__init__(fabric, sandbox, RoutedTopo)
+        self._subnet_of = self._subnets(fabric)
         self._prepare_ports()
         for seed, router in enumerate(fabric.switches, 1):
             self._address(router)
             self.set_hash_seed(router, seed)
-            configuration = frr.bgp_configuration(fabric, router, self.routed_interface)
+            configuration = frr.bgp_configuration(
+                fabric, router, self.routed_interface, self._subnet_of
+            )
             self.run(["sh", "-ec", frr.INSTALL_CONFIGURATION], router, stdin=configuration)
         self.limit_icmp(ICMP_REPLIES_PER_S)
         self._shape()
+        start = (*frr.START, "staticd") if self._has_static_routes else frr.START
         self._daemons = {
-            router: self.spawn(frr.START, router, log=self._log(router))
-            for router in fabric.switches
+            router: self.spawn(start, router, log=self._log(router)) for router in fabric.switches
         }
         self.await_routes()
 
@@ -76,6 +80,10 @@ class RoutedNetwork(Network):
     def routed_interface(self, router: str, port: int) -> str:
         """The interface that has a port's address, and by which the router's kernel sends."""
         return self.interface(router, port)
+
+    def _subnets(self, fabric: Fabric) -> dict[str, str]:
+        """The hosts that are announced by their subnets. Any other is a host route."""
+        return {}
 
     def _prepare_ports(self) -> None:
         """Ready the routed interfaces, which get their addresses next.
@@ -212,7 +220,9 @@ class RoutedNetwork(Network):
             ahead = paths.next_channels(router, paths.layout.node_of(name)) if plugged else ()
             channels = (self.fabric.channels[channel] for channel in ahead)
             due = {self.routed_interface(router, c.src_port) for c in channels if c.dst != name}
-            if devices.get(host.address, set()) != due:
+            if name in self._subnet_of and not plugged:
+                continue  # Its subnet may have other hosts.
+            if devices.get(self._subnet_of.get(name, host.address), set()) != due:
                 return False
         return True
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 from hocket.emulation.addressing import with_routed_addresses
 from hocket.emulation.errors import LabError
@@ -27,7 +27,7 @@ from hocket.emulation.trials.trial import Trial
 from hocket.emulation.trials.ways import switching_for
 from hocket.formats.errors import InputError
 from hocket.formats.units import format_rate
-from hocket.routing.options import RoutingOptions
+from hocket.routing.options import RoutingOptions, Way
 from hocket.routing.predict import ideal_seconds
 from hocket.simulation.scenario import Scenario
 from hocket.simulation.simulator import simulate
@@ -62,6 +62,7 @@ def open_lab(
     terminal: bool = False,
     forwarding: str = "openflow",
     nodes: bool | None = None,
+    heal: bool = True,
 ) -> Iterator["Lab"]:
     """Build a scenario's fabric, at the highest rate that passes calibration.
 
@@ -84,7 +85,7 @@ def open_lab(
     with switching.open(first.fabric, terminal) as network:
         say(f"Built {len(fabric.hosts)} hosts and {len(fabric.switches)} {network.description}")
         lab = _calibrated(network, scenario, say, folder, forwarding)
-        yield replace(lab, nodes=bool(scenario.faults) if nodes is None else nodes)
+        yield replace(lab, nodes=bool(scenario.faults) if nodes is None else nodes, heal=heal)
 
 
 def _calibrated(
@@ -124,6 +125,7 @@ class Lab:
     folder: Path
     forwarding: str
     nodes: bool = False
+    heal: bool = True
 
     @property
     def scenario(self) -> Scenario:
@@ -153,6 +155,7 @@ class Lab:
         flags += ("--max-paths", options.max_paths) * bool(options.max_paths)
         way: tuple[object, ...] = ("--forwarding", self.forwarding)
         way += ("--probes",) * (self.forwarding == "observe")
+        way += ("--no-heal",) * (not self.heal)
         way += node_flags(self.network) * self.nodes
         if any(entry.queues for entry in self.scenario.entries):
             way += (
@@ -174,6 +177,8 @@ class Lab:
                 # A connection's port is chosen once, so the plan must be there when it opens.
                 for job in jobs if self.forwarding in HOST_WAYS else ():
                     daemon.submit(job)
+            if self.forwarding == "bgp":
+                daemon.await_switches()
             if self.nodes:
                 nodes.enter_context(running_nodes(self.network, daemon.address))
             if self.nodes and self.scenario.faults:
@@ -193,7 +198,8 @@ class Lab:
         Each run has new connections and, unless jobs start `together`, another alignment. A steady
         scenario shares its iterations among the runs. Any other is replayed in each.
         """
-        carried_out = RoutingOptions("ecmp") if self.forwarding == "observe" else options
+        options = replace(options, forwarding=cast(Way, self.forwarding), heal=self.heal)
+        carried_out = options.carried_out
         label = options.policy if self.forwarding == "openflow" else self.forwarding
         if self.is_steady:
             each = _ITERATIONS_A_HASHED_RUN if carried_out.policy == "ecmp" else _ITERATIONS_A_RUN

@@ -31,7 +31,7 @@ def check_scenario(scenario: Scenario, forwarding: str = "openflow") -> None:
     if fabric.is_routed and not switching.routes:
         raise InputError(
             "the fabric is routed, and OpenFlow switches are not routers; "
-            "use `hocket emulate` with --forwarding observe, hosts or hybrid"
+            "use `hocket emulate` with --forwarding observe, hosts, bgp or hybrid"
         )
     _check_count(sum(len(job.hosts) for job in scenario.jobs), MAX_RANKS, "ranks")
     queueing = {entry.job.name for entry in scenario.entries if entry.queues}

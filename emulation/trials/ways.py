@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from hocket.emulation.network.emulated import Network, open_network
 from hocket.emulation.network.hybrid import open_hybrid_network
+from hocket.emulation.network.peered import open_peered_network
 from hocket.emulation.network.routed import open_routed_network
 from hocket.formats.errors import InputError
 from hocket.topology.fabric import Fabric
@@ -25,6 +26,7 @@ _ROUTERS = Switching(open_routed_network, routes=True, speed=5.0)
 _BY_FORWARDING = {
     "observe": _ROUTERS,
     "hosts": _ROUTERS,
+    "bgp": Switching(open_peered_network, routes=True, speed=_ROUTERS.speed),
     "hybrid": Switching(open_hybrid_network, routes=True),
     "openflow": Switching(open_network, routes=False),
 }

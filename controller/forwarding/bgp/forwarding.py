@@ -14,7 +14,7 @@ from hocket.controller.forwarding.bgp.sessions import Sessions
 from hocket.controller.forwarding.bgp.shunning import Shunning
 from hocket.controller.forwarding.bgp.speaker import Speaker
 from hocket.controller.forwarding.bgp.switch_lines import budget_of
-from hocket.controller.forwarding.bgp.table import Hops, HostRoutes
+from hocket.controller.forwarding.bgp.table import Hops, HostRoutes, Place
 from hocket.controller.forwarding.interface import (
     Capabilities,
     Connections,
@@ -98,6 +98,7 @@ class BgpForwarding:
         self._filled: dict[str, object] = {}
         """The switches that are given routes, each with the session that gets them."""
         self._outranked: frozenset[str] = frozenset()
+        self._announced: dict[Place, Hops] | None = None
         self._unconfirmed: set[str] = set()
 
     async def run(self) -> None:
@@ -199,7 +200,9 @@ class BgpForwarding:
                 f"has used its budget of {self._budget:,} host routes, so it hashes the traffic "
                 f"to {len(hosts):,} more hosts; see --rule-budget"
             )
-            harmed = {job for host in hosts for job in self._table.overruled.get((switch, host), ())}
+            harmed = {
+                job for host in hosts for job in self._table.overruled.get((switch, host), ())
+            }
             incident = Incident.of_switch("switch_limited", switch, state)
             yield replace(incident, jobs=tuple(sorted(harmed)))
 
@@ -214,6 +217,17 @@ class BgpForwarding:
             return [Journey("dropped", (live.outgoing[src][0],), ())]
         journeys = (each for out in first for each in self._follow(paths, (out,), (), dst))
         return list(islice(journeys, limit))
+
+    def host_routes(self) -> Mapping[Place, Hops]:
+        """The routes that are announced. It is the same object until one of them changes."""
+        if self._announced is None:
+            routes = self._table.routes
+            self._announced = {
+                (switch, host): hops
+                for switch in self._filled.keys() - self._outranked
+                for host, hops in routes[switch].items()
+            }
+        return self._announced
 
     def _follow(
         self, paths: Paths, path: Path, rules: tuple[str, ...], dst: str
@@ -261,13 +275,14 @@ class BgpForwarding:
             self._filled[switch] = ready[switch]
             self._put(switch, self._table.routes[switch])
         if (self._filled.keys(), outranked) != (before.keys(), self._outranked):
-            self._outranked = outranked
+            self._outranked, self._announced = outranked, None
             self.repair()
         now = time.monotonic()
         self._links.set_withdrawn(self._sessions.withdrawn(now), now)
 
     def _put(self, switch: str, routes: Mapping[str, Hops]) -> None:
         for host, hops in routes.items() if switch in self._filled else ():
+            self._announced = None
             next_hops = tuple(self._beacons.next_hop(hop, host) for hop in hops)
             is_urgent = self._table.is_planned((switch, host))
             for address in self._fabric.hosts[host].addresses:

@@ -4,8 +4,10 @@ Messages are declared here by their field numbers, so no stubs need to be made o
 goes in as the bytes that BGP itself would send.
 """
 
+import asyncio
 import random
 import struct
+import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from ipaddress import IPv4Address
 from typing import Any, NamedTuple
@@ -41,6 +43,7 @@ _FIELDS = {
     "Event": {"peer": (2, "PeerEvent"), "table": (3, "TableEvent")},
 }
 _SERVICE = "/apipb.GobgpApi/"
+_START_POLL_S = 0.05
 _AS_RECEIVED, _ESTABLISHED = 1, 6
 _IPV4_UNICAST = {"afi": 1, "safi": 1}
 _ORIGIN, _NEXT_HOP, _COMMUNITIES = b"\x40\x01\x01\x00", b"\x40\x03\x04", b"\xc0\x08\x08"
@@ -89,7 +92,7 @@ class RouteEvent(NamedTuple):
 
 
 def configuration(peering: Peering, endpoints: Sequence[Endpoint]) -> dict[str, Any]:
-    """It dials and never listens, takes any AS for a peer's, and passes on nothing that it hears."""
+    """It dials and never listens, lets a peer have any AS, and passes on nothing it hears."""
     accept = {"route-disposition": "accept-route"}
     timers = {"hold-time": peering.hold_s, "keepalive-interval": peering.hold_s // 3}
     family = {
@@ -109,7 +112,9 @@ def configuration(peering: Peering, endpoints: Sequence[Endpoint]) -> dict[str, 
     ]
     own = {"conditions": {"bgp-conditions": {"route-type": "local"}}, "actions": accept}
     # Replicas peer with the same switches, so each needs an identifier of its own.
-    router_id = str(peering.beacons.addresses[random.randrange(peering.beacons.addresses.num_addresses)])
+    router_id = str(
+        peering.beacons.addresses[random.randrange(peering.beacons.addresses.num_addresses)]
+    )
     return {
         "global": {
             "config": {"as": peering.own_as, "router-id": router_id, "port": -1},
@@ -156,10 +161,21 @@ class Api:
     def __init__(self, channel: grpc.aio.Channel) -> None:
         self._channel = channel
 
-    async def ping(self, timeout_s: float, wait_for_ready: bool = False) -> None:
+    async def await_start(self, timeout_s: float) -> None:
+        """The socket opens first, and calls fail until the configuration has been read."""
+        deadline = time.monotonic() + timeout_s
+        while True:
+            try:
+                return await self.ping(timeout_s)
+            except grpc.aio.AioRpcError:
+                if time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(_START_POLL_S)
+
+    async def ping(self, timeout_s: float) -> None:
         """The answer comes from the loop that does all of GoBGP's work."""
         call: Any = self._channel.unary_unary(f"{_SERVICE}GetBgp")
-        await call(b"", timeout=timeout_s, wait_for_ready=wait_for_ready)
+        await call(b"", timeout=timeout_s)
 
     async def send(self, paths: Iterable[Path]) -> None:
         """Returns when each path is in the queue of its peer."""
@@ -188,7 +204,9 @@ class Api:
             for path in event.table.paths:
                 prefix = _MESSAGES["Prefix"].FromString(path.nlri.value)
                 if prefix.length == 32:
-                    yield RouteEvent(path.neighbour, int(IPv4Address(prefix.address)), _metric(path))
+                    yield RouteEvent(
+                        path.neighbour, int(IPv4Address(prefix.address)), _metric(path)
+                    )
 
 
 def _metric(path: Any) -> int | None:

@@ -1,4 +1,4 @@
-"""What the speaker needs before it can peer: its program, a password and the switches' addresses."""
+"""What the speaker needs in order to peer: its program, a password and the switches' addresses."""
 
 import re
 import shutil

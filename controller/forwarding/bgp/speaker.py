@@ -130,7 +130,7 @@ class Speaker:
             log.debug("gobgpd: %s", self._last_words)
 
     async def _use(self, api: gobgp.Api) -> None:
-        await api.ping(_START_S, wait_for_ready=True)
+        await api.await_start(_START_S)
         await run_together(self._ping(api), self._listen(api), self._send(api))
 
     async def _ping(self, api: gobgp.Api) -> None:
