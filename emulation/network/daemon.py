@@ -12,6 +12,7 @@ from hocket.controller.api.client import connect
 from hocket.controller.api.messages import submit_request
 from hocket.emulation.errors import LabError
 from hocket.emulation.network.emulated import OPENFLOW_ADDRESS, Network
+from hocket.emulation.network.routed import ICMP_REPLIES_PER_S
 from hocket.emulation.network.sandbox import Process
 from hocket.emulation.waiting import wait_for
 from hocket.proto.v1.controller_pb2 import (
@@ -87,6 +88,7 @@ class Daemon:
         command += ["--listen", self.address, "--openflow", self._openflow]
         command += ["--store", self.store_path, "--http", "off"]
         command += ["--history", f"{self.store_path}.history", *self._network.controller_flags]
+        command += ["--probe-replies-per-host", ICMP_REPLIES_PER_S]
         # What a killed daemon leaves in its temporary folder then goes with the lab.
         env = {"TMPDIR": str(self._network.folder)}
         self.process = self._network.spawn([*command, *self.flags], log=self._name, env=env)

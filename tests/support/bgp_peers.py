@@ -52,8 +52,7 @@ class ScriptedPeer:
             b"\x01\x04\0\x01\0\x01\x41\x04" + struct.pack("!I", PEER_AS) + b"\x45\x04\0\x01\x01\x01"
         )
         options = bytes([len(able) + 2, 2, len(able)]) + able
-        # With a hold time of 0, neither side needs keepalives.
-        hello = struct.pack("!B2H", 4, PEER_AS, 0) + IPv4Address(self.address).packed + options
+        hello = struct.pack("!B2H", 4, PEER_AS, 3600) + IPv4Address(self.address).packed + options
         writer.write(message(OPEN, hello) + message(KEEPALIVE))
         with suppress(asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
             while True:
@@ -62,6 +61,8 @@ class ScriptedPeer:
                 if kind == KEEPALIVE and not self.writer:
                     self.writer, self.sessions = writer, self.sessions + 1
                     self.announce()
+                elif kind == KEEPALIVE:
+                    writer.write(message(KEEPALIVE))
                 elif kind == UPDATE:
                     self._take(body)
         self.writer, self.paths = None, {}

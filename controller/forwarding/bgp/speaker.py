@@ -141,6 +141,8 @@ class Speaker:
     async def _listen(self, api: gobgp.Api) -> None:
         names = {self._peering.endpoints[switch][0]: switch for switch in self._numbers}
         async for event in api.events():
+            if event.peer not in names:
+                continue  # GoBGP gives no address for a peer that it has never reached.
             if isinstance(event, gobgp.SessionEvent):
                 self._sessions.on_session(names[event.peer], event.is_up, time.monotonic())
             else:
