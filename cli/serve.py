@@ -14,11 +14,14 @@ def serve(
         Path | None, typer.Argument(help="A fabric, or a scenario that has one.")
     ] = None,
     config: Config = None,
-    check: Annotated[bool, typer.Option("--check", help="Check the settings, and exit.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Check the settings, say what will not work, and exit.")
+    ] = False,
 ) -> None:
     """Run the controller. SIGHUP reloads its configuration and fabric."""
     import asyncio
 
+    from hocket.controller.caveats import caveats, notes
     from hocket.controller.settings import Configuration, configure
     from hocket.controller.store.location import locate
 
@@ -27,8 +30,12 @@ def serve(
         configuration = configure(config, flags)
         locate(configuration.settings)
         hosts, switches = len(configuration.fabric.hosts), len(configuration.fabric.switches)
-        way = configuration.settings.forwarding
-        print(f"good: {hosts} hosts on {switches} switches, forwarding {way}")
+        way, limits = configuration.settings.forwarding, list(caveats(configuration))
+        verdict = "usable, with limits" if limits else "good"
+        print(f"{verdict}: {hosts} hosts on {switches} switches, forwarding {way}")
+        for label, sentences in (("limit", limits), ("note", notes(configuration))):
+            for sentence in sentences:
+                print(f"{label}: {sentence}")
         return
 
     from hocket.controller.daemon import Daemon

@@ -18,7 +18,7 @@ def caveats(config: Configuration) -> Iterator[str]:
             f"No pin can lead to {some_of(nameless)}, whose MAC addresses cannot be asked for. "
             "Give each a `loopback`, or its links `addresses`."
         )
-    if settings.programs_switches:
+    if settings.programs_switches or not fabric.switch_by_address:
         return
     if nameless := _without_addresses(fabric):
         yield (
@@ -37,8 +37,13 @@ def caveats(config: Configuration) -> Iterator[str]:
 
 
 def notes(config: Configuration) -> Iterator[str]:
-    """A sentence for what the way itself leaves unknown, on any fabric."""
-    if config.settings.forwarding == "observe" and not config.settings.probes:
+    """A sentence for what is left unknown by choice, or until probes are sent."""
+    if not (config.settings.programs_switches or config.fabric.switch_by_address):
+        yield (
+            "The fabric gives no switch an address, so nothing is traced, and a fault is named "
+            "only on a link that has no alternative."
+        )
+    elif config.settings.forwarding == "observe" and not config.settings.probes:
         yield "Without --probes, jobs' paths are unknown, and their collisions only modelled."
     if config.settings.sends_probes:
         yield (

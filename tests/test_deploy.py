@@ -83,7 +83,7 @@ def test_the_unit_checks_the_example_configuration_and_it_is_good():
     reloading = shlex.split(re.search(r"^ExecReload=(.*--check)$", UNIT, re.MULTILINE)[1])
     result = hocket(*(word.replace("/etc/hocket", str(DEPLOY)) for word in reloading[1:]))
     assert result.stdout.startswith("good: 32 hosts"), result.stderr
-    assert result.stdout.endswith("forwarding observe\n")
+    assert result.stdout.splitlines()[0].endswith("forwarding observe")
     optional = re.findall(r"^# (\w+): ", (DEPLOY / "hocket.yaml").read_text(), re.MULTILINE)
     assert optional
     assert set(optional) <= Settings.model_fields.keys()
