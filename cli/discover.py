@@ -19,7 +19,9 @@ _CLOSED_PORT = 33434
 
 HostsFile = Annotated[
     Path,
-    typer.Argument(metavar="FILE", help="The fabric file in use, or one with only its `hosts`."),
+    typer.Argument(
+        metavar="FILE", help="Give the fabric file in use, or one with only its `hosts`."
+    ),
 ]
 Output = Annotated[
     Path | None,
@@ -32,11 +34,15 @@ def discover(
     file: HostsFile,
     traces: Annotated[
         list[Path] | None,
-        typer.Argument(help="What `hocket fabric probe` wrote. With none, the switches are asked."),
+        typer.Argument(
+            help="Read the traces that `hocket fabric probe` wrote. With none, the switches "
+            "are asked."
+        ),
     ] = None,
     output: Output = None,
     link_rate: Annotated[
-        str | None, typer.Option(metavar="RATE", help="The speed of links that FILE lacks.")
+        str | None,
+        typer.Option(metavar="RATE", help="Give this speed to the links that FILE lacks."),
     ] = None,
     wait: switches.Wait = 15,
     config: Config = None,

@@ -37,16 +37,16 @@ def experiment(
     policies: Annotated[
         str,
         typer.Option(
-            help="With commas, each with any flags of its own: 'ecmp --max-paths 4, temporal, "
-            "spray, module:function'. The first is the baseline."
+            help="Compare these policies, each with any flags of its own, as in 'ecmp "
+            "--max-paths 4, temporal, spray, module:function'. The first is the baseline."
         ),
     ] = "ecmp,least-loaded,temporal",
     vary: Annotated[
         list[str] | None,
         typer.Option(
             metavar="KEY=A,B",
-            help="A key of the scenario and its values, such as fabric.spines=4,8. Repeat it for "
-            "every combination of several keys.",
+            help="Give a key of the scenario these values, as in fabric.spines=4,8. Repeat it "
+            "for every combination of several keys.",
         ),
     ] = None,
     seeds: Annotated[
@@ -71,10 +71,12 @@ def experiment(
         typer.Option(min=1, max=1000, help="In the lab, time this many iterations in each run."),
     ] = 6,
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="The folder for results.csv and report.html.")
+        Path,
+        typer.Option("--output", "-o", help="Write results.csv and report.html to this folder."),
     ] = Path("hocket-experiment"),
     figures: Annotated[
-        FigureFormat, typer.Option(case_sensitive=False, help="The format of the figures' files.")
+        FigureFormat,
+        typer.Option(case_sensitive=False, help="Write the figures' files in this format."),
     ] = FigureFormat.SVG,
     as_json: Json = False,
 ) -> None:

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 
 def explain(
-    job: Annotated[str, typer.Argument(help="A job that runs, or with --at one that ran.")] = "",
+    job: Annotated[
+        str, typer.Argument(help="Explain this running job, or with --at one that ran.")
+    ] = "",
     src: Annotated[
         str, typer.Option(help="Justify the path of the flow from this host to --dst.")
     ] = "",
@@ -28,7 +30,7 @@ def explain(
     dumps: Annotated[
         Path | None,
         typer.Option(
-            help="A folder of PyTorch's flight-recorder dumps, to read with no controller."
+            help="Read this folder of PyTorch's flight-recorder dumps, and ask no controller."
         ),
     ] = None,
     at: past.At = None,

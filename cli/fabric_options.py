@@ -13,8 +13,8 @@ FabricPath = Annotated[
     Path,
     typer.Argument(
         metavar="FILE",
-        help="A fabric or scenario of Hocket's, DOT, containerlab, an ns-3 or SimAI link list, "
-        "a Slurm topology, a host table or a cable list.",
+        help="Read this fabric or scenario of Hocket's, DOT, containerlab, ns-3 or SimAI "
+        "link list, Slurm topology, host table or cable list.",
     ),
 ]
 

@@ -30,7 +30,7 @@ def headroom(
         ),
     ] = None,
     within: Annotated[
-        str, typer.Option(help="The most that any job may be slowed, as 1.05 or as 5%.")
+        str, typer.Option(help="Slow no job by more than this, given as 1.05 or as 5%.")
     ] = "5%",
     of_now: Annotated[
         bool, typer.Option("--of-now", help="Count from each job's present time, not its ideal.")
@@ -42,7 +42,7 @@ def headroom(
         bool, typer.Option("--every-step", help="Predict every number, for the whole curve.")
     ] = False,
     policy: Annotated[
-        str | None, typer.Option(help="The routing policy, for a scenario. [default: temporal]")
+        str | None, typer.Option(help="For a scenario, route by this policy. [default: temporal]")
     ] = None,
     max_paths: Annotated[
         int | None,

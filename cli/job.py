@@ -44,10 +44,14 @@ def list_jobs(
 
 @app.command("profile")
 def export_profile(
-    name: Annotated[str, typer.Argument(help="A job that runs, or one that has ended.")],
+    name: Annotated[
+        str, typer.Argument(help="Export the profile of this job, which may have ended.")
+    ],
     ranks: Annotated[
         int | None,
-        typer.Option(min=1, max=2**31, help="The size of the run, if not the last one's."),
+        typer.Option(
+            min=1, max=2**31, help="Choose the run that had this many ranks, in place of the last."
+        ),
     ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write the profile to this file.")

@@ -30,12 +30,12 @@ def _option(text: str, *flags: str, **more: Any) -> Any:
 
 
 def launch(
-    name: Annotated[str, typer.Argument(help="The job's name.")],
+    name: Annotated[str, typer.Argument(help="The job is known by this name.")],
     words: Annotated[
         list[str],
         typer.Argument(metavar="-- COMMAND...", help="Run this command once for each GPU."),
     ],
-    steps: Annotated[int, _option("The steps that the job must make.", min=1, max=10**15)],
+    steps: Annotated[int, _option("The job must make this many steps.", min=1, max=10**15)],
     deadline: Annotated[
         str | None,
         _option(

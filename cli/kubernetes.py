@@ -44,11 +44,18 @@ def bridge(
         bool, typer.Option("--taint", help="Keep new pods off a node whose NIC is at fault.")
     ] = False,
     max_out: Annotated[
-        str, typer.Option(metavar="N|N%", help="The most nodes that may be tainted at once.")
+        str,
+        typer.Option(
+            metavar="N|N%", help="Taint at most this many nodes at once, as a count or a share."
+        ),
     ] = "5%",
-    confirm_after: Annotated[str, _time("How long a fault must last to count.")] = "10s",
-    recover_after: Annotated[str, _time("How long it must be gone to be over.")] = "120s",
-    every: Annotated[str, _time("How often to ask the controller for its incidents.")] = "2s",
+    confirm_after: Annotated[
+        str, _time("Act on a fault only once it has lasted this long.")
+    ] = "10s",
+    recover_after: Annotated[
+        str, _time("Count a fault as over once it has been gone for this long.")
+    ] = "120s",
+    every: Annotated[str, _time("Ask the controller for its incidents this often.")] = "2s",
     address: remote.Address = remote.DEFAULT_ADDRESS,
     token: remote.Token = None,
     ca_file: remote.CaFile = None,
@@ -75,11 +82,11 @@ def bridge(
 
 @app.command()
 def webhook(
-    image: Annotated[str, typer.Option(help="Hocket's image, from which pods copy the agent.")],
+    image: Annotated[str, typer.Option(help="Pods copy the agent from this image of Hocket.")],
     controller: Annotated[str, typer.Option(help="Pods reach the controller at this address.")],
     ca_file: Annotated[Path, typer.Option(help="This CA signed the controller's certificate.")],
-    key_file: Annotated[Path, typer.Option(help="The key from which jobs' tokens are derived.")],
-    tls_cert: Annotated[Path, typer.Option(help="The webhook's certificate, in PEM.")],
+    key_file: Annotated[Path, typer.Option(help="Derive jobs' tokens from the key in this file.")],
+    tls_cert: Annotated[Path, typer.Option(help="This PEM file holds the webhook's certificate.")],
     tls_key: Annotated[
         Path, typer.Option(help="This file holds the private key of the webhook's certificate.")
     ],

@@ -33,11 +33,14 @@ Launch = Annotated[
 
 def estimate(
     file: Annotated[
-        Path, typer.Argument(metavar="JOB", help="A job given by its model, or a staged plan.")
+        Path,
+        typer.Argument(
+            metavar="JOB", help="Estimate this job given by its model, or this staged plan."
+        ),
     ],
     model: Annotated[
         str | None,
-        typer.Option(help="For a staged plan: a model that the profiles name, or its file."),
+        typer.Option(help="For a staged plan, give a model that the profiles name, or its file."),
     ] = None,
     profiles: Profiles = None,
     job: AsJob = None,

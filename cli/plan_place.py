@@ -25,15 +25,23 @@ def _option(text: str, **more: Any) -> Any:
 def place(
     given: "Supplement",
     file: FabricPath,
-    ranks: Annotated[int | None, _option("How many GPUs the job needs.", min=1)] = None,
-    profile: Annotated[Path | None, _option("Its traffic, as `hocket profile` writes it.")] = None,
-    job: Annotated[str | None, _option("Or: the scenario's job to place.")] = None,
+    ranks: Annotated[int | None, _option("Place a job of this many GPUs.", min=1)] = None,
+    profile: Annotated[
+        Path | None,
+        _option("Read the job's traffic from this file, as `hocket profile` writes it."),
+    ] = None,
+    job: Annotated[
+        str | None, _option("Place this job of the scenario, in place of --ranks and --profile.")
+    ] = None,
     busy: Annotated[
-        str, _option("Hosts or servers to avoid, such as 'gpu[01-16]'.", metavar="LIST")
+        str, _option("Avoid these hosts or servers, such as 'gpu[01-16]'.", metavar="LIST")
     ] = "",
     hostfile: Annotated[Path | None, _option("Write a line for each rank to this file.")] = None,
     port: Annotated[
-        int | None, _option("Of the rendezvous: 29500 plus rank 0's GPU.", min=1, max=65535)
+        int | None,
+        _option(
+            "Hold the rendezvous at this port. [default: 29500 plus rank 0's GPU]", min=1, max=65535
+        ),
     ] = None,
     max_paths: MaxPaths = None,
     seed: Seed = 0,

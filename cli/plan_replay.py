@@ -16,14 +16,19 @@ MAX_RESCALE_S = 86_400
 
 
 def replay(
-    trace: Annotated[Path, typer.Argument(help="A CSV file of jobs, in ElasticFlow's form.")],
+    trace: Annotated[
+        Path, typer.Argument(help="Replay this CSV file of jobs, in ElasticFlow's form.")
+    ],
     gpus: Annotated[
         list[str],
         typer.Option(metavar="TYPE=N,...", help="Replay the trace on a cluster of these GPUs."),
     ],
     throughputs: Annotated[
         list[str] | None,
-        typer.Option(metavar="TYPE=DIR,...", help="For each GPU type, a folder of MODEL.csv."),
+        typer.Option(
+            metavar="TYPE=DIR,...",
+            help="Read each GPU type's throughputs from this folder of MODEL.csv files.",
+        ),
     ] = None,
     gavel: Annotated[
         Path | None, typer.Option(help="Draw the jobs' models from Gavel's throughputs instead.")
@@ -44,10 +49,13 @@ def replay(
     live: Annotated[
         bool,
         typer.Option(
-            "--live", help="As in a controller: a first start pauses, and promises have a margin."
+            "--live",
+            help="Behave as a controller does: a first start pauses, and promises have a margin.",
         ),
     ] = False,
-    seed: Annotated[int, typer.Option(min=0, help="The seed of the draw for --gavel.")] = 0,
+    seed: Annotated[
+        int, typer.Option(min=0, help="Draw the models for --gavel with this seed.")
+    ] = 0,
     as_json: Json = False,
 ) -> None:
     """Count the deadlines that a scheduling policy meets on a trace of jobs."""

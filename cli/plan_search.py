@@ -17,7 +17,9 @@ from hocket.formats.units import format_bytes, format_seconds, parse_seconds
 def search(
     model: Annotated[
         str,
-        typer.Option(help="A config.json, a file of dimensions, or a model in the profiles."),
+        typer.Option(
+            help="Plan for this config.json, file of dimensions, or model in the profiles."
+        ),
     ],
     gpus: Annotated[
         list[str],
@@ -49,7 +51,7 @@ def search(
     effort: Annotated[int, typer.Option(min=1, max=32, help="Search this much harder.")] = 1,
     current: Annotated[
         Path | None,
-        typer.Option(metavar="PLAN", help="The running plan: change it only if that pays."),
+        typer.Option(metavar="PLAN", help="This plan is running, so change it only if that pays."),
     ] = None,
     iterations: Annotated[
         int,

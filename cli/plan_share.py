@@ -16,13 +16,18 @@ if TYPE_CHECKING:
 
 
 def share(
-    file: Annotated[Path, typer.Argument(help="GPUs, and the functions that ask for them.")],
+    file: Annotated[
+        Path, typer.Argument(help="This file lists GPUs, and the functions that ask for them.")
+    ],
     interference: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Rates of workloads alone and in pairs, as Gavel's."),
+        typer.Option(
+            metavar="FILE",
+            help="Read the rates of workloads alone and in pairs from this file, in Gavel's form.",
+        ),
     ] = None,
     max_slowdown: Annotated[
-        float, typer.Option(help="The most that neighbours may be predicted to slow a function.")
+        float, typer.Option(help="Let neighbours slow a function by at most this predicted factor.")
     ] = 1.25,
     as_json: Json = False,
 ) -> None:

@@ -15,15 +15,20 @@ def profile(
     traces: Annotated[
         list[Path],
         typer.Argument(
-            metavar="TRACE...", help="PyTorch profiler traces of some or all ranks, or a folder."
+            metavar="TRACE...",
+            help="Read these PyTorch profiler traces of some or all ranks, or this folder of them.",
         ),
     ],
     nccl_log: Annotated[
         list[Path] | None,
-        typer.Option(help="Output of NCCL_DEBUG=INFO, for the real ring order. May be repeated."),
+        typer.Option(
+            help="Take the real ring order from this output of NCCL_DEBUG=INFO. Repeat it for "
+            "more files."
+        ),
     ] = None,
     ranks: Annotated[
-        int | None, typer.Option(min=1, help="The job's size, for traces that do not give it.")
+        int | None,
+        typer.Option(min=1, help="The job has this many ranks, where the traces do not say."),
     ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write the profile to this file.")

@@ -11,7 +11,10 @@ from typer.main import get_command
 if TYPE_CHECKING:
     from hocket.controller.settings import Settings
 
-Config = Annotated[Path | None, typer.Option(help="A YAML file of `serve`'s settings; flags win.")]
+Config = Annotated[
+    Path | None,
+    typer.Option(help="Read `serve`'s settings from this YAML file. Flags win over it."),
+]
 
 
 def with_settings(names: str = "") -> type[TyperCommand]:

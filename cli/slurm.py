@@ -43,7 +43,10 @@ def slurm(
     reservation: Annotated[
         str,
         typer.Option(
-            metavar="NAME", help="A reservation that is for launched jobs.", show_default=False
+            metavar="NAME",
+            help="Let the planner grant the nodes of this reservation, which is meant for "
+            "launched jobs.",
+            show_default=False,
         ),
     ] = "",
     address: remote.Address = remote.DEFAULT_ADDRESS,

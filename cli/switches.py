@@ -16,7 +16,7 @@ Wait = Annotated[
 
 def remove_rules(
     context: typer.Context,
-    fabric: Annotated[Path | None, typer.Argument(help="The fabric that was served.")] = None,
+    fabric: Annotated[Path | None, typer.Argument(help="Give the fabric that was served.")] = None,
     base_layer_too: Annotated[
         bool,
         typer.Option(

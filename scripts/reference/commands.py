@@ -12,7 +12,7 @@ from typer.main import get_command
 
 from hocket.agent import launcher
 from hocket.agent.node import main as node
-from hocket.cli import doctor
+from hocket.cli import doctor, fabric_options
 from hocket.cli.app import _SECTIONS, app
 from hocket.controller.settings import Settings
 from hocket.integrations.slurm import order
@@ -21,8 +21,11 @@ from .pages import Page, bounds, codes, link, number
 
 _PARSERS = {"run": launcher, "node": node, "order": order, "doctor": doctor}
 _PLACEHOLDERS = {"Path": "PATH", "int": "N", "float": "NUMBER"}
-# These flags are listed once, for all the commands that take the three of them.
-_CLIENT_FLAGS = ("address", "token", "ca_file")
+# Flags that several commands share are listed once, as the named command has them.
+_SHARED = {
+    "Flags that find the controller": ("status", ("address", "token", "ca_file")),
+    "Flags for what a fabric's file lacks": ("fabric show", tuple(fabric_options._FLAGS)),
+}
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,8 @@ class _Command:
 
 
 def write() -> Page:
-    page, root = Page("Commands", "the commands' help"), get_command(app)
+    page = Page("Commands", "the commands' help")
+    root: Any = get_command(app)
     sections = {
         title: [each for name in names.split() for each in _commands(name, root.commands[name])]
         for title, names in _SECTIONS.items()
@@ -55,33 +59,32 @@ def write() -> Page:
         with one message that names the place and the cause. Times, sizes and rates take
         [units](formats.md#values)."""
     )
-    page.table(
-        ("command", "what it does"),
-        (
-            (link(f"`{each.name}`", f"hocket {each.name}"), each.about.split("\n\n")[0])
-            for commands in sections.values()
-            for each in commands
-        ),
+    by_name = {each.name: each for commands in sections.values() for each in commands}
+    rows = (
+        (link(f"`{name}`", f"hocket {name}"), each.about.split("\n\n")[0])
+        for name, each in by_name.items()
     )
-    status = next(_commands("status", root.commands["status"]))
-    client = [each for each in status.arguments if each.name in _CLIENT_FLAGS]
-    page.add("## Finding the controller", "The commands that ask a controller share these flags.")
-    _add_arguments(page, "status", client)
+    page.table(("command", "what it does"), rows)
+    shared = {}
+    for title, (name, flags) in _SHARED.items():
+        shared[title] = [each for each in by_name[name].arguments if each.name in flags]
+        page.add(f"## {title}")
+        _add_arguments(page, name, shared[title])
     for title, commands in sections.items():
         page.add(f"## {title}")
         for command in commands:
-            _add_command(page, command, client)
+            _add_command(page, command, shared)
     return page
 
 
-def _add_command(page: Page, command: _Command, client: list[_Argument]) -> None:
+def _add_command(page: Page, command: _Command, shared: dict[str, list[_Argument]]) -> None:
     page.described(command.name, command.about)
     usage = f"```text\nhocket {command.name} {command.usage}\n```"
     page.add(f"### hocket {command.name}", usage, command.about)
-    shared = client if all(each in command.arguments for each in client) else []
-    _add_arguments(page, command.name, [each for each in command.arguments if each not in shared])
-    if shared:
-        page.add("It also takes the flags that [find the controller](#finding-the-controller).")
+    taken = [title for title, flags in shared.items() if {*flags} <= {*command.arguments}]
+    listed = {flag for title in taken for flag in shared[title]}
+    _add_arguments(page, command.name, [each for each in command.arguments if each not in listed])
+    page.add(*(f"It also takes the {link(title.lower(), title)}." for title in taken))
     if command.name == "serve":
         page.add("Each of the controller's [settings](settings.md) is a flag too.")
     elif command.settings:
@@ -122,8 +125,8 @@ def _from_typer(name: str, command: Any) -> _Command:
 
 
 def _positional(param: Any) -> str:
-    word = (param.metavar or param.name.upper()).strip("[]")
-    return word + "..." * (param.nargs == -1 and "..." not in word)
+    word: str = (param.metavar or param.name.upper()).strip("[]")
+    return f"{word}..." if param.nargs == -1 and "..." not in word else word
 
 
 def _typer_argument(param: Any, annotation: Any) -> _Argument:
@@ -132,7 +135,7 @@ def _typer_argument(param: Any, annotation: Any) -> _Argument:
     limits = bounds(*(None if end is None else number(end) for end in (param.min, param.max)))
     if issubclass(annotation, Enum):
         limits = codes(choice.value for choice in annotation)
-    meaning, default = _without_default(param.help or "")
+    meaning, default = split_default(param.help or "")
     if param.param_type_name == "argument":
         spelling = f"`{_positional(param)}`"
     elif annotation is bool:
@@ -153,7 +156,7 @@ def _from_argparse(name: str, parser: argparse.ArgumentParser) -> _Command:
         flags = [flag if action.nargs == 0 else f"{flag} {value}" for flag in action.option_strings]
         if not flags:
             usage.append(f"[{action.dest.upper()}]")
-        meaning, default = _without_default(action.help or "")
+        meaning, default = split_default(action.help or "")
         meaning, _, variable = meaning.partition(" [env: ")
         default = _after_variable(variable.rstrip("]"), default or _shown(action.default))
         spelling, limits = codes(flags or [action.dest.upper()]), codes(action.choices or ())
@@ -163,7 +166,7 @@ def _from_argparse(name: str, parser: argparse.ArgumentParser) -> _Command:
     return _Command(name, own_usage or " ".join(usage), about, arguments, [])
 
 
-def _without_default(text: str) -> tuple[str, str]:
+def split_default(text: str) -> tuple[str, str]:
     """Split a flag's help from the default that it ends with, if it does."""
     found = re.fullmatch(r"(.*) \[default: (.*)\]", text, re.DOTALL)
     return (found[1], found[2]) if found else (text, "")

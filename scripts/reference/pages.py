@@ -29,9 +29,9 @@ class Page:
 
     def described(self, entry: str, text: str | None) -> str:
         """An entry's description on one line. An entry that has none is noted."""
-        if not (text := " ".join((text or "").split())):
+        if not (line := " ".join((text or "").split())):
             self.undocumented.append(entry)
-        return text
+        return line
 
 
 def link(text: str, heading: str, page: str = "") -> str:

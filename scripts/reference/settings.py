@@ -1,10 +1,12 @@
 """settings.md, from the controller's settings and the variables that the code reads or sets."""
 
 import re
+from argparse import Action
 
 from hocket.agent import launcher
 from hocket.cli.json_schemas import json_schema
 
+from .commands import split_default
 from .pages import ROOT, Page
 from .values import default_of, value_of
 
@@ -45,19 +47,22 @@ def write() -> Page:
 
 
 def _add_variables(page: Page) -> None:
-    flags = {}
+    flags: dict[str, Action] = {}
     for action in launcher._parser()._actions:
         if action.option_strings and action.dest != "help":
             flags.setdefault(f"HOCKET_{action.dest.upper()}", action)
     page.add(
         "## The agent",
-        """`hocket run` and `Agent` read these variables. A flag of `hocket run`, or an argument of
-        `Agent`, wins over its variable. `HOCKET_PACE` is 1 or 0. The commands that ask a controller
-        read the first three too, and `hocket serve` reads `HOCKET_TOKEN`.""",
+        """`hocket run` reads these variables, and `Agent` all but `HOCKET_NICS` and the shim's.
+        A flag or an argument wins over its variable. `HOCKET_PACE` is 1 or 0. The commands that
+        ask a controller read the first three too, and `hocket serve` the token.""",
     )
-    rows = [(f"`{name}`", f"`{a.option_strings[0]}`", a.help or "") for name, a in flags.items()]
-    rows += [(f"`{name}`", "", meaning) for name, meaning in _WITHOUT_A_FLAG.items()]
-    page.table(("variable", "flag", "meaning"), rows)
+    rows = [
+        (f"`{name}`", f"`{action.option_strings[0]}`", *split_default(action.help or ""))
+        for name, action in flags.items()
+    ]
+    rows += [(f"`{name}`", "", meaning, "") for name, meaning in _WITHOUT_A_FLAG.items()]
+    page.table(("variable", "flag", "meaning", "default"), rows)
     page.add(
         "## A launched job",
         """`hocket job launch` sets torchrun's variables, `CUDA_VISIBLE_DEVICES`, `HOCKET_JOB`,

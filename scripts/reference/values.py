@@ -43,10 +43,10 @@ def default_of(schema: Schema) -> str:
 
 def _kind(schema: Schema, link_to: Callable[[str], str]) -> str:
     if schema.get("title") in _QUANTITIES:
-        return schema["title"]
+        return str(schema["title"])
     if "anyOf" in schema:
         return " or ".join(dict.fromkeys(value_of(each, link_to) for each in schema["anyOf"]))
-    kind = schema.get("type", "any value")
+    kind: str | list[str] = schema.get("type", "any value")
     if isinstance(kind, list):
         return " or ".join(_WORDS.get(each, each) for each in kind)
     if "prefixItems" in schema:
