@@ -6,6 +6,7 @@ import typer
 from typer.core import TyperGroup
 
 from hocket.cli import (
+    bgp,
     demo,
     drain,
     emulate,
@@ -33,7 +34,7 @@ from hocket.cli import (
 from hocket.cli.settings import with_settings
 
 _SECTIONS = {
-    "Run a fabric": "serve node fabric drain undrain remove-rules store slurm kubernetes",
+    "Run a fabric": "serve node fabric drain undrain bgp-config remove-rules store slurm kubernetes",
     "See what it is doing": "status explain links trace history headroom",
     "Run jobs": "run order job grants plan profile",
     "Predict and measure": "simulate route emulate experiment demo",
@@ -72,6 +73,7 @@ app.add_typer(kubernetes.app, name="kubernetes")
 app.add_typer(plan.app, name="plan")
 app.add_typer(store.app, name="store")
 app.command(cls=with_settings())(serve.serve)
+app.command(cls=bgp.Flags)(bgp.bgp_config)
 app.command(cls=switches.StandIn)(switches.remove_rules)
 app.command()(status.status)
 app.command()(links.links)
