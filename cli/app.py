@@ -34,11 +34,11 @@ from hocket.cli import (
 from hocket.cli.settings import with_settings
 
 _SECTIONS = {
-    "Run a fabric": "serve node fabric drain undrain bgp-config remove-rules store slurm kubernetes",
+    "Run a fabric": "serve node fabric drain undrain remove-rules store slurm kubernetes",
     "See what it is doing": "status explain links trace history headroom",
     "Run jobs": "run order job grants plan profile",
     "Predict and measure": "simulate route emulate experiment demo",
-    "Set up": "doctor schema",
+    "Set up": "doctor bgp-config schema",
 }
 
 

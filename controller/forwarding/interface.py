@@ -142,6 +142,9 @@ class Links(PortStates, Protocol):
 
     def set_unreached(self, links: set[int]) -> None: ...
 
+    def set_unrouted(self, links: frozenset[int], now: float) -> None:
+        """Name the links that are up, and over which no probe handed to routing has arrived."""
+
     def set_withdrawn(self, links: frozenset[int], now: float) -> None:
         """Name the links whose beacons the switches have withdrawn."""
 
