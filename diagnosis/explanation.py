@@ -250,7 +250,9 @@ def _dead_links(case: Case, channel: int) -> str:
         for link in sorted(fabric.down & fabric.links_above(case.job.hosts))
         if sorted(fabric.heights[end] for end in (fabric.links[link].a, fabric.links[link].b))
         == tiers
-    ][:_MOST_OF_A_KIND]
+    ]
+    if (more := len(dead) - _MOST_OF_A_KIND) > 0:
+        dead[_MOST_OF_A_KIND:] = [f"{more:,} more"]
     return (
         f", while {' and '.join(dead)} {'is' if len(dead) == 1 else 'are'} out of use"
         if dead
@@ -289,6 +291,8 @@ def _neighbours(
             f"its {len(neighbours)} neighbours cost this together, and no one's removal saves it"
         )
         yield Finding("neighbours", rest_s, summary)
+    elif (more := len(worst) - len(saved_s)) > 0:
+        yield Finding("neighbours", 0.0, f"it meets {more:,} more of its neighbours less often")
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def explain_at(
     reply = pb.PastExplanation(
         explanation=explanation_message(fabric, told),
         at=past.at,
-        run=_run_message(reader, run),
+        run=run_message(reader, run),
         caveat=past.spell.caveat,
         hosts=routed.job.hosts if routed else (),
     )
@@ -67,7 +67,7 @@ def list_runs(path: Path, request: pb.ListRunsRequest) -> pb.JobRuns:
         runs = [reader.within(run, window) for run in reader.runs(window, request.job)]
     runs.sort(key=lambda run: -run.lost_gpu_s)
     return pb.JobRuns(
-        runs=[_run_message(reader, run) for run in runs[: _limit(request.limit)]],
+        runs=[run_message(reader, run) for run in runs[: _limit(request.limit)]],
         count=len(runs),
         lost_gpu_hours=sum(run.lost_gpu_s for run in runs) / _HOUR_S,
         kept_since=reader.kept.since,
@@ -109,7 +109,7 @@ def list_incidents(path: Path, request: pb.ListIncidentsRequest) -> pb.PastIncid
     return reply
 
 
-def _run_message(reader: Reader, run: JobRun) -> pb.JobRun:
+def run_message(reader: Reader, run: JobRun) -> pb.JobRun:
     return pb.JobRun(
         job=run.name,
         gpus=run.gpus,

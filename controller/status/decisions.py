@@ -25,10 +25,12 @@ CauseKind = Literal[
     "profile",
     "link_down",
     "link_drained",
+    "link_healed",
     "link_slow",
     "link_back",
     "pacing_withdrawn",
 ]
+_OUT_BY_CHOICE: dict[str, CauseKind] = {"drained": "link_drained", "healed": "link_healed"}
 _PROFILE_FROM = {
     "learned": "had its profile learned from its agents",
     "counters": "had its profile inferred from counters",
@@ -67,7 +69,7 @@ class Decision:
 class Decisions:
     """The latest decisions, and counts of all of them for the metrics."""
 
-    def __init__(self, fabric: Fabric, installs: bool = True) -> None:
+    def __init__(self, fabric: Fabric, installs: bool) -> None:
         """Where no plan `installs`, its paths are only proposed, and no flow is said to move."""
         self._words = _INSTALLED if installs else _PROPOSED
         self.recent: deque[Decision] = deque(maxlen=DECISIONS_KEPT)
@@ -118,10 +120,16 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def link_state(why: str) -> str:
+    """Why a link is out of use, to follow "is". It is the jobs that are healed, not the link."""
+    word, colon, evidence = why.partition(":")
+    return f"kept out of use{colon}{evidence}" if word == "healed" else why
+
+
 def _link_causes(before: Snapshot, now: Snapshot) -> Iterator[tuple[CauseKind, Note]]:
     for link, why in sorted(now.down.items() - before.down.items()):
-        kind: CauseKind = "link_drained" if why == "drained" else "link_down"
-        yield kind, Note(f"is {why}", link=link)
+        kind = _OUT_BY_CHOICE.get(why.partition(":")[0], "link_down")
+        yield kind, Note(f"is {link_state(why)}", link=link)
     for link in sorted(before.down.keys() - now.down.keys()):
         yield "link_back", Note("is back in use", link=link)
     for link, rate_bps in sorted(now.usable_bps.items() - before.usable_bps.items()):

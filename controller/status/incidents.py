@@ -28,14 +28,14 @@ class Incidents:
         self,
         detectors: Sequence[Detector],
         errors: BackgroundErrors,
-        jobs: JobStatuses | None = None,
-        on_change: Callable[[Sequence[Incident]], None] = lambda _: None,
+        jobs: JobStatuses,
+        on_change: Callable[[Sequence[Incident]], None],
     ) -> None:
         """`on_change` is given the incidents that have just begun or ended."""
-        self._jobs = jobs
-        self._on_change = on_change
         self._detectors = detectors
         self._errors = errors
+        self._jobs = jobs
+        self._on_change = on_change
         self._log = IncidentLog()
 
     async def run(self) -> None:
@@ -46,7 +46,7 @@ class Incidents:
         while True:
             began_s = time.monotonic()
             with self._errors.survive("work out what the incidents cost"):
-                jobs = await self._jobs.states() if self._jobs else {}
+                jobs = await self._jobs.states()
                 meter.observe(jobs, incidents := self._log.open, time.time())
                 self._log.charge({each.key: meter.costs(each) async for each in gently(incidents)})
             spent_s = time.monotonic() - began_s

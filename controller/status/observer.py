@@ -65,7 +65,7 @@ class Observer:
             summary = (
                 f"the model gives {format_seconds(gain.current_s)} an iteration "
                 + ("as a mean over random hashes" if assessment.modelled else "on the probed paths")
-                + f", and {format_seconds(gain.steered_s)} on the planned paths"
+                + f", and {format_seconds(gain.steered_s)} on the router's own paths"
             )
             found.append(Finding("hashing", 0.0, summary))
         return tuple(found)

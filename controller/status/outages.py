@@ -18,6 +18,8 @@ class Outage:
     """It is None where the link was already out when this controller began to lead."""
     flows: defaultdict[str, set[Flow]] = field(default_factory=lambda: defaultdict(set))
     """The flows that were routed over the link, by job."""
+    dropped: set[Flow] = field(default_factory=set)
+    """Those of them that were given no other route."""
 
 
 class Outages:
@@ -37,18 +39,28 @@ class Outages:
             self._note_flows({j: c for j, c in replan.changes.items() if j in outcome.jobs})
         self._outcome, self._has_begun = outcome, True
 
-    def moved_off(self, links: Iterable[int]) -> dict[str, int]:
-        """Count each job's flows that left these links. One that crossed two counts once."""
+    def taken_off(self, links: Iterable[int]) -> dict[str, tuple[int, int]]:
+        """Count each job's flows that were moved off these links, and those that were dropped.
+
+        A flow that crossed two of the links counts once.
+        """
         flows: defaultdict[str, set[Flow]] = defaultdict(set)
+        dropped: set[Flow] = set()
         for outage in filter(None, map(self.by_link.get, links)):
-            for job, moved in outage.flows.items():
-                flows[job] |= moved
-        return {job: len(moved) for job, moved in flows.items()}
+            dropped |= outage.dropped
+            for job, taken in outage.flows.items():
+                flows[job] |= taken
+        return {job: (len(taken - dropped), len(taken & dropped)) for job, taken in flows.items()}
 
     def _note_flows(self, changes: Mapping[str, JobChange]) -> None:
+        dropping = [outage for outage in self.by_link.values() if outage.dropped]
         for job, change in changes.items():
             before = self._outcome.routes_of(job)
-            for flow in change.routes if before else ():
+            for flow, route in change.routes.items() if before or dropping else ():
+                for outage in dropping if route else ():
+                    outage.dropped.discard(flow)
                 for path, _ in before.get(flow, ()):
                     for link in self.by_link.keys() & map(link_of, path):
                         self.by_link[link].flows[job].add(flow)
+                        if not route:
+                            self.by_link[link].dropped.add(flow)

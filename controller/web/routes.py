@@ -9,7 +9,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from hocket.controller.settings import Configuration
-from hocket.controller.web import guard, history_views, metrics, views
+from hocket.controller.web import guard, history_views, job_views, metrics, views
+from hocket.controller.web.incident_views import incident_view
 from hocket.controller.web.watch import Watch
 from hocket.controller.workers import WorkerError
 from hocket.formats.errors import InputError
@@ -42,11 +43,12 @@ class Site:
                 web.get("/data/fabric", self._fabric),
                 web.get("/data/live", self._live),
                 web.get("/data/placement", self._placement),
+                web.get("/data/incident", self._incident),
                 web.get("/data/job", self._job),
                 web.get("/data/switch", self._switch),
                 web.get("/data/explanation", self._explanation),
                 web.get(r"/data/link/{link:[0-9]{1,9}}", self._link),
-                web.get("/data/history/{view:window|moment}", self._history),
+                web.get("/data/history/{view:window|moment|jobs}", self._history),
             ]
         )
         return app
@@ -106,14 +108,16 @@ class Site:
         return await self._json(("switch", name), lambda watch: views.switch_view(watch, name))
 
     async def _job(self, request: web.Request) -> web.Response:
-        name = self._job_named(request)
-        return await self._json(("job", name), lambda watch: views.job_view(watch, name))
+        name = request.query.get("name", "")
+        if name not in self._leader().jobs.registry.records:
+            return await self._past("run", history_views.Query.of({"job": name}))
+        return await self._json(("job", name), lambda watch: job_views.job_view(watch, name))
 
     async def _explanation(self, request: web.Request) -> web.Response:
         name = self._job_named(request)
         return await self._json(
             ("explanation", name, self._leader().revision),
-            lambda watch: views.explanation_view(watch, name),
+            lambda watch: job_views.explanation_view(watch, name),
             _EXPLANATION_FRESH_S,
         )
 
@@ -123,9 +127,19 @@ class Site:
             raise InputError(f"the fabric has no link {link}")
         return await self._json(("link", link), lambda watch: views.link_view(watch, link))
 
+    async def _incident(self, request: web.Request) -> web.Response:
+        """This term's incidents are at hand, and earlier ones are in the history."""
+        incidents, key = self._leader().network.incidents, request.query.get("key", "")
+        for incident in (*incidents.latest, *incidents.ended()):
+            if incident.key == key:
+                return web.json_response(incident_view(incident))
+        return await self._past("incident", history_views.Query.of({"text": key}))
+
     async def _history(self, request: web.Request) -> web.Response:
-        watch, name = self._leader(), request.match_info["view"]
-        query = history_views.Query.of(request.query)
+        return await self._past(request.match_info["view"], history_views.Query.of(request.query))
+
+    async def _past(self, name: str, query: history_views.Query) -> web.Response:
+        watch = self._leader()
 
         async def encoded() -> bytes:
             try:

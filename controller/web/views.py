@@ -1,26 +1,27 @@
 """The documents that the page draws. Links and channels go by their numbers in the fabric."""
 
-import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Collection
-from heapq import nlargest
+from heapq import nlargest, nsmallest
 from itertools import islice
 from typing import Any
 
 from hocket.controller.settings import Settings, is_loopback
-from hocket.controller.status.decisions import Decision
+from hocket.controller.status.decisions import Decision, link_state
 from hocket.controller.status.observer import Observer
+from hocket.controller.status.path_knowledge import paths_under
 from hocket.controller.tasks import gently
+from hocket.controller.web.incident_views import incident_view, overview
 from hocket.controller.web.watch import Watch
+from hocket.diagnosis.advice import severity_of, urgency
+from hocket.diagnosis.incidents import Incident
 from hocket.diagnosis.links import fault_kind
 from hocket.diagnosis.usage import Burst
-from hocket.routing.plan import Route
 from hocket.topology.fabric import Fabric, link_of
 
 Document = dict[str, Any]
 
-MOST_INCIDENTS = 20
 MOST_DECISIONS = 30
 MOST_JOBS = 500
 MOST_FLOWS = 64
@@ -64,6 +65,7 @@ async def live_view(watch: Watch) -> Document:
     fabric, settings, incidents = network.fabric, network.settings, network.incidents.open()
     slowdowns = {j.name: j.measured_s / j.ideal_s for j in jobs if j.measured_s and j.ideal_s}
     worst = sorted(jobs, key=lambda job: (not job.stalled_s, -slowdowns.get(job.name, 0)))
+    echoes = network.nodes.coverage
     percents = [
         round(100 * bps / channel.rate_bps)
         if (bps := watch.load.measured_bps(index)) is not None
@@ -75,7 +77,8 @@ async def live_view(watch: Watch) -> Document:
         "revision": watch.revision,
         "listening": _listening(settings),
         "policy": settings.policy,
-        "shadow": settings.shadow,
+        "paths": paths_under(settings),
+        "now": time.time(),
         "forwarding": settings.forwarding,
         "observation": _observation(network.observer) if network.observer else None,
         "pending": network.rollout.pending(),
@@ -87,15 +90,13 @@ async def live_view(watch: Watch) -> Document:
         "drained_switches": _drained_switches(watch),
         "percents": percents,
         "faults": [
-            [link, fault_kind(why), why, _out_since(watch, link)]
+            [link, fault_kind(why), link_state(why), _out_since(watch, link)]
             for link, why in network.links.down.items()
         ],
+        **_blamed(fabric, incidents),
         "slow": list(network.links.usable_bps.items()),
-        "incidents": [
-            {"kind": each.kind, "summary": each.summary, "began": each.began_unix_s}
-            for each in incidents[-MOST_INCIDENTS:][::-1]
-        ],
-        "incident_count": len(incidents),
+        **overview(incidents, network.incidents.ended()),
+        "echoes": {"nodes": echoes.nodes, "covered": echoes.links_covered, "links": echoes.links},
         "jobs": [vars(job) for job in worst[:MOST_JOBS]],
         "job_count": len(jobs),
         "stalled_count": sum(job.stalled_s is not None for job in jobs),
@@ -103,7 +104,19 @@ async def live_view(watch: Watch) -> Document:
         "worst_slowdown": max(slowdowns.values(), default=None),
         "mean_slowdown": sum(slowdowns.values()) / len(slowdowns) if slowdowns else None,
         "decisions": list(map(_decision, islice(reversed(watch.decisions.recent), MOST_DECISIONS))),
+        "has_more_decisions": len(watch.decisions.recent) > MOST_DECISIONS,
     }
+
+
+def _blamed(fabric: Fabric, incidents: Collection[Incident]) -> Document:
+    """What the map marks: the links and the hosts that open incidents name."""
+    links, hosts = {}, set[str]()
+    for each in (each for each in incidents if severity_of(each) != "notice"):
+        if not each.link:
+            hosts.update(each.hosts)
+        elif (out := fabric.channel_at(each.link.a, each.link.a_port)) is not None:
+            links[link_of(out)] = each.kind.removesuffix("_link").replace("_", " ")
+    return {"blamed_links": list(links.items()), "blamed_hosts": sorted(hosts)}
 
 
 def _listening(settings: Settings) -> Document:
@@ -131,7 +144,7 @@ def _observation(observer: Observer) -> Document:
     assessment = observer.assessment
     collisions = assessment.collisions if assessment else ()
     gains = assessment.gains if assessment else {}
-    largest = nlargest(MOST_LANES, gains, key=lambda job: gains[job].saved)
+    largest = nlargest(MOST_JOBS, gains, key=lambda job: gains[job].saved)
     return {
         "probes": observer.forwarding.probes,
         "flows_known": observer.latest.flows_known,
@@ -139,8 +152,12 @@ def _observation(observer: Observer) -> Document:
         "assessing": assessment is None,
         "modelled": bool(assessment and assessment.modelled),
         "collision_count": len(collisions),
-        "collisions": [each._asdict() for each in collisions[:MOST_FLOWS]],
+        "collisions": [
+            {"channel": channel, "flows": flows, **_some(jobs)}
+            for channel, jobs, flows in collisions[:MOST_FLOWS]
+        ],
         "gains": [{"job": job, **gains[job]._asdict()} for job in largest],
+        "gain_count": len(gains),
     }
 
 
@@ -160,62 +177,43 @@ async def placement_view(watch: Watch) -> Document:
     return {"jobs": jobs}
 
 
-async def job_view(watch: Watch, name: str) -> Document:
-    record, routes = watch.jobs.registry.get(name), watch.jobs.outcome().routes_of(name)
-    links = {
-        link_of(hop)
-        async for route in gently(routes.values())
-        for part in route
-        for hop in part.path
-    }
-    longest = await asyncio.to_thread(nlargest, MOST_FLOWS, routes.values(), _hops)
+def incidents_of(incidents: Collection[Incident]) -> Document:
+    """The open incidents of one job, link or switch."""
+    urgent = nsmallest(MOST_LANES, incidents, key=urgency)
     return {
-        "status": vars(watch.jobs.of(record)),
-        "links": sorted(links),
-        "slot": _slot(watch, name),
-        "flow_count": len(routes),
-        "flows": [
-            [{"channels": path, "share": share} for path, share in route] for route in longest
-        ],
-    }
-
-
-def _hops(route: Route) -> int:
-    return len(route[0].path)
-
-
-async def explanation_view(watch: Watch, name: str) -> Document:
-    async with watch.explaining:  # The page takes one worker at most, and leaves one for the API.
-        at_unix_s = time.time()
-        told = await watch.explainer.explain(name)
-    findings = [
-        {"cause": each.cause, "cost_seconds": each.cost_s, "summary": each.summary}
-        for each in told.findings
-    ]
-    return {
-        "at_unix_s": at_unix_s,
-        "predicted_seconds": told.predicted_s,
-        "findings": findings or None,
+        "incidents": [incident_view(each, most=0) for each in urgent],
+        "incident_count": len(incidents),
     }
 
 
 async def switch_view(watch: Watch, name: str) -> Document:
     leaving, usage = watch.network.fabric.outgoing[name], await watch.load.usage()
     bursts = (burst for out in leaving for burst in usage.get(out, ()))
-    jobs = sorted({burst.job async for burst in gently(bursts)})
-    status = watch.network.forwarding.switches().get(name)
+    jobs = {burst.job async for burst in gently(bursts)}
+    maybe = {job async for out in gently(leaving) for job in watch.users.maybe_on(link_of(out))}
+    status, incidents = (
+        watch.network.forwarding.switches().get(name),
+        watch.network.incidents.latest,
+    )
+    own = [e for e in incidents if name in e.switches or (e.link and name in (e.link.a, e.link.b))]
     return {
+        "is_programmed": status is not None,
         "rules": status.rules if status and status.connected else None,
-        "jobs": jobs[:MOST_LANES],
-        "job_count": len(jobs),
-        "moved_off": _moved_off(watch, [link_of(out) for out in leaving]),
+        "known": _some(jobs),
+        "maybe": _some(maybe - jobs),
+        "taken_off": _taken_off(watch, [link_of(out) for out in leaving]),
+        **incidents_of(own),
     }
 
 
-def _moved_off(watch: Watch, links: Collection[int]) -> Document:
-    flows = watch.outages.moved_off(links)
-    most = sorted(flows.items(), key=lambda each: (-each[1], each[0]))[:MOST_LANES]
-    return {"jobs": most, "job_count": len(flows)}
+def _some(jobs: Collection[str]) -> Document:
+    return {"jobs": nsmallest(MOST_LANES, jobs), "job_count": len(jobs)}
+
+
+def _taken_off(watch: Watch, links: Collection[int]) -> Document:
+    flows = watch.outages.taken_off(links)
+    most = nsmallest(MOST_LANES, flows, key=lambda job: (-sum(flows[job]), job))
+    return {"jobs": [(job, *flows[job]) for job in most], "job_count": len(flows)}
 
 
 async def link_view(watch: Watch, link: int) -> Document:
@@ -233,14 +231,23 @@ async def link_view(watch: Watch, link: int) -> Document:
                 "lanes": [_lane(watch, job, by_job[job]) for job in sorted(heaviest[:MOST_LANES])],
             }
         )
-    return {"directions": directions, "moved_off": _moved_off(watch, [link])}
+    fabric = watch.network.fabric
+    cable = fabric.links[link]
+    known = {burst.job for out in (2 * link, 2 * link + 1) for burst in usage.get(out, ())}
+    return {
+        "directions": directions,
+        "maybe": _some(watch.users.maybe_on(link) - known),
+        "cables": len(fabric.links_between(cable.a, cable.b)),
+        "taken_off": _taken_off(watch, [link]),
+        **incidents_of([each for each in watch.network.incidents.latest if each.link == cable]),
+    }
 
 
 def _mean_bytes_a_second(bursts: list[Burst]) -> float:
     return sum(burst.size_bytes for burst in bursts) / bursts[0].period_s
 
 
-def _slot(watch: Watch, job: str) -> Document | None:
+def slot_of(watch: Watch, job: str) -> Document | None:
     """Give the slot that the job's agents were told, so that a shadow plan shows none."""
     slot = watch.jobs.directives.slots.get(job)
     return vars(slot) if slot else None
@@ -251,7 +258,7 @@ def _lane(watch: Watch, name: str, bursts: list[Burst]) -> Document:
     return {
         "job": name,
         "period_s": bursts[0].period_s,
-        "slot": _slot(watch, name),
+        "slot": slot_of(watch, name),
         "burst_count": len(bursts),
         "bursts": [burst._asdict() for burst in sorted(largest)],
     }

@@ -32,7 +32,7 @@ class Watch:
     outages: Outages
     recorder: Recorder
     archive: Archive
-    users: LinkUsers | None = None
+    users: LinkUsers
     term: str = field(default_factory=lambda: token_hex(4))
     """It tells the page that the fabric, and so the numbers of its links, may have changed."""
     explaining: asyncio.Lock = field(default_factory=asyncio.Lock)

@@ -31,15 +31,40 @@ class Order(NamedTuple):
     faults: tuple[Fault, ...] = ()
 
 
-def usage(scenario: Scenario) -> str:
-    """The commands, with examples near a host that sends."""
-    fabric, job = scenario.fabric, scenario.jobs[0]
+def tour(scenario: Scenario) -> str:
+    """What a newcomer should type first."""
+    _, edge, above = _near_a_sender(scenario)
+    job = scenario.jobs[0]
+    hang = shlex.join(["rank", job.name, str(job.profile.ranks // 2), "hang"])
+    return _table(
+        (f"lose {shlex.join([edge, above])} 100%", "break a link silently, and see it named"),
+        ("restore", "mend it, and see it return to use"),
+        (hang, "hang a rank, and see it named; `restore` frees it"),
+        ("help", "list the other faults"),
+        ("quit", "remove the lab"),
+    )
+
+
+def _near_a_sender(scenario: Scenario) -> tuple[str, str, str]:
+    """A host that sends, its switch, and a switch beyond that."""
+    fabric = scenario.fabric
     host = next(chain(*(each.hosts for each in scenario.jobs), fabric.hosts))
     edge = fabric.edge_of(host)
     ends = (fabric.channels[out].dst for out in fabric.outgoing[edge])
     above = next((end for end in ends if end in fabric.switches), host)
+    return host, edge, above
+
+
+def _table(*rows: tuple[str, str]) -> str:
+    width = max(len(command) for command, _ in rows)
+    return "\n".join(f"  {command:{width}}   {meaning}" for command, meaning in rows)
+
+
+def usage(scenario: Scenario) -> str:
+    """All the commands, with examples."""
+    fabric, job, (host, edge, above) = scenario.fabric, scenario.jobs[0], _near_a_sender(scenario)
     link, rank = shlex.join([edge, above]), shlex.join(["rank", job.name, "0"])
-    rows = (
+    return _table(
         (f"cut {link}", "pull the cable between two nodes"),
         (shlex.join(["cut", above]), "pull all the cables of a switch or a host"),
         (f"slow {link} 30%", "slow a link down, without telling its switches"),
@@ -52,8 +77,6 @@ def usage(scenario: Scenario) -> str:
         ("restore", "mend everything"),
         ("quit", "remove the lab, as Ctrl-C does"),
     )
-    width = max(len(command) for command, _ in rows)
-    return "\n".join(f"  {command:{width}}   {meaning}" for command, meaning in rows)
 
 
 def order_of(scenario: Scenario, line: str) -> Order:

@@ -1,6 +1,7 @@
 """`hocket demo --live` and `hocket emulate --http`."""
 
 import json
+import re
 import socket
 import subprocess
 from contextlib import contextmanager
@@ -8,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from hocket.emulation.trials.console import order_of, usage
+from hocket.emulation.trials.console import order_of, tour, usage
 from hocket.emulation.waiting import wait_for
 from hocket.formats.errors import InputError
 from hocket.simulation.document import load_scenario
 from hocket.simulation.faults import LinkFault, RankFault, Tenant
+from support.chromium import TIMEOUT_MS, open_browser, opened
 from support.commands import HOCKET, hocket
 from support.daemons import free_address
 from support.lab import EXAMPLES
@@ -59,7 +61,7 @@ def test_restore_mends_only_what_it_names():
 
 
 def test_the_examples_in_the_help_are_commands():
-    for example in usage(SCENARIO).splitlines()[:-1]:
+    for example in usage(SCENARIO).splitlines()[:-1] + tour(SCENARIO).splitlines()[:-2]:
         order = order_of(SCENARIO, example.strip().partition("   ")[0])
         assert order.faults or order.mends(LinkFault(0, tuple(range(len(FABRIC.links)))))
 
@@ -98,7 +100,7 @@ def test_a_taken_address_is_refused_before_anything_is_built():
 
 class LiveLab:
     def __init__(self, process, address, log):
-        self.process, self.address, self.log = process, address, log
+        self.process, self.http, self.log = process, address, log
 
     def wait_until(self, condition, what):
         def check():
@@ -111,7 +113,7 @@ class LiveLab:
         self.wait_until(lambda: text in self.log.read_text(), text)
 
     def await_page(self, condition, what):
-        self.wait_until(lambda: condition(json.loads(fetch(self.address, "/data/live").text)), what)
+        self.wait_until(lambda: condition(json.loads(fetch(self.http, "/data/live").text)), what)
 
     def type(self, line):
         print(line, file=self.process.stdin, flush=True)
@@ -143,22 +145,40 @@ def slowdown(live, name):
 
 @pytest.mark.lab
 @pytest.mark.slow
-def test_the_live_demo_shows_traffic_and_a_link_that_is_cut_and_restored(tmp_path):
-    with live_lab(tmp_path, "demo", "--live") as lab:
-        assert "<title>Hocket" in fetch(lab.address, "/").text
-        assert fetch(lab.address, "/data/live", {"Host": "elsewhere.test"}).status == 421
+@pytest.mark.browser
+def test_a_newcomer_sees_a_silent_fault_named_and_healed_and_a_hung_rank_named(tmp_path):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=TIMEOUT_MS)
+    with live_lab(tmp_path, "demo", "--live") as lab, open_browser() as browser:
+        assert fetch(lab.http, "/data/live", {"Host": "elsewhere.test"}).status == 421
         lab.await_page(lambda live: max(p or 0 for p in live["percents"]) > 30, "traffic")
         lab.await_page(lambda live: all(job["measured_s"] for job in live["jobs"]), "times")
-
+        told = lab.log.read_text().partition("watch the page:\n")[2].splitlines()
+        lose, restore, hang = (line.strip().partition("   ")[0] for line in told[:3])
         lab.type("cut e0-0 nowhere")
         lab.await_line("the fabric has no 'nowhere'")
-        lab.type("cut e0-0 a0-0")
-        lab.await_page(lambda live: [f[1] for f in live["faults"]] == ["down"], "the fault")
-        lab.await_page(lambda live: slowdown(live, "gpt") > 1.2, "a slower job")
-        controller = lab.log.read_text().partition("--controller ")[2].split()[0]
-        assert "a0-0" in hocket("status", "--controller", controller).stdout
-        lab.type("restore")
-        lab.await_page(lambda live: not live["faults"], "the link's return")
+
+        with opened(browser, lab, "Failed to load") as page:
+            lab.type(lose)
+            hole = page.locator("#incidents article[data-kind=black_hole]")
+            expect(hole.locator("h3")).to_contain_text(re.compile(r"e0-0:\d+ - a0-0"))
+            expect(hole.locator(".action")).to_contain_text("keeps traffic off")
+            expect(page.locator("#map .link.healed title")).to_contain_text("a0-0")
+            lab.await_line("keeps traffic off")
+            # A job that still crossed the link would stay stopped, and never be this slow.
+            lab.await_page(lambda live: slowdown(live, "gpt") > 1.2, "the job to run without it")
+            controller = lab.log.read_text().partition("--controller ")[2].split()[0]
+            assert "a0-0" in hocket("status", "--controller", controller).stdout
+
+            lab.type(restore)
+            expect(page.locator("#incidents .ended [data-kind=black_hole]")).to_be_visible()
+            expect(page.locator("#map .link.healed")).to_have_count(0)
+            lab.type(hang)
+            page.locator("#incidents [data-kind=hang]").get_by_role("link", name="gpt").last.click()
+            expect(page.locator("#detail .ranks .bad")).to_contain_text(
+                re.compile("h8rank 2.*hangs")
+            )
         lab.type("quit")
     assert not Path(controller.removeprefix("unix:")).parent.exists()
 

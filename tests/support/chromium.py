@@ -58,6 +58,14 @@ def boxes(page, parents, children):
     return page.evaluate(script, [parents, children])
 
 
+def overflowing(page):
+    """The text of whatever is wider than the window, or is clipped at the side of its box."""
+    script = """() => [...document.querySelectorAll('html, main *:not(svg, svg *, #map)')]
+        .filter(one => one.clientWidth && one.scrollWidth > one.clientWidth + 1)
+        .map(one => `${one.tagName} ${one.className}: ${one.textContent.slice(0, 60)}`)"""
+    return page.evaluate(script)
+
+
 def search(page, text):
     page.locator("#find input").fill(text)
     page.keyboard.press("Enter")

@@ -26,8 +26,8 @@ FABRIC = generated("leaf-spine", leaves=2, spines=2, hosts_per_leaf=2)
 HOUR_S = 3600
 
 
-def opened(path, at, fabric=FABRIC, keep_s=1e7, size_bytes=1e9):
-    return Writer(Opening(Retention(path, keep_s, size_bytes), fabric, 60.0, "", at))
+def opened(path, at, fabric=FABRIC, keep_s=1e7, size_bytes=1e9, caveat=""):
+    return Writer(Opening(Retention(path, keep_s, size_bytes), fabric, 60.0, caveat, at))
 
 
 def routed(job, spine, fabric=FABRIC):

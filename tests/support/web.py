@@ -66,6 +66,12 @@ class WebDaemon(LocalDaemon):
         """Have these jobs, and no others, seem to run with these iteration times."""
         self.pipeline.progress.period_s = periods_s.get
 
+    def find(self, *incidents):
+        """Have one more detector find these incidents, in place of those it found before."""
+        log = self.pipeline.network_status.incidents
+        own = [each for each in log._detectors if each.__name__ != "<lambda>"]
+        log._detectors = [*own, lambda: incidents]
+
     def in_loop(self, function, *arguments):
         self.loop.call_soon_threadsafe(function, *arguments)
 

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -18,8 +18,10 @@ from hocket.controller.status.history.loads import UNKNOWN
 from hocket.controller.status.history.reader import JobRun, Reader, Window
 from hocket.diagnosis.explanation import TOO_FINE, Case, Explanation, Finding, explain, with_stall
 from hocket.diagnosis.incidents import Incident
+from hocket.diagnosis.links import fault_kind
 from hocket.diagnosis.lost_time import Pace
 from hocket.diagnosis.usage import ChannelLoad, Usage, merged, rates_by_job, usage_of
+from hocket.routing.plan import Flow, PathShare, Route
 from hocket.topology.fabric import link_of
 
 _HOLDS = "spell = ? AND since <= ? AND until > ?"
@@ -33,7 +35,7 @@ class PastState:
         self.spell = reader.spell_at(at)
         self.at = min(at, self.spell.until - _JUST_BEFORE_S)
         self.fabric = reader.fabric(self.spell.id)
-        self._reader = reader
+        self._reader, self._asked_at = reader, at
         self._now = self.spell.id, self.at, self.at
 
     @cached_property
@@ -51,6 +53,15 @@ class PastState:
         # A moment after the last sample has that sample's means.
         found = self._reader.rows(query, self.at - self.spell.interval_s, self.spell.id).fetchone()
         return Window(*found) if found else Window(self.at, self.at)
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether the sample that covers this moment is written. Until then, answers may change."""
+        query = "SELECT 1 FROM {} WHERE until >= ? AND spell = ? LIMIT 1"
+        return self.spell is not self._reader.spells[-1] or any(
+            self._reader.rows(query.format(table), self._asked_at, self.spell.id).fetchone()
+            for table in ("loads", "accounts")
+        )
 
     @cached_property
     def measured(self) -> tuple[dict[int, float], dict[int, float]]:
@@ -79,7 +90,22 @@ class PastState:
         return [each for (body,) in found if job in (each := unpack_incident(body)).jobs]
 
     def routed(self, channels: Collection[int] | None = None) -> dict[int, RoutedJob]:
-        """The routed jobs by their runs: all, or those with a path over any of these channels."""
+        """The routed jobs by their runs: all, or those with a path over any of these channels.
+
+        A plan is recorded a moment after the fault that calls for it. Until then it has paths
+        over the dead link, which no packet took, so they are left out.
+        """
+        return {
+            run: each._replace(routes=_avoiding(each.routes, self._dead))
+            for run, each in self._planned(channels).items()
+        }
+
+    @cached_property
+    def _dead(self) -> set[int]:
+        whys = {link: fault.why for link, fault in self.faults.items() if fault.why}
+        return {link for link, why in whys.items() if fault_kind(why) in ("down", "unreached")}
+
+    def _planned(self, channels: Collection[int] | None) -> dict[int, RoutedJob]:
         found = self._reader.rows(
             f"SELECT run, channels, body FROM plans WHERE {_HOLDS}", *self._now
         )
@@ -118,9 +144,24 @@ class PastState:
             told = Explanation(pace.measured_s, findings=(TOO_FINE,))
         else:
             told = explain(self._case(own.job.name, routed.values(), pace), ends)
+            told = self._with_cuts(told, run.id)
             if own.note:
                 told = replace(told, findings=(*told.findings, Finding("hashing", 0.0, own.note)))
         return with_stall(told, pace.stalled_s, self.incidents(run.name)), own
+
+    def _with_cuts(self, told: Explanation, run: int) -> Explanation:
+        """A link that has just failed under a job is the cause of what the model cannot place."""
+        dead = [channel for link in self._dead for channel in (2 * link, 2 * link + 1)]
+        if not (dead and (planned := self._planned(dead).get(run))):
+            return told
+        crossed = {link_of(hop) for r in planned.routes.values() for path, _ in r for hop in path}
+        first, *others = sorted(crossed & self._dead)
+        summary = f"link {self.fabric.link_label(first)} is down"
+        summary += f", with {len(others):,} more" * bool(others)
+        summary += ", and the paths that its flows took instead were not yet known"
+        vague = [each for each in told.findings if each.cause in ("hashing", "unexplained")]
+        cut = Finding("link_down", sum(each.cost_s for each in vague), summary, 2 * first)
+        return replace(told, findings=(cut, *(each for each in told.findings if each not in vague)))
 
     def _case(self, name: str, routed: Collection[RoutedJob], pace: Pace) -> Case:
         ideal_s = {each.job.name: each.ideal_s for each in routed if each.ideal_s is not None}
@@ -142,3 +183,15 @@ class PastState:
         return merged(
             usage_of(self.fabric, each.job, each.routes) for each in routed if each.routes
         )
+
+
+def _avoiding(routes: Mapping[Flow, Route], dead: set[int]) -> Mapping[Flow, Route]:
+    """A flow's other paths take the share of those that are dead. With none left, it is unknown."""
+    if not dead:
+        return routes
+    kept = {}
+    for flow, route in routes.items():
+        if live := [part for part in route if dead.isdisjoint(map(link_of, part.path))]:
+            total = sum(share for _, share in live)
+            kept[flow] = tuple(PathShare(path, share / total) for path, share in live)
+    return kept

@@ -28,6 +28,7 @@ from hocket.controller.status.history.entries import (
     RoutedJob,
 )
 from hocket.controller.status.history.writer import Opening, Writer, Written
+from hocket.controller.status.path_knowledge import CAVEATS, paths_under
 from hocket.controller.tasks import gently, running, wait_for_event
 from hocket.controller.telemetry.load import LoadWatch
 from hocket.controller.telemetry.ports import PortMeter
@@ -132,8 +133,8 @@ class Recorder:
         self._sample_due = at = self._now()
         self._incidents, self._reported = set(), {}
         retention = Retention(path, settings.history_for, settings.history_size)
-        interval_s = settings.history_interval
-        self._opening = Opening(retention, self._fabric, interval_s, _caveat(settings), at)
+        interval_s, caveat = settings.history_interval, CAVEATS[paths_under(settings)]
+        self._opening = Opening(retention, self._fabric, interval_s, caveat, at)
         for name, record in self._sources.records.items():
             self._note(JobSeen(at, name, record.nonce, _gpus_held(record)))
         self._note(Faults(at, self._faults()))
@@ -236,13 +237,3 @@ class Recorder:
 
 def _gpus_held(record: JobRecord) -> int:
     return 0 if record.scheduled and not record.job.hosts else record.job.profile.ranks
-
-
-def _caveat(settings: Settings) -> str:
-    if not settings.programs_switches:
-        return "Routers hashed the traffic, so only the paths that probes had shown are known."
-    if settings.policy == "ecmp":
-        return "Under ECMP the switches hashed the traffic, so who used a link is not known."
-    if settings.shadow:
-        return "In shadow mode the paths were only planned. The switches hashed the traffic."
-    return ""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from hocket.controller.status.decisions import counted
+from hocket.controller.status.decisions import counted, link_state
 from hocket.controller.status.history import encoding
 from hocket.controller.status.history.database import (
     CHANNELS_A_BLOCK,
@@ -88,6 +88,7 @@ class Writer:
 
     def __init__(self, opening: Opening) -> None:
         self._retention, self._fabric = opening.retention, opening.fabric
+        self._is_exact = not opening.caveat
         self._runs: dict[str, _RunningJob] = {}
         self._faults: dict[int, tuple[LinkFault, int]] = {}
         self._incidents: dict[str, tuple[Incident, int]] = {}
@@ -236,7 +237,7 @@ class Writer:
         facts = {"run": run.row, "ideal_s": routed.ideal_s, "channels": channels, "body": body}
         run.plan_row = self._open("plans", entry.at, **facts)
         if found and (moves := _moves(encoding.unpack_routed(found[0]), routed)):
-            text = f"job {run.name!r} has {_describe(moves)}: {entry.reason}"
+            text = f"job {run.name!r} has {_describe(moves, self._is_exact)}: {entry.reason}"
             self._event(entry.at, "moves", text, run, moves=encoding.pack_moves(moves))
 
     def _on_pace(self, run: _RunningJob, pace: Pace, at: float) -> None:
@@ -345,7 +346,7 @@ class Writer:
 
 def _state(fault: LinkFault | None) -> str:
     if fault and fault.why:
-        return f"is {fault.why}"
+        return f"is {link_state(fault.why)}"
     if fault and fault.usable_bps:
         return f"has only {format_rate(fault.usable_bps)} for jobs"
     return "is back in full use"
@@ -368,7 +369,9 @@ def _moves(old: RoutedJob, new: RoutedJob) -> list[Move]:
     ]
 
 
-def _describe(moves: list[Move]) -> str:
+def _describe(moves: list[Move], is_exact: bool) -> str:
+    """Where switches hash, a flow that has no path on record still has one."""
     dropped = sum(not move.after for move in moves)
-    counts = {"moved": len(moves) - dropped, "no longer routed": dropped}
+    lost = "no longer routed" if is_exact else "no longer on a known path"
+    counts = {"moved": len(moves) - dropped, lost: dropped}
     return ", ".join(f"{counted(n, 'flow')} {what}" for what, n in counts.items() if n)

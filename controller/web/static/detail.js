@@ -3,16 +3,22 @@
 import { get } from "./daemon.js";
 import { html, note } from "./dom.js";
 import { explanationOf, forgetExplanation } from "./explanation.js";
+import { incidentDetail } from "./incidents.js";
 import { jobDetail } from "./job.js";
 import { hostDetail, serverDetail, switchDetail } from "./nodes.js";
+import { endedJobDetail } from "./past.js";
 import { searchResults } from "./search.js";
 import { selected } from "./selection.js";
 import { linkDetail } from "./timeline.js";
 
+// More names than this would hide each other on the map, where the nodes are still lit.
+const MOST_MARKED = 4;
+
 const overview = () => [
   html("h2", null, "Select"),
   html("ul", { class: "hints" }, [
-    ["a job", " for its hosts and paths, and for what holds it up;"],
+    ["an incident", " for its whole story, and a link to send;"],
+    ["a job", " for its ranks and paths, and for what holds it up;"],
     ["a link", " for who sends over it, and when;"],
     ["a switch, server or host", " for its jobs and ports."],
   ].map(([what, why]) => html("li", null, html("b", null, what), why))),
@@ -21,17 +27,32 @@ const overview = () => [
 
 const linksOf = (nodes) => nodes.flatMap((node) => node.links.map((link) => link.index));
 
+function ofIncident(fabric, live, incident) {
+  if (incident.unknown) throw new Error(`This controller does not know that incident: ${incident.unknown}.`);
+  const link = fabric.linksById.get(incident.link);
+  const nodes = (link ? [link.a, link.b] : incident.nodes).flatMap((node) => fabric.nodes.get(node) ?? []);
+  const subject = link ? { kind: "link", id: incident.link } : incident.job_count === 1 && { kind: "job", id: incident.costs[0].job };
+  return {
+    content: incidentDetail(fabric, live, incident),
+    lit: link ? [link.index] : nodes.length ? linksOf(nodes) : undefined,
+    marked: nodes.length <= MOST_MARKED ? nodes : [],
+    past: { ...subject, around: incident.until },
+  };
+}
+
 // Returns the panel's `content`, the numbers of the links that are `lit`, and the nodes or servers
-// that are `marked` with their names.
+// that are `marked` with their names. `past` may give the history another subject, and a time.
 export async function detailOf(fabric, live, redraw) {
   const { kind, id } = selected();
   if (kind !== "job") forgetExplanation();
   if (kind === "job") {
     const detail = await get("job", { name: id });
-    const hosts = fabric.hostsOf.get(id) ?? [];
-    const content = jobDetail(fabric, live, detail, hosts, explanationOf(id, live.revision, redraw));
-    return { content, lit: [...detail.links, ...linksOf(hosts)] };
+    if (detail.unknown) throw new Error(`No job of that name is running, and ${detail.unknown}.`);
+    if (detail.run) return { content: endedJobDetail(detail, live.now), past: { kind, id, around: detail.run.until } };
+    const content = jobDetail(fabric, live, detail, explanationOf(id, live.revision, redraw));
+    return { content, lit: [...detail.links, ...linksOf(fabric.hostsOf.get(id) ?? [])] };
   }
+  if (kind === "incident") return ofIncident(fabric, live, await get("incident", { key: id }));
   if (kind === "link" && fabric.linksById.has(id)) {
     const link = fabric.linksById.get(id);
     const content = linkDetail(fabric, live, link, await get(`link/${link.index}`));
@@ -48,7 +69,7 @@ export async function detailOf(fabric, live, redraw) {
     const server = fabric.servers.get(id);
     return { content: serverDetail(fabric, server), lit: linksOf(server.nics), marked: [server] };
   }
-  if (kind === "search") return { content: searchResults(fabric, id) };
+  if (kind === "search") return { content: await searchResults(fabric, id) };
   if (kind) throw new Error(`the fabric has no ${id}`);
   return { content: overview() };
 }

@@ -50,11 +50,12 @@ function update(present, next) {
 
 export const note = (...text) => html("p", { class: "note" }, text);
 
+// On a phone, a table in a `.stacks` box puts each cell under its own heading.
 export const table = (headings, rows) =>
   html("table", null,
     html("thead", null, html("tr", null, headings.map((text) => html("th", { scope: "col" }, text)))),
     html("tbody", null, rows.map((cells) =>
-      html("tr", null, cells.map((cell) => html("td", null, cell))))));
+      html("tr", null, cells.map((cell, index) => html("td", { "data-heading": headings[index] }, cell))))));
 
 // A fact is a term, a value and maybe a class. One that does not apply may be given as false.
 export const facts = (list) =>

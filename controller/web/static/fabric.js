@@ -68,7 +68,7 @@ export class Fabric {
     for (const link of this.links) {
       link.percents = live.percents.slice(2 * link.index, 2 * link.index + 2);
       link.percent = link.percents.every((each) => each === null) ? null : Math.max(...link.percents);
-      link.fault = link.why = link.since = link.usableBps = null;
+      link.fault = link.why = link.since = link.usableBps = link.blame = null;
     }
     for (const [index, fault, why, since] of live.faults) {
       Object.assign(this.links[index], { fault, why, since });
@@ -77,6 +77,8 @@ export class Fabric {
       link.unknown = !link.fault && (this.unseen.has(link.a) || this.unseen.has(link.b));
     }
     for (const [index, bps] of live.slow) this.links[index].usableBps = bps;
+    for (const [index, blame] of live.blamed_links) this.links[index].blame = blame;
+    this.blamed = new Set(live.blamed_hosts);
   }
 }
 
@@ -85,8 +87,11 @@ export const portOf = (link, node) => (link.a === node.name ? link.aPort : link.
 export const levelOf = (percent) =>
   (percent === null ? "unknown" : `level-${[0, 25, 60, 85].filter((top) => percent > top).length}`);
 
+export const isOutByChoice = (fault) => fault === "drained" || fault === "healed";
+
 export function stateOf(link) {
-  if (link.fault) return link.fault === "drained" ? "drained" : "down";
+  if (link.fault) return isOutByChoice(link.fault) ? link.fault : "down";
+  if (link.blame && !link.usableBps) return "faulty";
   if (link.unknown) return "unknown";
   return link.usableBps ? "slow" : levelOf(link.percent);
 }

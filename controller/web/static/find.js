@@ -17,7 +17,10 @@ function closeness(word, typed) {
   return word.length === typed.length ? OTHER_CASE : BEGINNING;
 }
 
-function* named(fabric, typed) {
+function* named(fabric, typed, endedRuns) {
+  for (const { job, until } of endedRuns.filter((run) => !fabric.hostsOf.has(run.job))) {
+    yield { rank: closeness(job, typed), what: "ended job", name: job, href: hrefOf("job", job), until };
+  }
   for (const [name, hosts] of fabric.hostsOf) {
     yield { rank: closeness(name, typed), what: "job", name, href: hrefOf("job", name), hosts };
   }
@@ -62,14 +65,16 @@ function links(fabric, typed) {
 }
 
 // All that the text may mean, the closest first. `hosts` tell which jobs a match belongs to.
-export function find(fabric, typed) {
-  return [...named(fabric, typed), ...links(fabric, typed)]
+export function find(fabric, typed, endedRuns = []) {
+  return [...named(fabric, typed, endedRuns), ...links(fabric, typed)]
     .filter((match) => match.rank < Infinity)
     .sort((a, b) => a.rank - b.rank || byName(a.name, b.name));
 }
 
+export const isExact = (match) => match.rank <= OTHER_CASE;
+
 // The one match that was clearly meant. Where there is none, the user is shown the choice.
 export function meant(matches) {
   const [best, next] = matches;
-  return !next || (best.rank <= OTHER_CASE && best.rank < next.rank) ? best : undefined;
+  return !next || (isExact(best) && best.rank < next.rank) ? best : undefined;
 }

@@ -17,6 +17,11 @@ export const count = (number, noun) => `${whole(number)} ${number === 1 ? noun :
 export const percent = (value) => (value === null ? "unknown" : `${value}%`);
 export const clock = (unixS) => new Date(unixS * 1000).toLocaleTimeString([], { hour12: false });
 
+export function duration(lengthS) {
+  const [unitS, unit] = [[86_400, "days"], [3600, "h"], [60, "min"]].find(([each]) => lengthS >= 2 * each) ?? [1, "s"];
+  return `${Math.max(0, Math.round(lengthS / unitS))} ${unit}`;
+}
+
 export function seconds(value) {
   if (value === null || value === undefined) return "–";
   if (typeof value === "string") return "never"; // Infinity, which JSON has no number for.

@@ -2,10 +2,11 @@
 
 import { get } from "./daemon.js";
 import { html, note, show } from "./dom.js";
-import { chartOf, eventList, jobMoment, linksMoment, runList } from "./past.js";
+import { caveatList, chartOf, eventList, incidentList, jobMoment, linksMoment, runList } from "./past.js";
 import { hrefOf, name, selected } from "./selection.js";
 import { dayAndTime, localSeconds, timeClicked } from "./timechart.js";
 
+const USUAL_SPAN_S = 3600;
 const SHORTEST_REFRESH_MS = 5000;
 // A chart has this many points, so asking more often than once a point would show nothing new.
 const POINTS = 240;
@@ -43,10 +44,14 @@ function unlessUnknown(answer, draw) {
 }
 
 export class HistoryCard {
-  #span = new Question("history/window", () => this.draw(this.#fabric));
-  #moment = new Question("history/moment", () => this.draw(this.#fabric));
+  #span = new Question("history/window", () => this.#draw());
+  #moment = new Question("history/moment", () => this.#draw());
   #fabric;
+  #now;
   #at;
+  #spanS = USUAL_SPAN_S;
+  // What the selection's panel has asked for: another subject, or a time to look `around`.
+  #asked = {};
   // Where the charts end. They follow the present until a time is chosen.
   #until;
   #window;
@@ -65,13 +70,16 @@ export class HistoryCard {
     card.addEventListener("click", (event) => timeClicked(event) && choose(timeClicked(event)));
     this.controls.now.addEventListener("click", () => choose(undefined));
     this.controls.span.addEventListener("change", () => {
-      this.#until = this.#at && this.#at + this.#spanS / 2;
-      this.draw(this.#fabric);
+      const { kind, id, at } = selected();
+      location.hash = hrefOf(kind, id, at, this.controls.span.value);
     });
   }
 
-  get #spanS() {
-    return Number(this.controls.span.value);
+  #followSpan(span) {
+    const spanS = [...this.controls.span.options].some((option) => Number(option.value) === span) ? span : USUAL_SPAN_S;
+    if (spanS === this.#spanS) return;
+    this.#spanS = this.controls.span.value = spanS;
+    this.#until = this.#at && this.#at + spanS / 2;
   }
 
   // The charts stay where they are if they already show the time.
@@ -88,15 +96,28 @@ export class HistoryCard {
   // The card is scrolled to once its answers are there, since they make it much taller.
   reveal() {
     this.#isWanted = true;
-    this.draw(this.#fabric);
+    this.#draw();
   }
 
-  draw(fabric) {
-    this.#fabric = fabric;
-    const { kind, id, at } = selected();
+  turnTo(past) {
+    this.#asked = { past, by: JSON.stringify([selected().kind, selected().id]) };
+    this.#draw();
+  }
+
+  draw(fabric, now) {
+    [this.#fabric, this.#now] = [fabric, now];
+    this.#draw();
+  }
+
+  #draw() {
+    const [fabric, selection] = [this.#fabric, selected()];
+    const past = this.#asked.by === JSON.stringify([selection.kind, selection.id]) && this.#asked.past;
+    const { kind, id, at, around } = { ...selection, ...past };
+    this.#followSpan(selection.span);
     this.#follow(at);
+    const until = this.#until ?? (around && around + this.#spanS / 4);
     const subject = PARAMETERS.has(kind) ? { [PARAMETERS.get(kind)]: id } : {};
-    const query = { ...subject, span: this.#spanS, ...(this.#until && { at: this.#until }) };
+    const query = { ...subject, span: this.#spanS, ...(until && { at: until }) };
     const span = this.#span.answer(query, Math.max(SHORTEST_REFRESH_MS, (1000 * this.#shownS) / POINTS));
     this.#window = span?.window ?? this.#window;
     const moment = at && this.#moment.answer({ ...subject, at }, Number.MAX_VALUE);
@@ -110,8 +131,10 @@ export class HistoryCard {
         unlessUnknown(moment, () => (subject.job ? jobMoment(moment) : linksMoment(moment, fabric, at))),
       ]),
       span?.window && [
+        html("div", null, incidentList(span, this.#now)),
         html("div", null, span.runs && runList(span.runs)),
-        html("div", null, eventList(span, { kind, id })),
+        html("div", null, eventList(span, selection)),
+        html("div", null, caveatList(span)),
         note(`The history reaches back to ${dayAndTime(span.kept[0])}. Times are this browser's.`),
       ]);
     if (this.#isWanted && span && moment) this.card.scrollIntoView();

@@ -48,7 +48,7 @@ function bar(slowdown) {
 function row(job) {
   const slowdown = slowdownOf(job);
   const tag = (text) => html("span", { class: "tag" }, text);
-  const unmeasured = tag(job.ideal_s ? "not measured" : job.note && job.installed ? "hashed" : "not routed");
+  const unmeasured = tag(job.ideal_s ? "not measured" : job.profile === "none" ? "no profile" : "not modelled");
   return [
     [chip(job.name), toJob(job.name), job.paced && tag("paced")],
     seconds(job.measured_s),
@@ -77,7 +77,7 @@ function inOrder(jobs) {
 export function jobTable(live) {
   const jobs = inOrder(live.jobs);
   return [
-    html("h2", null, "Jobs"),
+    html("h2", null, "Jobs", jobs.length > 0 && html("small", null, " ", whole(live.job_count))),
     jobs.length
       ? html("div", { class: "scroll" }, table(["Job", "Iteration", "Ideal", "Slowdown"], jobs.map(row)))
       : note("None yet. A job that is started with ", html("code", null, "hocket run"), " connects to ",

@@ -4,14 +4,16 @@ import { html, note, svg, table } from "./dom.js";
 import { levelOf, stateOf } from "./fabric.js";
 import { count, percent, whole } from "./format.js";
 import { toLink, toNode } from "./selection.js";
+import { speaksOpenFlow } from "./ways.js";
 
 const LISTED = 40;
-const GRAVITY = ["down", "slow", "drained"];
+const GRAVITY = ["down", "faulty", "slow", "healed", "drained"];
 
 const tag = (tone, text) => html("span", { class: `tag ${tone}` }, text);
 
 export function load(link) {
   if (link.fault) return tag(stateOf(link), link.fault);
+  if (link.blame) return tag(stateOf(link), link.blame);
   if (link.percent === null) return tag("", "unknown");
   return [
     link.usableBps && tag("slow", "slow"),
@@ -22,7 +24,7 @@ export function load(link) {
   ];
 }
 
-const isFaulty = (link) => Boolean(link.fault || link.usableBps);
+const isFaulty = (link) => Boolean(link.fault || link.blame || link.usableBps);
 const linkRow = (link) => [toLink(link), load(link)];
 
 // The gravest and newest come first. A drained switch takes one row, lest its links bury the rest.
@@ -39,6 +41,12 @@ function faultRows(fabric, drainedSwitches) {
   ];
 }
 
+function nothingListed(live, unread) {
+  if (!unread) return "No fault, and no traffic between switches.";
+  if (speaksOpenFlow(live)) return `The state of ${count(unread, "link")} is unknown, until the switches have been read.`;
+  return [`No fault is known. The load of ${count(unread, "link")} is unknown: `, html("code", null, "--prometheus"), " reads the switches' counters."];
+}
+
 let busiest = { links: [] };
 
 // While `held`, busy links keep their order, since someone is about to choose one. Faults never wait.
@@ -46,7 +54,7 @@ export function busiestLinks(fabric, live, held) {
   if (!held || busiest.fabric !== fabric || !busiest.links.length) {
     // Hosts' own links would fill the list, and no route can relieve them.
     const links = fabric.links.filter((link) => link.percent > 0 && !fabric.hostOn(link));
-    busiest = { fabric, links: links.sort((a, b) => b.percent - a.percent).slice(0, LISTED) };
+    busiest = { fabric, total: links.length, links: links.sort((a, b) => b.percent - a.percent).slice(0, LISTED) };
   }
   const faults = faultRows(fabric, live.drained_switches);
   const rows = [...faults.slice(0, LISTED), ...busiest.links.filter((link) => !isFaulty(link)).map(linkRow)];
@@ -55,8 +63,7 @@ export function busiestLinks(fabric, live, held) {
     html("h2", null, "Faults and busiest uplinks"),
     rows.length > 0 && html("div", { class: "scroll" }, table(["Link", "Load"], rows)),
     faults.length > LISTED && note(`And ${whole(faults.length - LISTED)} more faults, which hocket status lists.`),
-    !rows.length && note(unread
-      ? `The state of ${count(unread, "link")} is unknown, until the switches have been read.`
-      : "No fault, and no traffic between switches."),
+    busiest.total > LISTED && note(`The busiest ${LISTED} of ${count(busiest.total, "uplink")} that carry traffic.`),
+    !rows.length && note(nothingListed(live, unread)),
   ];
 }

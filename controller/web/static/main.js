@@ -8,6 +8,7 @@ import { Fabric } from "./fabric.js";
 import { clock } from "./format.js";
 import { pill, status, title } from "./health.js";
 import { HistoryCard } from "./history.js";
+import { incidentBoard } from "./incidents.js";
 import { rememberPace } from "./job.js";
 import { assignColours, jobTable } from "./jobs.js";
 import { busiestLinks } from "./links.js";
@@ -15,7 +16,7 @@ import { FabricMap } from "./map.js";
 import { observation } from "./observation.js";
 import { connectSearch } from "./search.js";
 import { hrefOf, selected } from "./selection.js";
-import { incidents, tiles } from "./summary.js";
+import { tiles } from "./summary.js";
 import { waiting } from "./waiting.js";
 
 const POLL_MS = 1000;
@@ -35,7 +36,7 @@ let placed = {};
 let latestDetail = 0;
 let detailsPending = 0;
 
-const subject = () => hrefOf(selected().kind, selected().id);
+const subject = () => JSON.stringify([selected().kind, selected().id]);
 
 async function read() {
   const reading = await get("live");
@@ -59,28 +60,33 @@ function draw() {
   show(part("status"), status(fabric, live));
   show(part("tiles"), tiles(fabric, live));
   show(part("waiting"), waiting(fabric, live));
-  show(part("incidents"), incidents(live));
+  drawIncidents();
   show(part("jobs"), jobTable(live));
-  show(part("links"), live.observation
-    ? observation(fabric, live.observation)
-    : busiestLinks(fabric, live, part("links").matches(":hover, :focus-within")));
+  show(part("links"), busiestLinks(fabric, live, part("links").matches(":hover, :focus-within")));
+  show(part("collisions"), live.observation && observation(fabric, live));
   show(part("decisions"), decisionList(fabric, live));
   map.draw(fabric);
   // A slow panel holds up neither the next poll nor the rest of the page.
   if (!detailsPending && !document.hidden) showSelection();
 }
 
+function drawIncidents() {
+  show(part("incidents"), incidentBoard(fabric, live, main.classList.contains("selected")));
+}
+
 async function showSelection() {
   const [turn, drawn, wanted] = [++latestDetail, fabric, subject()];
-  historyCard.draw(fabric);
+  historyCard.draw(fabric, live.now);
   detailsPending += 1;
-  const { content, lit, marked } = await detailOf(fabric, live, showSelection).catch((error) =>
+  const { content, lit, marked, past } = await detailOf(fabric, live, showSelection).catch((error) =>
     ({ content: [html("h2", null, "Nothing to show"), note(error.message)] }));
   detailsPending -= 1;
   if (turn !== latestDetail || drawn !== fabric) return;
   const hasSelection = Boolean(selected().kind);
   main.classList.toggle("selected", hasSelection);
-  show(part("detail"), content, hasSelection && html("a", { class: "close", href: "#", "aria-label": "Close" }, "×"));
+  drawIncidents();
+  historyCard.turnTo(past);
+  show(part("detail"), content, hasSelection && html("a", { class: "close", href: hrefOf(), "aria-label": "Close" }, "×"));
   map.select(lit, marked);
   if (wanted !== shownSubject && selected().at) historyCard.reveal();
   else if (wanted !== shownSubject && hasSelection) bringIntoView();
@@ -120,7 +126,7 @@ function go(href) {
 
 addEventListener("hashchange", () => fabric && showSelection());
 addEventListener("keydown", (event) => {
-  if (event.key === "Escape") location.hash = "";
+  if (event.key === "Escape") location.hash = hrefOf();
 });
 part("zoom-in").addEventListener("click", () => map.zoomBy(2));
 part("zoom-out").addEventListener("click", () => map.zoomBy(1 / 2));

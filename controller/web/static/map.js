@@ -5,12 +5,13 @@ import { stateOf } from "./fabric.js";
 import { groupsOf } from "./groups.js";
 import { colourOf } from "./jobs.js";
 import { layOut, widthForNames } from "./layout.js";
+import { hrefOf, selected } from "./selection.js";
 import { linkShape, markShape, nodeShape, railShape, serverShape } from "./shapes.js";
 
 const LAYERS = [
-  "unknown", "level-0", "level-1", "level-2", "level-3", "level-4", "lit", "slow", "drained", "down",
+  "unknown", "level-0", "level-1", "level-2", "level-3", "level-4", "lit", "slow", "drained", "healed", "faulty", "down",
 ];
-const FAULTS = new Set(["slow", "drained", "down"]);
+const FAULTS = new Set(["slow", "drained", "healed", "faulty", "down"]);
 const FEW_LINKS = 200;
 
 export class FabricMap {
@@ -18,7 +19,8 @@ export class FabricMap {
     Object.assign(this, { frame, zoom: 1, lit: null, marked: [] });
     frame.addEventListener("click", (event) => {
       const target = event.target.closest("[data-href]");
-      location.hash = target ? target.dataset.href : "";
+      const { kind, id } = selected(target?.dataset.href ?? "");
+      location.hash = hrefOf(kind, id);
     });
     // Drawing changes the frame's height, which an observer may not do in its own turn.
     new ResizeObserver(() => requestAnimationFrame(() => this.fabric && this.draw(this.fabric))).observe(frame);
@@ -69,7 +71,7 @@ export class FabricMap {
       const state = stateOf(link);
       const emphasis = FAULTS.has(state) && !lit?.has(link.index) ? "" : emphasisOf(lit?.has(link.index));
       if (this.plan.cells.has(link)) {
-        setClass(shape, `cell ${state} ${emphasis} ${fabric.drained.has(fabric.hostOn(link).name) ? "held" : ""}`);
+        setClass(shape, `cell ${state} ${emphasis} ${stateOfNode(fabric, fabric.hostOn(link))}`);
       } else if (setClass(shape, `link ${state} ${emphasis}`)) {
         this.layers.get(emphasis === "lit" && !FAULTS.has(state) ? "lit" : state).append(shape);
       }
@@ -118,6 +120,7 @@ function colourOfHosts(fabric, hosts) {
 }
 
 function stateOfNode(fabric, { name }) {
+  if (fabric.blamed.has(name)) return "blamed";
   if (fabric.drained.has(name)) return "held";
   if (!fabric.away.has(name)) return "";
   return fabric.unseen.has(name) ? "awaited" : "away";

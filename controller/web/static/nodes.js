@@ -3,10 +3,12 @@
 import { facts, html, note, table } from "./dom.js";
 import { portOf } from "./fabric.js";
 import { count, rate, whole } from "./format.js";
+import { ownIncidents } from "./incidents.js";
 import { jobList } from "./jobs.js";
 import { load } from "./links.js";
-import { movedOff } from "./outages.js";
+import { takenOff } from "./outages.js";
 import { name, toLink, toNode, toServer } from "./selection.js";
+import { speaksOpenFlow, wayOf } from "./ways.js";
 
 const drained = (text) => html("span", { class: "drained" }, text);
 const addresses = (node) => node.addresses.map((address) => html("div", null, address));
@@ -20,38 +22,44 @@ function ports(fabric, node) {
   return html("div", { class: "scroll" }, table(["Port", "Rate", "Load"], node.links.map(row)));
 }
 
-function connection(fabric, node) {
+function connection(fabric, live, node) {
   if (fabric.unseen.has(node.name)) return fabric.away.has(node.name) ? "never connected" : "not used";
   return fabric.away.has(node.name)
-    ? html("span", { class: "bad" }, "away; it forwards as it was left")
+    ? html("span", { class: "bad" }, speaksOpenFlow(live) ? "away; it forwards as it was left" : "away; it has only its own routes")
     : "connected";
 }
 
-function jobsThrough(fabric, live, node, detail) {
-  if (live.policy === "ecmp") {
-    const jobs = fabric.jobsOn(node.links.flatMap((link) => fabric.hostOn(link) ?? []));
-    return jobs.length > 0 && [html("h3", null, "Jobs on its hosts"), html("p", null, jobList(jobs))];
-  }
+// The jobs whose paths are not known, and that hashing may send this way.
+export const maybeHere = ({ jobs, job_count: total }) => total > 0 &&
+  [html("h3", null, "May be hashed this way"), html("p", { class: "maybe" }, jobList(jobs, total))];
+
+function jobsThrough(fabric, live, node, { known, maybe }) {
+  const own = fabric.jobsOn(node.links.flatMap((link) => fabric.hostOn(link) ?? []));
+  if (own.length) return [html("h3", null, "Jobs on its hosts"), html("p", null, jobList(own))];
   return [
-    html("h3", null, "Jobs routed through it"),
-    detail.job_count ? html("p", null, jobList(detail.jobs, detail.job_count)) : note("None."),
+    wayOf(live).through && [
+      html("h3", null, wayOf(live).through),
+      known.job_count ? html("p", null, jobList(known.jobs, known.job_count)) : note("None."),
+    ],
+    maybeHere(maybe),
   ];
 }
 
 export function switchDetail(fabric, live, node, detail) {
   const isDrained = fabric.drained.has(node.name);
   const out = node.links.filter((link) => link.fault);
+  const [session, entries] = speaksOpenFlow(live) ? ["OpenFlow", "Rules"] : ["BGP", "Host routes"];
   return [
     html("h2", null, "Switch ", name(node.name)),
+    ownIncidents(detail, live.now),
     facts([
       isDrained ? ["State", drained("drained")] : !fabric.away.has(node.name) && ["State", "in service"],
-      ["OpenFlow", connection(fabric, node)],
-      detail.rules !== null && ["Rules", whole(detail.rules)],
-      ["Datapath id", `0x${node.dpid.replace(/^0+(?=.)/, "")}`],
+      detail.is_programmed ? [session, connection(fabric, live, node)] : ["Routing", "its own"],
+      detail.rules !== null && [entries, whole(detail.rules)],
+      speaksOpenFlow(live) && ["Datapath id", `0x${node.dpid.replace(/^0+(?=.)/, "")}`],
     ]),
-    isDrained && note("No route uses its links to other switches until ",
-      html("code", null, "hocket undrain"), " is run for it."),
-    html("div", null, out.length > 0 && movedOff(fabric, live, out, detail.moved_off)),
+    isDrained && note(`${wayOf(live).drain} until `, html("code", null, "hocket undrain"), " is run for it."),
+    html("div", null, out.length > 0 && takenOff(fabric, live, out, detail.taken_off)),
     html("div", null, jobsThrough(fabric, live, node, detail)),
     ports(fabric, node),
   ];

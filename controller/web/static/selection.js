@@ -2,17 +2,18 @@
 
 import { html } from "./dom.js";
 
-export const hrefOf = (kind, id, at) =>
-  `#${new URLSearchParams({ ...(kind && { [kind]: id }), ...(at && { at }) })}`;
+// The history's span stays as it is, whatever is selected next.
+export const hrefOf = (kind, id, at, span = selected().span) =>
+  `#${new URLSearchParams({ ...(kind && { [kind]: id }), ...(at && { at }), ...(span && { span }) })}`;
 
 // A link goes by one end's name and port, which outlast a reordering of the fabric file.
 export const linkId = (link) => `${link.a}:${link.aPort}`;
 
-// `at` is a time in the past, in Unix seconds.
-export function selected() {
-  const keys = new URLSearchParams(location.hash.slice(1));
-  const [kind, id] = [...keys].find(([key]) => key !== "at") ?? [];
-  return { kind, id, at: Number(keys.get("at")) || undefined };
+// `at` is a time in the past, in Unix seconds, and `span` is the history's, in seconds.
+export function selected(fragment = location.hash) {
+  const keys = new URLSearchParams(fragment.slice(1));
+  const [kind, id] = [...keys].find(([key]) => key !== "at" && key !== "span") ?? [];
+  return { kind, id, at: Number(keys.get("at")) || undefined, span: Number(keys.get("span")) || undefined };
 }
 
 // Isolated, so that a name written right to left does not reorder the words around it.

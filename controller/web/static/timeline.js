@@ -3,10 +3,12 @@
 import { facts, html, note, svg } from "./dom.js";
 import { stateOf } from "./fabric.js";
 import { bytes, clock, count, percent, rate, seconds } from "./format.js";
+import { ownIncidents } from "./incidents.js";
 import { chip, colourOf } from "./jobs.js";
-import { jobFact } from "./nodes.js";
-import { movedOff } from "./outages.js";
+import { jobFact, maybeHere } from "./nodes.js";
+import { takenOff } from "./outages.js";
 import { name, toJob, toNode } from "./selection.js";
+import { speaksOpenFlow, wayOf } from "./ways.js";
 
 const LANE_PX = 26;
 const PERIODS_SHOWN = 2;
@@ -60,7 +62,7 @@ function direction(fabric, live, link, index, plan, spanS) {
   const share = (bps) => percent(Math.round((100 * bps) / link.rateBps));
   const loads = [
     `measured ${percent(link.percents[index])}`,
-    plan.job_count > 0 && `planned ${share(plan.predicted_bps)}`,
+    plan.job_count > 0 && `${wayOf(live).load} ${share(plan.predicted_bps)}`,
     plan.background_bps && `other traffic ${share(plan.background_bps)}`,
   ];
   return html("div", { class: "direction" },
@@ -70,35 +72,40 @@ function direction(fabric, live, link, index, plan, spanS) {
     plan.lanes.length
       ? html("div", { class: "axis" }, ["0", seconds(spanS / 2), seconds(spanS)].map((text) =>
         html("span", null, text)))
-      : live.policy !== "ecmp" && note("No job is routed this way."),
+      : wayOf(live).nobody && note(wayOf(live).nobody),
     plan.job_count > plan.lanes.length &&
       note(`The heaviest ${plan.lanes.length} of ${count(plan.job_count, "job")}.`));
 }
 
-function state(link) {
+function state(live, link) {
   const toned = (...text) => html("span", { class: stateOf(link) }, text);
   if (link.fault) return toned(link.why, link.since && ` since ${clock(link.since)}`);
   if (link.usableBps) return toned(`only ${rate(link.usableBps)} for jobs`);
-  return link.unknown ? "unknown, until its switches connect" : "in use";
+  if (link.blame) return toned(`${link.blame}, and in use`);
+  if (!link.unknown) return "in use";
+  return speaksOpenFlow(live) ? "unknown, until its switches connect" : "no fault is known";
 }
 
 export function linkDetail(fabric, live, link, detail) {
   const lanes = detail.directions.flatMap((each) => each.lanes);
   const spanS = PERIODS_SHOWN * Math.max(...lanes.map(periodOf));
-  const host = fabric.hostOn(link);
+  const [host, way] = [fabric.hostOn(link), wayOf(live)];
   return [
     html("h2", null, "Link ", toNode(link.a), " – ", toNode(link.b)),
+    ownIncidents(detail, live.now),
     facts([
       host && jobFact(fabric, [host]),
       ["Rate", rate(link.rateBps)],
       ["Ports", `${link.aPort} and ${link.bPort}`],
-      ["State", state(link)],
+      ["State", state(live, link)],
     ]),
-    html("div", null, link.fault && movedOff(fabric, live, [link], detail.moved_off)),
+    html("div", null, link.fault && takenOff(fabric, live, [link], detail.taken_off)),
     (!link.fault || lanes.length > 0) &&
       detail.directions.map((plan, index) => direction(fabric, live, link, index, plan, spanS)),
-    live.policy === "ecmp" && !link.fault && note("Under ECMP the switches hash, so who sends here is not known."),
-    live.shadow && note("In shadow mode this is the plan alone. The switches hash."),
+    !host && !link.fault && maybeHere(detail.maybe),
+    !link.fault && way.link && note(way.link),
+    !way.isExact && detail.cables > 1 &&
+      note(`${detail.cables} cables join these switches, and which of them a flow takes is not known.`),
     lanes.length > 0 &&
       note("Bars come from the jobs' profiles, not from counters. Height is the share of the link."),
     lanes.some((lane) => !lane.slot) &&

@@ -34,7 +34,7 @@ def plan(slot=None, **channels):
 
 @pytest.fixture
 def decisions():
-    decisions = Decisions(FABRIC)
+    decisions = Decisions(FABRIC, installs=True)
     (cause,) = replan(decisions, RUNNING).causes
     assert cause.text == "The controller started, with 1 stored job"
     return decisions

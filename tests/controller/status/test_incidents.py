@@ -65,3 +65,12 @@ def test_the_metric_is_bounded_and_keeps_names_as_text(tmp_path):
         counts = daemon.series("hocket_incidents")
         assert (len(counts), sum(counts)) == (MOST_COMPONENTS + 1, len(names))
         assert daemon.series("hocket_incidents", component=names[0]) == [1]
+
+
+def test_flows_that_a_cut_leaves_with_no_route_are_not_called_moved(tmp_path):
+    with WebDaemon(tmp_path, FABRIC) as daemon, counting_switches(daemon, {}) as cut:
+        daemon.submit(ring_request("gpt", "h0 h2"))
+        cut("l0", "h0")
+        (link,) = FABRIC.links_between("l0", "h0")
+        jobs = wait_for(lambda: daemon.data(f"link/{link}")["taken_off"]["jobs"], "the replan")
+        assert jobs == [["gpt", 0, 2]]

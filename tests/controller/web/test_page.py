@@ -164,7 +164,8 @@ def test_the_keyboard_reaches_a_link_and_focus_outlasts_a_refresh(page, expect):
     page.keyboard.press("Enter")
     expect(page.locator("#detail h2")).to_have_text("Switch s1")
     expect(page.locator("#detail")).to_be_focused()
-    page.keyboard.press("Tab")
+    for _past_its_incident in range(2):
+        page.keyboard.press("Tab")
     for _ in range(2):
         page.wait_for_event("response", lambda response: "live" in response.url)
     page.keyboard.press("Enter")
@@ -195,11 +196,13 @@ def test_a_token_opens_it_and_it_says_when_a_job_or_the_daemon_has_gone(browser,
         daemon.call("SubmitJob", ring_request("gpt", "h0 h2"), token)
         with opened(browser, daemon, "Failed to load", {"job": "gpt"}, **login) as page:
             expect(page.locator("#detail")).to_contain_text("the switches' hashing chooses")
-            expect(page.locator("#detail .machines a")).to_have_text(["h0", "h2"])
+            expect(page.locator("#detail .ranks a")).to_have_text(["h0", "h2"])
             daemon.call("FinishJob", FinishJobRequest(job="gpt"), token)
             daemon.pipeline.errors.current["test"] = "<i>a line\u2028break</i>"
-            expect(page.locator("#detail")).to_contain_text("no job of that name is running")
-            assert page.locator("#incidents li span").text_content() == "<i>a line\u2028break</i>"
+            expect(page.locator("#detail")).to_contain_text("Job gptended")
+            assert page.locator("#incidents b").text_content() == "Background work failed"
+            page.keyboard.press("Escape")
+            assert page.locator("#incidents .evidence").text_content() == "<i>a line\u2028break</i>"
             daemon.in_loop(daemon.task.cancel)
             expect(page.get_by_role("status")).to_contain_text("does not answer. This is the state")
     finally:
@@ -237,8 +240,8 @@ def test_observing_without_probes_shows_a_modelled_figure_and_no_collision(
     with WebDaemon(tmp_path, FABRIC, forwarding="observe") as daemon:
         daemon.submit(ring_request(JOB, "h0 h2"))
         with opened(browser, daemon) as page:
-            expect(page.locator("#links")).to_contain_text("Paths are unknown")
-            expect(page.locator("#links table")).to_contain_text("Modelled hashing")
-            expect(page.locator("#links table")).to_contain_text(JOB)
+            expect(page.locator("#collisions")).to_contain_text("Paths are unknown")
+            expect(page.locator("#collisions table")).to_contain_text("Modelled hashing")
+            expect(page.locator("#collisions table")).to_contain_text(JOB)
             expect(page.locator("#tiles")).to_contain_text("0 of 2 flows known")
             expect(page.locator("#status")).to_contain_text("nothing is installed")

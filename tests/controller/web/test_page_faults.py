@@ -41,7 +41,7 @@ def crossing(daemon, *nodes):
         if set(nodes) <= set(flow.paths[0].nodes)
     )
     ranked = sorted(jobs.items(), key=lambda each: (-each[1], each[0]))
-    return [f"{name}{flows} flow{'s' * (flows > 1)}" for name, flows in ranked]
+    return [f"{name}{flows} flow{'s' * (flows > 1)} moved" for name, flows in ranked]
 
 
 def test_a_cut_link_and_the_jobs_that_it_slows_show_everywhere(browser, lab, expect):

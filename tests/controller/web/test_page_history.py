@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from hocket.emulation.waiting import wait_for
-from support.chromium import boxes, opened
+from support.chromium import boxes, opened, overflowing, search
 from support.history import FABRIC, HOUR_S, SHARED, write_night
 from support.web import WebDaemon, fetch
 
@@ -31,7 +31,7 @@ def daemon(tmp_path_factory):
 
 
 def test_who_shared_this_link_at_three_leads_to_the_ended_job(browser, daemon, expect):
-    with opened(browser, daemon, "404", selection={"link": LINK}, **ZONE) as page:
+    with opened(browser, daemon, selection={"link": LINK}, **ZONE) as page:
         card, moment = page.locator("#history"), page.locator("#history .moment")
         card.get_by_label("Span").select_option("6 hours")
         card.get_by_label("A time in the past").fill(THREE_AM.strftime("%Y-%m-%dT%H:%M"))
@@ -63,6 +63,30 @@ def test_a_shared_link_to_a_time_that_was_not_recorded_says_so_on_a_phone(browse
         expect(page.locator("#history .legend")).to_contain_text("not recorded")
         expect(page.locator("#history .moment")).to_be_in_viewport()
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_the_span_outlasts_a_reload_and_a_new_selection(browser, daemon, expect):
+    with opened(browser, daemon) as page:
+        page.get_by_label("Span").select_option("1 week")
+        expect(page.locator("#history .runs")).to_contain_text("gpt")
+        page.locator("#map .switch").first.click()
+        expect(page.locator("#detail h2")).to_contain_text("Switch")
+        page.reload()
+        expect(page.get_by_label("Span")).to_have_value("604800")
+        expect(page.locator("#history .events")).to_contain_text("is down")
+
+
+def test_an_ended_job_is_found_and_its_tables_fit_a_phone(browser, daemon, expect):
+    with opened(browser, daemon, size=(360, 740), **ZONE) as page:
+        search(page, "T5<")
+        expect(page.locator("#detail h2")).to_have_text(f"Job {NEIGHBOUR}ended")
+        expect(page.locator("#detail")).to_contain_text("0.4 of 4")
+        expect(page.locator("#history .timechart")).to_be_visible()
+        assert not overflowing(page)
+        page.goto(f"{page.url.partition('#')[0]}#at={THREE_AM.timestamp()}&span=21600")
+        expect(page.locator("#history .sharers")).to_contain_text(NEIGHBOUR)
+        expect(page.locator("#history .runs")).to_contain_text(NEIGHBOUR)
+        assert not overflowing(page)
 
 
 def test_bad_questions_get_an_answer_and_no_traceback(daemon):

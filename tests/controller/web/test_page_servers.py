@@ -50,8 +50,8 @@ def test_a_row_is_a_server_and_a_column_is_a_rail_under_its_leaf(page, expect):
         ("H1", "Host h1", "llama", 8),
         (f"{FABRIC.hosts['h321'].address}/24", "Host h321", "h100-eval", 8),
         ("l1 h9", "Link h9 – l1", "llama", 0),
-        (str(UPLINK), "Link l9 – s3", None, 0),
-        ("s3 > l9", "Link l9 – s3", None, 0),
+        (str(UPLINK), "Link l9 – s3", "h100-eval", 0),
+        ("s3 > l9", "Link l9 – s3", "h100-eval", 0),
         ("L8", "Switch l8", "h100-eval", 0),
     ],
 )
@@ -60,7 +60,7 @@ def test_search_finds_the_thing_with_its_job_and_nics(page, expect, typed, headi
     expect(page.locator("#detail h2")).to_have_text("Select")
     search(page, typed)
     expect(page.locator("#detail h2")).to_have_text(heading)
-    expect(page.locator("#detail .job")).to_have_text([job] if job else [])
+    expect(page.locator("#detail .job")).to_have_text([job])
     expect(page.locator("#detail .nics tbody tr")).to_have_count(nics)
     expect(page.locator("#map .mark").first).to_be_in_viewport()
 
@@ -76,5 +76,5 @@ def test_search_does_not_guess(page, expect):
 
 def test_a_job_under_ecmp_shows_its_servers(page, expect):
     search(page, "eval")
-    expect(page.locator("#detail .machines a")).to_have_text(["server40", "server41"])
+    expect(page.locator("#detail .ranks a")).to_have_text(["server40", "server41"])
     expect(page.locator("#map .cell.lit")).to_have_count(16)

@@ -103,7 +103,7 @@ async def test_a_busy_address_that_nobody_asked_for_is_only_a_warning(tmp_path, 
 
 
 async def test_viewers_share_one_answer_even_if_the_first_hangs_up():
-    watch, made, finish = Watch(*[None] * 10), [], asyncio.Event()
+    watch, made, finish = Watch(*[None] * 11), [], asyncio.Event()
 
     async def make():
         made.append(b"answer")

@@ -3,6 +3,7 @@
 import json
 import random
 import sqlite3
+import time
 import zlib
 from contextlib import closing
 from dataclasses import replace
@@ -20,13 +21,15 @@ from hocket.controller.status.history.entries import (
     JobSeen,
     LinkFault,
     OpenIncidents,
+    Reports,
     Routed,
     RoutedJob,
 )
 from hocket.controller.status.history.loads import UNKNOWN, LoadMeans
 from hocket.controller.status.history.reader import Window, reading
 from hocket.controller.status.history.series import POINTS, job_series, link_series
-from hocket.diagnosis.incidents import Incident
+from hocket.controller.web.history_views import Query, moment_view, window_view
+from hocket.diagnosis.incidents import Cost, Incident
 from hocket.diagnosis.lost_time import Pace
 from hocket.formats.errors import InputError
 from hocket.proto.v1 import history_pb2 as pb
@@ -34,7 +37,7 @@ from hocket.routing.flows import job_flows
 from hocket.traffic.nccl.settings import NcclSettings
 from support.commands import hocket, hocket_json
 from support.fabrics import generated
-from support.history import FABRIC, HOUR_S, SHARED, opened, readings, routed, write_night
+from support.history import CUT, FABRIC, HOUR_S, SHARED, opened, readings, routed, write_night
 from support.jobs import ring
 
 BEGAN = 1_741_914_000.0
@@ -153,6 +156,7 @@ def test_a_file_of_version_1_is_read_unchanged_and_stays_whole_when_it_is_migrat
         assert (late.cause, late.rank) == ("late_rank", 1)
         assert load(path, BAD_TIME, "l0", "s0").channels[0].measured_bps == 8e6
         assert len(events(path, place=["l0", "s1"])) == 3
+        assert not answers.list_incidents(path, pb.ListIncidentsRequest()).incidents
 
     check_the_old_hours()
     assert path.read_bytes() == content
@@ -174,6 +178,65 @@ def test_events_say_which_flow_moved_from_where_to_where(night):
     ]
     assert not events(night, place=["h1"])
     assert [each.kind for each in events(night, job="t5", limit=2)] == ["moves", "job"]
+
+
+def test_at_the_moment_of_a_cut_no_job_is_on_the_dead_link_and_the_link_is_blamed(tmp_path):
+    job, cut_at = ring("gpt", "h0 h2", size_bytes=2.5e5), BEGAN + 100
+    entries = [JobSeen(BEGAN, "gpt", "gpt", 2), Routed(BEGAN, {"gpt": routed(job, "s1")}, "")]
+    entries += [readings(cut_at - 5, {"gpt": Pace(0.4)}), Faults(cut_at, {CUT: LinkFault("down")})]
+    entries.append(Routed(cut_at + 0.05, {"gpt": routed(job, "s0")}, "a link is down"))
+    entries.append(readings(cut_at + 5, {"gpt": Pace(0.6)}))
+    opened(path := tmp_path / "history", BEGAN).write(entries, cut_at + 5, is_last=True)
+
+    assert load(path, cut_at - 1, "l0", "s1").channels[0].jobs == ["gpt"]
+    assert [each.jobs for each in load(path, cut_at + 0.001, "l0", "s1").channels] == [[], []]
+    told = explain(path, "gpt", cut_at + 0.001)
+    assert not told.flows
+    (finding,) = told.explanation.findings
+    assert (finding.cause, finding.link) == ("link_down", ["l0", "s1"])
+    assert finding.cost_seconds == pytest.approx(0.2, abs=0.01)
+
+
+def test_a_recent_moment_is_not_answered_until_its_sample_is_written(tmp_path):
+    now = time.time()
+    writer = opened(path := tmp_path / "history", now - 100)
+    samples = [readings(now - 100, {}, {2 * SHARED: 0}), readings(now - 40, {}, {2 * SHARED: 6e7})]
+    writer.write(samples, now - 40, is_last=False)
+    query = Query.of({"at": now - 30})
+    with pytest.raises(InputError, match="still being sampled"):
+        moment_view(path, query)
+    writer.write([readings(now + 20, {}, {2 * SHARED: 7.5e7})], now + 20, is_last=True)
+    assert [each["measured_bps"] for each in moment_view(path, query)["channels"]] == [2e6]
+
+
+def test_a_caveat_of_an_earlier_controller_says_when_it_held(tmp_path):
+    opened(path := tmp_path / "history", BEGAN, caveat="Under ECMP.").write([], BEGAN + 2, True)
+    assert window_view(path, Query.of({}))["caveats"] == [{"text": "Under ECMP.", "during": None}]
+    opened(path, BEGAN + 3).write([], BEGAN + 200, is_last=True)
+    assert window_view(path, Query.of({}))["caveats"][0]["during"] == (BEGAN, BEGAN + 2)
+    assert not window_view(path, Query.of({"span": 60}))["caveats"]
+
+
+def test_an_incident_is_kept_with_its_last_action_and_cost(tmp_path):
+    first = Incident.of_link("lossy_link", FABRIC, CUT, "it drops packets", ["gpt"])
+    first = replace(first, began_unix_s=BEGAN + 1)
+    cost = Cost("gpt", "measured", usual_s=0.4, worst_delay_s=0.1, lost_gpu_s=9000)
+    last = replace(first, action="moved its traffic", costs=(cost,), ended_unix_s=BEGAN + 9)
+    other = Incident("store_failed", "store", "it is full", began_unix_s=BEGAN + 5)
+    entries = [JobSeen(BEGAN, "gpt", "gpt", 2), Reports([first, other]), Reports([last])]
+    opened(path := tmp_path / "history", BEGAN).write(entries, BEGAN + 10, is_last=True)
+    opened(path, BEGAN + 20).write([], BEGAN + 30, is_last=True)
+
+    def listed(**request):
+        found = answers.list_incidents(path, pb.ListIncidentsRequest(**request)).incidents
+        return [(each.incident.kind, each.state, each.until - BEGAN) for each in found]
+
+    assert listed() == [("store_failed", "unknown", 10), ("lossy_link", "ended", 9)]
+    assert listed(place=["l0", "s1"], job="gpt") == [("lossy_link", "ended", 9)]
+    assert not listed(place=["s0"])
+    text = hocket("history", "incidents", "--history", path).stdout
+    assert "gpt: was up to 25% over its usual 400 ms an iteration; 2.5 GPU-hours lost" in text
+    assert "Hocket: moved its traffic" in text
 
 
 def test_a_restart_on_another_fabric_leaves_a_gap_and_keeps_the_totals(night):
