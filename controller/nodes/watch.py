@@ -23,6 +23,7 @@ from hocket.diagnosis.links import fault_kind, healed_links
 from hocket.proto.v1.controller_pb2 import EchoCoverage
 from hocket.routing.plan import Flow
 from hocket.topology.fabric import Fabric
+from hocket.topology.replies import HostLimit
 
 _CONGESTION_LINGERS_S = 15.0
 
@@ -56,6 +57,7 @@ class NodeWatch:
             settings.echoes_per_second,
             settings.probe_replies_per_second,
             self.roster.report_s,
+            HostLimit(settings.probe_replies_per_host).for_nodes(settings.sends_probes),
         )
         self._names = list(fabric.hosts)
         self._numbers = {name: number for number, name in enumerate(self._names)}
@@ -118,6 +120,8 @@ class NodeWatch:
             yield incident
         blocked = [self._names[nic] for nic in self.findings.blocked]
         yield from blocked_nics(fabric, blocked, users.jobs_on)
+        loss = "echoes cannot name a faulty link beyond them"
+        yield from self.findings.obstacles.incidents("echoes", loss, fabric.switches)
         yield from self.nics.incidents()
         yield from self.roster.incidents(self._drained_hosts(), time.monotonic())
 

@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hocket.diagnosis.incidents import Kind
+from hocket.diagnosis.obstacles import Obstacles
 from hocket.proto.echoes import COUNTS
 from hocket.topology.fabric import Path
+from hocket.topology.replies import NO_HOST_LIMIT, HostLimit
 
 RECORD = np.dtype([(name, f"<{code}") for name, code in COUNTS.items()])
 
@@ -28,6 +30,7 @@ class Terms:
     echoes_per_second: float = 100.0
     replies_per_second: float = 10.0
     report_s: float = 1.0
+    host_limit: HostLimit = NO_HOST_LIMIT
 
 
 @dataclass(frozen=True)
@@ -117,3 +120,5 @@ class Findings:
     """The links that no echo is known to cross one way or the other. None stands for all."""
     suspected: Sequence[Fault] = ()
     """Faults that fit several links. They are not yet named, but traffic may leave them all."""
+    obstacles: Obstacles = field(default_factory=Obstacles)
+    """What keeps probes from showing the echoes' paths."""

@@ -23,6 +23,7 @@ from hocket.diagnosis.echoes.silence import Silence
 from hocket.diagnosis.echoes.terrain import Terrain
 from hocket.diagnosis.echoes.tracing import Tracing
 from hocket.diagnosis.echoes.trains import Trains
+from hocket.diagnosis.obstacles import Obstacles
 from hocket.proto.echoes import MOST_TRAIN_PACKETS, TRAIN_FRAME_BYTES
 from hocket.topology.fabric import Fabric
 
@@ -50,7 +51,9 @@ class Survey:
         """What has crossed each channel since the last test of the fabric began."""
         self._terms = terms
         replies = terms.replies_per_second if terms.paths == "traced" else 0.0
-        self._paths = Pinning(mesh) if terms.paths == "pinned" else Tracing(mesh, replies)
+        self._paths = (
+            Pinning(mesh) if terms.paths == "pinned" else Tracing(mesh, replies, terms.host_limit)
+        )
         self._silence, self._loss = Silence(mesh, terms.report_s), Loss(mesh)
         self._trains, self._queues = Trains(mesh), Queues(mesh)
         self._in_reach: Flags = np.zeros(mesh.channels, np.bool_)
@@ -179,6 +182,7 @@ class Survey:
             frozenset(k for link in avoided - in_doubt for k in twins.get(link, (link,))),
             frozenset(np.flatnonzero(~is_covered).tolist()) if is_covered.any() else None,
             suspected,
+            self._paths.obstacles if isinstance(self._paths, Tracing) else Obstacles(),
         )
 
     def _lone_switches(self, avoided: frozenset[int]) -> Iterator[Fault]:

@@ -4,15 +4,21 @@ A scout is a probe with new headers. It becomes a circuit if it crosses a channe
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Sequence
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
+from hocket.diagnosis.echoes.allowance import Allowance
 from hocket.diagnosis.echoes.mesh import LEGS_A_CHANNEL, Mesh
 from hocket.diagnosis.echoes.rounds import Flags, Headers, News, Orders, TraceOrder
+from hocket.diagnosis.echoes.spraying import Spraying
 from hocket.diagnosis.echoes.terrain import Walk
+from hocket.diagnosis.obstacles import Obstacles
+from hocket.topology.replies import NO_HOST_LIMIT, HostLimit, Replies
+from hocket.topology.tunnels import Tunnels
 
 _PATIENCE_S = 10.0
 _FAILURES_TO_FORGET = 2
@@ -23,11 +29,12 @@ _SUSPECT_EVERY_S = 1.0
 _SUSPECTS_PER_SECOND = 200
 _SCOUTS_PER_SECOND = 1500
 _SCOUTS_A_CHANNEL = 32
-_SCOUTS_SHARE = 0.7
 _SCOUTS_A_LOST_CAUSE = 4
 _SCOUTS_TO_GIVE_UP = 5000
 _UNSETTLED_S, _MOST_UNSETTLED = 20.0, 4
 """A few routers whose paths have lately moved are probed at every review, to catch a flap."""
+_RESTLESS = 2
+"""A leg that has moved at this many traces in a row is traced twice at the next."""
 _FALSE_ALARMS = 1e-3
 """The chance that any link of the fabric is taken for avoided by bad luck."""
 
@@ -41,7 +48,9 @@ class _Probe(NamedTuple):
 class Tracing:
     """With no `replies_per_second`, nothing is probed, and only paths with no choice are known."""
 
-    def __init__(self, mesh: Mesh, replies_per_second: float) -> None:
+    def __init__(
+        self, mesh: Mesh, replies_per_second: float, host_limit: HostLimit = NO_HOST_LIMIT
+    ) -> None:
         self.avoided: frozenset[int] = frozenset()
         self._mesh, self._terrain = mesh, mesh.terrain
         self._replies_per_s = replies_per_second
@@ -57,9 +66,16 @@ class Tracing:
         self._scouted = np.zeros(mesh.channels, np.int64)
         self._enough_missed = math.log(max(mesh.channels, 20) / 2 / _FALSE_ALARMS)
         self._down: frozenset[int] = frozenset()
-        self._asked_of: defaultdict[frozenset[str], int] = defaultdict(int)
+        self._allowance = Allowance(replies_per_second, host_limit)
+        self._spraying, self._tunnels = Spraying(mesh.terrain), Tunnels()
+        self._replies = Replies(mesh.terrain.fabric)
+        self._moves_in_a_row = np.zeros(mesh.size, np.int64)
         self._moves: list[tuple[float, str]] = []
         self._reviewed_s = self._span_s = 0.0
+
+    @property
+    def obstacles(self) -> Obstacles:
+        return Obstacles(frozenset(self._spraying.routers), self._tunnels.open(self._reviewed_s))
 
     def review(self, news: News, wanted: Flags, suspects: Flags, orders: Orders) -> None:
         """`wanted` has the channels to cover, and `suspects` the legs that have lost echoes."""
@@ -89,7 +105,7 @@ class Tracing:
         src, dst, _, _ = self._mesh.headers[leg]
         self._has_choice[leg] = has_choice = bool(self._terrain.forks(src, dst).ttls)
         self._is_asked[leg], self._is_adopted[leg], self._failures[leg] = False, False, 0
-        self._traced_s[leg], self._due_s[leg] = -math.inf, now_s
+        self._traced_s[leg], self._due_s[leg], self._moves_in_a_row[leg] = -math.inf, now_s, 0
         if not has_choice and (walk := self._terrain.walk(src, dst)):
             self._mesh.set_path(leg, walk.path, now_s)
 
@@ -106,7 +122,12 @@ class Tracing:
             headers, leg, _ = asked
             if leg is not None and mesh.headers.get(leg) != headers:
                 continue
-            walk = self._terrain.walk(headers.src, headers.dst, replies)
+            walk = self._walk(headers, replies, now_s)
+            if walk and self._spraying.scatters(walk):
+                walk = None
+                if leg is not None:
+                    mesh.set_path(leg, None, now_s)
+                    self._moves_in_a_row[leg] = _RESTLESS
             if walk:
                 self._note(walk, is_new=leg is None or self._traced_s[leg] == -math.inf)
             if leg is None and (leg := self._adopt(headers, walk, now_s)) is None:
@@ -116,6 +137,7 @@ class Tracing:
                 self._fail(leg, now_s)
                 continue
             has_moved = bool(before) and before != walk.path
+            self._moves_in_a_row[leg] = (self._moves_in_a_row[leg] + 1) * has_moved
             if has_moved and mesh.is_known[leg]:
                 left = next(a for a, b in zip(before, walk.path, strict=False) if a != b)
                 moved_at.add(router := self._terrain.fabric.channels[left].src)
@@ -127,6 +149,21 @@ class Tracing:
                 self._traced_s[leg], self._failures[leg] = now_s, 0
                 confirmed.append(leg)
         self._doubt_at(moved_at, confirmed)
+
+    def _walk(self, headers: Headers, replies: Sequence[str], now_s: float) -> Walk | None:
+        """Follow a trace's replies, and learn from them how the routers behave."""
+        terrain, (src, dst, _, _) = self._terrain, headers
+        hops, names = terrain.forks(src, dst).routers, terrain.layout.host_names
+        leaves = terrain.fabric.edge_of(names[src]), terrain.fabric.edge_of(names[dst])
+        if not (walk := terrain.walk(src, dst, replies)):
+            answers = zip(replies, hops, strict=False)
+            if any(self._replies.shows_tunnel(*answer, names[dst]) for answer in answers):
+                self._tunnels.on_far_reply(leaves, now_s)
+            return None
+        self._tunnels.on_plain_reply(leaves)
+        if len(replies) > len(hops) and (again := terrain.walk(src, dst, replies[len(hops) :])):
+            self._spraying.on_twice_traced(walk, again, now_s)
+        return walk
 
     def _note(self, walk: Walk, is_new: bool) -> None:
         """Only new headers say anything of the choices that were not taken."""
@@ -166,24 +203,24 @@ class Tracing:
 
     def _ask(self, now_s: float, wanted: Flags, suspects: Flags, orders: Orders) -> None:
         mesh, span_s = self._mesh, self._span_s
-        self._asked_of.clear()
+        self._allowance.renew(now_s, span_s)
         age_s = now_s - self._traced_s
 
-        def ask_about(legs: Flags, per_second: float) -> None:
+        def ask_about(legs: Flags, per_second: float, is_routine: bool = False) -> None:
             is_free = mesh.is_open & self._has_choice & ~self._is_asked & (self._due_s <= now_s)
             found = np.flatnonzero(legs & is_free)
             oldest = found[np.argsort(-age_s[found], kind="stable")]
             for leg in oldest[: math.ceil(per_second * span_s)].tolist():
-                self._is_asked[leg] = self._probe(mesh.headers[leg], leg, now_s, orders)
+                self._is_asked[leg] = self._probe(mesh.headers[leg], leg, orders, is_routine)
 
         ask_about(suspects & mesh.is_known & (age_s >= _SUSPECT_EVERY_S), _SUSPECTS_PER_SECOND)
         ask_about(~mesh.is_known, self._replies_per_s * len(self._terrain.fabric.switches))
         is_untried = mesh.is_open & self._has_choice & (age_s == math.inf) & (self._failures == 0)
         if np.count_nonzero(is_untried & ~self._is_asked) == 0:
             unsettled = self._unsettled_uplinks(now_s)
-            self._scout(now_s, wanted, unsettled, orders)
+            self._scout(wanted, unsettled, orders)
             ask_about(mesh.crossing(unsettled), _SUSPECTS_PER_SECOND)
-        ask_about(mesh.is_known & (age_s >= _WITNESS_EVERY_S), _WITNESSES_PER_SECOND)
+        ask_about(mesh.is_known & (age_s >= _WITNESS_EVERY_S), _WITNESSES_PER_SECOND, True)
 
     def _unsettled_uplinks(self, now_s: float) -> list[int]:
         self._moves = [move for move in self._moves if now_s - move[0] < _UNSETTLED_S]
@@ -192,7 +229,7 @@ class Tracing:
         nearest = (router for router, moves in busiest if 2 * moves > busiest[0][1])
         return [out for router in nearest for out in self._terrain.uplinks(router)]
 
-    def _scout(self, now_s: float, wanted: Flags, unsettled: list[int], orders: Orders) -> None:
+    def _scout(self, wanted: Flags, unsettled: list[int], orders: Orders) -> None:
         mesh, random, left = self._mesh, self._mesh.random, int(_SCOUTS_PER_SECOND * self._span_s)
         short = np.flatnonzero(wanted & (mesh.legs_on[:-1] < LEGS_A_CHANNEL)).tolist()
         short = random.sample(short, min(len(short), left))
@@ -206,16 +243,19 @@ class Tracing:
         for channel in random.sample(turns, min(len(turns), left)):
             self._scouted[channel] += 1
             if found := self._terrain.path_over(channel, random):
-                self._probe(mesh.new_headers(*found[:2]), None, now_s, orders)
+                self._probe(mesh.new_headers(*found[:2]), None, orders, is_routine=True)
 
-    def _probe(self, headers: Headers, leg: int | None, now_s: float, orders: Orders) -> bool:
-        """Hashing spreads probes evenly, so the routers that may answer one share an allowance."""
-        forks, allowance = self._terrain.forks(*headers[:2]), self._replies_per_s * self._span_s
-        allowance *= _SCOUTS_SHARE if leg is None else 1
-        if any(self._asked_of[each] >= allowance * len(each) for each in forks.routers):
+    def _probe(self, headers: Headers, leg: int | None, orders: Orders, is_routine: bool) -> bool:
+        ttls, hops = self._terrain.forks(*headers[:2])
+        times, expected = 1, []
+        if leg is not None:
+            times += self._moves_in_a_row.item(leg) >= _RESTLESS
+            path, channels = self._mesh.path(leg), self._terrain.fabric.channels
+            expected = [channels[path[ttl - 1]].dst for ttl in ttls if ttl <= len(path)]
+        if not self._allowance.take(
+            headers.src, hops * times, expected * times, leg is None, is_routine
+        ):
             return False
-        for each in forks.routers:
-            self._asked_of[each] += 1
-        self._probes[number := next(self._ids)] = _Probe(headers, leg, now_s)
-        orders.traces.append(TraceOrder(number, headers, forks.ttls))
+        self._probes[number := next(self._ids)] = _Probe(headers, leg, self._reviewed_s)
+        orders.traces.append(TraceOrder(number, headers, ttls * times))
         return True

@@ -33,6 +33,10 @@ class EchoModel:
         self.paused = np.zeros(len(fabric.hosts), bool)
         self.replies = {}
         """How many probes each router has answered."""
+        self.adaptive, self.has_overlay = set(), False
+        """The routers that choose anew for each probe, and whether a tunnel joins the leaves."""
+        self.replies_per_host, self.refused, self._full_s = np.inf, 0, {}
+        """Linux's limit, and the probes that went unanswered for it."""
         self.findings = self.records = None
         self._names, self._salt = list(fabric.hosts), seed
         servers = np.unique([host.server for host in fabric.hosts.values()], return_inverse=True)
@@ -98,6 +102,8 @@ class EchoModel:
         node, goal = (layout.node_of(self._names[nic]) for nic in headers[:2])
         while node != goal and (options := self._next(node, goal)):
             mixed = hash((self._salt, layout.switch_number[node], headers)) * 0x9E3779B97F4A7C15
+            if node in self.adaptive:
+                mixed = int(self.random.integers(1 << 48))
             inner.append(options[(mixed >> 32 & 0xFFFF) * len(options) >> 16])
             node = self.fabric.channels[inner[-1]].dst
         path = layout.whole_path(headers.src, inner, headers.dst)
@@ -111,16 +117,28 @@ class EchoModel:
     def _trace(self, order):
         path, routers = self._path(order.headers), []
         for ttl in order.ttls:
+            path = self._path(order.headers) if self.adaptive else path
             is_lost = any(
                 self.random.random() < self.loss[hop] for hop in path[:ttl] if self.loss[hop] > 1e-3
             )
             if is_lost or len(path) <= ttl or self.paused[order.headers.src]:
                 return routers + [""] * (len(order.ttls) - len(routers))
-            router = self.fabric.channels[path[ttl - 1]].dst
+            hop = path[-2 if self.has_overlay else ttl - 1]
+            router = self.fabric.channels[hop].dst
+            if not self._may_reply(router, order.headers.src):
+                return routers + [""] * (len(order.ttls) - len(routers))
             self.replies[router] = self.replies.get(router, 0) + 1
-            own = interface_address(self.fabric, reverse(path[ttl - 1]))
+            own = interface_address(self.fabric, reverse(hop))
             routers.append(bare(own if self.numbered else self.fabric.switches[router].loopback))
         return routers
+
+    def _may_reply(self, router, nic):
+        full_s, token_s = self._full_s.get((router, nic), 0), 1 / self.replies_per_host
+        if full_s > self.now_s + 5 * token_s:
+            self.refused += 1
+            return False
+        self._full_s[router, nic] = max(full_s, self.now_s) + token_s
+        return True
 
     def _reports(self):
         random, legs = self.random, np.flatnonzero(self._is_open)
