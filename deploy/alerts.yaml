@@ -29,7 +29,7 @@ groups:
             kind!~"lossy_link|black_hole|switch_away|job_stalled",
             kind!~"hang|mismatch|crash|late_rank|host_pauses|slow_stage|uneven_batches",
             kind!~"slow_counters|switch_limited|foreign_rules|paths_moved|hosts_unusable",
-            kind!~"profile_mismatch|peers_unknown|traffic_unseen|slots_missed"}
+            kind!~"profile_mismatch|peers_unknown|traffic_unseen|slots_missed|queue_pair_hashing"}
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -9,6 +9,8 @@ from hocket.topology.fabric import Fabric
 JobsOn = Callable[[int], Iterable[str]]
 """Names the jobs that were routed over a link."""
 
+UNROUTED = "unreached: routing sends nothing over it, or it passes nothing"
+
 _KINDS: dict[str, Kind] = {
     "down": "link_down",
     "unreached": "link_down",
@@ -24,9 +26,9 @@ def fault_kind(why: str) -> str:
     return word if word in _KINDS or word in ("drained", "healed") else "waiting"
 
 
-def healed_links(down: Mapping[int, str]) -> frozenset[int]:
-    """The links that only echoes may cross, to show when they are sound again."""
-    return frozenset(link for link, why in down.items() if fault_kind(why) == "healed")
+def echoes_only(down: Mapping[int, str]) -> frozenset[int]:
+    """The links that echoes still cross, to show what is wrong with them and when that ends."""
+    return frozenset(k for k, why in down.items() if fault_kind(why) == "healed" or why == UNROUTED)
 
 
 def link_incidents(

@@ -53,8 +53,8 @@ class Case:
     symptom: Symptom
     offences: int = 0
     """How often its links have lately come back, only to fail again."""
-    jobs: frozenset[str] = frozenset()
-    """Those that crossed it when it was found."""
+    jobs: frozenset[str] | None = None
+    """Those that crossed it when it was found, or None until they have been worked out."""
     is_admitted: bool = False
     """Whether it is within the limits of what may be healed."""
     refusal: str = ""
@@ -111,7 +111,6 @@ class Caseload:
         self,
         symptoms: Iterable[Symptom],
         is_watched: Callable[[int, bool], bool],
-        jobs_on: Callable[[int], Iterable[str]],
         now: float,
     ) -> None:
         """`is_watched` says whether a link's fault would show, given whether that needs echoes."""
@@ -126,7 +125,7 @@ class Caseload:
             if known and not any(set(links) <= set(each) for each in known):
                 bad |= known  # A fault that is already known may account for it.
                 continue
-            before = self.cases.pop(known.pop()) if known else self._new(symptom, jobs_on)
+            before = self.cases.pop(known.pop()) if known else self._new(symptom)
             for link in before.links:  # Sharper evidence acquits the other suspects.
                 case_of.pop(link, None)
             self.cases[links] = _renewed(before, symptom)
@@ -206,6 +205,7 @@ class Caseload:
                 cases[links] = Case(
                     Symptom(fault, useful, bool(entry["needs_echoes"])),
                     int(entry["offences"]),
+                    jobs=frozenset(),
                     is_admitted=True,
                     should_leave=bool(entry["is_out"]),
                     is_bad=False,
@@ -213,10 +213,10 @@ class Caseload:
                 )
         self.cases = cases if self.acts else {}
 
-    def _new(self, symptom: Symptom, jobs_on: Callable[[int], Iterable[str]]) -> Case:
+    def _new(self, symptom: Symptom) -> Case:
         links = symptom.fault.links
         offences = max(self._record.get(link, (0, 0.0))[0] for link in links)
-        return Case(symptom, offences, frozenset(job for link in links for job in jobs_on(link)))
+        return Case(symptom, offences)
 
     def _lose_sight_of(self, case: Case) -> None:
         """A link that stays in use shows its fault by itself, so it need not wait for echoes."""

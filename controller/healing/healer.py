@@ -56,7 +56,7 @@ class Healer:
         self._asked: dict[Suspects, tuple[int, float, float]] = {}
         """For each case, the revision and the share last asked about, and when to ask again."""
         self._out_since: dict[Suspects, float] = {}
-        self._wake, self._to_ask, self._to_store = (asyncio.Event() for _ in range(3))
+        self._wake, self._to_name, self._to_ask, self._to_store = (asyncio.Event() for _ in range(4))
 
     def restore(self) -> None:
         self._stored.read(_KEY, lambda text: self.caseload.restore(self._fabric, json.loads(text)))
@@ -66,7 +66,7 @@ class Healer:
         self._wake.set()
 
     async def run(self) -> None:
-        await run_together(self._review_forever(), self._ask_forever(), self._store_forever())
+        await run_together(self._review_forever(), self._name_jobs_forever(), self._ask_forever(), self._store_forever())
 
     def release(self, links: Collection[int]) -> None:
         self.caseload.release(links)
@@ -98,7 +98,7 @@ class Healer:
             out_s = now - self._out_since.get(links, math.inf)
             incident = replace(
                 incident_of(self._fabric, case.symptom.fault, lambda _: (), {}),
-                jobs=tuple(sorted(case.jobs)),
+                jobs=tuple(sorted(case.jobs or ())),
                 action=action_of(self._fabric, case, self.caseload.proof_s(case), self._reach),
                 is_avoided=self._reach.moves_all
                 and out_s >= _RESENT_S * (case.kind == "black_hole"),
@@ -115,7 +115,8 @@ class Healer:
 
     async def _review(self, now: float) -> None:
         symptoms, caseload = self._symptoms, self.caseload
-        caseload.review(symptoms.now(now), symptoms.is_watched, self._users.jobs_on, now)
+        caseload.review(symptoms.now(now), symptoms.is_watched, now)
+        self._to_name.set()
         cases = caseload.by_urgency()
         candidates = [Candidate(case.links, case.symptom.useful) for case in cases]
         state = candidates, self._links.unhealed()
@@ -134,6 +135,17 @@ class Healer:
         self._out_since = {links: self._out_since.get(links, now) for links in out}
         self._links.set_healed(caseload.out_of_use(), caseload.planned_rates_bps(self._fabric))
         self._to_store.set()
+
+    async def _name_jobs_forever(self) -> None:
+        """It starts from the plan as it is before traffic moves, and nothing waits for it."""
+        while True:
+            await wait_for_event(self._to_name)
+            if new := [links for links, case in self.caseload.cases.items() if case.jobs is None]:
+                with self._errors.survive("find the jobs on a faulty link"):
+                    await self._users.refresh()
+                for links in new:
+                    jobs = frozenset(job for link in links for job in self._users.jobs_on(link))
+                    self.caseload.change(links, jobs=jobs)
 
     async def _ask_forever(self) -> None:
         while True:

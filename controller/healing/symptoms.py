@@ -26,7 +26,7 @@ class Symptoms:
 
     def now(self, now: float) -> list[Symptom]:
         fabric = self._fabric
-        echoed = (*self._nodes.faults, *self._nodes.suspected)
+        echoed = self._nodes.symptoms
         found = [Symptom.of(fabric, each, True) for each in echoed if each.kind in REASONS]
         found += (Symptom.of(fabric, each, True) for each in self._ports.errors(now))
         flaps = (*self._links.flaps(now).items(), *self._ports.flaps(now).items())
@@ -42,6 +42,6 @@ class Symptoms:
 
     def is_watched(self, link: int, needs_echoes: bool) -> bool:
         """Whether a fault of this link would show."""
-        uncovered = self._nodes.findings.uncovered
+        uncovered = self._nodes.newest.uncovered
         is_covered = uncovered is not None and link not in uncovered
         return not self._links.has_failed(link) and (is_covered or not needs_echoes)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from hocket.diagnosis.links import UNROUTED
 from hocket.diagnosis.ports import CarrierChanges
 from hocket.topology.fabric import Fabric, link_of, reverse
 
@@ -45,6 +46,7 @@ class LinkHealth:
         self._unreached: set[int] = set()
         self._avoided: frozenset[int] = frozenset()
         self._withdrawn: frozenset[int] = frozenset()
+        self._unrouted: frozenset[int] = frozenset()
         self._without_echoes: frozenset[int] | None = None
         self._derated_bps: dict[int, float] = {}
         self._changes: dict[int, CarrierChanges] = {}
@@ -68,7 +70,8 @@ class LinkHealth:
     def has_failed(self, link: int) -> bool:
         """Whether it carries nothing, whatever Hocket wants of it."""
         has_carrier = self._dead_ends.isdisjoint((2 * link, 2 * link + 1))
-        return link in self._avoided or link in self._withdrawn or not has_carrier
+        unrouted = self._avoided, self._withdrawn, self._unrouted
+        return not has_carrier or any(link in each for each in unrouted)
 
     def unhealed(self) -> frozenset[int]:
         """The links that would be out of use with no healing."""
@@ -135,6 +138,13 @@ class LinkHealth:
         if links != self._withdrawn:
             self._withdrawn = links
             self._update()
+
+    def set_unrouted(self, links: frozenset[int], now: float) -> None:
+        """Name the links that are up, and over which no probe handed to routing has arrived."""
+        for link in links ^ self._unrouted:
+            self._note_change(link, link in links, now)
+        self._unrouted = links
+        self._update()
 
     def set_drained(self, links: Iterable[int]) -> None:
         self.drained = frozenset(links)
@@ -226,6 +236,7 @@ class LinkHealth:
             **dict.fromkeys(self._unreached.intersection(unwatched), _UNREACHED),
             **dict.fromkeys(self._avoided, _AVOIDED),
             **dict.fromkeys(self._held_until, "flapping"),
+            **dict.fromkeys(self._unrouted, UNROUTED),
             **healed,
             **dict.fromkeys(self.drained, "drained"),
             **dict.fromkeys(self._withdrawn, _WITHDRAWN),
@@ -241,7 +252,7 @@ class LinkHealth:
                 if links[link].a not in hosts and links[link].b not in hosts:
                     down[link] = f"up, and waits for {away} to connect or be drained"
         # A healed link that has lost its carrier may regain it, and draw traffic, at any moment.
-        up = (link for link, why in down.items() if why in ("drained", "flapping"))
+        up = (link for link, why in down.items() if why in ("drained", "flapping", UNROUTED))
         shunned = frozenset((*up, *self.healed))
         if (down, shunned) == (self.down, self.shunned):
             return

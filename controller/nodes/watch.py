@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from hocket.controller.background_errors import BackgroundErrors
@@ -19,11 +19,14 @@ from hocket.controller.workers import Worker
 from hocket.diagnosis.echoes.rounds import Fault, Findings, Floats, News, Terms
 from hocket.diagnosis.echoes.verdicts import blocked_nics, incident_of, worth_telling
 from hocket.diagnosis.incidents import Incident
-from hocket.diagnosis.links import fault_kind, healed_links
+from hocket.diagnosis.links import UNROUTED, echoes_only, fault_kind
 from hocket.proto.v1.controller_pb2 import EchoCoverage
 from hocket.routing.plan import Flow
 from hocket.topology.fabric import Fabric
 from hocket.topology.replies import HostLimit
+
+HostRoutes = Mapping[tuple[str, str], Hashable]
+"""The next hops that Hocket gives a switch for a host. It is the same object until one changes."""
 
 _CONGESTION_LINGERS_S = 15.0
 
@@ -38,6 +41,7 @@ class NodeWatch:
     _ports: PortWatch
     _users: LinkUsers
     _forwarding: Forwarding
+    _host_routes: Callable[[], HostRoutes] | None
     _drained_hosts: Callable[[], Collection[str]]
     _on_full_speed: Callable[[int], None]
     _worker: Worker
@@ -48,7 +52,8 @@ class NodeWatch:
         states = None if settings.programs_switches else self._links
         self.nics = NicWatch(fabric, self._ports, states, self._users.jobs_on)
         self.roster = Roster(fabric, self.nics)
-        self.findings = Findings()
+        self.findings = self.newest = Findings()
+        """The `newest` become the `findings` once the jobs that they harm are known."""
         self.spared: frozenset[int] | None = None
         """While the fabric is being tested, the links that get no extra echoes."""
         is_pinned = can.steers and can.pins_connections
@@ -62,6 +67,7 @@ class NodeWatch:
         self._names = list(fabric.hosts)
         self._numbers = {name: number for number, name in enumerate(self._names)}
         self._pinned: set[Flow] = set()
+        self._told_routes: HostRoutes = {}
         self._tenants: dict[str, float] = {}
         self._congested_at = -_CONGESTION_LINGERS_S
         self._using_worker = asyncio.Lock()
@@ -79,11 +85,12 @@ class NodeWatch:
 
     @property
     def faults(self) -> list[Fault]:
-        return worth_telling(self.findings.faults, self._failed())
+        return self._worth_telling(self.findings.faults)
 
     @property
-    def suspected(self) -> list[Fault]:
-        return worth_telling(self.findings.suspected, self._failed())
+    def symptoms(self) -> list[Fault]:
+        """All that traffic may have to leave, even if it cannot be named yet."""
+        return self._worth_telling((*self.newest.faults, *self.newest.suspected))
 
     def is_news(self, counted: Incident) -> bool:
         """Counters show a tenant on each link that it crosses, and for a while after it stops."""
@@ -125,10 +132,13 @@ class NodeWatch:
         yield from self.nics.incidents()
         yield from self.roster.incidents(self._drained_hosts(), time.monotonic())
 
-    def _failed(self) -> set[int]:
+    def _worth_telling(self, faults: Sequence[Fault]) -> list[Fault]:
         down, spared = self._links.down, ("drained", "healed", "waiting")
         failed = {link for link in down if fault_kind(down[link]) not in spared}
-        return failed.union(self._ports.flapping)
+        # A missing route stops pinned echoes only on their way down, and a black hole both ways.
+        holes = (each for each in faults if each.kind == "black_hole" and not each.is_one_way)
+        failed -= {link for each in holes for link in each.links if down.get(link) == UNROUTED}
+        return worth_telling(faults, failed.union(self._ports.flapping))
 
     async def _review(self) -> None:
         try:
@@ -142,7 +152,8 @@ class NodeWatch:
             self._forwarding.pin_echoes(review.pins)
             self._pinned.difference_update(review.pins)
             self._pinned.update(flow for flow, route in review.pins.items() if route)
-        if review.findings.faults or review.findings.suspected or review.findings.avoided:
+        self.newest = review.findings
+        if review.findings.faults or review.findings.avoided:
             await self._users.refresh()
         for link in _slow_links(self.findings) - _slow_links(review.findings):
             self._on_full_speed(link)
@@ -163,7 +174,7 @@ class NodeWatch:
         # With no job to harm, nobody is a tenant.
         tenants = {name: bps for name, bps in tenants.items() if busy and name not in busy}
         is_pinned = self._terms.paths == "pinned"
-        unpinned = down.keys() - healed_links(down) if is_pinned else ()
+        unpinned = down.keys() - echoes_only(down) if is_pinned else ()
         dead = (link for link, why in down.items() if link in unpinned or why == "down")
         news = News(
             now,
@@ -171,17 +182,24 @@ class NodeWatch:
             left=sorted(inbox.left),
             joined=sorted(inbox.joined),
             down=frozenset((*dead, *self._ports.flapping)),
+            rerouted=self._take_route_changes(),
             are_pins_installed=is_pinned and self._forwarding.are_echoes_pinned(),
             tenants={self._numbers[name]: bps for name, bps in tenants.items()},
             spared=self.spared,
         )
         return await self._worker.call_resident(Surveyor.review, news, inbox.counts), tenants
 
+    def _take_route_changes(self) -> dict[tuple[str, int], bool]:
+        before, now = self._told_routes, self._host_routes() if self._host_routes else {}
+        self._told_routes = now
+        changed = () if now is before else now.items() ^ before.items()
+        return {(at, self._numbers[host]): (at, host) in now for (at, host), _ in changed}
+
     def _start_afresh(self) -> None:
         """The circuits are lost with the survey. Nodes drop theirs as they connect again."""
         self._worker.stop()
         self._forwarding.pin_echoes(dict.fromkeys(self._pinned))
-        self._pinned = set()
+        self._pinned, self._told_routes = set(), {}
         for attendance in list(self.roster.attending):
             self.roster.detach(attendance)
         self.roster.take_inbox()

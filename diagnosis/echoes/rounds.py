@@ -47,6 +47,8 @@ class News:
     """A NIC whose node has started again is in both."""
     down: frozenset[int] = frozenset()
     """The links that are known, by other means, to carry no echoes."""
+    rerouted: Mapping[tuple[str, int], bool] = field(default_factory=dict)
+    """Each switch and NIC whose host route has changed, and whether there is one now."""
     are_pins_installed: bool = False
     tenants: Mapping[int, float] = field(default_factory=dict)
     """The rate of each NIC that sends steadily, and belongs to no job."""
@@ -107,6 +109,8 @@ class Fault(NamedTuple):
     senders: tuple[int, ...] = ()
     rate_bps: float | None = None
     """What a slow link carries."""
+    is_one_way: bool = False
+    """Whether a black hole still passes echoes in one direction."""
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,10 @@ class Silence:
                 links,
                 f"passes no packets: echoes on {len(legs)} paths over it are all lost",
                 share_lost=1.0,
+                is_one_way=any(
+                    crossed_s[2 * link : 2 * link + 2].max() > news.now_s - SILENCE_S
+                    for link in links
+                ),
             )
             for links, legs in covers(suspects)
         ]

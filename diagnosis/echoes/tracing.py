@@ -5,7 +5,7 @@ A scout is a probe with new headers. It becomes a circuit if it crosses a channe
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -66,6 +66,8 @@ class Tracing:
         self._scouted = np.zeros(mesh.channels, np.int64)
         self._enough_missed = math.log(max(mesh.channels, 20) / 2 / _FALSE_ALARMS)
         self._down: frozenset[int] = frozenset()
+        self._steered: set[tuple[str, int]] = set()
+        """Each switch and NIC with a host route of Hocket's, which takes the place of hashing."""
         self._allowance = Allowance(replies_per_second, host_limit)
         self._spraying, self._tunnels = Spraying(mesh.terrain), Tunnels()
         self._replies = Replies(mesh.terrain.fabric)
@@ -90,6 +92,8 @@ class Tracing:
             cables = [self._terrain.fabric.links[link] for link in changed]
             switches = self._terrain.fabric.switches
             self._doubt_at({e for c in cables if {c.a, c.b} <= switches.keys() for e in (c.a, c.b)})
+        if news.rerouted:
+            self._follow_routes(news.rerouted)
         self._take(news)
         for leg in mesh.opened[fresh:]:
             if not mesh.is_known[leg]:
@@ -108,6 +112,23 @@ class Tracing:
         self._traced_s[leg], self._due_s[leg], self._moves_in_a_row[leg] = -math.inf, now_s, 0
         if not has_choice and (walk := self._terrain.walk(src, dst)):
             self._mesh.set_path(leg, walk.path, now_s)
+
+    def _follow_routes(self, rerouted: Mapping[tuple[str, int], bool]) -> None:
+        """A host route moves the echoes for its NIC, so their paths and their probes are stale."""
+        mesh, channels = self._mesh, self._terrain.fabric.channels
+        self._steered -= rerouted.keys()
+        self._steered |= {place for place, is_steered in rerouted.items() if is_steered}
+        nics = {nic for _, nic in rerouted}
+        towards = np.flatnonzero(mesh.is_open & self._has_choice & np.isin(mesh.dst, list(nics)))
+        moved = [
+            leg
+            for leg in towards.tolist()
+            if any((channels[hop].src, mesh.dst.item(leg)) in rerouted for hop in mesh.path(leg))
+        ]
+        mesh.doubt(moved)
+        self._due_s[moved], self._failures[moved], self._moves_in_a_row[moved] = 0.0, 0, -1
+        self._probes = {n: each for n, each in self._probes.items() if each.headers.dst not in nics}
+        self._is_asked[towards] = False
 
     def _take(self, news: News) -> None:
         mesh, now_s, answers = self._mesh, news.now_s, dict(news.traces)
@@ -129,7 +150,7 @@ class Tracing:
                     mesh.set_path(leg, None, now_s)
                     self._moves_in_a_row[leg] = _RESTLESS
             if walk:
-                self._note(walk, is_new=leg is None or self._traced_s[leg] == -math.inf)
+                self._note(walk, headers.dst, leg is None or self._traced_s[leg] == -math.inf)
             if leg is None and (leg := self._adopt(headers, walk, now_s)) is None:
                 continue
             self._is_asked[leg], before = False, mesh.path(leg)
@@ -165,10 +186,11 @@ class Tracing:
             self._spraying.on_twice_traced(walk, again, now_s)
         return walk
 
-    def _note(self, walk: Walk, is_new: bool) -> None:
-        """Only new headers say anything of the choices that were not taken."""
+    def _note(self, walk: Walk, dst: int, is_new: bool) -> None:
+        """Only new headers that are hashed say anything of the choices that were not taken."""
         for options in walk.choices if is_new else ():
-            self._missed[list(options)] -= math.log1p(-1 / len(options))
+            if (self._terrain.fabric.channels[options[0]].src, dst) not in self._steered:
+                self._missed[list(options)] -= math.log1p(-1 / len(options))
         for channel in walk.path:
             self._missed[channel] = self._scouted[channel] = 0
             for twin in self._terrain.twins.get(channel // 2, ()):

@@ -46,7 +46,7 @@ class _RoutedPins(PinCompiler):
         last_switch = self._fabric.channels[path[-1]].src
         return forks and [fork for fork in forks if fork.switch != last_switch]
 
-    def _over_healed(self, path: Path, dst: str) -> list[Fork] | None:
+    def _over_unused(self, path: Path, dst: str) -> list[Fork] | None:
         intact = self._base.intact
         return self._choices(intact, path, dst, self._base.destination_of(intact, dst))
 

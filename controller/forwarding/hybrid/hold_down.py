@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from hocket.controller.forwarding.interface import Links
+from hocket.diagnosis.links import fault_kind
 from hocket.topology.fabric import Fabric, link_of
 
 
@@ -20,6 +21,7 @@ class HoldDown:
         self._dark: set[tuple[str, int]] = set()
         self._silent: set[tuple[str, int]] = set()
         self._settled_at: dict[tuple[str, int], float] = {}
+        self._unrouted_until: dict[int, float] = {}
 
     def on_ports(self, switch: str, ports: Mapping[int, bool | None], now: float) -> None:
         for port, up in ports.items():
@@ -37,6 +39,17 @@ class HoldDown:
             self._pass_on(switch, port, now)
         elif (switch, port) in self._settled_at and self._settled_at[switch, port] <= now:
             self._pass_on(switch, port, now)
+
+    def on_routing(self, link: int, is_routed: bool, now: float) -> None:
+        """A black hole swallows the checks too, so routing may in fact still use the link."""
+        until, was_out = self._unrouted_until, link in self._unrouted_until
+        if not is_routed:
+            until[link] = now + self._settle_s
+        # A healed link waits for its echoes instead.
+        elif was_out and (now >= until[link] or fault_kind(self._links.down[link]) == "healed"):
+            del until[link]
+        if was_out != (link in until):
+            self._links.set_unrouted(frozenset(until), now)
 
     def _pass_on(self, switch: str, port: int, now: float) -> None:
         self._links.on_port(switch, port, self._is_usable(switch, port, now), now)

@@ -20,6 +20,7 @@ from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Term
 from hocket.controller.tasks import run_together
 from hocket.diagnosis.incidents import Incident
+from hocket.diagnosis.links import fault_kind
 from hocket.topology.fabric import link_of
 from hocket.topology.readers.survey import some_of
 
@@ -51,6 +52,8 @@ class HybridServer(SwitchServer[HybridSwitch]):
                 if self._is_unrouted(switch, port) and switch.is_port_up(port):
                     out = fabric.channel_at(name, port)
                     assert out is not None
+                    if fault_kind(self._links.down.get(link_of(out), "")) == "healed":
+                        continue
                     yield Incident.of_link(
                         "unrouted_link",
                         fabric,
@@ -150,8 +153,11 @@ class HybridServer(SwitchServer[HybridSwitch]):
                 is_lost = neighbour.mac is not None and not neighbour.answers
                 if is_lost and neighbour.unanswered == MISSES_ALLOWED + 1:
                     switch.suspect.set()
-                is_usable = not is_lost and not self._is_unrouted(switch, port)
-                self._hold_down.on_next_hop(name, port, is_usable, time.monotonic())
+                now, out = time.monotonic(), self._fabric.channel_at(name, port)
+                self._hold_down.on_next_hop(name, port, not is_lost, now)
+                if out is not None and port in switch.routes.below:
+                    is_unrouted = self._is_unrouted(switch, port) and switch.is_port_up(port)
+                    self._hold_down.on_routing(link_of(out), not is_unrouted, now)
             switch.send_packets(asked)
             self._check_routes(switch)
 

@@ -80,9 +80,9 @@ class Compiler:
                 (ends & fabric.hosts.keys()) | set(self._on_one_port_towards(moved))
             )
 
-    def set_healed(self, links: frozenset[int]) -> None:
+    def set_echoes_only(self, links: frozenset[int]) -> None:
         """Name the links that echoes may cross, though they are out of use."""
-        changed, self._pins.healed = links ^ self._pins.healed, links
+        changed, self._pins.echoes_only = links ^ self._pins.echoes_only, links
         self._queue_again(flow for flow in self.flows.on_links(changed) if flow.job == ECHOES)
 
     def set_routes(self, changes: Mapping[Flow, Route | None]) -> None:

@@ -28,7 +28,7 @@ from hocket.controller.forwarding.openflow.walk import ip_headers, walk
 from hocket.controller.settings import Configuration, Settings
 from hocket.controller.store.base import Term
 from hocket.diagnosis.incidents import Incident
-from hocket.diagnosis.links import healed_links
+from hocket.diagnosis.links import echoes_only
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Fabric
 
@@ -92,7 +92,7 @@ class OpenFlowForwarding:
         return ECHOES not in self._compiler.queued_jobs and not self._installer.pending(-1)
 
     def repair(self) -> None:
-        self._compiler.set_healed(healed_links(self._links.down))
+        self._compiler.set_echoes_only(echoes_only(self._links.down))
         self._installer.wake()
 
     def pending(self, revision: int) -> str | None:

@@ -81,7 +81,7 @@ class PinCompiler:
         self._fabric = layout.fabric
         self._base = base
         self._classes = classes
-        self.healed: frozenset[int] = frozenset()
+        self.echoes_only: frozenset[int] = frozenset()
         """The links that are out of use for all but the echoes."""
 
     def pin(
@@ -127,8 +127,8 @@ class PinCompiler:
             choices = self._choices(now, path, flow.dst, destination)
             if flow.job == ECHOES and choices is None:
                 blocked = now.down.intersection(map(link_of, path))
-                if blocked and blocked <= self.healed:
-                    choices = self._over_healed(path, flow.dst)
+                if blocked and blocked <= self.echoes_only:
+                    choices = self._over_unused(path, flow.dst)
             is_whole &= choices is not None
             for choice in choices or ():
                 for each in connections:
@@ -176,7 +176,7 @@ class PinCompiler:
             in_port = next_in_port
         return choices
 
-    def _over_healed(self, path: Path, dst: str) -> list[Fork] | None:
+    def _over_unused(self, path: Path, dst: str) -> list[Fork] | None:
         """The base layer leads round the link, so even a switch with no choice needs a rule.
 
         The others keep the rules that they had, so that no echo strays while the link is taken out.

@@ -1,6 +1,5 @@
 """Packets walked through the tables: jobs keep off a healed link, and its echoes stay on it."""
 
-from itertools import permutations
 from random import Random
 
 import pytest
@@ -34,13 +33,13 @@ def test_only_the_echoes_cross_a_healed_link_and_not_a_drained_one(shape):
         ends = fabric.hosts[src].address, fabric.hosts[dst].address
         route = ConnectionRoute((PathShare(path, 1),), [[FiveTuple(UDP, *ends, 6700, 6701)]])
         compiler = compiled(fabric, {Flow(ECHOES, src, dst): route})
-        compiler.set_healed(link)
+        compiler.set_echoes_only(link)
         compiler.set_down(link)
         tables = compile_all(compiler).desired.tables
         assert journeys(fabric, tables, src, ip_headers(*ends, UDP, 6700, 6701)) == [(dst, path)]
         for ending, way in journeys(fabric, tables, src, packet(fabric, src, dst)):
             assert (ending, link.intersection(map(link_of, way))) == (dst, set())
-        compiler.set_healed(frozenset())
+        compiler.set_echoes_only(frozenset())
         assert compile_all(compiler).desired.tables == tables_of(fabric, down=link)
 
 
@@ -57,10 +56,11 @@ def test_under_hybrid_a_job_with_no_route_keeps_off_a_shunned_link_both_ways(sha
     fabric = AWKWARD[shape]
     for link in inner_links(fabric):
         compiler = hybrid_with(fabric, link, list(fabric.hosts))
-        for src, dst in permutations(fabric.hosts, 2):
+        for dst in fabric.hosts:
             tables = HybridForwarding._as_forwarded(None, fabric, compiler.desired.tables, dst)
-            for ending, way in journeys(fabric, tables, src, packet(fabric, src, dst)):
-                assert (ending, link in map(link_of, way)) == (dst, False)
+            for src in fabric.hosts.keys() - {dst}:
+                for ending, way in journeys(fabric, tables, src, packet(fabric, src, dst)):
+                    assert (ending, link in map(link_of, way)) == (dst, False)
         compiler.set_job("gpt", ())
         assert compiler.desired.tables == HybridCompiler(fabric).desired.tables
 

@@ -29,7 +29,7 @@ class Clock:
     def run(self, seconds, *symptoms, watched=True):
         for _ in range(seconds):
             self.now += 1
-            self.caseload.review(symptoms, lambda *_: watched, lambda _: ["gpt"], self.now)
+            self.caseload.review(symptoms, lambda *_: watched, self.now)
             for links in list(self.caseload.cases):
                 self.caseload.change(links, is_admitted=True, should_leave=True)
         return set(self.caseload.out_of_use())

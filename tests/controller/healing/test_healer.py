@@ -39,8 +39,9 @@ def start(tmp_path, monkeypatch):
         yield start
 
 
-def find(daemon, *faults, uncovered=frozenset()):
-    daemon.pipeline.nodes.findings = Findings(faults, uncovered=uncovered)
+def find(daemon, *faults):
+    nodes = daemon.pipeline.nodes
+    nodes.findings = nodes.newest = Findings(faults, uncovered=frozenset())
 
 
 def link_in_use(daemon):
@@ -69,7 +70,8 @@ def test_traffic_leaves_a_lossy_link_and_returns_once_echoes_show_it_sound(start
     link = link_in_use(daemon)
     find(daemon, Fault("lossy_link", (link,), "drops packets", 0.02))
     incident = await_action(daemon, "keeps traffic off it")
-    assert (incident.kind, list(incident.jobs)) == ("lossy_link", ["gpt"])
+    assert incident.kind == "lossy_link"
+    wait_for(lambda: list(daemon.state().incidents[0].jobs) == ["gpt"], "the job to be named")
     wait_for(lambda: not crosses(daemon, link), "traffic to leave")
     assert [each.id for each in daemon.state().incidents] == [incident.id]
 
