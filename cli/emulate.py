@@ -36,6 +36,9 @@ Nodes = Annotated[
     bool,
     typer.Option("--nodes/--no-nodes", help="Run `hocket node` on every host, to find faults."),
 ]
+Heal = Annotated[
+    bool, typer.Option("--heal/--no-heal", help="Move traffic off faulty links that stay up.")
+]
 
 
 def emulate(
@@ -51,6 +54,7 @@ def emulate(
     forwarding: Forwarding = "openflow",
     http: Http = None,
     nodes: Nodes = True,
+    heal: Heal = True,
 ) -> None:
     """Measure a scenario in Mininet, with real switch software and the controller. Needs root."""
     from hocket.emulation.trials.lab import open_lab
@@ -73,9 +77,9 @@ def emulate(
         raise InputError(f"{file}: {error}") from None
     if http is not None:
         with lab_errors():
-            run_live(scenario, options, http, say, file.parent, forwarding, together, nodes)
+            run_live(scenario, options, http, say, file.parent, forwarding, together, nodes, heal)
         return
-    with lab_errors(), open_lab(scenario, say, file.parent, shell, forwarding, nodes) as lab:
+    with lab_errors(), open_lab(scenario, say, file.parent, shell, forwarding, nodes, heal) as lab:
         if shell:
             lab.shell(options)
             return

@@ -24,6 +24,7 @@ from hocket.controller.api.planner_service import PlannerService
 from hocket.controller.api.probes_service import ProbesService
 from hocket.controller.api.state import StateMessages
 from hocket.controller.background_errors import BackgroundErrors
+from hocket.controller.forwarding.bgp.forwarding import BgpForwarding
 from hocket.controller.forwarding.hosts.forwarding import HostForwarding
 from hocket.controller.forwarding.interface import StartForwarding
 from hocket.controller.healing.actions import Reach
@@ -314,6 +315,7 @@ class Pipeline:
             self.ports,
             users,
             self.forwarding,
+            self.forwarding.host_routes if isinstance(self.forwarding, BgpForwarding) else None,
             lambda: self.drains.hosts,
             lambda link: self.load.on_full_speed(link),
             self._surveyor,
@@ -481,8 +483,8 @@ class Pipeline:
         return self.planner.off_limits(named) | self.drains.hosts
 
     def _patience_s(self, job: str) -> float:
-        if job in self._choosing_ports or not self.forwarding.capabilities.writes_rules:
-            return 0.0  # Its senders move between iterations by themselves.
+        if job in self._choosing_ports or not self.forwarding.counters:
+            return 0.0  # Its senders move by themselves, or no counter could show it quiet.
         return patience_for(
             self.progress.usual_period_s(job) or self.replanner.outcome.ideal_s.get(job)
         )

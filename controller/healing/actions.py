@@ -5,16 +5,17 @@ from typing import NamedTuple
 from hocket.controller.forwarding.interface import Capabilities
 from hocket.controller.healing.cases import Case
 from hocket.controller.settings import Settings
+from hocket.diagnosis.incidents import Incident
 from hocket.formats.units import format_rate, format_seconds
 from hocket.topology.fabric import Fabric
 
-AWAITS_ANOTHER_FLAP = "Hocket leaves it in use, unless it fails a third time"
 _NOTABLE_SPEED_UP = 1.02
 
 
 class Reach(NamedTuple):
     """What healing can do under the way of forwarding."""
 
+    steers: bool
     held_back_by: str
     """Why it only says what it would do. It is empty where it acts."""
     moves_all: bool
@@ -23,8 +24,8 @@ class Reach(NamedTuple):
     @classmethod
     def of(cls, settings: Settings, can: Capabilities) -> "Reach":
         if not can.steers:
-            return cls("since the controller only observes", True)
-        return cls("" if settings.heal else "since healing is turned off", can.writes_rules)
+            return cls(False, "since the controller only observes", True)
+        return cls(True, "" if settings.heal else "since healing is turned off", can.writes_rules)
 
 
 def action_of(fabric: Fabric, case: Case, proof_s: float, reach: Reach) -> str:
@@ -50,6 +51,23 @@ def action_of(fabric: Fabric, case: Case, proof_s: float, reach: Reach) -> str:
     if held_back_by:
         return f"Nothing is moved, {held_back_by}. Otherwise Hocket {deed}"
     return f"Hocket {deed}. {_way_back(case, proof_s)}"
+
+
+def action_with_no_case(incident: Incident, reach: Reach, is_derated: bool) -> str:
+    """These faults are left to the link states, which need no diagnosis."""
+    if incident.kind not in ("link_down", "flapping_link", "congestion"):
+        return ""
+    if not reach.steers:
+        return f"Nothing is moved, {reach.held_back_by}"
+    if incident.kind == "congestion":
+        return "Hocket plans for only the rate that is left" if is_derated else "Nothing is moved"
+    if incident.hosts:
+        return "No route can avoid a NIC's own link, unless the NIC has a second port"
+    deed = "Hocket plans no route over it"
+    if incident.kind == "link_down":
+        return f"{deed}, and uses it again when it is up"
+    later = "" if reach.held_back_by else ". A third failure keeps it out until it has settled"
+    return f"{deed} for a few seconds after each failure{later}"
 
 
 def _way_back(case: Case, proof_s: float) -> str:

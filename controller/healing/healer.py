@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from hocket.controller.background_errors import BackgroundErrors
-from hocket.controller.healing.actions import AWAITS_ANOTHER_FLAP, Reach, action_of
+from hocket.controller.healing.actions import Reach, action_of, action_with_no_case
 from hocket.controller.healing.cases import PROOF_S, Case, Caseload
 from hocket.controller.healing.symptoms import Symptoms
 from hocket.controller.network.link_users import LinkUsers
@@ -56,7 +56,9 @@ class Healer:
         self._asked: dict[Suspects, tuple[int, float, float]] = {}
         """For each case, the revision and the share last asked about, and when to ask again."""
         self._out_since: dict[Suspects, float] = {}
-        self._wake, self._to_name, self._to_ask, self._to_store = (asyncio.Event() for _ in range(4))
+        self._wake, self._to_name, self._to_ask, self._to_store = (
+            asyncio.Event() for _ in range(4)
+        )
 
     def restore(self) -> None:
         self._stored.read(_KEY, lambda text: self.caseload.restore(self._fabric, json.loads(text)))
@@ -66,7 +68,12 @@ class Healer:
         self._wake.set()
 
     async def run(self) -> None:
-        await run_together(self._review_forever(), self._name_jobs_forever(), self._ask_forever(), self._store_forever())
+        await run_together(
+            self._review_forever(),
+            self._name_jobs_forever(),
+            self._ask_forever(),
+            self._store_forever(),
+        )
 
     def release(self, links: Collection[int]) -> None:
         self.caseload.release(links)
@@ -77,7 +84,7 @@ class Healer:
         own = list(self._incidents())
         by_id = {each.id: each for each, _ in own}
         by_link: dict[Link | None, Incident] = {each.link: each for each, _ in own if each.link}
-        told = set()
+        derated, told = {self._fabric.links[link] for link in self._links.usable_bps}, set()
         for incident in detected:
             told.add(incident.id)
             if ours := by_id.get(incident.id) or by_link.get(incident.link):
@@ -85,8 +92,8 @@ class Healer:
                 incident = replace(
                     incident, jobs=jobs, action=ours.action, is_avoided=ours.is_avoided
                 )
-            elif incident.kind == "flapping_link":
-                incident = replace(incident, action=AWAITS_ANOTHER_FLAP)
+            elif action := action_with_no_case(incident, self._reach, incident.link in derated):
+                incident = replace(incident, action=action)
             yield incident
         for incident, case in own:
             if self.caseload.acts and case.is_admitted and incident.id not in told:
