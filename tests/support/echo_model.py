@@ -37,6 +37,7 @@ class EchoModel:
         """The routers that choose anew for each probe, and whether a tunnel joins the leaves."""
         self.replies_per_host, self.refused, self._full_s = np.inf, 0, {}
         """Linux's limit, and the probes that went unanswered for it."""
+        self._host_routes = {}
         self.findings = self.records = None
         self._names, self._salt = list(fabric.hosts), seed
         servers = np.unique([host.server for host in fabric.hosts.values()], return_inverse=True)
@@ -60,6 +61,14 @@ class EchoModel:
         """The routers hash anew over the links that are left."""
         self._paths = Paths(self.fabric.with_down(links))
         self._next = cache(self._paths.next_channels)
+        for leg in self._headers:
+            self._route(leg)
+
+    def steer(self, routes):
+        """Give switches host routes, each from a switch and a NIC's number to its channels."""
+        changed = routes.items() ^ self._host_routes.items()
+        self.news["rerouted"] = {place: place in routes for place, _ in changed}
+        self._host_routes = routes
         for leg in self._headers:
             self._route(leg)
 
@@ -101,6 +110,7 @@ class EchoModel:
         layout, inner = self._paths.layout, []
         node, goal = (layout.node_of(self._names[nic]) for nic in headers[:2])
         while node != goal and (options := self._next(node, goal)):
+            options = self._host_routes.get((node, headers.dst), options)
             mixed = hash((self._salt, layout.switch_number[node], headers)) * 0x9E3779B97F4A7C15
             if node in self.adaptive:
                 mixed = int(self.random.integers(1 << 48))
