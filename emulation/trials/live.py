@@ -30,11 +30,12 @@ def run_live(
     forwarding: str = "openflow",
     together: bool = False,
     nodes: bool = True,
+    heal: bool = True,
 ) -> None:
     """Run a placed scenario until `quit` or a signal, and serve its page at `address`."""
     with (
         listen_on_loopback(address) as listener,
-        open_lab(scenario, say, folder, forwarding=forwarding, nodes=nodes) as lab,
+        open_lab(scenario, say, folder, forwarding=forwarding, nodes=nodes, heal=heal) as lab,
     ):
         say("Planning, and starting the controller")
         running = with_hashed_connections(lab.scenario, options)
