@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from typing import Literal
+from typing import Literal, get_args
 
 from hocket.formats.errors import InputError, suggest
 from hocket.traffic.job import MAX_CONNECTIONS
@@ -12,6 +12,8 @@ POLICIES = ("temporal", "least-loaded", "ecmp", "crux", "cassini", "optimal")
 
 Way = Literal["observe", "hosts", "bgp", "hybrid", "openflow"]
 """The ways to carry out a plan, in the order of a rollout."""
+
+WAYS: tuple[Way, ...] = get_args(Way)
 
 RULE_BUDGET = 4000
 """The rules for single pairs that a switch is given at most, unless the operator knows better."""
@@ -27,6 +29,14 @@ def _plain(name: str) -> str:
     return name.strip().lower().replace("_", "-")
 
 
+def parse_way(text: str) -> Way:
+    for way in WAYS:
+        if way == _plain(text):
+            return way
+    hint = suggest(_plain(text), WAYS) or f"; the ways are {', '.join(WAYS)}"
+    raise InputError(f"there is no way of forwarding {text!r}{hint}")
+
+
 @dataclass(frozen=True)
 class RoutingOptions:
     """The one set of defaults, for the commands, the simulator and the controller.
@@ -36,7 +46,8 @@ class RoutingOptions:
     pairs that any one switch may be given. Without it, `RULE_BUDGET` applies once it binds.
     A job is left to hashing if one of its phases joins more than `max_pairs` pairs of hosts.
     Unless it is `thorough`, `temporal` fits new jobs around the others and never plans afresh.
-    The plan keeps to what the way of `forwarding` can carry out.
+    The plan keeps to what the way of `forwarding` can carry out. With `heal`, a simulated
+    controller takes traffic off the links that are silently at fault, as a real one does.
     """
 
     policy: str = "temporal"
@@ -47,6 +58,7 @@ class RoutingOptions:
     max_pairs: int = 100_000
     thorough: bool = True
     forwarding: Way = "openflow"
+    heal: bool = True
 
     @property
     def paces(self) -> bool:
@@ -82,6 +94,7 @@ class RoutingOptions:
             hint = suggest(policy, known) or f"; the policies are {', '.join(known)}"
             raise InputError(f"there is no routing policy {self.policy!r}{hint}")
         object.__setattr__(self, "policy", policy)
+        object.__setattr__(self, "forwarding", parse_way(self.forwarding))
         if self.max_paths is not None and not 1 <= self.max_paths <= MAX_CONNECTIONS:
             raise InputError(f"a pair takes 1 to {MAX_CONNECTIONS} paths, not {self.max_paths}")
         if self.rule_budget is not None and self.rule_budget < 0:

@@ -30,6 +30,8 @@ __all__ = ["RoutingOptions", "left_out", "plan_notes", "route"]
 Policy = Callable[[Problem, RoutingOptions, Routing], Routing]
 """Completes a routing that holds what still works of the current plan."""
 
+_NO_PORTS = "under `hosts`, only a job that chooses its source ports is steered"
+
 _POLICIES: dict[str, Policy] = {
     "temporal": route_in_time,
     "least-loaded": route_least_loaded,
@@ -52,15 +54,18 @@ def route(
         (fine if too_fine(fabric, job, options.max_pairs) else coarse).append(job)
     known = earlier.problem if earlier is not None else None
     problem = Problem(fabric, coarse, known, options.planned_for)
-    if options.rule_budget is None:
-        # A budget slows the search and stops pairs being split by ranges, so the default one is
-        # taken up only when it binds. It is tried without again when a job ends.
-        was_crowded = earlier is not None and earlier.options.rule_budget == RULE_BUDGET
-        if not (was_crowded and not problem.has_more_room) and not is_crowded(problem, options):
-            plan = _planned(problem, options, current, fine)
-            if plan is current or not is_crowded(problem, options, _own_table(plan).routing):
+    if options.rule_budget is None or problem.way == "hybrid":
+        # A budget slows the search and stops the pairs that it counts being split, so it is taken
+        # up only when it binds. It is tried without again when a job ends.
+        budget = RULE_BUDGET if options.rule_budget is None else options.rule_budget
+        unlimited = replace(options, rule_budget=None)
+        overdraws = partial(is_crowded, problem, unlimited, budget)
+        was_crowded = earlier is not None and earlier.options.rule_budget == budget
+        if not (was_crowded and not problem.has_more_room) and not overdraws():
+            plan = _planned(problem, unlimited, current, fine)
+            if plan is current or not overdraws(_own_table(plan).routing):
                 return plan
-        options = replace(options, rule_budget=RULE_BUDGET)
+        options = replace(options, rule_budget=budget)
     return _planned(problem, options, current, fine)
 
 
@@ -160,10 +165,11 @@ def plan_notes(plan: Plan) -> dict[str, str]:
         for job, count in zip(problem.jobs, np.bincount(missing).tolist(), strict=False)
         if count
     }
+    if problem.way == "hosts":
+        notes = {name: f"job {name!r} is left to hashing: {_NO_PORTS}" for name in notes}
     for job in jobs_left_to_hashing(plan):
         notes[job.name] = f"job {job.name!r} is left to hashing: " + (
-            f"its {queue_pairs(job, options.max_paths)} connections between two hosts are "
-            "predicted to do better hashed than on one path"
+            _why_hashed(queue_pairs(job, options.max_paths))
             if job.name in notes
             else f"it sends between more than {options.max_pairs:,} pairs of hosts at once, "
             "which is too fine to pin"
@@ -172,6 +178,15 @@ def plan_notes(plan: Plan) -> dict[str, str]:
         subject = f"{notes[name]}; it" if name in notes else f"job {name!r}"
         notes[name] = f"{subject} {caveat}"
     return notes
+
+
+def _why_hashed(connections: int) -> str:
+    if connections == 1:
+        return "its flows are predicted to do better hashed than on one path to each NIC"
+    return (
+        f"its {connections} connections between two hosts are "
+        "predicted to do better hashed than on one path"
+    )
 
 
 def _caveats(table: RouteTable) -> Iterator[tuple[str, str]]:

@@ -3,7 +3,9 @@
 Where pairs may be split, a job that chooses its source ports is steered by rules that all jobs
 share, and takes none. Under a budget, the pairs that do take rules are not split.
 
-Under `bgp` the rules are host routes, and pairs that share one count once.
+The other ways differ. `hybrid` has no shared rules, so every job counts. Under `bgp` the rules are
+host routes, and pairs that share one count once. `hosts` has no rules at all, so a job that does
+not choose its source ports cannot be pinned.
 """
 
 from typing import NamedTuple
@@ -14,10 +16,10 @@ from hocket.routing.candidates import list_choices, room_for_choices
 from hocket.routing.destinations import by_destination
 from hocket.routing.granularity import chooses_ports, steerable_parts
 from hocket.routing.kernels import Channels, Flags, Ints, as_int, inner, kernel
-from hocket.routing.options import RULE_BUDGET, RoutingOptions
+from hocket.routing.options import RoutingOptions
 from hocket.routing.problem import Ends, Problem, Routing
 from hocket.topology.paths import Tables
-from hocket.traffic.job import MAX_CONNECTIONS
+from hocket.traffic.job import MAX_CONNECTIONS, Job
 
 
 class Budget(NamedTuple):
@@ -28,7 +30,7 @@ class Budget(NamedTuple):
 
 
 def counted_pairs(problem: Problem, options: RoutingOptions) -> Flags:
-    if options.rule_budget is None or options.policy == "ecmp":
+    if (options.rule_budget is None and problem.way != "hosts") or options.policy == "ecmp":
         return np.zeros(problem.pairs, np.bool_)
     return _takes_rules(problem, options)
 
@@ -36,30 +38,42 @@ def counted_pairs(problem: Problem, options: RoutingOptions) -> Flags:
 def _takes_rules(problem: Problem, options: RoutingOptions) -> Flags:
     if problem.way == "bgp":
         return problem.leads
+    if problem.way == "hybrid":
+        return np.ones(problem.pairs, np.bool_)
+    if problem.way == "hosts":
+        return np.asarray(problem.per_pair(lambda job: job.steering == "ports") == 0)
     return np.asarray(problem.per_pair(lambda job: chooses_ports(job, options.max_paths)) == 0)
 
 
-def is_crowded(problem: Problem, options: RoutingOptions, routing: Routing | None = None) -> bool:
-    """Whether a routing overdraws the default budget, or without one, whether any would.
+def is_crowded(
+    problem: Problem, options: RoutingOptions, most_rules: int, routing: Routing | None = None
+) -> bool:
+    """Whether a routing needs more rules on some switch, or without one, whether any would.
 
-    A pair that is split by ranges of ports takes up to a rule for each range.
+    A split pair takes a rule for each connection, or up to one for each range of ports.
     """
     counted, tables = _takes_rules(problem, options), problem.paths.tables
-    if options.policy == "ecmp" or counted.sum() * MAX_CONNECTIONS <= RULE_BUDGET:
+    has_no_rules = options.policy == "ecmp" or problem.way == "hosts"
+    if has_no_rules or counted.sum() * MAX_CONNECTIONS <= most_rules:
         return False
     if routing is None:
         first_switches = problem.ends.src[counted & (problem.ends.hops > 0)]
-        return bool(np.bincount(first_switches).max(initial=0) > RULE_BUDGET)
+        return bool(np.bincount(first_switches).max(initial=0) > most_rules)
     # No switch has more rules than pairs pass it, and that is far quicker to count.
     passing = np.bincount(routing.paths[:, 0].ravel() + 1)[1:]
     most = np.bincount(tables.tail[: len(passing)] + 1, passing).max(initial=0)
-    if most * (MAX_CONNECTIONS if routing.parts[:, 1:].any() else 1) <= RULE_BUDGET:
+    if most * (MAX_CONNECTIONS if routing.parts[:, 1:].any() else 1) <= most_rules:
         return False
     pairs, parts = np.flatnonzero(counted & routing.placed), routing.parts.copy()
-    rules = np.repeat(pairs, np.where(parts[pairs, 1:].any(axis=1), MAX_CONNECTIONS, 1))
-    budget = _budget_of(problem, counted, RULE_BUDGET)
+    if_split = problem.per_pair(_rules_if_split)[pairs]
+    rules = np.repeat(pairs, np.where(parts[pairs, 1:].any(axis=1), if_split, 1))
+    budget = _budget_of(problem, counted, most_rules)
     _admit(tables, problem.ends, budget, rules, room_for_choices(tables), routing.paths, parts)
     return not np.array_equal(parts, routing.parts)
+
+
+def _rules_if_split(job: Job) -> int:
+    return (job.steering == "ports" and job.connections) or MAX_CONNECTIONS
 
 
 def _budget_of(problem: Problem, counted: Flags, rules: int) -> Budget:
@@ -90,7 +104,7 @@ def fit_budget(
     The pairs in `first` are served first.
     """
     counted, tables = counted_pairs(problem, options), problem.paths.tables
-    budget = _budget_of(problem, counted, options.rule_budget or 0)
+    budget = _budget_of(problem, counted, 0 if problem.way == "hosts" else options.rule_budget or 0)
     if problem.way == "bgp":
         routing = conformed(problem, routing, first)
     if not counted.any():

@@ -8,9 +8,9 @@ from itertools import pairwise
 
 from hocket.routing.flows import job_flows
 from hocket.routing.granularity import chooses_ports, paths_allowed, queue_pairs, too_fine
-from hocket.routing.options import RULE_BUDGET, RoutingOptions
+from hocket.routing.options import RULE_BUDGET, RoutingOptions, Way
 from hocket.routing.plan import Flow, Plan, Route
-from hocket.topology.fabric import Fabric
+from hocket.topology.fabric import Fabric, Path
 from hocket.topology.paths import Paths
 from hocket.traffic.job import MAX_CONNECTIONS, Job
 
@@ -25,36 +25,32 @@ def plan_faults(
     faults = [f"{_name(flow)} carries no traffic" for flow in plan.routes if flow not in needed]
     if options.rule_budget is None and RULE_BUDGET <= len(plan.routes) < len(needed):
         options = replace(options, rule_budget=RULE_BUDGET)
-    rules: Counter[str] = Counter()
-    by_destination, host_routes = options.planned_for == "bgp", dict[tuple[str, str], str]()
+    way, splits = options.planned_for, any(route[1:] for route in plan.routes.values())
+    has_budget = options.rule_budget is not None and options.policy != "ecmp" and way != "hosts"
+    pins: set[tuple[str, object]] = set()
     for flow in sorted(needed):
         job = by_name[flow.job]
-        by_class = chooses_ports(job, options.max_paths) and not by_destination
-        budgeted = options.rule_budget is not None and options.policy != "ecmp" and not by_class
-        counts = [1] if budgeted or by_destination else _connection_counts(job, options)
+        by_class = chooses_ports(job, options.max_paths) and way == "openflow"
+        budgeted = has_budget and not by_class
+        # Under `hybrid`, pairs stay whole only once the budget binds.
+        is_whole = way == "bgp" or (budgeted and not (way == "hybrid" and splits))
+        counts = [1] if is_whole else _connection_counts(job, options)
         if flow not in plan.routes:
-            hashes_better = counts == [1] and (
-                by_destination or queue_pairs(job, options.max_paths) > 1
-            )
-            if not budgeted and not hashes_better and paths.connected(flow.src, flow.dst):
+            hashes_better = counts == [1] and queue_pairs(job, options.max_paths) > 1
+            is_beyond = way == "bgp" or (way == "hosts" and job.steering != "ports")
+            if not (budgeted or hashes_better or is_beyond) and paths.connected(flow.src, flow.dst):
                 faults.append(f"{_name(flow)} has no route")
             continue
         route = plan.routes[flow]
         allowed = paths_allowed(job, options.max_paths)
-        most = counts[0] if budgeted or options.policy == "ecmp" else allowed
+        most = counts[0] if is_whole or options.policy == "ecmp" else allowed
         found = list(_route_faults(paths, flow, route, counts, most))
         faults += [f"{_name(flow)} {fault}" for fault in found]
-        if found or not (budgeted or by_destination):
-            continue
-        edge = paths.layout.node_of(flow.dst)
-        for switch, ahead in pairwise(fabric.nodes_of(route[0].path)[1:]):
-            if by_destination and (switch, flow.dst) in host_routes:
-                if host_routes[switch, flow.dst] != ahead:
-                    faults.append(f"{_name(flow)} leaves {switch} unlike others to {flow.dst}")
-                continue
-            host_routes[switch, flow.dst] = ahead
-            rules[switch] += budgeted and len(paths.next_channels(switch, edge)) > 1
-    for switch, count in rules.items():
+        for path, _ in route if budgeted and not found else ():
+            match = flow.dst if way == "bgp" else (flow, path)
+            pins.update((switch, match) for switch in _switches_with_a_choice(paths, path))
+    faults += [] if faults else beyond_the_way(paths, by_name.values(), way, plan)
+    for switch, count in Counter(switch for switch, _ in pins).items():
         if count > (options.rule_budget or 0):
             faults.append(f"switch {switch!r} needs {count} rules, which is over the budget")
     for name, slot in plan.pacing.items():
@@ -63,6 +59,28 @@ def plan_faults(
         if not 0 <= slot.offset_s < slot.period_s < math.inf:
             faults.append(f"job {name!r} needs an offset within a positive period")
     return faults
+
+
+def beyond_the_way(paths: Paths, jobs: Iterable[Job], way: Way, plan: Plan) -> Iterator[str]:
+    """What a way of forwarding cannot carry out of a plan whose paths are sound."""
+    steering = {job.name: job.steering for job in jobs}
+    host_routes: dict[tuple[str, str], str] = {}
+    for flow, route in plan.routes.items() if way in ("hosts", "bgp") else ():
+        if way == "hosts":
+            if steering[flow.job] != "ports" and _switches_with_a_choice(paths, route[0].path):
+                yield f"{_name(flow)} has a route, but the job does not choose its source ports"
+        elif len(route) > 1:
+            yield f"{_name(flow)} is split, which host routes cannot do"
+        else:
+            for switch, ahead in pairwise(paths.fabric.nodes_of(route[0].path)[1:]):
+                if host_routes.setdefault((switch, flow.dst), ahead) != ahead:
+                    yield f"{_name(flow)} leaves {switch} unlike others to {flow.dst}"
+
+
+def _switches_with_a_choice(paths: Paths, path: Path) -> list[str]:
+    *switches, dst = paths.fabric.nodes_of(path)[1:]
+    goal = paths.layout.node_of(dst)
+    return [name for name in switches if len(paths.next_channels(name, goal)) > 1]
 
 
 def _connection_counts(job: Job, options: RoutingOptions) -> list[int]:

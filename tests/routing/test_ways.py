@@ -119,3 +119,28 @@ def test_parallel_cables_are_steered_as_far_as_the_spine(way):
     assert mean_slowdown(one_spine, jobs) < 1.02
     assert mean_slowdown(one_spine, jobs, forwarding=way) > 1.4
     assert mean_slowdown(two_spines, jobs, forwarding=way) < 1.02
+
+
+def test_hosts_steer_only_the_jobs_that_choose_their_ports_and_need_no_rules():
+    jobs = [sender("shim", 0, 2, connections=2), sender("plain", 1, 3, steering="address")]
+    plan = checked_route(leaf_spine(2, 2, 2), jobs, forwarding="hosts", rule_budget=0)
+    assert {flow.job for flow in plan.routes} == {"shim"}
+    assert "chooses its source ports" in plan_notes(plan)["plain"]
+
+
+@pytest.mark.parametrize(
+    ("way", "budget", "paths"), [("openflow", 0, 4), ("hybrid", 4, 4), ("hybrid", 3, 1)]
+)
+def test_hybrid_takes_a_rule_for_each_connection_that_it_parts(way, budget, paths):
+    fabric, jobs = leaf_spine(2, 4, 1), [sender("a", 0, 1, connections=4)]
+    plan = checked_route(fabric, jobs, policy="least-loaded", forwarding=way, rule_budget=budget)
+    assert len(plan.routes["a", "h0", "h1"]) == paths
+
+
+def test_observing_still_plans_what_steering_would_gain():
+    fabric, jobs = fat_tree(4), exchanges(16, seed=2)[:1]
+    watched, steered = (
+        checked_route(fabric, jobs, policy="least-loaded", forwarding=way)
+        for way in ("observe", "openflow")
+    )
+    assert watched == steered
