@@ -64,6 +64,7 @@ _MODELS: WeakValueDictionary[tuple[int, int], JobModel] = WeakValueDictionary()
 
 def model_of(layout: Layout, job: Job) -> JobModel:
     """The job's model, which is built again only if nothing holds it any more."""
+    layout = layout.original  # No job's own time depends on the rates between switches.
     key = id(layout), id(job)
     return _MODELS.get(key) or _MODELS.setdefault(key, JobModel(layout, job))
 
@@ -101,6 +102,12 @@ class Routing:
             np.take_along_axis(self.paths, order[:, :, None], axis=1), parts, self.pacing
         )
 
+    def without(self, pairs: Flags) -> "Routing":
+        """A copy in which these pairs have no route."""
+        routing = self.copy()
+        routing.paths[pairs], routing.parts[pairs] = -1, 0
+        return routing
+
     def widened(self, ways: int) -> "Routing":
         """A copy with room for at least this many paths a pair."""
         more = (0, max(ways - self.parts.shape[1], 0))
@@ -128,7 +135,7 @@ class Problem:
         self.way: Way = way or (earlier.way if earlier else "openflow")
         self.paths: Paths = Paths(fabric, earlier.paths if earlier else None)
         self.layout = layout = self.paths.layout
-        known = earlier.models if earlier and earlier.layout is layout else []
+        known = earlier.models if earlier and earlier.layout.original is layout.original else []
         by_name = {model.job.name: model for model in known}
         self.jobs = sorted((job for job in jobs if job.hosts), key=lambda job: job.name)
         self.models: list[JobModel] = [
@@ -141,8 +148,13 @@ class Problem:
         # In proportion to importance, large jobs would take the free links and starve the small.
         weight = np.sqrt([job.importance for job in self.jobs])
         self.weight: Floats = weight * len(weight) / (weight.sum() or 1)
+        was_bytes_per_s = (earlier.layout if earlier and known else layout).bytes_per_s
+        self.is_slowed: Flags = layout.bytes_per_s < was_bytes_per_s
+        """The channels that are slower than in the earlier problem."""
         self.has_more_room = earlier is not None and bool(
-            set(earlier.models) - set(self.models) or earlier.paths.fabric.down - fabric.down
+            set(earlier.models) - set(self.models)
+            or earlier.paths.fabric.down - fabric.down
+            or (layout.bytes_per_s > was_bytes_per_s).any()
         )
         self.is_new = np.array([by_name.get(m.job.name) is not m for m in self.models], np.bool_)
         self.first_pair = offsets([len(model.demand.src) for model in self.models])

@@ -108,6 +108,7 @@ def _is_unchanged(problem: Problem, options: RoutingOptions, plan: Plan) -> bool
         table is not None
         and table.options == options
         and table.problem.paths.tables is problem.paths.tables
+        and np.array_equal(table.problem.layout.bytes_per_s, problem.layout.bytes_per_s)
         and table.problem.models == problem.models
         and table.routing.pacing == plan.pacing
     )

@@ -5,7 +5,10 @@ so the router and the switches' base layer share them, and any mix of the two is
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import count, pairwise
+from copy import copy
+from dataclasses import replace
+from itertools import compress, count, pairwise
+from operator import is_not
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -57,6 +60,28 @@ class Layout:
         on = map(fabric.networks_of, fabric.hosts)
         self.networks = np.array([(min(each), max(each)) for each in on], np.int32).reshape(-1, 2)
         """The networks of each host's two ports. A NIC with one port has its network twice."""
+        self._original: Layout | None = None
+
+    @property
+    def original(self) -> "Layout":
+        """The layout that this one was made from by `fitted_to`, or else itself."""
+        return self._original or self
+
+    def fitted_to(self, fabric: Fabric) -> "Layout | None":
+        """This layout for a fabric that differs only in rates between switches, or else None."""
+        if fabric.links is self.links:
+            return self
+        if fabric.hosts is not self.hosts or len(fabric.links) != len(self.links):
+            return None
+        fitted = copy(self)
+        fitted.links, fitted.bytes_per_s = fabric.links, self.bytes_per_s.copy()
+        fitted._original = self.original
+        for link in compress(count(), map(is_not, fabric.links, self.links)):
+            old, new = self.links[link], fabric.links[link]
+            if replace(old, rate_bps=new.rate_bps) != new or self.hosts.keys() & {new.a, new.b}:
+                return None
+            fitted.bytes_per_s[2 * link : 2 * link + 2] = new.rate_bps / 8
+        return fitted
 
     def reaches(self, src: NDArray[np.int64], dst: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Whether switches join hosts, by their numbers, with every link up."""
@@ -113,14 +138,15 @@ class Tables(NamedTuple):
 class Paths:
     """The ways through one fabric, over the links that are up.
 
-    Passing the `Paths` of the same fabric before a failure or a repair saves most of the work.
+    Passing the `Paths` of the same fabric before a link failed, slowed or came back saves most of
+    the work.
     """
 
     def __init__(self, fabric: Fabric, earlier: "Paths | None" = None) -> None:
         self.fabric = fabric
-        same = earlier is not None and earlier.layout.links is fabric.links
-        if earlier and same:
-            _LAYOUTS[fabric] = earlier.layout
+        same = earlier and earlier.layout.fitted_to(fabric)
+        if same:
+            _LAYOUTS[fabric] = same
         self.layout: Layout = layout_of(fabric)
         links_up = np.ones(len(fabric.links), np.bool_)
         links_up[list(fabric.down)] = False

@@ -56,7 +56,4 @@ def without_harmful_pins(
 
 
 def _unpinned(problem: Problem, routing: Routing, jobs: Flags) -> Routing:
-    pairs = jobs[problem.job_of_pair] & (problem.ends.hops > 0)
-    routing = routing.copy()
-    routing.paths[pairs], routing.parts[pairs] = -1, 0
-    return routing
+    return routing.without(jobs[problem.job_of_pair] & (problem.ends.hops > 0))

@@ -38,6 +38,8 @@ _HEATS = (fresh.REHEAT, fresh.FROM_SCRATCH)
 _SEARCHES_TO_RESTART = 4
 _TURNS_A_NEW_PAIR = 100
 _MOST_TURNS_FOR_NEW_PAIRS = 20_000
+_MOST_PAIRS_TO_TEST_AGAIN = 5000
+_FEW_DISPLACED = 0.02
 
 
 def route_in_time(problem: Problem, options: RoutingOptions, kept: Routing) -> Routing:
@@ -51,12 +53,16 @@ def route_in_time(problem: Problem, options: RoutingOptions, kept: Routing) -> R
         return without_harmful_pins(evaluator, found, bundled)
 
     apart = partial(kept_apart, evaluator, traffic, partial(_complete, evaluator, options))
-    if not options.thorough and not options.pace:
-        return apart(_fitted_in(evaluator, options, traffic, kept))
     had_routes = bool(kept.placed[problem.ends.hops > 0].any())
+    pairs = movable_pairs(problem, options, kept)
+    if problem.is_slowed.any() and not evaluator.is_cheap:
+        kept = _off_slowed_links(problem, kept)
+    if not options.thorough and not options.pace:
+        return apart(_fitted_in(evaluator, options, traffic, kept, pairs))
     if had_routes:
-        pairs = movable_pairs(problem, options, kept)
         routing = _complete(evaluator, options, traffic, kept, pairs)
+        if _is_small_repair(problem, options, int((routing.placed & ~kept.placed).sum())):
+            return apart(routing)
     else:
         routing = afresh()
         if options.pace:
@@ -67,7 +73,20 @@ def route_in_time(problem: Problem, options: RoutingOptions, kept: Routing) -> R
         routing = _restarted(search, evaluator, options, routing, restart) or routing
     elif problem.has_more_room and not evaluator.is_cheap and not balances:
         routing = _rearranged(problem, options, traffic, routing, fresh.REHEAT) or routing
-    routing = apart(routing)
+    return _settled(evaluator, options, traffic, apart(routing), had_routes, apart, restart)
+
+
+def _settled(
+    evaluator: PlanEvaluator,
+    options: RoutingOptions,
+    traffic: Traffic,
+    routing: Routing,
+    had_routes: bool,
+    apart: Callable[[Routing], Routing],
+    restart: Callable[[], Routing],
+) -> Routing:
+    """Revise a routing until a revision changes nothing."""
+    problem, bundled = evaluator.problem, bundled_jobs(evaluator.problem, options)
     # Unpinning helps one job and a revision helps the sum, so the two could undo each other for
     # ever. Once a job has lost its pins here, none is therefore pinned again.
     may_pin, may_restart = had_routes or evaluator.is_cheap, had_routes and evaluator.is_cheap
@@ -90,6 +109,25 @@ def route_in_time(problem: Problem, options: RoutingOptions, kept: Routing) -> R
         routing = revised
 
 
+def _off_slowed_links(problem: Problem, routing: Routing) -> Routing:
+    """A large problem's pairs seldom move by themselves, so those on a slowed link choose again."""
+    slowed = problem.is_slowed
+    if trunks := problem.trunks:
+        slowed = np.isin(trunks.first, trunks.first[slowed])
+    crossing = np.append(slowed, False)[routing.paths].any(axis=(1, 2))
+    return routing.without(np.asarray(crossing))
+
+
+def _is_small_repair(problem: Problem, options: RoutingOptions, displaced: int) -> bool:
+    """Whether all that happened is that a few of very many pairs lost their links.
+
+    Testing the rest of the plan again would take seconds, for which those pairs would wait.
+    """
+    only_lost = not (problem.is_new.any() or problem.has_more_room or options.pace)
+    is_few = displaced <= _FEW_DISPLACED * problem.pairs
+    return only_lost and is_few and problem.pairs > _MOST_PAIRS_TO_TEST_AGAIN
+
+
 def _sparing_incasts(
     evaluator: PlanEvaluator, old: Routing, new: Routing, apart: Callable[[Routing], Routing]
 ) -> Routing | None:
@@ -102,10 +140,9 @@ def _sparing_incasts(
 
 
 def _fitted_in(
-    evaluator: PlanEvaluator, options: RoutingOptions, traffic: Traffic, kept: Routing
+    evaluator: PlanEvaluator, options: RoutingOptions, traffic: Traffic, kept: Routing, pairs: Ints
 ) -> Routing:
     """Route only what has no route, which is what a simulation of hundreds of jobs can afford."""
-    pairs = movable_pairs(evaluator.problem, options, kept)
     routing = _complete(evaluator, options, traffic, kept, pairs)
     routing.parts[evaluator.problem.ends.hops == 0, 0] = 1
     return _with_new_pins(evaluator, options, traffic, routing) or routing
@@ -117,7 +154,7 @@ def _with_new_pins(
     """Pin the jobs that are left to hashing, new ones among them, where that does them no harm."""
     problem = evaluator.problem
     hashed = hashed_jobs(problem, options, routing)
-    if not evaluator.is_cheap and not problem.has_more_room:
+    if not (evaluator.is_cheap or problem.has_more_room or problem.is_slowed.any()):
         hashed &= problem.is_new  # The others would lose again, and a large trial takes seconds.
     if not hashed.any():
         return None
