@@ -29,6 +29,12 @@ RuleBudget = Annotated[
     int | None,
     typer.Option(min=0, help="The most rules for single pairs on any one switch. [default: 4000]"),
 ]
+Way = Annotated[
+    str,
+    typer.Option(
+        help="Keep to what this way can carry out: openflow, hybrid, bgp, hosts or observe."
+    ),
+]
 Sbatch = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write a script for sbatch to this file.")
 ]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from hocket.cli.options import Json, MaxPaths, Pace, Policy, RuleBudget, ScenarioPath, Seed
+from hocket.cli.options import Json, MaxPaths, Pace, Policy, RuleBudget, ScenarioPath, Seed, Way
 from hocket.cli.output import print_table, progress_on_stderr
 from hocket.formats.units import format_seconds
 
@@ -28,15 +28,20 @@ def route(
     rule_budget: RuleBudget = None,
     seed: Seed = 0,
     as_json: Json = False,
+    forwarding: Way = "openflow",
 ) -> None:
     """Plan paths for all of a scenario's jobs, as if they ran at once."""
     gc.disable()  # Looking for cycles while the libraries load costs a tenth of a short run.
     from hocket.routing import router
     from hocket.routing.granularity import shim_note
+    from hocket.routing.options import parse_way
     from hocket.routing.plan_document import every_flow, plan_heading
     from hocket.simulation.loading import load_placed
 
-    options = router.RoutingOptions(policy, max_paths, pace, rule_budget, seed)
+    asked = router.RoutingOptions(
+        policy, max_paths, pace, rule_budget, seed, forwarding=parse_way(forwarding)
+    )
+    options = asked.carried_out
     with progress_on_stderr() as report:
         scenario = load_placed(file)
         report(f"routing the jobs on {len(scenario.fabric.hosts):,} hosts", 0.0)
@@ -52,6 +57,8 @@ def route(
     notes = list(router.plan_notes(plan).values())
     if options.splits and (assumed := shim_note(scenario.jobs, max_paths)):
         notes.append(assumed)
+    if asked.forwarding == "observe":
+        notes.append("Under observe nothing is steered, so these are the paths of one hash.")
     for note in notes:
         print(f"hocket: {note}", file=sys.stderr)
     if as_json:

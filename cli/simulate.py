@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from hocket.cli.options import Json, MaxPaths, Pace, RuleBudget, ScenarioPath, Seed
+from hocket.cli.options import Json, MaxPaths, Pace, RuleBudget, ScenarioPath, Seed, Way
 from hocket.cli.output import print_json, progress_on_stderr
 from hocket.formats.errors import InputError
 
@@ -47,27 +47,37 @@ def simulate(
     plan: Annotated[
         Path | None, typer.Option(help="Score this plan, as `hocket route --json` writes one.")
     ] = None,
+    forwarding: Way = "openflow",
+    heal: Annotated[
+        bool, typer.Option(help="Have traffic leave links that are silently slow or lossy.")
+    ] = True,
 ) -> None:
     """Predict each job's iteration time, and what each policy and lever would gain."""
     from hocket.cli import simulation_report as report
     from hocket.experiments import comparison
     from hocket.experiments.contenders import Contender
-    from hocket.routing.options import RoutingOptions
+    from hocket.routing.options import RoutingOptions, parse_way
     from hocket.simulation.export import results_to_csv
     from hocket.simulation.given_plan import load_plan
     from hocket.simulation.loading import load_placed
     from hocket.simulation.margins import Effort
 
-    options = RoutingOptions(max_paths=max_paths, pace=pace, rule_budget=rule_budget, seed=seed)
+    options = RoutingOptions(
+        "temporal", max_paths, pace, rule_budget, seed, forwarding=parse_way(forwarding), heal=heal
+    )
     chosen, effort = Contender.named(policy or options.policy, options), Effort(runs, margin)
     with_rivals = not (policy or plan or as_json) if compare is None else compare
     if plan and (policy or pace):
         raise InputError("--plan gives the routes and the pacing, so leave out --policy and --pace")
+    if plan and options.forwarding == "observe":
+        raise InputError("--forwarding observe carries out no plan, so leave out --plan")
+    if not chosen.options and options.forwarding != "openflow":
+        raise InputError("switches that spray carry out no plan, so leave out --forwarding")
     _check_outputs([file, *filter(None, [plan])], csv, chart)
     with progress_on_stderr() as progress:
         scenario = load_placed(file, may_queue=True)
         if plan:
-            chosen = Contender.given(load_plan(plan, scenario), options)
+            chosen = Contender.given(load_plan(plan, scenario, options.forwarding), options)
         try:
             found = comparison.compare(
                 scenario, chosen, options, effort, progress, with_rivals, every_row=bool(compare)
@@ -77,7 +87,7 @@ def simulate(
     for warning in found.warnings(scenario, effort):
         print(f"hocket: {warning}", file=sys.stderr)
     if as_json:
-        print_json(found.to_document())
+        print_json(found.to_document() | {"forwarding": options.forwarding})
     else:
         report.print_jobs(found)
         if with_rivals:

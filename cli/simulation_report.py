@@ -55,6 +55,8 @@ def print_jobs(found: Comparison) -> None:
     print(f"\nMean slowdown under {label}: {mean}{sure}, over {runs}.")
     if label in found.assumed:
         print(found.assumed[label])
+    for sentence in result.assumptions:
+        print(sentence)
     if result.simplified:
         print(f"Simplified, beyond the margin: {result.simplified}.")
 

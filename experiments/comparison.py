@@ -139,6 +139,8 @@ def compare(
             row.options, lambda doing, part: progress(f"{row.label}: {doing}", part), row.pinned
         )
 
+    if options.forwarding == "observe":  # The other rows then show what steering would gain.
+        options = replace(options, forwarding="openflow")
     today, rows = _baseline(scenario, options), [chosen]
     if with_rivals:
         usual, slow = _rivals(scenario, options)
@@ -163,7 +165,7 @@ def compare(
             found.assumed[label] = assumed
     if not with_rivals:
         return found
-    _add_levers(found, scenario, today, run)
+    _add_levers(found, scenario, today, options, run)
     found = replace(
         found, stuck=next((j for j in found.results[today.label].jobs if j.cut_off), None)
     )
@@ -178,6 +180,7 @@ def _add_levers(
     found: Comparison,
     scenario: Scenario,
     today: Contender,
+    options: RoutingOptions,
     run: Callable[[Contender, Scenario], Result],
 ) -> None:
     """Each lever alone, against ECMP on the scenario as it is."""
@@ -197,7 +200,8 @@ def _add_levers(
         except InputError as error:
             found.skipped[name] = str(error)
     routed, paths = found.chosen, today.options.max_paths
-    usual = Contender.of(RoutingOptions(max_paths=None if paths == 1 else paths)).label
+    default = replace(options, policy="temporal", pace=False)
+    usual = Contender.of(replace(default, max_paths=None if paths == 1 else paths)).label
     if usual in found.results and not routed.startswith("temporal"):
         routed = usual
     shim = ", with the shim" * (routed in found.assumed)
@@ -238,7 +242,7 @@ def _rivals(scenario: Scenario, options: RoutingOptions) -> tuple[list[Contender
     plain = replace(split, max_paths=None)
     usual = [_baseline(scenario, each) for each in (plain, split, options)]
     usual += (Contender.of(replace(each, policy="least-loaded")) for each in (plain, split))
-    if scenario.is_steady and shim_note(scenario.jobs, None):
+    if scenario.is_steady and plain.splits and shim_note(scenario.jobs, None):
         usual.append(Contender.of(replace(plain, max_paths=1)))
     usual += map(Contender.of, (plain, split))
     slow = [replace(plain, policy="crux"), replace(plain, policy="cassini")]

@@ -22,13 +22,14 @@ class Contender(NamedTuple):
     @classmethod
     def of(cls, options: RoutingOptions) -> "Contender":
         """Its label is the policy, with the flags that ask for this result."""
-        paths = options.max_paths if options.splits else None
+        options = options.carried_out
+        paths = options.max_paths if replace(options, forwarding="openflow").splits else None
         if options.policy == "ecmp" and options.max_paths != 1:
             paths = options.max_paths
-        paces = options.pace and options.paces
-        return cls(
-            options.policy + f" --max-paths {paths}" * bool(paths) + " --pace" * paces, options
-        )
+        label = options.policy + f" --max-paths {paths}" * bool(paths)
+        label += " --pace" * (options.pace and options.paces)
+        label += f" --forwarding {options.forwarding}" * (options.planned_for != "openflow")
+        return cls(label + " --no-heal" * (options.policy != "ecmp" and not options.heal), options)
 
     @classmethod
     def named(cls, policy: str, options: RoutingOptions) -> "Contender":
@@ -46,7 +47,8 @@ SPRAY = Contender("spray", None)
 
 class _Flags(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}; a policy takes --max-paths N, --pace and --rule-budget N")
+        flags = "--max-paths N, --pace, --rule-budget N, --forwarding F and --no-heal"
+        raise InputError(f"{message}; a policy takes {flags}")
 
 
 def contenders_of(text: str, max_paths: int | None, pace: bool) -> list[Contender]:
@@ -55,12 +57,14 @@ def contenders_of(text: str, max_paths: int | None, pace: bool) -> list[Contende
     flags.add_argument("--max-paths", type=int, default=max_paths)
     flags.add_argument("--pace", action=argparse.BooleanOptionalAction, default=pace)
     flags.add_argument("--rule-budget", type=int)
+    flags.add_argument("--forwarding", default="openflow")
+    flags.add_argument("--no-heal", dest="heal", action="store_false")
     found: dict[str, Contender] = {}
     for entry in split_at_commas(text):
         policy, *words = entry.split()
         try:
             own = flags.parse_args(words)
-            options = RoutingOptions("temporal", own.max_paths, own.pace, own.rule_budget)
+            options = RoutingOptions(**vars(own))
             label, chosen, _ = Contender.named(policy, options)
             if words and not chosen:
                 raise InputError("spraying takes no options")

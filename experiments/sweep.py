@@ -98,6 +98,9 @@ def emulate_sweep(
 
     if any(each.options is None for each in sweep.contenders):
         raise InputError("the lab's switches cannot spray; leave out `spray`, or --lab")
+    ways = {(o.forwarding, o.heal) for each in sweep.contenders if (o := each.options)}
+    if ways != {("openflow", True)}:
+        raise InputError("--lab takes no --forwarding or --no-heal; `hocket emulate` does")
     digests = {
         point: digest(each, "lab", sweep.seeds, iterations)
         for point, each in sweep.scenarios.items()

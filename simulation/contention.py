@@ -17,8 +17,8 @@ from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Plan
 from hocket.routing.problem import JobModel, Problem
 from hocket.routing.router import route
-from hocket.simulation.faults import Faulty
-from hocket.simulation.forwarding import Forwarder, Forwarding, with_faults
+from hocket.simulation.faults import LinkStates
+from hocket.simulation.forwarding import Forwarder, Forwarding, way_of
 from hocket.simulation.margins import UPDATES_TO_SET_UP_A_RUN
 from hocket.simulation.notes import routing_notes
 from hocket.topology.fabric import Fabric
@@ -53,19 +53,24 @@ class Contention:
     ) -> None:
         self._healthy, self._options, self._seeds = fabric, options, seeds
         self._transfers, self.pinned = transfers, pinned
-        self._problem, self._plan = Problem(fabric, ()), pinned or Plan()
+        self._problem, self._plan = (
+            Problem(fabric, (), way=way_of(options, pinned)),
+            pinned or Plan(),
+        )
         self._paces: dict[frozenset[JobModel], dict[str, Pace]] = {}
         self._reach: dict[JobModel, list[int]] = {}
-        self._faulty: Faulty = frozenset()
+        self._states = LinkStates()
         self._subtrees = Subtrees(self._problem.paths)
         self.fabric = fabric
         self.unplugged = unplugged_hosts(self._problem.paths)
         self.notes: dict[str, str] = {}
         self.updates = 0
 
-    def set_faults(self, faulty_bps: Faulty) -> None:
-        if faulty_bps != self._faulty:
-            self._faulty, self.fabric = faulty_bps, with_faults(self._healthy, faulty_bps)
+    def set_faults(self, states: LinkStates) -> None:
+        """A black hole is taken as a cut."""
+        if states != self._states:
+            as_cut = states._replace(cut=states.cut | states.holes)
+            self._states, self.fabric = states, as_cut.applied_to(self._healthy)
             self._subtrees = Subtrees(Problem(self.fabric, ()).paths)
             self.unplugged = unplugged_hosts(self._subtrees.paths)
             self._paces, self._reach = {}, {}
@@ -96,7 +101,7 @@ class Contention:
     def _is_alone(self, group: frozenset[JobModel]) -> bool:
         """Whether it is one job that only its own hosts' links can limit."""
         reach = self._reach[next(iter(group))]
-        return len(group) == 1 and not self._faulty and max(reach, default=-1) < 0
+        return len(group) == 1 and not any(self._states) and max(reach, default=-1) < 0
 
     def _simulate(self, group: frozenset[JobModel]) -> dict[str, Pace]:
         if self._is_alone(group) and not (self.pinned and self.pinned.pacing):
@@ -111,7 +116,9 @@ class Contention:
         )
         seconds = np.zeros((len(self._seeds), len(group)))
         forwarding = Forwarding(problem, self._plan)
-        forwarder = Forwarder(self.fabric, problem, self._options, lambda doing, part: None)
+        forwarder = Forwarder(
+            self.fabric, problem, self._options, lambda doing, part: None, self.pinned
+        )
         names = {job.name for job in problem.jobs}
         pacing = {name: slot for name, slot in self._plan.pacing.items() if name in names}
         # Each group has draws of its own, so a job's luck evens out over the groups that it is in.

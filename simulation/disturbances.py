@@ -1,4 +1,4 @@
-"""Tenants, slow ranks and black holes in the fluid model, and the faults that it leaves out."""
+"""Tenants and slow ranks in the fluid model, and the faults that it leaves out."""
 
 from collections.abc import Iterable, Iterator
 from copy import copy
@@ -8,7 +8,7 @@ import numpy as np
 from hocket.planning.job_spec import JobSpec
 from hocket.routing.fluid.workload import Workload
 from hocket.routing.predict import ideal_seconds
-from hocket.simulation.faults import Fault, LinkFault, RankFault, Tenant, holds
+from hocket.simulation.faults import Fault, RankFault, Tenant, holds
 from hocket.simulation.scenario import Scenario
 from hocket.traffic.job import Job
 from hocket.traffic.profile import Collective, Compute, Profile, unrolled
@@ -29,13 +29,6 @@ def tenants_of(scenario: Scenario) -> list[tuple[JobSpec, Tenant]]:
         job = Job(f"\0tenant {number}", hosts, profile, None, "address", False, 1)
         found.append((JobSpec(job, tenant.at_s), tenant))
     return found
-
-
-def black_holes_at(faults: Iterable[Fault], now_s: float) -> frozenset[int]:
-    """The links that drop everything and stay up."""
-    in_force = [f for f in faults if isinstance(f, LinkFault) and holds(f, now_s)]
-    holes = frozenset(link for fault in in_force if fault.is_black_hole for link in fault.links)
-    return holes.difference(*(fault.links for fault in in_force if fault.is_cut))
 
 
 def with_slow_ranks(workload: Workload, faults: Iterable[Fault], now_s: float) -> Workload:
@@ -73,8 +66,6 @@ def left_out(scenario: Scenario, plays_iterations: bool) -> Iterator[tuple[str, 
                 what = f"that rank {fault.rank} {fault.effect}"
         elif isinstance(fault, Tenant):
             what = None if plays_iterations else "tenants"
-        elif 0 < fault.loss < 1:
-            what = "the loss of some packets, whose cost depends on the transport"
         elif fault.is_black_hole and not plays_iterations:
             what = "that switches keep sending into a black hole, which is taken as a cut"
         if what:

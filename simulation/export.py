@@ -16,6 +16,7 @@ def result_to_document(result: Result) -> dict[str, Any]:
         "worst_job": result.worst_job.name if result.worst_job else None,
         "runs": result.runs,
         "simplified": result.simplified,
+        "notes": list(result.assumptions),
         "paths_per_pair": result.paths_per_pair,
         "moved_flows": result.moved_flows,
         "jobs": [_job_to_document(result, job) for job in result.jobs],

@@ -3,17 +3,15 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from hocket.formats.units import format_rate, format_seconds
+from hocket.routing.loss import useful_share
 from hocket.topology.fabric import Fabric
 
 Failure = Literal["hang", "freeze", "crash", "mismatch"]
 FATAL: tuple[Failure, ...] = ("crash", "mismatch")
 """The failures from which a job cannot go on."""
-
-Faulty = frozenset[tuple[int, float]]
-"""The rate of each faulty link: 0 for one that carries nothing."""
 
 _FAILURES = {
     "hang": "hangs",
@@ -128,12 +126,39 @@ def without_flaps(faults: Iterable[Fault]) -> Iterator[Fault]:
             yield fault
 
 
-def faulty_at(faults: Iterable[Fault], now_s: float) -> Faulty:
-    """The worst fault of a link wins, and a black hole counts as a cut. Flaps are left out."""
-    rates: dict[int, float] = {}
+class LinkStates(NamedTuple):
+    """The links that are cut at one moment, and those that are silently slow or lossy."""
+
+    cut: frozenset[int] = frozenset()
+    slow_bps: frozenset[tuple[int, float]] = frozenset()
+    loss: frozenset[tuple[int, float]] = frozenset()
+
+    @property
+    def holes(self) -> frozenset[int]:
+        """The links that drop everything and stay up."""
+        return frozenset(link for link, share in self.loss if share == 1) - self.cut
+
+    def useful_bps(self, fabric: Fabric) -> dict[int, float]:
+        """The rate at which each slow or lossy link delivers data. Black holes are left out."""
+        rates = dict(self.slow_bps)
+        for link, share in self.loss:
+            if share < 1:
+                rates[link] = rates.get(link, fabric.links[link].rate_bps) * useful_share(share)
+        return rates
+
+    def applied_to(self, fabric: Fabric) -> Fabric:
+        rates = self.useful_bps(fabric)
+        return (fabric.with_rates(rates) if rates else fabric).with_down(fabric.down | self.cut)
+
+
+def link_states_at(faults: Iterable[Fault], now_s: float) -> LinkStates:
+    """The worst fault of each kind wins. Flaps are left out."""
+    cut, slow_bps, loss = set[int](), dict[int, float](), dict[int, float]()
     for fault in faults:
         if isinstance(fault, LinkFault) and holds(fault, now_s):
-            rate_bps = 0.0 if fault.is_cut or fault.is_black_hole else fault.rate_bps
-            if rate_bps is not None:
-                rates |= {link: min(rates.get(link, math.inf), rate_bps) for link in fault.links}
-    return frozenset(rates.items())
+            cut.update(fault.links if fault.is_cut else ())
+            if rate_bps := fault.rate_bps:
+                slow_bps |= {k: min(slow_bps.get(k, math.inf), rate_bps) for k in fault.links}
+            if fault.loss:
+                loss |= {link: max(loss.get(link, 0.0), fault.loss) for link in fault.links}
+    return LinkStates(frozenset(cut), frozenset(slow_bps.items()), frozenset(loss.items()))

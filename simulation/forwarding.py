@@ -9,41 +9,47 @@ import numpy as np
 
 from hocket.routing.baselines.ecmp import hash_the_rest
 from hocket.routing.baselines.spray import sprayed
+from hocket.routing.cables import whole_trunks
 from hocket.routing.candidates import drop_broken
 from hocket.routing.fluid.links import Links, Usage
-from hocket.routing.options import RoutingOptions
+from hocket.routing.options import RoutingOptions, Way
 from hocket.routing.plan import Plan, Slot
 from hocket.routing.predict import links_by_seed, needs_hashing
 from hocket.routing.problem import Problem, Routing
 from hocket.routing.router import route
 from hocket.routing.table import routing_of, table_of
 from hocket.simulation.control_variate import HashControlVariate
-from hocket.simulation.faults import Faulty
+from hocket.simulation.faults import LinkStates
 from hocket.simulation.margins import Progress
 from hocket.topology.fabric import Fabric
+from hocket.topology.paths import Paths
+from hocket.traffic.job import Job
 
 _KEPT_LINKS = 8
 
 
 class Conditions(NamedTuple):
-    """The jobs that are running, and the faulty links, of which some are black holes."""
+    """The jobs that are running, and the faulty links."""
 
     running: frozenset[str]
-    faulty_bps: Faulty = frozenset()
-    holes: frozenset[int] = frozenset()
+    links: LinkStates = LinkStates()
 
 
 @dataclass(frozen=True, eq=False)
 class Forwarding:
     """`problem` holds every job of the scenario, and `plan` the running ones.
 
-    `holes` are the black holes into which the switches keep sending.
+    `holes` are the black holes that can still take traffic. `told` is what the router was told of
+    the faulty `links`. A job whose connections cannot move is `stuck` with its first plan.
     """
 
     problem: Problem
     plan: Plan
     moved_flows: int = 0
     holes: frozenset[int] = frozenset()
+    links: LinkStates = field(default_factory=LinkStates)
+    told: LinkStates = field(default_factory=LinkStates)
+    stuck: Mapping[str, Plan] = field(default_factory=dict)
     successors: dict[Conditions, "Forwarding"] = field(default_factory=dict)
 
     @property
@@ -61,10 +67,26 @@ class Forwarding:
         return f"no path leads from {lost[0].src} to {lost[0].dst}{others}"
 
 
-def with_faults(fabric: Fabric, faulty_bps: Faulty) -> Fabric:
-    slowed = {link: rate for link, rate in faulty_bps if rate}
-    fabric = fabric.with_rates(slowed) if slowed else fabric
-    return fabric.with_down(fabric.down.union(link for link, rate in faulty_bps if not rate))
+def way_of(options: RoutingOptions | None, pinned: Plan | None) -> Way:
+    """The way that carries out the routes of a run."""
+    if not options:
+        return "openflow"
+    return options.forwarding if pinned else options.planned_for
+
+
+def _on(fabric: Fabric, earlier: Problem, way: Way) -> Problem:
+    problem = Problem(fabric, earlier.jobs, earlier, way)
+    # A run can change its routes, but not its transfers. Its baseline has no faults either.
+    problem.sampler = earlier.sampler
+    return problem
+
+
+def _stuck(jobs: list[Job], before: Mapping[str, Plan], plan: Plan) -> dict[str, Plan]:
+    """Under `hosts`, a TCP connection keeps its first port, and other jobs never choose one."""
+    over_tcp = (job for job in jobs if job.profile.backend == "gloo" or job.profile.nccl.uses_tcp)
+    unsteered = (job.name for job in jobs if job.steering != "ports")
+    first_plans = {job.name: before.get(job.name, plan) for job in over_tcp}
+    return first_plans | dict.fromkeys(unsteered, Plan())
 
 
 def _past(holes: frozenset[int], usage: Usage) -> Usage:
@@ -89,6 +111,8 @@ class Forwarder:
         pinned: Plan | None = None,
     ) -> None:
         self.fabric, self.options, self._progress = fabric, options, progress
+        if problem.way != (way := way_of(options, pinned)):
+            problem = _on(fabric, problem, way)
         self.idle = Forwarding(problem, pinned or Plan())
         self._links_by_seed = lru_cache(maxsize=_KEPT_LINKS)(self._link_up)
 
@@ -98,21 +122,37 @@ class Forwarder:
         return before.successors[conditions]
 
     def _replan(self, before: Forwarding, conditions: Conditions) -> Forwarding:
-        steers = self.options and self.options.policy != "ecmp"
-        holes = frozenset() if steers else conditions.holes
-        known = frozenset(each for each in conditions.faulty_bps if each[0] not in holes)
-        fabric = with_faults(self.fabric, known)
-        problem = Problem(fabric, before.problem.jobs, before.problem)
-        # A run can change its routes, but not its transfers. Its baseline has no faults either.
-        problem.sampler = before.problem.sampler
-        if not (self.options and steers):
-            return Forwarding(problem, before.plan, holes=holes)
+        options, states, way = self.options, conditions.links, before.problem.way
+        if not options or options.policy == "ecmp":
+            problem = _on(states.applied_to(self.fabric), before.problem, way)
+            return Forwarding(problem, before.plan, holes=states.holes)
         if before is self.idle:
             self._progress("routing", 0.0)
-        running = [job for job in problem.jobs if job.name in conditions.running]
-        plan = route(fabric, running, self.options, before.plan)
-        moved = sum(plan.routes.get(flow, old) != old for flow, old in before.plan.routes.items())
-        return Forwarding(problem, plan, before.moved_flows + moved)
+        running = [job for job in before.problem.jobs if job.name in conditions.running]
+        told = self._told(before, states, running, options)
+        planned = Paths(told.applied_to(self.fabric), self.idle.problem.paths).fabric
+        plan = route(planned, running, options, before.plan)
+        stuck = _stuck(running, before.stuck, plan) if way == "hosts" else {}
+        old_routes = (each for each in before.plan.routes.items() if each[0].job not in stuck)
+        moved = before.moved_flows + sum(plan.routes.get(f, old) != old for f, old in old_routes)
+        # Switches that Hocket programs keep hashed traffic off healed links too. Senders cannot.
+        real = states if way == "hosts" else states._replace(cut=told.cut)
+        problem = _on(real.applied_to(self.fabric), before.problem, way)
+        return Forwarding(problem, plan, moved, real.holes, states, told, stuck)
+
+    def _told(
+        self, before: Forwarding, states: LinkStates, running: list[Job], options: RoutingOptions
+    ) -> LinkStates:
+        if not (states.slow_bps or states.loss):
+            return states
+        if states == before.links:
+            return before.told
+        from hocket.simulation.healing import as_healed  # The planner is slow to load.
+
+        sound = self.idle.problem.paths
+        told = as_healed(sound, states, running, before.plan, options)
+        left = whole_trunks(sound.layout, before.problem.way, told.cut - states.cut)
+        return told._replace(cut=told.cut | left)
 
     def links(self, forwarding: Forwarding, seed: int, lump: bool = False) -> Links:
         """Each seed is another set of connections for the switches to hash."""
@@ -139,8 +179,14 @@ class Forwarder:
     def _routing(self, forwarding: Forwarding, options: RoutingOptions) -> Routing:
         problem, plan = forwarding.problem, forwarding.plan
         if table_of(plan) is not None:
-            return routing_of(problem, plan, problem.ways(options))
-        routing = routing_of(problem, plan, max(map(len, plan.routes.values()), default=1))
+            routing = routing_of(problem, plan, problem.ways(options))
+        else:
+            routing = routing_of(problem, plan, max(map(len, plan.routes.values()), default=1))
+        for first in {id(each): each for each in forwarding.stuck.values()}.values():
+            old = routing_of(problem, first, routing.parts.shape[1])
+            keeps_it = np.array([forwarding.stuck.get(job.name) is first for job in problem.jobs])
+            pairs = keeps_it[problem.job_of_pair]
+            routing.paths[pairs], routing.parts[pairs] = old.paths[pairs], old.parts[pairs]
         paths = problem.paths
         drop_broken(paths.tables, problem.ends, paths.is_up, routing.paths, routing.parts)
         return routing

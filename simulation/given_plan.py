@@ -7,20 +7,22 @@ from hocket.formats.documents import load_document
 from hocket.formats.errors import FieldError, InputError, suggest
 from hocket.formats.schema import validate
 from hocket.routing.flows import job_flows
+from hocket.routing.options import Way
 from hocket.routing.plan import Flow, Plan
 from hocket.routing.plan_document import PlanFile, plan_from_document
+from hocket.routing.validate import beyond_the_way
 from hocket.simulation.scenario import Scenario
 from hocket.topology.paths import Paths
 
 
-def load_plan(path: Path, scenario: Scenario) -> Plan:
+def load_plan(path: Path, scenario: Scenario, way: Way = "openflow") -> Plan:
     """A flow or a path that could not be carried out is refused, and never quietly hashed."""
     if not all(job.hosts for job in scenario.jobs):
         raise InputError(f"{path}: a plan cannot be scored where jobs queue for their hosts")
-    return load_document(path, lambda data: _checked(data, scenario))
+    return load_document(path, lambda data: _checked(data, scenario, way))
 
 
-def _checked(document: Any, scenario: Scenario) -> Plan:
+def _checked(document: Any, scenario: Scenario, way: Way) -> Plan:
     fabric, jobs = scenario.fabric, {job.name: job for job in scenario.jobs}
     file, plan, paths = (
         validate(PlanFile, document),
@@ -41,8 +43,10 @@ def _checked(document: Any, scenario: Scenario) -> Plan:
             raise FieldError(("flows", index), f"{flow.src} to {flow.dst} {fault}")
         unseen.remove(flow)
         seen.add(flow)
-        for way, written in enumerate(entry.paths):
+        for number, written in enumerate(entry.paths):
             if not ((channels := written.channels(fabric)) and paths.allows(channels)):
                 cause = f"{' '.join(written.nodes)} is no shortest path over this fabric's links"
-                raise FieldError(("flows", index, "paths", way), cause)
+                raise FieldError(("flows", index, "paths", number), cause)
+    for fault in beyond_the_way(paths, scenario.jobs, way, plan):
+        raise FieldError(("flows",), f"under --forwarding {way}, {fault}")
     return plan

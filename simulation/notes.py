@@ -5,14 +5,28 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from hocket.routing.flows import job_flows
+from hocket.routing.loss import RESENT_PACKETS
+from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Plan
 from hocket.routing.router import plan_notes
 from hocket.routing.table import table_of
 from hocket.simulation.disturbances import left_out
+from hocket.simulation.faults import LinkFault
 from hocket.simulation.result import JobResult
 from hocket.simulation.scenario import Scenario
 
 _OVER_TCP = "runs NCCL over TCP, but its flows and times are those that RDMA would give"
+
+_WAYS = {
+    "observe": "Under observe, the switches hash every connection, and no traffic is moved.",
+    "hosts": "Under hosts, only jobs that choose their source ports are steered, and over "
+    "unnumbered parallel cables only as far as the next switch. Open connections move only if "
+    "they are mlx5 queue pairs or Agent.connect's, so a job on Gloo or TCP keeps its first paths.",
+    "bgp": "Under bgp, a host route moves all that one switch sends to one NIC, so a pair's "
+    "connections go together. Parallel cables are hashed, and so is all that has no route.",
+    "hybrid": "Under hybrid, each connection that is steered by itself takes rules of its own, "
+    "and pairs stay whole once the budget binds.",
+}
 
 
 def notes_of(
@@ -39,6 +53,32 @@ def notes_of(
     for name, note in dict.fromkeys(notes):
         by_job[name].append(note)
     return {name: "; ".join(each) for name, each in by_job.items()}
+
+
+def assumptions(scenario: Scenario, options: RoutingOptions | None, is_queued: bool) -> list[str]:
+    """What a prediction takes for granted about the way of forwarding, and about faulty links."""
+    faults = [fault for fault in scenario.faults if isinstance(fault, LinkFault)]
+    found = [_WAYS[options.forwarding]] if options and options.forwarding in _WAYS else []
+    if any(0 < fault.loss < 1 for fault in faults):
+        found.append(
+            f"Each lost packet costs {RESENT_PACKETS} sent again, as in RoCE's go-back-N. "
+            "TCP, and NICs that resend selectively, lose less."
+        )
+    if not (faults and options) or options.carried_out.policy == "ecmp":
+        return found
+    found.append("The router learns of each fault at once, where a real one takes seconds.")
+    if not any(fault.rate_bps or fault.loss for fault in faults):
+        return found
+    if is_queued:
+        return [*found, "It plans for what is left of a faulty link, and hashed flows stay on it."]
+    if not options.heal:
+        return [*found, "Nothing is healed, so traffic stays on lossy links and black holes."]
+    who = "steered connections leave" if options.forwarding == "hosts" else "traffic leaves"
+    return [
+        *found,
+        f"Within healing's limits, {who} a black hole, and a slow or lossy link where the jobs "
+        "gain by that. The router plans for what is left of the others.",
+    ]
 
 
 def routing_notes(plan: Plan) -> dict[str, str]:

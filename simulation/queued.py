@@ -12,7 +12,7 @@ from hocket.routing.plan import Plan
 from hocket.routing.predict import ideal_seconds
 from hocket.simulation.contention import Contention
 from hocket.simulation.margins import WORK_LIMIT, Effort, Progress, estimate, seeds_of
-from hocket.simulation.notes import notes_of
+from hocket.simulation.notes import assumptions, notes_of
 from hocket.simulation.result import Admission, JobResult, Result
 from hocket.simulation.scenario import Scenario
 from hocket.simulation.timeline import Life, Timeline
@@ -45,6 +45,8 @@ class QueuedSimulation:
         runs = self.effort.runs or (_FIRST_RUNS_OF_A_LONG_ONE if is_long else _FIRST_RUNS)
         # Each job of a long scenario is seen in many groups, so each can be seen more briefly.
         transfers = TRANSFERS_A_RUN * min(1.0, _JOBS_IN_FULL_DETAIL / len(scenario.entries))
+        assumed = tuple(assumptions(scenario, options, is_queued=True))
+        options = options and options.carried_out
         if options and is_long:
             options = replace(options, thorough=False)
         while True:
@@ -56,7 +58,7 @@ class QueuedSimulation:
             updates = contention.updates + timeline.queue.placements * _UPDATES_A_PLACEMENT
             next_work = updates * _MORE_RUNS / WORK_LIMIT
             if self.effort.part_done(runs, result.mean_slowdown_margin, next_work) >= 1:
-                return result
+                return replace(result, assumptions=assumed)
             runs *= _MORE_RUNS
 
     def _result(

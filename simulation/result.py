@@ -78,6 +78,8 @@ class Result:
     """The mean slowdown in each run, where the margin comes from single runs."""
     utilisation: Floats | None = field(default=None, compare=False, repr=False)
     """Of the links between switches in the first run, where that was asked for and is known."""
+    assumptions: tuple[str, ...] = ()
+    """What is taken for granted about the way of forwarding, and about faulty links."""
 
     @property
     def mean_slowdown(self) -> float:

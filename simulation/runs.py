@@ -10,8 +10,8 @@ from hocket.routing.fluid.run import FluidRun, cut_off
 from hocket.routing.fluid.sampler import Sample
 from hocket.routing.fluid.steady import Trace, dilation_of, first_starts_s
 from hocket.routing.kernels import Floats
-from hocket.simulation.disturbances import black_holes_at, tenants_of, with_slow_ranks
-from hocket.simulation.faults import faulty_at, times_of, without_flaps
+from hocket.simulation.disturbances import tenants_of, with_slow_ranks
+from hocket.simulation.faults import link_states_at, times_of, without_flaps
 from hocket.simulation.forwarding import Conditions, Forwarder, Forwarding
 from hocket.simulation.scenario import Scenario
 
@@ -130,6 +130,4 @@ class EventfulRuns:
             for job, entry in enumerate(self.entries)
             if entry.start_s <= now_s and not ended[job] and entry.job.name not in self.leaves_s
         )
-        return Conditions(
-            running, faulty_at(self.faults, now_s), black_holes_at(self.faults, now_s)
-        )
+        return Conditions(running, link_states_at(self.faults, now_s))

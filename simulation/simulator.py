@@ -32,7 +32,7 @@ from hocket.simulation.margins import (
     next_estimate,
     seeds_of,
 )
-from hocket.simulation.notes import notes_of
+from hocket.simulation.notes import assumptions, notes_of
 from hocket.simulation.result import JobResult, Result
 from hocket.simulation.runs import EventfulRuns, Outcome, SteadyRuns
 from hocket.simulation.scenario import Scenario
@@ -124,6 +124,8 @@ class Simulation:
     ) -> Result:
         """With no `options`, the switches spray. Under `ecmp`, `pinned` is a plan to keep to."""
         scenario, report = self.scenario, progress or (lambda doing, part: None)
+        assumed = tuple(assumptions(scenario, options, is_queued=False))
+        options = options and options.carried_out
         forwarder = Forwarder(scenario.fabric, self.problem, options, report, pinned)
         runner = (SteadyRuns if scenario.is_steady else EventfulRuns)(scenario, forwarder)
         limit = WORK_LIMIT * max(allowance(self.problem.demands), _LEAST_ALLOWANCE)
@@ -143,7 +145,7 @@ class Simulation:
                 control = variate() if runs >= ENOUGH_RUNS else None
                 found = estimate(np.array(rows), seeds[:runs], control, self.effort.margin)
                 if (done := self.effort.part_done(runs, found.margin, work)) >= 1:
-                    result = self._result(found, runs, first, pinned)
+                    result = replace(self._result(found, runs, first, pinned), assumptions=assumed)
                     if self.effort.with_utilisation:
                         return replace(result, utilisation=utilisation(forwarder, first, seeds[0]))
                     return result

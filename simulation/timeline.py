@@ -17,7 +17,7 @@ from hocket.planning.placement import Neighbours
 from hocket.routing.fluid.steady import ITERATIONS
 from hocket.routing.kernels import Floats
 from hocket.simulation.contention import Contention, Pace
-from hocket.simulation.faults import faulty_at, times_of, without_flaps
+from hocket.simulation.faults import link_states_at, times_of, without_flaps
 from hocket.simulation.job_queue import JobQueue
 from hocket.simulation.margins import Progress
 from hocket.simulation.scenario import Scenario
@@ -137,7 +137,7 @@ class Timeline:
         for name in finished:
             del present[name]
         present |= {name: self.lives[name] for name in arrived}
-        contention.set_faults(faulty_at(self._faults, now_s))
+        contention.set_faults(link_states_at(self._faults, now_s))
         fabric, fixed = contention.fabric, self._on_own_hosts()
 
         def site(placed: Sequence[Job]) -> tuple[Fabric, Neighbours]:

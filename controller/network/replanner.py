@@ -143,6 +143,7 @@ class Replanner:
                 name: None if known.connections.get(name) is connections else connections
                 for name, connections in _connections_in(attempt, snapshot).items()
             },
+            snapshot.shunned,
         )
         self._busy_since = attempt.began_at
         try:

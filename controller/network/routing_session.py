@@ -9,6 +9,7 @@ from hocket.controller.network.connection_routes import ConnectionPlacer, Placed
 from hocket.controller.network.outcome import NO_PLAN, JobChange, change_between, plan_of
 from hocket.controller.network.pacing import slots_with_slack
 from hocket.controller.network.stored_routes import JobPlan
+from hocket.routing.cables import whole_trunks
 from hocket.routing.granularity import too_fine
 from hocket.routing.options import RULE_BUDGET
 from hocket.routing.plan import Flow, Plan, Route, Slot
@@ -17,6 +18,7 @@ from hocket.routing.router import RoutingOptions, plan_notes, route
 from hocket.routing.table import table_of
 from hocket.topology.fabric import Fabric
 from hocket.topology.generators import LeafSpine
+from hocket.topology.paths import layout_of
 from hocket.traffic.job import Job
 from hocket.traffic.profile import Collective, Compute, Profile
 
@@ -33,6 +35,8 @@ class Request:
     """Jobs that are not routed this time, and keep whatever routes they have."""
     connections: Mapping[str, JobConnections | None] = field(default_factory=dict)
     """Those of the jobs that are steered by connection. None stands for no change."""
+    shunned: frozenset[int] = frozenset()
+    """Those of `down` that the switches would still hash over, beside their parallel cables."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +109,9 @@ class RoutingSession:
         if request.usable_bps != self._usable_bps:
             self._usable_bps = request.usable_bps
             self._rated = self._declared.with_rates(request.usable_bps)
-        return self._rated.with_down(request.down)
+        way = self._options.planned_for
+        avoided = whole_trunks(layout_of(self._declared), way, request.shunned)
+        return self._rated.with_down(request.down | avoided)
 
     def _route(self, fabric: Fabric, jobs: Mapping[str, Job]) -> Plan:
         # Under ECMP the switches' own hashing decides, so there is nothing to install.

@@ -27,6 +27,8 @@ class Snapshot:
     """The jobs that can be routed. One that has not changed is the same object as before."""
     connections: Mapping[str, JobConnections] = field(default_factory=dict)
     """Those of the routable jobs that are steered by connection."""
+    shunned: frozenset[int] = frozenset()
+    """Those of `down` that the switches' own routing still uses."""
 
 
 @dataclass(eq=False)
@@ -51,7 +53,8 @@ class Snapshots:
         down, usable_bps = dict(self._links.down), dict(self._links.usable_bps)
         unpaced = frozenset(self._unpaced)
         jobs, connections = dict(self.jobs), dict(self.connections)
-        return Snapshot(dict(self._records), down, usable_bps, unpaced, jobs, connections)
+        records, shunned = dict(self._records), self._links.shunned
+        return Snapshot(records, down, usable_bps, unpaced, jobs, connections, shunned)
 
     def on_change(self, name: str) -> None:
         """A job's record or connections have changed, or its pacing has been withdrawn."""

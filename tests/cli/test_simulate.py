@@ -7,6 +7,7 @@ import pytest
 from hocket.cli.output import progress_on_stderr
 from hocket.cli.simulate import simulate
 from hocket.experiments.comparison import Comparison
+from hocket.formats.errors import InputError
 from hocket.simulation.result import JobResult, Result
 from support.commands import hocket, hocket_json
 
@@ -123,3 +124,33 @@ def test_a_bad_output_is_refused_before_anything_runs(scenario, flag, name, caus
     assert (result.returncode, result.stdout) == (2, "")
     assert cause in result.stderr
     assert scenario.read_text() == SCENARIO
+
+
+def test_each_way_of_forwarding_is_routed_simulated_and_explained(scenario, tmp_path, capsys):
+    scenario.write_text(SCENARIO.replace("phases:", "connections: 2, phases:"))
+
+    def printed(command, **keys):
+        command(scenario, as_json=True, **keys)
+        return json.loads(capsys.readouterr().out)
+
+    by_hash = printed(simulate, policy="ecmp", runs=8)["mean_slowdown"]
+    assert printed(simulate, forwarding="observe", runs=8)["mean_slowdown"] == by_hash > 1.1
+    found = printed(simulate, forwarding="BGP", runs=8)
+    assert found["mean_slowdown"] == pytest.approx(1, abs=0.01)
+    assert (found["forwarding"], found["assumes"]) == ("bgp", None)
+    assert "host route" in found["notes"][0]
+
+    plan = tmp_path / "plan.json"
+    routes = hocket_json("route", scenario, "--forwarding", "bgp")
+    plan.write_text(json.dumps(routes))
+    scored = printed(simulate, forwarding="bgp", plan=plan, runs=8)
+    assert scored["mean_slowdown"] == pytest.approx(found["mean_slowdown"])
+    ends = routes["flows"][0]["paths"][0]["nodes"]
+    routes["flows"][0]["paths"] = [
+        {"nodes": [*ends[:2], spine, *ends[3:]], "share": 0.5} for spine in ("s0", "s1")
+    ]
+    plan.write_text(json.dumps(routes))
+    with pytest.raises(InputError, match=r"plan.json.*is split, which host routes cannot do"):
+        simulate(scenario, forwarding="bgp", plan=plan)
+    with pytest.raises(InputError, match="did you mean 'hosts'"):
+        simulate(scenario, forwarding="host")

@@ -108,12 +108,7 @@ def test_a_tenant_shares_only_the_direction_that_it_sends_in(fault, slowdown):
     assert (job.slowdown, note) == (pytest.approx(slowdown, abs=0.01), "")
 
 
-@pytest.mark.parametrize(
-    ("fault", "words"),
-    [(UPLINK | {"loss": "2%"}, "the loss of some"), ({"rank": 1, "fail": "hang"}, "rank 1 hangs")],
-)
-def test_what_is_not_modelled_is_said(fault, words):
-    job, note = outcome(fault)
+def test_what_is_not_modelled_is_said():
+    job, note = outcome({"rank": 1, "fail": "hang"})
     assert job.slowdown == pytest.approx(1)
-    assert note.startswith("the simulation leaves out")
-    assert words in note
+    assert note == "the simulation leaves out that rank 1 hangs"
