@@ -23,7 +23,7 @@ def demo(
     out: Annotated[Path, typer.Option(help="The folder for the chart.")] = Path("hocket-demo"),
     as_json: Json = False,
     forwarding: Annotated[
-        str, typer.Option(help="openflow; or hosts, to steer on BGP routers and compare observe.")
+        str, typer.Option(help="openflow; or hosts or bgp, to steer on BGP routers.")
     ] = "openflow",
     live: Annotated[
         bool,

@@ -22,6 +22,7 @@ def serve(
     import asyncio
 
     from hocket.controller.caveats import caveats, notes
+    from hocket.controller.forwarding.bgp.peering import caveats_of, check_peering
     from hocket.controller.settings import Configuration, configure
     from hocket.controller.store.location import locate
 
@@ -31,6 +32,8 @@ def serve(
         locate(configuration.settings)
         hosts, switches = len(configuration.fabric.hosts), len(configuration.fabric.switches)
         way, limits = configuration.settings.forwarding, list(caveats(configuration))
+        if way == "bgp":
+            limits += caveats_of(check_peering(configuration.settings, configuration.fabric))
         verdict = "usable, with limits" if limits else "good"
         print(f"{verdict}: {hosts} hosts on {switches} switches, forwarding {way}")
         for label, sentences in (("limit", limits), ("note", notes(configuration))):

@@ -165,7 +165,7 @@ class Lab:
         flags += (*way, "--http", http) + ("--pace",) * options.pace
         restarts = bool(jobs) and options.policy != "ecmp"
         daemon = Daemon(self.network, fabric=self.scenario.fabric)
-        daemon.flags = ("--policy", "ecmp", *way) if restarts else flags
+        daemon.flags = ("--policy", "ecmp", "--history", "off", *way) if restarts else flags
         daemon.forget()
         with daemon, ExitStack() as nodes:
             for job in jobs:
@@ -198,7 +198,7 @@ class Lab:
         Each run has new connections and, unless jobs start `together`, another alignment. A steady
         scenario shares its iterations among the runs. Any other is replayed in each.
         """
-        options = replace(options, forwarding=cast(Way, self.forwarding), heal=self.heal)
+        options = replace(options, forwarding=cast(Way, self.forwarding))
         carried_out = options.carried_out
         label = options.policy if self.forwarding == "openflow" else self.forwarding
         if self.is_steady:

@@ -1,4 +1,4 @@
-"""The demo on BGP routers: `observe` names the collisions, and `hosts` steers round them.
+"""The demos on routers: `observe` names the collisions, and `hosts` or `bgp` steers round them.
 
 What the controller says is checked against the routers' own counters.
 """
@@ -44,7 +44,7 @@ class _Draw:
 
 @dataclass(frozen=True)
 class _Cut:
-    """A link that was cut under `hosts`, the longest iteration since, and when reports were right.
+    """A link that was cut while steering, the longest iteration since, and when reports were right.
 
     `right_after_s` is None if the paths that the controller reports never matched the counters.
     """
@@ -56,7 +56,7 @@ class _Cut:
 
 def measure(lab: Lab, quick: bool) -> DemoResults:
     load, runs = MachineLoad(), 1 if quick else _RUNS
-    draws: dict[str, list[_Draw]] = {"observe": [], "hosts": []}
+    draws: dict[str, list[_Draw]] = {"observe": [], lab.forwarding: []}
     for way, found in draws.items():
         lab.say(f"{way}: starting the controller")
         with replace(lab, forwarding=way).daemon(RoutingOptions(), lab.scenario.jobs) as daemon:
@@ -64,7 +64,7 @@ def measure(lab: Lab, quick: bool) -> DemoResults:
                 lab.say(f"{way}: run {number} of {runs}")
                 with _connected(lab, daemon, number) as jobs:
                     found.append(asyncio.run(jobs.measure(way, load)))
-                    if way == "hosts" and number == runs:
+                    if way == lab.forwarding and number == runs:
                         cuts = [asyncio.run(jobs.cut_a_link(turn)) for turn in range(runs)]
     details = {way: list(map(asdict, found)) for way, found in draws.items()}
     return DemoResults(
@@ -123,11 +123,13 @@ class _Jobs:
             seconds = await self._time()
         flows = await self._count_flows()
         fabric, seen = self.lab.scenario.fabric, self.daemon.observation()
-        assert seen is not None
+        if seen is None:
+            planned = _reported_flows(fabric, self.daemon.state())
+            return _Draw(seconds, _shared(fabric, flows), _shared(fabric, planned), None)
         steered_s = sum(gain.steered_seconds for gain in seen.gains)
         return _Draw(
             seconds,
-            counted=sorted(_name(fabric, channel) for channel in flows if flows[channel] > 1),
+            counted=_shared(fabric, flows),
             named=sorted(f"{each.src} > {each.dst}" for each in seen.collisions),
             predicted_speedup=(
                 sum(gain.current_seconds for gain in seen.gains) / steered_s if steered_s else None
@@ -141,7 +143,7 @@ class _Jobs:
         used = sorted(_reported_flows(fabric, self.daemon.state()))
         to_cores = [each for each in used if fabric.tiers.get(fabric.channels[each].dst) == 3]
         link = link_of(to_cores[turn * len(to_cores) // _RUNS % len(to_cores)])
-        self.lab.say(f"hosts: cutting {fabric.links[link]}")
+        self.lab.say(f"{self.lab.forwarding}: cutting {fabric.links[link]}")
         began = time.monotonic()
         await all_of(asyncio.to_thread(network.cut, link), self._count_flows())
         first_s = time.monotonic() - began
@@ -157,7 +159,11 @@ class _Jobs:
         while (started := time.monotonic()) < give_up_at:
             counted = await self._count_flows()
             longest_s = max(longest_s, time.monotonic() - started)
-            if counted == _reported_flows(self.lab.scenario.fabric, self.daemon.state()):
+            state = self.daemon.state()
+            reported = _reported_flows(self.lab.scenario.fabric, state)
+            # Under bgp, a job is left to hashing where routes would be worse.
+            is_whole = self.lab.forwarding != "bgp" or all(job.flows for job in state.jobs)
+            if counted == reported or not (is_whole or reported - counted):
                 return longest_s, True
         return longest_s, False
 
@@ -184,7 +190,7 @@ class _Jobs:
 
 
 def _is_settled(way: str, state: State) -> bool:
-    if way == "hosts":
+    if way != "observe":
         return all(job.installed for job in state.jobs)
     seen = state.observation
     return not seen.flows_unknown and bool(seen.gains) and not any(g.modelled for g in seen.gains)
@@ -196,5 +202,6 @@ def _reported_flows(fabric: Fabric, state: State) -> Counter[int]:
     return Counter(channel for hop in hops if (channel := fabric.channel_at(*hop)) is not None)
 
 
-def _name(fabric: Fabric, channel: int) -> str:
-    return f"{fabric.channels[channel].src} > {fabric.channels[channel].dst}"
+def _shared(fabric: Fabric, flows: Counter[int]) -> list[str]:
+    channels = (fabric.channels[channel] for channel in flows if flows[channel] > 1)
+    return sorted(f"{channel.src} > {channel.dst}" for channel in channels)

@@ -1,4 +1,4 @@
-"""The four demos, and the one way in which they are run."""
+"""The demos, and the one way in which they are run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -37,6 +37,7 @@ def _file(name: str) -> Callable[[], Scenario]:
 DEMOS = (
     Demo("policies", "Three routing policies", _file("policies.yaml"), policies.measure),
     Demo("hosts", "Steering from the hosts", _file("hosts.yaml"), hosts.measure, "hosts"),
+    Demo("bgp", "Steering by host routes", _file("hosts.yaml"), hosts.measure, "bgp"),
     Demo(
         "torch",
         "Two DDP jobs, learned and moved",
@@ -52,6 +53,14 @@ DEMOS = (
         forwarding="hosts",
         needs_torch=True,
     ),
+    Demo(
+        "bgp-torch",
+        "Two DDP jobs, learned and moved by host routes",
+        training.scenario,
+        training.measure_moved,
+        forwarding="bgp",
+        needs_torch=True,
+    ),
 )
 
 
@@ -60,7 +69,7 @@ def demo_for(forwarding: str, torch: bool) -> Demo:
         if (demo.forwarding, demo.needs_torch) == (forwarding, torch):
             return demo
     raise InputError(
-        f"the demo's --forwarding is openflow or hosts, not {forwarding!r}; "
+        f"the demo's --forwarding is openflow, hosts or bgp, not {forwarding!r}; "
         "`hocket emulate` runs a scenario in the other ways"
     )
 

@@ -1,7 +1,7 @@
 """The demos of two unmodified DDP jobs, of which nothing is declared.
 
-Under OpenFlow, Hocket learns them and moves them apart while they run. On BGP routers, it steers
-their connections as they open.
+Under `openflow` and `bgp`, Hocket learns them and moves them apart while they run. Under `hosts`,
+it steers their connections as they open.
 """
 
 import asyncio
@@ -62,10 +62,8 @@ def measure_steered(lab: Lab, quick: bool) -> DemoResults:
 
 def measure_moved(lab: Lab, quick: bool) -> DemoResults:
     _compile_router(lab.scenario)
-    load, paths = MachineLoad(), Paths(lab.scenario.fabric)
-    pairs = [pair for job in lab.scenario.jobs for pair in permutations(job.hosts, 2)]
-    lab.say("The lab's own rules put both jobs on the same links, as an unlucky hash would")
-    with pinned(lab.network, (next(paths.between(*pair)) for pair in pairs)):
+    load = MachineLoad()
+    with _at_first(lab) as before:
         alone = _train(lab, _STEPS_TO_MOVE, None, load)
         lab.say("Training both jobs under `hocket run`, with nothing declared")
         with lab.daemon(RoutingOptions()) as daemon, _started(lab, _STEPS_TO_MOVE, daemon) as jobs:
@@ -73,7 +71,7 @@ def measure_moved(lab: Lab, quick: bool) -> DemoResults:
             steps = _finish(lab, jobs, load)
     timed = {
         label: {job: _median_s(steps[job][span]) for job, span in zip(steps, spans, strict=True)}
-        for label, spans in (("colliding", colliding), ("moved", apart))
+        for label, spans in ((before, colliding), ("moved", apart))
     }
     remark = (
         "By the switches' counters, {planned_share:.0%} of the bytes between them then took the "
@@ -81,6 +79,19 @@ def measure_moved(lab: Lab, quick: bool) -> DemoResults:
         "as the busiest link."
     ).format_map(counters)
     return _results(timed, alone, [steps], remark, {"counters": counters}, load)
+
+
+@contextmanager
+def _at_first(lab: Lab) -> Iterator[str]:
+    """Set the paths that the jobs start on, and give them a name."""
+    if lab.forwarding == "bgp":
+        yield "hashed"  # A rule of the lab's own would outrank the host routes.
+        return
+    paths = Paths(lab.scenario.fabric)
+    pairs = [pair for job in lab.scenario.jobs for pair in permutations(job.hosts, 2)]
+    lab.say("The lab's own rules put both jobs on the same links, as an unlucky hash would")
+    with pinned(lab.network, (next(paths.between(*pair)) for pair in pairs)):
+        yield "colliding"
 
 
 def _results(

@@ -56,8 +56,8 @@ class Peers:
     def __init__(self, peering: Peering) -> None:
         self.beacons = peering.beacons
         self.changed = asyncio.Event()
-        self.sessions = Sessions(peering.beacons, time.monotonic())
         names = list(peering.endpoints)
+        self.sessions = Sessions(peering.beacons, names, time.monotonic())
         count = -(-len(names) // SWITCHES_A_SPEAKER)
         self.speakers = [
             Speaker(peering, names[first::count], self.sessions, self.changed.set)
@@ -105,13 +105,8 @@ class BgpForwarding:
         # The fabric routes by itself, so a link that recovers must wait for no switch.
         for switch in self._fabric.switches:
             self._links.on_switch(switch, True)
-        try:
-            speakers = map(asyncio.shield, self._peers.tasks)
-            await run_together(self._keep_in_step(), self._keep_off_shunned_links(), *speakers)
-        finally:
-            # Giving up the store may take a while, and the next leader's routes must stand alone.
-            for speaker in self._peers.speakers:
-                speaker.kill()
+        # The speakers end with the term, and not after the store has been given up, which is slow.
+        await run_together(self._keep_in_step(), self._keep_off_shunned_links(), *self._peers.tasks)
 
     def apply(self, revision: int, changes: Mapping[Flow, Route | None]) -> None:
         self._applied = revision
@@ -142,7 +137,8 @@ class BgpForwarding:
         """Routes leave a dead link by themselves, so this is for the shunned ones."""
         shunned, before = self._links.shunned, self._shunning
         if shunned or before.shunned:
-            fixed = self._outranked | (self._fabric.switches.keys() - self._filled.keys())
+            away = self._fabric.switches.keys() - self._filled.keys()
+            fixed = self._outranked.union(filter(self._beacons.downlinks.get, away))
             dead = frozenset(self._links.down) - shunned
             now = replace(before, shunned=shunned, dead=dead, fixed=fixed)
             if now != before:
@@ -167,7 +163,7 @@ class BgpForwarding:
     def is_confirmed(self, job: str) -> bool:
         return (
             self._table.is_settled
-            and not any(job in jobs for jobs in self._table.overruled.values())
+            and not self._table.is_overruled(job)
             and all(
                 self._is_in_sync(switch) and switch not in self._outranked
                 for switch in self._table.switches_of.get(job, ())

@@ -3,14 +3,16 @@
 import re
 import shutil
 import subprocess
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, ip_interface
 
 from hocket.controller.forwarding.bgp.beacons import Beacons
 from hocket.controller.settings import Settings
 from hocket.formats.documents import read_bytes
 from hocket.formats.errors import InputError, suggest
-from hocket.topology.fabric import Fabric
+from hocket.topology.fabric import Fabric, link_of
 from hocket.topology.readers.survey import some_of
 
 _BGP_PORT = 179
@@ -36,6 +38,41 @@ def check_peering(settings: Settings, fabric: Fabric) -> Peering:
     endpoints, password = _endpoints(settings, fabric), read_password(settings)
     beacons = Beacons(fabric, settings.bgp_beacons)
     return Peering(find_gobgpd(), beacons, endpoints, settings.bgp_as, settings.bgp_hold, password)
+
+
+def caveats_of(peering: Peering) -> Iterator[str]:
+    """A sentence for each thing that host routes will not do on this fabric."""
+    beacons, fabric = peering.beacons, peering.beacons.fabric
+    unnamed = [
+        fabric.port_label(out)
+        for out in beacons.slot
+        if not (fabric.port_name(out) or far_address(fabric, out))
+    ]
+    if unnamed:
+        yield (
+            f"`hocket bgp-config` cannot name the BGP neighbours at {some_of(unnamed)}. Give those "
+            "links `port_names` or `addresses`."
+        )
+    is_deep = max(fabric.tiers.values()) > 2
+    leaves: defaultdict[object, set[str]] = defaultdict(set)
+    for host in fabric.hosts.values() if is_deep else ():
+        if host.prefix_length is not None:
+            leaves[ip_interface(host.interface).network].update(fabric.edges_of(host.name))
+    if spanning := [str(subnet) for subnet, edges in leaves.items() if len(edges) > 1]:
+        yield (
+            f"The hosts of {some_of(spanning)} are on several leaves. If the fabric carries them "
+            "as /32 routes, only the leaves steer, and the switches above them hash."
+        )
+    inner = (c for c in fabric.channels[::2] if {c.src, c.dst} <= fabric.switches.keys())
+    if level := [f"{c.src} - {c.dst}" for c in inner if fabric.tiers[c.src] == fabric.tiers[c.dst]]:
+        yield f"No host route leads over a link within one tier, as are {some_of(level)}."
+
+
+def far_address(fabric: Fabric, channel: int) -> str | None:
+    """The address at the end of a channel, if its link has addresses."""
+    link = fabric.links[link_of(channel)]
+    written = link.a_address if channel % 2 else link.b_address
+    return written and written.partition("/")[0]
 
 
 def find_gobgpd() -> str:

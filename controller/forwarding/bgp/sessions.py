@@ -1,7 +1,7 @@
 """What the switches' sessions show: whose lines are in place, and which links carry routes."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 
@@ -28,10 +28,10 @@ class _Session:
 class Sessions:
     """A lost session says nothing of a switch's links, so its last word on them stands."""
 
-    def __init__(self, beacons: Beacons, now: float) -> None:
+    def __init__(self, beacons: Beacons, peers: Collection[str], now: float) -> None:
         self.open: dict[str, _Session] = {}
         self._beacons, self._fabric = beacons, beacons.fabric
-        self._began = now
+        self._peers, self._began = peers, now
         self._witnesses = {int(IPv4Address(each)) for each in witnesses(beacons.fabric)}
         self._downlink_by_sign = {
             switch: {beacons.sign_of(out): out for out in downlinks}
@@ -84,13 +84,13 @@ class Sessions:
 
     def incidents(self, now: float) -> Iterator[Incident]:
         settled = {name for name, each in self.open.items() if now - each.since >= SETTLING_S}
-        for switch in self._fabric.switches:
+        for switch in self._peers:
             if switch not in self.open:
                 if now - self._began >= DIALLING_S:
                     state = "has no BGP session with Hocket, so it holds no host routes"
                     yield Incident.of_switch("switch_away", switch, state)
-            elif switch in settled and (state := self._fault_of(switch, settled)):
-                yield Incident.of_switch("switch_rejected", switch, state)
+            elif switch in settled and (fault := self._fault_of(switch, settled)):
+                yield Incident.of_switch("switch_rejected", switch, fault)
         if outranked := sorted(self.outranked()):
             yield Incident(
                 "switch_limited",

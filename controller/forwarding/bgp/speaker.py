@@ -51,7 +51,6 @@ class Speaker:
         self._others: dict[str, dict[int, NextHops]] = {}
         self._sending: set[str] = set()
         self._work = asyncio.Event()
-        self._guard: asyncio.subprocess.Process | None = None
         self._last_words = ""
 
     def put(self, switch: str, address: int, next_hops: NextHops, is_urgent: bool) -> None:
@@ -71,13 +70,8 @@ class Speaker:
     def is_behind(self, switch: str) -> bool:
         return switch in self._urgent or switch in self._others or switch in self._sending
 
-    def kill(self) -> None:
-        """Every route goes at once, with the sessions."""
-        if self._guard and self._guard.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self._guard.pid, signal.SIGKILL)
-
     async def run(self) -> None:
+        """Work until cancelled. Every route then goes at once, with the sessions."""
         while True:
             self._last_words = ""
             try:
@@ -100,10 +94,10 @@ class Speaker:
         endpoints = [self._peering.endpoints[switch] for switch in self._numbers]
         file, socket = folder / "gobgpd.json", f"unix://{folder}/api"
         file.write_text(json.dumps(gobgp.configuration(self._peering, endpoints)))
-        process = self._guard = await asyncio.create_subprocess_exec(
+        process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-I", "-S", guard.__file__, str(self._peering.hold_s), folder),
             *(self._peering.program, "--config-type", "json", "--config-file", file),
-            *("--api-hosts", socket, "--pprof-disable", "--log-level", "warn", "--log-plain"),
+            *("--api-hosts", socket, "--pprof-disable", "--log-plain"),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
@@ -114,7 +108,8 @@ class Speaker:
                 work = self._feed(process), self._read_log(process), self._use(gobgp.Api(channel))
                 await run_together(*work)
         finally:
-            self.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
             await process.wait()
 
     async def _feed(self, process: asyncio.subprocess.Process) -> None:

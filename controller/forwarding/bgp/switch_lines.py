@@ -11,6 +11,7 @@ from functools import cached_property
 from ipaddress import IPv4Address, IPv4Network, collapse_addresses, ip_interface
 
 from hocket.controller.forwarding.bgp.beacons import Beacons
+from hocket.controller.forwarding.bgp.peering import far_address
 from hocket.controller.settings import Settings
 from hocket.formats.errors import InputError
 from hocket.routing.options import RULE_BUDGET
@@ -182,9 +183,7 @@ class SwitchLines:
         return [f"network {IPv4Address(each)}/32" for each, _ in self.beacons.announced_by(switch)]
 
     def _peer(self, out: int) -> str:
-        link = self.beacons.fabric.links[link_of(out)]
-        far = link.a_address if out % 2 else link.b_address
-        return far.partition("/")[0] if far else self._interface(out)
+        return far_address(self.beacons.fabric, out) or self._interface(out)
 
     def _interface(self, out: int) -> str:
         name = self.interface(out)

@@ -32,6 +32,8 @@ class HostRoutes:
         """The switches whose routes or beacons each job's flows rely on."""
         self._beacons, self._fabric = beacons, beacons.fabric
         self._paths, self._budget = paths, budget
+        self._most_addresses = max(len(host.addresses) for host in self._fabric.hosts.values())
+        self._overruled_jobs: Counter[str] = Counter()
         self._forks: dict[tuple[str, str], Hops] = {}
         self._shared: dict[Hops, Hops] = {}
         self._wishes: dict[Place, dict[Flow, Hops]] = {}
@@ -79,6 +81,9 @@ class HostRoutes:
             switch, hosts = self._stale.popitem()
             yield switch, self._settle(switch, list(hosts))
 
+    def is_overruled(self, job: str) -> bool:
+        return job in self._overruled_jobs
+
     def is_planned(self, place: Place) -> bool:
         return place in self._wishes
 
@@ -100,12 +105,16 @@ class HostRoutes:
                 changes[host] = routes[host] = hops
                 if not hops:
                     del routes[host]
-            wishes = self._wishes.get((switch, host), {})
-            if jobs := {f.job for f, wish in wishes.items() if not self._grants(hops, wish)}:
-                self.overruled[switch, host] = jobs
-            else:
-                self.overruled.pop((switch, host), None)
+            self._overrule((switch, host), hops)
         return changes
+
+    def _overrule(self, place: Place, hops: Hops) -> None:
+        for job in self.overruled.pop(place, ()):
+            _count_down(self._overruled_jobs, job)
+        wishes = self._wishes.get(place, {})
+        if jobs := {flow.job for flow, wish in wishes.items() if not self._grants(hops, wish)}:
+            self.overruled[place] = jobs
+            self._overruled_jobs.update(jobs)
 
     def _grants(self, hops: Hops, wish: Hops) -> bool:
         """A plan names next switches, and not the cables that lead to them."""
@@ -116,14 +125,14 @@ class HostRoutes:
         """Routes that avoid a link come first, and then the oldest."""
         wanted, hosts = self._wanted[switch], self._fabric.hosts
         room, left_out = self._budget, dict[str, None]()
-        if sum(len(hosts[host].other_addresses) + 1 for host in wanted) <= room:
+        if len(wanted) * self._most_addresses <= room:
             return left_out
 
         def rank(host: str) -> tuple[bool, bool]:
             return (switch, host) not in self._allowed, (switch, host) not in self._wishes
 
         for host in sorted(wanted, key=rank):
-            room -= len(hosts[host].other_addresses) + 1
+            room -= len(hosts[host].addresses)
             if room < 0:
                 left_out[host] = None
         return left_out
@@ -167,12 +176,16 @@ class HostRoutes:
         edges, counts = self._fabric.edges_of(flow.dst), self.switches_of.get(flow.job, Counter())
         counts.update(now + edges if now else ())
         for switch in before + edges if before else ():
-            counts[switch] -= 1
-            if not counts[switch]:
-                del counts[switch]
+            _count_down(counts, switch)
         self.switches_of[flow.job] = counts
         if not counts:
             del self.switches_of[flow.job]
+
+
+def _count_down(counts: Counter[str], key: str) -> None:
+    counts[key] -= 1
+    if not counts[key]:
+        del counts[key]
 
 
 def _discard(table: dict[Place, dict[Owner, Hops]], place: Place, owner: Owner) -> None:
