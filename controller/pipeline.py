@@ -9,9 +9,8 @@ the `_on_...` methods at the end.
 """
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import replace
-from itertools import chain
 
 from hocket.controller.api.access import Gate
 from hocket.controller.api.agents_service import AgentsService
@@ -28,8 +27,8 @@ from hocket.controller.forwarding.bgp.forwarding import BgpForwarding
 from hocket.controller.forwarding.hosts.forwarding import HostForwarding
 from hocket.controller.forwarding.interface import StartForwarding
 from hocket.controller.healing.actions import Reach
+from hocket.controller.healing.faults import LinkFaults
 from hocket.controller.healing.healer import Healer
-from hocket.controller.healing.symptoms import Symptoms
 from hocket.controller.jobs.batch import BatchJobs
 from hocket.controller.jobs.connections import ConnectionRecord
 from hocket.controller.jobs.grants.planner import Planner
@@ -80,7 +79,6 @@ from hocket.controller.telemetry.verification import Signals, Verification
 from hocket.controller.web.watch import Watch
 from hocket.controller.workers import Worker, WorkerPool
 from hocket.diagnosis.incidents import Incident
-from hocket.diagnosis.links import degraded_links, link_incidents
 from hocket.planning.placement import Neighbours
 from hocket.topology.fabric import Fabric
 
@@ -361,9 +359,10 @@ class Pipeline:
         )
 
     def _make_healing(self) -> None:
+        sources = self.links, self.nodes, self.ports, self.load
         self.healer: Healer = Healer(
             self.fabric,
-            Symptoms(self.fabric, self.links, self.nodes, self.ports, self.load),
+            LinkFaults(self.fabric, *sources, self.users, self._moved_off),
             self.links,
             self.users,
             self._neighbours,
@@ -392,7 +391,7 @@ class Pipeline:
             self.progress.incidents,
             self.snapshots.incidents,
             *([self.prometheus.incidents] if self.prometheus else []),
-            self._link_incidents,
+            self.healer.incidents,
             self.sessions.incidents,
             self.learning.incidents,
             self.verification.incidents,
@@ -435,20 +434,11 @@ class Pipeline:
             self.observer,
         )
 
-    def _link_incidents(self) -> Iterator[Incident]:
+    def _moved_off(self) -> dict[int, Iterable[str]]:
         """Who crossed a link is known only where rules hold flows to their planned paths."""
-        fabric, links, load, can = self.fabric, self.links, self.load, self.forwarding.capabilities
+        can = self.forwarding.capabilities
         outages = self.outages.by_link if can.steers and can.writes_rules else {}
-        moved_off = {link: outage.flows for link, outage in outages.items()}
-        degraded = degraded_links(fabric, links.counted_bps, load.slow_bps, self.users.jobs_on)
-        return self.healer.explain(
-            chain(
-                self.nodes.incidents(),
-                self.ports.incidents(),
-                link_incidents(fabric, links.down, links.flaps(time.monotonic()), moved_off),
-                filter(self.nodes.is_news, degraded),
-            )
-        )
+        return {link: outage.flows for link, outage in outages.items()}
 
     def _open_incidents(self) -> list[Incident]:
         return self.network_status.incidents.latest

@@ -1,7 +1,8 @@
 """Whether taking links out of use would part hosts that can reach each other."""
 
 from collections.abc import Collection, Iterable
-from itertools import permutations, product
+
+import numpy as np
 
 from hocket.topology.fabric import Fabric
 from hocket.topology.paths import Paths
@@ -20,13 +21,14 @@ def parting(
         ports = filter(fabric.is_up, fabric.outgoing[host])
         return tuple(fabric.channels[out].dst for out in ports)
 
-    def joins(paths: Paths, sources: Iterable[str], destinations: Iterable[str]) -> bool:
-        return any(a == b or paths.next_channels(a, b) for a, b in product(sources, destinations))
-
+    # The hosts on the same switches are parted from the same others, so one stands for them all.
     in_service = (host for host in before.hosts if host not in idle and after.is_plugged(host))
-    groups = sorted({(edges(before, host), edges(after, host)) for host in in_service})
-    was, will = Paths(before), Paths(after)
-    for (src_was, src), (dst_was, dst) in permutations(groups, 2):
-        if not joins(will, src, dst) and joins(was, src_was, dst_was):
-            return f"no path from {src[0]} to {dst[0]}"
-    return None
+    groups = sorted({(edges(before, h), edges(after, h)): h for h in in_service}.items())
+    was = Paths(before)
+    numbers = np.array([was.layout.host_number[host] for _, host in groups], np.int64)
+    pairs = numbers[:, None], numbers[None, :]
+    is_parted = (was.hops_between(*pairs) >= 0) & (Paths(after, was).hops_between(*pairs) < 0)
+    if not is_parted.any():
+        return None
+    src, dst = (edges(after, groups[each][1])[0] for each in np.argwhere(is_parted)[0])
+    return f"no path from {src} to {dst}"

@@ -4,13 +4,13 @@ import asyncio
 import json
 import math
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
 from hocket.controller.background_errors import BackgroundErrors
 from hocket.controller.healing.actions import Reach, action_of, action_with_no_case
 from hocket.controller.healing.cases import PROOF_S, Case, Caseload
-from hocket.controller.healing.symptoms import Symptoms
+from hocket.controller.healing.faults import LinkFaults
 from hocket.controller.network.link_users import LinkUsers
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.store.records import StoredRecords
@@ -37,7 +37,7 @@ class Healer:
     """The limits and the model have a worker each, so that a black hole waits for no forecast."""
 
     _fabric: Fabric
-    _symptoms: Symptoms
+    _faults: LinkFaults
     _links: LinkHealth
     _users: LinkUsers
     _present: Callable[[], tuple[Fabric, Neighbours]]
@@ -50,7 +50,7 @@ class Healer:
     _errors: BackgroundErrors
 
     def __post_init__(self) -> None:
-        proof_s = max(PROOF_S, _REPORTS_A_PROOF * self._symptoms.report_s)
+        proof_s = max(PROOF_S, _REPORTS_A_PROOF * self._faults.report_s)
         self.caseload = Caseload(not self._reach.held_back_by, proof_s)
         self._checked: object = None
         self._asked: dict[Suspects, tuple[int, float, float]] = {}
@@ -79,13 +79,13 @@ class Healer:
         self.caseload.release(links)
         self._apply()
 
-    def explain(self, detected: Iterable[Incident]) -> Iterator[Incident]:
-        """Add what is done to the links' incidents, and keep each open while its link is healed."""
-        own = list(self._incidents())
+    def incidents(self) -> Iterator[Incident]:
+        """The links' incidents, with what is done. Each stays open while its link is healed."""
+        own = list(self._own_incidents())
         by_id = {each.id: each for each, _ in own}
         by_link: dict[Link | None, Incident] = {each.link: each for each, _ in own if each.link}
         derated, told = {self._fabric.links[link] for link in self._links.usable_bps}, set()
-        for incident in detected:
+        for incident in self._faults.incidents(time.monotonic()):
             told.add(incident.id)
             if ours := by_id.get(incident.id) or by_link.get(incident.link):
                 jobs = tuple(sorted({*incident.jobs, *ours.jobs}))
@@ -99,7 +99,7 @@ class Healer:
             if self.caseload.acts and case.is_admitted and incident.id not in told:
                 yield incident
 
-    def _incidents(self) -> Iterator[tuple[Incident, Case]]:
+    def _own_incidents(self) -> Iterator[tuple[Incident, Case]]:
         now = time.monotonic()
         for links, case in self.caseload.cases.items():
             out_s = now - self._out_since.get(links, math.inf)
@@ -121,8 +121,8 @@ class Healer:
             await asyncio.sleep(_RETRY_S)
 
     async def _review(self, now: float) -> None:
-        symptoms, caseload = self._symptoms, self.caseload
-        caseload.review(symptoms.now(now), symptoms.is_watched, now)
+        faults, caseload = self._faults, self.caseload
+        caseload.review(faults.symptoms(now), faults.is_watched, now)
         self._to_name.set()
         cases = caseload.by_urgency()
         candidates = [Candidate(case.links, case.symptom.useful) for case in cases]

@@ -1,30 +1,47 @@
-"""The faults that healing acts on, from every source that names one."""
+"""The faults of links, from every source that names one."""
 
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from hocket.controller.healing.cases import REASONS, Symptom
+from hocket.controller.network.link_users import LinkUsers
 from hocket.controller.network.links import LinkHealth
 from hocket.controller.nodes.watch import NodeWatch
 from hocket.controller.telemetry.load import LoadWatch
 from hocket.controller.telemetry.signals import PortWatch
 from hocket.diagnosis.echoes.rounds import Fault
+from hocket.diagnosis.incidents import Incident
+from hocket.diagnosis.links import degraded_links, link_incidents
 from hocket.formats.units import format_rate
 from hocket.topology.fabric import Fabric
 
 
 @dataclass(frozen=True)
-class Symptoms:
+class LinkFaults:
     _fabric: Fabric
     _links: LinkHealth
     _nodes: NodeWatch
     _ports: PortWatch
     _load: LoadWatch
+    _users: LinkUsers
+    _moved_off: Callable[[], Mapping[int, Iterable[str]]]
+    """The jobs that were routed over each link that is out of use."""
 
     @property
     def report_s(self) -> float:
         return self._nodes.roster.report_s
 
-    def now(self, now: float) -> list[Symptom]:
+    def incidents(self, now: float) -> Iterator[Incident]:
+        fabric, links = self._fabric, self._links
+        yield from self._nodes.incidents()
+        yield from self._ports.incidents()
+        yield from link_incidents(fabric, links.down, links.flaps(now), self._moved_off())
+        slow_bps, jobs_on = self._load.slow_bps, self._users.jobs_on
+        counted = degraded_links(fabric, links.counted_bps, slow_bps, jobs_on)
+        yield from filter(self._nodes.is_news, counted)
+
+    def symptoms(self, now: float) -> list[Symptom]:
+        """The faults that healing acts on."""
         fabric = self._fabric
         echoed = self._nodes.symptoms
         found = [Symptom.of(fabric, each, True) for each in echoed if each.kind in REASONS]
