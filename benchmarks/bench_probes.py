@@ -68,10 +68,10 @@ async def connect(routers, routes, shares, wait_s):
 
     async def open_queue_pairs(flow):
         for number in range(QUEUE_PAIRS):
-            reply = await steering.ports_for(probers[flow.src], queue_pair(fabric, flow), False)
+            reply = await steering.ports_for(probers[flow.src], queue_pair(fabric, flow))
             ports = reply.source_ports
             opened.append(queue_pair(fabric, flow, ports[0] if ports else 50000 + number))
-            steering.opened(probers[flow.src], opened[-1], False)
+            steering.opened(probers[flow.src], opened[-1])
 
     with ExitStack() as stack:
         for prober in probers.values():

@@ -8,10 +8,10 @@ import math
 import socket
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from itertools import count
+from itertools import count, starmap
 from queue import SimpleQueue
 from threading import Event, Lock, Thread
 from typing import NamedTuple
@@ -24,7 +24,7 @@ from hocket.agent.probes.raw import has_raw_sockets, send_raw_probe
 from hocket.agent.probes.sender import MOST_HOPS, send_probe
 from hocket.agent.settings import Settings
 from hocket.proto.five_tuple import TCP, FiveTuple
-from hocket.proto.framing import UNFRAMED, Framing
+from hocket.proto.framing import PLAIN, Framing, Traits
 from hocket.proto.leader import LeaderChannel, Replica
 from hocket.proto.v1 import probe_pb2 as pb
 from hocket.proto.v1 import probe_pb2_grpc
@@ -55,11 +55,15 @@ class Prober:
     Probes leave from the network namespace of the thread that made it.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(
+        self, settings: Settings, on_move: Callable[[FiveTuple, int], None] = lambda *_: None
+    ) -> None:
+        """`on_move` is given each order to change a queue pair's port, and must not wait."""
         self.settled = Event()
         """The controller has answered the hello, or has failed to."""
         self.reopen: set[str] = set()
         """The peers whose movable connections should be opened anew."""
+        self._on_move = on_move
         self._hello = pb.ProberHello(
             job=settings.job, addresses=local_addresses(), raw_sockets=has_raw_sockets()
         )
@@ -68,7 +72,7 @@ class Prober:
         self._leader = LeaderChannel(settings.controllers, settings.token, settings.ca_certificates)
         self._terms = pb.ProbingTerms()
         self._outbox: SimpleQueue[pb.ProberMessage | None] | None = None
-        self._open: dict[FiveTuple, pb.ProberMessage] = {}
+        self._open: dict[FiveTuple, Traits] = {}
         self._hints: dict[tuple[int, int], pb.ProberMessage] = {}
         self._asked: dict[int, _Request] = {}
         self._asked_at: deque[float] = deque(maxlen=_REQUESTS_PER_SECOND)
@@ -87,6 +91,11 @@ class Prober:
         return self._terms.probes
 
     @property
+    def steers(self) -> bool:
+        """Whether the controller chooses source ports."""
+        return self._terms.steers
+
+    @property
     def is_silent(self) -> bool:
         """Whether a controller that may want probes has stopped answering, or never began."""
         is_overdue = time.monotonic() - self._awaited_since > SILENCE_S
@@ -96,9 +105,7 @@ class Prober:
         self,
         connection: FiveTuple,
         within_s: float = LONGEST_WAIT_S,
-        movable: bool = False,
-        bond_ports: int = 0,
-        framing: Framing = UNFRAMED,
+        traits: Traits = PLAIN,
     ) -> Future[pb.PortReply]:
         """Asks for the source port of each connection to open. The reply never comes late."""
         reply: Future[pb.PortReply] = Future()
@@ -116,10 +123,8 @@ class Prober:
             request = pb.PortRequest(
                 id=next(self._numbers),
                 connection=connection.to_message(),
-                movable=movable,
                 wait_seconds=max(within_s - _REPLY_S, 0.001),
-                bond_ports=bond_ports,
-                framing=framing.to_message(),
+                **traits.to_message(),
             )
             self._asked[request.id] = _Request(reply, now + within_s, own_port)
             self._asked_at.append(now)
@@ -127,15 +132,18 @@ class Prober:
             self._send(pb.ProberMessage(request=request))
         return reply
 
-    def opened(
-        self, connection: FiveTuple, movable: bool = False, framing: Framing = UNFRAMED
-    ) -> None:
+    def opened(self, connection: FiveTuple, traits: Traits = PLAIN) -> None:
         with self._lock:
-            request = pb.PortRequest(
-                connection=connection.to_message(), movable=movable, framing=framing.to_message()
-            )
-            self._open[connection] = pb.ProberMessage(opened=request)
-            self._send(self._open[connection])
+            self._open[connection] = traits
+            self._send(_opening(connection, traits))
+
+    def moved(self, connection: FiveTuple, port: int, cause: str = "") -> None:
+        """An open queue pair now has this source port. With port 0 it has kept its own."""
+        with self._lock:
+            if port and connection in self._open:
+                self._open[connection._replace(src_port=port)] = self._open.pop(connection)
+            move = pb.Move(connection=connection.to_message(), source_port=port, cause=cause)
+            self._send(pb.ProberMessage(moved=move))
 
     def closed(self, connection: FiveTuple) -> None:
         with self._lock:
@@ -195,11 +203,14 @@ class Prober:
                 if directive.HasField("probe"):
                     with suppress(RuntimeError):  # The interpreter is shutting down.
                         self._senders.submit(self._probe, directive.probe)
+                elif directive.HasField("move"):
+                    move = directive.move
+                    self._on_move(FiveTuple.from_message(move.connection), move.source_port)
                 elif directive.HasField("reopen"):
                     self.reopen.add(directive.reopen)
                 elif directive.HasField("terms"):
                     self._terms, self._may_want_probes = directive.terms, directive.terms.probes
-                    for known in *self._hints.values(), *self._open.values():
+                    for known in *self._hints.values(), *starmap(_opening, self._open.items()):
                         self._send(known)
                     self.settled.set()
                 elif asked := self._asked.pop(directive.reply.id, None):
@@ -227,10 +238,18 @@ class Prober:
 
     def _probe(self, probe: pb.Probe) -> None:
         headers, ttl = FiveTuple.from_message(probe.connection), min(probe.ttl, MOST_HOPS)
-        result = send_raw_probe(headers, ttl) if probe.raw else send_probe(headers, ttl)
+        if probe.raw:
+            result = send_raw_probe(headers, ttl)
+        else:
+            result = send_probe(headers, ttl, framing=Framing.from_message(probe.framing))
         result.id = probe.id
         with self._lock:
             self._send(pb.ProberMessage(result=result))
+
+
+def _opening(connection: FiveTuple, traits: Traits) -> pb.ProberMessage:
+    request = pb.PortRequest(connection=connection.to_message(), **traits.to_message())
+    return pb.ProberMessage(opened=request)
 
 
 def _kernels_choice() -> int:

@@ -14,6 +14,7 @@ from hocket.agent.ephemeral_ports import ephemeral_ports, unreserved
 from hocket.agent.nics import source_towards
 from hocket.agent.settings import Settings
 from hocket.proto.five_tuple import TCP, FiveTuple
+from hocket.proto.framing import Traits
 
 if TYPE_CHECKING:
     from hocket.agent.probes.prober import Prober
@@ -23,6 +24,7 @@ MAX_CONNECTIONS = 16
 _FIRST_PORT = 1024
 _ATTEMPTS = 64
 _HELLO_WAIT_S = 1.0
+_MOVABLE = Traits(movable=True)
 
 log = logging.getLogger("hocket.agent")
 
@@ -57,7 +59,7 @@ class Connector:
                 source, source_port = each.getsockname()
                 connection = FiveTuple(TCP, source, address, source_port, peer[1])
                 self._open.setdefault(address, {})[connection] = ref(each)
-                prober.opened(connection, movable=True)
+                prober.opened(connection, _MOVABLE)
         return sockets
 
     def should_reopen(self, address: str, classes: Sequence[PortClass]) -> bool:
@@ -95,7 +97,7 @@ class Connector:
         # Connections that are being replaced must not repel the new ones.
         self._report_closed(prober, peer[0], all_of_them=peer[0] in prober.reopen)
         wanted = FiveTuple(TCP, source_towards(peer[0]), peer[0], 0, peer[1])
-        reply = prober.ask(wanted, movable=True).result()
+        reply = prober.ask(wanted, traits=_MOVABLE).result()
         if reply.cause and reply.cause not in self._warned_of:
             self._warned_of.add(reply.cause)
             log.warning("hocket: some connections are not steered, since %s", reply.cause)

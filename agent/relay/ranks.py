@@ -1,7 +1,9 @@
 """A relay's launches and ranks, and the connections that each has open."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from threading import Lock, Thread
 
 from hocket.agent.probes.prober import Prober
@@ -11,9 +13,9 @@ from hocket.agent.relay.link import Link
 from hocket.agent.relay.ras import RasVerdict, ask_ras
 from hocket.agent.relay.wire import Answer, Join
 from hocket.agent.settings import Settings
-from hocket.agent.shim.server import Opener
+from hocket.agent.shim.processes import Opener
 from hocket.proto.five_tuple import FiveTuple
-from hocket.proto.framing import UNFRAMED, Framing
+from hocket.proto.framing import PLAIN, Traits
 from hocket.proto.v1 import agent_pb2 as pb
 
 MAX_CONNECTIONS = 16_000
@@ -73,6 +75,8 @@ class ShimLaunch:
     settings: Settings
     prober: Prober
     connections: dict[FiveTuple, Opener] = field(default_factory=dict)
+    light: set[FiveTuple] = field(default_factory=set)
+    """Those of them that say nothing of the job's traffic, and so are not a rank's to report."""
     members: int = 0
     """It lasts for as long as its command, or any of its ranks, does."""
 
@@ -84,6 +88,8 @@ class Ranks:
         self.link: Link | None = None
         self.launches: dict[str, ShimLaunch] = {}
         self.inherited: set[FiveTuple] = set()
+        self.on_move: Callable[[Opener, FiveTuple, int], object] = lambda *_: None
+        """Is given the controller's orders to change a queue pair's port, in a prober's thread."""
         self._ranks: list[Rank] = []
         self._lock = Lock()
 
@@ -94,7 +100,8 @@ class Ranks:
                 self.link = Link(settings)
             link, launch = self.link, self.launches.get(settings.launch)
             if settings.launch:
-                launch = launch or ShimLaunch(settings, Prober(settings))
+                on_move = partial(self._order_move, settings.launch)
+                launch = launch or ShimLaunch(settings, Prober(settings, on_move))
                 launch.members += 1
                 self.launches[settings.launch] = launch
                 link.ask_for_addresses(settings)
@@ -103,7 +110,7 @@ class Ranks:
                     if other.pid is None and other.settings.launch == settings.launch:
                         link.depart(other, pb.DEPARTURE_LOST)
                 for connection, opener in launch.connections.items() if launch else ():
-                    if rank.is_of(opener):
+                    if launch and rank.is_of(opener) and connection not in launch.light:
                         rank.set_open(connection, True)
                 self.inherited |= rank.inherited
                 self._ranks.append(rank)
@@ -124,21 +131,51 @@ class Ranks:
                 self.link.remove(rank)
 
     def set_open(
-        self, opener: Opener, connection: FiveTuple, is_open: bool, framing: Framing = UNFRAMED
+        self, opener: Opener, connection: FiveTuple, is_open: bool, traits: Traits = PLAIN
     ) -> None:
         with self._lock:
             if not (launch := self.launches.get(opener.launch)):
                 return
             if is_open and len(launch.connections) < MAX_CONNECTIONS:
-                launch.connections[connection] = opener
-                launch.prober.opened(connection, framing=framing)
+                self._add(launch, opener, connection, traits.light)
+                launch.prober.opened(connection, traits)
             elif not is_open and connection in launch.connections:
-                del launch.connections[connection]
+                self._remove(launch, opener, connection)
                 launch.prober.closed(connection)
-            else:
-                return
-            for rank in self._ranks:
-                if rank.is_of(opener):
-                    rank.set_open(connection, is_open)
+
+    def moved(self, opener: Opener, connection: FiveTuple, port: int, cause: str) -> None:
+        """With port 0, the queue pair has kept its own."""
+        with self._lock:
+            if (launch := self.launches.get(opener.launch)) and connection in launch.connections:
+                if port:
+                    is_light = connection in launch.light
+                    self._remove(launch, opener, connection)
+                    self._add(launch, opener, connection._replace(src_port=port), is_light)
+                launch.prober.moved(connection, port, cause)
+
+    def _order_move(self, name: str, connection: FiveTuple, port: int) -> None:
+        if (launch := self.launches.get(name)) and (opener := launch.connections.get(connection)):
+            self.on_move(opener, connection, port)
+
+    def _add(
+        self, launch: ShimLaunch, opener: Opener, connection: FiveTuple, is_light: bool
+    ) -> None:
+        launch.connections[connection] = opener
+        if is_light:
+            launch.light.add(connection)
+        else:
+            self._tell_ranks(opener, connection, True)
+
+    def _remove(self, launch: ShimLaunch, opener: Opener, connection: FiveTuple) -> None:
+        del launch.connections[connection]
+        if connection in launch.light:
+            launch.light.remove(connection)
+        else:
+            self._tell_ranks(opener, connection, False)
+
+    def _tell_ranks(self, opener: Opener, connection: FiveTuple, is_open: bool) -> None:
+        for rank in self._ranks:
+            if rank.is_of(opener):
+                rank.set_open(connection, is_open)
         if self.link and not self.link.is_failing:
             self.link.wake()

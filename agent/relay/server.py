@@ -42,6 +42,8 @@ def serve(listener: socket.socket, name: str) -> None:
 async def _accept(listener: socket.socket, name: str) -> None:
     ranks, threads = Ranks(), list[Thread]()
     shims = ShimServer(shim_name(name), RelaySteering(ranks))
+    loop = asyncio.get_running_loop()
+    ranks.on_move = lambda *order: loop.call_soon_threadsafe(shims.move, *order)
     listener.setblocking(False)
     needed = asyncio.Event()
 
@@ -52,7 +54,7 @@ async def _accept(listener: socket.socket, name: str) -> None:
             threads[-1].start()
             needed.set()
 
-    asyncio.get_running_loop().add_reader(listener, accept)
+    loop.add_reader(listener, accept)
     needed.set()
     while needed.is_set():
         threads[:] = filter(Thread.is_alive, threads)

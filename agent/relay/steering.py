@@ -14,9 +14,11 @@ from hocket.agent.nics import source_towards
 from hocket.agent.probes.prober import SILENT_CONTROLLER
 from hocket.agent.relay.bonds import bond_of, device_of
 from hocket.agent.relay.ranks import MAX_CONNECTIONS, Ranks, ShimLaunch
-from hocket.agent.shim.server import Choice, Opener
+from hocket.agent.shim.processes import Opener
+from hocket.agent.shim.server import Choice
 from hocket.proto.five_tuple import ROCE_SOURCE_PORTS, TCP, UDP, FiveTuple, spread_over_bond
-from hocket.proto.framing import UNFRAMED, Framing
+from hocket.proto.framing import PLAIN, Traits
+from hocket.proto.v1.probe_pb2 import PortReply
 
 _PORT_NOT_FREE = "a port that probes had found was not free"
 _TORCH_VARIABLE = re.compile(rb"(?:^|\0)(RANK|WORLD_SIZE|MASTER_PORT)=(\d{1,9})(?=\0)")
@@ -33,11 +35,11 @@ class RelaySteering:
         self._ranks = ranks
         self._bond_of = lru_cache(256)(bond_of)
         self._device_of = lru_cache(256)(device_of)
-        self._queue_pairs: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
+        self._queue_pairs: defaultdict[tuple[str, str], dict[int, bool]] = defaultdict(dict)
         self._turns: dict[tuple[str, str], Iterator[int]] = {}
 
     async def choose(
-        self, opener: Opener, connection: FiveTuple, within_s: float, framing: Framing = UNFRAMED
+        self, opener: Opener, connection: FiveTuple, within_s: float, traits: Traits = PLAIN
     ) -> Choice:
         launch, link = self._ranks.launches.get(opener.launch), self._ranks.link
         if not (launch and link):
@@ -52,7 +54,7 @@ class RelaySteering:
         if len(launch.connections) >= MAX_CONNECTIONS:
             return Choice(0, f"more than {MAX_CONNECTIONS:,} are open")
         if connection.protocol == UDP:
-            return await self._label(launch, connection, within_s, framing)
+            return await self._label(launch, connection, within_s, traits)
         return await self._probe_tcp(launch, connection, within_s)
 
     def follows(self, opener: Opener, connection: FiveTuple) -> bool:
@@ -72,13 +74,41 @@ class RelaySteering:
         return True
 
     def set_open(
-        self, opener: Opener, connection: FiveTuple, is_open: bool, framing: Framing = UNFRAMED
+        self, opener: Opener, connection: FiveTuple, is_open: bool, traits: Traits = PLAIN
     ) -> None:
         if connection.protocol == UDP:
-            ports = self._queue_pairs[connection.src_address, connection.dst_address]
-            (ports.add if is_open else ports.discard)(connection.src_port)
-            framing = framing._replace(device=self._device_of(connection.src_address))
-        self._ranks.set_open(opener, connection, is_open, framing)
+            ports = self._ports_of(connection)
+            ports.pop(connection.src_port, None)
+            if is_open:
+                ports[connection.src_port] = traits.light
+                traits = self._with_interface(connection, traits)
+        self._ranks.set_open(opener, connection, is_open, traits)
+
+    def wants_moves(self, opener: Opener) -> bool:
+        launch, link = self._ranks.launches.get(opener.launch), self._ranks.link
+        return bool(launch and launch.prober.steers and link and link.fabric_addresses)
+
+    def is_free(self, connection: FiveTuple) -> bool:
+        is_taken = connection.src_port in self._ports_of(connection)
+        return not is_taken and connection not in self._ranks.inherited
+
+    def moved(self, opener: Opener, connection: FiveTuple, port: int, cause: str = "") -> None:
+        if port:
+            ports = self._ports_of(connection)
+            ports[port] = ports.pop(connection.src_port, False)
+        self._ranks.moved(opener, connection, port, cause)
+
+    def _ports_of(self, connection: FiveTuple) -> dict[int, bool]:
+        """The ports of the pair's queue pairs, and whether each is light."""
+        return self._queue_pairs[connection.src_address, connection.dst_address]
+
+    def _with_interface(self, connection: FiveTuple, traits: Traits) -> Traits:
+        device, bond = (
+            self._device_of(connection.src_address),
+            self._bond_of(connection.src_address),
+        )
+        framing = traits.framing._replace(device=device)
+        return traits._replace(framing=framing, bond_ports=bond.ports if bond else 0)
 
     async def _probe_tcp(
         self, launch: ShimLaunch, connection: FiveTuple, within_s: float
@@ -96,23 +126,23 @@ class RelaySteering:
         return Choice(0, reply.cause)
 
     async def _label(
-        self, launch: ShimLaunch, connection: FiveTuple, within_s: float, framing: Framing
+        self, launch: ShimLaunch, connection: FiveTuple, within_s: float, traits: Traits
     ) -> Choice:
         bond = self._bond_of(connection.src_address)
         if bond and not bond.hashes_source_port:
             cause = f"labels would put a pair's queue pairs on one port of {bond.name}"
             return Choice(0, f"{cause}; set its xmit_hash_policy to layer3+4")
-        bond_ports = bond.ports if bond else 0
-        framing = framing._replace(device=self._device_of(connection.src_address))
-        asking = launch.prober.ask(connection, within_s, bond_ports=bond_ports, framing=framing)
-        reply = asking.result() if asking.done() else await asyncio.wrap_future(asking)
+        traits, reply = self._with_interface(connection, traits), PortReply()
+        if not traits.movable:  # One that can be moved connects at once, and is steered afterwards.
+            asking = launch.prober.ask(connection, within_s, traits)
+            reply = asking.result() if asking.done() else await asyncio.wrap_future(asking)
         pair = connection.src_address, connection.dst_address
         if pair not in self._turns:
             self._turns[pair] = _round_and_round(connection)
-        taken, inherited = self._queue_pairs[pair], self._ranks.inherited
         ports = chain(reply.source_ports, islice(self._turns[pair], len(ROCE_SOURCE_PORTS)))
-        for port in spread_over_bond(ports, taken, bond_ports):
-            if port not in taken and connection._replace(src_port=port) not in inherited:
+        alike = (port for port, light in self._queue_pairs[pair].items() if light == traits.light)
+        for port in spread_over_bond(ports, alike, traits.bond_ports):
+            if self.is_free(connection._replace(src_port=port)):
                 is_passed_over = reply.source_ports and port not in reply.source_ports
                 return Choice(port, _PORT_NOT_FREE if is_passed_over else reply.cause)
         return Choice(0, "a pair of NICs has used all its ports")

@@ -88,7 +88,9 @@ def build(folder: Path, compiler: Sequence[str]) -> None:
         _compile([*preloaded, "-ldl"], folder)
         return
     versions = ("-Xlinker", f"--version-script={_SOURCES / 'versions.map'}")
-    _compile([*preloaded, _SOURCES / "verbs.c", *versions, "-ldl"], folder)
+    sources = [_SOURCES / name for name in ("verbs.c", "provider.c", "mover.c")]
+    # The mover's thread runs this library's code for as long as the process lasts.
+    _compile([*preloaded, *sources, *versions, "-Wl,-z,nodelete", "-pthread", "-ldl"], folder)
     needed = ("-Wl,--no-as-needed,-rpath,$ORIGIN", PRELOADED, "-libverbs")
     _compile([*shared, "-o", VERBS, *needed], folder)
 

@@ -16,7 +16,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#define MESSAGE_BYTES 256
 #define FIRST_UNPRIVILEGED_PORT 1024
 /* A relay that shows no sign of life for this long is taken to be frozen. */
 #define SILENCE_MS 450
@@ -101,6 +100,16 @@ static enum outcome receive_answer(int fd, char *answer, int patience_ms, int64_
     }
 }
 
+int relay_connect(void) {
+    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    /* Binding to a family alone has the kernel invent a name, to which the relay can answer. */
+    if (fd < 0 || (!bind(fd, (const struct sockaddr *)&relay, sizeof relay.sun_family) &&
+                   !connect(fd, (const struct sockaddr *)&relay, relay_length)))
+        return fd;
+    close(fd);
+    return -1;
+}
+
 /* If `answer` is NULL, none is awaited. */
 static enum outcome exchange(const char *request, char *answer, int64_t until_ms) {
     int patience_ms = SILENCE_MS;
@@ -111,14 +120,10 @@ static enum outcome exchange(const char *request, char *answer, int64_t until_ms
         if (answer)
             retry_at_ms = now_ms() + RETRY_EVERY_MS;
     }
-    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int fd = relay_connect();
     if (fd < 0)
         return ABSENT;
-    enum outcome outcome = ABSENT;
-    /* Binding to a family alone has the kernel invent a name, to which the relay can answer. */
-    if (!bind(fd, (const struct sockaddr *)&relay, sizeof relay.sun_family) &&
-        !connect(fd, (const struct sockaddr *)&relay, relay_length))
-        outcome = send_request(fd, request, patience_ms, until_ms);
+    enum outcome outcome = send_request(fd, request, patience_ms, until_ms);
     if (outcome == DONE && answer)
         outcome = receive_answer(fd, answer, patience_ms, until_ms);
     if (outcome == SILENT && patience_ms == SILENCE_MS)
@@ -127,17 +132,28 @@ static enum outcome exchange(const char *request, char *answer, int64_t until_ms
     return outcome;
 }
 
-static bool speak_of(const char *verb, const struct connection *connection, char *answer,
-                     int64_t until_ms) {
-    char source[INET_ADDRSTRLEN], destination[INET_ADDRSTRLEN], request[MESSAGE_BYTES];
-    if (!relay_length)
-        return false;
+void write_request(char *request, const char *verb, const struct connection *connection,
+                   int64_t number) {
+    char source[INET_ADDRSTRLEN], destination[INET_ADDRSTRLEN];
     inet_ntop(AF_INET, &connection->source, source, sizeof source);
     inet_ntop(AF_INET, &connection->destination, destination, sizeof destination);
-    snprintf(request, sizeof request, "%s %s %d %s %s %d %d %d %" PRIu32 " %" PRId64, verb, launch,
-             connection->protocol, source, destination, connection->source_port,
+    snprintf(request, MESSAGE_BYTES, "%s %s %d %s %s %d %d %d %" PRIu32 " %d %d %" PRId64, verb,
+             launch, connection->protocol, source, destination, connection->source_port,
              connection->destination_port, connection->traffic_class, connection->peer_queue_pair,
-             answer ? until_ms - now_ms() : (int64_t)connection->id);
+             connection->is_movable, connection->is_light, number);
+}
+
+void write_brief(char *request, const char *verb, int64_t id, int error) {
+    snprintf(request, MESSAGE_BYTES, "%s %s %" PRId64 " %d", verb, launch, id, error);
+}
+
+static bool speak_of(const char *verb, const struct connection *connection, char *answer,
+                     int64_t until_ms) {
+    char request[MESSAGE_BYTES];
+    if (!relay_length)
+        return false;
+    int64_t number = answer ? until_ms - now_ms() : (int64_t)connection->id;
+    write_request(request, verb, connection, number);
     enum outcome outcome = exchange(request, answer, until_ms);
     if (outcome == ABSENT)
         WARN_ONCE("the relay cannot be reached");
@@ -156,20 +172,24 @@ uint16_t relay_choose(const struct connection *connection, int64_t until_ms) {
     return port < FIRST_UNPRIVILEGED_PORT || port > UINT16_MAX ? 0 : (uint16_t)port;
 }
 
-void relay_opened(const struct connection *connection, int64_t until_ms) {
-    speak_of("opened", connection, NULL, until_ms);
+bool relay_opened(const struct connection *connection, int64_t until_ms) {
+    return speak_of("opened", connection, NULL, until_ms);
 }
 
 void relay_closed(uintptr_t queue_pair) {
     char request[MESSAGE_BYTES];
-    snprintf(request, sizeof request, "closed %s %" PRId64, launch, (int64_t)queue_pair);
+    write_brief(request, "closed", (int64_t)queue_pair, 0);
     if (relay_length)
         exchange(request, NULL, now_ms() + SILENCE_MS);
 }
 
-bool relay_probes(void) {
+static bool says_yes(const char *verb) {
     char request[MESSAGE_BYTES], answer[MESSAGE_BYTES];
-    snprintf(request, sizeof request, "listen %s", launch);
+    write_brief(request, verb, 0, 0);
     return relay_length && exchange(request, answer, now_ms() + 2 * SILENCE_MS) == DONE &&
            !strcmp(answer, "1");
 }
+
+bool relay_probes(void) { return says_yes("listen"); }
+
+bool relay_wants_moves(void) { return says_yes("moves"); }

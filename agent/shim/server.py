@@ -1,36 +1,39 @@
 """The relay's end of the shim: it answers with source ports, and notices when connections end.
 
-Each request is one datagram. TUPLE is `PROTOCOL SOURCE DESTINATION SOURCE_PORT DESTINATION_PORT`,
-and then a queue pair's traffic class and its peer's number, which are 0 for TCP.
+Each message is one datagram. CONNECTION is `PROTOCOL SOURCE DESTINATION SOURCE_PORT
+DESTINATION_PORT`, and then a queue pair's `CLASS PEER_NUMBER IS_MOVABLE IS_LIGHT`, or zeros.
 
-    choose LAUNCH TUPLE WITHIN_MS  ->  PORT, and perhaps a cause for the shim to print
-    listen LAUNCH                  ->  1 if the launch's paths are probed, or else 0
-    opened LAUNCH TUPLE ID
-    closed LAUNCH ID
+    choose LAUNCH CONNECTION WITHIN_MS  ->  PORT, and perhaps a cause for the shim to print
+    opened LAUNCH CONNECTION ID             It is said again when the port has changed
+    closed LAUNCH ID 0
+    listen LAUNCH 0 0                   ->  1 if the launch's paths are probed, or else 0
+    moves LAUNCH 0 0                    ->  1 if its queue pairs would be moved, or else 0
+    attend LAUNCH 0 0                   ->  `retell` the first time, and `move ID FROM TO` at will
+    refused LAUNCH ID ERRNO                 The move failed
 
 PORT 0 leaves the choice to the kernel or the NIC. Before it, the answer `wait` may come many times.
 """
 
 import asyncio
+import errno
 import os
 import re
 import socket
 import struct
 from contextlib import suppress
-from itertools import filterfalse
-from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from hocket.proto.five_tuple import TCP, UDP, FiveTuple
-from hocket.proto.framing import UNFRAMED, Framing
+from hocket.agent.shim.processes import Key, Opener, missing_of
+from hocket.proto.five_tuple import UDP, FiveTuple
+from hocket.proto.framing import PLAIN, Framing, Traits
 
 REMIND_EVERY_S = 0.15
 """The shim takes a relay for frozen after three times this."""
 SWEEP_EVERY_S = 0.5
 
 _TUPLE = r"(6|17) ([\d.]{7,15}) ([\d.]{7,15}) (\d{1,5}) (\d{1,5}) (\d{1,3}) (\d{1,10})"
-_OPENING = re.compile(rf"(choose|opened) (\S+) {_TUPLE} (-?\d+)", re.ASCII)
-_OTHER = re.compile(r"(listen|closed) (\S+)(?: (-?\d+))?", re.ASCII)
+_OPENING = re.compile(rf"(choose|opened) (\S+) {_TUPLE} ([01]) ([01]) (-?\d+)", re.ASCII)
+_BRIEF = re.compile(r"(closed|listen|moves|attend|refused) (\S+) (-?\d+) (-?\d{1,4})", re.ASCII)
 _CREDENTIALS = struct.Struct("iII")
 _REQUEST_BYTES = 256
 _REQUESTS_A_TURN = 64
@@ -39,13 +42,12 @@ _ANSWER_S = 0.05
 # While no connection is new, only one sweep in this many is made.
 _QUIET_SWEEPS = 4
 _CAUSES_REMEMBERED = 1024
-
-
-class Opener(NamedTuple):
-    """The process that opens a connection, and the `hocket run` that it is part of."""
-
-    launch: str
-    pid: int
+_REFUSALS = {
+    errno.ENOENT: "it has ended",
+    errno.EBUSY: "its program was changing it",
+    errno.ESTALE: "its port had changed meanwhile",
+    errno.EOPNOTSUPP: "it is not ready to send",
+}
 
 
 class Choice(NamedTuple):
@@ -59,7 +61,7 @@ class Steering(Protocol):
     """What decides which connections are steered, and is told of them."""
 
     async def choose(
-        self, opener: Opener, connection: FiveTuple, within_s: float, framing: Framing
+        self, opener: Opener, connection: FiveTuple, within_s: float, traits: Traits
     ) -> Choice:
         """Choose the source port of a connection that is about to open."""
 
@@ -70,17 +72,23 @@ class Steering(Protocol):
         """A process has begun to listen. Returns whether probes may have to leave from its port."""
 
     def set_open(
-        self, opener: Opener, connection: FiveTuple, is_open: bool, framing: Framing = UNFRAMED
+        self, opener: Opener, connection: FiveTuple, is_open: bool, traits: Traits = PLAIN
     ) -> None:
         """A connection has opened, or one that had has ended."""
 
+    def wants_moves(self, opener: Opener) -> bool:
+        """Whether this process's queue pairs would be moved, if they could be."""
 
-class _Key(NamedTuple):
-    """`id` is a queue pair's address in its process, or a socket's inode."""
+    def is_free(self, connection: FiveTuple) -> bool:
+        """Whether no queue pair on this server has these headers."""
 
-    opener: Opener
-    protocol: int
-    id: int
+    def moved(self, opener: Opener, connection: FiveTuple, port: int, cause: str = "") -> None:
+        """An open queue pair now has this source port. With port 0 it has kept its own."""
+
+
+class _Movable(NamedTuple):
+    key: Key
+    traits: Traits
 
 
 class ShimServer:
@@ -91,8 +99,10 @@ class ShimServer:
 
     def __init__(self, name: str, steering: Steering) -> None:
         self._steering = steering
-        self._open: dict[_Key, FiveTuple] = {}
-        self._new: dict[_Key, FiveTuple] = {}
+        self._open: dict[Key, FiveTuple] = {}
+        self._new: dict[Key, FiveTuple] = {}
+        self._movable: dict[FiveTuple, _Movable] = {}
+        self._movers: dict[Opener, bytes] = {}
         self._said: set[tuple[str, str]] = set()
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
@@ -109,6 +119,18 @@ class ShimServer:
         for task in self._tasks:
             task.cancel()
 
+    def move(self, opener: Opener, connection: FiveTuple, port: int) -> None:
+        """Have a queue pair's process change its port. The steering is told how that ends."""
+        movable, mover = self._movable.get(connection), self._movers.get(opener)
+        if not (movable and movable.key.opener == opener):
+            self._steering.moved(opener, connection, 0, "it cannot be moved")
+        elif not self._steering.is_free(connection._replace(src_port=port)):
+            self._steering.moved(opener, connection, 0, "the port was not free")
+        elif not (
+            mover and self._tell(mover, f"move {movable.key.id} {connection.src_port} {port}")
+        ):
+            self._steering.moved(opener, connection, 0, "its process takes no orders")
+
     def _receive(self) -> None:
         room = socket.CMSG_SPACE(_CREDENTIALS.size)
         with suppress(BlockingIOError):
@@ -120,32 +142,65 @@ class ShimServer:
 
     def _take(self, request: str, pid: int, sender: bytes) -> None:
         if opening := _OPENING.fullmatch(request):
-            verb, launch, protocol, src, dst, src_port, dst_port, *marks, number = opening.groups()
-            connection = FiveTuple(int(protocol), src, dst, int(src_port), int(dst_port))
-            opener = Opener(launch, pid)
-            framing = Framing("", *map(int, marks)) if connection.protocol == UDP else UNFRAMED
+            verb, launch, protocol, src, dst, *numbers = opening.groups()
+            src_port, dst_port, traffic_class, peer, movable, light, number = map(int, numbers)
+            connection = FiveTuple(int(protocol), src, dst, src_port, dst_port)
+            opener, traits = Opener(launch, pid), PLAIN
+            if connection.protocol == UDP:
+                traits = Traits(Framing("", traffic_class, peer), bool(movable), bool(light))
             if verb == "choose":
-                within_s = int(number) / 1000 - _ANSWER_S
-                answer = self._answer(opener, connection, within_s, framing, sender)
+                answer = self._answer(opener, connection, number / 1000 - _ANSWER_S, traits, sender)
                 self._tasks.add(task := self._loop.create_task(answer))
                 task.add_done_callback(self._tasks.discard)
             elif self._steering.follows(opener, connection):
-                self._forget(key := _Key(opener, connection.protocol, int(number)))
-                self._new[key] = connection
-                if connection.protocol == UDP:
-                    self._pass_on(key, framing)
-        elif other := _OTHER.fullmatch(request):
-            if other[1] == "listen":
-                self._tell(sender, str(int(self._steering.listening(Opener(other[2], pid)))))
-            elif other[3]:
-                self._forget(_Key(Opener(other[2], pid), UDP, int(other[3])))
+                self._opened(Key(opener, connection.protocol, number), connection, traits)
+        elif brief := _BRIEF.fullmatch(request):
+            key = Key(Opener(brief[2], pid), UDP, int(brief[3]))
+            self._take_brief(brief[1], key, int(brief[4]), sender)
+
+    def _take_brief(self, verb: str, key: Key, error: int, sender: bytes) -> None:
+        opener = key.opener
+        if verb == "listen":
+            self._tell(sender, str(int(self._steering.listening(opener))))
+        elif verb == "moves":
+            self._tell(sender, str(int(self._steering.wants_moves(opener))))
+        elif verb == "attend":
+            is_new = self._movers.get(opener) != sender and self._steering.wants_moves(opener)
+            if is_new and self._tell(sender, "retell"):
+                self._movers[opener] = sender
+        elif verb == "closed":
+            self._forget(key)
+        elif self._movable_traits(key):
+            cause = f"the NIC refused: {os.strerror(error)}"
+            self._steering.moved(opener, self._open[key], 0, _REFUSALS.get(error, cause))
+            if error == errno.ENOENT:  # The news of its end was lost.
+                self._forget(key)
+
+    def _movable_traits(self, key: Key) -> Traits | None:
+        known = self._movable.get(self._open[key]) if key in self._open else None
+        return known.traits if known and known.key == key else None
+
+    def _opened(self, key: Key, connection: FiveTuple, traits: Traits) -> None:
+        was = self._open[key] if self._movable_traits(key) == traits else None
+        if was == connection:
+            return
+        if was and was._replace(src_port=connection.src_port) == connection:
+            self._open[key], self._movable[connection] = connection, self._movable.pop(was)
+            self._steering.moved(key.opener, was, connection.src_port)
+            return
+        self._forget(key)
+        self._new[key] = connection
+        if traits.movable:
+            self._movable[connection] = _Movable(key, traits)
+        if connection.protocol == UDP:
+            self._pass_on(key, traits)
 
     async def _answer(
         self,
         opener: Opener,
         connection: FiveTuple,
         within_s: float,
-        framing: Framing,
+        traits: Traits,
         sender: bytes,
     ) -> None:
         reminder: asyncio.Handle
@@ -157,7 +212,7 @@ class ShimServer:
 
         reminder = self._loop.call_soon(remind)
         try:
-            port, cause = await self._steering.choose(opener, connection, within_s, framing)
+            port, cause = await self._steering.choose(opener, connection, within_s, traits)
         finally:
             reminder.cancel()
         if not cause or (opener.launch, cause) in self._said:
@@ -172,52 +227,32 @@ class ShimServer:
             return bool(self._socket.sendto(answer.encode(), sender))
         return False
 
-    def _pass_on(self, key: _Key, framing: Framing = UNFRAMED) -> None:
+    def _pass_on(self, key: Key, traits: Traits = PLAIN) -> None:
         self._open[key] = self._new.pop(key)
-        self._steering.set_open(key.opener, self._open[key], True, framing)
+        self._steering.set_open(key.opener, self._open[key], True, traits)
 
-    def _forget(self, key: _Key) -> None:
+    def _forget(self, key: Key) -> None:
         self._new.pop(key, None)
+        if self._movable_traits(key):
+            del self._movable[self._open[key]]
         if connection := self._open.pop(key, None):
             self._steering.set_open(key.opener, connection, False)
 
     async def _sweep(self) -> None:
         """One look proves nothing, since a socket can move to another descriptor meanwhile."""
-        suspects: set[_Key] = set()
+        suspects: set[Key] = set()
         while True:
             for _ in range(_QUIET_SWEEPS):
                 await asyncio.sleep(SWEEP_EVERY_S)
                 if self._new:
                     break
             new = set(self._new)
-            missing = await asyncio.to_thread(_missing, [*new, *self._open])
+            missing = await asyncio.to_thread(missing_of, [*new, *self._open])
             for key in missing & suspects:
                 self._forget(key)
             for key in (new - missing) & self._new.keys():
                 self._pass_on(key)
             suspects = missing
-
-
-def _missing(keys: list[_Key]) -> set[_Key]:
-    """The queue pairs whose process has gone, and the sockets that their process has closed."""
-    pids = {key.opener.pid for key in keys}
-    alive = {pid for pid in pids if Path(f"/proc/{pid}").exists()}
-    held = {pid: _files_of(pid) for pid in {key.opener.pid for key in keys if key.protocol == TCP}}
-
-    def is_open(key: _Key) -> bool:
-        files = held[key.opener.pid] if key.protocol == TCP else None
-        return key.opener.pid in alive and (files is None or f"socket:[{key.id}]" in files)
-
-    return set(filterfalse(is_open, keys))
-
-
-def _files_of(pid: int) -> set[str] | None:
-    """None if they cannot be seen. /proc/net/tcp would also list a minute of closed sockets."""
-    files = set()
-    try:
-        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-            with suppress(FileNotFoundError):
-                files.add(str(descriptor.readlink()))
-    except OSError:
-        return None
-    return files
+            # A mover that still runs says so again, and costs only a retelling of nothing.
+            for opener in self._movers.keys() - {key.opener for key in self._open}:
+                del self._movers[opener]

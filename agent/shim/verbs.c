@@ -1,37 +1,18 @@
 /* Gives a RoCEv2 queue pair the flow label from which its NIC derives the relay's source port.
  * Posting and polling go straight to the provider, through the device context's own pointers. */
-#include "relay.h"
+#include "mover.h"
 
-#include <dlfcn.h>
 #include <errno.h>
-#include <infiniband/verbs.h>
 #include <string.h>
 
-#define VERBS_VERSION "IBVERBS_1.1"
 #define ROCE_PORT 4791
-#define FIRST_PORT 0xC000u
 #define LOW_BITS 14
 #define LOW_MASK ((1u << LOW_BITS) - 1)
-
-#define REAL(context, verb) ((__typeof__(verb) *)real_verb(context, #verb))
 
 /* What this thread has done lately. NCCL sets up a connection's queue pairs in one thread. */
 static _Thread_local bool has_queried_gid;
 static _Thread_local const struct ibv_qp *just_initialised; /* No GID has been queried since. */
 static _Thread_local struct connection to_retry; /* Its call failed, and may be made again. */
-
-/* A program that opens libibverbs privately, as NCCL does, hides it from RTLD_NEXT. The provider
- * that made the queue pair depends on that very library, under whatever name it was loaded. */
-static void *real_verb(const struct ibv_context *context, const char *name) {
-    Dl_info provider;
-    void *verb = dlvsym(RTLD_NEXT, name, VERBS_VERSION), *library;
-    if (!verb && dladdr((void *)context->ops.post_send, &provider) &&
-        (library = dlopen(provider.dli_fname, RTLD_LAZY | RTLD_NOLOAD))) {
-        verb = dlvsym(library, name, VERBS_VERSION);
-        dlclose(library);
-    }
-    return verb;
-}
 
 /* The kernel folds a label's upper bits onto its low ones. Label 0 leaves the choice to it. */
 static uint16_t port_of(uint32_t label) {
@@ -64,7 +45,7 @@ static bool has_nccl_access(const struct ibv_qp_attr *attr, int mask) {
 
 /* Returns whether the queue pair leads to another NIC over IPv4. */
 static bool describe(const struct ibv_qp *qp, const struct ibv_qp_attr *attr, int mask,
-                     struct connection *out) {
+                     struct connection *out, union ibv_gid *own) {
     const struct ibv_ah_attr *path = &attr->ah_attr;
     *out = (struct connection){
         .protocol = IPPROTO_UDP,
@@ -73,16 +54,27 @@ static bool describe(const struct ibv_qp *qp, const struct ibv_qp_attr *attr, in
         .destination_port = ROCE_PORT,
         .traffic_class = path->grh.traffic_class,
         .peer_queue_pair = (mask & IBV_QP_DEST_QPN) ? attr->dest_qp_num : 0,
+        .is_light = is_nccl_receiver(qp, attr),
     };
-    union ibv_gid own;
     __typeof__(ibv_query_gid) *query_gid = REAL(qp->context, ibv_query_gid);
     if (!path->is_global || !ipv4_of(&path->grh.dgid, &out->destination) || !query_gid ||
-        query_gid(qp->context, path->port_num, path->grh.sgid_index, &own) ||
-        !ipv4_of(&own, &out->source)) {
+        query_gid(qp->context, path->port_num, path->grh.sgid_index, own) ||
+        !ipv4_of(own, &out->source)) {
         WARN_ONCE("a queue pair has no IPv4 GID, as with IPv6 or InfiniBand, and is not seen");
         return false;
     }
     return out->source.s_addr != out->destination.s_addr;
+}
+
+/* A port that the program chose is never changed. */
+static set_port_call *way_to_move(const struct ibv_qp *qp, const struct ibv_ah_attr *path,
+                                  const union ibv_gid *own) {
+    if (path->grh.flow_label || (qp->qp_type != IBV_QPT_RC && qp->qp_type != IBV_QPT_UC))
+        return NULL;
+    struct ibv_ah_attr to_itself = *path;
+    to_itself.grh.dgid = *own;
+    set_port_call *set_port = port_setter(qp->context, &to_itself);
+    return set_port && mover_start() ? set_port : NULL;
 }
 
 static uint16_t choose_port(const struct connection *connection) {
@@ -122,12 +114,25 @@ static int set_path(__typeof__(ibv_modify_qp) *modify, struct ibv_qp *qp, struct
             }
         }
     }
-    int after = errno;
     to_retry = result ? *connection : (struct connection){0};
-    if (!result && connection->source_port)
-        relay_opened(connection, now_ms() + LONGEST_WAIT_MS);
-    errno = after;
     return result;
+}
+
+static void report(struct ibv_qp *qp, struct connection *connection, set_port_call *set_port) {
+    if (set_port && !mover_add(qp, connection, set_port))
+        connection->is_movable = false;
+    if (!relay_opened(connection, now_ms() + LONGEST_WAIT_MS))
+        mover_retell(qp);
+}
+
+static void report_end(const struct ibv_qp *qp) {
+    mover_forget(qp);
+    relay_closed((uintptr_t)qp);
+}
+
+static bool ends_connection(const struct ibv_qp *qp, const struct ibv_qp_attr *attr, int mask) {
+    return (mask & IBV_QP_STATE) && qp->state >= IBV_QPS_RTR &&
+           (attr->qp_state == IBV_QPS_RESET || attr->qp_state == IBV_QPS_ERR);
 }
 
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask) {
@@ -138,11 +143,28 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask) {
         return ENOSYS;
     if ((mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_INIT)
         just_initialised = has_nccl_access(attr, mask) ? qp : NULL;
-    if ((mask & IBV_QP_AV) && describe(qp, attr, mask, &connection) &&
-        !is_nccl_receiver(qp, attr))
-        return set_path(modify, qp, attr, mask, &connection, before);
+    union ibv_gid own;
+    bool is_steered = (mask & IBV_QP_AV) && describe(qp, attr, mask, &connection, &own);
+    set_port_call *set_port = is_steered ? way_to_move(qp, &attr->ah_attr, &own) : NULL;
+    connection.is_movable = set_port;
+    /* A light queue pair is worth following only where it can be moved off a link that fails. */
+    is_steered = is_steered && (set_port || !connection.is_light);
+    bool is_ending = ends_connection(qp, attr, mask);
+
+    mover_pause(qp);
     errno = before;
-    return modify(qp, attr, mask);
+    int result =
+        is_steered ? set_path(modify, qp, attr, mask, &connection, before) : modify(qp, attr, mask);
+    int after = errno;
+    if (!result && is_ending)
+        report_end(qp);
+    else if (!result && (mask & IBV_QP_AV))
+        mover_forget(qp);
+    if (!result && is_steered && connection.source_port)
+        report(qp, &connection, set_port);
+    mover_resume(qp);
+    errno = after;
+    return result;
 }
 
 int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, union ibv_gid *gid) {
@@ -158,8 +180,19 @@ int ibv_destroy_qp(struct ibv_qp *qp) {
     int before = errno;
     __typeof__(ibv_destroy_qp) *destroy = REAL(qp->context, ibv_destroy_qp);
     /* Afterwards, another thread's new queue pair could have the same address. */
-    relay_closed((uintptr_t)qp);
+    report_end(qp);
     to_retry.id = 0;
     errno = before;
     return destroy ? destroy(qp) : ENOSYS;
+}
+
+/* A program need not destroy its queue pairs first, and none may be moved afterwards. */
+int ibv_close_device(struct ibv_context *context) {
+    int before = errno;
+    __typeof__(ibv_close_device) *close_device = REAL(context, ibv_close_device);
+    for (const struct ibv_qp *qp; (qp = mover_any_of(context));)
+        report_end(qp);
+    forget_trial(context);
+    errno = close_device ? before : ENOSYS;
+    return close_device ? close_device(context) : -1;
 }

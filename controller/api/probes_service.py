@@ -19,7 +19,7 @@ from hocket.controller.tasks import run_together, running
 from hocket.formats.errors import InputError
 from hocket.formats.schema import check_name
 from hocket.proto.five_tuple import ROCE_SOURCE_PORTS, FiveTuple
-from hocket.proto.framing import UNFRAMED, Framing
+from hocket.proto.framing import Framing, Traits
 from hocket.proto.v1 import agent_pb2
 from hocket.proto.v1 import probe_pb2 as pb
 from hocket.proto.v1.probe_pb2_grpc import ProbesServicer
@@ -32,6 +32,7 @@ HEARTBEAT_S = 0.4
 """A prober that waits for a port hears from us this often, and so notices if we freeze."""
 
 _RESULT_WITHIN_S = 2.0
+_LONGEST_CAUSE = 100
 _MOST_RANKS = 1024
 _MOST_PORT_RANGES = 64
 
@@ -72,7 +73,7 @@ class ProbesService(ProbesServicer):
 
 
 class ProberStream:
-    """One prober, as the `Prober` that the steering drives."""
+    """One prober, as the `Opener` that the steering drives."""
 
     def __init__(
         self,
@@ -97,7 +98,7 @@ class ProberStream:
         self._awaited: dict[int, asyncio.Future[pb.ProbeResult]] = {}
 
     async def probe(
-        self, headers: FiveTuple, ttl: int, raw: bool, framing: Framing = UNFRAMED
+        self, headers: FiveTuple, ttl: int, raw: bool, framing: Framing
     ) -> pb.ProbeResult:
         number = next(self._numbers)
         answer = self._awaited[number] = asyncio.get_running_loop().create_future()
@@ -117,6 +118,10 @@ class ProberStream:
 
     def reopen(self, address: str) -> None:
         self._outbox.put_nowait(pb.ProberDirective(reopen=address))
+
+    def move(self, queue_pair: FiveTuple, port: int) -> None:
+        move = pb.Move(connection=queue_pair.to_message(), source_port=port)
+        self._outbox.put_nowait(pb.ProberDirective(move=move))
 
     async def write(self, context: Context) -> None:
         while True:
@@ -145,8 +150,9 @@ class ProberStream:
                         self.ranks.add((message.rank.rank, message.rank.ranks))
                 elif message.HasField("opened"):
                     if connection := self._connection(message.opened.connection):
-                        framing = Framing.from_message(message.opened.framing)
-                        self._steering.opened(self, connection, message.opened.movable, framing)
+                        self._steering.opened(self, connection, Traits.from_message(message.opened))
+                elif message.HasField("moved"):
+                    self._on_moved(message.moved)
                 elif connection := self._connection(message.closed):
                     self._steering.closed(self, connection)
 
@@ -156,20 +162,19 @@ class ProberStream:
         reply = pb.PortReply(cause="too many wait for probes at once" if is_crowded else "")
         if connection and not is_crowded:
             within_s = request.wait_seconds if request.wait_seconds > 0 else math.inf
-            asking = self._steering.ports_for(
-                self,
-                connection,
-                request.movable,
-                within_s,
-                request.bond_ports,
-                Framing.from_message(request.framing),
-            )
+            traits = Traits.from_message(request)
+            asking = self._steering.ports_for(self, connection, traits, within_s)
             async with running(asking) as (search,):
                 while not (await asyncio.wait([search], timeout=HEARTBEAT_S))[0]:
                     self._outbox.put_nowait(pb.ProberDirective())
                 reply = search.result()
         reply.id = request.id
         self._outbox.put_nowait(pb.ProberDirective(reply=reply))
+
+    def _on_moved(self, move: pb.Move) -> None:
+        is_port = not move.source_port or move.source_port in ROCE_SOURCE_PORTS
+        if is_port and (connection := self._connection(move.connection)):
+            self._steering.moved(self, connection, move.source_port, move.cause[:_LONGEST_CAUSE])
 
     def _is_allowed(self, address: str) -> bool:
         host = self._fabric.host_by_address.get(address)

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from hocket.proto.v1 import agent_pb2 as hocket_dot_proto_dot_v1_dot_agent__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bhocket/proto/v1/probe.proto\x12\thocket.v1\x1a\x1bhocket/proto/v1/agent.proto\"\x8d\x02\n\rProberMessage\x12\'\n\x05hello\x18\x01 \x01(\x0b\x32\x16.hocket.v1.ProberHelloH\x00\x12)\n\x07request\x18\x02 \x01(\x0b\x32\x16.hocket.v1.PortRequestH\x00\x12(\n\x06opened\x18\x03 \x01(\x0b\x32\x16.hocket.v1.PortRequestH\x00\x12\'\n\x06\x63losed\x18\x04 \x01(\x0b\x32\x15.hocket.v1.ConnectionH\x00\x12(\n\x06result\x18\x05 \x01(\x0b\x32\x16.hocket.v1.ProbeResultH\x00\x12#\n\x04rank\x18\x06 \x01(\x0b\x32\x13.hocket.v1.RankHintH\x00\x42\x06\n\x04\x62ody\"k\n\x0bProberHello\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\x13\n\x0braw_sockets\x18\x03 \x01(\x08\x12\'\n\ttcp_ports\x18\x04 \x03(\x0b\x32\x14.hocket.v1.PortRange\"(\n\tPortRange\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\x0c\n\x04last\x18\x02 \x01(\r\"\'\n\x08RankHint\x12\x0c\n\x04rank\x18\x01 \x01(\r\x12\r\n\x05ranks\x18\x02 \x01(\r\"\xa4\x01\n\x0bPortRequest\x12\n\n\x02id\x18\x01 \x01(\x04\x12)\n\nconnection\x18\x02 \x01(\x0b\x32\x15.hocket.v1.Connection\x12\x0f\n\x07movable\x18\x03 \x01(\x08\x12\x14\n\x0cwait_seconds\x18\x04 \x01(\x01\x12\x12\n\nbond_ports\x18\x05 \x01(\r\x12#\n\x07\x66raming\x18\x06 \x01(\x0b\x32\x12.hocket.v1.Framing\"X\n\x07\x46raming\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x15\n\rtraffic_class\x18\x02 \x01(\r\x12\x17\n\nqueue_pair\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\r\n\x0b_queue_pair\"\xc1\x01\n\x0bProbeResult\x12\n\n\x02id\x18\x01 \x01(\x04\x12/\n\x07outcome\x18\x02 \x01(\x0e\x32\x1e.hocket.v1.ProbeResult.Outcome\x12\x0e\n\x06router\x18\x03 \x01(\t\"e\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x13\n\x0fOUTCOME_EXPIRED\x10\x01\x12\x17\n\x13OUTCOME_PORT_IN_USE\x10\x02\x12\x13\n\x0fOUTCOME_ARRIVED\x10\x03\"\x9f\x01\n\x0fProberDirective\x12(\n\x05terms\x18\x01 \x01(\x0b\x32\x17.hocket.v1.ProbingTermsH\x00\x12!\n\x05probe\x18\x02 \x01(\x0b\x32\x10.hocket.v1.ProbeH\x00\x12%\n\x05reply\x18\x03 \x01(\x0b\x32\x14.hocket.v1.PortReplyH\x00\x12\x10\n\x06reopen\x18\x04 \x01(\tH\x00\x42\x06\n\x04\x62ody\"D\n\x0cProbingTerms\x12\x0e\n\x06probes\x18\x01 \x01(\x08\x12\x0e\n\x06steers\x18\x02 \x01(\x08\x12\x14\n\x0cwait_seconds\x18\x03 \x01(\x01\"}\n\x05Probe\x12\n\n\x02id\x18\x01 \x01(\x04\x12)\n\nconnection\x18\x02 \x01(\x0b\x32\x15.hocket.v1.Connection\x12\x0b\n\x03ttl\x18\x03 \x01(\r\x12\x0b\n\x03raw\x18\x04 \x01(\x08\x12#\n\x07\x66raming\x18\x05 \x01(\x0b\x32\x12.hocket.v1.Framing\"<\n\tPortReply\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x14\n\x0csource_ports\x18\x02 \x03(\r\x12\r\n\x05\x63\x61use\x18\x03 \x01(\t2L\n\x06Probes\x12\x42\n\x06\x41ttend\x12\x18.hocket.v1.ProberMessage\x1a\x1a.hocket.v1.ProberDirective(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bhocket/proto/v1/probe.proto\x12\thocket.v1\x1a\x1bhocket/proto/v1/agent.proto\"\xaf\x02\n\rProberMessage\x12\'\n\x05hello\x18\x01 \x01(\x0b\x32\x16.hocket.v1.ProberHelloH\x00\x12)\n\x07request\x18\x02 \x01(\x0b\x32\x16.hocket.v1.PortRequestH\x00\x12(\n\x06opened\x18\x03 \x01(\x0b\x32\x16.hocket.v1.PortRequestH\x00\x12\'\n\x06\x63losed\x18\x04 \x01(\x0b\x32\x15.hocket.v1.ConnectionH\x00\x12(\n\x06result\x18\x05 \x01(\x0b\x32\x16.hocket.v1.ProbeResultH\x00\x12#\n\x04rank\x18\x06 \x01(\x0b\x32\x13.hocket.v1.RankHintH\x00\x12 \n\x05moved\x18\x07 \x01(\x0b\x32\x0f.hocket.v1.MoveH\x00\x42\x06\n\x04\x62ody\"k\n\x0bProberHello\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\x13\n\x0braw_sockets\x18\x03 \x01(\x08\x12\'\n\ttcp_ports\x18\x04 \x03(\x0b\x32\x14.hocket.v1.PortRange\"(\n\tPortRange\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\x0c\n\x04last\x18\x02 \x01(\r\"\'\n\x08RankHint\x12\x0c\n\x04rank\x18\x01 \x01(\r\x12\r\n\x05ranks\x18\x02 \x01(\r\"\xb3\x01\n\x0bPortRequest\x12\n\n\x02id\x18\x01 \x01(\x04\x12)\n\nconnection\x18\x02 \x01(\x0b\x32\x15.hocket.v1.Connection\x12\x0f\n\x07movable\x18\x03 \x01(\x08\x12\x14\n\x0cwait_seconds\x18\x04 \x01(\x01\x12\x12\n\nbond_ports\x18\x05 \x01(\r\x12#\n\x07\x66raming\x18\x06 \x01(\x0b\x32\x12.hocket.v1.Framing\x12\r\n\x05light\x18\x07 \x01(\x08\"U\n\x04Move\x12)\n\nconnection\x18\x01 \x01(\x0b\x32\x15.hocket.v1.Connection\x12\x13\n\x0bsource_port\x18\x02 \x01(\r\x12\r\n\x05\x63\x61use\x18\x03 \x01(\t\"X\n\x07\x46raming\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x15\n\rtraffic_class\x18\x02 \x01(\r\x12\x17\n\nqueue_pair\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\r\n\x0b_queue_pair\"\xc1\x01\n\x0bProbeResult\x12\n\n\x02id\x18\x01 \x01(\x04\x12/\n\x07outcome\x18\x02 \x01(\x0e\x32\x1e.hocket.v1.ProbeResult.Outcome\x12\x0e\n\x06router\x18\x03 \x01(\t\"e\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x13\n\x0fOUTCOME_EXPIRED\x10\x01\x12\x17\n\x13OUTCOME_PORT_IN_USE\x10\x02\x12\x13\n\x0fOUTCOME_ARRIVED\x10\x03\"\xc0\x01\n\x0fProberDirective\x12(\n\x05terms\x18\x01 \x01(\x0b\x32\x17.hocket.v1.ProbingTermsH\x00\x12!\n\x05probe\x18\x02 \x01(\x0b\x32\x10.hocket.v1.ProbeH\x00\x12%\n\x05reply\x18\x03 \x01(\x0b\x32\x14.hocket.v1.PortReplyH\x00\x12\x10\n\x06reopen\x18\x04 \x01(\tH\x00\x12\x1f\n\x04move\x18\x05 \x01(\x0b\x32\x0f.hocket.v1.MoveH\x00\x42\x06\n\x04\x62ody\"D\n\x0cProbingTerms\x12\x0e\n\x06probes\x18\x01 \x01(\x08\x12\x0e\n\x06steers\x18\x02 \x01(\x08\x12\x14\n\x0cwait_seconds\x18\x03 \x01(\x01\"}\n\x05Probe\x12\n\n\x02id\x18\x01 \x01(\x04\x12)\n\nconnection\x18\x02 \x01(\x0b\x32\x15.hocket.v1.Connection\x12\x0b\n\x03ttl\x18\x03 \x01(\r\x12\x0b\n\x03raw\x18\x04 \x01(\x08\x12#\n\x07\x66raming\x18\x05 \x01(\x0b\x32\x12.hocket.v1.Framing\"<\n\tPortReply\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x14\n\x0csource_ports\x18\x02 \x03(\r\x12\r\n\x05\x63\x61use\x18\x03 \x01(\t2L\n\x06Probes\x12\x42\n\x06\x41ttend\x12\x18.hocket.v1.ProberMessage\x1a\x1a.hocket.v1.ProberDirective(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -23,29 +23,31 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hocket.proto.v1.probe_pb2',
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_PROBERMESSAGE']._serialized_start=72
-  _globals['_PROBERMESSAGE']._serialized_end=341
-  _globals['_PROBERHELLO']._serialized_start=343
-  _globals['_PROBERHELLO']._serialized_end=450
-  _globals['_PORTRANGE']._serialized_start=452
-  _globals['_PORTRANGE']._serialized_end=492
-  _globals['_RANKHINT']._serialized_start=494
-  _globals['_RANKHINT']._serialized_end=533
-  _globals['_PORTREQUEST']._serialized_start=536
-  _globals['_PORTREQUEST']._serialized_end=700
-  _globals['_FRAMING']._serialized_start=702
-  _globals['_FRAMING']._serialized_end=790
-  _globals['_PROBERESULT']._serialized_start=793
-  _globals['_PROBERESULT']._serialized_end=986
-  _globals['_PROBERESULT_OUTCOME']._serialized_start=885
-  _globals['_PROBERESULT_OUTCOME']._serialized_end=986
-  _globals['_PROBERDIRECTIVE']._serialized_start=989
-  _globals['_PROBERDIRECTIVE']._serialized_end=1148
-  _globals['_PROBINGTERMS']._serialized_start=1150
-  _globals['_PROBINGTERMS']._serialized_end=1218
-  _globals['_PROBE']._serialized_start=1220
-  _globals['_PROBE']._serialized_end=1345
-  _globals['_PORTREPLY']._serialized_start=1347
-  _globals['_PORTREPLY']._serialized_end=1407
-  _globals['_PROBES']._serialized_start=1409
-  _globals['_PROBES']._serialized_end=1485
+  _globals['_PROBERMESSAGE']._serialized_end=375
+  _globals['_PROBERHELLO']._serialized_start=377
+  _globals['_PROBERHELLO']._serialized_end=484
+  _globals['_PORTRANGE']._serialized_start=486
+  _globals['_PORTRANGE']._serialized_end=526
+  _globals['_RANKHINT']._serialized_start=528
+  _globals['_RANKHINT']._serialized_end=567
+  _globals['_PORTREQUEST']._serialized_start=570
+  _globals['_PORTREQUEST']._serialized_end=749
+  _globals['_MOVE']._serialized_start=751
+  _globals['_MOVE']._serialized_end=836
+  _globals['_FRAMING']._serialized_start=838
+  _globals['_FRAMING']._serialized_end=926
+  _globals['_PROBERESULT']._serialized_start=929
+  _globals['_PROBERESULT']._serialized_end=1122
+  _globals['_PROBERESULT_OUTCOME']._serialized_start=1021
+  _globals['_PROBERESULT_OUTCOME']._serialized_end=1122
+  _globals['_PROBERDIRECTIVE']._serialized_start=1125
+  _globals['_PROBERDIRECTIVE']._serialized_end=1317
+  _globals['_PROBINGTERMS']._serialized_start=1319
+  _globals['_PROBINGTERMS']._serialized_end=1387
+  _globals['_PROBE']._serialized_start=1389
+  _globals['_PROBE']._serialized_end=1514
+  _globals['_PORTREPLY']._serialized_start=1516
+  _globals['_PORTREPLY']._serialized_end=1576
+  _globals['_PROBES']._serialized_start=1578
+  _globals['_PROBES']._serialized_end=1654
 # @@protoc_insertion_point(module_scope)

@@ -8,20 +8,22 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ProberMessage(_message.Message):
-    __slots__ = ("hello", "request", "opened", "closed", "result", "rank")
+    __slots__ = ("hello", "request", "opened", "closed", "result", "rank", "moved")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
     OPENED_FIELD_NUMBER: _ClassVar[int]
     CLOSED_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
+    MOVED_FIELD_NUMBER: _ClassVar[int]
     hello: ProberHello
     request: PortRequest
     opened: PortRequest
     closed: _agent_pb2.Connection
     result: ProbeResult
     rank: RankHint
-    def __init__(self, hello: _Optional[_Union[ProberHello, _Mapping]] = ..., request: _Optional[_Union[PortRequest, _Mapping]] = ..., opened: _Optional[_Union[PortRequest, _Mapping]] = ..., closed: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., result: _Optional[_Union[ProbeResult, _Mapping]] = ..., rank: _Optional[_Union[RankHint, _Mapping]] = ...) -> None: ...
+    moved: Move
+    def __init__(self, hello: _Optional[_Union[ProberHello, _Mapping]] = ..., request: _Optional[_Union[PortRequest, _Mapping]] = ..., opened: _Optional[_Union[PortRequest, _Mapping]] = ..., closed: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., result: _Optional[_Union[ProbeResult, _Mapping]] = ..., rank: _Optional[_Union[RankHint, _Mapping]] = ..., moved: _Optional[_Union[Move, _Mapping]] = ...) -> None: ...
 
 class ProberHello(_message.Message):
     __slots__ = ("job", "addresses", "raw_sockets", "tcp_ports")
@@ -52,20 +54,32 @@ class RankHint(_message.Message):
     def __init__(self, rank: _Optional[int] = ..., ranks: _Optional[int] = ...) -> None: ...
 
 class PortRequest(_message.Message):
-    __slots__ = ("id", "connection", "movable", "wait_seconds", "bond_ports", "framing")
+    __slots__ = ("id", "connection", "movable", "wait_seconds", "bond_ports", "framing", "light")
     ID_FIELD_NUMBER: _ClassVar[int]
     CONNECTION_FIELD_NUMBER: _ClassVar[int]
     MOVABLE_FIELD_NUMBER: _ClassVar[int]
     WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     BOND_PORTS_FIELD_NUMBER: _ClassVar[int]
     FRAMING_FIELD_NUMBER: _ClassVar[int]
+    LIGHT_FIELD_NUMBER: _ClassVar[int]
     id: int
     connection: _agent_pb2.Connection
     movable: bool
     wait_seconds: float
     bond_ports: int
     framing: Framing
-    def __init__(self, id: _Optional[int] = ..., connection: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., movable: bool = ..., wait_seconds: _Optional[float] = ..., bond_ports: _Optional[int] = ..., framing: _Optional[_Union[Framing, _Mapping]] = ...) -> None: ...
+    light: bool
+    def __init__(self, id: _Optional[int] = ..., connection: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., movable: bool = ..., wait_seconds: _Optional[float] = ..., bond_ports: _Optional[int] = ..., framing: _Optional[_Union[Framing, _Mapping]] = ..., light: bool = ...) -> None: ...
+
+class Move(_message.Message):
+    __slots__ = ("connection", "source_port", "cause")
+    CONNECTION_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_PORT_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    connection: _agent_pb2.Connection
+    source_port: int
+    cause: str
+    def __init__(self, connection: _Optional[_Union[_agent_pb2.Connection, _Mapping]] = ..., source_port: _Optional[int] = ..., cause: _Optional[str] = ...) -> None: ...
 
 class Framing(_message.Message):
     __slots__ = ("device", "traffic_class", "queue_pair")
@@ -98,16 +112,18 @@ class ProbeResult(_message.Message):
     def __init__(self, id: _Optional[int] = ..., outcome: _Optional[_Union[ProbeResult.Outcome, str]] = ..., router: _Optional[str] = ...) -> None: ...
 
 class ProberDirective(_message.Message):
-    __slots__ = ("terms", "probe", "reply", "reopen")
+    __slots__ = ("terms", "probe", "reply", "reopen", "move")
     TERMS_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
     REPLY_FIELD_NUMBER: _ClassVar[int]
     REOPEN_FIELD_NUMBER: _ClassVar[int]
+    MOVE_FIELD_NUMBER: _ClassVar[int]
     terms: ProbingTerms
     probe: Probe
     reply: PortReply
     reopen: str
-    def __init__(self, terms: _Optional[_Union[ProbingTerms, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., reply: _Optional[_Union[PortReply, _Mapping]] = ..., reopen: _Optional[str] = ...) -> None: ...
+    move: Move
+    def __init__(self, terms: _Optional[_Union[ProbingTerms, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., reply: _Optional[_Union[PortReply, _Mapping]] = ..., reopen: _Optional[str] = ..., move: _Optional[_Union[Move, _Mapping]] = ...) -> None: ...
 
 class ProbingTerms(_message.Message):
     __slots__ = ("probes", "steers", "wait_seconds")

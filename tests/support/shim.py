@@ -17,7 +17,10 @@ from hocket.agent.settings import read_settings
 from hocket.agent.shim.library import FLAGS
 from hocket.agent.shim.server import Choice, ShimServer
 from hocket.emulation.network.namespaces import enter_namespace
-from hocket.proto.framing import UNFRAMED
+from hocket.proto.framing import PLAIN
+from support.reports import eventually
+
+AS_NCCL = "Verbs(os.environ['NCCL_IBVERBS_LIB'])"
 
 _CLONE_NEWNET = 0x40000000
 
@@ -38,12 +41,18 @@ def private_network():
             enter_namespace(f"/proc/self/fd/{before.fileno()}")
 
 
-def build_model_verbs(folder):
-    versions = folder / "versions.map"
-    versions.write_text("IBVERBS_1.1 { global: *; };")
-    options = f"-Wl,-soname,libibverbs.so.1,--version-script={versions}"
-    source, library = Path(__file__).with_name("model_verbs.c"), folder / "libibverbs.so.1"
-    subprocess.run(["cc", *FLAGS, "-shared", "-fPIC", options, source, "-o", library], check=True)
+def build_model_verbs(folder, options=()):
+    """Makes libibverbs.so.1 and libmlx5.so.1, with the real ones' versions of symbols."""
+    for name, version, needed in (
+        ("verbs", "IBVERBS_1.1", []),
+        ("mlx5", "MLX5_1.17", ["-Wl,--no-as-needed", folder / "libibverbs.so.1"]),
+    ):
+        library = f"lib{name.replace('verbs', 'ibverbs')}.so.1"
+        (versions := folder / "versions.map").write_text(f"{version} {{ global: *; }};")
+        linking = f"-Wl,-soname,{library},--version-script={versions}"
+        source = Path(__file__).with_name(f"model_{name}.c")
+        command = ["cc", *FLAGS, *options, "-shared", "-fPIC", linking, source, *needed]
+        subprocess.run([*command, "-o", folder / library], check=True)
 
 
 class ScriptedSteering:
@@ -52,7 +61,8 @@ class ScriptedSteering:
     def __init__(self, name):
         self.ports, self.delay_s, self.cause = [], 0, ""
         self.asked, self.limits_s, self.openings, self.closings = [], [], [], []
-        self.openers = {}
+        self.openers, self.traits, self.answers = {}, {}, []
+        self.moves_are_wanted = False
         self._loop = asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(self._start(name))
         self._thread = Thread(target=self._loop.run_forever)
@@ -61,7 +71,7 @@ class ScriptedSteering:
     async def _start(self, name):
         return ShimServer(name, self)
 
-    async def choose(self, opener, connection, within_s, framing):
+    async def choose(self, opener, connection, within_s, traits):
         self.asked.append(connection)
         self.limits_s.append(within_s)
         if self.delay_s:
@@ -74,9 +84,26 @@ class ScriptedSteering:
     def listening(self, opener):
         return False
 
-    def set_open(self, opener, connection, is_open, framing=UNFRAMED):
+    def set_open(self, opener, connection, is_open, traits=PLAIN):
+        self.traits[connection] = traits
         self.openers[connection] = opener
         (self.openings if is_open else self.closings).append(connection)
+
+    def wants_moves(self, opener):
+        return self.moves_are_wanted
+
+    def is_free(self, connection):
+        return True
+
+    def moved(self, opener, connection, port, cause=""):
+        self.openers[connection._replace(src_port=port)] = opener
+        self.answers.append((connection.src_port, port, cause))
+
+    def move(self, connection, port):
+        """Orders a move, once the queue pair's process takes orders."""
+        opener = self.openers[connection]
+        eventually(lambda: opener in self._server._movers)
+        self._loop.call_soon_threadsafe(self._server.move, opener, connection, port)
 
     def close(self):
         self._loop.call_soon_threadsafe(self._loop.stop)

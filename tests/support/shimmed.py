@@ -8,6 +8,7 @@ from ctypes import CFUNCTYPE, c_char_p, c_int, c_void_p
 
 UNTOUCHED_ERRNO = 1234
 LOCAL_WRITE, REMOTE_WRITE, REMOTE_READ, REMOTE_ATOMIC = 1, 2, 4, 8
+RESET, READY_TO_SEND, ERROR = 0, 3, 6
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _LIBC.dlvsym.argtypes, _LIBC.dlvsym.restype = (c_void_p, c_char_p, c_char_p), c_void_p
@@ -35,15 +36,46 @@ class Verbs:
         self.refuses_labels = c_int.in_dll(self._model, "refuses_labels")
         self.timeouts = c_int.in_dll(self._model, "timeouts")
         self.paths_set = c_int.in_dll(self._model, "paths_set")
+        self.objects = c_int.in_dll(self._model, "objects")
+        self.own_gid = (ctypes.c_char * 46).in_dll(self._model, "own_gid")
+        self.close_device = CFUNCTYPE(c_int, c_void_p)(look_up(scope, "ibv_close_device"))
+        self.device = c_void_p(ctypes.addressof(c_int.in_dll(self._model, "context")))
         self.queue_pairs = []
 
+    def on_mlx5(self, **knobs):
+        """From now on, queue pairs are made on a new device of the model in `model_mlx5.c`."""
+        self._mlx5 = ctypes.CDLL("libmlx5.so.1")
+        self._mlx5.open_mlx5.restype = c_void_p
+        self.device = c_void_p(self._mlx5.open_mlx5())
+        self.set(**knobs)
+        return self
+
+    def set(self, **knobs):
+        for name, value in knobs.items():
+            c_int.in_dll(self._mlx5, name).value = value
+
+    def commands_begun(self):
+        return c_int.in_dll(self._mlx5, "commands_begun").value
+
+    def ports(self):
+        return list(map(self._model.source_port, self.queue_pairs))
+
+    def set_state(self, queue_pair, state):
+        attributes = ctypes.create_string_buffer(256)
+        return self._modify(queue_pair, attributes, self._model.set_state(attributes, state))
+
+    def start(self, *path, **options):
+        """The source port of a new queue pair that is ready to send."""
+        port = self.connect(queue_pair := self.create(), *path, **options)
+        assert self.set_state(queue_pair, READY_TO_SEND) == 0
+        return port
+
     def query_gid(self):
-        context = ctypes.addressof(c_int.in_dll(self._model, "context"))
-        assert self._query_gid(context, 1, 0, ctypes.create_string_buffer(16)) == 0
+        assert self._query_gid(self.device, 1, 0, ctypes.create_string_buffer(16)) == 0
 
     def create(self, access=LOCAL_WRITE | REMOTE_WRITE):
         """A new queue pair, in the state INIT."""
-        queue_pair = c_void_p(self._model.new_queue_pair())
+        queue_pair = c_void_p(self._model.new_queue_pair(self.device))
         attributes = ctypes.create_string_buffer(256)
         assert self._modify(queue_pair, attributes, self._model.set_init(attributes, access)) == 0
         self.queue_pairs.append(queue_pair)

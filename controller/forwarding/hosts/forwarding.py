@@ -19,12 +19,15 @@ from hocket.controller.store.base import Term
 from hocket.controller.tasks import every, run_together, wait_for_event
 from hocket.diagnosis.incidents import Incident
 from hocket.proto.five_tuple import ROCE_PORT, UDP, FiveTuple
+from hocket.proto.framing import UNFRAMED
 from hocket.routing.plan import Flow, Route
-from hocket.topology.fabric import Path
+from hocket.topology.fabric import Path, link_of
+from hocket.topology.replies import HostLimit
 
 _GATHERING_S = 0.02
 _MOVES_ALARM_S = 120.0
 _REVIEW_S = 1.0
+_TRACE_WAITS_S = 5.0
 
 
 @asynccontextmanager
@@ -55,6 +58,7 @@ class HostForwarding:
             settings.probe_replies_per_second,
             settings.probe_wait,
             self._changed.set,
+            HostLimit(settings.probe_replies_per_host).for_agents(),
         )
         self._fabric = config.fabric
         self._links = links
@@ -86,8 +90,8 @@ class HostForwarding:
         return False
 
     def repair(self) -> None:
-        """The routers repair their own routes, so this is only for the connections to come."""
-        self.steering.ledger.down = frozenset(self._links.down)
+        """The routers repair their own routes, but know nothing of a link that is shunned."""
+        self.steering.set_links(self._links.down, self._links.shunned, self._links.usable_bps)
 
     def pending(self, revision: int) -> str | None:
         if not self.capabilities.steers:
@@ -110,40 +114,65 @@ class HostForwarding:
 
     def incidents(self) -> Iterator[Incident]:
         since = asyncio.get_running_loop().time() - _MOVES_ALARM_S
-        if moved := [pair for pair, at in self.steering.moved_at.items() if at > since]:
+        changed_at = self.steering.following.changed_at
+        if moved := [pair for pair, at in changed_at.items() if at > since]:
             summary = f"routing has changed lately: the paths {_between(moved)} have moved"
             yield Incident("paths_moved", "fabric", summary)
-        ledger, failures = self.steering.ledger, self.steering.tracer.failures
-        if failed := [p for p in failures if any(not leg.path for leg in ledger.busy_legs(p))]:
+        ledger, tracer = self.steering.ledger, self.steering.tracer
+        if failed := [
+            pair
+            for pair in tracer.failures
+            if any(not leg.path for leg in ledger.busy_legs(pair)) and not tracer.cannot_steer(pair)
+        ]:
             summary = f"the paths {_between(failed)} are unknown, and left to hashing"
-            yield Incident("paths_unknown", "fabric", f"{summary}: {failures[min(failed)]}")
+            yield Incident("paths_unknown", "fabric", f"{summary}: {tracer.failures[min(failed)]}")
+        loss = "no source port can steer a connection"
+        yield from tracer.obstacles().incidents("fabric", loss, self._fabric.switches)
+
+    def hides_cable(self, route: Route) -> bool:
+        """Whether a route crosses parallel cables that probes cannot tell apart."""
+        bundles = self.steering.tracer.forks.replies.bundles
+        return bool(bundles) and any(hop in bundles for path, _ in route for hop in path)
 
     async def trace(
         self, src: str, dst: str, protocol: int, source_port: int, limit: int, dst_port: int = 0
     ) -> list[Journey]:
         if path := await self._path_of(src, dst, protocol, source_port, dst_port):
-            return [Journey("delivered", path, ())]
+            cablings = self.steering.tracer.forks.cablings(path)
+            return [Journey("delivered", each, ()) for each in cablings[:limit]]
         return [Journey("unknown", (self._fabric.outgoing[src][0],), ())]
 
     async def _path_of(
         self, src: str, dst: str, protocol: int, source_port: int, dst_port: int
     ) -> Path | None:
         steering, pair, hosts = self.steering, (src, dst), self._fabric.hosts
-        if not steering.tracer.forks.has_choice(pair):
-            return next(iter(steering.tracer.forks.first(pair).paths), None)
+        tracer = steering.tracer
+        if not (first := tracer.forks.first(pair)).branches:
+            return next(iter(first.paths), None)
         for leg in steering.ledger.legs.get(pair, ()):
             is_it = (leg.headers.protocol, leg.headers.src_port) == (protocol, source_port)
             if is_it and dst_port in (0, leg.headers.dst_port):
-                return leg.path
+                is_sure = leg.path and tracer.is_sure(leg.path, leg.headers, leg.framing)
+                return leg.path if is_sure else None
         dst_port = dst_port or (ROCE_PORT if protocol == UDP else 0)
         headers = FiveTuple(protocol, hosts[src].address, hosts[dst].address, source_port, dst_port)
         if not (source_port and dst_port and (prober := steering.prober_at(headers.src_address))):
             return None
-        path = await steering.tracer.trace(prober, pair, headers, fresh_s=0.0)
-        return None if isinstance(path, str) else path
+        if isinstance(path := await tracer.trace(prober, pair, headers, fresh_s=0.0), str):
+            return None
+        tracer.vet(prober, path, headers, UNFRAMED)
+        give_up_at = asyncio.get_running_loop().time() + _TRACE_WAITS_S
+        while not tracer.is_sure(path, headers, UNFRAMED):
+            if tracer.cannot_steer(pair) or asyncio.get_running_loop().time() > give_up_at:
+                return None
+            await asyncio.sleep(_GATHERING_S)
+        return path
 
     def _review_links(self, now: float) -> None:
-        self._links.set_unreached(self.steering.tracer.reach.unreached_links(now))
+        tracer = self.steering.tracer
+        bundles = (tracer.forks.alike(2 * link) for link in tracer.reach.unreached_links(now))
+        self._links.set_unreached({link_of(cable) for bundle in bundles for cable in bundle})
+        self.repair()  # Links become slow, and bundles are found, with no call.
 
     async def _tell_of_changes(self) -> None:
         while True:

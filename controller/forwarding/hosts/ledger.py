@@ -1,18 +1,20 @@
 """The planned routes beside the paths that connections are known to take, and what each costs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain
+from typing import Protocol
 
 from hocket.controller.forwarding.hosts.rings import weight_of
-from hocket.controller.forwarding.hosts.tracer import Prober
+from hocket.controller.forwarding.hosts.room import Room
+from hocket.controller.forwarding.hosts.tracer import Prober, Tracer
 from hocket.controller.forwarding.interface import ConnectionRoute
 from hocket.controller.jobs.connections import HostPair
 from hocket.proto.five_tuple import TCP, UDP, FiveTuple
 from hocket.proto.framing import UNFRAMED, Framing
 from hocket.routing.plan import Flow, PathShare, Route
-from hocket.topology.fabric import Path, link_of
+from hocket.topology.fabric import Path
 
 OFF_PLAN = 0.5
 """What leaving the plan costs, where sharing one link with one flow costs 1."""
@@ -27,22 +29,38 @@ _Load = defaultdict[int, float]
 _NO_LOAD: tuple[Mapping[int, float], Mapping[int, float]] = {}, {}
 
 
+class Opener(Prober, Protocol):
+    """The agent of a connection's own server."""
+
+    def move(self, queue_pair: FiveTuple, port: int) -> None:
+        """Tell it to give an open queue pair this source port. It says later how that went."""
+
+
 @dataclass(eq=False)
 class Leg:
     """One direction of a connection. One that is not yet open only holds its place on a path.
 
-    `on_ring` is a guess, which counts only until its pair has a planned route.
+    `on_ring` is a guess, which counts only until its pair has a planned route. A leg that
+    `is_light` carries little but acknowledgements: it is no load, but must not be lost.
     """
 
     job: str
     pair: HostPair
     headers: FiveTuple
-    opener: Prober
+    opener: Opener
     movable: bool
     path: Path | None = None
     on_ring: bool | None = None
     is_open: bool = False
     framing: Framing = UNFRAMED
+    is_light: bool = False
+    bond_ports: int = 0
+    refusal: str = ""
+    """Why the last move of this queue pair failed."""
+
+    @property
+    def moves_in_place(self) -> bool:
+        return self.movable and self.headers.protocol == UDP
 
 
 class Ledger:
@@ -51,18 +69,18 @@ class Ledger:
     A *stray* is a connection that is off the plan, so that the router has not allowed for it.
     """
 
-    def __init__(self, has_choice: Callable[[HostPair], bool]) -> None:
+    def __init__(self, tracer: Tracer) -> None:
         self.version = 0
         self.legs: dict[HostPair, list[Leg]] = {}
-        self.down: frozenset[int] = frozenset()
-        """The links that are out of use, which a connection takes only if it has no other way."""
-        self._has_choice = has_choice
+        self.room = Room(tracer.fabric, tracer.forks)
+        self._tracer = tracer
+        self._forks = tracer.forks
         self._routes: dict[HostPair, dict[str, Route]] = {}
         self._planned: dict[str, set[HostPair]] = {}
         self._remembered: dict[str, tuple[set[HostPair], set[str]]] = {}
         self._load: _Load = defaultdict(float)
         self._strays: _Load = defaultdict(float)
-        self._off_plan: dict[Flow, Route | None] = {}
+        self._off_plan: dict[Flow, Route] = {}
         self._unsettled: tuple[int, Counter[str]] = 0, Counter()
         self._own: dict[HostPair, tuple[_Load, _Load]] = {}
 
@@ -71,7 +89,9 @@ class Ledger:
         """How many of each job's flows are not known to take their routes, or free ones."""
         if self._unsettled[0] != self.version:
             off_plan = self._off_plan.items()
-            jobs = Counter(flow.job for flow, route in off_plan if not self._is_free(flow, route))
+            jobs = Counter(
+                flow.job for flow, route in off_plan if not self._is_unshared(flow, route)
+            )
             self._unsettled = self.version, jobs
         return self._unsettled[1]
 
@@ -106,7 +126,10 @@ class Ledger:
     def route_for(self, job: str, pair: HostPair) -> Route:
         """A connection may open under another name than its job gets, so any job's will do."""
         routes = self._routes.get(pair, {})
-        return routes.get(job) or next(iter(routes.values()), ())
+        return self._canonical(routes.get(job) or next(iter(routes.values()), ()))
+
+    def is_free(self, pair: HostPair, port: int) -> bool:
+        return all(leg.headers.src_port != port for leg in self.legs.get(pair, ()))
 
     def carries(self, job: str, pair: HostPair, protocol: int) -> bool:
         """Whether such a connection may carry much, by its job's plan or else by its last run.
@@ -120,7 +143,7 @@ class Ledger:
 
     def busy_legs(self, pair: HostPair) -> list[Leg]:
         """Those that may carry traffic. Beside queue pairs, TCP is only bootstrap."""
-        legs = self.legs.get(pair, ())
+        legs = [leg for leg in self.legs.get(pair, ()) if not leg.is_light]
         queue_pairs = [leg for leg in legs if leg.headers.protocol == UDP]
         return queue_pairs or [leg for leg in legs if self.carries(leg.job, pair, TCP)]
 
@@ -130,45 +153,60 @@ class Ledger:
         legs = [leg for leg in self.busy_legs(pair) if leg.is_open]
         own = [leg for leg in legs if leg.job == flow.job]
         legs = own or [leg for leg in legs if leg.job not in self._planned]
-        on_path = defaultdict(list)
+        on_path, shares = defaultdict(list), defaultdict[Path, float](float)
         for leg in legs:
-            if leg.path is None:
+            if leg.path is None or not self._tracer.is_sure(leg.path, leg.headers, leg.framing):
                 return None
-            on_path[leg.path].append(leg.headers)
+            # No probe can say which of a bundle's cables it takes, so it is shown on all.
+            for path in (cablings := self._forks.cablings(leg.path)):
+                on_path[path].append(leg.headers)
+                shares[path] += 1 / len(cablings)
         paths = sorted(on_path)
-        route = tuple(PathShare(path, len(on_path[path]) / len(legs)) for path in paths)
+        route = tuple(PathShare(path, shares[path] / len(legs)) for path in paths)
         return ConnectionRoute(route, map(on_path.__getitem__, paths)) if route else None
 
-    def costs(self, job: str, pair: HostPair, paths: Iterable[Path]) -> dict[Path, float]:
-        """What one more connection would cost on each path.
+    def costs(
+        self, job: str, pair: HostPair, paths: Iterable[Path], without: Leg | None = None
+    ) -> dict[Path, float]:
+        """What one more connection would cost on each path, if the leg `without` were gone.
 
         The router has weighed a planned path against all planned flows, and in time, so only
         strays count there. On any other path every flow does. With no plan, so do the pair's own
         connections, which spreads them evenly. On a ring they keep together instead, since only
         one of them will be busy and the other paths must be left free.
         """
-        legs = self.busy_legs(pair)
+        turns = self.turns(job, pair, without)
+        own_load, own_strays = self._own.get(pair, _NO_LOAD) if turns else _NO_LOAD
+        if without and without.path and not turns:
+            known = sum(bool(leg.path) for leg in self.busy_legs(pair))
+            own_load = dict.fromkeys(without.path, 1 / max(known, 1))
+        costs = self.light_costs(paths)
+        for path in costs:
+            if path in turns:
+                costs[path] += self._crowding(path, self._strays, own_strays, True) + turns[path]
+            else:
+                costs[path] += OFF_PLAN + self._crowding(path, self._load, own_load, False)
+        return costs
+
+    def light_costs(self, paths: Iterable[Path]) -> dict[Path, float]:
+        """A light leg minds only the links that are out of use."""
+        return {path: _OUT_OF_USE if self.room.is_blocked(path) else 0.0 for path in paths}
+
+    def turns(self, job: str, pair: HostPair, without: Leg | None = None) -> dict[Path, float]:
+        """A slight cost for each planned path, least on the one furthest below its share."""
+        legs = [leg for leg in self.busy_legs(pair) if leg is not without]
         shares = dict(self.route_for(job, pair))
         shares = shares or {leg.path: 1.0 for leg in legs if leg.path and leg.on_ring}
-        own_load, own_strays = self._own.get(pair, _NO_LOAD) if shares else _NO_LOAD
         taken = Counter(leg.path for leg in legs)
-
-        def cost(path: Path) -> float:
-            if self.down and not self.down.isdisjoint(map(link_of, path[1:-1])):
-                return _OUT_OF_USE
-            if path in shares:
-                turn = _TURN * (taken[path] + 0.5) / shares[path]
-                return _crowding(path, self._strays, own_strays) + turn
-            return OFF_PLAN + _crowding(path, self._load, own_load)
-
-        return {path: cost(path) for path in paths}
+        return {path: _TURN * (taken[path] + 0.5) / share for path, share in shares.items()}
 
     def recount(self, pair: HostPair) -> None:
         """A pair's routes, connections or their paths have changed."""
         self.version += 1
         self._tally(self._own.pop(pair, None), -1)
-        routes, legs = self._routes.get(pair, {}), self.busy_legs(pair)
-        if not (routes or legs) or not self._has_choice(pair):
+        routes = {job: self._canonical(each) for job, each in self._routes.get(pair, {}).items()}
+        legs = self.busy_legs(pair)
+        if not (routes or legs) or not self._forks.has_choice(pair):
             return
         load: _Load = defaultdict(float)
         strays: _Load = defaultdict(float)
@@ -183,18 +221,52 @@ class Ledger:
         self._own[pair] = load, strays
         self._tally(self._own[pair], 1)
         for job, route in routes.items():
-            taken = self._off_plan[Flow(job, *pair)] = self.known_route(Flow(job, *pair))
-            if dict(taken or ()).keys() == dict(route).keys():
+            taken = self._canonical(self.known_route(Flow(job, *pair)) or ())
+            self._off_plan[Flow(job, *pair)] = taken
+            if dict(taken).keys() == dict(route).keys():
                 del self._off_plan[Flow(job, *pair)]
+
+    def relearn(self, pair: HostPair) -> None:
+        """Probes have shown more of how routers choose, or which cables they cannot tell apart."""
+        for leg in self.legs.get(pair, ()):
+            leg.path = leg.path and self._forks.canonical(leg.path)
+        self.recount(pair)
+
+    def pairs(self) -> list[HostPair]:
+        """All that have a route or a connection."""
+        return list(self._routes.keys() | self.legs.keys())
+
+    def _canonical(self, route: Route) -> Route:
+        if not self._forks.replies.bundles:
+            return route
+        shares = defaultdict[Path, float](float)
+        for path, share in route:
+            shares[self._forks.canonical(path)] += share
+        return tuple(map(PathShare._make, shares.items()))
+
+    def _crowding(
+        self, path: Path, load: Mapping[int, float], own: Mapping[int, float], is_planned: bool
+    ) -> float:
+        """It grows faster than the load, since a job waits for its most crowded link.
+
+        A slow link counts as crowded already, unless the router chose it, knowing its rate.
+        """
+        total, cables = 0.0, self.room.cables
+        for hop in path[1:-1]:
+            flows = load[hop] - own.get(hop, 0.0)
+            if hop in cables:
+                flows = flows / cables[hop] + (0.0 if is_planned else max(1 / cables[hop] - 1, 0.0))
+            total += flows * (1 + flows) / 2
+        return total
 
     def _tally(self, own: tuple[_Load, _Load] | None, sign: int) -> None:
         for total, part in zip((self._load, self._strays), own or (), strict=False):
             for hop, share in part.items():
                 total[hop] += sign * share
 
-    def _is_free(self, flow: Flow, route: Route | None) -> bool:
+    def _is_unshared(self, flow: Flow, route: Route) -> bool:
         """A route that shares no link with another pair's flow is as good as the planned one."""
-        if route is None or len(route) < len(self._routes[flow.src, flow.dst][flow.job]):
+        if len(route) < len(self.route_for(flow.job, (flow.src, flow.dst))):
             return False
         own, _ = self._own[flow.src, flow.dst]
         return all(self._load[hop] - own[hop] < _TURN for path, _ in route for hop in path[1:-1])
@@ -212,9 +284,3 @@ class Ledger:
         hosts.update(pair)
         if len(self._remembered) > _JOBS_REMEMBERED:
             del self._remembered[next(iter(self._remembered))]
-
-
-def _crowding(path: Path, load: Mapping[int, float], own: Mapping[int, float]) -> float:
-    """It grows faster than the load, since a job waits for its most crowded link."""
-    others = (load[hop] - own.get(hop, 0) for hop in path[1:-1])
-    return sum(flows * (1 + flows) / 2 for flows in others)

@@ -1,22 +1,35 @@
-"""Trying source ports for a new connection, until one is known to take the best path."""
+"""Trying source ports for a connection, until one is known to take the best path."""
 
 import math
-from collections.abc import Iterable, Mapping
-from itertools import islice
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
-from hocket.controller.forwarding.hosts.ledger import Ledger
+from hocket.controller.forwarding.hosts.room import Room
 from hocket.controller.forwarding.hosts.tracer import Miss, Prober, Tracer
 from hocket.controller.jobs.connections import HostPair, directions_of
 from hocket.proto.five_tuple import FiveTuple
 from hocket.proto.framing import Framing
 from hocket.topology.fabric import Path
 
-_PORTS_FOR_A_PLAN = 1024
-_PORTS_TO_SPREAD = 16
 _MISSES_IN_A_ROW = 3
+_MISSES_BESIDE_A_HOLE = 16
 _TIE = 1e-6
 
 _Costs = Mapping[HostPair, Mapping[Path, float]]
+
+
+class Direction(NamedTuple):
+    """One direction that matters. A path that `costs` leaves out is not wanted.
+
+    If it `is_exposed` to a link that is out of use, lost probes say nothing against the routers.
+    """
+
+    prober: Prober
+    costs: Callable[[], Mapping[Path, float]]
+    weight: float = 1.0
+    is_exposed: bool = False
+    is_optional: bool = False
+    """It is traced only so that its path is known, which is not worth a wait by itself."""
 
 
 class PortSearch:
@@ -28,40 +41,46 @@ class PortSearch:
     def __init__(
         self,
         tracer: Tracer,
-        ledger: Ledger,
-        job: str,
         connection: FiveTuple,
         framing: Framing,
-        probers: Mapping[HostPair, Prober],
-        weights: Mapping[HostPair, float],
+        directions: Mapping[HostPair, Direction],
+        is_awaited: bool = True,
     ) -> None:
-        """`probers` has the sender of each direction that matters, and `weights` how much."""
         self.is_best = False
         self.unanswered: list[HostPair] = []
         """The directions that were given up, because routers did not answer."""
-        self._found: dict[int, dict[HostPair, Path]] = {}
+        self.found: dict[int, dict[HostPair, Path]] = {}
+        """The paths of each port that was better than those before it."""
         self._tracer = tracer
-        self._ledger = ledger
-        self._job = job
         self._connection = connection
         self._framing = framing
-        self._probers = dict(probers)
-        self._weights = weights
-        self._misses = dict.fromkeys(probers, 0)
+        self._directions = dict(directions)
+        self._is_awaited = is_awaited
+        self._misses = dict.fromkeys(directions, 0)
 
-    async def run(self, ports: Iterable[int]) -> None:
+    async def run(
+        self, ports: Iterable[int], is_enough: Callable[[int], bool] = lambda _: False
+    ) -> None:
+        """It ends before it has the best port once `is_enough` says so of the number tried."""
         self.is_best = False
-        is_planned = any(self._ledger.route_for(self._job, pair) for pair in self._probers)
         costs, probes = self._costs(), self._tracer.sent
-        for port in islice(ports, _PORTS_FOR_A_PLAN if is_planned else _PORTS_TO_SPREAD):
+        for tried, port in enumerate(ports, 1):
             await self._try(port, costs)
-            if not self._probers:
+            if all(each.is_optional for each in self._directions.values()):
                 return
             if probes != self._tracer.sent:  # Others may have chosen while this one waited.
                 costs, probes = self._costs(), self._tracer.sent
-            if self._least_excess(costs) < _TIE:
-                self.is_best = True
+            self.is_best = self._least_excess(costs) < _TIE
+            if self.is_best or is_enough(tried):
                 return
+
+    def has_way_out(self, room: Room) -> bool:
+        """Whether a port keeps off all the links that are out of use, where any could."""
+        exposed = [pair for pair in self._directions if room.is_exposed(pair)]
+        return not exposed or any(
+            all(pair in paths and not room.is_blocked(paths[pair]) for pair in exposed)
+            for paths in self.found.values()
+        )
 
     def was_overtaken(self) -> bool:
         """Whether another search, which ended at the same moment, has taken the path found."""
@@ -70,52 +89,57 @@ class PortSearch:
     def best(self) -> tuple[int, Mapping[HostPair, Path]] | None:
         """The port whose paths cost least now, after all that others have chosen meanwhile."""
         costs = self._costs()
-        return min(self._found.items(), key=lambda each: self._excess(each[1], costs), default=None)
+        return min(self.found.items(), key=lambda each: self._excess(each[1], costs), default=None)
 
     def _least_excess(self, costs: _Costs) -> float:
-        return min((self._excess(paths, costs) for paths in self._found.values()), default=math.inf)
+        return min((self._excess(paths, costs) for paths in self.found.values()), default=math.inf)
 
     def _costs(self) -> _Costs:
         """How much dearer each path is than the direction's best."""
         costs = {}
-        for pair in self._probers:
-            by_path = self._ledger.costs(self._job, pair, self._tracer.reachable(pair))
-            least, weight = min(by_path.values(), default=0.0), self._weights[pair]
-            costs[pair] = {path: weight * (cost - least) for path, cost in by_path.items()}
+        for pair, direction in self._directions.items():
+            by_path = direction.costs()
+            least = min(by_path.values(), default=0.0)
+            costs[pair] = {
+                path: direction.weight * (cost - least) for path, cost in by_path.items()
+            }
         return costs
 
     def _excess(self, paths: Mapping[HostPair, Path], costs: _Costs) -> float:
-        return sum(costs[pair].get(paths.get(pair, ()), math.inf) for pair in self._probers)
+        return sum(costs[pair].get(paths.get(pair, ()), math.inf) for pair in self._directions)
 
     async def _try(self, port: int, costs: _Costs) -> None:
         """Probing stops as soon as the port cannot beat the best so far."""
         room, paths = self._least_excess(costs) - _TIE, {}
         connection = self._connection._replace(src_port=port)
         for pair, headers in directions_of(self._tracer.fabric, connection).items():
-            if pair not in self._probers:
+            if pair not in self._directions or (self._directions[pair].is_optional and not paths):
                 continue
             better = {path for path, cost in costs[pair].items() if cost < room}
             if not better and room < math.inf:
                 return
             wanted = better if room < math.inf else None
-            prober = self._probers[pair]
-            path = await self._tracer.trace(prober, pair, headers, wanted, is_awaited=True)
+            prober = self._directions[pair].prober
+            path = await self._tracer.trace(
+                prober, pair, headers, wanted, is_awaited=self._is_awaited, framing=self._framing
+            )
             if isinstance(path, str):
                 if not self._gives_up(pair, path, is_forwards=headers == connection):
                     return
             else:
                 self._misses[pair], paths[pair] = 0, path
                 room -= costs[pair].get(path, 0.0)
-        if paths and paths not in self._found.values():
-            self._found[port] = paths
+        if paths and paths not in self.found.values():
+            self.found[port] = paths
 
     def _gives_up(self, pair: HostPair, miss: Miss, is_forwards: bool) -> bool:
         """A direction that cannot be probed is left to hashing, and the other is still steered."""
         self._misses[pair] = 0 if miss == "unwanted" else self._misses[pair] + 1
         is_own_port = is_forwards and miss == "port_in_use"
-        if is_own_port or self._misses[pair] < _MISSES_IN_A_ROW:
+        allowed = _MISSES_BESIDE_A_HOLE if self._directions[pair].is_exposed else _MISSES_IN_A_ROW
+        if is_own_port or self._misses[pair] < allowed:
             return False
-        del self._probers[pair]
+        del self._directions[pair]
         if miss == "unanswered":
             self.unanswered.append(pair)
         return True

@@ -1,50 +1,42 @@
-"""Giving new connections their source ports, and following them for as long as they are open."""
+"""Giving connections their source ports, and following them for as long as they are open."""
 
 import asyncio
-import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from itertools import chain, repeat
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import NamedTuple
 
-from hocket.controller.forwarding.hosts.ledger import OFF_PLAN, Ledger, Leg
-from hocket.controller.forwarding.hosts.rings import is_on_ring, weight_of
-from hocket.controller.forwarding.hosts.search import PortSearch
+from hocket.controller.forwarding.hosts.choosing import SETTLE_S, PortChooser, Request
+from hocket.controller.forwarding.hosts.following import Following
+from hocket.controller.forwarding.hosts.ledger import Ledger, Leg, Opener
+from hocket.controller.forwarding.hosts.moves import Moves
 from hocket.controller.forwarding.hosts.tracer import Prober, Tracer
 from hocket.controller.forwarding.hosts.waits import JobWaits
-from hocket.controller.forwarding.hosts.watch import PairWatch
 from hocket.controller.jobs.connections import HostPair, directions_of
-from hocket.controller.tasks import running, wait_for_event
-from hocket.proto.five_tuple import ROCE_SOURCE_PORTS, TCP, FiveTuple, spread_over_bond
-from hocket.proto.framing import UNFRAMED, Framing
+from hocket.controller.tasks import gently, run_together, wait_for_event
+from hocket.proto.five_tuple import UDP, FiveTuple
+from hocket.proto.framing import PLAIN, Traits
 from hocket.proto.v1.probe_pb2 import PortReply
 from hocket.routing.plan import Flow, Route
 from hocket.routing.table import connections as connections_for
 from hocket.topology.fabric import Fabric, Path
+from hocket.topology.replies import NO_HOST_LIMIT, HostLimit
 from hocket.traffic.job import MAX_CONNECTIONS
 
-CHECK_EVERY_S = 10.0
-"""How often the paths between two hosts are probed again, if the routers' budgets allow."""
 WAITS_A_JOB = 4
 """All of a job's connections may hold it up for this many times the wait of one."""
 
-# Witnesses can wait until a job's other connections have had the routers' replies.
-_FIRST_CHECK_S = 2.0
 _BRIEF_S = 1.0
 _HELD_S = 10.0
-_MUTED_S = 10.0
-_RETRY_MOVE_S = 15.0
-_WORTH_MOVING = OFF_PLAN / 2
-
-log = logging.getLogger(__name__)
+_RELEARN_EVERY_S = 1.0
 
 
-@dataclass
-class _Watched:
-    watch: PairWatch
-    wake: asyncio.Event = field(default_factory=asyncio.Event)
-    may_move_at: float = 0.0
+class QueuePairs(NamedTuple):
+    """How many of the open queue pairs that carry data can be moved, and how many cannot."""
+
+    movable: int
+    fixed: int
 
 
 class PortSteering:
@@ -57,33 +49,35 @@ class PortSteering:
         replies_per_second: float,
         wait_s: float,
         on_change: Callable[[], None],
+        host_limit: HostLimit = NO_HOST_LIMIT,
     ) -> None:
         """`on_change` is called when what is known of any connection may have changed."""
         self.steers = steers
         self.wait_s = wait_s
-        self.tracer = Tracer(fabric, replies_per_second)
-        self.ledger = Ledger(self.tracer.forks.has_choice)
-        self.moves = 0
-        self.moved_at: dict[HostPair, float] = {}
-        """When the paths between two hosts were last found to have moved."""
+        self.tracer = tracer = Tracer(fabric, replies_per_second, host_limit)
+        self.ledger = ledger = Ledger(tracer)
+        self.mover = Moves(tracer, ledger, on_change)
+        self.following = Following(tracer, ledger, self.mover, self.prober_at, on_change)
+        self.queue_pairs = QueuePairs(0, 0)
+        self._chooser = PortChooser(tracer, ledger, self.mover, self.prober_at, steers)
         self._on_change = on_change
         self._probers: dict[str, list[Prober]] = {}
-        self._legs: dict[Prober, dict[FiveTuple, list[Leg]]] = {}
-        self._muted_until: dict[str, float] = {}
+        self._legs: dict[Opener, dict[FiveTuple, list[Leg]]] = {}
         self._waits = JobWaits()
-        self._watched: dict[HostPair, _Watched] = {}
-        self._to_watch: asyncio.Queue[HostPair] = asyncio.Queue()
+        self._learned = asyncio.Event()
+        tracer.on_learned = self._learned.set
+
+    @property
+    def moves(self) -> int:
+        return self.following.path_changes
 
     async def run(self) -> None:
-        none_yet: list[asyncio.Task[None]] = []
-        async with running(*none_yet) as watches:
-            while True:
-                watch = asyncio.create_task(self._watch(await self._to_watch.get()))
-                watches.append(watch)
-                watch.add_done_callback(watches.remove)
+        await run_together(
+            self.tracer.vetting.run(), self.following.run(), self.mover.run(), self._relearn()
+        )
 
     @contextmanager
-    def attached(self, prober: Prober) -> Iterator[None]:
+    def attached(self, prober: Opener) -> Iterator[None]:
         """A prober's connections are forgotten with it, since nothing could keep them true."""
         self._legs[prober] = {}
         for address in prober.addresses:
@@ -103,49 +97,61 @@ class PortSteering:
         """The job's own is best, since only its user may probe from the port of its listener."""
         return max(self._probers.get(address, ()), key=lambda p: p.job == job, default=None)
 
-    def count_of(self, prober: Prober) -> int:
+    def count_of(self, prober: Opener) -> int:
         """The connections that a prober has open, or has been given ports for."""
         return len(self._legs[prober])
 
     def apply(self, changes: Mapping[Flow, Route | None]) -> None:
         for pair in self.ledger.apply(changes):
-            if watched := self._watched.get(pair):
-                watched.may_move_at = 0.0
-                self._move_if_worthwhile(pair, watched)
+            self.mover.on_replanned(pair)
         self._on_change()
+
+    def set_links(
+        self, down: Collection[int], shunned: Collection[int], usable_bps: Mapping[int, float]
+    ) -> None:
+        """Connections leave the links that are out of use at once, with no wait for a plan."""
+        room = self.ledger.room
+        was_blocked, were = room.blocked, room.cables
+        room.update(down, shunned, usable_bps)
+        slowed = {hop for hop, cables in room.cables.items() if cables < were.get(hop, 1.0)}
+        if blocked := set(room.blocked - was_blocked):
+            self._chooser.muted_until.clear()  # It may have been this link that lost their probes.
+        if blocked or slowed:
+            self.mover.on_narrowed(blocked, slowed)
 
     async def ports_for(
         self,
-        opener: Prober,
+        opener: Opener,
         connection: FiveTuple,
-        movable: bool,
+        traits: Traits = PLAIN,
         within_s: float = math.inf,
-        bond_ports: int = 0,
-        framing: Framing = UNFRAMED,
     ) -> PortReply:
         """A port for each connection to open, within `wait_s`. With none, any port will do."""
-        pair = self._pair_of(connection)
-        route = self.ledger.route_for(opener.job, pair) if movable else ()
+        request, pair = Request(opener, connection, traits), self._pair_of(connection)
+        route = self.ledger.route_for(opener.job, pair) if traits.movable else ()
         count = min(sum(connections_for(tuple(share for _, share in route))), MAX_CONNECTIONS)
-        probers = self._senders(opener, connection, movable, is_brief=within_s < _BRIEF_S)
-        if within_s < _BRIEF_S:
+        directions = self._chooser.directions(request, is_brief=within_s < _BRIEF_S)
+        is_fleeing = traits.movable and any(map(self.mover.is_fleeing, directions))
+        if within_s < _BRIEF_S or is_fleeing:
             # A job's connections come in a burst, so this also saves replies for the next ones.
             self.tracer.budget.hurried_until = _now() + _BRIEF_S
         reply = PortReply()
         with self._waits.waiting(opener.job, _now) as waited_s:
-            allowed_s = WAITS_A_JOB * self.wait_s - waited_s
+            # A job on a bad link loses more by staying there than by waiting.
+            allowed_s = max(WAITS_A_JOB * self.wait_s - waited_s, 2 * SETTLE_S * is_fleeing)
             deadline = _now() + min(self.wait_s, within_s, allowed_s)
             for left in range(max(count, 1), 0, -1):
-                ports = self._free_ports(opener, connection, bond_ports)
-                wait_s = (deadline - _now()) / left
-                port = await self._port_for(
-                    opener, connection, framing, movable, probers, ports, wait_s
-                )
-                if port is None or connection.src_port:
+                best = await self._chooser.choose(request, directions, (deadline - _now()) / left)
+                if best is None or opener not in self._legs:
                     break
-                reply.source_ports.append(port)
-        if self.steers and probers and not (reply.source_ports or connection.src_port):
-            if any(self._is_muted(src) for src, _ in probers):
+                self._hold(opener, connection._replace(src_port=best[0]), traits, best[1])
+                if connection.src_port:
+                    break
+                reply.source_ports.append(best[0])
+        if self.steers and not (reply.source_ports or connection.src_port):
+            if not directions:
+                reply.cause = self.tracer.cannot_steer(pair)
+            elif any(self._chooser.is_muted(src) for src, _ in directions):
                 reply.cause = "the routers do not answer probes"
             elif allowed_s < min(self.wait_s, within_s):
                 reply.cause = "the job has waited for probes as long as it may"
@@ -153,200 +159,121 @@ class PortSteering:
                 reply.cause = "no probe came back in time"
         return reply
 
-    def opened(
-        self, opener: Prober, connection: FiveTuple, movable: bool, framing: Framing = UNFRAMED
-    ) -> None:
+    def opened(self, opener: Opener, connection: FiveTuple, traits: Traits = PLAIN) -> None:
         # A job's servers may each have a name of their own for it, until its ranks say hello.
         peers = {each.job for each in self._probers.get(connection.dst_address, ())}
         if len(peers) == 1:
             self._waits.join(opener.job, peers.pop(), _now())
-        for leg in self._legs[opener].get(connection) or self._add(opener, connection, movable, {}):
-            leg.is_open, leg.framing = True, framing
-            self.ledger.recount(leg.pair)
-            if leg.pair in self._watched:
-                if leg.path is None and self._can_trace_open(leg):
-                    self._watched[leg.pair].wake.set()
-            elif self.tracer.forks.has_choice(leg.pair):
-                self._watched[leg.pair] = _Watched(PairWatch(self.tracer, leg.pair))
-                self._to_watch.put_nowait(leg.pair)
+        if held := self._legs[opener].get(connection):
+            for leg in held:
+                self._count(leg, -1)
+                leg.is_open = True
+                self.ledger.recount(leg.pair)
+        for leg in held or self._add(opener, connection, traits, {}, is_open=True):
+            self._count(leg, 1)
+            self.following.follow(leg)
+            self.mover.review(leg.pair)
         self._on_change()
 
-    def closed(self, opener: Prober, connection: FiveTuple) -> None:
+    def moved(self, opener: Opener, connection: FiveTuple, port: int, cause: str) -> None:
+        """An open queue pair now has this source port. With port 0 it has kept its own.
+
+        The agent's word counts even for a move that is no longer awaited.
+        """
+        legs = self._legs[opener].get(connection)
+        if not (legs and (leg := legs[0]).moves_in_place):
+            return
+        path = self.mover.queue_pairs.on_answer(leg, port, cause)
+        if port:
+            # A check of the old port may be under way, so the new one has a leg of its own.
+            new = replace(leg, headers=connection._replace(src_port=port), path=path)
+            self.closed(opener, connection)
+            self.closed(opener, new.headers)
+            self._legs[opener][new.headers] = [new]
+            self.ledger.add(new)
+            self._count(new, 1)
+            self.following.follow(new)
+            self.mover.review(new.pair)
+
+    def closed(self, opener: Opener, connection: FiveTuple) -> None:
         for leg in self._legs[opener].pop(connection, ()):
             self.ledger.remove(leg)
+            self._count(leg, -1)
+            if leg.pair not in self.ledger.legs:
+                self.mover.on_emptied(leg.pair)
         self._on_change()
 
-    def _directions(self, connection: FiveTuple, movable: bool) -> list[tuple[HostPair, FiveTuple]]:
-        """Only the opener sends on a movable connection."""
-        return list(directions_of(self.tracer.fabric, connection).items())[: 1 if movable else 2]
+    def stranded(self) -> list[Leg]:
+        """The open connections that are known to cross a link which they should have left."""
+        room, shunned = self.ledger.room, self.ledger.room.shunned
+        return [
+            leg
+            for legs in (self.ledger.legs.values() if shunned and self.steers else ())
+            for leg in legs
+            if leg.is_open and leg.path and not shunned.isdisjoint(leg.path)
+            if (leg.refusal or not leg.movable) and room.is_exposed(leg.pair)
+        ]
 
     def _pair_of(self, connection: FiveTuple) -> HostPair:
         return next(iter(directions_of(self.tracer.fabric, connection)))
 
-    def _is_muted(self, host: str) -> bool:
-        return _now() < self._muted_until.get(host, 0.0)
-
-    async def _port_for(
-        self,
-        opener: Prober,
-        connection: FiveTuple,
-        framing: Framing,
-        movable: bool,
-        probers: Mapping[HostPair, Prober],
-        ports: Iterator[int],
-        wait_s: float,
-    ) -> int | None:
-        probers = {pair: each for pair, each in probers.items() if not self._is_muted(pair[0])}
-        if not probers or wait_s <= 0:
-            return None
-        ring = self._guess_ring(opener, connection)
-        weights = {pair: weight_of(ring.get(pair)) for pair in probers}
-        search = PortSearch(
-            self.tracer, self.ledger, opener.job, connection, framing, probers, weights
-        )
-        deadline = _now() + wait_s
-        with suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(search.run(ports), wait_s)
-            while search.was_overtaken():
-                await asyncio.wait_for(search.run(ports), deadline - _now())
-        for src, _ in search.unanswered:
-            self._muted_until[src] = _now() + _MUTED_S
-        for pair in probers.keys() & self._watched.keys() if not search.is_best else ():
-            self._watched[pair].may_move_at = _now() + _RETRY_MOVE_S
-        if not (best := search.best()) or opener not in self._legs:
-            return None
-        port, paths = best
-        chosen = connection._replace(src_port=port)
-        self.closed(opener, chosen)
-        legs = self._add(opener, chosen, movable, paths)
-        asyncio.get_running_loop().call_later(_HELD_S, self._release, opener, chosen, legs)
-        return port
-
-    def _senders(
-        self, opener: Prober, connection: FiveTuple, movable: bool, is_brief: bool
-    ) -> dict[HostPair, Prober]:
-        """Who can probe each of a connection's directions that is worth it."""
-        senders, protocol = {}, connection.protocol
-        # A second is enough only if all the routers' replies go to the ring.
-        ring = self._guess_ring(opener, connection) if is_brief and self.steers else {}
-        is_steered = self.steers and not connection.src_port
-        for pair, headers in self._directions(connection, movable):
-            is_forwards = headers == connection
-            sender = opener if is_forwards else self.prober_at(headers.src_address, opener.job)
-            is_busy = ring.get(pair) is not False and self.ledger.carries(
-                opener.job, pair, protocol
+    def _count(self, leg: Leg, change: int) -> None:
+        if leg.is_open and leg.headers.protocol == UDP and not leg.is_light:
+            movable, fixed = self.queue_pairs
+            self.queue_pairs = QueuePairs(
+                movable + change * leg.movable, fixed + change * (not leg.movable)
             )
-            if not (sender and is_busy and self.tracer.forks.has_choice(pair)):
-                continue
-            # A connection that is not steered waits only for what cannot be traced once it is open.
-            if is_steered or not self.tracer.can_trace_open(sender, pair, protocol):
-                senders[pair] = sender
-        return senders
-
-    def _guess_ring(self, opener: Prober, connection: FiveTuple) -> dict[HostPair, bool | None]:
-        """Whether each direction that has no planned route is on its job's ring."""
-        listener = self.prober_at(connection.dst_address, opener.job)
-        if not listener or connection.protocol != TCP:
-            return {}
-        src, dst = self._pair_of(connection)
-        guesses = {
-            (src, dst): is_on_ring(opener, listener),
-            (dst, src): is_on_ring(listener, opener),
-        }
-        return {p: each for p, each in guesses.items() if not self.ledger.route_for(opener.job, p)}
-
-    def _can_trace_open(self, leg: Leg) -> bool:
-        prober = self.prober_at(leg.headers.src_address, leg.job)
-        return bool(prober and self.tracer.can_trace_open(prober, leg.pair, leg.headers.protocol))
-
-    def _free_ports(self, opener: Prober, connection: FiveTuple, bond_ports: int) -> Iterator[int]:
-        """A port that the program chose is the only one, and is tried three times."""
-        if connection.src_port:
-            return repeat(connection.src_port, 3)
-        pair, protocol = self._pair_of(connection), connection.protocol
-        legs = self.ledger.legs.get(pair, ())
-        ranges = opener.tcp_ports if protocol == TCP else [ROCE_SOURCE_PORTS]
-        ports = chain.from_iterable(map(connection.ports_in_turn, ranges))
-        taken = [leg.headers.src_port for leg in legs if leg.headers.protocol == protocol]
-        # Another request may take a port of this pair while this one is probing.
-        return (
-            port
-            for port in spread_over_bond(ports, taken, bond_ports)
-            if all(leg.headers.src_port != port for leg in self.ledger.legs.get(pair, ()))
-        )
 
     def _add(
-        self, opener: Prober, connection: FiveTuple, movable: bool, paths: Mapping[HostPair, Path]
+        self,
+        opener: Opener,
+        connection: FiveTuple,
+        traits: Traits,
+        paths: Mapping[HostPair, Path],
+        is_open: bool = False,
     ) -> list[Leg]:
-        ring = self._guess_ring(opener, connection)
+        ring = self._chooser.guess_ring(opener, connection)
         legs = self._legs[opener][connection] = [
-            Leg(opener.job, pair, headers, opener, movable, paths.get(pair), ring.get(pair))
-            for pair, headers in self._directions(connection, movable)
+            Leg(
+                opener.job,
+                pair,
+                headers,
+                opener,
+                movable=traits.movable and self.steers,
+                path=paths.get(pair),
+                on_ring=ring.get(pair),
+                is_open=is_open,
+                framing=traits.framing,
+                # Only the opener sends on a movable connection.
+                is_light=traits.light or (traits.movable and headers != connection),
+                bond_ports=traits.bond_ports,
+            )
+            for pair, headers in directions_of(self.tracer.fabric, connection).items()
         ]
         for leg in legs:
             self.ledger.add(leg)
         return legs
 
-    def _release(self, opener: Prober, connection: FiveTuple, legs: list[Leg]) -> None:
-        """A port that was given and never used must not hold its path."""
-        if self._legs.get(opener, {}).get(connection) is legs and not legs[0].is_open:
-            self.closed(opener, connection)
+    def _hold(
+        self, opener: Opener, connection: FiveTuple, traits: Traits, paths: Mapping[HostPair, Path]
+    ) -> None:
+        """A port that is given holds its path, but only for a while if it is never used."""
+        self.closed(opener, connection)
+        legs = self._add(opener, connection, traits, paths)
 
-    async def _watch(self, pair: HostPair) -> None:
-        watched = self._watched[pair]
-        try:
-            await wait_for_event(watched.wake, _FIRST_CHECK_S)
-            while pair in self.ledger.legs:
-                await self._check(pair, watched)
-                await wait_for_event(watched.wake, CHECK_EVERY_S)
-        finally:
-            del self._watched[pair]
-            self.tracer.failures.pop(pair, None)
+        def release() -> None:
+            if self._legs.get(opener, {}).get(connection) is legs and not legs[0].is_open:
+                self.closed(opener, connection)
 
-    async def _check(self, pair: HostPair, watched: _Watched) -> None:
-        # Witnesses cannot find a path that is unknown, so they serve only one that may be reopened.
-        legs = [
-            leg
-            for leg in self.ledger.busy_legs(pair)
-            if leg.is_open
-            and (leg.path or self._can_trace_open(leg) or (leg.movable and self.steers))
-        ]
-        if not legs:
-            watched.watch.witnesses.clear()
-            return
-        before = [leg.path for leg in legs]
-        if (prober := self.prober_at(legs[0].headers.src_address, legs[0].job)) is None:
-            for leg in legs:
-                leg.path = None
-        elif await watched.watch.check(prober, legs):
-            log.warning("routing has changed: the paths from %s to %s have moved", *pair)
-            self.moves += 1
-            self.moved_at[pair], watched.may_move_at = _now(), 0.0
-        if before != [leg.path for leg in legs]:
-            self.ledger.recount(pair)
+        asyncio.get_running_loop().call_later(_HELD_S, release)
+
+    async def _relearn(self) -> None:
+        while True:
+            await wait_for_event(self._learned)
+            async for pair in gently(self.ledger.pairs()):
+                self.ledger.relearn(pair)
             self._on_change()
-        self._move_if_worthwhile(pair, watched)
-        if prober:
-            await watched.watch.seek_lost_paths(prober, legs[0].headers)
-
-    def _move_if_worthwhile(self, pair: HostPair, watched: _Watched) -> None:
-        if not self.steers or _now() < watched.may_move_at:
-            return
-        movable = [leg for leg in self.ledger.busy_legs(pair) if leg.movable and leg.is_open]
-        for opener in {leg.opener for leg in movable}:
-            legs = [leg for leg in movable if leg.opener is opener]
-            if self._would_gain(legs, routers_answer=bool(watched.watch.witnesses)):
-                opener.reopen(legs[0].headers.dst_address)
-
-    def _would_gain(self, legs: list[Leg], routers_answer: bool) -> bool:
-        job, pair, taken = legs[0].job, legs[0].pair, {leg.path for leg in legs}
-        if None in taken:
-            return routers_answer
-        if not (route := self.ledger.route_for(job, pair)):
-            return False
-        costs = self.ledger.costs(job, pair, {*self.tracer.reachable(pair), *filter(None, taken)})
-        good = {path for path, cost in costs.items() if cost < min(costs.values()) + _WORTH_MOVING}
-        return not taken <= good or taken < good & dict(route).keys()
+            await asyncio.sleep(_RELEARN_EVERY_S)
 
 
 def _now() -> float:

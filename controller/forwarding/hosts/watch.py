@@ -44,7 +44,10 @@ class PairWatch:
         has_moved = False
         for headers, path in self.witnesses.items():
             if (found := await self._trace(prober, headers)) != path:
-                has_moved = found is not None and self._note_move(legs[0], path, found)
+                # A witness may pass routers that no connection does, and so nothing has vetted.
+                has_moved = bool(found and self._note_move(legs[0], path, found)) and any(
+                    self._is_sure(leg, leg.path) for leg in legs
+                )
                 self._tracer.forget(self._pair)
                 self.witnesses = {}
                 for leg in legs:
@@ -69,7 +72,7 @@ class PairWatch:
         for leg in legs:
             before, leg.path = leg.path, await self._trace(prober, leg.headers, leg.framing)
             if before and leg.path:
-                has_moved |= self._note_move(leg, before, leg.path)
+                has_moved |= self._note_move(leg, before, leg.path) and self._is_sure(leg, before)
             self._vet(prober, leg)
         return has_moved
 
@@ -78,13 +81,17 @@ class PairWatch:
             self._tracer.vet(prober, leg.path, leg.headers, leg.framing)
 
     def _note_move(self, leg: Leg, before: Path, after: Path) -> bool:
-        """Whether routing has changed. A path that was never sure cannot show that."""
+        """Whether the paths differ. The router at which they part is then vetted again."""
         tracer = self._tracer
         hops = zip(tracer.forks.canonical(before), after, strict=False)
         if (left := next((old for old, new in hops if old != new), None)) is None:
             return False
         tracer.vetting.doubt(tracer.fabric.channels[left].src, leg.headers, leg.framing)
-        return tracer.is_sure(before, leg.headers, leg.framing)
+        return True
+
+    def _is_sure(self, leg: Leg, path: Path | None) -> bool:
+        """A path that was never sure cannot show that routing has changed."""
+        return bool(path and self._tracer.is_sure(path, leg.headers, leg.framing))
 
     async def _find_witnesses(self, prober: Prober, legs: list[Leg]) -> None:
         like = legs[0].headers._replace(protocol=UDP, dst_port=ROCE_PORT)

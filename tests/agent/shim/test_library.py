@@ -42,7 +42,8 @@ def test_the_shim_is_built_once_and_then_needs_no_compiler(folder):
 
 
 def test_no_call_of_the_data_path_is_replaced(folder):
-    verbs = {f"ibv_{name}@@IBVERBS_1.1" for name in ("modify_qp", "destroy_qp", "query_gid")}
+    names = "modify_qp", "destroy_qp", "query_gid", "close_device"
+    verbs = {f"ibv_{name}@@IBVERBS_1.1" for name in names}
     assert {name.removesuffix("@@Base") for name in exported(folder / PRELOADED)} == {
         "connect",
         "listen",
@@ -51,13 +52,13 @@ def test_no_call_of_the_data_path_is_replaced(folder):
     assert exported(folder / VERBS) == set()
 
 
-def test_nccl_finds_every_verb_and_all_but_three_are_the_real_ones(folder):
+def test_nccl_finds_every_verb_and_all_but_four_are_the_real_ones(folder):
     wanted = [(f"ibv_{name}", "IBVERBS_1.1") for name in NCCL_VERBS.split()]
     wanted += [("ibv_reg_mr_iova2", "IBVERBS_1.8"), ("ibv_reg_dmabuf_mr", "IBVERBS_1.12")]
     ours, real = ctypes.CDLL(str(folder / VERBS)), ctypes.CDLL("libibverbs.so.1")
     assert all(look_up(ours, *verb) for verb in wanted)
     replaced = [verb[0] for verb in wanted if look_up(ours, *verb) != look_up(real, *verb)]
-    assert replaced == ["ibv_query_gid", "ibv_modify_qp", "ibv_destroy_qp"]
+    assert replaced == ["ibv_close_device", "ibv_query_gid", "ibv_modify_qp", "ibv_destroy_qp"]
 
 
 def test_without_the_verbs_header_the_shim_has_only_tcp(tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ from hocket.agent import ephemeral_ports
 from hocket.agent.rank.connector import Connector, PortClass
 from hocket.agent.relay import bonds, ranks, steering
 from hocket.agent.settings import read_settings
-from hocket.agent.shim.server import Opener
+from hocket.agent.shim.processes import Opener
 from hocket.proto.five_tuple import TCP, UDP, FiveTuple
 from hocket.proto.v1.probe_pb2 import PortReply, ProbingTerms
 from support.bonds import bond_member

@@ -24,9 +24,9 @@ async def rings_collide(seed, spread_s):
 
     async def connect(src, dst, port):
         asked = FiveTuple(TCP, FABRIC.hosts[src].address, FABRIC.hosts[dst].address, 0, port)
-        ports = (await steering.ports_for(probers[src], asked, False, 0.7)).source_ports
+        ports = (await steering.ports_for(probers[src], asked, within_s=0.7)).source_ports
         connection = asked._replace(src_port=ports[0] if ports else draw.randrange(32768, 49152))
-        steering.opened(probers[src], connection, False)
+        steering.opened(probers[src], connection)
         return directions_of(FABRIC, connection)
 
     async def meet(host, master):

@@ -38,7 +38,7 @@ def probes(monkeypatch):
     """The probes that were asked for. The model answers them, so no packet is sent."""
     sent = []
 
-    def answer(probe, ttl):
+    def answer(probe, ttl, framing):
         sent.append(probe)
         address = interface_address(FABRIC, reverse(path_of(probe)[ttl - 1]))
         return ProbeResult(outcome=ProbeResult.OUTCOME_EXPIRED, router=address.partition("/")[0])
@@ -46,6 +46,12 @@ def probes(monkeypatch):
     monkeypatch.setattr(prober, "send_probe", answer)
     monkeypatch.setattr(prober, "local_addresses", lambda: list(FABRIC.host_by_address))
     return sent
+
+
+def serving(folder, **flags):
+    """The model's routers have no limits, and real ones' would only make these tests slow."""
+    limits = {"probe_replies_per_second": 100, "probe_replies_per_host": 100}
+    return LocalDaemon(folder, FABRIC, **limits, **flags)
 
 
 def queue_pair(src, dst, port=0):
@@ -75,7 +81,7 @@ def assessed(daemon, flows_known):
 
 
 def test_observe_names_a_collision_only_once_probes_have_shown_it(tmp_path, probes):
-    with LocalDaemon(tmp_path, FABRIC, forwarding="observe", probes=True) as daemon:
+    with serving(tmp_path, forwarding="observe", probes=True) as daemon:
         submit_jobs(daemon)
         blind = assessed(daemon, 0)
         assert not blind.observation.collisions
@@ -101,7 +107,7 @@ def test_observe_names_a_collision_only_once_probes_have_shown_it(tmp_path, prob
 
 
 def test_without_probes_nothing_is_sent_and_paths_are_called_unknown(tmp_path, probes):
-    with LocalDaemon(tmp_path, FABRIC, forwarding="observe") as daemon, ExitStack() as stack:
+    with serving(tmp_path, forwarding="observe") as daemon, ExitStack() as stack:
         agent = start_prober(stack, daemon, "a")
         agent.opened(queue_pair("h0", "h2", 50000))
         submit_jobs(daemon)
@@ -115,7 +121,7 @@ def test_hosts_steers_queue_pairs_and_probes_only_between_a_jobs_own_hosts(tmp_p
     token = "t" * 16
     (tmp_path / "token").write_text(token)
     flags = {"forwarding": "hosts", "token_file": tmp_path / "token"}
-    with LocalDaemon(tmp_path, FABRIC, **flags) as daemon, ExitStack() as stack:
+    with serving(tmp_path, **flags) as daemon, ExitStack() as stack:
         request = ring_request("a", "h0 h2", steering="ports")
         request.wait_seconds = 60
         agent = start_prober(
@@ -137,7 +143,7 @@ def test_hosts_steers_queue_pairs_and_probes_only_between_a_jobs_own_hosts(tmp_p
 
 
 def test_the_router_plans_round_a_link_that_no_port_reaches(tmp_path, probes):
-    with LocalDaemon(tmp_path, FABRIC, forwarding="hosts") as daemon, ExitStack() as stack:
+    with serving(tmp_path, forwarding="hosts") as daemon, ExitStack() as stack:
 
         def planned():
             return daemon.pipeline.replanner.outcome.routes_of("a")[Flow("a", "h0", "h2")][0].path
@@ -153,7 +159,7 @@ def test_the_router_plans_round_a_link_that_no_port_reaches(tmp_path, probes):
 
 
 def test_a_reload_takes_a_running_agent_through_the_rollout_and_back(tmp_path, probes):
-    with LocalDaemon(tmp_path, FABRIC, forwarding="observe") as daemon, ExitStack() as stack:
+    with serving(tmp_path, forwarding="observe") as daemon, ExitStack() as stack:
 
         def reload(**flags):
             before = daemon.pipeline
@@ -171,7 +177,7 @@ def test_a_reload_takes_a_running_agent_through_the_rollout_and_back(tmp_path, p
 
 
 def test_a_frozen_controller_is_waited_for_once_and_asked_again_when_it_thaws(tmp_path, probes):
-    with LocalDaemon(tmp_path, FABRIC, forwarding="hosts") as daemon, ExitStack() as stack:
+    with serving(tmp_path, forwarding="hosts") as daemon, ExitStack() as stack:
         agent, thaw = start_prober(stack, daemon, "a"), threading.Event()
         stack.callback(thaw.set)
         daemon.loop.call_soon_threadsafe(thaw.wait)
@@ -192,7 +198,7 @@ def test_a_controller_that_is_slow_to_find_a_port_is_not_taken_for_frozen(
 
     ports_for = PortSteering.ports_for
     monkeypatch.setattr(PortSteering, "ports_for", slowly)
-    with LocalDaemon(tmp_path, FABRIC, forwarding="hosts") as daemon, ExitStack() as stack:
+    with serving(tmp_path, forwarding="hosts") as daemon, ExitStack() as stack:
         agent = start_prober(stack, daemon, "a")
         hasty, patient = (agent.ask(queue_pair("h0", "h2"), within_s) for within_s in (0.3, 20))
         assert (hasty.result(10).source_ports, patient.done()) == ([], False)

@@ -15,6 +15,7 @@ from hocket.controller.jobs.connections import directions_of
 from hocket.controller.tasks import running
 from hocket.emulation.addressing import with_routed_addresses
 from hocket.proto.five_tuple import TCP, UDP, FiveTuple
+from hocket.proto.framing import Traits
 from hocket.routing.plan import Flow, PathShare
 from hocket.topology.fabric import link_of
 from hocket.topology.paths import Paths
@@ -31,6 +32,8 @@ FABRICS = {
     "parallel links": spelled_out({"h0": "a", "h4": "b"}, "a-b a-b a-b"),
 }
 PAIR = "h0", "h4"
+VETTED_S = 8
+"""By then the routers on a new path have been vetted, and it is reported."""
 every_seed = pytest.mark.parametrize("seed", range(4))
 
 
@@ -50,18 +53,19 @@ class Cluster:
         route = tuple(PathShare(path, 1 / len(paths)) for path in paths)
         self.steering.apply({Flow("job", nodes[0], nodes[-1]): route})
 
-    async def open(self, transport, pair=PAIR, movable=False, port=0, **limits):
+    async def open(self, transport, pair=PAIR, movable=False, port=0, bond_ports=0, **limits):
         addresses = (self.fabric.hosts[host].address for host in pair)
         dst_port = next(self._listening) if transport == "tcp" else 4791
         asked, opener = (
             FiveTuple(TCP if transport == "tcp" else UDP, *addresses, port, dst_port),
             self.probers[pair[0]],
         )
-        reply = await self.steering.ports_for(opener, asked, movable, **limits)
+        traits = Traits(movable=movable, bond_ports=bond_ports)
+        reply = await self.steering.ports_for(opener, asked, traits, **limits)
         ports, self.cause = reply.source_ports, reply.cause
         opened = [asked._replace(src_port=each) for each in ports or [port or 40000]]
         for connection in opened:
-            self.steering.opened(opener, connection, movable)
+            self.steering.opened(opener, connection, traits)
         return opened
 
     def taken(self, connection):
@@ -140,6 +144,7 @@ def test_a_planned_path_is_given_up_for_a_free_one_if_a_stray_holds_it(seed):
         cluster.plan(next(path for path in cluster.paths() if path[1:-1] == stray[1:-1]))
         (path,) = cluster.taken(*await cluster.open("roce"))
         assert set(path).isdisjoint(stray)
+        await asyncio.sleep(2 * VETTED_S)  # The two pairs vet their routers in turn.
         assert not cluster.steering.ledger.unsettled
 
     play(story, seed)
@@ -167,6 +172,7 @@ def test_a_queue_pair_is_probed_and_counts_as_load_though_the_plan_has_no_flow_f
     async def story(cluster):
         cluster.plan(cluster.paths(("h8", "h12"))[0])
         (first,) = cluster.taken(*await cluster.open("roce"))
+        await asyncio.sleep(VETTED_S)
         assert cluster.reported() == [first]
         (second,) = cluster.taken(*await cluster.open("roce", ("h1", "h5")))
         assert set(first).isdisjoint(second)
@@ -203,6 +209,7 @@ def test_a_request_that_cannot_wait_gets_the_best_port_found_in_its_time():
         cluster.routers.set_down([link_of(planned[2])])
         (connection,) = await cluster.open("roce", within_s=0.3)
         assert now() == pytest.approx(0.3)
+        await asyncio.sleep(VETTED_S)
         assert cluster.reported() == cluster.taken(connection)
 
     play(story)
@@ -238,7 +245,7 @@ def test_a_job_that_runs_again_is_probed_only_where_it_sent_before():
         await cluster.open("tcp", ("h4", "h0"), movable=True)
         assert cluster.steering.tracer.sent == 0
         await cluster.open("roce")
-        assert cluster.reported()
+        assert cluster.steering.ledger.busy_legs(PAIR)[0].path
 
     play(story)
 
@@ -293,14 +300,14 @@ def test_a_change_of_routing_is_noticed_and_no_wrong_path_stays_reported(
         cluster.probers["h0"].has_raw_sockets = raw
         cluster.plan(planned := cluster.paths()[0])
         (connection,) = await cluster.open(transport)
-        await asyncio.sleep(5)
+        await asyncio.sleep(VETTED_S)
         while cluster.taken(connection)[0] == planned:
             if change == "cut":
                 cluster.routers.set_down([link_of(planned[3])])
             else:
                 cluster.routers.seed += 100
         await asyncio.sleep(12)
-        assert cluster.steering.moves == 1
+        assert cluster.steering.following.path_changes == 1
         is_traced = raw or transport == "roce"
         assert cluster.reported() == (cluster.taken(connection)[:1] if is_traced else [])
 
@@ -362,7 +369,7 @@ def test_with_raw_sockets_an_observed_connection_does_not_wait_and_is_traced_onc
             prober.has_raw_sockets = True
         (connection,) = await cluster.open("tcp", port=33333)
         assert cluster.steering.tracer.sent == 0
-        await asyncio.sleep(3)
+        await asyncio.sleep(VETTED_S)
         assert cluster.reported() + cluster.reported(PAIR[::-1]) == cluster.taken(connection)
 
     play(story, steers=False)
@@ -396,7 +403,7 @@ def test_gloo_jobs_with_no_plan_get_their_rings_kept_apart(seed, within_s):
 def test_a_connection_with_no_plan_keeps_off_a_drained_link():
     async def story(cluster):
         drained = link_of(cluster.paths()[0][1])
-        cluster.steering.ledger.down = frozenset([drained])
+        cluster.steering.set_links([drained], [drained], {})
         for _ in range(4):
             assert drained not in map(link_of, cluster.taken(*await cluster.open("roce"))[0])
 
