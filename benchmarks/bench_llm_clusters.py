@@ -1,7 +1,13 @@
 """What routing gains on rail-optimised clusters of 1,024 GPUs, in Hocket's simulator.
 
-With --example, it prints the README's table: examples/llm-cluster.yaml as `hocket simulate` runs it
+With --example, it prints a table for examples/llm-cluster.yaml as `hocket simulate` runs it
 with no flags, on its own 2:1 fabric and on three others.
+
+Without it, each figure is the mean of two clusters, from seeds that the router was not tuned on,
+with 12 runs each. A job has 8 to 32 servers drawn from the whole cluster, in random rank order, and
+shards its optimizer, so NCCL takes rings for it. The fabrics have 32 leaves of 32 NICs, or are a
+k=16 fat-tree. The `bound` shapes expose the traffic, with 200 Gbps NICs, sequences of 4,096 tokens
+and half the batch.
 """
 
 import argparse
@@ -50,7 +56,7 @@ EXAMPLE_ROWS = {
     "**Hocket, 4 connections** (with the shim)": "temporal",
     "Ideal packet spraying": "spray",
 }
-"""Each row of the README, and its name in the command's output."""
+"""Each row of that table, and its name in the command's output."""
 
 
 def example_column(shape):

@@ -1,6 +1,9 @@
 """The error of `hocket.training` on measured runs, and the speed of its search.
 
 Each held-out figure comes from constants that were fitted without the model that it predicts.
+
+The runs are tuned benchmarks with evenly spread tokens, and none reports its memory. Those that do
+not state their recomputation are taken with what makes them fit.
 """
 
 import json

@@ -2,6 +2,10 @@
 
 A time is one job's collective under one routing. A gain is the part of a job's mean time under the
 six ECMP draws that the routing named `hocket` saves.
+
+The packet simulator is htsim, with RoCE at 100 Gbps on 32 to 128 hosts. `pfc` pauses at 15 packets
+and `pfc_deep` at 250. `dcqcn` adds htsim's DCQCN, which was not checked against a NIC, and so shows
+only how sensitive a result is.
 """
 
 import gzip

@@ -4,6 +4,9 @@ Jobs arrive and leave on a fabric of the shape of Alibaba's Lingjun cluster, 85%
 rack has four uplinks for up to eight hosts (2:1), and nothing above it is oversubscribed. Every
 policy sees the same arrivals, is routed by `temporal` after each, and is scored by the fluid
 model.
+
+The jobs are synthetic, of 4 to 128 hosts, and send for 20 to 45% of an iteration. Each figure is
+the mean of five moments after warm-up, on three seeds of 130 arrivals.
 """
 
 import argparse

@@ -1,4 +1,9 @@
-"""Mean slowdown under every policy, on small fabrics, in the simulator."""
+"""Mean slowdown under every policy, on small fabrics, in the simulator.
+
+The families are those of routing_cases.py, on seeds that the search was not tuned on. Each plan is
+simulated 32 times, in runs that the router's own search never sees. The `temporal` rows add one
+lever at a time, and only the first needs no help from the sender.
+"""
 
 import argparse
 from collections import defaultdict

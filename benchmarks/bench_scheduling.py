@@ -1,6 +1,14 @@
 """Deadlines met on job traces, the distance to the offline bound, and the time of a decision.
 
 Everything is simulated. It needs ElasticFlow's traces and tables, and Gavel's throughputs.
+
+Each trace runs on the smallest cluster on which `edf` meets half its deadlines, and on a third and
+three times that. The A100 cases are the whole traces, on which the scheduler was developed. The
+others give up to 500 jobs of each trace random models, on T4s or on equal numbers of K80s, P100s
+and V100s, and add 500 that arrive singly. Their seed was not used in development.
+
+The `elasticflow` policy is our own implementation, and pays for each rescale here. Its ratio is
+therefore no measure of a gain over ElasticFlow itself.
 """
 
 import argparse

@@ -2,6 +2,9 @@
 
 Arrivals, durations and needs are drawn at random. Shares are above a third, so that at most two
 functions meet on a GPU, and every speed in the simulation is a measured one.
+
+Each figure is from three seeded runs of 150 workflows on 64 GPUs. The blind packer is the same
+allocator with no speeds, and every packer is told which pairs cannot run together at all.
 """
 
 import os

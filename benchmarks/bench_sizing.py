@@ -1,6 +1,13 @@
 """The estimator's error on measured plans, and the search's time and quality.
 
 For leave-one-out, each plan is predicted with the constants that suit all the others best.
+
+Two RTX plans at degree 2 report peaks below the activations that Sailor's own layer sizes say they
+store. Fitting those would let the search choose plans that run out of memory. Two more carry
+identical measurements, and are left out.
+
+The searched plans' times are Hocket's estimates, and not runs. Hocket rates Sailor's seven-stage
+plans a third slower than Sailor's simulator does, which this benchmark does not run.
 """
 
 import json

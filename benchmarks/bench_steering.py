@@ -1,4 +1,8 @@
-"""Unmodified DDP and FSDP2 in the lab: alone, under hashing, and steered. Needs root."""
+"""Unmodified DDP and FSDP2 in the lab: alone, under hashing, and steered. Needs root.
+
+Each job has two servers of two NICs, and two spines give the jobs just enough links. They do little
+but send, so a job that computes for longer would gain less.
+"""
 
 import importlib.util
 import sys

@@ -1,4 +1,8 @@
-"""Reading a folder of PyTorch's flight-recorder dumps, one from each rank."""
+"""Reading a folder of PyTorch's flight-recorder dumps, one from each rank.
+
+Gloo's dumps list no members and mark no failure, so both are inferred. If the last rank left no
+dump, that shows only through an all-gather or a subgroup. NCCL's dumps hold none of Gloo's calls.
+"""
 
 import io
 import json

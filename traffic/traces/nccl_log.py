@@ -2,6 +2,9 @@
 
 Rank 0 of a communicator lists each channel's ring, though old versions stop at 20 ranks. Every
 rank also logs its connections, which give the rings when all ranks' logs are at hand.
+
+An end of a hop that no log shows is taken to be on the same rail as the other. A log does not say
+which group a connection serves, so a collective of several groups keeps its derived NICs.
 """
 
 import math
