@@ -5,7 +5,7 @@ fabric: fabric.yaml
 store: /var/lib/hocket/hocket.db
 log_format: json
 
-# Watch and report, and touch no switch. docs/rollout.md has the steps to hosts, hybrid or openflow.
+# Watch and report, and touch no switch. docs/deploying/rollout.md has the steps to steering.
 # If Hocket's rules already forward in your switches, keep `openflow`: nothing else repairs them.
 forwarding: observe
 

@@ -1,6 +1,6 @@
 """Trains a small network on the CPU, at any size. On SIGTERM it saves and stops, and later resumes.
 
-It runs under `hocket job launch`: see docs/launching.md.
+It runs under `hocket job launch`: see docs/running-jobs/launching.md.
 """
 
 import argparse

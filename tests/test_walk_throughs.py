@@ -9,6 +9,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 import yaml
@@ -16,6 +17,7 @@ import yaml
 from hocket.emulation.waiting import wait_for
 from support.commands import hocket
 from support.daemons import free_address
+from support.web import fetch
 
 ROOT = Path(__file__).parent.parent
 
@@ -38,21 +40,50 @@ def serving(line, folder, env):
             daemon.terminate()
 
 
-def follow(lines, folder):
-    """Returns all that the commands printed."""
+@contextmanager
+def live_lab(line, folder, env):
+    """Yields the address of the lab's page, and sets `env` to the controller that it prints."""
+    page, log = free_address(), folder / "lab.log"
+    command = shlex.split(line.replace("127.0.0.1:6680", page))
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(command, cwd=folder, env=env, stdin=PIPE, stderr=errors) as lab,
+    ):
+        try:
+            wait_for(lambda: lab.poll() is not None or "quit" in log.read_text(), "the lab", 240)
+            assert lab.poll() is None, log.read_text()
+            env["HOCKET_CONTROLLER"] = re.search(r"--controller (\S+)", log.read_text())[1]
+            yield page
+            lab.communicate(b"quit\n", timeout=60)
+            assert lab.returncode == 0, log.read_text()
+        finally:
+            lab.kill()
+
+
+def prepare(folder):
+    """Puts the examples in the folder, and returns a user's environment."""
     shutil.copytree(ROOT / "examples", folder / "examples")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    env, printed = os.environ | {"PATH": path, "HOCKET_CONTROLLER": free_address()}, ""
+    return os.environ | {"PATH": path, "HOCKET_CONTROLLER": free_address()}
+
+
+def output_of(line, folder, env):
+    result = subprocess.run(
+        line, shell=True, cwd=folder, env=env, capture_output=True, text=True, timeout=300
+    )
+    assert result.returncode == 0, f"{line}\n{result.stderr}"
+    return result.stdout
+
+
+def follow(lines, folder):
+    """Returns all that the commands printed."""
+    env, printed = prepare(folder), ""
     with ExitStack() as stack:
         for line in lines:
             if line.endswith("&"):
                 stack.enter_context(serving(line.removesuffix("&"), folder, env))
-                continue
-            result = subprocess.run(
-                line, shell=True, cwd=folder, env=env, capture_output=True, text=True, timeout=300
-            )
-            assert result.returncode == 0, f"{line}\n{result.stderr}"
-            printed += result.stdout
+            else:
+                printed += output_of(line, folder, env)
     return printed
 
 
@@ -84,3 +115,22 @@ def test_the_researcher_compares_a_policy_of_their_own(tmp_path):
     assert json.loads((tmp_path / "plan.json").read_text())["flows"]
     assert "mine:policy" in (tmp_path / "results/results.csv").read_text()
     assert list((tmp_path / "results/figures").glob("*.svg"))
+
+
+@pytest.mark.slow
+@pytest.mark.lab
+def test_whoever_is_on_call_gets_from_the_alert_to_a_drained_link(tmp_path):
+    (staging, *lines), env = lines_of("on-call"), prepare(tmp_path)
+    with live_lab(staging, tmp_path, env) as page:
+        alert = re.compile(r'^hocket_incidents{.*kind="lossy_link"', re.MULTILINE)
+        wait_for(lambda: alert.search(fetch(page, "/metrics").text), "the alert", 120)
+        events = "hocket history events l0 s1"
+        wait_for(lambda: "is healed" in output_of(events, tmp_path, env), "healing", 120)
+        printed = {line: output_of(line, tmp_path, env) for line in lines}
+
+    status = printed["hocket status"]
+    assert re.search(r"lossy_link since .* link l0:\d+ to s1:\d+ drops", status)
+    assert re.search(r"harmed: gpt.*\n +Hocket: .*keeps traffic off it.*\n +to do: ", status)
+    assert re.search(r"job 'gpt' has \d+ flows? moved", printed[events])
+    assert "installed" in printed["hocket drain l0 s1"]
+    assert "lossy_link" in printed["hocket history incidents"]

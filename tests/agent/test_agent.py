@@ -294,7 +294,7 @@ def test_a_senseless_slot_is_ignored(listener, clock, period_s, offset_s):
 
 
 def test_the_documented_example(pytestconfig, listener, monkeypatch):
-    page = (pytestconfig.rootpath / "docs" / "agents.md").read_text()
+    page = (pytestconfig.rootpath / "docs/running-jobs/agent.md").read_text()
     monkeypatch.setenv("HOCKET_CONTROLLER", listener.address)
     exec(page.split("```python")[1].split("```")[0], {})
     assert listener.steps() == list(range(1, 11))

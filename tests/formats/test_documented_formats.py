@@ -14,8 +14,13 @@ from hocket.topology.document import load_fabric
 
 ROOT = Path(__file__).parents[2]
 PAGES = "".join(
-    (ROOT / f"docs/{name}.md").read_text()
-    for name in ("fabrics", "formats", "placement", "traffic")
+    (ROOT / "docs" / f"{name}.md").read_text()
+    for name in (
+        "concepts/traffic",
+        "deploying/fabrics",
+        "experiments/scenarios",
+        "planning/placement",
+    )
 )
 
 
@@ -36,4 +41,4 @@ def test_a_file_loads(text, tmp_path):
     shutil.copy(ROOT / "examples/fabrics/topology.conf", tmp_path)
     path = tmp_path / "file.yaml"
     path.write_text(text)
-    assert (load_scenario(path).fabric if "jobs:" in text else load_fabric(path)).hosts
+    assert (load_scenario(path).fabric if "fabric:" in text else load_fabric(path)).hosts
