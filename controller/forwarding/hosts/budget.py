@@ -69,6 +69,10 @@ class ReplyBudget:
         self._own[host].give_back(routers)
         self._shared.give_back(routers)
 
+    def on_silence(self, host: str, routers: frozenset[str]) -> None:
+        """A probe that was lost or refused has used none of its host's replies."""
+        self._own[host].give_back(routers)
+
     async def _await_routers(
         self, routers: frozenset[str], is_awaited: bool, patient_until: float
     ) -> None:

@@ -102,6 +102,12 @@ class Tracer:
             fork, choices = first, ()
         while fork.branches:
             choice = await self._ask(prober, pair, fork, headers, framing, raw, is_awaited)
+            if choice == "astray":
+                # This probe left the way of the one before, so an earlier router may not hash.
+                for channel in choices:
+                    self.vetting.doubt(self.fabric.channels[channel].src, headers, framing)
+                self.vet(prober, min(fork.paths), headers, framing)
+                return "unanswered"
             if isinstance(choice, str):
                 return choice
             if version != self.forks.version:
@@ -193,7 +199,7 @@ class Tracer:
         framing: Framing,
         raw: bool = False,
         is_awaited: bool = False,
-    ) -> int | Miss:
+    ) -> int | Miss | Literal["astray"]:
         if pair in self._barred or self._is_tunnelled(pair):
             return "unanswered"
         if not fork.routers <= self.fabric.switches.keys():
@@ -208,7 +214,10 @@ class Tracer:
         version = self.forks.version
         if (channel := self.forks.channel_named(fork, result.router)) is None:
             self._on_failure(pair, fork, result)
-            return "unanswered"
+            is_known = fork is not self.forks.first(pair) and self.forks.replies.router_of(
+                result.router
+            )
+            return "astray" if is_known else "unanswered"
         self.budget.give_back(pair[0], fork.routers - {self.fabric.channels[channel].dst})
         self.failures.pop(pair, None)
         self._tunnels.on_plain_reply(self._leaves(pair))
@@ -220,8 +229,10 @@ class Tracer:
     def _on_failure(self, pair: HostPair, fork: Fork, result: ProbeResult) -> None:
         self.unanswered += 1
         self.failures[pair] = _cause(result, fork.ttl)
-        # Another probe could open a connection that nobody expects.
-        if result.outcome == ProbeResult.OUTCOME_ARRIVED:
+        if result.outcome == ProbeResult.OUTCOME_UNSPECIFIED:
+            self.budget.on_silence(pair[0], fork.routers)
+        elif result.outcome == ProbeResult.OUTCOME_ARRIVED:
+            # Another probe could open a connection that nobody expects.
             self._barred.add(pair)
         elif self.forks.replies.shows_tunnel(result.router, fork.routers, pair[1]):
             self._tunnels.on_far_reply(self._leaves(pair), asyncio.get_running_loop().time())
@@ -244,5 +255,5 @@ def _cause(result: ProbeResult, ttl: int) -> str:
         )
     if result.outcome == ProbeResult.OUTCOME_EXPIRED:
         address = result.router[: len("255.255.255.255")]
-        return f"hop {ttl} answered from {address}, which the fabric gives to no router there"
+        return f"hop {ttl} answered from {address}, which is no router that the fabric has there"
     return f"hop {ttl} does not answer; check for ICMP limits, filters or an overlay"

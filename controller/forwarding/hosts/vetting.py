@@ -24,9 +24,9 @@ Choosing = Literal["five_tuple", "queue_pair", "adaptive"]
 Ask = Callable[[Fork, FiveTuple, Framing], Awaitable[int | str]]
 """Sends one probe, and gives the branch that it took, or else why none is known."""
 
-REPEATS = 12
+_REPEATS = 12
 """A router that picks one of two links at random passes for hashing once in 4,096 times."""
-_REPEATS_TO_OVERTURN = 3 * REPEATS
+_REPEATS_TO_OVERTURN = 3 * _REPEATS
 _CHANGES_OF_MIND = 3
 """A link that fails and returns meanwhile accounts for two."""
 _FLOWLET_GAP_S = 0.07
@@ -81,21 +81,24 @@ class Vetting:
         self._on_verdict = on_verdict
         self._verdicts: dict[_Subject, _Verdict] = {}
         self._unusual: dict[str, dict[_Subject, _Verdict]] = {}
-        self._begun: set[_Subject] = set()
-        self._waiting: asyncio.Queue[Sample] = asyncio.Queue()
+        self._begun: dict[_Subject, dict[Path, Sample]] = {}
+        """The trials under way, each with the samples that will go on from its verdict."""
+        self._waiting: asyncio.Queue[tuple[_Due, Sample]] = asyncio.Queue()
         self._random = Random(0)
 
     async def run(self) -> None:
         none_yet: list[asyncio.Task[None]] = []
         async with running(*none_yet) as trials:
             while True:
-                trials.append(asyncio.create_task(self._vet(await self._waiting.get())))
+                trials.append(asyncio.create_task(self._vet(*await self._waiting.get())))
                 trials[-1].add_done_callback(trials.remove)
 
     def request(self, sample: Sample) -> None:
-        """Vet those that choose along a sample's path, unless that is done or under way."""
-        if (due := self._next_due(sample)) and due.subject not in self._begun:
-            self._waiting.put_nowait(sample)
+        """Vet those that choose along a sample's path, unless that has been done."""
+        if due := self._next_due(sample):
+            if due.subject not in self._begun:
+                self._waiting.put_nowait((due, sample))
+            self._begun.setdefault(due.subject, {})[sample.path] = sample
 
     def doubt(self, router: str, headers: FiveTuple, framing: Framing) -> None:
         """A path has moved at this router, which may have been set to choose in another way."""
@@ -132,21 +135,20 @@ class Vetting:
             fork, may_renumber = onward[0], may_renumber and verdict.choosing == "five_tuple"
         return None
 
-    async def _vet(self, sample: Sample) -> None:
-        while (due := self._next_due(sample)) and due.subject not in self._begun:
-            is_unusual = due.subject in self._unusual.get(due.subject.router, ())
-            trial = _Trial(sample, due.fork, self._random)
-            self._begun.add(due.subject)
-            try:
-                repeats = _REPEATS_TO_OVERTURN if is_unusual else REPEATS
-                choosing = await trial.judge(repeats, due.may_renumber)
-            except _UnansweredError:
-                choosing = None
-            finally:
-                self._begun.remove(due.subject)
-            if choosing is None:
-                return
+    async def _vet(self, due: _Due, sample: Sample) -> None:
+        """A trial that gives no verdict is made again when a connection is next checked."""
+        is_unusual = due.subject in self._unusual.get(due.subject.router, ())
+        repeats = _REPEATS_TO_OVERTURN if is_unusual else _REPEATS
+        try:
+            choosing = await _Trial(sample, due.fork, self._random).judge(repeats, due.may_renumber)
+        except _UnansweredError:
+            choosing = None
+        finally:
+            samples = self._begun.pop(due.subject)
+        if choosing:
             self._record(due.subject, choosing)
+            for each in samples.values():
+                self.request(each)
 
     def _record(self, subject: _Subject, choosing: Choosing) -> None:
         earlier, due_at = self._verdicts.get(subject), math.inf
