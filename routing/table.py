@@ -30,11 +30,22 @@ class JobRoutes:
     def spelled_out(self) -> dict[Flow, Route]:
         return dict(self.stream())
 
+    def after(self, old: "JobRoutes") -> "JobRoutes":
+        """These routes, or `old` if they are the same. What it has spelled out is used again."""
+        if old.model is not self.model or old.paths.shape != self.paths.shape:
+            return self
+        differs = (old.paths != self.paths).any(axis=(1, 2)) | (old.parts != self.parts).any(axis=1)
+        if not differs.any():
+            return old
+        if "spelled_out" in vars(old) and np.array_equal(old.parts.any(1), self.parts.any(1)):
+            self.spelled_out = old.spelled_out | dict(self._spell(np.flatnonzero(differs)))
+        return self
+
     def stream(self) -> Iterator[tuple[Flow, Route]]:
         chunks = (slice(first, first + _CHUNK) for first in range(0, len(self.parts), _CHUNK))
         return chain.from_iterable(map(self._spell, chunks))
 
-    def _spell(self, pairs: slice) -> Iterator[tuple[Flow, Route]]:
+    def _spell(self, pairs: slice | Ints) -> Iterator[tuple[Flow, Route]]:
         layout, demand, parts = self.model.layout, self.model.demand, self.parts[pairs]
         pair, way = np.nonzero(parts)
         src, dst = demand.src[pairs][pair], demand.dst[pairs][pair]
@@ -72,7 +83,7 @@ class RouteTable(Mapping[Flow, Route]):
             pairs = problem.pairs_of(index)
             routes = JobRoutes(model, routing.paths[pairs].copy(), routing.parts[pairs].copy())
             old = earlier.by_job.get(model.job.name) if earlier is not None else None
-            self.by_job[model.job.name] = old if old and _same(old, routes) else routes
+            self.by_job[model.job.name] = routes.after(old) if old else routes
 
     def __getitem__(self, flow: Flow) -> Route:
         if flow[0] not in self.by_job:
@@ -93,14 +104,6 @@ class RouteTable(Mapping[Flow, Route]):
 
     def __repr__(self) -> str:
         return repr(dict(self.items()))
-
-
-def _same(old: JobRoutes, new: JobRoutes) -> bool:
-    return (
-        old.model is new.model
-        and np.array_equal(old.parts, new.parts)
-        and np.array_equal(old.paths, new.paths)
-    )
 
 
 def table_of(plan: Plan | None) -> RouteTable | None:

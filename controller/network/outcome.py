@@ -26,6 +26,23 @@ class JobChange:
     slot: Slot | None = None
 
 
+def with_changes(
+    job_plans: Mapping[str, JobPlan], changes: Mapping[str, JobChange]
+) -> dict[str, JobPlan]:
+    """The plans after these changes. A job that is left with no route has none."""
+    plans = dict(job_plans)
+    for job, change in changes.items():
+        routes = dict(plans.pop(job, NO_PLAN)[0])
+        for flow, route in change.routes.items():
+            if route is None:
+                del routes[flow]
+            else:
+                routes[flow] = route
+        if routes:
+            plans[job] = routes, change.slot
+    return plans
+
+
 def change_between(before: JobPlan, after: JobPlan) -> JobChange:
     (old, old_slot), (new, slot) = before, after
     changed = {flow: route for flow, route in new.items() if old.get(flow) != route}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from hocket.controller.background_errors import BackgroundErrors
 from hocket.controller.jobs.connections import JobConnections
-from hocket.controller.network.outcome import JobChange, Outcome
+from hocket.controller.network.outcome import JobChange, Outcome, with_changes
 from hocket.controller.network.plan_queue import Attempt, PlanQueue
 from hocket.controller.network.routing_session import Reply, Request, RoutingSession, warm_up
 from hocket.controller.network.snapshots import Snapshot, Snapshots
@@ -116,8 +116,7 @@ class Replanner:
             log.info("stopped planning job %r to take in later changes", attempt.newcomers[-1])
             self.queue.stopped(attempt)
             return
-        kept = {n: plan for n, plan in self.outcome.job_plans.items() if n not in reply.changes}
-        job_plans = {**kept, **reply.job_plans}
+        job_plans = with_changes(self.outcome.job_plans, reply.changes)
         facts = reply.ideal_s, reply.slots, reply.notes
         outcome = Outcome(job_plans, attempt.jobs, *facts, _connections_in(attempt, snapshot))
         await self._store(outcome)
@@ -127,7 +126,7 @@ class Replanner:
 
     async def _route_unless_stopped(self, attempt: Attempt, snapshot: Snapshot) -> Reply | None:
         if not self._needs_router():
-            return Reply({}, {}, {}, {}, {})
+            return Reply({}, {}, {}, {})
         if not self._worker.has_resident:
             raise RuntimeError("the router did not start")
         known = self.outcome if self._session_has_jobs else Outcome()

@@ -6,7 +6,13 @@ from functools import cache
 
 from hocket.controller.jobs.connections import JobConnections
 from hocket.controller.network.connection_routes import ConnectionPlacer, PlacedJob, Routes
-from hocket.controller.network.outcome import NO_PLAN, JobChange, change_between, plan_of
+from hocket.controller.network.outcome import (
+    NO_PLAN,
+    JobChange,
+    change_between,
+    plan_of,
+    with_changes,
+)
 from hocket.controller.network.pacing import slots_with_slack
 from hocket.controller.network.stored_routes import JobPlan
 from hocket.routing.cables import whole_trunks
@@ -41,9 +47,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
-    """The plans that have changed, and the small facts about all the jobs."""
+    """What has changed in the plans, and the small facts about all the jobs."""
 
-    job_plans: Mapping[str, JobPlan]
     changes: Mapping[str, JobChange]
     ideal_s: Mapping[str, float]
     slots: Mapping[str, Slot]
@@ -101,8 +106,7 @@ class RoutingSession:
                 notes.setdefault(name, note)
         self._connections = connections
         self._jobs, self._plan, self._job_plans, self._ideal_s = jobs, plan, job_plans, ideal_s
-        changed = {name: job_plans[name] for name in changes if name in job_plans}
-        return Reply(changed, changes, ideal_s, slots, notes)
+        return Reply(changes, ideal_s, slots, notes)
 
     def _fabric(self, request: Request) -> Fabric:
         # The router's caches last for as long as it is given the same links.
@@ -166,5 +170,5 @@ def warm_up(options: RoutingOptions) -> None:
     job_plans: Mapping[str, JobPlan] = {}
     for down in (frozenset[int](), frozenset({len(fabric.links) - 1})):
         session = RoutingSession(fabric, options, 0.0, job_plans)
-        job_plans = session.replan(Request(down, {}, jobs)).job_plans
+        job_plans = with_changes(job_plans, session.replan(Request(down, {}, jobs)).changes)
     predict_seconds(fabric, jobs.values(), plan_of(job_plans))

@@ -59,10 +59,13 @@ def route_in_time(problem: Problem, options: RoutingOptions, kept: Routing) -> R
         kept = _off_slowed_links(problem, kept)
     if not options.thorough and not options.pace:
         return apart(_fitted_in(evaluator, options, traffic, kept, pairs))
-    if had_routes:
+    if _has_only_lost_links(problem, options):
         routing = _complete(evaluator, options, traffic, kept, pairs)
-        if _is_small_repair(problem, options, int((routing.placed & ~kept.placed).sum())):
+        # Testing the rest of the plan again would take seconds, for which these few would wait.
+        if (routing.placed & ~kept.placed).sum() <= _FEW_DISPLACED * problem.pairs:
             return apart(routing)
+    elif had_routes:
+        routing = _complete(evaluator, options, traffic, kept, pairs)
     else:
         routing = afresh()
         if options.pace:
@@ -118,14 +121,10 @@ def _off_slowed_links(problem: Problem, routing: Routing) -> Routing:
     return routing.without(np.asarray(crossing))
 
 
-def _is_small_repair(problem: Problem, options: RoutingOptions, displaced: int) -> bool:
-    """Whether all that happened is that a few of very many pairs lost their links.
-
-    Testing the rest of the plan again would take seconds, for which those pairs would wait.
-    """
-    only_lost = not (problem.is_new.any() or problem.has_more_room or options.pace)
-    is_few = displaced <= _FEW_DISPLACED * problem.pairs
-    return only_lost and is_few and problem.pairs > _MOST_PAIRS_TO_TEST_AGAIN
+def _has_only_lost_links(problem: Problem, options: RoutingOptions) -> bool:
+    """Whether a very large problem is the earlier one, but for links that failed or slowed."""
+    has_changed = problem.is_new.any() or problem.has_more_room
+    return problem.pairs > _MOST_PAIRS_TO_TEST_AGAIN and not (has_changed or options.pace)
 
 
 def _sparing_incasts(

@@ -5,6 +5,8 @@ from itertools import permutations
 
 import pytest
 
+from hocket.routing.table import table_of
+from hocket.routing.temporal import policy
 from hocket.simulation.loading import load_placed
 from hocket.traffic.profile import Collective, Compute
 from support.routing import (
@@ -114,3 +116,19 @@ def test_a_job_that_meets_no_other_stays_while_a_crowd_is_planned_afresh(seed):
         jobs.append(job(f"j{number}", [rng.randrange(4, 8), rng.randrange(8, 12)], *phases))
         old, plan = plan, checked_route(fabric, jobs, plan)
         assert not [flow for flow in moved(old, plan) if flow.job == "z"]
+
+
+@pytest.mark.parametrize("way", ["openflow", "bgp"])
+def test_a_very_large_plan_is_repaired_without_testing_the_rest_again(monkeypatch, way):
+    fabric, phases = leaf_spine(24, 26, 24), (Compute(0.1), Collective("all_reduce", 4e8))
+    rings = [job(f"j{first}", range(first, 576, 24), *phases) for first in range(24)]
+    before = checked_route(fabric, rings, forwarding=way)
+    flow, (on_it,) = next(iter(before.routes.items()))
+    link = on_it.path[1] // 2
+    crossing = {f for f, (part,) in before.routes.items() if link in {c // 2 for c in part.path}}
+    monkeypatch.setattr(policy, "_MOST_PAIRS_TO_TEST_AGAIN", 500)
+    monkeypatch.setattr(policy, "_settled", None)
+    for damaged in (fabric.with_down([link]), fabric.with_rates({link: 1e6})):
+        after = checked_route(damaged, rings, before, forwarding=way)
+        assert flow in moved(before, after) == crossing
+        assert table_of(after).problem.models == table_of(before).problem.models

@@ -102,7 +102,7 @@ def replan(options, both_ways=True, **others):
 
 def test_a_pair_with_no_reported_connection_is_left_to_hashing():
     reply = replan(RoutingOptions(max_paths=4), both_ways=False)
-    ((flow, route),) = reply.job_plans["a"][0].items()
+    ((flow, route),) = reply.changes["a"].routes.items()
     assert flow == Flow("a", "h0", "h2")
     assert isinstance(route, ConnectionRoute)
     assert [len(on_path) for on_path in route.connections] == [1, 1, 1, 1]
@@ -124,7 +124,7 @@ def test_a_split_job_that_has_not_started_has_a_plan_but_takes_no_rules():
     jobs = {"a": ring("a", "h0 h2", size_bytes=1e6, steering="ports", connections=4)}
     request = Request(frozenset(), {}, jobs, (), {"a": JobConnections(is_awaited=True)})
     reply = RoutingSession(FABRIC, RoutingOptions(), 0.0, {}).replan(request)
-    routes, _ = reply.job_plans["a"]
+    routes = reply.changes["a"].routes
     assert [len(route) for route in routes.values()] == [4, 4]
     assert tables_of(FABRIC, routes) == tables_of(FABRIC)
     assert "until it runs with the shim" in reply.notes["a"]
@@ -132,7 +132,7 @@ def test_a_split_job_that_has_not_started_has_a_plan_but_takes_no_rules():
 
 def test_queue_pairs_that_may_not_be_split_are_not_put_on_one_path_to_their_cost():
     reply = replan(RoutingOptions(max_paths=1))
-    assert not reply.job_plans
+    assert not reply.changes
     assert "better hashed than on one path" in reply.notes["a"]
 
 
@@ -141,7 +141,7 @@ def test_connections_and_other_jobs_pins_share_the_rule_budget(budget, fits):
     reply = replan(
         RoutingOptions(max_paths=4, rule_budget=budget), b=ring("b", "h1 h3", connections=1)
     )
-    routes = {flow: route for plan, _ in reply.job_plans.values() for flow, route in plan.items()}
+    routes = {flow: way for job in reply.changes.values() for flow, way in job.routes.items()}
     tables = tables_of(FABRIC, routes).values()
     most = max(sum(key.priority >= Priority.PAIR for key in table) for table in tables)
     assert most == (5 if fits else 1)
