@@ -24,7 +24,7 @@ GUIDES: dict[Kind, Guide] = {
     "link_down": Guide(
         "critical",
         "Link is down",
-        "Check the cable, and the optics and ports at both ends. It returns to use by itself.",
+        "Check the cable, both ends' optics and ports, and any BGP session on it.",
     ),
     "flapping_link": Guide(
         "warning", "Link flaps", f"Reseat or replace its cable and optics. {_DRAIN}"
@@ -125,14 +125,14 @@ GUIDES: dict[Kind, Guide] = {
     ),
     "switch_rejected": Guide(
         "warning",
-        "Switch was refused",
-        "Check its datapath id, certificate and OpenFlow version against the fabric file and the "
-        "controller's settings.",
+        "Switch cannot be used",
+        "Under `bgp`, compare its lines with those of `hocket bgp-config`. Under OpenFlow, check "
+        "its datapath id, certificate and version.",
     ),
     "switch_limited": Guide(
         "notice",
-        "Switch lacks a feature",
-        "Nothing, if the limit is acceptable. Otherwise choose another `--forwarding`.",
+        "Switch is limited",
+        "Nothing, if that is acceptable. Otherwise lift the limit, or choose another way.",
     ),
     "foreign_rules": Guide(
         "notice",

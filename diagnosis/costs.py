@@ -30,6 +30,8 @@ class JobState(NamedTuple):
     gpus: int
     pace: Pace
     ideal_s: float | None
+    overdue_s: float | None = None
+    """How long ago its last step was, if the next is overdue. Its pace then says nothing of now."""
 
 
 class CostMeter:
@@ -73,15 +75,17 @@ class CostMeter:
         return tuple(sorted(costs.values(), key=lambda each: (-each.lost_gpu_s, each.job)))
 
     def _charged(self, cost: Cost, incident: Incident, job: JobState) -> Cost:
-        harms, pace = self._harms[cost.job], job.pace
-        if not (pace.stalled_s or any(kind in _HANGS for kind in harms)):
+        harms, still_s = self._harms[cost.job], job.pace.stalled_s or job.overdue_s or 0.0
+        if incident.kind in _OF_HOSTS:
+            still_s = job.pace.stalled_s or 0.0  # The pauses that it names are in the mean.
+        if not (still_s or any(kind in _HANGS for kind in harms)):
             return self._delayed(cost, incident, job)
         # A stop goes to the most exact of the causes that the job has.
         causes = (_HANGS, _CUTS, ("job_stalled",))
         blamed = next((kinds for kinds in causes if any(kind in kinds for kind in harms)), ())
         if _acts_as(incident) not in blamed:
             return cost
-        stopped_s = max(cost.stopped_s + self._elapsed_s, pace.stalled_s or 0.0)
+        stopped_s = max(cost.stopped_s + self._elapsed_s, still_s)
         return replace(
             cost,
             basis="modelled" if cost.basis == "modelled" else "measured",
@@ -151,8 +155,9 @@ def describe(cost: Cost, has_ended: bool = False) -> str:
     if cost.stopped_s:
         tense = "" if cost.is_stopped and not has_ended else "was "
         parts.append(f"{tense}stopped for {_duration(cost.stopped_s)}")
-    if cost.usual_s and not (cost.is_stopped and not cost.worst_delay_s):
-        parts.append(_pace(cost, cost.usual_s, None if has_ended else cost.delay_s))
+    delay_s = None if has_ended else cost.delay_s
+    if cost.usual_s and (cost.worst_delay_s or not cost.stopped_s):
+        parts.append(_pace(cost, cost.usual_s, delay_s))
     if cost.lost_gpu_s >= 1:
         shared = ", together with other incidents" * cost.is_shared
         parts.append(f"{_gpu_time(cost.lost_gpu_s)} lost{shared}")
@@ -165,7 +170,7 @@ def _pace(cost: Cost, usual_s: float, delay_s: float | None) -> str:
         now = format_seconds(usual_s + delay_s)
         return f"{now} an iteration, {delay_s / usual_s:.0%} over {usual}"
     if not cost.worst_delay_s:
-        return f"no slower than {usual} an iteration"
+        return f"not seen slower than {usual} an iteration"
     worst = f"{cost.worst_delay_s / usual_s:.0%}"
     if delay_s is None:
         return f"was up to {worst} over {usual} an iteration"

@@ -1,5 +1,6 @@
 """The state of each job, in the one form that the API, the page and the metrics all show."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -74,9 +75,17 @@ class JobStatuses:
                 record.job.profile.ranks,
                 self.progress.pace(record.job.name),
                 self.replanner.outcome.ideal_s.get(record.job.name),
+                self._overdue_s(record.job.name),
             )
             async for record in gently(self.records())
         }
+
+    def _overdue_s(self, job: str) -> float | None:
+        session = self.sessions.by_job.get(job)
+        if session and session.connected and session.last_step_at and self.progress.period_s(job):
+            is_overdue = self.progress.current_period_s(job) is None
+            return time.monotonic() - session.last_step_at if is_overdue else None
+        return None
 
     def hosts(self, record: JobRecord) -> tuple[str, ...]:
         """The host of each rank, which is empty for one whose agent has not said where it is."""

@@ -92,7 +92,7 @@ def _of_controller(watch: Watch, jobs: int) -> Iterator[Metric]:
         watch.network.rollout.pending() is None,
     )
     yield _single("installed", installed)
-    installs = watch.network.settings.programs_switches
+    installs = watch.network.forwarding.capabilities.writes_rules
     yield _single("installs_rules", installs)
     yield from _of_incidents(watch.network.incidents.open())
     yield _single("jobs", jobs)

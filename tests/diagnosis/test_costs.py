@@ -22,11 +22,11 @@ class Timeline:
     def __init__(self):
         self.meter, self.now, self.open = CostMeter(), 1000.0, []
 
-    def run(self, seconds, pace, *begun, run="first"):
+    def run(self, seconds, pace, *begun, run="first", overdue_s=None):
         self.open += begun
         for _ in range(seconds):
             self.now += 1
-            jobs = {"gpt": JobState(run, 64, pace, 0.3)} if pace else {}
+            jobs = {"gpt": JobState(run, 64, pace, 0.3, overdue_s)} if pace else {}
             self.meter.observe(jobs, self.open, self.now)
             self.open = [replace(each, costs=self.meter.costs(each)) for each in self.open]
         return [all_costs(each)[0] for each in self.open]
@@ -62,6 +62,15 @@ def test_a_link_is_charged_neither_for_a_late_rank_nor_for_a_hang():
     assert (hole.lost_gpu_s, late.lost_gpu_s) == (0, pytest.approx(320))
     hole, _, hang = timeline.run(1, Pace(stalled_s=30), HANG)
     assert (hole.lost_gpu_s, describe(hang)) == (0, "stopped for 30 s; 32 GPU-minutes lost")
+
+
+def test_a_black_hole_is_charged_a_stop_that_is_too_short_to_be_a_stall():
+    timeline = Timeline()
+    timeline.run(60, Pace(0.4))
+    hole, lossy = timeline.run(1, Pace(0.4), HOLE, LOSSY, overdue_s=6)
+    assert (describe(hole), lossy.basis) == ("stopped for 6 s; 6 GPU-minutes lost", "unknown")
+    hole, _ = timeline.run(10, Pace(0.4))
+    assert describe(hole) == "was stopped for 6 s; 6 GPU-minutes lost"
 
 
 def test_time_that_two_links_are_charged_is_marked():

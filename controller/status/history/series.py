@@ -88,7 +88,8 @@ def link_series(reader: Reader, port: str, window: Window) -> LinkSeries:
                 direction.append((since, until, None if percent == UNKNOWN else percent))
         query = f"""SELECT since, min(until, ?), coalesce(why, 'slow') FROM faults
             WHERE spell = ? AND link = ? AND {_OVERLAPS}"""
-        faults += map(Stretch._make, reader.rows(query, reader.kept.until, spell, link, *window))
+        found = reader.rows(query, reader.kept.until, spell, link, *window)
+        faults += (Stretch(since, until, why.partition(":")[0]) for since, until, why in found)
         query = f"""SELECT since, min(until, ?), (SELECT name FROM runs WHERE id = run), channels
             FROM plans WHERE spell = ? AND {_OVERLAPS} ORDER BY since"""
         for since, until, name, used in reader.rows(query, reader.kept.until, spell, *window):

@@ -1,6 +1,7 @@
 // The fabric as the daemon sent it, and what the latest reading says of its links and jobs.
 
 import { linkId } from "./selection.js";
+import { speaksOpenFlow } from "./ways.js";
 
 export class Fabric {
   constructor({ term, switches, hosts, servers, links, switch_addresses: switchAddresses }) {
@@ -60,7 +61,8 @@ export class Fabric {
 
   read(live) {
     this.away = new Set(live.away);
-    this.unseen = new Set(live.unseen);
+    // Only OpenFlow switches report their ports. One without a BGP session routes as it always did.
+    this.unseen = new Set(speaksOpenFlow(live) ? live.unseen : live.away);
     this.drained = new Set([...live.drained_hosts, ...live.drained_switches]);
     // A switch that has never connected is awaited. One that has, and has gone, is lost.
     this.awaited = live.away.filter((name) => this.unseen.has(name) && !this.drained.has(name));
@@ -74,7 +76,7 @@ export class Fabric {
       Object.assign(this.links[index], { fault, why, since });
     }
     for (const link of this.links) {
-      link.unknown = !link.fault && (this.unseen.has(link.a) || this.unseen.has(link.b));
+      link.unknown = speaksOpenFlow(live) && !link.fault && (this.unseen.has(link.a) || this.unseen.has(link.b));
     }
     for (const [index, bps] of live.slow) this.links[index].usableBps = bps;
     for (const [index, blame] of live.blamed_links) this.links[index].blame = blame;

@@ -54,6 +54,7 @@ export class HistoryCard {
   #asked = {};
   // Where the charts end. They follow the present until a time is chosen.
   #until;
+  #shownUntil;
   #window;
   #isWanted = false;
 
@@ -80,13 +81,14 @@ export class HistoryCard {
     if (spanS === this.#spanS) return;
     this.#spanS = this.controls.span.value = spanS;
     this.#until = this.#at && this.#at + spanS / 2;
+    this.#window = undefined;
   }
 
   // The charts stay where they are if they already show the time.
   #follow(at) {
     if (at === this.#at) return;
     const isShown = at >= this.#window?.[0] && at <= this.#window?.[1];
-    this.#until = at && (isShown ? this.#until : at + this.#spanS / 2);
+    this.#until = at && (isShown ? this.#shownUntil : at + this.#spanS / 2);
     this.#at = at;
     const local = new Date(1000 * localSeconds(at));
     this.controls.at.value = Number.isNaN(local.getTime()) ? "" : local.toISOString().slice(0, 19);
@@ -115,7 +117,7 @@ export class HistoryCard {
     const { kind, id, at, around } = { ...selection, ...past };
     this.#followSpan(selection.span);
     this.#follow(at);
-    const until = this.#until ?? (around && around + this.#spanS / 4);
+    const until = this.#shownUntil = this.#until ?? (around && around + this.#spanS / 4);
     const subject = PARAMETERS.has(kind) ? { [PARAMETERS.get(kind)]: id } : {};
     const query = { ...subject, span: this.#spanS, ...(until && { at: until }) };
     const span = this.#span.answer(query, Math.max(SHORTEST_REFRESH_MS, (1000 * this.#shownS) / POINTS));

@@ -59,7 +59,7 @@ function story(fabric, incident, stack) {
     part("Evidence", html("p", { class: "evidence" }, asSentence(fabric, incident.summary)), stack),
     part("Who is harmed", harmed(fabric, incident)),
     part("What Hocket did", incident.action
-      ? html("p", { class: "action" }, withCode(asSentence(fabric, incident.action)))
+      ? html("p", { class: "action" }, withCode(asSentence(fabric, incident.action.replace(/\.?$/, "."))))
       : html("p", { class: "quiet" }, "No action is recorded.")),
     part("What to do", html("p", { class: "advice" }, withCode(incident.advice))));
 }

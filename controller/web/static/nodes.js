@@ -23,9 +23,10 @@ function ports(fabric, node) {
 }
 
 function connection(fabric, live, node) {
+  if (!speaksOpenFlow(live)) return fabric.away.has(node.name) ? html("span", { class: "warn" }, "no session") : "connected";
   if (fabric.unseen.has(node.name)) return fabric.away.has(node.name) ? "never connected" : "not used";
   return fabric.away.has(node.name)
-    ? html("span", { class: "bad" }, speaksOpenFlow(live) ? "away; it forwards as it was left" : "away; it has only its own routes")
+    ? html("span", { class: "bad" }, "away; it forwards as it was left")
     : "connected";
 }
 
@@ -53,7 +54,7 @@ export function switchDetail(fabric, live, node, detail) {
     html("h2", null, "Switch ", name(node.name)),
     ownIncidents(detail, live.now),
     facts([
-      isDrained ? ["State", drained("drained")] : !fabric.away.has(node.name) && ["State", "in service"],
+      isDrained ? ["State", drained("drained")] : detail.is_programmed && !fabric.away.has(node.name) && ["State", "in service"],
       detail.is_programmed ? [session, connection(fabric, live, node)] : ["Routing", "its own"],
       detail.rules !== null && [entries, whole(detail.rules)],
       speaksOpenFlow(live) && ["Datapath id", `0x${node.dpid.replace(/^0+(?=.)/, "")}`],

@@ -36,7 +36,7 @@ function linkChart({ window, gaps, link }, at, cable) {
     { steps: stepsOf(window, peaks), style: `${index ? "second" : "first"} peak` },
     { steps: stepsOf(window, means), style: index ? "second" : "first", label: directions[index] },
   ]);
-  const styleOf = (why) => ({ drained: "drained", slow: "warn" })[why] ?? "bad";
+  const styleOf = (why) => ({ drained: "drained", healed: "healed", slow: "warn" })[why] ?? "bad";
   const bands = [...styled(gaps, () => "plain"), ...styled(link.faults, styleOf)];
   const top = Math.max(100, ...link.percents.flatMap(({ peaks }) => peaks));
   const format = (value) => `${Math.round(value)}%`;

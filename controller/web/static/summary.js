@@ -22,7 +22,7 @@ export function tiles(fabric, live) {
   const peak = fabric.links.reduce((most, link) => Math.max(most, link.percent ?? -1), -1);
   const broken = live.faults.some(([, fault]) => !isOutByChoice(fault));
   const unknown = fabric.links.filter((link) => link.unknown).length;
-  const inUse = unknown ? `in use, ${whole(unknown)} unknown` : "in use";
+  const inUse = !speaksOpenFlow(live) ? "not out of use" : unknown ? `in use, ${whole(unknown)} unknown` : "in use";
   const seen = live.observation;
   const stalled = live.stalled_count;
   const slowdown = live.mean_slowdown;

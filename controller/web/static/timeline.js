@@ -82,8 +82,8 @@ function state(live, link) {
   if (link.fault) return toned(link.why, link.since && ` since ${clock(link.since)}`);
   if (link.usableBps) return toned(`only ${rate(link.usableBps)} for jobs`);
   if (link.blame) return toned(`${link.blame}, and in use`);
-  if (!link.unknown) return "in use";
-  return speaksOpenFlow(live) ? "unknown, until its switches connect" : "no fault is known";
+  if (link.unknown) return "unknown, until its switches connect";
+  return speaksOpenFlow(live) ? "in use" : "no fault is known";
 }
 
 export function linkDetail(fabric, live, link, detail) {

@@ -3,6 +3,7 @@
 import { html } from "./dom.js";
 import { count, whole } from "./format.js";
 import { toNode } from "./selection.js";
+import { speaksOpenFlow } from "./ways.js";
 
 const NAMED = 8;
 
@@ -22,12 +23,22 @@ export function waiting(fabric, live) {
   const which = isAll
     ? count(awaited.length, "switch")
     : `${whole(awaited.length)} of ${count(fabric.switches.length, "switch")}`;
+  const names = [
+    awaited.slice(0, NAMED).map((name, index) => [index > 0 && ", ", toNode(name)]),
+    awaited.length > NAMED && ` and ${whole(awaited.length - NAMED)} more`,
+  ];
+  if (!speaksOpenFlow(live)) {
+    return [
+      html("h2", null, `Waiting for BGP sessions with ${which}`),
+      html("p", null, "These hash all their traffic, as they would without Hocket: ", names, ". ",
+        code("hocket bgp-config"), " prints the lines that each needs."),
+    ];
+  }
   return [
     html("h2", null, `Waiting for ${which} to connect to `, code(listening.openflow)),
     html("p", null,
       "Not yet heard from: ",
-      awaited.slice(0, NAMED).map((name, index) => [index > 0 && ", ", toNode(name)]),
-      awaited.length > NAMED && ` and ${whole(awaited.length - NAMED)} more`,
+      names,
       ". Each must speak OpenFlow 1.3, with the datapath id that the fabric file gives it. For ",
       toNode(first.name), ", on Open vSwitch:"),
     html("pre", null,

@@ -3,6 +3,8 @@
 # ruff: noqa: RUF001 (the page has real arrows)
 
 import re
+import socket
+from contextlib import ExitStack
 
 import pytest
 
@@ -75,6 +77,32 @@ def test_nothing_is_called_routed_and_an_unknown_path_is_not_called_none(browser
             search(page, typed)
             expect(detail).to_contain_text(words)
             assert not re.findall("routed|planned|OpenFlow", page.locator("main").inner_text())
+
+
+@pytest.mark.browser
+@pytest.mark.gobgp
+def test_under_bgp_it_waits_for_sessions_and_speaks_of_host_routes(browser, expect, tmp_path):
+    fabric = with_routed_addresses(generated("leaf-spine", leaves=2, spines=2, hosts_per_leaf=2))
+    with ExitStack() as stack:
+        places = {}
+        for number, switch in enumerate(fabric.switches, 1):
+            silent = stack.enter_context(socket.create_server((f"127.1.0.{number}", 0)))
+            places[switch] = "{}:{}".format(*silent.getsockname())
+        flags = {
+            "forwarding": "bgp",
+            "bgp_switches": places,
+            "bgp_password_file": tmp_path / "password",
+        }
+        flags["bgp_password_file"].write_text("a-password-for-this-test")
+        daemon = stack.enter_context(WebDaemon(tmp_path, fabric, **flags))
+        daemon.submit(ring_request("gpt", "h0 h2"))
+        page = stack.enter_context(opened(browser, daemon, selection={"node": "l0"}))
+        expect(page.locator("#waiting")).to_contain_text("Waiting for BGP sessions with 4 switches")
+        expect(page.locator("#detail")).to_contain_text("BGPno session")
+        assert not re.findall("OpenFlow|atapath", page.locator("main").inner_text())
+        search(page, "l0 s0")
+        expect(page.locator("#detail")).to_contain_text("hashes among a route's next hops")
+        assert daemon.series("hocket_installs_rules") == [1]
 
 
 def test_a_path_is_told_only_as_exactly_as_it_is_known():
