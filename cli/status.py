@@ -137,6 +137,11 @@ def print_observation(seen: "Observation", limit: int | None) -> None:
         )
     else:
         print("paths are unknown, so no collision can be named; see --probes")
+    if seen.queue_pairs_movable:
+        moves = f"{seen.queue_pair_moves:,} moves were made, and {seen.queue_pair_moves_failed:,}"
+        print(f"{seen.queue_pairs_movable:,} open queue pairs can be moved; {moves} failed")
+    if fixed := seen.queue_pairs_fixed:
+        print(f"{fixed:,} open queue pairs cannot be moved, and are steered only as they open")
     if seen.assessing:
         print("the paths have just changed, and are being assessed")
     elif seen.flows_known and not seen.collisions:

@@ -70,6 +70,12 @@ GUIDES: dict[Kind, Guide] = {
         "Hosts have no path",
         "Mend or undrain one of the links between them. `hocket status` lists those out of use.",
     ),
+    "connections_stranded": Guide(
+        "warning",
+        "Connections stay on a link that is out of use",
+        "Restart the jobs, or wait for them to end, before you touch the link. Under `hosts`, only "
+        "queue pairs on mlx5 and the connections of `Agent.connect` can leave a link.",
+    ),
     "paths_moved": Guide(
         "notice",
         "Paths have moved",

@@ -21,6 +21,7 @@ Kind = Literal[
     "slow_link",
     "congestion",
     "no_path",
+    "connections_stranded",
     "paths_moved",
     "paths_unknown",
     "adaptive_routing",

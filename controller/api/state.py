@@ -169,7 +169,11 @@ def observation_message(fabric: Fabric, observer: Observer) -> pb.Observation:
         flows_unknown=observer.latest.flows_unknown,
         probes_sent=steering.tracer.sent,
         probes_unanswered=steering.tracer.unanswered,
-        path_changes=steering.moves,
+        path_changes=steering.following.path_changes,
+        queue_pairs_movable=steering.queue_pairs.movable,
+        queue_pairs_fixed=steering.queue_pairs.fixed if steering.steers else 0,
+        queue_pair_moves=steering.mover.queue_pairs.made,
+        queue_pair_moves_failed=steering.mover.queue_pairs.failed,
         assessing=assessment is None,
     )
     if assessment:

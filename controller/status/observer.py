@@ -30,6 +30,8 @@ class Observation:
     planned: Outcome = field(default_factory=Outcome)
     flows_known: int = 0
     flows_unknown: int = 0
+    hides_cables: bool = False
+    """Whether some flow is known only as far as a switch with parallel cables."""
 
 
 @dataclass(eq=False)
@@ -62,9 +64,11 @@ class Observer:
         if note := self.latest.outcome.notes.get(job):
             found.append(Finding("hashing", 0.0, note))
         if assessment and (gain := assessment.gains.get(job)):
+            is_hashed = self.latest.flows_unknown > 0
             summary = (
                 f"the model gives {format_seconds(gain.current_s)} an iteration "
-                + ("as a mean over random hashes" if assessment.modelled else "on the probed paths")
+                + ("as a mean over random hashes" if is_hashed else "on the probed paths")
+                + " if parallel cables share evenly" * self.latest.hides_cables
                 + f", and {format_seconds(gain.steered_s)} on the router's own paths"
             )
             found.append(Finding("hashing", 0.0, summary))
@@ -86,6 +90,7 @@ class Observer:
         steers, earlier = self.forwarding.capabilities.steers, self.latest.outcome
         slots = planned.slots if steers else {}
         job_plans, notes, known, unknown = {}, dict(planned.notes), 0, 0
+        hides_cables = False
         for name, job in planned.jobs.items():
             routes, its_known, its_unknown = await self._routes_of(job, planned)
             # Whoever caches by a job's routes keeps its work while they are the same object.
@@ -93,10 +98,12 @@ class Observer:
             routes_kept = before if routes == before else routes
             job_plans[name] = routes_kept, planned.plan.pacing.get(name) if steers else None
             known, unknown = known + its_known, unknown + its_unknown
-            if note := self._note(name, its_known, its_unknown):
+            vague = sum(map(self.forwarding.hides_cable, routes.values()))
+            hides_cables |= vague > 0
+            if note := self._note(name, its_known, its_unknown, vague):
                 notes[name] = note
         outcome = replace(planned, job_plans=job_plans, slots=slots, notes=notes)
-        return Observation(outcome, planned, known, unknown)
+        return Observation(outcome, planned, known, unknown, hides_cables)
 
     async def _routes_of(self, job: Job, planned: Outcome) -> tuple[dict[Flow, Route], int, int]:
         """A job's known routes, and how many of its flows with a choice are known and unknown."""
@@ -116,7 +123,7 @@ class Observer:
                 unknown += 1
         return routes, known, unknown
 
-    def _note(self, job: str, known: int, unknown: int) -> str | None:
+    def _note(self, job: str, known: int, unknown: int, vague: int) -> str | None:
         if unknown and not self.forwarding.probes:
             return f"job {job!r}: its paths are unknown, since probes are off"
         if unknown:
@@ -124,6 +131,11 @@ class Observer:
             return f"job {job!r}: the paths of {flows} are unknown, and left to hashing"
         if astray := self.forwarding.steering.ledger.unsettled.get(job):
             return f"job {job!r}: {astray:,} of its {known:,} flows are off their planned paths"
+        if vague:
+            return (
+                f"job {job!r}: {vague:,} of its flows cross parallel cables that probes cannot "
+                "tell apart, so they are shown on all of those, and may meet on one"
+            )
         return None
 
     async def _assess_forever(self) -> None:
@@ -136,7 +148,8 @@ class Observer:
             )
             with self._errors.survive("assess the paths in use"):
                 if jobs:
-                    case = self._fabric, jobs, known, planned, latest.flows_unknown > 0
+                    is_modelled = latest.flows_unknown > 0 or latest.hides_cables
+                    case = self._fabric, jobs, known, planned, is_modelled
                     assessment = await self._workers.call(assess, *case)
                 self._assessed = latest, assessment
             await asyncio.sleep(min(1.0, time.monotonic() - started))

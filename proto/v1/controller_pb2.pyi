@@ -212,7 +212,7 @@ class Incident(_message.Message):
     def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., component: _Optional[str] = ..., summary: _Optional[str] = ..., link: _Optional[_Iterable[str]] = ..., ports: _Optional[_Iterable[int]] = ..., switches: _Optional[_Iterable[str]] = ..., hosts: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Iterable[int]] = ..., jobs: _Optional[_Iterable[str]] = ..., began_unix_seconds: _Optional[float] = ..., ended_unix_seconds: _Optional[float] = ..., stack: _Optional[_Iterable[str]] = ..., action: _Optional[str] = ..., advice: _Optional[str] = ..., severity: _Optional[str] = ..., costs: _Optional[_Iterable[_Union[Incident.Cost, _Mapping]]] = ...) -> None: ...
 
 class Observation(_message.Message):
-    __slots__ = ("probes", "flows_known", "flows_unknown", "collisions", "gains", "probes_sent", "probes_unanswered", "path_changes", "assessing")
+    __slots__ = ("probes", "flows_known", "flows_unknown", "collisions", "gains", "probes_sent", "probes_unanswered", "path_changes", "assessing", "queue_pairs_movable", "queue_pairs_fixed", "queue_pair_moves", "queue_pair_moves_failed")
     class Collision(_message.Message):
         __slots__ = ("src", "src_port", "dst", "jobs", "flows")
         SRC_FIELD_NUMBER: _ClassVar[int]
@@ -246,6 +246,10 @@ class Observation(_message.Message):
     PROBES_UNANSWERED_FIELD_NUMBER: _ClassVar[int]
     PATH_CHANGES_FIELD_NUMBER: _ClassVar[int]
     ASSESSING_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_PAIRS_MOVABLE_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_PAIRS_FIXED_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_PAIR_MOVES_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_PAIR_MOVES_FAILED_FIELD_NUMBER: _ClassVar[int]
     probes: bool
     flows_known: int
     flows_unknown: int
@@ -255,7 +259,11 @@ class Observation(_message.Message):
     probes_unanswered: int
     path_changes: int
     assessing: bool
-    def __init__(self, probes: bool = ..., flows_known: _Optional[int] = ..., flows_unknown: _Optional[int] = ..., collisions: _Optional[_Iterable[_Union[Observation.Collision, _Mapping]]] = ..., gains: _Optional[_Iterable[_Union[Observation.Gain, _Mapping]]] = ..., probes_sent: _Optional[int] = ..., probes_unanswered: _Optional[int] = ..., path_changes: _Optional[int] = ..., assessing: bool = ...) -> None: ...
+    queue_pairs_movable: int
+    queue_pairs_fixed: int
+    queue_pair_moves: int
+    queue_pair_moves_failed: int
+    def __init__(self, probes: bool = ..., flows_known: _Optional[int] = ..., flows_unknown: _Optional[int] = ..., collisions: _Optional[_Iterable[_Union[Observation.Collision, _Mapping]]] = ..., gains: _Optional[_Iterable[_Union[Observation.Gain, _Mapping]]] = ..., probes_sent: _Optional[int] = ..., probes_unanswered: _Optional[int] = ..., path_changes: _Optional[int] = ..., assessing: bool = ..., queue_pairs_movable: _Optional[int] = ..., queue_pairs_fixed: _Optional[int] = ..., queue_pair_moves: _Optional[int] = ..., queue_pair_moves_failed: _Optional[int] = ...) -> None: ...
 
 class SwitchState(_message.Message):
     __slots__ = ("name", "dpid", "connected", "in_sync", "rules", "rules_written")

@@ -57,11 +57,12 @@ class PastState:
     @property
     def is_sampled(self) -> bool:
         """Whether the sample that covers this moment is written. Until then, answers may change."""
-        query = "SELECT 1 FROM {} WHERE until >= ? AND spell = ? LIMIT 1"
-        return self.spell is not self._reader.spells[-1] or any(
-            self._reader.rows(query.format(table), self._asked_at, self.spell.id).fetchone()
-            for table in ("loads", "accounts")
-        )
+        query = "SELECT until FROM {} WHERE spell = ? ORDER BY until DESC LIMIT 1"
+        # Accounts also advance when a job ends, so they count only where no load is read.
+        tables = ("loads", "accounts")
+        latest = (self._reader.rows(query.format(t), self.spell.id).fetchone() for t in tables)
+        (sampled_at,) = next(filter(None, latest), (0.0,))
+        return sampled_at >= self._asked_at or self.spell is not self._reader.spells[-1]
 
     @cached_property
     def measured(self) -> tuple[dict[int, float], dict[int, float]]:
