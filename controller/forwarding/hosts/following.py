@@ -58,7 +58,8 @@ class Following:
     def follow(self, leg: Leg) -> None:
         """A connection has opened."""
         if leg.pair in self._wakes:
-            if leg.path is None and self._is_checked(leg) and self._can_trace_open(leg):
+            is_ours = not (leg.path or leg.is_light or leg.moves_in_place)
+            if is_ours and self._can_trace_open(leg):
                 self._wakes[leg.pair].set()
         elif not leg.is_light and self._tracer.forks.has_choice(leg.pair):
             self._wakes[leg.pair] = asyncio.Event()

@@ -17,7 +17,7 @@ from hocket.controller.forwarding.interface import (
 from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Term
 from hocket.controller.tasks import every, run_together, wait_for_event
-from hocket.diagnosis.incidents import Incident
+from hocket.diagnosis.incidents import JOBS_KEPT, Incident
 from hocket.proto.five_tuple import ROCE_PORT, UDP, FiveTuple
 from hocket.proto.framing import UNFRAMED
 from hocket.routing.plan import Flow, Route
@@ -126,6 +126,13 @@ class HostForwarding:
         ]:
             summary = f"the paths {_between(failed)} are unknown, and left to hashing"
             yield Incident("paths_unknown", "fabric", f"{summary}: {tracer.failures[min(failed)]}")
+        if stranded := self.steering.stranded():
+            pairs, jobs = {leg.pair for leg in stranded}, sorted({leg.job for leg in stranded})
+            cause = (
+                max(leg.refusal for leg in stranded) or "they keep the ports that they opened with"
+            )
+            summary = f"connections {_between(pairs)} stay on a link that is out of use: {cause}"
+            yield Incident("connections_stranded", "fabric", summary, jobs=tuple(jobs[:JOBS_KEPT]))
         loss = "no source port can steer a connection"
         yield from tracer.obstacles().incidents("fabric", loss, self._fabric.switches)
 

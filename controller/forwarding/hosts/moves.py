@@ -7,6 +7,7 @@ its new port is then sought like any other.
 import asyncio
 import heapq
 import math
+import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from hocket.controller.tasks import wait_for_event
 _AT_ONCE = 64
 _URGENT_AT_ONCE = 256
 _REVIEWS_A_TURN = 4
+_SETBACKS_TO_NAME = 3
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 2.0, 120.0
 # Each round tries twice as many ports, of which the earlier half are cached.
 _FIRST_PORTS, _LAST_ROUND = 4, 8
@@ -58,7 +60,7 @@ class Moves:
         self._to_review_first = OrderedDict[HostPair, None]()
         self._urgent = OrderedDict[HostPair, None]()
         self._worth: dict[HostPair, float] = {}
-        self._queues: dict[str, list[tuple[float, HostPair]]] = {}
+        self._queues: dict[str, list[tuple[float, int, HostPair]]] = {}
         self._attempts: dict[HostPair, _Attempt] = {}
         self._wake = asyncio.Event()
 
@@ -74,6 +76,12 @@ class Moves:
         elif legs:
             self._to_review[pair] = None
         self._wake.set()
+
+    def on_opened(self, leg: Leg) -> None:
+        """A new queue pair has not been steered at all, so it sits out no pause of its pair's."""
+        if leg.moves_in_place and leg.pair in self._efforts:
+            self._efforts[leg.pair].not_before = 0.0
+        self.review(leg.pair)
 
     def on_replanned(self, pair: HostPair) -> None:
         if effort := self._efforts.get(pair):
@@ -104,6 +112,8 @@ class Moves:
             effort.is_warned |= bool(blocked)
             effort.setbacks, effort.not_before = 0, 0.0
             self.review(pair)
+        for pair in filter(self._to_review_first.__contains__, on_them):
+            self._to_review_first.move_to_end(pair, last=False)
 
     def on_emptied(self, pair: HostPair) -> None:
         """A pair has no connections. It may be opening them anew, so it is forgotten only later."""
@@ -117,6 +127,9 @@ class Moves:
 
     def is_fleeing(self, pair: HostPair) -> bool:
         return pair in self._efforts and self._efforts[pair].is_fleeing
+
+    def keeps_failing(self, pair: HostPair) -> bool:
+        return pair in self._efforts and self._efforts[pair].setbacks >= _SETBACKS_TO_NAME
 
     def postpone(self, pair: HostPair, at_least_s: float = 0.0) -> None:
         """A try has not reached the best path. Each one in a row doubles the pause after it."""
@@ -171,9 +184,13 @@ class Moves:
             self._review_tcp(pair, effort, stranded)
         elif any(leg.moves_in_place for leg in stranded):
             self._urgent[pair] = None
+            if any(leg.path for leg in stranded):  # The others may only be at risk.
+                self._urgent.move_to_end(pair, last=False)
         elif gain := self.queue_pairs.gain(pair):
             self._worth[pair] = gain / 2**effort.rounds
-            heapq.heappush(self._queues.setdefault(legs[0].job, []), (-self._worth[pair], pair))
+            # Routers limit their replies to each host, so ties must not fall in the hosts' order.
+            entry = -self._worth[pair], zlib.crc32(" ".join(pair).encode()), pair
+            heapq.heappush(self._queues.setdefault(legs[0].job, []), entry)
         else:
             effort.rounds = effort.setbacks = 0
 
@@ -227,7 +244,7 @@ class Moves:
                 attempt.task.cancel()
         while self._queues and len(self._attempts) < _AT_ONCE:
             queue = self._queues.pop(job := next(iter(self._queues)))
-            rank, pair = heapq.heappop(queue)
+            rank, _, pair = heapq.heappop(queue)
             if queue:
                 self._queues[job] = queue
             if self._worth.get(pair) == -rank:

@@ -17,6 +17,8 @@ from hocket.topology.fabric import Path
 
 _ANSWER_S = 2.0
 _HURRIED_S = 1.0
+# A long search gives up its place after this, and later goes on from its cached traces.
+_TURN_S = 10.0
 _PORTS_TO_ESCAPE = 256
 
 
@@ -53,12 +55,14 @@ class QueuePairMover:
 
     async def improve(self, pair: HostPair, ports: int) -> bool:
         """Move the dearest queue pair, and then the next, for as long as these few ports serve."""
+        clock = asyncio.get_running_loop().time
+        until = clock() + _TURN_S
         for _ in self._legs(pair, with_light=False):
             if self.gain(pair) in (0.0, math.inf):
                 break
             leg = dearest(self._ledger, self._legs(pair, with_light=False))
             search = self._search(leg, is_urgent=False)
-            await search.run(islice(self._ports(leg), ports))
+            await search.run(islice(self._ports(leg), ports), lambda _: clock() > until)
             if (best := search.best()) is None or best[0] == leg.headers.src_port:
                 return not search.unanswered
             if not await self._move(leg, best[0], best[1][pair]):
@@ -68,7 +72,7 @@ class QueuePairMover:
     async def rescue(self, pair: HostPair) -> bool:
         """Get every queue pair off the links that are out of use, by the first port that does."""
         is_done = True
-        for leg in self._legs(pair, with_light=True):
+        for leg in sorted(self._legs(pair, with_light=True), key=lambda leg: not leg.path):
             self._hurry()
             if leg.path is None:
                 await self._trace(leg, is_urgent=True)

@@ -23,11 +23,17 @@ class Room:
         """How many sound cables a hop is worth, where that is not 1."""
         self._fabric = fabric
         self._forks = forks
+        self._basis: object = None
         self._exposed: dict[tuple[str, str], bool] = {}
 
     def update(
         self, down: Collection[int], shunned: Collection[int], usable_bps: Mapping[int, float]
     ) -> None:
+        basis = set(down), set(shunned), dict(usable_bps), self._forks.version
+        if basis == self._basis:
+            return
+        self._basis = basis
+
         def share(link: int) -> float:
             rate_bps = self._fabric.links[link].rate_bps
             # Rounding keeps a rate that wavers from counting as a change.

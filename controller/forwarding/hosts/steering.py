@@ -67,10 +67,6 @@ class PortSteering:
         self._learned = asyncio.Event()
         tracer.on_learned = self._learned.set
 
-    @property
-    def moves(self) -> int:
-        return self.following.path_changes
-
     async def run(self) -> None:
         await run_together(
             self.tracer.vetting.run(), self.following.run(), self.mover.run(), self._relearn()
@@ -172,7 +168,7 @@ class PortSteering:
         for leg in held or self._add(opener, connection, traits, {}, is_open=True):
             self._count(leg, 1)
             self.following.follow(leg)
-            self.mover.review(leg.pair)
+            self.mover.on_opened(leg)
         self._on_change()
 
     def moved(self, opener: Opener, connection: FiveTuple, port: int, cause: str) -> None:
@@ -211,7 +207,8 @@ class PortSteering:
             for legs in (self.ledger.legs.values() if shunned and self.steers else ())
             for leg in legs
             if leg.is_open and leg.path and not shunned.isdisjoint(leg.path)
-            if (leg.refusal or not leg.movable) and room.is_exposed(leg.pair)
+            if leg.refusal or not leg.movable or self.mover.keeps_failing(leg.pair)
+            if room.is_exposed(leg.pair)
         ]
 
     def _pair_of(self, connection: FiveTuple) -> HostPair:
