@@ -67,13 +67,13 @@ def test_the_dashboard_and_the_alerts_use_metrics_and_labels_that_exist(labels_o
 
 
 def test_the_manual_lists_every_metric_and_no_other(labels_of):
-    manual = (DEPLOY.parent / "docs" / "monitoring.md").read_text()
+    manual = (DEPLOY.parent / "docs/reference/metrics.md").read_text()
     listed = set(re.findall(r"`(hocket_\w+)`", manual))
     assert listed == {name for name in labels_of if name.startswith("hocket_")}
 
 
 def test_the_manual_lists_every_kind_of_incident_and_the_alerts_name_no_other():
-    manual = (DEPLOY.parent / "docs" / "monitoring.md").read_text()
+    manual = (DEPLOY.parent / "docs/reference/incidents.md").read_text()
     assert [kind for kind in get_args(Kind) if f"`{kind}`" not in manual] == []
     named = re.findall(r'kind!~"(.*?)"', (DEPLOY / "alerts.yaml").read_text())
     assert set("|".join(named).split("|")) < set(get_args(Kind))
