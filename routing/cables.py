@@ -43,8 +43,11 @@ def trunks_of(paths: Paths, way: Way) -> Trunks | None:
 
 
 def whole_trunks(layout: Layout, way: Way, links: frozenset[int]) -> frozenset[int]:
-    """These links and those that are steered with them. To keep off one is to keep off them all."""
-    key = _trunk_keys(layout, way) if links else None
+    """The links that traffic must leave in order to keep off these.
+
+    A switch can be told to hash over fewer cables, but a sender can only leave a whole trunk.
+    """
+    key = _trunk_keys(layout, way) if links and way == "hosts" else None
     if key is None:
         return links
     taken = np.isin(key, key[2 * np.array(list(links))])
@@ -54,7 +57,7 @@ def whole_trunks(layout: Layout, way: Way, links: frozenset[int]) -> frozenset[i
 def _trunk_keys(layout: Layout, way: Way) -> Ints | None:
     """A number for each channel, which those of one trunk share.
 
-    A host route names a neighbour. A probe's answer names a cable only if that has addresses.
+    A planned host route names a neighbour. A probe's answer names only a cable with addresses.
     """
     if way not in ("bgp", "hosts"):
         return None

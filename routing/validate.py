@@ -49,7 +49,8 @@ def plan_faults(
         for path, _ in route if budgeted and not found else ():
             match = flow.dst if way == "bgp" else (flow, path)
             pins.update((switch, match) for switch in _switches_with_a_choice(paths, path))
-    faults += [] if faults else beyond_the_way(paths, by_name.values(), way, plan)
+    if not faults:
+        faults += beyond_the_way(paths, by_name.values(), way, plan)
     for switch, count in Counter(switch for switch, _ in pins).items():
         if count > (options.rule_budget or 0):
             faults.append(f"switch {switch!r} needs {count} rules, which is over the budget")

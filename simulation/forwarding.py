@@ -9,7 +9,6 @@ import numpy as np
 
 from hocket.routing.baselines.ecmp import hash_the_rest
 from hocket.routing.baselines.spray import sprayed
-from hocket.routing.cables import whole_trunks
 from hocket.routing.candidates import drop_broken
 from hocket.routing.fluid.links import Links, Usage
 from hocket.routing.options import RoutingOptions, Way
@@ -149,10 +148,7 @@ class Forwarder:
             return before.told
         from hocket.simulation.healing import as_healed  # The planner is slow to load.
 
-        sound = self.idle.problem.paths
-        told = as_healed(sound, states, running, before.plan, options)
-        left = whole_trunks(sound.layout, before.problem.way, told.cut - states.cut)
-        return told._replace(cut=told.cut | left)
+        return as_healed(self.idle.problem.paths, states, running, before.plan, options)
 
     def links(self, forwarding: Forwarding, seed: int, lump: bool = False) -> Links:
         """Each seed is another set of connections for the switches to hash."""

@@ -10,6 +10,7 @@ from itertools import groupby
 from hocket.planning.healing_forecast import Question
 from hocket.planning.healing_limits import Candidate, refusals, trusted_share
 from hocket.planning.placement import Neighbours
+from hocket.routing.cables import whole_trunks
 from hocket.routing.options import RoutingOptions
 from hocket.routing.plan import Plan
 from hocket.simulation.faults import LinkStates
@@ -44,6 +45,7 @@ def as_healed(
         if refused[link,] and link in lossy:
             trusted = trusted_share(fabric, (link,), share, is_measured=False)
             rates_bps[link] = trusted * fabric.links[link].rate_bps
+    out |= whole_trunks(sound.layout, options.planned_for, out - states.cut)
     return LinkStates(out, frozenset(each for each in rates_bps.items() if each[1]))
 
 

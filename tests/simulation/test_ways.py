@@ -66,9 +66,13 @@ def test_hashed_traffic_leaves_a_healed_link_only_where_hocket_has_the_switches(
     assert by_senders.mean_slowdown > 1.5
 
 
-def test_host_routes_leave_a_bad_cable_with_its_twin():
-    result = with_fault_on_its_path({"loss": "100%"}, "bgp", fabric=FABRIC | {"parallel_links": 2})
-    assert result.mean_slowdown == pytest.approx(1)
+@pytest.mark.parametrize(
+    ("way", "spines", "is_cut_off"), [("bgp", 1, False), ("hosts", 1, True), ("hosts", 2, False)]
+)
+def test_senders_can_leave_a_bad_cable_only_with_its_twin(way, spines, is_cut_off):
+    fabric = FABRIC | {"spines": spines, "parallel_links": 2}
+    result = with_fault_on_its_path({"loss": "100%"}, way, fabric=fabric)
+    assert result.jobs[0].cut_off == is_cut_off
 
 
 def test_healing_never_takes_the_last_path():

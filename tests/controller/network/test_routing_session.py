@@ -44,11 +44,13 @@ def test_a_new_process_moves_nothing_even_for_a_job_that_it_takes_in_late():
 
 
 @pytest.mark.parametrize(("shunned", "spines"), [(False, {"s0", "s1"}), (True, {"s1"})])
-def test_host_routes_keep_off_the_twin_of_a_cable_that_is_still_hashed_over(shunned, spines):
+def test_senders_keep_off_the_twin_of_a_cable_that_is_still_hashed_over(shunned, spines):
     fabric = generated("leaf-spine", leaves=2, spines=2, hosts_per_leaf=4, parallel_links=2)
     down = frozenset(fabric.links_between("l0", "s0")[:1])
-    jobs = {f"j{host}": ring(f"j{host}", f"h{host} h{host + 4}") for host in range(4)}
-    session = RoutingSession(fabric, RoutingOptions("least-loaded", forwarding="bgp"), 0.0, {})
+    jobs = {
+        f"j{host}": ring(f"j{host}", f"h{host} h{host + 4}", steering="ports") for host in range(4)
+    }
+    session = RoutingSession(fabric, RoutingOptions("least-loaded", forwarding="hosts"), 0.0, {})
     reply = session.replan(Request(down, {}, jobs, shunned=down if shunned else frozenset()))
     routes = (route for job in reply.changes.values() for route in job.routes.values())
     assert {fabric.nodes_of(route[0].path)[2] for route in routes} == spines
