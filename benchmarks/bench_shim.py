@@ -1,7 +1,7 @@
 """What the shim adds to opening a connection, and to using one. Needs root, for a private network.
 
 Each program runs plain and then under the shim, whose server answers at once. Queue pairs
-are those of a model of libibverbs, so their time is the shim's own.
+are those of models of libibverbs and libmlx5, so their time is the shim's own.
 """
 
 import json
@@ -42,20 +42,23 @@ def program():
     verbs = Verbs(os.getenv("NCCL_IBVERBS_LIB", "libibverbs.so.1"))
     with socket.create_server(("", PORT), backlog=CONNECTIONS) as listener:
         queue_pairs = times_of(lambda number: verbs.open(f"::ffff:{peer(number)}"), CONNECTIONS)
+        verbs.on_mlx5()
+        movable = times_of(lambda number: verbs.start(f"::ffff:{peer(number)}"), CONNECTIONS)
         connections = times_of(lambda number: open_tcp(peer(number), PORT), CONNECTIONS)
         sender, receiver = held[0], listener.accept()[0]
         messages = times_of(lambda _: (sender.send(b"x"), receiver.recv(1)), MESSAGES)
     times_s = {"a queue pair": queue_pairs, "a TCP connection": connections, "a message": messages}
-    print(json.dumps(times_s))
+    print(json.dumps(times_s | {"a queue pair that can be moved": movable}))
 
 
 def run(environ):
     from support.shim import ScriptedSteering, private_network
 
     with private_network(), closing(ScriptedSteering("relay")) as steering:
-        steering.ports = list(range(50000, 50000 + CONNECTIONS))
+        steering.ports = list(range(50000, 50000 + 2 * CONNECTIONS))
+        steering.moves_are_wanted = True
         output = subprocess.check_output([sys.executable, __file__, "program"], env=environ)
-    assert len(steering.asked) == ("HOCKET_SHIM_SOCKET" in environ) * 2 * CONNECTIONS
+    assert len(steering.asked) == ("HOCKET_SHIM_SOCKET" in environ) * 3 * CONNECTIONS
     return json.loads(output)
 
 

@@ -24,10 +24,13 @@ class Key(NamedTuple):
     id: int
 
 
+def is_alive(pid: int) -> bool:
+    return Path(f"/proc/{pid}").exists()
+
+
 def missing_of(keys: Collection[Key]) -> set[Key]:
     """The queue pairs whose process has gone, and the sockets that their process has closed."""
-    pids = {key.opener.pid for key in keys}
-    alive = {pid for pid in pids if Path(f"/proc/{pid}").exists()}
+    alive = set(filter(is_alive, {key.opener.pid for key in keys}))
     held = {pid: _files_of(pid) for pid in {key.opener.pid for key in keys if key.protocol == TCP}}
 
     def is_open(key: Key) -> bool:

@@ -23,7 +23,7 @@ import struct
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
-from hocket.agent.shim.processes import Key, Opener, missing_of
+from hocket.agent.shim.processes import Key, Opener, is_alive, missing_of
 from hocket.proto.five_tuple import UDP, FiveTuple
 from hocket.proto.framing import PLAIN, Framing, Traits
 
@@ -103,6 +103,7 @@ class ShimServer:
         self._new: dict[Key, FiveTuple] = {}
         self._movable: dict[FiveTuple, _Movable] = {}
         self._movers: dict[Opener, bytes] = {}
+        """The address at which each process takes orders to move its queue pairs."""
         self._said: set[tuple[str, str]] = set()
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
@@ -253,6 +254,4 @@ class ShimServer:
             for key in (new - missing) & self._new.keys():
                 self._pass_on(key)
             suspects = missing
-            # A mover that still runs says so again, and costs only a retelling of nothing.
-            for opener in self._movers.keys() - {key.opener for key in self._open}:
-                del self._movers[opener]
+            self._movers = {each: at for each, at in self._movers.items() if is_alive(each.pid)}

@@ -1,9 +1,9 @@
-/* A libmlx5.so.1 with no NIC. Its one call refuses what the real one does, by rdma-core's source. */
+/* A libmlx5.so.1 with no NIC. Its call refuses what the real one does, by rdma-core's source. */
 #include "model_verbs.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
+#include <time.h>
 
 _Atomic int has_capability = 1, command_us, timeouts_after_effect, commands_begun;
 
@@ -26,8 +26,7 @@ int mlx5dv_modify_qp_udp_sport(struct ibv_qp *qp, uint16_t port) {
         return EOPNOTSUPP;
     model->is_moving = 1;
     commands_begun++;
-    if (command_us)
-        usleep((useconds_t)command_us);
+    nanosleep(&(struct timespec){command_us / 1000000, command_us % 1000000 * 1000L}, NULL);
     if (qp->context->cmd_fd != 1)
         abort();
     model->source_port = port;

@@ -174,7 +174,7 @@ class Moves:
     def _review(self, pair: HostPair) -> None:
         self._worth.pop(pair, None)
         legs = self._movable(pair)
-        if not legs or not self._tracer.forks.has_choice(pair) or self._tracer.cannot_steer(pair):
+        if not legs or not self._tracer.forks.has_choice(pair):
             return
         if (effort := self._effort(pair)).not_before:
             return
@@ -195,6 +195,8 @@ class Moves:
             effort.rounds = effort.setbacks = 0
 
     def _review_tcp(self, pair: HostPair, effort: _Effort, stranded: list[Leg]) -> None:
+        if self._tracer.cannot_steer(pair):
+            return
         fleeing = [leg for leg in stranded if leg.path or effort.is_warned]
         effort.is_fleeing, effort.is_warned = bool(fleeing), False
         leaving = fleeing or list(self._outgrown(pair, effort))
@@ -253,6 +255,8 @@ class Moves:
                     self._start(pair, is_urgent=False, is_traced=rank > -math.inf)
 
     def _start(self, pair: HostPair, is_urgent: bool, is_traced: bool = False) -> None:
+        if self._tracer.cannot_steer(pair):  # Its checks go on, and will say when that ends.
+            return
         effort = self._effort(pair)
         if is_urgent:
             work = self.queue_pairs.rescue(pair)

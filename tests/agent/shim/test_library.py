@@ -61,6 +61,13 @@ def test_nccl_finds_every_verb_and_all_but_four_are_the_real_ones(folder):
     assert replaced == ["ibv_close_device", "ibv_query_gid", "ibv_modify_qp", "ibv_destroy_qp"]
 
 
+def test_the_real_libmlx5_has_the_call_at_the_models_version_and_is_not_linked(folder):
+    assert look_up(ctypes.CDLL("libmlx5.so.1"), "mlx5dv_modify_qp_udp_sport", "MLX5_1.17")
+    needed = subprocess.check_output(["ldd", folder / PRELOADED], text=True)
+    assert "mlx5" not in needed
+    assert "ibverbs" not in needed
+
+
 def test_without_the_verbs_header_the_shim_has_only_tcp(tmp_path, monkeypatch):
     monkeypatch.setattr(library, "VERBS_HEADER", tmp_path / "absent.h")
     folder = shim_folder({"HOME": str(tmp_path)})

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections import Counter
 from concurrent.futures import Future
+from queue import SimpleQueue
 
 import pytest
 
@@ -14,6 +15,7 @@ from hocket.agent.relay import bonds, ranks, steering
 from hocket.agent.settings import read_settings
 from hocket.agent.shim.processes import Opener
 from hocket.proto.five_tuple import TCP, UDP, FiveTuple
+from hocket.proto.framing import PLAIN, Framing, Traits
 from hocket.proto.v1.probe_pb2 import PortReply, ProbingTerms
 from support.bonds import bond_member
 from support.shim import without_controller
@@ -27,11 +29,11 @@ class Relay:
         self.ranks, self.rank = without_controller(PEERS)
         self.steering = steering.RelaySteering(self.ranks)
 
-    async def open(self, protocol=UDP, peer=PEERS[0]):
+    async def open(self, protocol=UDP, peer=PEERS[0], traits=PLAIN):
         asked = FiveTuple(protocol, "10.0.0.1", peer, 0, 4791)
-        port, self.cause = await self.steering.choose(OPENER, asked, 1)
+        port, self.cause = await self.steering.choose(OPENER, asked, 1, traits)
         if port:
-            self.steering.set_open(OPENER, asked._replace(src_port=port), True)
+            self.steering.set_open(OPENER, asked._replace(src_port=port), True, traits)
         return asked._replace(src_port=port)
 
 
@@ -95,6 +97,33 @@ async def test_a_bond_that_ignores_ports_gets_no_label_and_the_user_is_told(rela
 async def test_a_bond_that_does_not_choose_the_port_is_no_obstacle(relay, bond, mode, interface):
     bond(mode, "layer2 0", interface=interface)
     assert (await relay.open()).src_port
+
+
+async def test_a_movable_queue_pair_asks_nothing_and_is_followed_through_its_moves(relay, bond):
+    bond("802.3ad 4", "layer3+4 1")
+    prober = relay.ranks.launches["cafe"].prober
+    prober._terms = ProbingTerms(probes=True, steers=True, wait_seconds=1)
+    prober._outbox = outbox = SimpleQueue()
+    traits = Traits(Framing("", 106, 77), movable=True)
+    opened = await relay.open(traits=traits)
+    told = Traits(Framing("bond0", 106, 77), movable=True, bond_ports=2)
+    assert Traits.from_message(outbox.get_nowait().opened) == told
+    moved = opened._replace(src_port=opened.src_port ^ 0x1000)
+    relay.steering.moved(OPENER, opened, moved.src_port)
+    assert outbox.get_nowait().moved.source_port == moved.src_port
+    # A new stream would be told the present port.
+    assert (prober._open, relay.rank.connections) == ({moved: told}, {moved})
+    assert (relay.steering.is_free(opened), relay.steering.is_free(moved)) == (True, False)
+
+
+async def test_light_queue_pairs_are_no_ranks_traffic_and_take_no_turn_on_a_bond(relay, bond):
+    bond("802.3ad 4", "layer3+4 1")
+    data = []
+    for _ in range(4):
+        await relay.open(traits=Traits(movable=True, light=True))
+        data.append(await relay.open(traits=Traits(movable=True)))
+    assert relay.rank.connections == set(data)
+    assert Counter(bond_member(each, 2) for each in data) == {0: 2, 1: 2}
 
 
 async def test_connections_past_the_limit_are_left_alone_and_the_user_is_told(relay, monkeypatch):
