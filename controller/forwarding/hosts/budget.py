@@ -3,8 +3,12 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Literal
 
 from hocket.topology.replies import HostLimit
+
+Purpose = Literal["awaited", "vetting", "routine"]
+"""A connection waits for the probe, or the report of its path does, or nothing does."""
 
 _BURST_S = 0.5
 _RECHECK_S, _HOSTS_RECHECK_S = 0.005, 0.05
@@ -46,20 +50,20 @@ class ReplyBudget:
         self._own: defaultdict[str, _Buckets] = defaultdict(lambda: _Buckets(*host_limit))
         self._turns: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def reserve(self, host: str, routers: frozenset[str], is_awaited: bool = False) -> None:
+    async def reserve(self, host: str, routers: frozenset[str], purpose: Purpose) -> None:
         """Wait in turn until each of these routers has a token for this host, and take them.
 
         A host joins the routers' queue only with its own tokens in sight, so it holds up no other.
         """
         clock, own = asyncio.get_running_loop().time, self._own[host]
-        patient_until = 0.0 if is_awaited else clock() + _LONGEST_GIVING_WAY_S
-        async with self._turns[host, routers, is_awaited]:
+        patient_until = 0.0 if purpose == "awaited" else clock() + _LONGEST_GIVING_WAY_S
+        async with self._turns[host, routers, purpose]:
             while True:
-                # The host's last token is kept for a probe that a connection waits for.
-                if (short_s := own.short_s(routers, clock(), spare=not is_awaited)) > 0:
+                # The host's last token is kept for a probe that something waits for.
+                if (short_s := own.short_s(routers, clock(), spare=purpose == "routine")) > 0:
                     await asyncio.sleep(min(short_s + _RECHECK_S, _HOSTS_RECHECK_S))
                     continue
-                await self._await_routers(routers, is_awaited, patient_until)
+                await self._await_routers(routers, purpose, patient_until)
                 if own.short_s(routers, clock()) <= 0:
                     break
             own.take(routers, clock())
@@ -74,10 +78,10 @@ class ReplyBudget:
         self._own[host].give_back(routers)
 
     async def _await_routers(
-        self, routers: frozenset[str], is_awaited: bool, patient_until: float
+        self, routers: frozenset[str], purpose: Purpose, patient_until: float
     ) -> None:
         clock = asyncio.get_running_loop().time
-        async with self._turns[routers, is_awaited]:
+        async with self._turns[routers, purpose]:
             while True:
                 gives_way = clock() < min(self.hurried_until, patient_until)
                 if not gives_way and self._shared.short_s(routers, clock()) <= 0:

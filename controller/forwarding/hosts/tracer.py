@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence, Set
 from functools import partial
 from typing import Literal, NamedTuple, Protocol
 
-from hocket.controller.forwarding.hosts.budget import ReplyBudget
+from hocket.controller.forwarding.hosts.budget import Purpose, ReplyBudget
 from hocket.controller.forwarding.hosts.forks import Fork, Forks
 from hocket.controller.forwarding.hosts.reach import Reach
 from hocket.controller.forwarding.hosts.vetting import Choosing, Sample, Vetting
@@ -100,10 +100,11 @@ class Tracer:
             now = earlier.made_at
         else:
             fork, choices = first, ()
+        purpose: Purpose = "awaited" if is_awaited else "routine"
         while fork.branches:
-            choice = await self._ask(prober, pair, fork, headers, framing, raw, is_awaited)
+            choice = await self._ask(prober, pair, fork, headers, framing, raw, purpose)
             if choice == "astray":
-                # This probe left the way of the one before, so an earlier router may not hash.
+                # An earlier router may not hash, and then no trace would ever be whole.
                 for channel in choices:
                     self.vetting.doubt(self.fabric.channels[channel].src, headers, framing)
                 self.vet(prober, min(fork.paths), headers, framing)
@@ -147,6 +148,8 @@ class Tracer:
         """Why no source port sets the path between two hosts, or nothing if one may."""
         if self._is_tunnelled(pair):
             return "an overlay hides the path"
+        if not self.vetting.has_adaptive:  # This spares building the pair's forks.
+            return ""
         if adaptive := self.vetting.routers_that("adaptive", self.forks.first(pair).choosers):
             return f"{adaptive[0]} chooses a link for each packet or flowlet"
         return ""
@@ -198,14 +201,15 @@ class Tracer:
         headers: FiveTuple,
         framing: Framing,
         raw: bool = False,
-        is_awaited: bool = False,
+        purpose: Purpose = "vetting",
     ) -> int | Miss | Literal["astray"]:
+        """The branch taken. A probe is astray if it met a router that earlier choices rule out."""
         if pair in self._barred or self._is_tunnelled(pair):
             return "unanswered"
         if not fork.routers <= self.fabric.switches.keys():
             self.failures[pair] = "no router lies beyond the last choice of link"
             return "unanswered"
-        await self.budget.reserve(pair[0], fork.routers, is_awaited)
+        await self.budget.reserve(pair[0], fork.routers, purpose)
         result = await prober.probe(headers, fork.ttl, raw, framing)
         if result.outcome == ProbeResult.OUTCOME_PORT_IN_USE:
             self.budget.give_back(pair[0], fork.routers)
@@ -214,10 +218,9 @@ class Tracer:
         version = self.forks.version
         if (channel := self.forks.channel_named(fork, result.router)) is None:
             self._on_failure(pair, fork, result)
-            is_known = fork is not self.forks.first(pair) and self.forks.replies.router_of(
-                result.router
-            )
-            return "astray" if is_known else "unanswered"
+            is_later = fork.ttl > self.forks.first(pair).ttl
+            is_ours = self.forks.replies.router_of(result.router) is not None
+            return "astray" if is_later and is_ours else "unanswered"
         self.budget.give_back(pair[0], fork.routers - {self.fabric.channels[channel].dst})
         self.failures.pop(pair, None)
         self._tunnels.on_plain_reply(self._leaves(pair))

@@ -1,10 +1,10 @@
 """Finding out how a router chooses, before any path through it is believed.
 
-One five-tuple is probed again and again, with a new queue pair's number each time. A router that
-hashes the five-tuple always gives the same answer. If it does not, the same packet is repeated,
+A few five-tuples are probed again and again, with a new queue pair's number each time. A router
+that hashes the five-tuple always gives the same answer. Otherwise the same packet is repeated,
 and only a router that chooses for each packet or flowlet then keeps changing its mind.
 
-The five-tuple is one that no connection has, since a busy flow's flowlet would hold it in place.
+They are five-tuples that no connection has, since a busy flow's flowlet would hold one in place.
 """
 
 import asyncio
@@ -31,6 +31,8 @@ _CHANGES_OF_MIND = 3
 """A link that fails and returns meanwhile accounts for two."""
 _FLOWLET_GAP_S = 0.07
 """A pause this long ends a flowlet, where the switch's timer is 16 bits of microseconds."""
+_SPARE_PORTS = 3
+"""They share the repeats among several routers, each of which limits its replies to one host."""
 _MISSES_ALLOWED = 8
 _PORTS_A_PATH = 12
 _QUEUE_PAIRS = range(2, 0xFF_FFFF)
@@ -78,6 +80,8 @@ class Vetting:
 
     def __init__(self, on_verdict: Callable[[str, Choosing], None]) -> None:
         """`on_verdict` is told of each router whose way of choosing is new, or has changed."""
+        self.has_adaptive = False
+        """Whether any router has ever been found adaptive."""
         self._on_verdict = on_verdict
         self._verdicts: dict[_Subject, _Verdict] = {}
         self._unusual: dict[str, dict[_Subject, _Verdict]] = {}
@@ -153,7 +157,7 @@ class Vetting:
     def _record(self, subject: _Subject, choosing: Choosing) -> None:
         earlier, due_at = self._verdicts.get(subject), math.inf
         if choosing == "adaptive":
-            due_at = _now() + _AGAIN_S
+            self.has_adaptive, due_at = True, _now() + _AGAIN_S
         verdict = self._verdicts[subject] = _Verdict(choosing, _now(), due_at)
         if choosing == "five_tuple":
             self._unusual.get(subject.router, {}).pop(subject, None)
@@ -172,7 +176,6 @@ class _Trial:
 
     def __init__(self, sample: Sample, fork: Fork, random: Random) -> None:
         self._sample, self._fork, self._random = sample, fork, random
-        self._headers = sample.headers
         self._misses = 0
 
     async def judge(self, repeats: int, may_renumber: bool) -> Choosing | None:
@@ -181,45 +184,52 @@ class _Trial:
         A new number would also change an earlier choice that goes by it. Past such a router, any
         that hashes is therefore taken to do the same.
         """
-        own, first = self._sample.framing, await self._find_port()
+        own, is_first = self._sample.framing, self._fork is self._sample.first
+        spares = [await self._find_spare() for _ in range(_SPARE_PORTS if is_first else 1)]
         for _ in range(repeats):
+            headers, branch = self._random.choice(spares)
             number = self._random.choice(_QUEUE_PAIRS) if may_renumber else own.queue_pair
-            if await self._ask(other := own._replace(queue_pair=number)) != first:
+            if await self._ask(headers, other := own._replace(queue_pair=number)) != branch:
                 break
         else:
-            is_plain = may_renumber or self._headers.protocol != UDP
+            is_plain = may_renumber or self._sample.headers.protocol != UDP
             return "five_tuple" if is_plain else "queue_pair"
-        changes, last = 0, first
-        for turn in range(2 * repeats):
-            if turn == repeats and not changes:
-                return "queue_pair" if await self._ask(other) != first else None
-            before, last = last, await self._ask(own)
+        for _ in range(repeats):
+            same, last = self._random.choice(spares)
+            if await self._ask(same, own) != last:
+                return "adaptive" if await self._wavers(same, 2 * repeats) else None
+        # Had a link failed and returned, this number would now take the first branch too.
+        is_moved = await self._ask(headers, other) != branch
+        return "queue_pair" if is_moved and await self._ask(headers, own) == branch else None
+
+    async def _wavers(self, headers: FiveTuple, turns: int) -> bool:
+        changes, last = 0, await self._ask(headers, self._sample.framing)
+        for _ in range(turns):
+            before, last = last, await self._ask(headers, self._sample.framing)
             changes += last != before
             if changes == _CHANGES_OF_MIND:
-                return "adaptive"
-        return None
+                return True
+        return False
 
-    async def _find_port(self) -> int:
-        """Choose a spare source port that leads through the fork. Returns its branch there."""
+    async def _find_spare(self) -> tuple[FiveTuple, int]:
+        """Headers with a spare source port that lead through the fork, and their branch there."""
         sample, goal = self._sample, self._fork
         for _ in range(_PORTS_A_PATH * len(sample.first.paths) // len(goal.paths)):
-            self._headers = sample.headers._replace(src_port=self._random.choice(sample.ports))
+            headers = sample.headers._replace(src_port=self._random.choice(sample.ports))
             fork = sample.first
-            while self._headers != sample.headers and goal.paths <= fork.paths:
-                if isinstance(branch := await sample.ask(fork, self._headers, sample.framing), str):
+            while headers != sample.headers and goal.paths <= fork.paths:
+                if isinstance(branch := await sample.ask(fork, headers, sample.framing), str):
                     self._count_miss()
                     break
                 if fork is goal:
-                    return branch
+                    return headers, branch
                 fork = fork.branches[branch]
         raise _UnansweredError
 
-    async def _ask(self, framing: Framing) -> int:
+    async def _ask(self, headers: FiveTuple, framing: Framing) -> int:
         while True:
             await asyncio.sleep(_FLOWLET_GAP_S)
-            if isinstance(
-                branch := await self._sample.ask(self._fork, self._headers, framing), int
-            ):
+            if isinstance(branch := await self._sample.ask(self._fork, headers, framing), int):
                 return branch
             self._count_miss()
 
