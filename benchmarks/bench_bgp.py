@@ -1,9 +1,10 @@
-"""`observe` and `hosts` on FRR routers, over repeated runs. Needs root and FRR.
+"""`observe`, `hosts` and `bgp` on FRR routers, over repeated runs. Needs root and FRR.
 
-Name `stand-ins` or `torch` to run only that.
+Name `hosts` or `bgp`, and `stand-ins` or `torch`, to run only those.
 """
 
 import sys
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,12 +16,17 @@ from hocket.experiments.demos.runner import demo_for, run_demo
 # The demo of stand-ins repeats its runs by itself.
 REPEATS = {"stand-ins": 1, "torch": 3}
 
+
+def named(choices):
+    return [each for each in choices if each in sys.argv] or choices
+
+
 if __name__ == "__main__":
-    for jobs in sys.argv[1:] or REPEATS:
+    for steering, jobs in product(named(("hosts", "bgp")), named(REPEATS)):
         for _ in range(REPEATS[jobs]):
             try:
                 with TemporaryDirectory() as folder:
-                    results = run_demo(demo_for("hosts", jobs == "torch"), say, Path(folder))
+                    results = run_demo(demo_for(steering, jobs == "torch"), say, Path(folder))
             except LabError as error:
                 print(f"skipped: {error}")
                 break

@@ -198,7 +198,7 @@ class Lab:
         Each run has new connections and, unless jobs start `together`, another alignment. A steady
         scenario shares its iterations among the runs. Any other is replayed in each.
         """
-        options = replace(options, forwarding=cast(Way, self.forwarding))
+        options = replace(options, forwarding=cast(Way, self.forwarding), heal=self.heal)
         carried_out = options.carried_out
         label = options.policy if self.forwarding == "openflow" else self.forwarding
         if self.is_steady:

@@ -2,6 +2,7 @@
 
 import asyncio
 import struct
+import time
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from ipaddress import IPv4Address
 
@@ -26,6 +27,7 @@ class ScriptedPeer:
         self.paths = {}
         """Next hops, by address and path identifier."""
         self.sessions = 0
+        self.updated_at = 0.0
         self.writer = None
         signs = [beacons.sign_of(out) for out in beacons.downlinks[switch]]
         self._signs = signs or [address for address, _ in beacons.announced_by(switch)][:1]
@@ -69,6 +71,7 @@ class ScriptedPeer:
         writer.close()
 
     def _take(self, body):
+        self.updated_at = time.monotonic()
         gone_ends = 2 + int.from_bytes(body[:2], "big")
         for identifier, _, address in struct.iter_unpack("!IBI", body[2:gone_ends]):
             self.paths.pop((address, identifier), None)

@@ -30,6 +30,7 @@ from hocket.diagnosis.incidents import Incident
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Path
 from hocket.topology.paths import Paths
+from hocket.traffic.job import Job
 
 SWITCHES_A_SPEAKER = 32
 """GoBGP weighs each path for each of its peers, so a large fabric is shared among several."""
@@ -93,6 +94,8 @@ class BgpForwarding:
         self._shunning = Shunning(peers.beacons, paths)
         self._applied = -1
         self._hosts_of: dict[str, Collection[str]] = {}
+        self._jobs: Mapping[str, Job] = {}
+        self._max_pairs = config.routing.max_pairs
         self._unshunned: dict[str, None] = {}
         self._shunning_due = asyncio.Event()
         self._filled: dict[str, object] = {}
@@ -116,13 +119,22 @@ class BgpForwarding:
         self._peers.changed.set()
 
     def on_job(self, job: str, hosts: Collection[str]) -> None:
-        if self.capabilities.steers and hosts != self._hosts_of.get(job, ()):
+        # During a trial, a change of its profile matters too.
+        is_changed = hosts != self._hosts_of.get(job, ()) or self._shunning.on_trial
+        if self.capabilities.steers and is_changed:
             self._hosts_of[job] = hosts
             if not hosts:
                 del self._hosts_of[job]
             if self._shunning.shunned:
                 self._unshunned[job] = None
                 self._shunning_due.set()
+
+    def set_on_trial(self, links: frozenset[int], jobs: Mapping[str, Job]) -> None:
+        """Let echoes onto these shunned links. `jobs` is a live view of those with profiles."""
+        if links != self._shunning.on_trial:
+            self._shunning, self._jobs = replace(self._shunning, on_trial=links), jobs
+            self._unshunned |= dict.fromkeys(self._hosts_of)
+            self._shunning_due.set()
 
     def set_choosing_ports(self, jobs: Collection[str]) -> None:
         """A route cannot tell source ports apart."""
@@ -291,9 +303,13 @@ class BgpForwarding:
             while self._unshunned:
                 job = next(iter(self._unshunned))
                 shunning, hosts = self._shunning, self._hosts_of.get(job, ())
-                allowed = await asyncio.to_thread(shunning.allowed, hosts)
+                model = self._jobs.get(job)
+                allowed = await asyncio.to_thread(
+                    shunning.allowed_to, hosts, model, self._max_pairs
+                )
                 self._table.set_allowed(job, allowed)
                 del self._unshunned[job]
-                if shunning is not self._shunning or hosts != self._hosts_of.get(job, ()):
+                now = self._shunning, self._hosts_of.get(job, ()), self._jobs.get(job)
+                if now != (shunning, hosts, model):
                     self._unshunned[job] = None
                 self._peers.changed.set()

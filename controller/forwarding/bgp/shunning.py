@@ -2,13 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 from hocket.controller.forwarding.bgp.beacons import Beacons
 from hocket.controller.forwarding.bgp.table import Hops, Place
+from hocket.routing.demand import demand_of
+from hocket.routing.granularity import too_fine
 from hocket.topology.fabric import reverse
 from hocket.topology.paths import Paths
+from hocket.traffic.job import Job
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,32 @@ class Shunning:
     shunned: frozenset[int] = frozenset()
     dead: frozenset[int] = frozenset()
     fixed: frozenset[str] = frozenset()
+    on_trial: frozenset[int] = frozenset()
+    """Shunned links that the nodes' echoes must reach, to show whether they are sound again."""
+
+    def allowed_to(
+        self, hosts: Collection[str], job: Job | None, max_pairs: int
+    ) -> dict[Place, Hops]:
+        """As `allowed`, but only the pairs in the job's profile, if it has one, avoid a trial."""
+        allowed = self.allowed(hosts)
+        fabric, layout = self.beacons.fabric, self.intact.layout
+        if not (job and allowed and self.on_trial) or too_fine(fabric, job, max_pairs):
+            return allowed
+
+        @cache
+        def switches_above(edges: tuple[str, ...]) -> set[str]:
+            cables = (fabric.links[link] for link in fabric.links_above(edges))
+            return {*edges, *(end for cable in cables for end in (cable.a, cable.b))}
+
+        demand, senders = demand_of(layout, job), defaultdict(set)
+        for pair in zip(demand.src.tolist(), demand.dst.tolist(), strict=True):
+            for src, dst in (pair, pair[::-1]):  # Acknowledgements go back.
+                senders[layout.host_names[dst]].add(fabric.edges_of(layout.host_names[src]))
+        return replace(self, shunned=self.shunned - self.on_trial).allowed(hosts) | {
+            (switch, host): hops
+            for (switch, host), hops in allowed.items()
+            if any(switch in switches_above(edges) for edges in senders[host])
+        }
 
     def allowed(self, hosts: Collection[str]) -> dict[Place, Hops]:
         """The hops that are left for traffic among these hosts.

@@ -23,7 +23,8 @@ from hocket.controller.tasks import run_together, wait_for_event
 _BEAT_S = 0.5
 _START_S = 30.0
 _RESTART_S = 1.0
-_ROUTES_AT_A_TIME = 200
+_ROUTES_AT_A_TIME = 50
+"""An urgent route waits behind no more. GoBGP sends a withdrawal to every peer, which is slow."""
 _CHANNEL = [("grpc.initial_reconnect_backoff_ms", 100), ("grpc.max_reconnect_backoff_ms", 200)]
 
 log = logging.getLogger(__name__)
