@@ -80,9 +80,10 @@ class CostMeter:
             still_s = job.pace.stalled_s or 0.0  # The pauses that it names are in the mean.
         if not (still_s or any(kind in _HANGS for kind in harms)):
             return self._delayed(cost, incident, job)
-        # A stop goes to the most exact of the causes that the job has.
-        causes = (_HANGS, _CUTS, ("job_stalled",))
-        blamed = next((kinds for kinds in causes if any(kind in kinds for kind in harms)), ())
+        # A stop goes to the most exact of the causes that the job has, and to the stall itself.
+        blamed = next((kinds for kinds in (_HANGS, _CUTS) if set(kinds) & set(harms)), ())
+        if incident.kind == "job_stalled":
+            blamed += (incident.kind,)
         if _acts_as(incident) not in blamed:
             return cost
         stopped_s = max(cost.stopped_s + self._elapsed_s, still_s)

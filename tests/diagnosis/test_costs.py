@@ -73,6 +73,12 @@ def test_a_black_hole_is_charged_a_stop_that_is_too_short_to_be_a_stall():
     assert describe(hole) == "was stopped for 6 s; 6 GPU-minutes lost"
 
 
+def test_a_stall_shares_its_cost_with_its_cause():
+    stall = Incident.of_job("job_stalled", "gpt", "is stalled")
+    costs = Timeline().run(1, Pace(stalled_s=12), HOLE, stall)
+    assert [(each.stopped_s, each.is_shared) for each in costs] == [(12, False), (12, True)]
+
+
 def test_time_that_two_links_are_charged_is_marked():
     timeline = Timeline()
     timeline.run(60, Pace(0.4))

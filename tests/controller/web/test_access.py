@@ -79,7 +79,7 @@ def test_on_loopback_the_host_header_must_name_loopback(daemon, host, status):
     ("path", "status"),
     [
         ("/", 200),
-        ("/data/job?name=nobody", 404),
+        ("/data/switch?name=nobody", 404),
         ("/data/explanation", 404),
         ("/data/switch?name=h0", 404),
         ("/data/link/8", 404),
