@@ -4,10 +4,13 @@ A *target* is a switch, or a NIC that hangs off two. It announces one address fo
 switch gives each of its cables a slot, and accepts that slot's beacons over that cable alone. So
 the beacon of (slot, target) resolves to the cable for as long as the neighbour there still has a
 shortest path to the target, and a route by it vanishes with the last such path.
+
+Groups of 4, 8, 16 and more uplinks share further slots, so that a route over all uplinks but one
+takes BGP a few paths, and not one for each.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from ipaddress import IPv4Address, IPv4Network
 from itertools import count
 from zlib import crc32
@@ -17,6 +20,7 @@ from hocket.topology.fabric import Fabric
 
 MOST_BEACONS = 1 << 17
 """Each takes a route on the switches at the top."""
+_SMALLEST_GROUP = 4
 
 
 class Beacons:
@@ -40,6 +44,8 @@ class Beacons:
 
         self.slot: dict[int, int] = {}
         """The slot of each channel between switches of different tiers."""
+        self.groups: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+        """The slot and the size of each group that an uplink is in, the smallest first."""
         self.slots = 0
         self.upward = self._give_slots({s: range(len(self.uplinks[s])) for s in switches}, True)
         self.downward = self._give_slots({s: self._colours(s) for s in switches}, False)
@@ -53,13 +59,17 @@ class Beacons:
     def address(self, slot: int, target: str) -> int:
         return int(self.addresses.network_address) + (self.targets[target] << self.slot_bits) + slot
 
-    def next_hop(self, channel: int, host: str) -> int:
-        """The beacon that leads into a channel, for as long as that leads on to a host."""
-        if host not in self.targets:
-            network = self.fabric.network_of_switch
-            here = network[self.fabric.channels[channel].src]
-            host = next(edge for edge in self.fabric.edges_of(host) if network[edge] == here)
-        return self.address(self.slot[channel], host)
+    def next_hops(self, channels: Sequence[int], host: str) -> tuple[int, ...]:
+        """The fewest beacons that lead into just these channels, while they lead on to a host."""
+        if not channels:
+            return ()
+        members = Counter(slot for each in channels for slot, _ in self.groups.get(each, ()))
+        slots = {}
+        for each in channels:
+            whole = [slot for slot, size in self.groups.get(each, ()) if members[slot] == size]
+            slots[whole[-1] if whole else self.slot[each]] = None
+        first = self.address(0, self._target_of(host, channels[0]))
+        return tuple(first + slot for slot in slots)
 
     def sign_of(self, downlink: int) -> int:
         """The beacon that a switch has exactly while one of its downlinks carries routes."""
@@ -75,6 +85,13 @@ class Beacons:
         for out in fabric.outgoing[switch]:
             if (nic := fabric.channels[out].dst) in self.targets and nic in fabric.hosts:
                 yield from ((self.address(slot, nic), out) for slot in range(self.slots))
+
+    def _target_of(self, host: str, channel: int) -> str:
+        if host in self.targets:
+            return host
+        network = self.fabric.network_of_switch
+        here = network[self.fabric.channels[channel].src]
+        return next(edge for edge in self.fabric.edges_of(host) if network[edge] == here)
 
     def _is_own_target(self, host: str) -> bool:
         """Where a switch may choose between a NIC's two leaves, neither can stand for the NIC."""
@@ -100,13 +117,24 @@ class Beacons:
         tiers, cables = self.fabric.tiers, self.uplinks if is_upward else self.downlinks
         ranges = {}
         for tier in sorted({tiers[switch] for switch in places}):
-            first = self.slots
-            for switch in (each for each in places if tiers[each] == tier):
+            first, switches = self.slots, [each for each in places if tiers[each] == tier]
+            for switch in switches:
                 for out, place in zip(cables[switch], places[switch], strict=True):
                     self.slot[out] = first + place
                     self.slots = max(self.slots, first + place + 1)
+            if is_upward:
+                self._group_uplinks(switches, self.slots - first)
             ranges[tier] = range(first, self.slots)
         return ranges
+
+    def _group_uplinks(self, switches: list[str], most: int) -> None:
+        size = _SMALLEST_GROUP
+        while size < most:
+            for switch in switches:
+                for place, out in enumerate(self.uplinks[switch][: most - most % size]):
+                    self.groups[out].append((self.slots + place // size, size))
+            self.slots += most // size
+            size *= 2
 
     def _slots_by_name(self) -> list[tuple[str, int, int]]:
         channels = self.fabric.channels

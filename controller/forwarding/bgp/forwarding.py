@@ -248,12 +248,13 @@ class BgpForwarding:
             out for out in fabric.outgoing[here] if fabric.channels[out].dst == dst
         )
         steers = here in self._filled and here not in self._outranked
-        chosen = [hop for hop in self._table.routes[here].get(dst, ()) if steers and hop in hashed]
+        route = self._table.routes[here].get(dst, ()) if steers else ()
+        chosen = [hop for hop in route if hop in hashed]
+        rule = f"{here}: its own routing"
+        if chosen:
+            beacons = map(str, map(IPv4Address, self._beacons.next_hops(route, dst)))
+            rule = f"{here}: {fabric.hosts[dst].address}/32 via {', '.join(beacons)}"
         for hop in chosen or hashed:
-            rule = f"{here}: its own routing"
-            if chosen:
-                beacon = IPv4Address(self._beacons.next_hop(hop, dst))
-                rule = f"{here}: {fabric.hosts[dst].address}/32 via {beacon}"
             yield from self._follow(paths, (*path, hop), (*rules, rule), dst)
 
     def _is_in_sync(self, switch: str) -> bool:
@@ -291,7 +292,7 @@ class BgpForwarding:
     def _put(self, switch: str, routes: Mapping[str, Hops]) -> None:
         for host, hops in routes.items() if switch in self._filled else ():
             self._announced = None
-            next_hops = tuple(self._beacons.next_hop(hop, host) for hop in hops)
+            next_hops = self._beacons.next_hops(hops, host)
             is_urgent = self._table.is_planned((switch, host))
             for address in self._fabric.hosts[host].addresses:
                 number = int(IPv4Address(address))

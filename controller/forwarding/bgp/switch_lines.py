@@ -113,7 +113,7 @@ class SwitchLines:
         beacons, tier = self.beacons, self.beacons.fabric.tiers[switch]
         if out not in beacons.slot:
             return [("deny", self._every_beacon), ("permit", None)]
-        slots = [beacons.slot[out]]
+        slots = [beacons.slot[out], *(slot for slot, _ in beacons.groups.get(out, ()))]
         if out in beacons.downlinks[switch]:
             below, others = [], self._of_slots(beacons.downward[tier])
         else:

@@ -8,9 +8,6 @@ from hocket.controller.forwarding.bgp.beacons import Beacons
 from hocket.routing.plan import Flow, Route
 from hocket.topology.paths import Paths
 
-_SPREAD = 4
-"""The next hops of a route that only avoids a link. Each is a path for BGP to carry."""
-
 Owner = TypeVar("Owner")
 Hops = tuple[int, ...]
 """The channels over which a switch hashes."""
@@ -142,13 +139,7 @@ class HostRoutes:
         allowed = next(reversed(self._allowed.get(place, {}).values()), ())
         if not allowed:
             return wish
-        if kept := tuple(hop for hop in wish if hop in allowed):
-            return kept
-        if len(allowed) <= _SPREAD:
-            return allowed
-        layout = self._paths.layout
-        first = layout.switch_number[place[0]] + _SPREAD * layout.host_number[place[1]]
-        return tuple(sorted(allowed[(first + nth) % len(allowed)] for nth in range(_SPREAD)))
+        return tuple(hop for hop in wish if hop in allowed) or allowed
 
     def _wishes_of(self, flow: Flow, route: Route) -> Iterator[tuple[str, Hops]]:
         """The switches that must choose for a flow, because hashing would go elsewhere too."""

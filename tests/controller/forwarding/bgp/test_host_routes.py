@@ -22,7 +22,7 @@ FABRICS = {name: AWKWARD[name] for name in AWKWARD if name != "ring"} | {
     "uneven": generated("leaf-spine", leaves=4, spines=3, hosts_per_leaf=1, missing=[["l1", "s0"]]),
     "dual ToR": generated("leaf-spine", leaves=3, spines=2, hosts_per_leaf=1, dual_tor=True),
     "dual plane": generated("leaf-spine", leaves=2, spines=2, hosts_per_leaf=2, dual_plane=True),
-    "wide": generated("leaf-spine", leaves=3, spines=7, hosts_per_leaf=3),
+    "wide": generated("leaf-spine", leaves=3, spines=11, hosts_per_leaf=3, missing=[["l1", "s2"]]),
 }
 NOTHING = frozenset()
 
@@ -39,7 +39,7 @@ def table_of(model, budget=4000):
 def settled(model, table):
     """The changes, as beacons by switch and host."""
     return {
-        (switch, host): [model.beacons.next_hop(hop, host) for hop in hops]
+        (switch, host): model.beacons.next_hops(hops, host)
         for switch, changes in table.settle()
         for host, hops in changes.items()
     }
@@ -100,7 +100,7 @@ def test_a_beacon_resolves_to_its_cable_exactly_while_a_shortest_path_goes_on_fr
         onward = {path[at:] for path in paths.between(src, dst) for at in range(1, len(path) - 1)}
         alive = {rest[0] for rest in onward if cut.isdisjoint(map(link_of, rest))}
         for hop in {rest[0] for rest in onward}:
-            beacon, switch = model.beacons.next_hop(hop, dst), fabric.channels[hop].src
+            (beacon,), switch = model.beacons.next_hops([hop], dst), fabric.channels[hop].src
             assert list(model.beacon_hops(switch, beacon, cut)) == [hop] * (hop in alive)
 
 
@@ -120,7 +120,7 @@ def test_flows_pass_just_the_switches_that_the_router_planned(name):
         }
         assert taken == {tuple(fabric.nodes_of(path)) for path, _ in shares}
     table.set_flows(dict.fromkeys(plan.routes))
-    assert settled(model, table) == {place: [] for place in routes}
+    assert settled(model, table) == dict.fromkeys(routes, ())
     assert not table.switches_of
 
 
@@ -152,6 +152,18 @@ def test_a_jobs_traffic_keeps_off_shunned_links_wherever_it_can(name, only_leave
                     assert shunned.isdisjoint(map(link_of, path[1:]))
                     avoided += any(host == dst for _, host in routes)
     assert avoided
+
+
+def test_a_few_beacons_lead_into_just_the_uplinks_that_are_chosen():
+    model, chance = model_of("wide"), random.Random(1)
+    for leaf in ("l0", "l1"):
+        uplinks = model.beacons.uplinks[leaf]
+        for _ in range(30):
+            chosen = sorted(chance.sample(uplinks, len(uplinks) - chance.randint(1, 3)))
+            beacons = model.beacons.next_hops(chosen, "h6")
+            hops = (hop for each in beacons for hop in model.beacon_hops(leaf, each, NOTHING))
+            assert sorted(hops) == chosen
+    assert len(model.beacons.next_hops(model.beacons.uplinks["l0"][:-1], "h6")) == 3
 
 
 def pin(fabric, job, src, dst, spine):
@@ -186,8 +198,7 @@ def test_routes_round_a_shunned_link_come_first_within_the_budget():
     settled(model, table)
     routes = spines_at(table, "l0")
     assert routes.keys() == {"h3", "h6"}
-    assert len(routes["h6"]) == 4
-    assert "s0" not in routes["h6"]
+    assert routes["h6"] == [f"s{number}" for number in range(1, 11)]
     assert table.left_out == {"l0": ["h4"]}
     assert table.is_overruled("b")
 

@@ -30,8 +30,8 @@ def uplink(leaf, spine):
 
 
 def by_way_of(leaf, host, *spines):
-    next_hops = {BEACONS.next_hop(uplink(leaf, spine), host) for spine in spines}
-    return {FABRIC.hosts[host].address: next_hops}
+    next_hops = BEACONS.next_hops([uplink(leaf, spine) for spine in spines], host)
+    return {FABRIC.hosts[host].address: set(next_hops)}
 
 
 def gobgpd():
