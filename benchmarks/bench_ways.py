@@ -7,6 +7,7 @@ A slow link is silently slow, so ECMP keeps using it. `observe` is ECMP, and has
 import argparse
 import math
 import random
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from itertools import islice, product
@@ -47,7 +48,12 @@ def damaged(shape, fault, seed):
 def measure(shape, fault, seed, ways, runs):
     simulation = Simulation(damaged(shape, fault, seed), Effort(runs), seed)
     rows = {"ECMP": RoutingOptions("ecmp")} | {way: RoutingOptions(forwarding=way) for way in ways}
-    return {row: simulation.under(options) for row, options in rows.items()}
+    results = {row: simulation.under(options) for row, options in rows.items()}
+    cells = (
+        f"{row} {cell([r], mean_job)}, worst {cell([r], worst_job)}" for row, r in results.items()
+    )
+    print(f"{shape}, {fault}, seed {seed}:", "; ".join(cells), file=sys.stderr)
+    return results
 
 
 def cell(results, figure):
