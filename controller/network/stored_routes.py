@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections import defaultdict
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -16,6 +17,7 @@ from hocket.routing.plan import Flow, PathShare, Plan, Route, Slot
 from hocket.topology.fabric import Fabric, Path
 
 _PREFIX = "routes/"
+_FLOWS_AT_A_TIME = 100
 
 JobPlan = tuple[dict[Flow, Route], Slot | None]
 
@@ -49,6 +51,7 @@ class StoredRoutes:
     def __init__(self, fabric: Fabric, stored: StoredRecords) -> None:
         self.fabric = fabric
         self._stored = stored
+        self._ports = [channel.src_port for channel in fabric.channels]
         self._saved = stored.read_all(_PREFIX, self._decode)
         # Damaged routes are simply planned again, so they count as none and get replaced.
         self._saved |= dict.fromkeys(stored.damaged_under(_PREFIX), _UNREADABLE)
@@ -81,13 +84,13 @@ class StoredRoutes:
         routes, slot = plan
         flows = (self._encode_flow(flow, route) for flow, route in routes.items())
         # One call for all the flows would hold the interpreter's lock, and so the event loop.
-        listed = ", ".join(json.dumps(flow) for flow in flows)
+        batches = iter(lambda: list(islice(flows, _FLOWS_AT_A_TIME)), [])
+        listed = ", ".join(json.dumps(batch, check_circular=False)[1:-1] for batch in batches)
         times = json.dumps(slot and [slot.period_s, slot.offset_s])
         return f'{{"flows": [{listed}], "slot": {times}}}'
 
     def _encode_flow(self, flow: Flow, route: Route) -> list[object]:
-        channels = self.fabric.channels
-        parts = [[[channels[hop].src_port for hop in path], share] for path, share in route]
+        parts = [([self._ports[hop] for hop in path], share) for path, share in route]
         named = [route.connections] if isinstance(route, ConnectionRoute) else []
         return [flow.src, flow.dst, parts, *named]
 
