@@ -74,7 +74,8 @@ def _shares_of(
     """A pair that takes little of its host's link is cut into fewer path shares."""
     ends, whole = problem.ends, parts_by_pair(problem, options)
     whole[whole == 0] = problem.ways(options)
-    peak = np.maximum.reduceat(traffic.use_bytes_per_s, traffic.first_use[:-1])
+    # The last pairs may have no uses, where their leaders carry them.
+    peak = np.maximum.reduceat(np.append(traffic.use_bytes_per_s, 0.0), traffic.first_use[:-1])
     smallest_share = _SMALLEST_SHARE * traffic.capacity[problem.first_channel]
     needed = np.ceil(peak / smallest_share).astype(np.int64)
     shares = np.clip(needed, 1, np.minimum(whole, problem.ways(options)))[pairs, None]

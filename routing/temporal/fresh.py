@@ -4,7 +4,9 @@ The timelines are a model, so where the fluid model can be afforded, several sea
 samples compete in it, and the best is searched from again.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -60,6 +62,23 @@ def plan_afresh(
 ) -> Routing:
     if splits_at_scale(evaluator, options):
         return _split_at_scale(problem, options, evaluator, traffic)
+    if balances_host_routes(evaluator):
+        empty, pairs = (
+            problem.unrouted(problem.ways(options)),
+            np.flatnonzero(problem.ends.hops > 0),
+        )
+        annealed = partial(_anneal_afresh, problem, options, evaluator, traffic, most_searches)
+        return best_host_routes(evaluator, options, traffic, empty, pairs, annealed)
+    return _anneal_afresh(problem, options, evaluator, traffic, most_searches)
+
+
+def _anneal_afresh(
+    problem: Problem,
+    options: RoutingOptions,
+    evaluator: PlanEvaluator,
+    traffic: Traffic,
+    most_searches: int,
+) -> Routing:
     starts = _starts(problem, options, traffic)
     search, pairs = min(starts, key=lambda start: start.cost), np.flatnonzero(problem.ends.hops > 0)
     if _is_flawless(search, pairs):
@@ -90,6 +109,38 @@ def splits_at_scale(evaluator: PlanEvaluator, options: RoutingOptions) -> bool:
     samples to see that, so they need the fluid model to check them many times over.
     """
     return not evaluator.is_cheap and bool((parts_by_pair(evaluator.problem, options) != 1).any())
+
+
+def balances_host_routes(evaluator: PlanEvaluator) -> bool:
+    """Whether `balance` competes with annealing for unsplit pairs.
+
+    Host routes must beat hashing over several connections. On a roomy fabric that is decided by
+    rare collisions, which the timelines' samples miss.
+    """
+    problem = evaluator.problem
+    is_affordable = not (has_many_jobs(problem) or _is_vast(problem))
+    return problem.way == "bgp" and not evaluator.is_cheap and is_affordable
+
+
+def best_host_routes(
+    evaluator: PlanEvaluator,
+    options: RoutingOptions,
+    traffic: Traffic,
+    kept: Routing,
+    pairs: Ints,
+    annealed: Callable[[], Routing],
+) -> Routing:
+    """Routes for `pairs` around those of `kept`: balanced, unless the `annealed` ones do better."""
+    problem = evaluator.problem
+
+    def balanced(sharpness: float) -> Routing:
+        leaders = pairs[problem.leads[pairs]]
+        found = route_evenly(problem, options, traffic, kept, leaders, sharpness)
+        return fit_budget(problem, options, found, first=kept.placed)[0]
+
+    if problem.pairs > _MOST_PAIRS_FOR_RIVALS:
+        return balanced(SHARPNESSES[0])
+    return evaluator.best([annealed(), *map(balanced, SHARPNESSES)])
 
 
 def has_many_jobs(problem: Problem) -> bool:

@@ -75,7 +75,8 @@ def route_in_time(problem: Problem, options: RoutingOptions, kept: Routing) -> R
         search = _search(problem, options, traffic, routing)
         routing = _restarted(search, evaluator, options, routing, restart) or routing
     elif problem.has_more_room and not evaluator.is_cheap and not balances:
-        routing = _rearranged(problem, options, traffic, routing, fresh.REHEAT) or routing
+        rearranged = _rearranged(problem, options, traffic, routing, fresh.REHEAT)
+        routing = _if_confirmed(evaluator, routing, rearranged) or routing
     return _settled(evaluator, options, traffic, apart(routing), had_routes, apart, restart)
 
 
@@ -178,11 +179,18 @@ def _complete(
     if len(new) and (fresh.splits_at_scale(evaluator, options) or not options.thorough):
         splits = parts_by_pair(problem, options)[new] != 1
         kept, new = route_evenly(problem, options, traffic, kept, new[splits]), new[~splits]
-    search = _search(problem, options, traffic, kept)
-    search.sweep(new)
-    turns = min(_TURNS_A_NEW_PAIR * len(new), max(_MOST_TURNS_FOR_NEW_PAIRS, 20 * len(new)))
-    search.anneal(new, turns, fresh.REHEAT, guided=0.05)
-    return search.routing()
+
+    def annealed() -> Routing:
+        search = _search(problem, options, traffic, kept)
+        search.sweep(new)
+        turns = min(_TURNS_A_NEW_PAIR * len(new), max(_MOST_TURNS_FOR_NEW_PAIRS, 20 * len(new)))
+        search.anneal(new, turns, fresh.REHEAT, guided=0.05)
+        return search.routing()
+
+    are_many = len(new) > _FEW_DISPLACED * problem.pairs
+    if are_many and options.thorough and fresh.balances_host_routes(evaluator):
+        return fresh.best_host_routes(evaluator, options, traffic, kept, new, annealed)
+    return annealed()
 
 
 def _revise(
@@ -201,7 +209,7 @@ def _revise(
         pairs = movable_pairs(problem, options, routing)
         search.sweep(pairs[parts_by_pair(problem, options)[pairs] == 1], _LEAST_GAIN_OF_ONE_MOVE)
         gained = search.cost < before - _LEAST_GAIN_OF_ONE_MOVE and search.recount() < before
-        return search.routing() if gained else None
+        return _if_confirmed(evaluator, routing, search.routing() if gained else None)
     rivals = [_rearranged(problem, options, traffic, routing, heat) for heat in _HEATS]
     if options.pace:
         free = replace(routing, pacing={}) if routing.pacing else routing
@@ -210,6 +218,13 @@ def _revise(
         rivals.append(fresh.add_pacing(problem, options, evaluator, free, _MOVE_COST))
     better = [rival for rival in rivals if rival and evaluator.beats(rival, routing, WORTHWHILE)]
     return evaluator.best(better) if better else None
+
+
+def _if_confirmed(evaluator: PlanEvaluator, old: Routing, new: Routing | None) -> Routing | None:
+    """Balanced routes look poor to the timelines, so only the fluid model may replace them."""
+    if new and fresh.balances_host_routes(evaluator) and not evaluator.beats(new, old):
+        return None
+    return new
 
 
 def _rearranged(

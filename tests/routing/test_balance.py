@@ -95,3 +95,14 @@ def test_mixed_steering_and_a_link_that_hardly_works(rule_budget):
     ]
     plan = checked_route(fabric, jobs, max_paths=4, rule_budget=rule_budget)
     assert sum(flow.job == "j0" for flow in plan.routes) == 8
+
+
+def test_host_routes_beat_hashing_and_hold_still_together_or_one_by_one():
+    fabric = leaf_spine(6, 12, 12)
+    jobs, plan = rings(fabric, 12), Plan()
+    hashed = mean_slowdown(fabric, jobs, Plan()) - 1
+    for count in (3, len(jobs)):
+        plan = checked_route(fabric, jobs[:count], plan, forwarding="bgp")
+    for found in (plan, checked_route(fabric, jobs, forwarding="bgp")):
+        assert mean_slowdown(fabric, jobs, found) - 1 < hashed / 3
+        assert not moved(found, checked_route(fabric, jobs, as_stored(found), forwarding="bgp"))
