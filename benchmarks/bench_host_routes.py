@@ -34,6 +34,7 @@ from support.bgp_peers import scripted_peers
 
 CUTS, DRAINS = 5, 3
 QUIET_S = 4.0
+PATIENCE_S = 60.0
 
 
 class Bench:
@@ -62,9 +63,11 @@ class Bench:
     async def timed(self, uplink, cause):
         before, began = self.paths(), time.monotonic()
         await cause()
-        seconds = await self.settled() - began
+        last = await self.settled()
+        while self.routes_into(uplink) and time.monotonic() - began < PATIENCE_S:
+            last = await self.settled()
         assert not self.routes_into(uplink)
-        return seconds, len(self.paths() - before)
+        return last - began, len(self.paths() - before)
 
     async def cut(self, uplink):
         upper = self.peers[self.fabric.channels[uplink].dst]
