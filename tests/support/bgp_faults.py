@@ -138,6 +138,7 @@ def with_hocket(network):
         signal_speaker(first, signal.SIGSTOP)
         await_hashing()
         await_plan(network, first)
+        assert "work_failed/BGP speaker" in {incident.id for incident in first.incidents()}
         yield "controller killed, and failover"
         first.kill()
         await_no_routes(CONTROLLER)

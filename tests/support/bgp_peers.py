@@ -26,7 +26,6 @@ class ScriptedPeer:
         self.address, self.stamp = address, beacons.stamp
         self.paths = {}
         """Next hops, by address and path identifier."""
-        self.sessions = 0
         self.updated_at = 0.0
         self.writer = None
         signs = [beacons.sign_of(out) for out in beacons.downlinks[switch]]
@@ -61,7 +60,7 @@ class ScriptedPeer:
                 length, kind = struct.unpack("!16xHB", await reader.readexactly(19))
                 body = await reader.readexactly(length - 19)
                 if kind == KEEPALIVE and not self.writer:
-                    self.writer, self.sessions = writer, self.sessions + 1
+                    self.writer = writer
                     self.announce()
                 elif kind == KEEPALIVE:
                     writer.write(message(KEEPALIVE))

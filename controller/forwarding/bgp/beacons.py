@@ -34,6 +34,8 @@ class Beacons:
         self.downlinks = {name: self._downlinks_of(name) for name in switches}
         lower = [name for name in switches if self.uplinks[name]]
         nics = [name for name in fabric.hosts if self._is_own_target(name)]
+        self.unsteerable = frozenset(nic for nic in nics if fabric.hosts[nic].other_addresses)
+        """Each address of these may be behind only one leaf, and the other would send it back."""
         self.targets = {name: number for number, name in enumerate((*lower, *nics))}
         self.beneath: dict[str, frozenset[int]] = {}
         """The numbers of the targets at or under each switch."""
@@ -64,7 +66,7 @@ class Beacons:
         if not channels:
             return ()
         members = Counter(slot for each in channels for slot, _ in self.groups.get(each, ()))
-        slots = {}
+        slots: dict[int, None] = {}
         for each in channels:
             whole = [slot for slot, size in self.groups.get(each, ()) if members[slot] == size]
             slots[whole[-1] if whole else self.slot[each]] = None

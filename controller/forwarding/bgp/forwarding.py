@@ -163,9 +163,10 @@ class BgpForwarding:
             return "the new routes are being taken in"
         if self._unshunned:
             return "routes round the drained or faulty links are being found"
-        # A switch with no session only hashes, which holds up nobody but the jobs planned on it.
-        needed = set[str]().union(*self._table.switches_of.values()) if revision >= 0 else set()
-        if away := sorted(needed - self._filled.keys()):
+        # A switch with no session only hashes, which holds up nothing unless it is due routes.
+        due = filter(self._table.routes.get, self._fabric.switches)
+        needed = set(due).union(*self._table.switches_of.values())
+        if revision >= 0 and (away := sorted(needed - self._filled.keys())):
             more = f" and {len(away) - 1} more switches" if len(away) > 1 else ""
             return f"waiting for BGP with {away[0]}{more}"
         if any(self._peers.speaker_of[switch].is_behind(switch) for switch in self._filled):
@@ -173,7 +174,7 @@ class BgpForwarding:
         return None
 
     def is_confirmed(self, job: str) -> bool:
-        return (
+        is_confirmed = (
             self._table.is_settled
             and not self._table.is_overruled(job)
             and all(
@@ -181,6 +182,9 @@ class BgpForwarding:
                 for switch in self._table.switches_of.get(job, ())
             )
         )
+        if not is_confirmed:
+            self._unconfirmed.add(job)  # Whoever asked is told when that changes.
+        return is_confirmed
 
     def connections(self, job: str) -> Mapping[Flow, Connections]:
         return {}
@@ -268,9 +272,7 @@ class BgpForwarding:
                 async for switch, changes in gently(self._table.settle()):
                     self._put(switch, changes)
             self._unconfirmed, waiting = set(), self._unconfirmed
-            confirmed = set(filter(self.is_confirmed, waiting))
-            self._unconfirmed |= waiting - confirmed
-            self._on_confirmed(confirmed)
+            self._on_confirmed(set(filter(self.is_confirmed, waiting)))
             await asyncio.sleep(_GATHERING_S)
 
     async def _follow_sessions(self) -> None:

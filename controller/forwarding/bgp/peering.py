@@ -53,6 +53,11 @@ def caveats_of(peering: Peering) -> Iterator[str]:
             f"`hocket bgp-config` cannot name the BGP neighbours at {some_of(unnamed)}. Give those "
             "links `port_names` or `addresses`."
         )
+    if beacons.unsteerable:
+        yield (
+            f"Traffic to {some_of(sorted(beacons.unsteerable))} is left to hashing: each has "
+            "several addresses and two leaves, and a route could lead to the wrong one."
+        )
     is_deep = max(fabric.tiers.values()) > 2
     leaves: defaultdict[object, set[str]] = defaultdict(set)
     for host in fabric.hosts.values() if is_deep else ():

@@ -135,6 +135,8 @@ class HostRoutes:
         return left_out
 
     def _hops_at(self, place: Place) -> Hops:
+        if place[1] in self._beacons.unsteerable:
+            return ()
         wish = next(reversed(self._wishes.get(place, {}).values()), ())
         allowed = next(reversed(self._allowed.get(place, {}).values()), ())
         if not allowed:

@@ -176,6 +176,17 @@ def spines_at(table, leaf):
     return {host: [channels[h].dst for h in hops] for host, hops in table.routes[leaf].items()}
 
 
+def test_a_nic_with_two_leaves_and_two_addresses_gets_no_route():
+    fabric = FABRICS["dual ToR"]
+    hosts = fabric.hosts | {"h1": replace(fabric.hosts["h1"], other_addresses=("10.7.0.1/31",))}
+    model = ModelFabric(replace(fabric, hosts=hosts))
+    table, paths = table_of(model), Paths(fabric)
+    for dst in ("h1", "h2"):
+        table.set_flows({Flow(dst, "h0", dst): (PathShare(next(paths.between("h0", dst)), 1.0),)})
+    assert {host for _, host in settled(model, table)} == {"h2"}
+    assert table.is_overruled("h1")
+
+
 def test_the_latest_flow_has_its_way_and_the_other_job_is_not_confirmed():
     model = model_of("wide")
     fabric, table = model.fabric, table_of(model)

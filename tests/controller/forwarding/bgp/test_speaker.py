@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 
-import psutil
 import pytest
 
 from hocket.controller.forwarding.bgp import guard
@@ -15,7 +14,7 @@ from hocket.controller.settings import Settings
 from hocket.emulation.addressing import with_routed_addresses
 from hocket.emulation.waiting import wait_for
 from hocket.proto.v1.controller_pb2 import FinishJobRequest
-from hocket.proto.v1.operations_pb2 import DrainRequest
+from hocket.proto.v1.operations_pb2 import DrainRequest, TraceRequest
 from support.bgp_peers import scripted_peers
 from support.daemons import LocalDaemon
 from support.jobs import ring_request
@@ -34,16 +33,11 @@ def by_way_of(leaf, host, *spines):
     return {FABRIC.hosts[host].address: set(next_hops)}
 
 
-def gobgpd():
-    (found,) = (each for each in psutil.Process().children(True) if each.name() == "gobgpd")
-    return found
-
-
 @pytest.mark.gobgp
 @pytest.mark.slow
-async def test_each_switch_gets_its_own_routes_through_faults_of_links_lines_and_speaker(tmp_path):
+async def test_each_switch_gets_its_own_routes_through_a_cut_stale_lines_and_a_drain(tmp_path):
     async with scripted_peers(FABRIC) as (peers, places):
-        flags = {"forwarding": "bgp", "bgp_switches": places, "bgp_hold": 3, "insecure": True}
+        flags = {"forwarding": "bgp", "bgp_switches": places, "insecure": True}
         daemon, loop = LocalDaemon(tmp_path, FABRIC, **flags), asyncio.get_running_loop()
         await asyncio.to_thread(live_through_faults, daemon, peers, loop.call_soon_threadsafe)
 
@@ -86,11 +80,8 @@ def live_through_faults(daemon, peers, have):
         have(peers["l2"].announce)
         wait_for(is_as_planned, "the routes to return")
 
-        frozen = gobgpd()
-        frozen.suspend()
-        wait_for(lambda: peers["l0"].sessions == 2 and is_as_planned(), "a new speaker", 60)
-        assert not frozen.is_running() or frozen.status() == psutil.STATUS_ZOMBIE
-        wait_for(lambda: "work_failed/BGP speaker" in incidents(), "the restart to be told")
+        (journey,) = daemon.call("Trace", TraceRequest(src="h0", dst="h2")).journeys
+        assert journey.path.nodes[2] == spine_from("h0")
 
         daemon.call("FinishJob", FinishJobRequest(job="gpt"))
         wait_for(lambda: not held(), "the routes to go with their job")
