@@ -1,7 +1,7 @@
 """What each open incident costs the jobs that it harms, from how those jobs run."""
 
-from collections import deque
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import median
 from typing import NamedTuple
@@ -38,9 +38,10 @@ class CostMeter:
     """Remembers how each job ran while nothing harmed it, which is what a delay is measured by."""
 
     def __init__(self) -> None:
-        self._calm: dict[str, tuple[object, deque[tuple[float, float]]]] = {}
+        self._calm: dict[str, deque[tuple[float, float]]] = {}
         self._jobs: Mapping[str, JobState] = {}
-        self._harms: dict[str, list[Kind]] = {}
+        self._new_runs: set[str] = set()
+        self._harms = defaultdict[str, Counter[Kind]](Counter)
         self._now: float | None = None
         self._elapsed_s = 0.0
 
@@ -49,18 +50,18 @@ class CostMeter:
     ) -> None:
         """Begin a round, in which `costs` is then asked once for each open incident."""
         self._elapsed_s = max(0.0, now_unix_s - (self._now or now_unix_s))
-        self._jobs, self._harms, self._now = jobs, {}, now_unix_s
+        runs = {name: job.run for name, job in self._jobs.items()}
+        self._new_runs = {name for name, job in jobs.items() if runs.get(name) != job.run}
+        self._jobs, self._now = jobs, now_unix_s
+        self._harms.clear()
         for incident in incidents:
             for name in incident.jobs if incident.kind in _PRICED else ():
-                self._harms.setdefault(name, []).append(_acts_as(incident))
-        self._calm = {
-            name: calm
-            for name, calm in self._calm.items()
-            if name in jobs and jobs[name].run == calm[0]
-        }
+                self._harms[name][_acts_as(incident)] += 1
+        lasting = jobs.keys() - self._new_runs
+        self._calm = {name: samples for name, samples in self._calm.items() if name in lasting}
         for name, job in jobs.items():
             if job.pace.measured_s and name not in self._harms:
-                _, samples = self._calm.setdefault(name, (job.run, deque(maxlen=_SAMPLES)))
+                samples = self._calm.setdefault(name, deque(maxlen=_SAMPLES))
                 if not samples or now_unix_s - samples[-1][0] >= _SAMPLE_EVERY_S:
                     samples.append((now_unix_s, job.pace.measured_s - _hosts_s(job.pace)))
 
@@ -71,17 +72,20 @@ class CostMeter:
         costs = {each.job: replace(each, delay_s=None, is_stopped=False) for each in incident.costs}
         for name in incident.jobs:
             if job := self._jobs.get(name):
-                costs[name] = self._charged(costs.get(name, Cost(name)), incident, job)
+                cost = costs.get(name, Cost(name))
+                if name in self._new_runs:
+                    cost = replace(cost, usual_s=None, worst_delay_s=0.0)
+                costs[name] = self._charged(cost, incident, job)
         return tuple(sorted(costs.values(), key=lambda each: (-each.lost_gpu_s, each.job)))
 
     def _charged(self, cost: Cost, incident: Incident, job: JobState) -> Cost:
         harms, still_s = self._harms[cost.job], job.pace.stalled_s or job.overdue_s or 0.0
         if incident.kind in _OF_HOSTS:
             still_s = job.pace.stalled_s or 0.0  # The pauses that it names are in the mean.
-        if not (still_s or any(kind in _HANGS for kind in harms)):
+        if not (still_s or harms.keys() & _HANGS):
             return self._delayed(cost, incident, job)
         # A stop goes to the most exact of the causes that the job has, and to the stall itself.
-        blamed = next((kinds for kinds in (_HANGS, _CUTS) if set(kinds) & set(harms)), ())
+        blamed = next((kinds for kinds in (_HANGS, _CUTS) if harms.keys() & kinds), ())
         if incident.kind == "job_stalled":
             blamed += (incident.kind,)
         if _acts_as(incident) not in blamed:
@@ -93,7 +97,7 @@ class CostMeter:
             is_stopped=True,
             stopped_s=stopped_s,
             lost_gpu_s=cost.lost_gpu_s + job.gpus * (stopped_s - cost.stopped_s),
-            is_shared=cost.is_shared or sum(kind in blamed for kind in harms) > 1,
+            is_shared=cost.is_shared or sum(harms[kind] for kind in blamed) > 1,
         )
 
     def _delayed(self, cost: Cost, incident: Incident, job: JobState) -> Cost:
@@ -110,7 +114,7 @@ class CostMeter:
                 return cost
             delay_s = measured_s - _hosts_s(job.pace) - cost.usual_s
             delay_s = delay_s if delay_s > _NOISE * cost.usual_s else 0.0
-            if delay_s and sum(kind in _OF_LINKS for kind in self._harms[cost.job]) > 1:
+            if delay_s and sum(self._harms[cost.job][kind] for kind in _OF_LINKS) > 1:
                 cost = replace(cost, is_shared=True)
         else:
             return cost
@@ -122,7 +126,7 @@ class CostMeter:
         )
 
     def _with_usual_pace(self, cost: Cost, job: JobState) -> Cost:
-        _, samples = self._calm.get(cost.job, (None, deque()))
+        samples = self._calm.get(cost.job, deque())
         if earlier := [seconds for at, seconds in samples if at <= samples[-1][0] - _SUSPECT_S]:
             return replace(cost, basis="measured", usual_s=median(earlier))
         return replace(cost, basis="modelled", usual_s=job.ideal_s) if job.ideal_s else cost
@@ -142,10 +146,11 @@ def _hosts_s(pace: Pace, incident: Incident | None = None) -> float:
     )
 
 
-def all_costs(incident: Incident) -> list[Cost]:
+def all_costs(incident: Incident) -> Iterator[Cost]:
     """One for each harmed job, the dearest first."""
+    yield from incident.costs
     priced = {each.job for each in incident.costs}
-    return [*incident.costs, *(Cost(job) for job in incident.jobs if job not in priced)]
+    yield from (Cost(job) for job in incident.jobs if job not in priced)
 
 
 def describe(cost: Cost, has_ended: bool = False) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from heapq import nsmallest
+from itertools import islice
 from typing import Any
 
 from hocket.diagnosis.advice import GUIDES, action_on, advice_on, severity_of, urgency
@@ -39,7 +40,7 @@ def incident_view(
         "node_count": len(nodes),
         "costs": [
             {"job": each.job, "basis": each.basis, "summary": describe(each, not is_open)}
-            for each in all_costs(incident)[:most]
+            for each in islice(all_costs(incident), most)
         ],
         "job_count": len(incident.jobs),
         "has_more_jobs": len(incident.jobs) >= JOBS_KEPT,

@@ -30,7 +30,7 @@ async def job_view(watch: Watch, name: str) -> Document:
     return {
         "status": vars(watch.jobs.of(record)),
         **incidents_of(incidents),
-        "ranks": ranks_view(fabric, watch.jobs.hosts(record), session, incidents),
+        "ranks": await ranks_view(fabric, watch.jobs.hosts(record), session, incidents),
         "links": sorted(links),
         "slot": slot_of(watch, name),
         "flow_count": sum(map(bool, routes.values())),

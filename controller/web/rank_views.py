@@ -1,7 +1,8 @@
 """A job's ranks by server, with those that need attention first."""
 
+import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -37,11 +38,17 @@ class Rank(NamedTuple):
         return 2 if self.state in _AT_FAULT.values() else int(self.state in _ABSENT)
 
 
-def ranks_view(
+async def ranks_view(
     fabric: Fabric, hosts: Sequence[str], session: JobSession | None, incidents: Iterable[Incident]
 ) -> dict[str, Any]:
     """`incidents` are the job's own. A rank whose host is not known is under the server ""."""
     states, compute_s = _states(session, incidents), _compute_s(session)
+    return await asyncio.to_thread(_by_server, fabric, hosts, states, compute_s)
+
+
+def _by_server(
+    fabric: Fabric, hosts: Sequence[str], states: Mapping[int, str], compute_s: Mapping[int, float]
+) -> dict[str, Any]:
     ranks = [Rank(rank, compute_s.get(rank), states.get(rank, "")) for rank in range(len(hosts))]
     servers = [fabric.hosts[host].server if host in fabric.hosts else host for host in hosts]
     by_server = defaultdict(list)
@@ -89,4 +96,5 @@ def _compute_s(session: JobSession | None) -> dict[int, float]:
     recent_s = session.steps.window().last(_RECENT_STEPS).compute_s
     counts = np.isfinite(recent_s).sum(axis=0)
     means_s = np.nansum(recent_s, axis=0) / np.maximum(counts, 1)
-    return {rank: round(float(means_s[rank]), 4) for rank in np.flatnonzero(counts).tolist()}
+    ranks = np.flatnonzero(counts)
+    return dict(zip(ranks.tolist(), means_s[ranks].round(4).tolist(), strict=True))

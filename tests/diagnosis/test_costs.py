@@ -29,7 +29,7 @@ class Timeline:
             jobs = {"gpt": JobState(run, 64, pace, 0.3, overdue_s)} if pace else {}
             self.meter.observe(jobs, self.open, self.now)
             self.open = [replace(each, costs=self.meter.costs(each)) for each in self.open]
-        return [all_costs(each)[0] for each in self.open]
+        return [next(all_costs(each)) for each in self.open]
 
 
 def test_a_delay_is_measured_against_the_pace_before_the_fault_and_not_before_its_finding():
@@ -53,6 +53,11 @@ def test_with_no_earlier_pace_of_this_run_the_cost_is_modelled_and_with_no_pace_
     (cost,) = timeline.run(5, Pace(0.6), run="resized")
     assert cost.basis == "modelled"
     assert "100% over its ideal 300 ms" in describe(cost)
+
+    timeline = Timeline()
+    timeline.run(60, Pace(0.4))
+    assert timeline.run(5, Pace(0.5), LOSSY)[0].basis == "measured"
+    assert timeline.run(5, Pace(0.6), run="again")[0].basis == "modelled"
 
 
 def test_a_link_is_charged_neither_for_a_late_rank_nor_for_a_hang():

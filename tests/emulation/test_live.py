@@ -166,15 +166,15 @@ def test_a_newcomer_sees_a_silent_fault_named_and_healed_and_a_hung_rank_named(t
             expect(hole.locator(".action")).to_contain_text("keeps traffic off")
             expect(page.locator("#map .link.healed title")).to_contain_text("a0-0")
             lab.await_line("keeps traffic off")
-            # A job that still crossed the link would stay stopped, and never be this slow.
-            lab.await_page(lambda live: slowdown(live, "gpt") > 1.2, "the job to run without it")
+            # A job that still crossed the link would be stopped, and have no pace to compare.
+            expect(hole.locator(".costs")).to_contain_text(re.compile("gpt: .*% over its"))
             controller = lab.log.read_text().partition("--controller ")[2].split()[0]
             assert "a0-0" in hocket("status", "--controller", controller).stdout
 
             lab.type(restore)
+            lab.type(hang)
             expect(page.locator("#incidents .ended [data-kind=black_hole]")).to_be_visible()
             expect(page.locator("#map .link.healed")).to_have_count(0)
-            lab.type(hang)
             page.locator("#incidents [data-kind=hang]").get_by_role("link", name="gpt").last.click()
             expect(page.locator("#detail .ranks .bad")).to_contain_text(
                 re.compile("h8rank 2.*hangs")

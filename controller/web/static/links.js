@@ -41,10 +41,9 @@ function faultRows(fabric, drainedSwitches) {
   ];
 }
 
-function nothingListed(live, unread) {
-  if (!unread) return "No fault, and no traffic between switches.";
-  if (speaksOpenFlow(live)) return `The state of ${count(unread, "link")} is unknown, until the switches have been read.`;
-  return [`No fault is known. The load of ${count(unread, "link")} is unknown: `, html("code", null, "--prometheus"), " reads the switches' counters."];
+function unreadLinks(live, unread) {
+  if (speaksOpenFlow(live)) return note(`The state of ${count(unread, "link")} is unknown, until the switches have been read.`);
+  return note(`The load of ${count(unread, "link")} is unknown: `, html("code", null, "--prometheus"), " reads the switches' counters.");
 }
 
 let busiest = { links: [] };
@@ -64,6 +63,7 @@ export function busiestLinks(fabric, live, held) {
     rows.length > 0 && html("div", { class: "scroll" }, table(["Link", "Load"], rows)),
     faults.length > LISTED && note(`And ${whole(faults.length - LISTED)} more faults, which hocket status lists.`),
     busiest.total > LISTED && note(`The busiest ${LISTED} of ${count(busiest.total, "uplink")} that carry traffic.`),
-    !rows.length && note(nothingListed(live, unread)),
+    !rows.length && note(unread ? "No fault is known." : "No fault, and no traffic between switches."),
+    unread > 0 && unreadLinks(live, unread),
   ];
 }

@@ -42,6 +42,7 @@ function linkChart({ window, gaps, link }, at, cable) {
   const format = (value) => `${Math.round(value)}%`;
   return [
     timeChart({ window, lines, top, format, title: "Load", bands, lanes: link.jobs, at }),
+    link.percents.every(({ means }) => means.every((each) => each === null)) && note("Its load in this span is unknown."),
     link.job_count > link.jobs.length && note(`The ${link.jobs.length} of ${count(link.job_count, "job")} that used it longest.`),
   ];
 }

@@ -16,16 +16,29 @@ function size(fabric) {
   return gpus ? count(gpus, "GPU") : count(fabric.hosts.length, "host");
 }
 
-export function tiles(fabric, live) {
-  const share = (all, missing, word, tone = "bad") =>
-    [whole(all - missing), `of ${whole(all)} ${word}`, missing ? tone : null];
-  const peak = fabric.links.reduce((most, link) => Math.max(most, link.percent ?? -1), -1);
+const share = (all, missing, word, tone = "bad") =>
+  [whole(all - missing), `of ${whole(all)} ${word}`, missing ? tone : null];
+
+// Only OpenFlow switches say that a link is up. Of other links, only the faults are known.
+function links(fabric, live) {
+  const [all, out] = [fabric.links.length, live.faults.length];
   const broken = live.faults.some(([, fault]) => !isOutByChoice(fault));
+  if (!speaksOpenFlow(live)) return [whole(out), `of ${whole(all)} known to be out`, broken && "bad"];
   const unknown = fabric.links.filter((link) => link.unknown).length;
-  const inUse = !speaksOpenFlow(live) ? "not out of use" : unknown ? `in use, ${whole(unknown)} unknown` : "in use";
-  const seen = live.observation;
-  const stalled = live.stalled_count;
-  const slowdown = live.mean_slowdown;
+  if (unknown === all) return ["unknown", "so far"];
+  const inUse = unknown ? `in use, ${whole(unknown)} unknown` : "in use";
+  return share(all, out + unknown, inUse, broken ? "bad" : unknown ? "warn" : null);
+}
+
+function busiest(fabric, live) {
+  const read = fabric.links.filter((link) => link.percent !== null);
+  if (!read.length) return ["unknown", speaksOpenFlow(live) && "so far"];
+  const peak = read.reduce((most, link) => Math.max(most, link.percent), 0);
+  return [percent(peak), read.length < fabric.links.length ? `among ${whole(read.length)} that are read` : "of its rate"];
+}
+
+export function tiles(fabric, live) {
+  const { observation: seen, stalled_count: stalled, mean_slowdown: slowdown } = live;
   return [
     seen
       ? tile("Switches", whole(fabric.switches.length), `untouched, under ${live.forwarding}`)
@@ -33,15 +46,12 @@ export function tiles(fabric, live) {
         fabric.lost.length ? "bad" : "warn")),
     seen
       ? tile("Paths", ...share(seen.flows_known + seen.flows_unknown, seen.flows_unknown, "flows known", "warn"))
-      : unknown === fabric.links.length
-        ? tile("Links", "unknown", "so far")
-        : tile("Links", ...share(fabric.links.length, live.faults.length + unknown, inUse,
-          broken ? "bad" : unknown ? "warn" : null)),
+      : tile("Links", ...links(fabric, live)),
     stalled
       ? tile("Jobs", whole(stalled), `of ${whole(live.job_count)} stalled`, "bad")
       : tile("Jobs", whole(live.job_count), `in a fabric of ${size(fabric)}`),
     tile("Mean slowdown", slowdown ? times(slowdown) : "–", "against ideal",
       toneOf(slowdown) !== "good" && toneOf(slowdown)),
-    tile("Busiest link", ...(peak < 0 ? ["unknown", speaksOpenFlow(live) && "so far"] : [percent(peak), "of its rate"])),
+    tile("Busiest link", ...busiest(fabric, live)),
   ];
 }

@@ -61,7 +61,7 @@ function direction(fabric, live, link, index, plan, spanS) {
   const { src, dst } = fabric.channel(2 * link.index + index);
   const share = (bps) => percent(Math.round((100 * bps) / link.rateBps));
   const loads = [
-    `measured ${percent(link.percents[index])}`,
+    link.percents[index] === null ? "not measured" : `measured ${percent(link.percents[index])}`,
     plan.job_count > 0 && `${wayOf(live).load} ${share(plan.predicted_bps)}`,
     plan.background_bps && `other traffic ${share(plan.background_bps)}`,
   ];

@@ -47,6 +47,7 @@ def daemon(request, tmp_path_factory):
 
 
 @pytest.mark.browser
+@pytest.mark.parametrize("daemon", ["observe"], indirect=True)
 def test_collisions_are_legible_with_their_direction_and_every_jobs_gain(browser, daemon, expect):
     with opened(browser, daemon, size=(1280, 900)) as page:
         gains, rows = page.locator(".gains tbody tr"), page.locator(".collisions tbody tr")
