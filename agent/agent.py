@@ -137,7 +137,10 @@ class Agent:
         return self._connector.connect((address, port), classes, timeout_s)
 
     def ports_changed(self, address: str) -> bool:
-        """The orders for this peer changed since `connect`. Reconnect in a quiet time."""
+        """Whether the orders for this peer have changed since `connect`.
+
+        Reconnect in a quiet time. Ask also when a send stalls, since its link may have failed.
+        """
         return self._connector.should_reopen(address, self._link.ports.get(address, ()))
 
     def wait_for_orders(self, timeout_s: float) -> bool:

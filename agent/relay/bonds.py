@@ -20,21 +20,25 @@ class Bond(NamedTuple):
     hashes_source_port: bool
 
 
-def device_of(address: str) -> str:
-    """The interface of this address's GID, or nothing if no RDMA device has it."""
-    for entry in RDMA_DEVICES.glob("*/ports/*/gid_attrs/ndevs/*"):
+class Interface(NamedTuple):
+    """`bond` is None unless it is a bond that hashes over several ports."""
+
+    name: str = ""
+    bond: Bond | None = None
+
+
+def interface_of(address: str) -> Interface:
+    """The interface of this address's GID. It has no name if no RDMA device has the address."""
+    entries = RDMA_DEVICES.glob("*/ports/*/gid_attrs/ndevs/*")
+    # A table has hundreds of entries, and the kernel fills it from the start.
+    for entry in sorted(entries, key=lambda entry: (len(entry.name), entry.name)):
         with suppress(OSError, ValueError):  # An empty entry cannot be read.
             gid = IPv6Address((entry.parents[2] / "gids" / entry.name).read_text().strip())
             if str(gid.ipv4_mapped) == address:
-                return entry.read_text().strip()
-    return ""
-
-
-def bond_of(address: str) -> Bond | None:
-    """None unless the interface of this address's GID is a bond that hashes over several ports."""
-    with suppress(OSError):
-        return _read_bond(device) if (device := device_of(address)) else None
-    return None
+                name = entry.read_text().strip()
+                is_bond = (INTERFACES / name / "bonding").exists()
+                return Interface(name, _read_bond(name) if is_bond else None)
+    return Interface()
 
 
 def _read_bond(name: str) -> Bond | None:

@@ -5,14 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
 from hocket.agent.ephemeral_ports import ephemeral_ports
 from hocket.agent.nics import source_towards
 from hocket.agent.probes.prober import SILENT_CONTROLLER
-from hocket.agent.relay.bonds import bond_of, device_of
+from hocket.agent.relay.bonds import Interface, interface_of
 from hocket.agent.relay.ranks import MAX_CONNECTIONS, Ranks, ShimLaunch
 from hocket.agent.shim.processes import Opener
 from hocket.agent.shim.server import Choice
@@ -33,8 +32,7 @@ class RelaySteering:
 
     def __init__(self, ranks: Ranks) -> None:
         self._ranks = ranks
-        self._bond_of = lru_cache(256)(bond_of)
-        self._device_of = lru_cache(256)(device_of)
+        self._interfaces: dict[str, Interface] = {}
         self._queue_pairs: defaultdict[tuple[str, str], dict[int, bool]] = defaultdict(dict)
         self._turns: dict[tuple[str, str], Iterator[int]] = {}
 
@@ -102,12 +100,14 @@ class RelaySteering:
         """The ports of the pair's queue pairs, and whether each is light."""
         return self._queue_pairs[connection.src_address, connection.dst_address]
 
+    def _interface_of(self, address: str) -> Interface:
+        if address not in self._interfaces:
+            self._interfaces[address] = interface_of(address)
+        return self._interfaces[address]
+
     def _with_interface(self, connection: FiveTuple, traits: Traits) -> Traits:
-        device, bond = (
-            self._device_of(connection.src_address),
-            self._bond_of(connection.src_address),
-        )
-        framing = traits.framing._replace(device=device)
+        name, bond = self._interface_of(connection.src_address)
+        framing = traits.framing._replace(device=name)
         return traits._replace(framing=framing, bond_ports=bond.ports if bond else 0)
 
     async def _probe_tcp(
@@ -128,7 +128,10 @@ class RelaySteering:
     async def _label(
         self, launch: ShimLaunch, connection: FiveTuple, within_s: float, traits: Traits
     ) -> Choice:
-        bond = self._bond_of(connection.src_address)
+        if connection.src_address not in self._interfaces:
+            # The tables of GIDs can be slow to read, and a silent relay is soon taken for frozen.
+            await asyncio.to_thread(self._interface_of, connection.src_address)
+        bond = self._interface_of(connection.src_address).bond
         if bond and not bond.hashes_source_port:
             cause = f"labels would put a pair's queue pairs on one port of {bond.name}"
             return Choice(0, f"{cause}; set its xmit_hash_policy to layer3+4")

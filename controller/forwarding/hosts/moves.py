@@ -38,7 +38,7 @@ class _Effort:
     not_before: float = 0.0
     routers_answer: bool = False
     is_warned: bool = False
-    """A link has gone out of use, and its TCP connections on unknown paths may be on it."""
+    """A link has gone out of use, and connections on unknown or stale paths may be on it."""
     is_fleeing: bool = False
     """Its TCP connections are being opened anew to leave such a link."""
 
@@ -103,10 +103,6 @@ class Moves:
                 on_them.append(pair)
             elif blocked and any(leg.is_light or not leg.path for leg in legs):
                 unknown.append(pair)
-            # Light queue pairs are never checked, so what an earlier outage showed may be stale.
-            for leg in legs if blocked else ():
-                if leg.is_light and leg.moves_in_place:
-                    leg.path = None
         for pair in *on_them, *unknown:
             effort = self._effort(pair)
             effort.is_warned |= bool(blocked)
@@ -179,6 +175,12 @@ class Moves:
         if (effort := self._effort(pair)).not_before:
             return
         is_exposed = self._ledger.room.is_exposed(pair)
+        if effort.is_warned and any(leg.moves_in_place for leg in legs):
+            effort.is_warned = False
+            # Light queue pairs are never checked, so their paths may be stale.
+            for leg in legs if is_exposed else ():
+                if leg.is_light and not self._may_be_stranded(leg):
+                    leg.path = None
         stranded = list(filter(self._may_be_stranded, legs)) if is_exposed else []
         if not any(leg.moves_in_place for leg in legs):
             self._review_tcp(pair, effort, stranded)

@@ -40,15 +40,18 @@ class QueuePairMover:
 
     def gain(self, pair: HostPair) -> float:
         """What the best move would save. It is infinite while a path is still to be traced."""
-        legs = self._legs(pair, with_light=False)
-        if not all(leg.path for leg in legs):
+        if not all(leg.path for leg in self._legs(pair, with_light=True)):
             return math.inf
+        legs = self._legs(pair, with_light=False)
         costs = self._costs(leg := dearest(self._ledger, legs)) if legs else {}
         return costs[leg.path or ()] - min(costs.values()) if costs else 0.0
 
     async def locate(self, pair: HostPair) -> bool:
-        """Trace the unknown paths. One that swallows probes is left for one that answers."""
-        for leg in self._legs(pair, with_light=False):
+        """Trace the unknown paths. One that swallows probes is left for one that answers.
+
+        Light queue pairs are traced too, since after a failure there is no time for so many.
+        """
+        for leg in self._legs(pair, with_light=True):
             if not (leg.path or await self._trace(leg) or await self._trace(leg)):
                 return await self._escape(leg, is_urgent=False)
         return True
@@ -71,12 +74,14 @@ class QueuePairMover:
 
     async def rescue(self, pair: HostPair) -> bool:
         """Get every queue pair off the links that are out of use, by the first port that does."""
-        is_done = True
-        for leg in sorted(self._legs(pair, with_light=True), key=lambda leg: not leg.path):
+        room = self._ledger.room
+        is_done, legs = True, self._legs(pair, with_light=True)
+        # Those that are only at risk come back for a turn of their own, behind other pairs.
+        for leg in [leg for leg in legs if leg.path and room.is_blocked(leg.path)] or legs:
             self._hurry()
             if leg.path is None:
                 await self._trace(leg, is_urgent=True)
-            if leg.path is None or self._ledger.room.is_blocked(leg.path):
+            if leg.path is None or room.is_blocked(leg.path):
                 is_done &= await self._escape(leg, is_urgent=True)
                 if leg.path is None and pair in self._tracer.failures and not is_done:
                     break  # The routers do not answer, and would not for the others either.

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 from collections import Counter
 from concurrent.futures import Future
 from queue import SimpleQueue
@@ -97,6 +98,19 @@ async def test_a_bond_that_ignores_ports_gets_no_label_and_the_user_is_told(rela
 async def test_a_bond_that_does_not_choose_the_port_is_no_obstacle(relay, bond, mode, interface):
     bond(mode, "layer2 0", interface=interface)
     assert (await relay.open()).src_port
+
+
+async def test_slow_tables_of_gids_are_read_once_and_never_on_the_relays_loop(relay, monkeypatch):
+    threads = []
+
+    def interface_of(_):
+        threads.append(threading.current_thread())
+        return bonds.Interface()
+
+    monkeypatch.setattr(steering, "interface_of", interface_of)
+    assert all([(await relay.open()).src_port for _ in range(3)])
+    assert len(threads) == 1
+    assert threads[0] is not threading.current_thread()
 
 
 async def test_a_movable_queue_pair_asks_nothing_and_is_followed_through_its_moves(relay, bond):

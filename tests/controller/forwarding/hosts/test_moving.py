@@ -153,7 +153,7 @@ def test_queue_pairs_and_their_acknowledgements_leave_a_black_hole_and_come_back
         data = cluster.start()
         for _ in range(3):
             cluster.start(PAIR[::-1], light=True)
-        await until(lambda: cluster.h0.path_of(data) == planned, 60)
+        await until(lambda: cluster.reported() == [planned], 120)
         assert cluster.probers["h4"].orders == 0
         cluster.routers.holes = {hole := link_of(planned[hop])}
         cluster.shun(hole)
@@ -161,7 +161,7 @@ def test_queue_pairs_and_their_acknowledgements_leave_a_black_hole_and_come_back
         await until(lambda: not any(hole in cluster.links_of(*each.values()) for each in ends), 15)
         cluster.routers.holes = set()
         cluster.shun()
-        await until(lambda: cluster.h0.path_of(data) == planned, 30)
+        await until(lambda: cluster.h0.path_of(data) == planned, 60)
 
     play(story, seed)
 
