@@ -24,7 +24,8 @@ def say(progress):
 
 
 def rows_of(way, heal, options):
-    run = run_drill(way, FAULTS * options.rounds, heal, options.returning * heal, say)
+    kinds, returning_s = FAULTS * options.rounds, options.returning * heal
+    run = run_drill(way, kinds, heal, returning_s, say, options.alone)
     losses = "-"
     if run.losses:
         is_equal = run.losses == losses_with_no_fabric(way, len(run.losses))
@@ -54,6 +55,7 @@ def main():
     parser.add_argument(
         "--returning", type=float, default=60, help="seconds to wait for the last links to return"
     )
+    parser.add_argument("--alone", action="store_true", help="give the job every NIC")
     options = parser.parse_args()
     rows = [
         row

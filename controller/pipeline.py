@@ -368,6 +368,7 @@ class Pipeline:
             self._neighbours,
             lambda: self.replanner.requested,
             Reach.of(self.config.settings, self.forwarding.capabilities),
+            self._on_trial,
             self.stored,
             *self._healers,
             self.errors,
@@ -519,6 +520,10 @@ class Pipeline:
         self.healer.wake()
         self.recorder.on_links()
         self.planner.wake()
+
+    def _on_trial(self, links: frozenset[int]) -> None:
+        if isinstance(self.forwarding, BgpForwarding):
+            self.forwarding.set_on_trial(links, self.snapshots.jobs)
 
     def _on_replan(self, replan: Replan) -> None:
         self.decisions.record(replan, time.time())

@@ -1,8 +1,8 @@
 """Which faults are open, and when a link has proved itself sound again."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from hocket.diagnosis.echoes.rounds import Fault
 from hocket.diagnosis.incidents import Kind
@@ -66,6 +66,8 @@ class Case:
     is_bad: bool = True
     sound_since: float | None = None
     was_unwatched: bool = False
+    trial: Literal["untried", "open", "failed"] = "untried"
+    """Whether routes are loosened, so that echoes can reach it past Hocket's own host routes."""
 
     @property
     def links(self) -> Suspects:
@@ -134,6 +136,8 @@ class Caseload:
         for links, case in list(self.cases.items()):
             if links in bad:
                 self.change(links, is_bad=True, sound_since=None, was_unwatched=False)
+                if case.is_useless and case.trial == "open":
+                    self.change(links, trial="failed")
             elif not (self.acts and case.is_admitted):
                 del self.cases[links]
             elif not all(is_watched(link, case.symptom.needs_echoes) for link in links):
@@ -143,6 +147,17 @@ class Caseload:
             elif now - case.sound_since >= self.proof_s(case):
                 del self.cases[links]
                 self._record |= dict.fromkeys(links, (case.offences + 1, now))
+
+    def on_passing(self, links: Collection[int]) -> None:
+        """A probe that passes clears a black hole enough for a trial, but only of a single link."""
+        for key, case in self.cases.items():
+            is_risky = case.is_useless and (case.is_bad or len(key) > 1)
+            if case.trial == "untried" and not is_risky and any(link in links for link in key):
+                self.change(key, trial="open")
+
+    def on_trial(self) -> frozenset[int]:
+        cases = (case for case in self.cases.values() if case.is_out and case.trial == "open")
+        return frozenset(link for case in cases for link in case.links)
 
     def proof_s(self, case: Case) -> float:
         return max(case.proof_s, self.least_proof_s)

@@ -31,6 +31,10 @@ class LinkFaults:
     def report_s(self) -> float:
         return self._nodes.roster.report_s
 
+    @property
+    def passing(self) -> frozenset[int]:
+        return self._nodes.newest.passing
+
     def incidents(self, now: float) -> Iterator[Incident]:
         fabric, links = self._fabric, self._links
         yield from self._nodes.incidents()

@@ -44,6 +44,7 @@ class Healer:
     _revision: Callable[[], int]
     """It changes whenever jobs or links do."""
     _reach: Reach
+    _set_on_trial: Callable[[frozenset[int]], None]
     _stored: StoredRecords
     _checker: Worker
     _forecaster: Worker
@@ -123,6 +124,7 @@ class Healer:
     async def _review(self, now: float) -> None:
         faults, caseload = self._faults, self.caseload
         caseload.review(faults.symptoms(now), faults.is_watched, now)
+        caseload.on_passing(faults.passing)
         self._to_name.set()
         cases = caseload.by_urgency()
         candidates = [Candidate(case.links, case.symptom.useful) for case in cases]
@@ -141,6 +143,7 @@ class Healer:
         out = (links for links, case in caseload.cases.items() if caseload.acts and case.is_out)
         self._out_since = {links: self._out_since.get(links, now) for links in out}
         self._links.set_healed(caseload.out_of_use(), caseload.planned_rates_bps(self._fabric))
+        self._set_on_trial(caseload.on_trial())
         self._to_store.set()
 
     async def _name_jobs_forever(self) -> None:

@@ -45,8 +45,11 @@ class Surveyor:
         for order in orders.circuits:
             fields = order._asdict() | {"headers": self._message(order.headers)}
             directives[order.headers.src].circuits.add(leg=fields.pop("received_leg"), **fields)
-        for number, headers, ttls in orders.traces:
-            directives[headers.src].traces.add(id=number, headers=self._message(headers), ttls=ttls)
+        for number, headers, ttls, to_gateway in orders.traces:
+            message = self._message(headers)
+            if to_gateway:
+                message.peer = self._hosts[headers.dst].gateway or message.peer
+            directives[headers.src].traces.add(id=number, headers=message, ttls=ttls)
         pins = {
             Flow(ECHOES, self._hosts[src].name, self._hosts[dst].name): self._route(legs)
             for (src, dst), legs in orders.pins.items()

@@ -183,6 +183,7 @@ class NodeWatch:
             joined=sorted(inbox.joined),
             down=frozenset((*dead, *self._ports.flapping)),
             rerouted=self._take_route_changes(),
+            healed=echoes_only(down),
             are_pins_installed=is_pinned and self._forwarding.are_echoes_pinned(),
             tenants={self._numbers[name]: bps for name, bps in tenants.items()},
             spared=self.spared,

@@ -49,6 +49,7 @@ class News:
     """The links that are known, by other means, to carry no echoes."""
     rerouted: Mapping[tuple[str, int], bool] = field(default_factory=dict)
     """Each switch and NIC whose host route has changed, and whether there is one now."""
+    healed: frozenset[int] = frozenset()
     are_pins_installed: bool = False
     tenants: Mapping[int, float] = field(default_factory=dict)
     """The rate of each NIC that sends steadily, and belongs to no job."""
@@ -85,6 +86,8 @@ class TraceOrder(NamedTuple):
     id: int
     headers: Headers
     ttls: tuple[int, ...]
+    to_gateway: bool = False
+    """It goes towards the NIC's gateway instead, for which no switch has a host route."""
 
 
 @dataclass
@@ -124,5 +127,7 @@ class Findings:
     """The links that no echo is known to cross one way or the other. None stands for all."""
     suspected: Sequence[Fault] = ()
     """Faults that fit several links. They are not yet named, but traffic may leave them all."""
+    passing: frozenset[int] = frozenset()
+    """The healed links that host routes keep all echoes off, and that a probe has just crossed."""
     obstacles: Obstacles = field(default_factory=Obstacles)
     """What keeps probes from showing the echoes' paths."""

@@ -176,13 +176,15 @@ class Survey:
                 told.append(each._replace(links=cables))
             elif doubted_s >= _SUSPICION_S:
                 suspected.append(each._replace(links=cables))
+        tracing = self._paths if isinstance(self._paths, Tracing) else None
         return Findings(
             told,
             self._silence.blocked,
             frozenset(k for link in avoided - in_doubt for k in twins.get(link, (link,))),
             frozenset(np.flatnonzero(~is_covered).tolist()) if is_covered.any() else None,
             suspected,
-            self._paths.obstacles if isinstance(self._paths, Tracing) else Obstacles(),
+            tracing.passing if tracing else frozenset(),
+            tracing.obstacles if tracing else Obstacles(),
         )
 
     def _lone_switches(self, avoided: frozenset[int]) -> Iterator[Fault]:

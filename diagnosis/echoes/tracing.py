@@ -5,7 +5,7 @@ A scout is a probe with new headers. It becomes a circuit if it crosses a channe
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -43,6 +43,8 @@ class _Probe(NamedTuple):
     headers: Headers
     leg: int | None
     sent_s: float
+    sounded: int | None = None
+    """The healed link that it is meant to cross, past the host routes."""
 
 
 class Tracing:
@@ -52,6 +54,7 @@ class Tracing:
         self, mesh: Mesh, replies_per_second: float, host_limit: HostLimit = NO_HOST_LIMIT
     ) -> None:
         self.avoided: frozenset[int] = frozenset()
+        self.passing: frozenset[int] = frozenset()
         self._mesh, self._terrain = mesh, mesh.terrain
         self._replies_per_s = replies_per_second
         self._probes: dict[int, _Probe] = {}
@@ -94,6 +97,7 @@ class Tracing:
             self._doubt_at({e for c in cables if {c.a, c.b} <= switches.keys() for e in (c.a, c.b)})
         if news.rerouted:
             self._follow_routes(news.rerouted)
+        self.passing = frozenset()
         self._take(news)
         for leg in mesh.opened[fresh:]:
             if not mesh.is_known[leg]:
@@ -103,6 +107,8 @@ class Tracing:
         # Routers may pass a sound link by on the way down, since its leaf is out of their reach.
         self.avoided = frozenset(k for k in shunned if is_avoided[self._terrain.rising(k)])
         if self._replies_per_s:
+            self._allowance.renew(now_s, self._span_s)
+            self._sound(news.healed if self._steered else (), orders)
             self._ask(now_s, wanted, suspects, orders)
 
     def _begin(self, leg: int, now_s: float) -> None:
@@ -140,7 +146,10 @@ class Tracing:
         for number, replies in answers.items():
             if (asked := self._probes.pop(number, None)) is None:
                 continue
-            headers, leg, _ = asked
+            headers, leg, _, sounded = asked
+            if sounded is not None:
+                self._take_sounding(sounded, headers, replies)
+                continue
             if leg is not None and mesh.headers.get(leg) != headers:
                 continue
             walk = self._walk(headers, replies, now_s)
@@ -225,7 +234,6 @@ class Tracing:
 
     def _ask(self, now_s: float, wanted: Flags, suspects: Flags, orders: Orders) -> None:
         mesh, span_s = self._mesh, self._span_s
-        self._allowance.renew(now_s, span_s)
         age_s = now_s - self._traced_s
 
         def ask_about(legs: Flags, per_second: float, is_routine: bool = False) -> None:
@@ -243,6 +251,20 @@ class Tracing:
             self._scout(wanted, unsettled, orders)
             ask_about(mesh.crossing(unsettled), _SUSPECTS_PER_SECOND)
         ask_about(mesh.is_known & (age_s >= _WITNESS_EVERY_S), _WITNESSES_PER_SECOND, True)
+
+    def _sound(self, healed: Iterable[int], orders: Orders) -> None:
+        """The router above the link answers over it, so a reply shows that both ways pass."""
+        mesh, terrain = self._mesh, self._terrain
+        blind = [link for link in sorted(healed) if not mesh.legs_on[2 * link : 2 * link + 2].all()]
+        for link in blind * math.ceil(_SCOUTS_A_LOST_CAUSE * self._span_s):
+            if found := terrain.path_over(terrain.rising(link), mesh.random):
+                self._probe(mesh.new_headers(*found[:2]), None, orders, False, link)
+
+    def _take_sounding(self, link: int, headers: Headers, replies: Sequence[str]) -> None:
+        terrain = self._terrain
+        if walk := terrain.walk(headers.src, headers.dst, replies):
+            crossed = (terrain.twins.get(hop // 2, (hop // 2,)) for hop in walk.path)
+            self.passing |= {link} if any(link in each for each in crossed) else set()
 
     def _unsettled_uplinks(self, now_s: float) -> list[int]:
         self._moves = [move for move in self._moves if now_s - move[0] < _UNSETTLED_S]
@@ -267,7 +289,14 @@ class Tracing:
             if found := self._terrain.path_over(channel, random):
                 self._probe(mesh.new_headers(*found[:2]), None, orders, is_routine=True)
 
-    def _probe(self, headers: Headers, leg: int | None, orders: Orders, is_routine: bool) -> bool:
+    def _probe(
+        self,
+        headers: Headers,
+        leg: int | None,
+        orders: Orders,
+        is_routine: bool,
+        sounded: int | None = None,
+    ) -> bool:
         ttls, hops = self._terrain.forks(*headers[:2])
         times, expected = 1, []
         if leg is not None:
@@ -278,6 +307,6 @@ class Tracing:
             headers.src, hops * times, expected * times, leg is None, is_routine
         ):
             return False
-        self._probes[number := next(self._ids)] = _Probe(headers, leg, self._reviewed_s)
-        orders.traces.append(TraceOrder(number, headers, ttls * times))
+        self._probes[number := next(self._ids)] = _Probe(headers, leg, self._reviewed_s, sounded)
+        orders.traces.append(TraceOrder(number, headers, ttls * times, sounded is not None))
         return True

@@ -48,3 +48,15 @@ def test_echoes_to_other_nics_go_on_judging_the_link(seed):
     model.set(model.loss, link, 0)
     findings = model.run(30)
     assert (findings.faults, findings.uncovered) == ([], frozenset())
+
+
+def test_a_probe_past_the_routes_shows_when_a_healed_black_hole_passes_again():
+    model = EchoModel(FABRIC)
+    model.run(15)
+    model.set(model.loss, link := model.link("l0", "s0"), 1)
+    model.run(6)
+    model.steer(routes_round_s0_at_l0(model, range(12)))
+    model.lasting["healed"] = frozenset({link})
+    assert not any(model.step().passing for _ in range(30))
+    model.set(model.loss, link, 0)
+    assert set().union(*(model.step().passing for _ in range(10))) == {link}

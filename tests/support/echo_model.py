@@ -104,13 +104,14 @@ class EchoModel:
         self._traces = [(each.id, self._trace(each)) for each in orders.traces]
         return self.findings
 
-    def _path(self, headers):
+    def _path(self, headers, is_steered=True):
         if (pinned := self._pins.get(headers)) and all(map(self._paths.fabric.is_up, pinned)):
             return pinned
         layout, inner = self._paths.layout, []
         node, goal = (layout.node_of(self._names[nic]) for nic in headers[:2])
         while node != goal and (options := self._next(node, goal)):
-            options = self._host_routes.get((node, headers.dst), options)
+            if is_steered:
+                options = self._host_routes.get((node, headers.dst), options)
             mixed = hash((self._salt, layout.switch_number[node], headers)) * 0x9E3779B97F4A7C15
             if node in self.adaptive:
                 mixed = int(self.random.integers(1 << 48))
@@ -125,7 +126,7 @@ class EchoModel:
         self._hops[leg, : len(path)] = path
 
     def _trace(self, order):
-        path, routers = self._path(order.headers), []
+        path, routers = self._path(order.headers, not order.to_gateway), []
         for ttl in order.ttls:
             path = self._path(order.headers) if self.adaptive else path
             is_lost = any(

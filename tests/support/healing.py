@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 
 from hocket.emulation.errors import LabError
 from hocket.emulation.trials.lab import first_jobs, open_lab
@@ -22,7 +23,6 @@ from hocket.proto.v1.controller_pb2 import GetStateRequest
 from hocket.routing.options import RoutingOptions
 from hocket.simulation.document import scenario_from_document
 from hocket.simulation.faults import LinkFault
-from support.daemons import free_address
 from support.incidents import JOB, RANK_HOSTS, STARTING_S, rate_and_width
 
 WAYS = ("bgp", "openflow", "hybrid", "hosts")
@@ -35,8 +35,11 @@ _SCRIPT = str(Path(__file__).with_name("healing_job.py"))
 _COMPUTE_S, _POLL_S = 0.3, 0.25
 
 
-def scenario_for(way):
-    """Under `hosts` the job is a stand-in, since Gloo cannot change a connection's port."""
+def scenario_for(way, is_alone):
+    """Under `hosts` the job is a stand-in, since Gloo cannot change a connection's port.
+
+    A job that `is_alone` holds every NIC, so host routes leave no echo on a link that it avoids.
+    """
     rate_bps, width = rate_and_width(way)
 
     def phases(compute_s, size):
@@ -50,6 +53,8 @@ def scenario_for(way):
         {"name": "neighbour", "hosts": ["h1", "h3"], "phases": phases(0.4, rate_bps / 8 * 0.2)},
     ]
     sizes = {"leaves": 4, "spines": 4, "hosts_per_leaf": 2}
+    if is_alone:
+        jobs, sizes["hosts_per_leaf"] = [jobs[0] | {"hosts": ["h0", "h1", "h2", "h3"]}], 1
     fabric = {"kind": "leaf-spine", "link_rate": rate_bps} | sizes
     return scenario_from_document({"fabric": fabric, "jobs": jobs})
 
@@ -57,15 +62,13 @@ def scenario_for(way):
 def losses_with_no_fabric(way, steps):
     """Rank 0's losses, when the same ranks train over loopback."""
     command = [sys.executable, _SCRIPT, str(rate_and_width(way)[1]), str(steps), "0"]
-    host, port = free_address().split(":")
-    shared = {"MASTER_ADDR": host, "MASTER_PORT": port, "WORLD_SIZE": str(len(RANK_HOSTS))}
-    shared |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    with ExitStack() as stack:
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    with TemporaryDirectory() as folder, ExitStack() as stack:
         ranks = []
         for rank in range(len(RANK_HOSTS)):
             output = subprocess.DEVNULL if rank else subprocess.PIPE
-            env = os.environ | shared | {"RANK": str(rank)}
-            ranks.append(subprocess.Popen(command, env=env, stdout=output, text=True))
+            meeting = f"file://{folder}/store?rank={rank}&world_size={len(RANK_HOSTS)}"
+            ranks.append(subprocess.Popen([*command, meeting], env=env, stdout=output, text=True))
             stack.enter_context(ranks[-1])
             stack.callback(ranks[-1].kill)
         return [loss for _, loss in _steps_in(ranks[0].communicate(timeout=STARTING_S)[0])]
@@ -205,10 +208,10 @@ class _Drill:
         return found
 
 
-def run_drill(way, kinds, heal=True, returning_s=0.0, say=lambda _: None):
+def run_drill(way, kinds, heal=True, returning_s=0.0, say=lambda _: None, is_alone=False):
     """Afterwards, it waits up to `returning_s` for the links to come back."""
     with (
-        open_lab(scenario_for(way), say, forwarding=way, nodes=True, heal=heal) as lab,
+        open_lab(scenario_for(way, is_alone), say, forwarding=way, nodes=True, heal=heal) as lab,
         lab.daemon(RoutingOptions(), first_jobs(lab.scenario)) as daemon,
     ):
         trial = Trial(lab.network, daemon, lab.scenario, say, Path(), seed=0)

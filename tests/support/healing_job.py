@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 width, steps, compute_s = int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3])
-dist.init_process_group("gloo")
+dist.init_process_group("gloo", *sys.argv[4:])
 torch.manual_seed(0)
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(width, width))
 optimizer = torch.optim.SGD(model.parameters(), 0.1)

@@ -97,3 +97,18 @@ def test_a_stored_case_follows_its_cable_into_a_changed_fabric():
     assert list(caseload.out_of_use()) == wider.links_between("l1", "s0") != [B]
     with pytest.raises(ValueError, match="unknown fault"):
         caseload.restore(FABRIC, [document[0] | {"kind": "hang"}])
+
+
+def test_a_black_hole_gets_one_trial_and_only_once_a_probe_has_passed_it():
+    clock = Clock()
+    for symptoms, passing, on_trial in (
+        ([hole(A)], {A}, set()),
+        ([], set(), set()),
+        ([], {A}, {A}),
+        ([], set(), {A}),
+        ([hole(A)], set(), set()),
+        ([], {A}, set()),
+    ):
+        assert clock.run(1, *symptoms, watched=False) == {A}
+        clock.caseload.on_passing(passing)
+        assert clock.caseload.on_trial() == on_trial
