@@ -215,3 +215,22 @@ def test_each_fall_of_a_flapping_link_is_seen():
         assert not watch(model, 3)
         assert not model.findings.avoided
     assert falls >= 4
+
+
+@both_ways
+def test_links_that_cannot_be_told_apart_are_suspected_well_before_they_are_named(paths):
+    model = settled(generated("leaf-spine", leaves=2, spines=3, hosts_per_leaf=3), paths=paths)
+    ends = model.link("l0", "s1"), model.link("l1", "s1")
+    model.set(model.loss, ends[0], 1)
+    findings = model.run(9)
+    assert [(each.kind, each.links) for each in findings.suspected] == [("black_hole", ends)]
+    assert not findings.faults
+
+
+@pytest.mark.parametrize("ways", [1, 2])
+def test_a_black_hole_says_whether_it_passes_echoes_the_other_way(ways):
+    model = settled(TWO_TIERS, paths="pinned")
+    link = model.link("l0", "s1")
+    model.loss[2 * link : 2 * link + ways] = 1
+    (fault,) = model.run(6).faults
+    assert (fault.kind, fault.links, fault.is_one_way) == ("black_hole", (link,), ways == 1)

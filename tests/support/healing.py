@@ -29,8 +29,8 @@ WAYS = ("bgp", "openflow", "hybrid", "hosts")
 FAULTS = ("black_hole", "lossy_link", "slow_link")
 DUE_S, TOLERANCE = 20.0, 1.1
 STEPS_JUDGED = 6
-_JUDGED_S = 8.0
-"""A job that has not recovered in time is timed for this long after."""
+_JUDGED_S = 10.0
+"""A job that does not recover is timed over this last part of its fault."""
 _SCRIPT = str(Path(__file__).with_name("healing_job.py"))
 _COMPUTE_S, _POLL_S = 0.3, 0.25
 
@@ -110,7 +110,7 @@ class _Drill:
     def __init__(self, lab, daemon, trial, say):
         self.run = Run()
         self._fabric, self._daemon = lab.scenario.fabric, daemon
-        self._trial, self._say = trial, say
+        self._trial, self._say, self._heals = trial, say, lab.heal
         self._log = lab.network.sandbox.log_path("job0-rank0")
         self._is_stand_in = not lab.scenario.entries[0].command
 
@@ -150,7 +150,7 @@ class _Drill:
         }[kind]
         await faults.change(lambda _: False, [LinkFault(0, (link,), **effect)])
         began, seconds, moved = time.time(), None, None
-        while seconds is None and time.time() < began + DUE_S + _JUDGED_S:
+        while seconds is None and time.time() < began + DUE_S + _JUDGED_S * self._heals:
             await asyncio.sleep(_POLL_S)
             incident = await asyncio.to_thread(self._incident, kind, link)
             # Lucky steps under loss are no recovery, so those before the healing do not count.
@@ -162,7 +162,7 @@ class _Drill:
                     seconds = first - began
                     break
         if seconds is None:
-            ends = [end for end in self._ends() if end >= began + DUE_S - _JUDGED_S * (not moved)]
+            ends = [end for end in self._ends() if end >= time.time() - _JUDGED_S]
             step_s = (ends[-1] - ends[0]) / (len(ends) - 1) if ends[1:] else float("inf")
             slowdown = step_s / self.run.best_s
         await faults.change(lambda _: True)

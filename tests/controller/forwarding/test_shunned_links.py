@@ -6,8 +6,11 @@ import pytest
 
 from hocket.controller.forwarding.hybrid.compiler import HybridCompiler
 from hocket.controller.forwarding.hybrid.forwarding import HybridForwarding
+from hocket.controller.forwarding.hybrid.hold_down import HoldDown
 from hocket.controller.forwarding.interface import ECHOES, ConnectionRoute
 from hocket.controller.forwarding.openflow.walk import ip_headers
+from hocket.controller.network.links import LinkHealth
+from hocket.diagnosis.links import echoes_only
 from hocket.proto.five_tuple import UDP, FiveTuple
 from hocket.routing.plan import Flow, PathShare
 from hocket.topology.fabric import link_of
@@ -73,3 +76,16 @@ def test_bypasses_keep_to_the_budget_and_are_not_made_for_a_cut():
     assert sum(each.choose == "route" for each in compiler.desired.tables["l0"].values()) == 1
     compiler.set_shunned(frozenset())
     assert compiler.desired.tables == HybridCompiler(fabric).desired.tables
+
+
+def test_a_link_that_swallows_the_route_checks_is_shunned_and_keeps_its_echoes():
+    fabric = AWKWARD["three spines"]
+    health, (link,) = LinkHealth(fabric, lambda: None), fabric.links_between("l0", "s0")
+    for switch in fabric.switches:
+        health.on_switch(switch, connected=True)
+    hold_down = HoldDown(fabric, health, settle_s=30)
+    hold_down.on_routing(link, False, 0)
+    hold_down.on_routing(link, True, 29)
+    assert health.shunned == echoes_only(health.down) == {link}
+    hold_down.on_routing(link, True, 30)
+    assert not health.down

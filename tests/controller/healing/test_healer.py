@@ -1,5 +1,6 @@
 """The daemon with scripted switches. The test stands in for the survey, and gives its findings."""
 
+import math
 import time
 from contextlib import ExitStack
 
@@ -104,6 +105,25 @@ def test_a_black_hole_waits_for_no_forecast_outlasts_a_restart_and_can_be_undrai
 class _Endless(Question):
     def answer(self):
         time.sleep(600)
+
+
+def test_a_link_is_kept_out_from_its_third_failure(start):
+    daemon = start()
+    link = link_in_use(daemon)
+    cable, links = FABRIC.links[link], daemon.pipeline.links
+
+    def flap():
+        for is_up in (False, True):
+            links.on_port(cable.a, cable.a_port, is_up, time.monotonic())
+
+    for _ in range(2):
+        daemon.loop.call_soon_threadsafe(flap)
+    assert await_action(daemon, "A third failure").kind == "flapping_link"
+    wait_for(lambda: not links.down, "the hold to end")
+    daemon.loop.call_soon_threadsafe(flap)
+    assert await_action(daemon, "keeps traffic off it").kind == "flapping_link"
+    daemon.loop.call_soon_threadsafe(links.release_holds, math.inf)
+    wait_for(lambda: not links.unhealed() and not crosses(daemon, link), "healing alone to hold it")
 
 
 def test_a_healed_link_returns_when_another_failure_would_part_hosts(start):
