@@ -43,6 +43,8 @@ def rows_of(way, heal, options):
             f"{sum(each <= DUE_S for each in seconds)} of {len(own)}" if heal else "-",
             *(f"{pick(seconds):.1f}" if heal else "-" for pick in (median, max)),
             "stands still" if math.isinf(slowdown) else f"{slowdown:.2f}",
+            f"{run.best_s:.3f}",
+            f"{run.ideal_s:.3f}",
             losses,
         )
 
@@ -63,8 +65,8 @@ def main():
         for healing in options.healing
         for row in rows_of(way, healing == "on", options)
     ]
-    headings = "way", "healing", "fault", "in time", "median s", "most s", "slowdown", "losses"
-    print_table(headings, rows)
+    headings = "way", "healing", "fault", "in time", "median s", "most s", "slowdown"
+    print_table((*headings, "sound step s", "ideal s", "losses"), rows)
 
 
 if __name__ == "__main__":
