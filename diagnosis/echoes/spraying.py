@@ -26,7 +26,7 @@ class Spraying:
         for one, other in zip(first.path, second.path, strict=False):
             router = self._channels[one].src
             if one != other:
-                self._on_split(router, now_s)
+                self.on_split(router, now_s)
                 return
             if router in self._split_s and router in choosers:
                 self._on_agreement(router)
@@ -43,7 +43,7 @@ class Spraying:
             if len(self._terrain.twins.get(options[0] // 2, ())) < len(options)
         }
 
-    def _on_split(self, router: str, now_s: float) -> None:
+    def on_split(self, router: str, now_s: float) -> None:
         self._agreements[router] = 0
         if router not in self.routers:
             self._split_s[router].add(now_s)

@@ -157,7 +157,8 @@ class Tracing:
                 walk = None
                 if leg is not None:
                     mesh.set_path(leg, None, now_s)
-                    self._moves_in_a_row[leg] = _RESTLESS
+            if leg is not None and not walk and len(replies) > 0 and all(replies):
+                self._moves_in_a_row[leg] = _RESTLESS  # Its hops fit no path, or no lasting one.
             if walk:
                 self._note(walk, headers.dst, leg is None or self._traced_s[leg] == -math.inf)
             if leg is None and (leg := self._adopt(headers, walk, now_s)) is None:
@@ -185,14 +186,21 @@ class Tracing:
         terrain, (src, dst, _, _) = self._terrain, headers
         hops, names = terrain.forks(src, dst).routers, terrain.layout.host_names
         leaves = terrain.fabric.edge_of(names[src]), terrain.fabric.edge_of(names[dst])
-        if not (walk := terrain.walk(src, dst, replies)):
+        walk, second = terrain.walk(src, dst, replies), replies[len(hops) :]
+        if second and walk and (again := terrain.walk(src, dst, second)):
+            self._spraying.on_twice_traced(walk, again, now_s)
+        elif second:
+            # Past an adaptive leaf, each hop's probe goes its own way, and few traces are whole.
+            uplinks = terrain.uplinks(node := terrain.nodes[src])
+            named = [self._replies.channels_named(uplinks, each[0]) for each in (replies, second)]
+            if all(named) and named[0] != named[1]:
+                self._spraying.on_split(node, now_s)
+        if not walk:
             answers = zip(replies, hops, strict=False)
             if any(self._replies.shows_tunnel(*answer, names[dst]) for answer in answers):
                 self._tunnels.on_far_reply(leaves, now_s)
             return None
         self._tunnels.on_plain_reply(leaves)
-        if len(replies) > len(hops) and (again := terrain.walk(src, dst, replies[len(hops) :])):
-            self._spraying.on_twice_traced(walk, again, now_s)
         return walk
 
     def _note(self, walk: Walk, dst: int, is_new: bool) -> None:

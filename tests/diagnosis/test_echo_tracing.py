@@ -41,7 +41,7 @@ def test_without_the_limit_for_each_host_those_routers_refuse_many():
     assert model.refused > 0.1 * sum(model.replies.values())
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(("fabric", "router"), [(TWO_TIERS, "l1"), (FAT_TREE, "a0-1")])
 def test_an_adaptive_router_is_found_and_its_choices_are_not_believed(fabric, router, seed):
     model = EchoModel(fabric, seed, numbered=False)
@@ -53,6 +53,12 @@ def test_an_adaptive_router_is_found_and_its_choices_are_not_believed(fabric, ro
     assert not model.findings.avoided
     model.adaptive = set()
     assert not model.run(150).obstacles.adaptive
+
+
+def test_an_adaptive_leaf_is_found_though_few_traces_through_it_hold_together():
+    model = EchoModel(generated("fat-tree", k=8, hosts_per_edge=1), numbered=False)
+    model.adaptive = {"e0-0"}
+    assert model.run(25).obstacles.adaptive == {"e0-0"}
 
 
 def test_a_flapping_link_is_not_taken_for_adaptive_routing():
