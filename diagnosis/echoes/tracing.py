@@ -136,17 +136,18 @@ class Tracing:
         self._probes = {n: each for n, each in self._probes.items() if each.headers.dst not in nics}
         self._is_asked[towards] = False
 
-    def _take(self, news: News) -> None:
-        mesh, now_s, answers = self._mesh, news.now_s, dict(news.traces)
+    def _answered(self, news: News) -> list[tuple[_Probe, Sequence[str]]]:
+        """Take the probes that have their replies. One that has waited too long has none."""
+        now_s, answers = news.now_s, dict(news.traces)
         for number, probe in self._probes.items():
             if now_s - probe.sent_s < _PATIENCE_S + 2 * self._span_s:
                 break
             answers.setdefault(number, ())
-        moved_at, confirmed = set[str](), []
-        for number, replies in answers.items():
-            if (asked := self._probes.pop(number, None)) is None:
-                continue
-            headers, leg, _, sounded = asked
+        return [(self._probes.pop(n), each) for n, each in answers.items() if n in self._probes]
+
+    def _take(self, news: News) -> None:
+        mesh, now_s, moved_at, confirmed = self._mesh, news.now_s, set[str](), []
+        for (headers, leg, _, sounded), replies in self._answered(news):
             if sounded is not None:
                 self._take_sounding(sounded, headers, replies)
                 continue
