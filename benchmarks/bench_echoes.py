@@ -6,7 +6,7 @@ arrive, and one to five faults begin at once. A fault counts as found if it alon
 
 The baseline votes on the same reports: each path that lost anything gives its links equal shares
 of a vote, the best link is taken and its paths set aside, and so on. It is judged once, at 60 s,
-with the threshold that proves best.
+with the threshold that proves best, and it has the extra echoes that the survey asked for.
 """
 
 import argparse

@@ -4,6 +4,9 @@ Each held-out figure comes from constants that were fitted without the model tha
 
 The runs are tuned benchmarks with evenly spread tokens, and none reports its memory. Those that do
 not state their recomputation are taken with what makes them fit.
+
+Calibration is scored on pairs of runs with the same model, GPU and software. Most of the dense
+pairs differ only in `dp`, so they say little of how a measurement carries over to other degrees.
 """
 
 import json

@@ -1,6 +1,8 @@
 """The estimator's error on measured plans, and the search's time and quality.
 
 For leave-one-out, each plan is predicted with the constants that suit all the others best.
+No runs of another model were available. The constants of layer times from dimensions were set
+against the same profiles that score them, so that error is not a held-out one.
 
 Two RTX plans at degree 2 report peaks below the activations that Sailor's own layer sizes say they
 store. Fitting those would let the search choose plans that run out of memory. Two more carry

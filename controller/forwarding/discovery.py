@@ -1,4 +1,7 @@
-"""Finding a fabric's cables from its switches: LLDP between them, and ARP to the declared hosts."""
+"""Finding a fabric's cables from its switches: LLDP between them, and ARP to the declared hosts.
+
+It gives no rates: the speed that a port advertises is not taken for its link's.
+"""
 
 import asyncio
 from collections import Counter, defaultdict

@@ -1,7 +1,8 @@
 """Following hosts that were renamed while the controller was away.
 
 Records name their hosts, so the store also keeps each host's address. A name that has left the
-fabric, whose address now belongs to a name that is new to it, is the same host.
+fabric, whose address now belongs to a name that is new to it, is the same host. A store that has
+no addresses yet must be opened once with the old names.
 """
 
 import json

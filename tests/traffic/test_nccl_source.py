@@ -1,4 +1,10 @@
-"""The model of NCCL beside the answers of NCCL's own code, which the two tables hold."""
+"""The model of NCCL beside the answers of NCCL's own code, which the two tables hold.
+
+NCCL 2.30.7's search, tuning and connection code was run without GPUs, on descriptions of 2 to 128
+servers with an NVSwitch and Intel CPUs. The cases had A100s, H100s and B200s, 1 to 8 ranks and NICs
+of 100 to 800 Gbps, sizes from 98 kB to 52 GB, and eight settings of the variables. The tables hold
+a part of them.
+"""
 
 import zlib
 from pathlib import Path
