@@ -14,7 +14,9 @@ FORMATS = (
 
 
 def schema(
-    name: Annotated[str, typer.Argument(metavar="FORMAT", help=f"One of {', '.join(FORMATS)}.")],
+    name: Annotated[
+        str, typer.Argument(metavar="FORMAT", help=f"Give one of {', '.join(FORMATS)}.")
+    ],
 ) -> None:
     """Print the JSON Schema of one of Hocket's formats, for editors and other tools."""
     if name.lower() not in FORMATS:

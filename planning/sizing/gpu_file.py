@@ -80,10 +80,7 @@ class GpuEntry(Schema):
 
 
 class GpusEntry(Schema):
-    """New types of GPU and changes to the built-in ones, as `gpus.yaml` in the `--profiles`
-    folder..
-
-    """
+    """New types of GPU and changes to built-in ones, as `gpus.yaml` in `--profiles`."""
 
     version: Version = FORMAT_VERSION
     """The file is written in this version of the format."""
