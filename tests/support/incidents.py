@@ -1,6 +1,7 @@
 """Seeded incidents, played one after another in one lab, and what the controller makes of each.
 
 A PyTorch job has a rank under each leaf, and a stand-in job beside it shares its uplinks.
+Nothing is healed, so that an incident ends with its fault.
 """
 
 import asyncio
@@ -248,7 +249,7 @@ class Drill:
 def run_drill(way, script, say=lambda _: None):
     """Run the coroutine function `script` on a `Drill`. Returns what was blamed before it began."""
     blamed = []
-    with open_lab(scenario_for(way), say, forwarding=way, nodes=True) as lab:
+    with open_lab(scenario_for(way), say, forwarding=way, nodes=True, heal=False) as lab:
         jobs = first_jobs(lab.scenario)
         with lab.daemon(RoutingOptions(), jobs) as daemon:
 
