@@ -82,7 +82,8 @@ class Baseline:
         if delay_s <= _NOISE * pace.measured_s:
             return Verdict(1.0)
         lost_s = delay_s
-        if not any(each.kind in GREY_KINDS and name in each.jobs for each in incidents):
+        grey = (each for each in incidents if each.kind in GREY_KINDS and not each.is_avoided)
+        if not any(name in each.jobs for each in grey):
             modelled_s = max(0.0, predict_s() - self.iteration_s)
             # The model gives a mean over alignments, and jobs that a cut crowds may keep the worst.
             if modelled_s <= _NOISE * pace.measured_s or down.isdisjoint(self._links_in_reach):

@@ -15,7 +15,7 @@ from hocket.planning.job_spec import JobSpec
 from hocket.simulation.faults import Fault, LinkFault, RankFault
 
 _ITERATIONS_OF_PATIENCE = 5
-_HOLDING_KINDS = ("hang", "mismatch", "job_stalled", "job_cut_off", "black_hole")
+_HOLDING_KINDS = ("hang", "mismatch", "job_stalled", "job_cut_off")
 
 
 async def give_up_on(
@@ -50,7 +50,9 @@ def _can_stop(fault: Fault, entry: JobSpec) -> bool:
 
 def _is_held(daemon: Daemon, job: str) -> bool:
     """Whether a command is known to stand still, though it may have reported no iteration."""
+    harms = (e for e in daemon.incidents() if job in e.jobs and not e.ended_unix_seconds)
+    # A black hole stays open after traffic has left it, but is then no longer critical.
     return any(
-        each.kind in _HOLDING_KINDS and job in each.jobs and not each.ended_unix_seconds
-        for each in daemon.incidents()
+        each.kind in _HOLDING_KINDS or (each.kind, each.severity) == ("black_hole", "critical")
+        for each in harms
     )

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from hocket.diagnosis.incidents import Incident
@@ -28,6 +30,11 @@ def judged(pace, *, down=(), kind=None, harmed="gpt", predicted_s=IDEAL_S):
 )
 def test_even_a_lossy_link_is_not_blamed_for_slow_compute_or_for_a_hang(pace, verdict):
     assert judged(pace, kind="lossy_link") == verdict
+
+
+def test_a_link_that_the_job_has_left_is_not_blamed_for_its_delay():
+    left = replace(Incident.of_link("lossy_link", FABRIC, SHARED, "", ["gpt"]), is_avoided=True)
+    assert BASELINE.judge(Pace(0.8), frozenset(), [left], lambda: IDEAL_S)[1] == pytest.approx(0)
 
 
 def test_a_delay_is_the_networks_only_as_far_as_there_is_evidence():
