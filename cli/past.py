@@ -21,7 +21,9 @@ _FORMS = "such as 3am, 'yesterday 23:40', '2025-03-14 03:00' or '90min ago'"
 
 Call = Literal["ExplainAt", "GetLoadAt", "ListRuns", "ListEvents", "ListIncidents"]
 At = Annotated[str | None, typer.Option(metavar="TIME", help=f"Answer for a past time, {_FORMS}.")]
-Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"From this time, {_FORMS}.")]
+Since = Annotated[
+    str | None, typer.Option(metavar="TIME", help=f"List nothing before this time, {_FORMS}.")
+]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="List nothing after this time.")]
 File = Annotated[
     Path | None,

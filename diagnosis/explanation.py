@@ -150,7 +150,7 @@ def _fitted(
     grey = [
         Finding(each.kind, 0.0, each.summary, 2 * link)
         for each in case.incidents
-        if each.kind in GREY_KINDS and each.link
+        if each.kind in GREY_KINDS and each.link and not each.is_avoided
         for link in [link_of(case.declared.channel_at(each.link.a, each.link.a_port) or 0)]
         if link not in blamed
     ]

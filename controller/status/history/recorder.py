@@ -78,7 +78,7 @@ class Recorder:
     def __post_init__(self) -> None:
         self.written = Written()
         self._stopping = asyncio.Event()
-        self._incidents: set[tuple[str, tuple[str, ...]]] = set()
+        self._incidents: set[tuple[str, tuple[str, ...], bool]] = set()
         self._reported: dict[str, Incident] = {}
         self._sample_due = self._offset_s = 0.0
         self._opening: Opening | None = None
@@ -219,7 +219,7 @@ class Recorder:
         kept = [
             each for each in self._sources.incidents() if each.kind in (*GREY_KINDS, *RANK_KINDS)
         ]
-        if (keys := {(each.id, each.jobs) for each in kept}) != self._incidents:
+        if (keys := {(each.id, each.jobs, each.is_avoided) for each in kept}) != self._incidents:
             self._incidents = keys
             self._note(OpenIncidents(self._now(), kept))
 

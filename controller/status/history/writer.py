@@ -195,7 +195,9 @@ class Writer:
         at, before, self._incidents = entry.at, self._incidents, {}
         for incident in entry.incidents:
             was, row = before.pop(incident.id, (None, None))
-            if not (was and row and was.jobs == incident.jobs):
+            if not (
+                was and row and (was.jobs, was.is_avoided) == (incident.jobs, incident.is_avoided)
+            ):
                 self._close("incidents", row, at)
                 row = self._open("incidents", at, body=encoding.pack_incident(incident))
             if not was:

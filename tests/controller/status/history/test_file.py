@@ -197,6 +197,18 @@ def test_at_the_moment_of_a_cut_no_job_is_on_the_dead_link_and_the_link_is_blame
     assert finding.cost_seconds == pytest.approx(0.2, abs=0.01)
 
 
+def test_a_link_is_blamed_for_a_past_delay_only_until_it_was_healed(tmp_path):
+    gpt = routed(ring("gpt", "h0 h2", size_bytes=2.5e5), "s0")
+    lossy = Incident.of_link("lossy_link", FABRIC, CUT, "it drops packets", ["gpt"])
+    entries = [JobSeen(BEGAN, "gpt", "gpt", 2), Routed(BEGAN, {"gpt": gpt}, "")]
+    entries += [OpenIncidents(BEGAN, [lossy])]
+    entries += [OpenIncidents(BEGAN + 50, [replace(lossy, is_avoided=True)])]
+    entries.append(readings(end := BEGAN + 100, {"gpt": Pace(0.8)}))
+    opened(path := tmp_path / "history", BEGAN).write(entries, end, is_last=True)
+    dearest = [explain(path, "gpt", BEGAN + at).explanation.findings[0].cause for at in (25, 75)]
+    assert dearest == ["lossy_link", "unexplained"]
+
+
 def test_a_recent_moment_is_not_answered_until_its_sample_is_written(tmp_path):
     now = time.time()
     writer = opened(path := tmp_path / "history", now - 100)
