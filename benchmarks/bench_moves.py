@@ -45,7 +45,9 @@ class Start:
         hosts = tuple(nic for server in servers for nic in server.nics)
         profile = Profile(len(hosts), (Compute(1.0), *collectives), "nccl")
         job = Job("job", hosts, profile, connections=queue_pairs)
-        self.routes = dict(route(FABRIC, [job], RoutingOptions("least-loaded", max_paths=2)).routes)
+        # The default policy takes a minute over the flows of PAT.
+        policy = "least-loaded" if len(collectives) > 1 else "temporal"
+        self.routes = dict(route(FABRIC, [job], RoutingOptions(policy, max_paths=2)).routes)
         sizes, sent = job_flows(FABRIC, job), Counter()
         self.peers, self.each = defaultdict(list), queue_pairs
         for flow, size in sizes.items():

@@ -30,6 +30,7 @@ static bool ipv4_of(const union ibv_gid *gid, struct in_addr *address) {
 
 /* NCCL's receiver sends only clear-to-send messages. It knows its peer beforehand, and so takes
  * each queue pair from INIT straight to RTR. The sender first queries its GID, to tell the peer.
+ * That is so in the source of NCCL 2.19, 2.21, 2.27 and 2.30, and of the HPC-X plugin.
  * Other programs order their calls as they like, so the attributes must also be NCCL's. */
 static bool is_nccl_receiver(const struct ibv_qp *qp, const struct ibv_qp_attr *attr) {
     return qp == just_initialised && has_queried_gid && attr->rq_psn == 0 &&

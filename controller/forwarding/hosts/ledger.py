@@ -1,5 +1,6 @@
 """The planned routes beside the paths that connections are known to take, and what each costs."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -66,7 +67,7 @@ class Leg:
 class Ledger:
     """A flow loads the paths that its connections take, or its planned ones until they are known.
 
-    A *stray* is a connection that is off the plan, so that the router has not allowed for it.
+    A *stray* is off the plan, or beyond its path's share, so the router has not allowed for it.
     """
 
     def __init__(self, tracer: Tracer) -> None:
@@ -193,12 +194,19 @@ class Ledger:
         return {path: _OUT_OF_USE if self.room.is_blocked(path) else 0.0 for path in paths}
 
     def turns(self, job: str, pair: HostPair, without: Leg | None = None) -> dict[Path, float]:
-        """A slight cost for each planned path, least on the one furthest below its share."""
+        """A slight cost for each planned path, least on the one furthest below its share.
+
+        For the leg `without`, a path that has its full share of the others counts as off the plan.
+        """
         legs = [leg for leg in self.busy_legs(pair) if leg is not without]
         shares = dict(self.route_for(job, pair))
         shares = shares or {leg.path: 1.0 for leg in legs if leg.path and leg.on_ring}
         taken = Counter(leg.path for leg in legs)
-        return {path: _TURN * (taken[path] + 0.5) / share for path, share in shares.items()}
+        return {
+            path: _TURN * (taken[path] + 0.5) / share
+            for path, share in shares.items()
+            if not without or taken[path] < _places(share, len(legs) + 1)
+        }
 
     def recount(self, pair: HostPair) -> None:
         """A pair's routes, connections or their paths have changed."""
@@ -211,8 +219,11 @@ class Ledger:
         load: _Load = defaultdict(float)
         strays: _Load = defaultdict(float)
         known = [(leg.path, self.route_for(leg.job, pair), leg.on_ring) for leg in legs if leg.path]
+        taken = Counter[Path]()
         for path, route, on_ring in known:
-            for tally in (load,) if path in dict(route) else (load, strays):
+            taken[path] += 1
+            is_planned = taken[path] <= _places(dict(route).get(path, 0.0), len(legs))
+            for tally in (load,) if is_planned else (load, strays):
                 for hop in path[1:-1]:
                     tally[hop] += (1 if route else weight_of(on_ring)) / max(len(known), len(route))
         for path, share in () if known else chain.from_iterable(routes.values()):
@@ -284,3 +295,8 @@ class Ledger:
         hosts.update(pair)
         if len(self._remembered) > _JOBS_REMEMBERED:
             del self._remembered[next(iter(self._remembered))]
+
+
+def _places(share: float, connections: int) -> int:
+    """How many of a pair's connections a planned path may take."""
+    return math.ceil(share * connections - _TURN)

@@ -21,7 +21,8 @@ from hocket.controller.jobs.connections import HostPair
 from hocket.controller.tasks import wait_for_event
 
 _AT_ONCE = 64
-_URGENT_AT_ONCE = 256
+# Routers answer in turn, so pairs that are only at risk must not crowd out those that are stranded.
+_STRANDED_AT_ONCE, _AT_RISK_AT_ONCE = 256, 32
 _REVIEWS_A_TURN = 4
 _SETBACKS_TO_NAME = 3
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 2.0, 120.0
@@ -58,7 +59,8 @@ class Moves:
         self._efforts: dict[HostPair, _Effort] = {}
         self._to_review = OrderedDict[HostPair, None]()
         self._to_review_first = OrderedDict[HostPair, None]()
-        self._urgent = OrderedDict[HostPair, None]()
+        self._urgent = OrderedDict[HostPair, bool]()
+        """Whether each pair is known to be on a bad link. Those that are stand first."""
         self._worth: dict[HostPair, float] = {}
         self._queues: dict[str, list[tuple[float, int, HostPair]]] = {}
         self._attempts: dict[HostPair, _Attempt] = {}
@@ -185,8 +187,8 @@ class Moves:
         if not any(leg.moves_in_place for leg in legs):
             self._review_tcp(pair, effort, stranded)
         elif any(leg.moves_in_place for leg in stranded):
-            self._urgent[pair] = None
-            if any(leg.path for leg in stranded):  # The others may only be at risk.
+            self._urgent[pair] = any(leg.path for leg in stranded)
+            if self._urgent[pair]:
                 self._urgent.move_to_end(pair, last=False)
         elif gain := self.queue_pairs.gain(pair):
             self._worth[pair] = gain / 2**effort.rounds
@@ -238,7 +240,10 @@ class Moves:
 
     def _start_attempts(self) -> None:
         urgent = sum(attempt.is_urgent for attempt in self._attempts.values())
-        while self._urgent and urgent < _URGENT_AT_ONCE:
+        while self._urgent:
+            is_stranded = next(iter(self._urgent.values()))
+            if urgent >= (_STRANDED_AT_ONCE if is_stranded else _AT_RISK_AT_ONCE):
+                break
             pair, _ = self._urgent.popitem(last=False)
             # A pair whose attempt ends is reviewed, so it will be back if it needs to be.
             if (attempt := self._attempts.get(pair)) is None:
@@ -246,7 +251,7 @@ class Moves:
                 urgent += 1
             elif not attempt.is_urgent:
                 attempt.task.cancel()
-        while self._queues and len(self._attempts) < _AT_ONCE:
+        while self._queues and not self._urgent and len(self._attempts) < _AT_ONCE:
             queue = self._queues.pop(job := next(iter(self._queues)))
             rank, _, pair = heapq.heappop(queue)
             if queue:

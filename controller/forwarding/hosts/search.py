@@ -110,7 +110,7 @@ class PortSearch:
 
     async def _try(self, port: int, costs: _Costs) -> None:
         """Probing stops as soon as the port cannot beat the best so far."""
-        room, paths = self._least_excess(costs) - _TIE, {}
+        room, paths = self._least_excess(costs) - _TIE, dict[HostPair, Path]()
         connection = self._connection._replace(src_port=port)
         for pair, headers in directions_of(self._tracer.fabric, connection).items():
             if pair not in self._directions or (self._directions[pair].is_optional and not paths):

@@ -4,10 +4,11 @@ import asyncio
 from bisect import bisect_right
 from collections import Counter
 from contextlib import ExitStack
-from itertools import count
+from itertools import count, islice
 
 import pytest
 
+from hocket.controller.forwarding.hosts.ledger import OFF_PLAN
 from hocket.controller.forwarding.hosts.steering import PortSteering
 from hocket.controller.tasks import running
 from hocket.emulation.addressing import with_routed_addresses
@@ -125,6 +126,20 @@ def test_queue_pairs_follow_each_plan_in_its_shares_and_then_hold_still(seed, by
         assert cluster.steering.queue_pairs == (4, 0)
 
     play(story, seed)
+
+
+def test_a_queue_pair_beyond_its_paths_share_is_as_pressing_as_one_off_the_plan():
+    async def story(cluster):
+        cluster.plan(*(planned := cluster.paths()[::2]))
+        cluster.h0.refusal = "the NIC refused"
+        every = (cluster.headers(UDP, PAIR, port, 4791) for port in count(50000))
+        for each in islice((h for h in every if cluster.routers.path_of(h) == planned[0]), 2):
+            cluster.h0.start(each)
+        await until(lambda: cluster.h0.orders, 60)
+        await asyncio.sleep(0.1)
+        assert cluster.steering.mover.queue_pairs.gain(PAIR) == pytest.approx(OFF_PLAN, abs=0.01)
+
+    play(story)
 
 
 @every_seed
