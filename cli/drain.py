@@ -21,8 +21,8 @@ def _command(method: Literal["Drain", "Undrain"], summary: str) -> Callable[...,
         target: Annotated[
             list[str],
             typer.Argument(
-                help="The two ends of a link, or ports such as l0:swp17, switches, hosts, servers "
-                "and ranges of them."
+                help="Name the two ends of a link, or ports such as l0:swp17, switches, hosts, "
+                "servers and ranges of them."
             ),
         ],
         preview: Annotated[

@@ -18,9 +18,7 @@ if TYPE_CHECKING:
 
 Iterations = Annotated[
     int,
-    typer.Option(
-        min=1, max=10_000, help="How many iterations to time, of jobs that give no count."
-    ),
+    typer.Option(min=1, max=10_000, help="Time this many iterations of jobs that give no count."),
 ]
 Runs = Annotated[
     int | None,

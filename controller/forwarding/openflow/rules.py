@@ -23,7 +23,7 @@ MatchValue = int | str | tuple[int, int] | tuple[str, str]
 
 
 class Priority(IntEnum):
-    """Rules between BYPASS and PAIR are left for operators to override the base layer with."""
+    """Rules between COUNTED and PAIR are left for operators to override the base layer with."""
 
     UPWARD = 100
     UPWARD_UDP = 150
@@ -40,8 +40,8 @@ class Priority(IntEnum):
     OTHER_PORT = 510
     OTHER_PORT_UDP = 515
     OTHER_PORT_FROM_BELOW = 520
+    BYPASS = 550
     COUNTED = 600
-    BYPASS = 610
     PAIR = 1000
     PORT_RANGE = 1100
     CONNECTION = 1200
