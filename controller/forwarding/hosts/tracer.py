@@ -148,11 +148,12 @@ class Tracer:
         """Why no source port sets the path between two hosts, or nothing if one may."""
         if self._is_tunnelled(pair):
             return "an overlay hides the path"
-        if not self.vetting.has_adaptive:  # This spares building the pair's forks.
+        # A pair's forks take long to build, and seldom have to be.
+        if not (self.vetting.has_adaptive and self.forks.has_choice(pair)):
             return ""
-        if adaptive := self.vetting.routers_that("adaptive", self.forks.first(pair).choosers):
-            return f"{adaptive[0]} chooses a link for each packet or flowlet"
-        return ""
+        among = partial(self.vetting.routers_that, "adaptive")
+        adaptive = among({self.forks.node_of(pair[0])}) or among(self.forks.first(pair).choosers)
+        return f"{adaptive[0]} chooses a link for each packet or flowlet" if adaptive else ""
 
     def obstacles(self) -> Obstacles:
         tunnels, routers = self._tunnels.open(asyncio.get_running_loop().time()), self.vetting
