@@ -10,9 +10,13 @@ from hocket.formats.errors import InputError
 
 T = TypeVar("T")
 
-ScenarioPath = Annotated[Path, typer.Argument(metavar="SCENARIO", help="A YAML or JSON scenario.")]
+ScenarioPath = Annotated[
+    Path, typer.Argument(metavar="SCENARIO", help="Read this YAML or JSON scenario.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
-Policy = Annotated[str, typer.Option(help="The routing policy: temporal, least-loaded or ecmp.")]
+Policy = Annotated[
+    str, typer.Option(help="Route by this policy, such as temporal, least-loaded or ecmp.")
+]
 MaxPaths = Annotated[
     int | None,
     typer.Option(
@@ -27,7 +31,9 @@ Pace = Annotated[
 ]
 RuleBudget = Annotated[
     int | None,
-    typer.Option(min=0, help="The most rules for single pairs on any one switch. [default: 4000]"),
+    typer.Option(
+        min=0, help="Give a switch at most this many pins or host routes. [default: 4000]"
+    ),
 ]
 Way = Annotated[
     str,
@@ -38,7 +44,7 @@ Way = Annotated[
 Sbatch = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write a script for sbatch to this file.")
 ]
-Seed = Annotated[int, typer.Option(min=0, help="The seed of the search, and of simulated runs.")]
+Seed = Annotated[int, typer.Option(min=0, help="Seed the search and the simulated runs with this.")]
 
 
 def parsed(flag: str, parse: Callable[[str], T], text: str) -> T:

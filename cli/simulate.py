@@ -18,7 +18,7 @@ def simulate(
     policy: Annotated[
         str | None,
         typer.Option(
-            help="temporal (default), least-loaded, ecmp, crux, cassini, optimal or spray."
+            help="Route by temporal (default), least-loaded, ecmp, crux, cassini, optimal or spray."
         ),
     ] = None,
     max_paths: MaxPaths = None,

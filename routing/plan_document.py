@@ -119,10 +119,7 @@ class _SlotEntry(Schema):
 
 
 class PlanFile(Schema):
-    """Paths and slots, as `hocket route --json` prints them and `hocket simulate --plan` reads
-    them..
-
-    """
+    """Paths and slots, as `hocket route --json` prints them for `hocket simulate --plan`."""
 
     version: Version = 1
     """The file is written in this version of the format."""
