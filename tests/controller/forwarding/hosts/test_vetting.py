@@ -104,7 +104,8 @@ def test_no_path_is_ever_reported_through_an_adaptive_router(routers, protocol, 
         assert not await scene.ever_reported(90)
         assert scene.incidents().keys() == {"adaptive_routing"}
         assert set(scene.incidents()["adaptive_routing"]) <= set(routers)
-        assert (scene.steering.moves, scene.tracer.reach.unreached_links(90.0)) == (0, set())
+        assert not scene.steering.following.path_changes
+        assert not scene.tracer.reach.unreached_links(90.0)
         began_s = asyncio.get_running_loop().time()
         await scene.open(protocol)
         assert asyncio.get_running_loop().time() == began_s
