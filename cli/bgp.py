@@ -14,12 +14,12 @@ Flags = with_settings("bgp_password_file bgp_as bgp_beacons rule_budget insecure
 
 def bgp_config(
     context: typer.Context,
-    switch: Annotated[str, typer.Option(help="The switch, by its name in the fabric.")],
+    switch: Annotated[str, typer.Option(help="Print the lines of the switch that has this name.")],
     controller: Annotated[
         list[str],
-        typer.Option(help="The address that the switch sees Hocket at. Repeat it for replicas."),
+        typer.Option(help="The switch sees Hocket at this address. Repeat it for replicas."),
     ],
-    fabric: Annotated[Path | None, typer.Argument(help="The fabric that is served.")] = None,
+    fabric: Annotated[Path | None, typer.Argument(help="Give the fabric that is served.")] = None,
     undo: Annotated[bool, typer.Option("--undo", help="Print the lines that remove them.")] = False,
     config: Config = None,
 ) -> None:

@@ -20,10 +20,12 @@ def demo(
     quick: Annotated[
         bool, typer.Option("--quick", help="Time very little, only to see that it all works.")
     ] = False,
-    out: Annotated[Path, typer.Option(help="The folder for the chart.")] = Path("hocket-demo"),
+    out: Annotated[Path, typer.Option(help="Write the chart to this folder.")] = Path(
+        "hocket-demo"
+    ),
     as_json: Json = False,
     forwarding: Annotated[
-        str, typer.Option(help="openflow; or hosts or bgp, to steer on BGP routers.")
+        str, typer.Option(help="Steer by openflow, or on BGP routers by hosts or bgp.")
     ] = "openflow",
     live: Annotated[
         bool,

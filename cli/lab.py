@@ -12,7 +12,9 @@ from hocket.formats.units import format_seconds
 
 Forwarding = Annotated[
     str,
-    typer.Option(help="openflow, on Open vSwitch; or observe, hosts, bgp or hybrid, on routers."),
+    typer.Option(
+        help="Use openflow, on Open vSwitch; or observe, hosts, bgp or hybrid, on routers."
+    ),
 ]
 Http = Annotated[
     str | None,

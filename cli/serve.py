@@ -11,7 +11,7 @@ from hocket.cli.settings import Config, flags_of
 def serve(
     context: typer.Context,
     fabric: Annotated[
-        Path | None, typer.Argument(help="A fabric, or a scenario that has one.")
+        Path | None, typer.Argument(help="Serve this fabric, or this scenario's.")
     ] = None,
     config: Config = None,
     check: Annotated[

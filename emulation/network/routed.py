@@ -29,11 +29,9 @@ _CONVERGENCE_TIMEOUT_S = 120
 _FIVE_TUPLE, _WITHOUT_PROTOCOL = 0x37, 0x33
 _HASH_SEED = Path("/proc/sys/net/ipv4/fib_multipath_hash_seed")
 _FIRST_TABLE = 1000
-# Peers find each other by router advertisements. Asking for one at link-up saves a second's wait.
-_LINK_LOCAL = (
-    *("forwarding=1", "accept_dad=0", "accept_ra=2", "accept_ra_defrtr=0"),
-    *("router_solicitation_delay=0", "disable_ipv6=0"),
-)
+# No advertisement is solicited: one that comes just as a link does can be lost to FRR 8.4's bgpd,
+# whose session then stays down.
+_LINK_LOCAL = ("forwarding=1", "accept_dad=0", "disable_ipv6=0")
 
 
 @contextmanager
