@@ -148,7 +148,8 @@ class Stream:
     def _connect(self, network: Network, src: str, dst: str, dial: Dial) -> None:
         enter_namespace(network.namespace(dst))
         address = network.fabric.hosts[dst].address
-        with socket.create_server((address, 0)) as listener, ExitStack() as ends:
+        # The way back is probed from the listener's own port, so it must let that be shared.
+        with socket.create_server((address, 0), reuse_port=True) as listener, ExitStack() as ends:
             listener.settimeout(CONNECT_TIMEOUT_S)
             enter_namespace(network.namespace(src))
             senders = [ends.enter_context(end) for end in dial(*listener.getsockname())]
