@@ -41,3 +41,18 @@ async def test_a_broken_connection_fails_its_transfers(ends):
     link_out.close()
     with pytest.raises(ConnectionError):
         await asyncio.wait_for(arrived, 10)
+
+
+async def test_a_stuck_transfer_goes_on_over_new_ends_with_what_has_not_arrived(ends):
+    sender, link_in, link_out, receiver = ends
+    connection = Connection(sender, receiver)
+    arrived = connection.start(3000)
+    await asyncio.wait([arrived], timeout=0.05)
+    assert connection.is_stuck(0.04)
+    assert link_in.recv(3000, socket.MSG_WAITALL)
+
+    connection.take_ends_of(Connection(link_out, receiver))
+    await asyncio.wait_for(arrived, 10)
+    assert not connection.is_stuck(0)
+    with pytest.raises(BlockingIOError):
+        receiver.recv(1)
