@@ -79,7 +79,7 @@ class Start:
         for dst in self.peers[src] * self.each:
             port = next(ports)
             if not movable:
-                traits = Traits(framing_of(len(prober.queue_pairs) + 2))
+                traits = Traits(framing_of(prober.next_number))
                 reply = await steering.ports_for(prober, self.headers(src, dst), traits)
                 port = reply.source_ports[0] if reply.source_ports else port
             number = prober.start(self.headers(src, dst, port), movable)
@@ -133,7 +133,7 @@ class Start:
 
 
 def main(chosen):
-    """Words on the command line choose among `ring` and `pat`, and `waiting` and `moving`."""
+    """Words on the command line choose among the jobs, and between `waiting` and `moving`."""
     rails = tuple(tuple(range(rail, 1024, 8)) for rail in range(8))
     kinds = "all_gather", "reduce_scatter"
     jobs = {
@@ -144,6 +144,7 @@ def main(chosen):
             (300, 1100),
         ),
     }
+    jobs["pat-early"] = *jobs["pat"][:2], (300,)  # Its link fails before all is traced.
     ways = "waiting", "moving"
     for name in [name for name in jobs if name in chosen] or jobs:
         collectives, queue_pairs, looks_s = jobs[name]

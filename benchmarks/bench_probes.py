@@ -1,7 +1,8 @@
 """The probes and the time that a job of 1,024 GPUs needs under `hosts`, beside plain hashing.
 
 The controller's own steering runs against modelled routers, in virtual time, with a budget of 10
-replies a second for each. Each flow opens its two queue pairs one after the other.
+replies a second for each and no limit for each host.
+Each flow opens its two queue pairs one after the other.
 """
 
 import asyncio

@@ -26,13 +26,14 @@ class MovingProber(ModelProber):
 
     def __init__(self, routers, job, host, steering):
         super().__init__(routers, job, host)
-        self.queue_pairs = {}
+        self.queue_pairs, self.next_number = {}, 2
         self.refusal, self.answer_s, self.orders = "", hashing_routers.ROUND_TRIP_S, 0
         self._steering = steering
 
     def start(self, queue_pair, movable=True, **traits):
         """Open a queue pair on the port that it has, and return its number."""
-        number = len(self.queue_pairs) + 2
+        number = self.next_number
+        self.next_number += 1
         self.queue_pairs[number] = queue_pair
         self._steering.opened(self, queue_pair, Traits(framing_of(number), movable, **traits))
         return number

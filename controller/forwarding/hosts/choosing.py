@@ -80,10 +80,10 @@ class PortChooser:
             is_exposed = ledger.room.is_exposed(pair)
             if is_busy and not is_reply:
                 costs = partial(self._costs, opener.job, pair)
-                directions[pair] = Direction(sender, costs, weight_of(ring.get(pair)), is_exposed)
+                directions[pair] = Direction(sender, costs, weight_of(ring.get(pair)))
             elif is_steered and (is_exposed or (is_reply and directions)):
                 costs = partial(self._light_costs, pair)
-                directions[pair] = Direction(sender, costs, 1.0, is_exposed, not is_exposed)
+                directions[pair] = Direction(sender, costs, is_optional=not is_exposed)
         return directions
 
     async def choose(
@@ -93,7 +93,9 @@ class PortChooser:
         directions = {pair: each for pair, each in directions.items() if not self.is_muted(pair[0])}
         if all(each.is_optional for each in directions.values()) or wait_s <= 0:
             return None
-        search = PortSearch(self._tracer, request.connection, request.traits.framing, directions)
+        search = PortSearch(
+            self._tracer, self._ledger.room, request.connection, request.traits.framing, directions
+        )
         is_fleeing = request.traits.movable and any(map(self._moves.is_fleeing, directions))
         deadline, settle_at = _now() + wait_s, _now() + (SETTLE_S if is_fleeing else math.inf)
         is_planned = any(self._ledger.route_for(request.opener.job, pair) for pair in directions)
@@ -101,7 +103,7 @@ class PortChooser:
 
         def is_enough(tried: int) -> bool:
             is_due = _now() >= settle_at or (not is_planned and tried >= _PORTS_TO_SPREAD)
-            return is_due and search.has_way_out(self._ledger.room)
+            return is_due and search.has_way_out()
 
         def run() -> Awaitable[None]:
             trying = search.run(islice(ports, _PORTS_FOR_A_PLAN), is_enough)

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Protocol
 
@@ -58,10 +58,17 @@ class Leg:
     bond_ports: int = 0
     refusal: str = ""
     """Why the last move of this queue pair failed."""
+    overdue_ports: frozenset[int] = frozenset()
+    """Those of its moves that had no answer. A process that was stopped may yet take one."""
 
     @property
     def moves_in_place(self) -> bool:
         return self.movable and self.headers.protocol == UDP
+
+    def on_port(self, port: int, path: Path | None) -> "Leg":
+        """The same queue pair after a move, which voids any other order for it."""
+        headers = self.headers._replace(src_port=port)
+        return replace(self, headers=headers, path=path, overdue_ports=frozenset())
 
 
 class Ledger:
@@ -129,8 +136,11 @@ class Ledger:
         routes = self._routes.get(pair, {})
         return self._canonical(routes.get(job) or next(iter(routes.values()), ()))
 
-    def is_free(self, pair: HostPair, port: int) -> bool:
-        return all(leg.headers.src_port != port for leg in self.legs.get(pair, ()))
+    def is_free(self, pair: HostPair, port: int, taker: Leg | None = None) -> bool:
+        return not any(
+            leg.headers.src_port == port or (leg is not taker and port in leg.overdue_ports)
+            for leg in self.legs.get(pair, ())
+        )
 
     def carries(self, job: str, pair: HostPair, protocol: int) -> bool:
         """Whether such a connection may carry much, by its job's plan or else by its last run.
@@ -219,10 +229,10 @@ class Ledger:
         load: _Load = defaultdict(float)
         strays: _Load = defaultdict(float)
         known = [(leg.path, self.route_for(leg.job, pair), leg.on_ring) for leg in legs if leg.path]
-        taken = Counter[Path]()
+        counts = Counter[Path]()
         for path, route, on_ring in known:
-            taken[path] += 1
-            is_planned = taken[path] <= _places(dict(route).get(path, 0.0), len(legs))
+            counts[path] += 1
+            is_planned = counts[path] <= _places(dict(route).get(path, 0.0), len(legs))
             for tally in (load,) if is_planned else (load, strays):
                 for hop in path[1:-1]:
                     tally[hop] += (1 if route else weight_of(on_ring)) / max(len(known), len(route))

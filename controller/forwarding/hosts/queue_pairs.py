@@ -122,15 +122,12 @@ class QueuePairMover:
         return (
             port
             for port in leg.headers.ports_in_turn(ROCE_SOURCE_PORTS[::-1])
-            if bond_member(port, members) == member and self._ledger.is_free(leg.pair, port)
+            if bond_member(port, members) == member and self._ledger.is_free(leg.pair, port, leg)
         )
 
     def _search(self, leg: Leg, is_urgent: bool) -> PortSearch:
-        is_exposed = self._ledger.room.is_exposed(leg.pair)
-        direction = Direction(leg.opener, lambda: self._costs(leg), is_exposed=is_exposed)
-        search = PortSearch(
-            self._tracer, leg.headers, leg.framing, {leg.pair: direction}, is_urgent
-        )
+        room, only = self._ledger.room, {leg.pair: Direction(leg.opener, lambda: self._costs(leg))}
+        search = PortSearch(self._tracer, room, leg.headers, leg.framing, only, is_urgent)
         if leg.path:
             search.found[leg.headers.src_port] = {leg.pair: leg.path}
         return search
@@ -152,7 +149,7 @@ class QueuePairMover:
         def has_way_out(_: int) -> bool:
             if is_urgent:
                 self._hurry()
-            return bool(search.found) and search.has_way_out(room)
+            return bool(search.found) and search.has_way_out()
 
         await search.run(islice(self._ports(leg), _PORTS_TO_ESCAPE), has_way_out)
         if (best := search.best()) is None or best[0] == leg.headers.src_port:
@@ -164,7 +161,7 @@ class QueuePairMover:
         """Until the answer comes, a leg that is not open holds the new port and its path."""
         if leg not in self._ledger.legs.get(leg.pair, ()):
             return True
-        target = replace(leg, headers=leg.headers._replace(src_port=port), path=path, is_open=False)
+        target = replace(leg.on_port(port, path), is_open=False)
         order = self._orders[leg] = _Order(target, asyncio.get_running_loop().create_future())
         self._ledger.add(target)
         try:
@@ -172,6 +169,8 @@ class QueuePairMover:
             await asyncio.wait([order.answer], timeout=_ANSWER_S)
         finally:
             del self._orders[leg]
+            if not order.answer.done():
+                leg.overdue_ports |= {port}
             self._ledger.remove(target)
         if not order.answer.done():
             self.failed += 1

@@ -4,9 +4,11 @@ from collections.abc import Collection, Mapping
 
 from hocket.controller.forwarding.hosts.forks import Forks
 from hocket.controller.jobs.connections import HostPair
+from hocket.proto.five_tuple import FiveTuple
 from hocket.topology.fabric import Fabric, Path, link_of
 
 _LEAST_SHARE = 0.01
+_SWALLOWED_KEPT = 1 << 16
 
 
 class Room:
@@ -21,6 +23,11 @@ class Room:
         """Those of `blocked` by which the routers still send."""
         self.cables: Mapping[int, float] = {}
         """How many sound cables a hop is worth, where that is not 1."""
+        self.swallowed: set[FiveTuple] = set()
+        """The headers whose probes were lost since the blocked hops last changed.
+
+        Searches try ports in a fixed order and take the good ones, which leaves these at its head.
+        """
         self._fabric = fabric
         self._forks = forks
         self._basis: object = None
@@ -50,6 +57,12 @@ class Room:
         self.cables = {hop: worth for hop, worth in cables.items() if worth}
         if blocked != self.blocked:
             self.blocked, self._exposed = blocked, {}
+            self.swallowed.clear()
+
+    def on_swallowed(self, headers: FiveTuple) -> None:
+        if len(self.swallowed) >= _SWALLOWED_KEPT:
+            self.swallowed.clear()
+        self.swallowed.add(headers)
 
     def is_blocked(self, path: Path) -> bool:
         return not self.blocked.isdisjoint(path)

@@ -19,15 +19,11 @@ _Costs = Mapping[HostPair, Mapping[Path, float]]
 
 
 class Direction(NamedTuple):
-    """One direction that matters. A path that `costs` leaves out is not wanted.
-
-    If it `is_exposed` to a link that is out of use, lost probes say nothing against the routers.
-    """
+    """One direction that matters. A path that `costs` leaves out is not wanted."""
 
     prober: Prober
     costs: Callable[[], Mapping[Path, float]]
     weight: float = 1.0
-    is_exposed: bool = False
     is_optional: bool = False
     """It is traced only so that its path is known, which is not worth a wait by itself."""
 
@@ -41,6 +37,7 @@ class PortSearch:
     def __init__(
         self,
         tracer: Tracer,
+        room: Room,
         connection: FiveTuple,
         framing: Framing,
         directions: Mapping[HostPair, Direction],
@@ -52,6 +49,7 @@ class PortSearch:
         self.found: dict[int, dict[HostPair, Path]] = {}
         """The paths of each port that was better than those before it."""
         self._tracer = tracer
+        self._room = room
         self._connection = connection
         self._framing = framing
         self._directions = dict(directions)
@@ -74,8 +72,9 @@ class PortSearch:
             if self.is_best or is_enough(tried):
                 return
 
-    def has_way_out(self, room: Room) -> bool:
+    def has_way_out(self) -> bool:
         """Whether a port keeps off all the links that are out of use, where any could."""
+        room = self._room
         exposed = [pair for pair in self._directions if room.is_exposed(pair)]
         return not exposed or any(
             all(pair in paths and not room.is_blocked(paths[pair]) for pair in exposed)
@@ -110,25 +109,29 @@ class PortSearch:
 
     async def _try(self, port: int, costs: _Costs) -> None:
         """Probing stops as soon as the port cannot beat the best so far."""
-        room, paths = self._least_excess(costs) - _TIE, dict[HostPair, Path]()
+        slack, paths = self._least_excess(costs) - _TIE, dict[HostPair, Path]()
         connection = self._connection._replace(src_port=port)
         for pair, headers in directions_of(self._tracer.fabric, connection).items():
             if pair not in self._directions or (self._directions[pair].is_optional and not paths):
                 continue
-            better = {path for path, cost in costs[pair].items() if cost < room}
-            if not better and room < math.inf:
+            if headers in self._room.swallowed:
                 return
-            wanted = better if room < math.inf else None
+            better = {path for path, cost in costs[pair].items() if cost < slack}
+            if not better and slack < math.inf:
+                return
+            wanted = better if slack < math.inf else None
             prober = self._directions[pair].prober
             path = await self._tracer.trace(
                 prober, pair, headers, wanted, is_awaited=self._is_awaited, framing=self._framing
             )
+            if path == "unanswered" and self._room.is_exposed(pair):
+                self._room.on_swallowed(headers)
             if isinstance(path, str):
                 if not self._gives_up(pair, path, is_forwards=headers == connection):
                     return
             else:
                 self._misses[pair], paths[pair] = 0, path
-                room -= costs[pair].get(path, 0.0)
+                slack -= costs[pair].get(path, 0.0)
         if paths and paths not in self.found.values():
             self.found[port] = paths
 
@@ -136,7 +139,8 @@ class PortSearch:
         """A direction that cannot be probed is left to hashing, and the other is still steered."""
         self._misses[pair] = 0 if miss == "unwanted" else self._misses[pair] + 1
         is_own_port = is_forwards and miss == "port_in_use"
-        allowed = _MISSES_BESIDE_A_HOLE if self._directions[pair].is_exposed else _MISSES_IN_A_ROW
+        # Beside a link that is out of use, a few lost probes say nothing against the routers.
+        allowed = _MISSES_BESIDE_A_HOLE if self._room.is_exposed(pair) else _MISSES_IN_A_ROW
         if is_own_port or self._misses[pair] < allowed:
             return False
         del self._directions[pair]

@@ -4,7 +4,6 @@ import asyncio
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import NamedTuple
 
 from hocket.controller.forwarding.hosts.choosing import SETTLE_S, PortChooser, Request
@@ -182,7 +181,7 @@ class PortSteering:
         path = self.mover.queue_pairs.on_answer(leg, port, cause)
         if port:
             # A check of the old port may be under way, so the new one has a leg of its own.
-            new = replace(leg, headers=connection._replace(src_port=port), path=path)
+            new = leg.on_port(port, path)
             self.closed(opener, connection)
             self.closed(opener, new.headers)
             self._legs[opener][new.headers] = [new]

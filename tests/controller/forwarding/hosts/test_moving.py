@@ -1,6 +1,7 @@
 """Moving connections that are open, against a seeded model of routers that hash."""
 
 import asyncio
+import random
 from bisect import bisect_right
 from collections import Counter
 from contextlib import ExitStack
@@ -350,5 +351,40 @@ def test_a_new_connection_of_the_shim_keeps_even_its_idle_direction_off_a_draine
             connection = asked._replace(src_port=port)
             assert drained not in cluster.links_of(connection, connection.reversed())
             await asyncio.sleep(10)
+
+    play(story, seed)
+
+
+@pytest.mark.parametrize("seed", [*range(12), 40])
+def test_after_any_order_of_events_the_ledger_is_true_and_nothing_is_stranded(seed):
+    async def story(cluster):
+        draw, steering = random.Random(seed), cluster.steering
+        pairs = [(f"h{src}", f"h{dst}") for src, dst in ((0, 4), (1, 5), (4, 0), (2, 9), (8, 1))]
+        for _ in range(80):
+            prober, paths = cluster.probers[(pair := draw.choice(pairs))[0]], cluster.paths(pair)
+            match draw.randrange(7):
+                case 0 | 1:
+                    cluster.start(pair, light=draw.random() < 0.3)
+                case 2 if prober.queue_pairs:
+                    number = draw.choice(list(prober.queue_pairs))
+                    steering.closed(prober, prober.queue_pairs.pop(number))
+                case 3:
+                    cluster.plan(*draw.sample(paths, draw.randint(1, 3)))
+                case 4:
+                    cluster.routers.holes = {link_of(draw.choice(paths)[draw.randint(1, 4)])}
+                    cluster.shun(*cluster.routers.holes)
+                case 5:
+                    prober.refusal = draw.choice(["", "the NIC refused"])
+                    prober.answer_s = draw.choice([0.004, 3])
+            await asyncio.sleep(draw.choice([0, 0.003, 0.3, 2]))
+        for prober in cluster.probers.values():
+            prober.refusal, prober.answer_s = "", 0.004
+        await asyncio.sleep(200)
+        real = {each for p in cluster.probers.values() for each in p.queue_pairs.values()}
+        legs = [leg for legs in steering.ledger.legs.values() for leg in legs if leg.is_open]
+        assert sorted(leg.headers for leg in legs) == sorted(real)
+        assert all(leg.path == cluster.routers.path_of(leg.headers) for leg in legs)
+        assert cluster.routers.holes.isdisjoint(cluster.links_of(*real))
+        assert steering.queue_pairs == (sum(not leg.is_light for leg in legs), 0)
 
     play(story, seed)
