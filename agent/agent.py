@@ -132,6 +132,7 @@ class Agent:
 
         Spread the peer's bytes evenly over them. With no orders there is one, from any port.
         Where the controller finds paths by probes, this first waits for them, up to its limit.
+        The way back can then be probed only if the peer's listener has set SO_REUSEPORT.
         """
         classes = self._link.ports.get(address, ())
         return self._connector.connect((address, port), classes, timeout_s)

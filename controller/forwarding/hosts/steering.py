@@ -29,6 +29,7 @@ WAITS_A_JOB = 4
 _BRIEF_S = 1.0
 _HELD_S = 10.0
 _RELEARN_EVERY_S = 1.0
+_WAY_BACK_UNKNOWN = "their way back could not be probed; its listener needs SO_REUSEPORT"
 
 
 class QueuePairs(NamedTuple):
@@ -143,6 +144,8 @@ class PortSteering:
                 if connection.src_port:
                     break
                 reply.source_ports.append(best[0])
+                if any(map(self.ledger.room.is_exposed, directions.keys() - best[1].keys())):
+                    reply.cause = _WAY_BACK_UNKNOWN
         if self.steers and not (reply.source_ports or connection.src_port):
             if not directions:
                 reply.cause = self.tracer.cannot_steer(pair)

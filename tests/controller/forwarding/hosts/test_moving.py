@@ -15,6 +15,7 @@ from hocket.controller.tasks import running
 from hocket.emulation.addressing import with_routed_addresses
 from hocket.proto.five_tuple import TCP, UDP, FiveTuple
 from hocket.proto.framing import Traits
+from hocket.proto.v1.probe_pb2 import ProbeResult
 from hocket.routing.plan import Flow, PathShare
 from hocket.topology.fabric import link_of
 from hocket.topology.paths import Paths
@@ -326,6 +327,23 @@ def test_a_tcp_connection_leaves_a_black_hole_both_ways_with_no_new_plan_and_com
         assert not cluster.h0.told_to_reopen
 
     play(story, seed)
+
+
+def test_a_listener_that_bars_probes_of_the_way_back_is_named_beside_a_bad_link():
+    async def port_in_use(*_):
+        return ProbeResult(outcome=ProbeResult.OUTCOME_PORT_IN_USE)
+
+    async def story(cluster):
+        cluster.probers["h4"].probe = port_in_use
+        for listening, links in (5000, []), (5001, [link_of(cluster.paths()[0][1])]):
+            cluster.shun(*links)
+            asked = cluster.headers(TCP, PAIR, 0, listening)
+            reply = await cluster.steering.ports_for(cluster.h0, asked, MOVABLE)
+            assert reply.source_ports
+            assert ("SO_REUSEPORT" in reply.cause) == bool(links)
+            await asyncio.sleep(20)
+
+    play(story)
 
 
 def test_a_tcp_connection_that_keeps_off_a_drained_link_is_left_alone():
