@@ -80,10 +80,10 @@ class Rank(subprocess.Popen):
         return eval(self.stdout.readline() or pytest.fail(self.stderr.read()))
 
     def opens(self, number, destination=H2):
-        answer = self(f"shim('choose L 17 {H0} {destination} 0 4791 9000')")
+        answer = self(f"shim('choose L 17 {H0} {destination} 0 4791 0 7 0 0 9000')")
         port, _, self.cause = answer.partition(" ")
         if int(port):
-            self(f"shim('opened L 17 {H0} {destination} {port} 4791 {number}')")
+            self(f"shim('opened L 17 {H0} {destination} {port} 4791 0 7 0 0 {number}')")
         return int(port)
 
 
@@ -216,7 +216,7 @@ def test_a_rank_without_an_agent_is_registered_and_steered_across_a_restart(star
         assert rank.opens(6, "192.0.2.1") == 0
         assert rank.cause == "a queue pair leads out of the fabric"
         eventually(lambda: source_ports(daemon) == set(ports))
-        rank("shim('closed L 1')")
+        rank("shim('closed L 1 0')")
         eventually(lambda: source_ports(daemon) == set(ports[1:]))
     with LocalDaemon(tmp_path, FABRIC, listen=address) as daemon:
         eventually(lambda: source_ports(daemon) == set(ports[1:]))
