@@ -55,7 +55,9 @@ def shim(request):
         ours.bind("")
         ours.settimeout(20)
         ours.sendto(request.encode(), "\\0" + os.environ["HOCKET_SHIM_SOCKET"])
-        return ours.recv(256).decode() if request.startswith("choose") else None
+        while request.startswith("choose"):
+            if (answer := ours.recv(256).decode()) != "wait":
+                return answer
 
 for line in sys.stdin:
     print(repr(eval(line)), flush=True)
