@@ -1,38 +1,48 @@
-"""From a fault to the last BGP update, with the real daemon and gobgpd, on scripted switches.
+"""From a fault to the last BGP update, with real gobgpd, on scripted switches.
 
-A switch withdraws the sign of a link in use, and the clock stops when the last switch has the last
-changed route. So it covers the replan, the store, the table and GoBGP. A drain is timed likewise,
-and also moves the jobs' unplanned traffic. The baseline sends every route again.
-Name a shape of `llm_clusters` to run another than `16k`.
+`cuts` runs the real daemon. A switch withdraws the sign of a link in use, and the clock stops when
+the last switch has the last changed route. So it covers the replan, the store, the table and GoBGP.
+The baseline sends every route again.
+
+`shuns` runs the forwarding alone, with every job left to hashing. The clock starts as a leaf's
+uplink is marked, and is read when the profiles' pairs have their routes, and when all traffic has.
+
+Name either to run only that, and a shape of `llm_clusters` to run another than `16k`.
 """
 
 import asyncio
+import gc
 import json
 import resource
 import shutil
 import sys
 import time
+from ipaddress import IPv4Address
 from pathlib import Path
 from statistics import median
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from llm_clusters import cluster_document
+from llm_clusters import SHAPES, cluster_document
 from processes import daemon, family, free_address, memory_mb
 
 from hocket.controller.api.client import connect
 from hocket.controller.api.messages import submit_request
 from hocket.controller.forwarding.bgp.beacons import Beacons
-from hocket.controller.settings import Settings
+from hocket.controller.forwarding.bgp.forwarding import open_bgp
+from hocket.controller.network.links import LinkHealth
+from hocket.controller.settings import Configuration, Settings
+from hocket.controller.store.base import Term
+from hocket.controller.tasks import running
 from hocket.emulation.addressing import with_routed_addresses
 from hocket.proto.v1.controller_pb2 import AwaitInstalledRequest
-from hocket.proto.v1.operations_pb2 import DrainRequest
+from hocket.routing.flows import job_flows
 from hocket.simulation.document import scenario_from_document
 from hocket.topology.document import fabric_to_document
 from hocket.topology.fabric import reverse
 from support.bgp_peers import scripted_peers
 
-CUTS, DRAINS = 5, 3
+CUTS, SHUNS = 5, 3
 QUIET_S = 4.0
 PATIENCE_S = 60.0
 
@@ -78,10 +88,6 @@ class Bench:
 
         return await self.timed(uplink, withdraw)
 
-    async def drain(self, uplink):
-        request = DrainRequest(target=[self.fabric.port_label(uplink)])
-        return await self.timed(uplink, lambda: asyncio.to_thread(self.stub.Drain, request))
-
     async def refill(self):
         """One switch's stale lines withdraw every route, and mending them brings all back."""
         peer = next(iter(self.peers.values()))
@@ -100,7 +106,7 @@ def print_memory(pid):
     print(f"{len(speakers)} gobgpd: {sum(memory_mb(each, 'RssAnon') for each in speakers):.0f} MB")
 
 
-async def main(shape):
+async def cuts(shape):
     scenario = scenario_from_document(cluster_document(shape, 11, connections=1))
     fabric, address = with_routed_addresses(scenario.fabric), free_address()
     async with scripted_peers(fabric) as (peers, places):
@@ -116,11 +122,10 @@ async def main(shape):
             print(f"{len(fabric.hosts):,} NICs, {len(peers):,} switches, {len(scenario.jobs)} jobs")
             used = [up for leaf in fabric.hosts_at for up in fabric.uplinks_of(leaf)]
             used = [uplink for uplink in used if bench.routes_into(uplink)]
-            chosen = used[:: len(used) // (CUTS + DRAINS)]
+            chosen = used[:: len(used) // CUTS]
             refill = await bench.refill()
             rows = {
                 "a cut": [await bench.cut(uplink) for uplink in chosen[:CUTS]],
-                "a drain": [await bench.drain(uplink) for uplink in chosen[CUTS:][:DRAINS]],
                 "every route": [refill],
             }
             for label, runs in rows.items():
@@ -133,10 +138,67 @@ async def main(shape):
             print_memory(pid)
 
 
+async def until(condition):
+    while not condition():  # noqa: ASYNC110
+        await asyncio.sleep(0.2)
+
+
+async def shun(uplink, pairs, fabric, links, forwarding, peers):
+    """The seconds until the pairs have their routes, those until all have, and the new paths."""
+    leaf, edge_of = fabric.channels[uplink].src, fabric.edge_of
+    places = {
+        (edge_of(src), int(IPv4Address(fabric.hosts[dst].address)))
+        for src, dst in pairs
+        if (edge_of(src) == leaf) != (edge_of(dst) == leaf)
+    }
+
+    def last_update():
+        return max(began, *(peer.updated_at for peer in peers.values()))
+
+    paths, began = sum(len(peer.paths) for peer in peers.values()), time.monotonic()
+    links.set_drained(links.drained | {uplink // 2})
+    await until(lambda: not forwarding.pending(-1) and time.monotonic() > last_update() + QUIET_S)
+    times = [peers[switch].announced_at[address] for switch, address in places]
+    paths = sum(len(peer.paths) for peer in peers.values()) - paths
+    return max(times) - began, last_update() - began, len(places), paths
+
+
+async def shuns(shape):
+    scenario = scenario_from_document(cluster_document(shape, 11))
+    fabric, jobs = with_routed_addresses(scenario.fabric), {job.name: job for job in scenario.jobs}
+    flows = (flow for job in scenario.jobs for flow in job_flows(fabric, job))
+    pairs = {pair for _, src, dst in flows for pair in ((src, dst), (dst, src))}
+    async with scripted_peers(fabric) as (peers, places):
+        settings = Settings(forwarding="bgp", insecure=True, bgp_switches=places, bgp_hold=60)
+        async with open_bgp(Configuration(settings, settings.routing, fabric)) as start:
+            links = LinkHealth(fabric, lambda: forwarding.repair())
+            forwarding = start(Term(), links, lambda _: None)
+            forwarding.set_on_trial(frozenset(), jobs)
+            for name, job in jobs.items():
+                forwarding.on_job(name, job.hosts)
+            # The daemon tunes its interpreter likewise.
+            gc.freeze()
+            gc.set_threshold(50_000)
+            sys.setswitchinterval(0.001)
+            async with running(forwarding.run()):
+                await until(lambda: all(each.in_sync for each in forwarding.switches().values()))
+                leaves = list(fabric.hosts_at)
+                for leaf in leaves[1 :: len(leaves) // SHUNS + 1]:
+                    found = await shun(
+                        fabric.uplinks_of(leaf)[0], pairs, fabric, links, forwarding, peers
+                    )
+                    print(
+                        "a shunned uplink: {:.2f} s for the pairs, {:.2f} s for all; "
+                        "{:,} routes for the pairs, {:,} new paths".format(*found),
+                        flush=True,
+                    )
+
+
 if __name__ == "__main__":
     if shutil.which("gobgpd"):
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-        asyncio.run(main(sys.argv[1] if sys.argv[1:] else "16k"))
+        for case in [each for each in (cuts, shuns) if each.__name__ in sys.argv] or (cuts, shuns):
+            asyncio.run(case(next((name for name in sys.argv if name in SHAPES), "16k")))
     else:
         print("skipped: needs gobgpd")

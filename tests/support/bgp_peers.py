@@ -27,6 +27,7 @@ class ScriptedPeer:
         self.paths = {}
         """Next hops, by address and path identifier."""
         self.updated_at = 0.0
+        self.announced_at = {}
         self.writer = None
         signs = [beacons.sign_of(out) for out in beacons.downlinks[switch]]
         self._signs = signs or [address for address, _ in beacons.announced_by(switch)][:1]
@@ -83,6 +84,7 @@ class ScriptedPeer:
         for identifier, length, address in struct.iter_unpack("!IBI", body[end:]):
             assert length == 32
             assert NO_ADVERTISE in attributes[COMMUNITIES]
+            self.announced_at[address] = self.updated_at
             self.paths[address, identifier] = int.from_bytes(attributes[NEXT_HOP], "big")
 
 

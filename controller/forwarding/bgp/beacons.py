@@ -43,6 +43,11 @@ class Beacons:
             own = (each for each in (name, *fabric.hosts_at.get(name, ())) if each in self.targets)
             under = (self.beneath[fabric.channels[out].dst] for out in self.downlinks[name])
             self.beneath[name] = frozenset(map(self.targets.__getitem__, own)).union(*under)
+        self.above: dict[str, frozenset[str]] = {}
+        """The switches at or over each switch."""
+        for name in reversed(switches):
+            over = (self.above[fabric.channels[out].dst] for out in self.uplinks[name])
+            self.above[name] = frozenset([name]).union(*over)
 
         self.slot: dict[int, int] = {}
         """The slot of each channel between switches of different tiers."""

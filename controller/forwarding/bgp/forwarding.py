@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping, Set
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from ipaddress import IPv4Address
-from itertools import islice
+from itertools import chain, islice
 
 from hocket.controller.forwarding.bgp.peering import Peering, check_peering
 from hocket.controller.forwarding.bgp.sessions import Sessions
@@ -97,6 +97,8 @@ class BgpForwarding:
         self._jobs: Mapping[str, Job] = {}
         self._max_pairs = config.routing.max_pairs
         self._unshunned: dict[str, None] = {}
+        self._remainders: dict[str, Set[Place] | None] = {}
+        """The jobs whose other traffic is still to be seen to, with their pairs' places."""
         self._shunning_due = asyncio.Event()
         self._filled: dict[str, object] = {}
         """The switches that are given routes, each with the session that gets them."""
@@ -119,8 +121,8 @@ class BgpForwarding:
         self._peers.changed.set()
 
     def on_job(self, job: str, hosts: Collection[str]) -> None:
-        # During a trial, a change of its profile matters too.
-        is_changed = hosts != self._hosts_of.get(job, ()) or self._shunning.on_trial
+        # While links are shunned, a change of its profile matters too.
+        is_changed = hosts != self._hosts_of.get(job, ()) or self._shunning.shunned
         if self.capabilities.steers and is_changed:
             self._hosts_of[job] = hosts
             if not hosts:
@@ -131,8 +133,9 @@ class BgpForwarding:
 
     def set_on_trial(self, links: frozenset[int], jobs: Mapping[str, Job]) -> None:
         """Let echoes onto these shunned links. `jobs` is a live view of those with profiles."""
+        self._jobs = jobs
         if links != self._shunning.on_trial:
-            self._shunning, self._jobs = replace(self._shunning, on_trial=links), jobs
+            self._shunning = replace(self._shunning, on_trial=links)
             self._unshunned |= dict.fromkeys(self._hosts_of)
             self._shunning_due.set()
 
@@ -161,7 +164,7 @@ class BgpForwarding:
     def pending(self, revision: int) -> str | None:
         if revision > self._applied or not self._table.is_settled:
             return "the new routes are being taken in"
-        if self._unshunned:
+        if self._unshunned or self._remainders:
             return "routes round the drained or faulty links are being found"
         # A switch with no session only hashes, which holds up nothing unless it is due routes.
         due = filter(self._table.routes.get, self._fabric.switches)
@@ -295,24 +298,45 @@ class BgpForwarding:
         for host, hops in routes.items() if switch in self._filled else ():
             self._announced = None
             next_hops = self._beacons.next_hops(hops, host)
-            is_urgent = self._table.is_planned((switch, host))
+            is_urgent = self._table.is_urgent((switch, host))
             for address in self._fabric.hosts[host].addresses:
                 number = int(IPv4Address(address))
                 self._peers.speaker_of[switch].put(switch, number, next_hops, is_urgent)
 
     async def _keep_off_shunned_links(self) -> None:
+        """Every profile's pairs are seen to first, and then whatever else a job's hosts send."""
         while True:
             await wait_for_event(self._shunning_due)
-            while self._unshunned:
-                job = next(iter(self._unshunned))
-                shunning, hosts = self._shunning, self._hosts_of.get(job, ())
-                model = self._jobs.get(job)
-                allowed = await asyncio.to_thread(
-                    shunning.allowed_to, hosts, model, self._max_pairs
-                )
-                self._table.set_allowed(job, allowed)
-                del self._unshunned[job]
-                now = self._shunning, self._hosts_of.get(job, ()), self._jobs.get(job)
-                if now != (shunning, hosts, model):
-                    self._unshunned[job] = None
-                self._peers.changed.set()
+            while self._unshunned or self._remainders:
+                if self._unshunned:
+                    await self._shun(next(iter(self._unshunned)), self._shun_pairs)
+                elif self._table.is_settled and not any(s.is_busy for s in self._peers.speakers):
+                    unknown = (job for job, crossed in self._remainders.items() if crossed is None)
+                    await self._shun(next(chain(unknown, self._remainders)), self._shun_remainder)
+                else:
+                    await asyncio.sleep(_GATHERING_S)
+
+    async def _shun(self, job: str, step: Callable[[str], Awaitable[None]]) -> None:
+        """Take a step for a job, and start again if its facts changed meanwhile."""
+
+        def facts() -> object:
+            return self._shunning, self._hosts_of.get(job), self._jobs.get(job)
+
+        before = facts()
+        await step(job)
+        if facts() != before:
+            self._unshunned[job] = None
+        self._peers.changed.set()
+
+    async def _shun_pairs(self, job: str) -> None:
+        model = self._jobs.get(job) if job in self._hosts_of else None
+        own = await asyncio.to_thread(self._shunning.allowed_to_pairs, model, self._max_pairs)
+        if own:
+            self._table.set_allowed(job, {**self._table.allowed_to(job), **own}, own.keys())
+        self._remainders[job] = None if own is None else own.keys()
+        del self._unshunned[job]
+
+    async def _shun_remainder(self, job: str) -> None:
+        hosts, model = self._hosts_of.get(job, ()), self._jobs.get(job)
+        allowed = await asyncio.to_thread(self._shunning.allowed_to, hosts, model, self._max_pairs)
+        self._table.set_allowed(job, allowed, self._remainders.pop(job))

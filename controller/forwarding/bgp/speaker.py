@@ -51,6 +51,7 @@ class Speaker:
         self._urgent: dict[str, dict[int, NextHops]] = {}
         self._others: dict[str, dict[int, NextHops]] = {}
         self._sending: set[str] = set()
+        self._sends_urgent = False
         self._work = asyncio.Event()
         self._last_words = ""
 
@@ -67,6 +68,11 @@ class Speaker:
         self._others.pop(switch, None)
         for address in self.sent[switch]:
             self.put(switch, address, (), True)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether urgent routes are waiting, or on their way in."""
+        return bool(self._urgent or (self._sending and self._sends_urgent))
 
     def is_behind(self, switch: str) -> bool:
         return switch in self._urgent or switch in self._others or switch in self._sending
@@ -149,6 +155,7 @@ class Speaker:
         while True:
             await wait_for_event(self._work)
             while self._urgent or self._others:
+                self._sends_urgent = bool(self._urgent)
                 if paths := list(self._next_paths()):
                     await api.send(paths)
                 self._sending.clear()

@@ -1,7 +1,7 @@
 """The host routes that each switch should hold, kept in step with the flows' routes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import TypeVar
 
 from hocket.controller.forwarding.bgp.beacons import Beacons
@@ -37,6 +37,7 @@ class HostRoutes:
         self._wished_at: dict[Flow, tuple[str, ...]] = {}
         self._allowed: dict[Place, dict[str, Hops]] = {}
         self._allowed_to: dict[str, Mapping[Place, Hops]] = {}
+        self._crossed: dict[str, Set[Place]] = {}
         self._wanted: dict[str, dict[str, Hops]] = {name: {} for name in self.routes}
         self._stale: defaultdict[str, dict[str, None]] = defaultdict(dict)
 
@@ -54,9 +55,18 @@ class HostRoutes:
                 self._wished_at[flow] = tuple(wishes)
             self._rely(flow, before, tuple(wishes))
 
-    def set_allowed(self, job: str, allowed: Mapping[Place, Hops]) -> None:
-        """Keep a job's traffic to these hops, at the places where hashing would take others."""
-        before = self._allowed_to.pop(job, {})
+    def set_allowed(
+        self, job: str, allowed: Mapping[Place, Hops], crossed: Set[Place] | None = None
+    ) -> None:
+        """Keep a job's traffic to these hops, at the places where hashing would take others.
+
+        `crossed` are the places of its profile's pairs. It is None for a job with no profile.
+        """
+        before, crossed_before = self._allowed_to.pop(job, {}), self._crossed.pop(job, None)
+        for switch, host in (crossed or set()) ^ (crossed_before or set()):
+            self._stale[switch][host] = None  # Its rank in the budget has changed.
+        if allowed and crossed is not None:
+            self._crossed[job] = crossed
         for place in before.keys() - allowed.keys():
             _discard(self._allowed, place, job)
             self._stale[place[0]][place[1]] = None
@@ -81,8 +91,13 @@ class HostRoutes:
     def is_overruled(self, job: str) -> bool:
         return job in self._overruled_jobs
 
-    def is_planned(self, place: Place) -> bool:
-        return place in self._wishes
+    def allowed_to(self, job: str) -> Mapping[Place, Hops]:
+        return self._allowed_to.get(job, {})
+
+    def is_urgent(self, place: Place) -> bool:
+        """Whether a job is known to send much by this route."""
+        jobs = self._allowed.get(place, ())
+        return place in self._wishes or any(place in self._crossed.get(job, ()) for job in jobs)
 
     def _settle(self, switch: str, hosts: list[str]) -> dict[str, Hops]:
         wanted, routes = self._wanted[switch], self.routes[switch]
@@ -119,14 +134,16 @@ class HostRoutes:
         return hops == wish or {channels[c].dst for c in hops} == {channels[c].dst for c in wish}
 
     def _over_budget(self, switch: str) -> dict[str, None]:
-        """Routes that avoid a link come first, and then the oldest."""
+        """Routes that avoid a link come first, by how much they carry, and then the oldest."""
         wanted, hosts = self._wanted[switch], self._fabric.hosts
         room, left_out = self._budget, dict[str, None]()
         if len(wanted) * self._most_addresses <= room:
             return left_out
 
-        def rank(host: str) -> tuple[bool, bool]:
-            return (switch, host) not in self._allowed, (switch, host) not in self._wishes
+        def rank(host: str) -> tuple[bool, bool, bool]:
+            jobs = self._allowed.get((switch, host), ())
+            have_profiles = all(job in self._crossed for job in jobs)
+            return not jobs, not self.is_urgent((switch, host)), have_profiles
 
         for host in sorted(wanted, key=rank):
             room -= len(hosts[host].addresses)

@@ -176,6 +176,22 @@ def spines_at(table, leaf):
     return {host: [channels[h].dst for h in hops] for host, hops in table.routes[leaf].items()}
 
 
+def test_a_profiles_pairs_outrank_a_job_with_none_which_outranks_the_remainder():
+    model = model_of("wide")
+    fabric, table = model.fabric, table_of(model, budget=3)
+    shunning = Shunning(model.beacons, Paths(fabric), frozenset(fabric.links_between("l0", "s0")))
+    known = ring("known", "h0 h3 h4 h6 h7")
+    allowed, own = shunning.allowed(known.hosts), shunning.allowed_to_pairs(known, 100)
+    assert own.items() <= allowed.items()
+    crossed = own.keys()
+    assert crossed == {("l0", "h3"), ("l0", "h7"), ("l1", "h0"), ("l2", "h0")}
+    table.set_allowed("known", allowed, crossed)
+    table.set_allowed("unknown", shunning.allowed(["h1", "h8"]))
+    settled(model, table)
+    assert spines_at(table, "l0").keys() == {"h3", "h7", "h8"}
+    assert {place for place in allowed if table.is_urgent(place)} == crossed
+
+
 def test_a_nic_with_two_leaves_and_two_addresses_gets_no_route():
     fabric = FABRICS["dual ToR"]
     hosts = fabric.hosts | {"h1": replace(fabric.hosts["h1"], other_addresses=("10.7.0.1/31",))}

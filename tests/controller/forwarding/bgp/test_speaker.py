@@ -92,6 +92,10 @@ def live_through_faults(daemon, peers, have):
         daemon.call("Drain", DrainRequest(target=["l0", "s1"]))
         around = {"l0": by_way_of("l0", "h4", "s0", "s2"), "l2": by_way_of("l2", "h0", "s0", "s2")}
         wait_for(lambda: held() == around, "a job with no plan to keep off the drained link")
+
+        daemon.call("SubmitJob", ring_request("known", "h1 h3 h5 h2"))
+        others = {FABRIC.hosts[host].address for host in ("h2", "h3", "h4", "h5")}
+        wait_for(lambda: held()["l0"].keys() == others, "routes beyond the profile's pairs")
     wait_for(lambda: not any(peer.writer for peer in peers.values()), "the sessions to end")
 
 
