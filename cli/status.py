@@ -101,7 +101,7 @@ def _print_summary(state: "State") -> None:
     shadow = " (shadow)" if state.shadow else ""
     print(f"policy {state.policy}{shadow}, {switches}, {len(state.jobs)} jobs")
     print("all installed" if state.receipt.installed else f"pending: {state.receipt.pending}")
-    if state.links_unknown and not is_untouched:
+    if state.links_unknown and not is_untouched and state.forwarding != "bgp":
         print(f"{state.links_unknown:,} links are unknown: their switches have never connected")
     if (echoes := state.echoes).nodes:
         covered = f"{echoes.links_covered:,} of {echoes.links:,} links"
