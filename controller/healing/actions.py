@@ -28,9 +28,11 @@ class Reach(NamedTuple):
         return cls(True, "" if settings.heal else "since healing is turned off", can.writes_rules)
 
 
-def action_of(fabric: Fabric, case: Case, proof_s: float, reach: Reach) -> str:
+def action_of(fabric: Fabric, case: Case, proof_s: float, reach: Reach, is_down: bool) -> str:
     held_back_by = reach.held_back_by
     it = "it" if len(case.links) == 1 else f"all {len(case.links)} links"
+    if is_down and reach.steers and held_back_by:
+        return f"Healing is turned off, but Hocket plans no route over {it} while out of use"
     share = case.planned_share(fabric)
     rate = format_rate(float(f"{share * fabric.links[case.links[0]].rate_bps:.2g}"))
     if case.refusal:

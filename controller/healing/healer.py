@@ -104,10 +104,12 @@ class Healer:
         now = time.monotonic()
         for links, case in self.caseload.cases.items():
             out_s = now - self._out_since.get(links, math.inf)
+            is_down = all(link in self._links.down for link in links)
+            proof_s = self.caseload.proof_s(case)
             incident = replace(
                 incident_of(self._fabric, case.symptom.fault, lambda _: (), {}),
                 jobs=tuple(sorted(case.jobs or ())),
-                action=action_of(self._fabric, case, self.caseload.proof_s(case), self._reach),
+                action=action_of(self._fabric, case, proof_s, self._reach, is_down),
                 is_avoided=self._reach.moves_all
                 and out_s >= _RESENT_S * (case.kind == "black_hole"),
             )

@@ -74,8 +74,8 @@ def test_an_unknown_way_of_forwarding_is_refused_with_the_known_ones():
     scenario = scenario_from_document(
         {"fabric": SMALL, "jobs": [EVERYONE | {"name": "job", "hosts": ["h0", "h1"]}]}
     )
-    with pytest.raises(InputError, match=r"one of observe, hosts, .*openflow, not 'bgp'"):
-        check_scenario(scenario, "bgp")
+    with pytest.raises(InputError, match=r"one of observe, hosts, .*openflow, not 'rip'"):
+        check_scenario(scenario, "rip")
 
 
 @pytest.mark.lab

@@ -150,6 +150,15 @@ def test_where_it_may_not_act_it_says_what_it_would_do(start, flags, words):
     assert not daemon.pipeline.links.usable_bps
 
 
+def test_with_healing_off_it_does_not_deny_that_traffic_has_left_a_link_that_is_out(start):
+    daemon = start(heal=False)
+    (link,) = FABRIC.links_between("l0", "s0")
+    find(daemon, Fault("black_hole", (link,), "passes no packets", 1.0))
+    await_action(daemon, "Nothing is moved")
+    daemon.call("Drain", DrainRequest(target=["l0", "s0"]))
+    assert await_action(daemon, "plans no route over it").kind == "black_hole"
+
+
 def test_one_cable_of_a_pair_is_drained_by_either_of_its_ports(start):
     fabric = generated("leaf-spine", leaves=2, spines=1, hosts_per_leaf=2, parallel_links=2)
     first, second = (fabric.links[link] for link in fabric.links_between("l0", "s0"))
