@@ -28,10 +28,11 @@ from processes import daemon, family, free_address, memory_mb
 
 from hocket.controller.api.client import connect
 from hocket.controller.api.messages import submit_request
+from hocket.controller.configuration import Configuration
 from hocket.controller.forwarding.bgp.beacons import Beacons
 from hocket.controller.forwarding.bgp.forwarding import open_bgp
 from hocket.controller.network.links import LinkHealth
-from hocket.controller.settings import Configuration, Settings
+from hocket.controller.settings import Settings
 from hocket.controller.store.base import Term
 from hocket.controller.tasks import running
 from hocket.emulation.addressing import with_routed_addresses

@@ -97,7 +97,8 @@ def webhook(
     """Serve the admission webhook that puts pods' training under the agent. The chart runs it."""
     from aiohttp import web
 
-    from hocket.controller.settings import SHORTEST_TOKEN, Settings, split_address, tls_context
+    from hocket.controller.configuration import SHORTEST_TOKEN, tls_context
+    from hocket.controller.settings import Settings, split_address
     from hocket.formats.documents import read_bytes
     from hocket.integrations.kubernetes.injection import Injection
     from hocket.integrations.kubernetes.webhook import application

@@ -22,8 +22,8 @@ def serve(
     import asyncio
 
     from hocket.controller.caveats import caveats, notes
+    from hocket.controller.configuration import Configuration, configure
     from hocket.controller.forwarding.bgp.peering import caveats_of, check_peering
-    from hocket.controller.settings import Configuration, configure
     from hocket.controller.store.location import locate
 
     flags = flags_of(context, fabric=fabric)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from hocket.controller.settings import Configuration
+from hocket.controller.configuration import Configuration
 from hocket.formats.units import format_seconds
 from hocket.topology.fabric import Fabric, link_of
 from hocket.topology.readers.survey import some_of

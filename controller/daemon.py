@@ -12,10 +12,10 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from hocket.controller.api.server import serving_api
+from hocket.controller.configuration import Configuration
 from hocket.controller.forwarding.interface import StartForwarding
 from hocket.controller.forwarding.ways import open_forwarding
 from hocket.controller.pipeline import Pipeline
-from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Store, StoreError, Term
 from hocket.controller.store.location import locate
 from hocket.controller.store.opening import store_at

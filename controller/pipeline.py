@@ -23,6 +23,7 @@ from hocket.controller.api.planner_service import PlannerService
 from hocket.controller.api.probes_service import ProbesService
 from hocket.controller.api.state import StateMessages
 from hocket.controller.background_errors import BackgroundErrors
+from hocket.controller.configuration import Configuration
 from hocket.controller.forwarding.bgp.forwarding import BgpForwarding
 from hocket.controller.forwarding.hosts.forwarding import HostForwarding
 from hocket.controller.forwarding.interface import StartForwarding
@@ -55,7 +56,6 @@ from hocket.controller.network.stored_routes import StoredRoutes
 from hocket.controller.network.usage import PlanUsage
 from hocket.controller.nodes.preflight import Preflight
 from hocket.controller.nodes.watch import NodeWatch
-from hocket.controller.settings import Configuration
 from hocket.controller.status.decisions import Decisions
 from hocket.controller.status.explainer import Explainer
 from hocket.controller.status.history.archive import Archive

@@ -12,11 +12,11 @@ from hocket.controller.api import planner_estimates as estimates
 from hocket.controller.api import planner_messages as messages
 from hocket.controller.api.access import Gate
 from hocket.controller.api.calls import Context, checked_request, rpc, token_of
+from hocket.controller.configuration import Configuration
 from hocket.controller.jobs.grants.planner import Planner
 from hocket.controller.jobs.grants.rater import Rater
 from hocket.controller.jobs.lifecycle import JobLifecycle
 from hocket.controller.jobs.registry import JobRecord, JobRegistry, UnknownJobError
-from hocket.controller.settings import Configuration
 from hocket.controller.store.base import StoreError
 from hocket.controller.tasks import gently
 from hocket.controller.workers import WorkerPool

@@ -2,12 +2,12 @@
 
 from contextlib import AbstractAsyncContextManager
 
+from hocket.controller.configuration import Configuration
 from hocket.controller.forwarding.bgp.forwarding import open_bgp
 from hocket.controller.forwarding.hosts.forwarding import open_hosts
 from hocket.controller.forwarding.hybrid.forwarding import open_hybrid
 from hocket.controller.forwarding.interface import StartForwarding
 from hocket.controller.forwarding.openflow.forwarding import open_openflow
-from hocket.controller.settings import Configuration
 
 
 def open_forwarding(config: Configuration) -> AbstractAsyncContextManager[StartForwarding]:

@@ -14,7 +14,8 @@ from math import inf
 import aiohttp
 
 from hocket.controller.background_errors import BackgroundErrors
-from hocket.controller.settings import Settings, prometheus_tls
+from hocket.controller.configuration import prometheus_tls
+from hocket.controller.settings import Settings
 from hocket.controller.tasks import gently
 from hocket.controller.telemetry.labels import SwitchLabels
 from hocket.controller.telemetry.promql import EVENTS, Queries, QueryRefusedError, Table

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import aiohttp
 
-from hocket.controller.settings import Quantity, Settings, prometheus_authorization
+from hocket.controller.configuration import prometheus_authorization
+from hocket.controller.settings import Quantity, Settings
 from hocket.formats.errors import InputError
 
 EVENTS: tuple[Quantity, ...] = ("errors", "discards", "ecn_marks", "pauses")

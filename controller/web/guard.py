@@ -5,7 +5,8 @@ from base64 import b64decode
 from aiohttp import web
 
 from hocket.controller.api.access import Gate
-from hocket.controller.settings import Configuration, is_loopback
+from hocket.controller.configuration import Configuration
+from hocket.controller.settings import is_loopback
 
 _HEADERS = {
     "Content-Security-Policy": (

@@ -8,7 +8,7 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from hocket.controller.settings import Configuration
+from hocket.controller.configuration import Configuration
 from hocket.controller.web import guard, history_views, job_views, metrics, views
 from hocket.controller.web.incident_views import incident_view
 from hocket.controller.web.watch import Watch

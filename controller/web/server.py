@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from hocket.controller.settings import Configuration, split_address
+from hocket.controller.configuration import Configuration
+from hocket.controller.settings import split_address
 from hocket.controller.web.routes import Site
 from hocket.controller.web.watch import Watch
 from hocket.formats.errors import InputError

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from hocket.controller.caveats import caveats
-from hocket.controller.settings import configure
+from hocket.controller.configuration import configure
 from hocket.emulation.addressing import with_routed_addresses
 from hocket.topology.document import fabric_to_document
 from support.commands import hocket

@@ -3,7 +3,8 @@ import socket
 import pytest
 
 from hocket.controller.api.client import connect
-from hocket.controller.settings import Settings, configure, split_address
+from hocket.controller.configuration import configure
+from hocket.controller.settings import Settings, split_address
 from hocket.emulation.addressing import with_routed_addresses
 from hocket.formats.errors import InputError
 from hocket.proto.v1.controller_pb2 import GetStateRequest

@@ -10,8 +10,8 @@ import grpc
 
 from hocket.controller import workers
 from hocket.controller.api.client import connect
+from hocket.controller.configuration import configure
 from hocket.controller.daemon import Daemon
-from hocket.controller.settings import configure
 from hocket.emulation.waiting import wait_for
 from hocket.proto.v1.controller_pb2 import GetJobRequest, GetStateRequest
 from hocket.topology.document import fabric_to_document

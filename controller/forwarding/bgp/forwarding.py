@@ -9,6 +9,7 @@ from functools import partial
 from ipaddress import IPv4Address
 from itertools import chain, islice
 
+from hocket.controller.configuration import Configuration
 from hocket.controller.forwarding.bgp.peering import Peering, check_peering
 from hocket.controller.forwarding.bgp.sessions import Sessions
 from hocket.controller.forwarding.bgp.shunning import Shunning
@@ -23,7 +24,6 @@ from hocket.controller.forwarding.interface import (
     StartForwarding,
     SwitchStatus,
 )
-from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Term
 from hocket.controller.tasks import gently, run_together, running, wait_for_event
 from hocket.diagnosis.incidents import Incident

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mappi
 from contextlib import asynccontextmanager
 from functools import partial
 
+from hocket.controller.configuration import Configuration
 from hocket.controller.forwarding.hosts.steering import PortSteering
 from hocket.controller.forwarding.interface import (
     Capabilities,
@@ -14,7 +15,6 @@ from hocket.controller.forwarding.interface import (
     StartForwarding,
     SwitchStatus,
 )
-from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Term
 from hocket.controller.tasks import every, run_together, wait_for_event
 from hocket.diagnosis.incidents import JOBS_KEPT, Incident

@@ -5,13 +5,14 @@ from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import asynccontextmanager
 from functools import partial
 
+from hocket.controller.configuration import Configuration
 from hocket.controller.forwarding.hybrid.compiler import HybridCompiler
 from hocket.controller.forwarding.hybrid.server import HybridServer
 from hocket.controller.forwarding.interface import Capabilities, StartForwarding
 from hocket.controller.forwarding.openflow.forwarding import OpenFlowForwarding
 from hocket.controller.forwarding.openflow.listener import SwitchListener
 from hocket.controller.forwarding.openflow.rules import Action, RuleKey, Table
-from hocket.controller.settings import Configuration, Settings
+from hocket.controller.settings import Settings
 from hocket.diagnosis.incidents import Incident
 from hocket.routing.options import RULE_BUDGET
 from hocket.topology.fabric import Fabric

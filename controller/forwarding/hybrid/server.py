@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
+from hocket.controller.configuration import Configuration
 from hocket.controller.forwarding.hybrid.compiler import probe_rules
 from hocket.controller.forwarding.hybrid.hold_down import HoldDown
 from hocket.controller.forwarding.hybrid.route_checks import MISSES_ALLOWED, Entrance, RouteChecks
@@ -16,7 +17,6 @@ from hocket.controller.forwarding.openflow.connection import Connection
 from hocket.controller.forwarding.openflow.features import Needs
 from hocket.controller.forwarding.openflow.rules import IPV4, Action, Priority
 from hocket.controller.forwarding.openflow.server import SwitchServer
-from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Term
 from hocket.controller.tasks import run_together
 from hocket.diagnosis.incidents import Incident

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from hocket.controller.configuration import Configuration
 from hocket.controller.forwarding.interface import (
     ECHOES,
     Capabilities,
@@ -25,7 +26,7 @@ from hocket.controller.forwarding.openflow.owning_server import OwningServer
 from hocket.controller.forwarding.openflow.rules import Table
 from hocket.controller.forwarding.openflow.server import SwitchServer
 from hocket.controller.forwarding.openflow.walk import ip_headers, walk
-from hocket.controller.settings import Configuration, Settings
+from hocket.controller.settings import Settings
 from hocket.controller.store.base import Term
 from hocket.diagnosis.incidents import Incident
 from hocket.diagnosis.links import echoes_only

@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 
+from hocket.controller.configuration import switch_tls_context
 from hocket.controller.forwarding.openflow.connection import Connection
 from hocket.controller.forwarding.openflow.listener import SwitchListener
 from hocket.controller.forwarding.openflow.switch import Switch
-from hocket.controller.settings import Settings, switch_tls_context
+from hocket.controller.settings import Settings
 from hocket.controller.tasks import wait_for_event
 from hocket.formats.errors import InputError
 

@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Callable, Mapping
 
+from hocket.controller.configuration import Configuration
 from hocket.controller.forwarding.interface import Links
 from hocket.controller.forwarding.openflow.admission import sign_of_routing
 from hocket.controller.forwarding.openflow.cabling import CablingProbes
@@ -13,7 +14,6 @@ from hocket.controller.forwarding.openflow.features import Needs
 from hocket.controller.forwarding.openflow.rules import Table
 from hocket.controller.forwarding.openflow.server import SwitchServer
 from hocket.controller.forwarding.openflow.switch import Switch
-from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Term
 from hocket.controller.tasks import wait_for_event
 

@@ -11,13 +11,13 @@ from typing import Generic, TypeVar
 
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
+from hocket.controller.configuration import Configuration
 from hocket.controller.forwarding.interface import Links
 from hocket.controller.forwarding.openflow import codec
 from hocket.controller.forwarding.openflow.admission import Examiner, UnfitError, time_counters
 from hocket.controller.forwarding.openflow.connection import Connection, RefusedError
 from hocket.controller.forwarding.openflow.features import Needs
 from hocket.controller.forwarding.openflow.switch import Switch
-from hocket.controller.settings import Configuration
 from hocket.controller.store.base import Term
 from hocket.controller.tasks import run_together, wait_for_event
 from hocket.diagnosis.evidence import PortStates

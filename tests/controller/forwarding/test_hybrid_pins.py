@@ -6,11 +6,11 @@ from itertools import pairwise
 
 import pytest
 
+from hocket.controller.configuration import configure
 from hocket.controller.daemon import Daemon
 from hocket.controller.forwarding.hybrid.compiler import HybridCompiler, probe_rules
 from hocket.controller.forwarding.hybrid.hold_down import HoldDown
 from hocket.controller.network.links import LinkHealth
-from hocket.controller.settings import configure
 from hocket.emulation.addressing import with_routed_addresses
 from hocket.emulation.waiting import wait_for
 from hocket.formats.errors import InputError

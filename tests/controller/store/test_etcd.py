@@ -9,8 +9,8 @@ import grpc
 import pytest
 from aetcd import rpc
 
+from hocket.controller.configuration import configure
 from hocket.controller.daemon import Daemon
-from hocket.controller.settings import configure
 from hocket.controller.store import etcd as etcd_store
 from hocket.controller.store import etcd_quota, etcd_term
 from hocket.controller.store.base import StoreError

@@ -11,8 +11,9 @@ from itertools import count
 import aiohttp
 import pytest
 
+from hocket.controller.configuration import configure, prometheus_tls
 from hocket.controller.network.links import LinkHealth
-from hocket.controller.settings import configure, prometheus_tls, read_settings
+from hocket.controller.settings import read_settings
 from hocket.controller.telemetry import prometheus as source_module
 from hocket.controller.telemetry.labels import SwitchLabels
 from hocket.controller.telemetry.ports import PortMeter

@@ -4,7 +4,7 @@ from base64 import b64encode
 
 import pytest
 
-from hocket.controller.settings import configure
+from hocket.controller.configuration import configure
 from hocket.formats.errors import InputError
 from support.certificates import issue
 from support.daemons import LocalDaemon

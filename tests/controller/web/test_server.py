@@ -10,7 +10,8 @@ from dataclasses import replace
 import pytest
 
 from hocket.controller.api.client import connect
-from hocket.controller.settings import Settings, configure
+from hocket.controller.configuration import configure
+from hocket.controller.settings import Settings
 from hocket.controller.store.sqlite import SqliteStore
 from hocket.controller.web.server import WebServer
 from hocket.controller.web.watch import Watch

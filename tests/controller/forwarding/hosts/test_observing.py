@@ -10,8 +10,8 @@ import pytest
 from hocket.agent.probes import prober
 from hocket.agent.probes.sender import send_probe
 from hocket.agent.settings import read_settings
+from hocket.controller.configuration import configure
 from hocket.controller.forwarding.hosts.steering import PortSteering
-from hocket.controller.settings import configure
 from hocket.emulation.addressing import interface_address, with_routed_addresses
 from hocket.emulation.waiting import wait_for
 from hocket.formats.errors import InputError

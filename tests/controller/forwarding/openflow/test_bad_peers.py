@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hocket.controller.configuration import configure
 from hocket.controller.daemon import Daemon
 from hocket.controller.forwarding.openflow import codec
 from hocket.controller.forwarding.openflow.certificates import named_datapath_ids
 from hocket.controller.forwarding.openflow.rules import IPV4, Action, RuleKey, output
-from hocket.controller.settings import configure
 from hocket.emulation.waiting import wait_for
 from hocket.formats.errors import InputError
 from hocket.topology.document import fabric_from_document
