@@ -125,7 +125,7 @@ def test_whoever_is_on_call_gets_from_the_alert_to_a_drained_link(tmp_path):
         alert = re.compile(r'^hocket_incidents{.*kind="lossy_link"', re.MULTILINE)
         wait_for(lambda: alert.search(fetch(page, "/metrics").text), "the alert", 120)
         events = "hocket history events l0 s1"
-        wait_for(lambda: "is healed" in output_of(events, tmp_path, env), "healing", 120)
+        wait_for(lambda: "kept out of use" in output_of(events, tmp_path, env), "healing", 120)
         printed = {line: output_of(line, tmp_path, env) for line in lines}
 
     status = printed["hocket status"]

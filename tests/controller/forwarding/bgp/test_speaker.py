@@ -57,6 +57,8 @@ def live_through_faults(daemon, peers, have):
         return {incident.id for incident in daemon.state().incidents}
 
     with daemon:
+        # GoBGP dials each peer after a delay of its own, and the job needs only the leaves.
+        wait_for(lambda: all(each.in_sync for each in daemon.state().switches), "every session", 60)
         request = ring_request("gpt", "h0 h2")
         request.wait_seconds = 50
         daemon.call("SubmitJob", request)
