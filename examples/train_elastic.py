@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # If first imported later, it keeps the process group for ever.
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -67,6 +68,8 @@ def main() -> None:
         state = {"network": network.state_dict(), "optimizer": optimizer.state_dict(), "step": step}
         torch.save(state, unfinished := options.checkpoint.with_suffix(".part"))
         unfinished.replace(options.checkpoint)
+    # Gloo's threads end with the group's last user, and can abort an exit that they outlast.
+    del model
     dist.destroy_process_group()
 
 

@@ -8,6 +8,7 @@ import time
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # If first imported later, it keeps the process group for ever.
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -48,6 +49,8 @@ def main() -> None:
             seconds = time.perf_counter() - started
             print(f"step {step} loss {loss.item():.8f} seconds {seconds:.4f}", flush=True)
 
+    # Gloo's threads end with the group's last user, and can abort an exit that they outlast.
+    del model
     dist.destroy_process_group()
 
 

@@ -5,6 +5,7 @@ import time
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # If first imported later, it keeps the process group for ever.
 
 width, steps, compute_s = int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3])
 dist.init_process_group("gloo", *sys.argv[4:])
@@ -19,3 +20,5 @@ for _ in range(steps):
     loss.backward()
     optimizer.step()
     print("step", time.time(), loss.item().hex(), flush=True)
+del model
+dist.destroy_process_group()
