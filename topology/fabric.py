@@ -31,6 +31,11 @@ def reverse(channel: int) -> int:
     return channel ^ 1
 
 
+def reversed_path(path: Path) -> Path:
+    """The way back over the same links."""
+    return tuple(reverse(channel) for channel in reversed(path))
+
+
 @dataclass(frozen=True)
 class Host:
     """A network endpoint: one NIC, with a link for each of its one or two ports.

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from hocket.emulation.network.emulated import Hop, Network
 from hocket.emulation.network.shaping import ROUTE_METRICS
-from hocket.topology.fabric import Path, reverse
+from hocket.topology.fabric import Path
 
 
 @contextmanager
@@ -28,7 +28,3 @@ def pinned(network: Network, paths: Iterable[Path]) -> Iterator[None]:
         yield
         for host, words in host_routes:
             network.run(["ip", "route", "delete", *words], host)
-
-
-def reversed_path(path: Path) -> Path:
-    return tuple(reverse(channel) for channel in reversed(path))

@@ -10,10 +10,10 @@ from itertools import islice
 from hocket.controller.tasks import running
 from hocket.emulation.errors import LabError
 from hocket.emulation.network.emulated import Network
-from hocket.emulation.network.pins import pinned, reversed_path
+from hocket.emulation.network.pins import pinned
 from hocket.emulation.network.shaping import MTU_BYTES
 from hocket.emulation.workloads.streams import Stream
-from hocket.topology.fabric import Fabric, Path, reverse
+from hocket.topology.fabric import Fabric, Path, reverse, reversed_path
 from hocket.topology.paths import Paths
 
 REQUIRED_SHARE = 0.9

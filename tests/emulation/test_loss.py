@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from hocket.emulation.network.pins import pinned, reversed_path
+from hocket.emulation.network.pins import pinned
 from hocket.emulation.trials.ways import switching_for
 from hocket.emulation.workloads.datagrams import Pattern, numbered_traffic
+from hocket.topology.fabric import reversed_path
 from hocket.topology.paths import Paths
 from support.lab import leaf_spine, link_between, pings
 

@@ -11,6 +11,7 @@ from itertools import chain, islice
 
 from hocket.controller.configuration import Configuration
 from hocket.controller.forwarding.bgp.peering import Peering, check_peering
+from hocket.controller.forwarding.bgp.return_paths import ReturnPaths
 from hocket.controller.forwarding.bgp.sessions import Sessions
 from hocket.controller.forwarding.bgp.shunning import Shunning
 from hocket.controller.forwarding.bgp.speaker import Speaker
@@ -92,6 +93,7 @@ class BgpForwarding:
         self._term, self._links, self._on_confirmed = term, links, on_confirmed
         self._table = HostRoutes(peers.beacons, paths, self._budget)
         self._shunning = Shunning(peers.beacons, paths)
+        self._returns = ReturnPaths(config.fabric)
         self._applied = -1
         self._hosts_of: dict[str, Collection[str]] = {}
         self._jobs: Mapping[str, Job] = {}
@@ -116,7 +118,7 @@ class BgpForwarding:
     def apply(self, revision: int, changes: Mapping[Flow, Route | None]) -> None:
         self._applied = revision
         if self.capabilities.steers:
-            self._table.set_flows(changes)
+            self._table.set_flows(self._returns.added_to(changes, self._jobs))
             self._unconfirmed.update(flow.job for flow in changes)
         self._peers.changed.set()
 
