@@ -4,7 +4,6 @@ Each way plays the three in turn in one lab, with healing and then without.
 """
 
 import argparse
-import importlib.util
 import math
 import sys
 import time
@@ -16,6 +15,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from hocket.cli.output import print_table
 from hocket.emulation.errors import LabError
 from hocket.emulation.network.machine import check_frr, check_machine
+from hocket.emulation.workloads.ddp import check_torch
 from support.healing import DUE_S, FAULTS, WAYS, losses_with_no_fabric, run_drill
 
 
@@ -73,8 +73,7 @@ if __name__ == "__main__":
     try:
         check_machine()
         check_frr()
-        if not importlib.util.find_spec("torch"):
-            raise LabError("the ranks need PyTorch")
+        check_torch()
     except LabError as error:
         print(f"skipped: {error}")
     else:

@@ -5,7 +5,6 @@ With --healthy it plays no fault, and counts what is blamed all the same.
 
 import argparse
 import asyncio
-import importlib.util
 import os
 import subprocess
 import sys
@@ -21,6 +20,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from hocket.cli.output import print_table
 from hocket.emulation.errors import LabError
 from hocket.emulation.network.machine import check_frr, check_machine
+from hocket.emulation.workloads.ddp import check_torch
 from support.incidents import DUE_KIND, WAYS, blames, run_drill
 
 BUSY_SHARE = 0.3
@@ -130,8 +130,7 @@ if __name__ == "__main__":
     try:
         check_machine()
         check_frr()
-        if not importlib.util.find_spec("torch"):
-            raise LabError("the ranks need PyTorch")
+        check_torch()
     except LabError as error:
         print(f"skipped: {error}")
     else:

@@ -151,6 +151,7 @@ def test_a_newcomer_sees_a_silent_fault_named_and_healed_and_a_hung_rank_named(t
 
     expect.set_options(timeout=TIMEOUT_MS)
     with live_lab(tmp_path, "demo", "--live") as lab, open_browser() as browser:
+        assert "<title>Hocket" in fetch(lab.http, "/").text
         assert fetch(lab.http, "/data/live", {"Host": "elsewhere.test"}).status == 421
         lab.await_page(lambda live: max(p or 0 for p in live["percents"]) > 30, "traffic")
         lab.await_page(lambda live: all(job["measured_s"] for job in live["jobs"]), "times")
