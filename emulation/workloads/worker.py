@@ -8,9 +8,10 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import count
+from threading import Lock
 
 from hocket.agent import Agent
 from hocket.controller.tasks import all_of, running, sleep_until
@@ -250,12 +251,20 @@ class Worker:
             for fault in faults:
                 if fault.failure == "crash":
                     self._crash(fault.rank)
-            while any(fault.failure and fault in self._faults() for fault in faults):  # noqa: ASYNC110
-                await asyncio.sleep(_FAULTS_POLL_S)
+            with self._hanging():
+                while any(each.failure and each in self._faults() for each in faults):  # noqa: ASYNC110
+                    await asyncio.sleep(_FAULTS_POLL_S)
             for rank in sorted(busy, key=slow_s.__getitem__):
                 await sleep_until(began + slow_s[rank])
                 waits.enter_context(self._waiting({rank}))
         return time.monotonic() - began
+
+    @contextmanager
+    def _hanging(self) -> Iterator[None]:
+        """An incident shows the stack of the ranks' thread, so that should say why they wait."""
+        with (hold := Lock()):
+            self._thread.submit(_hang_until_the_fault_ends, hold)
+            yield
 
     def _crash(self, rank: int) -> None:
         """The rank raises an error, and its peers then fail for want of it."""
@@ -309,6 +318,10 @@ class Worker:
             if ranks is None or rank in ranks:
                 stack.enter_context(agent.waiting())
         return stack
+
+
+def _hang_until_the_fault_ends(hold: Lock) -> None:
+    hold.acquire()
 
 
 def _calls(

@@ -176,7 +176,9 @@ def test_a_newcomer_sees_a_silent_fault_named_and_healed_and_a_hung_rank_named(t
             lab.type(hang)
             expect(page.locator("#incidents .ended [data-kind=black_hole]")).to_be_visible()
             expect(page.locator("#map .link.healed")).to_have_count(0)
-            page.locator("#incidents [data-kind=hang]").get_by_role("link", name="gpt").last.click()
+            hung = page.locator("#incidents [data-kind=hang]")
+            expect(hung).to_contain_text("in _hang_until_the_fault_ends")
+            hung.get_by_role("link", name="gpt").last.click()
             expect(page.locator("#detail .ranks .bad")).to_contain_text(
                 re.compile("h8rank 2.*hangs")
             )
