@@ -10,6 +10,7 @@ from hocket.cli.options import Json
 from hocket.cli.output import print_table
 from hocket.cli.status import print_incident
 from hocket.formats.timestamps import format_timestamp
+from hocket.formats.units import counted
 
 if TYPE_CHECKING:
     from hocket.proto.v1.controller_pb2 import FlowState
@@ -109,7 +110,8 @@ def events(
                 f"    {move.src} to {move.dst}: was {_ways(move.before)}, now {_ways(move.after)}"
             )
         if event.move_count > _MOVES_SHOWN:
-            print(f"    and {event.move_count - _MOVES_SHOWN:,} more flows, which --json lists")
+            more = counted(event.move_count - _MOVES_SHOWN, "more flow")
+            print(f"    and {more}, which --json lists")
     if not found.events:
         print("No such event was recorded.")
 

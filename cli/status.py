@@ -8,7 +8,7 @@ import typer
 from hocket.cli import remote
 from hocket.cli.options import Json
 from hocket.cli.output import print_table
-from hocket.formats.units import format_seconds
+from hocket.formats.units import counted, format_seconds
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -122,7 +122,7 @@ def print_incident(incident: "Incident", when: str) -> None:
         basis = f" ({cost.basis})" * (cost.basis != "unknown")
         print(f"  harmed: {cost.job}: {cost.summary}{basis}")
     if (more := len(incident.costs) - _COSTS_SHOWN) > 0:
-        print(f"  harmed: {more:,} more jobs, which --json lists")
+        print(f"  harmed: {counted(more, 'more job')}, which --json lists")
     if incident.action:
         print(f"  Hocket: {incident.action}")
     print(f"  to do:  {incident.advice}")

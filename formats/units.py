@@ -87,6 +87,10 @@ def format_rate(rate_bps: float) -> str:
     return _with_prefix(rate_bps, "bps")
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def _with_prefix(quantity: float, unit: str) -> str:
     for prefix in ("", "k", "M", "G", "T"):
         if quantity < 999.5:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from hocket.controller.network.outcome import JobChange
 from hocket.controller.network.replanner import Replan
 from hocket.controller.network.snapshots import Snapshot
-from hocket.formats.units import format_rate
+from hocket.formats.units import counted, format_rate
 from hocket.topology.fabric import Fabric
 
 DECISIONS_KEPT = 100
@@ -114,10 +114,6 @@ class Decisions:
 
 def _some(notes: list[Note]) -> tuple[tuple[Note, ...], int]:
     return tuple(islice(notes, NOTES_KEPT)), max(0, len(notes) - NOTES_KEPT)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def link_state(why: str) -> str:

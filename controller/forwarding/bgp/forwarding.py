@@ -28,6 +28,7 @@ from hocket.controller.forwarding.interface import (
 from hocket.controller.store.base import Term
 from hocket.controller.tasks import gently, run_together, running, wait_for_event
 from hocket.diagnosis.incidents import Incident
+from hocket.formats.units import counted
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Path
 from hocket.topology.paths import Paths
@@ -172,7 +173,7 @@ class BgpForwarding:
         due = filter(self._table.routes.get, self._fabric.switches)
         needed = set(due).union(*self._table.switches_of.values())
         if revision >= 0 and (away := sorted(needed - self._filled.keys())):
-            more = f" and {len(away) - 1} more switches" if len(away) > 1 else ""
+            more = f" and {len(away) - 1} more" if len(away) > 1 else ""
             return f"waiting for BGP with {away[0]}{more}"
         if any(self._peers.speaker_of[switch].is_behind(switch) for switch in self._filled):
             return "host routes are being sent"
@@ -215,7 +216,7 @@ class BgpForwarding:
         for switch, hosts in self._table.left_out.items():
             state = (
                 f"has used its budget of {self._budget:,} host routes, so it hashes the traffic "
-                f"to {len(hosts):,} more hosts; see --rule-budget"
+                f"to {counted(len(hosts), 'more host')}; see --rule-budget"
             )
             harmed = {
                 job for host in hosts for job in self._table.overruled.get((switch, host), ())

@@ -18,6 +18,7 @@ from hocket.controller.forwarding.interface import (
 from hocket.controller.store.base import Term
 from hocket.controller.tasks import every, run_together, wait_for_event
 from hocket.diagnosis.incidents import JOBS_KEPT, Incident
+from hocket.formats.units import counted
 from hocket.proto.five_tuple import ROCE_PORT, UDP, FiveTuple
 from hocket.proto.framing import UNFRAMED
 from hocket.routing.plan import Flow, Route
@@ -189,5 +190,5 @@ class HostForwarding:
 
 
 def _between(pairs: Collection[tuple[str, str]]) -> str:
-    others = f" and between {len(pairs) - 1:,} more pairs of hosts" if len(pairs) > 1 else ""
+    others = f" and for {counted(len(pairs) - 1, 'more pair')} of hosts" if len(pairs) > 1 else ""
     return "from {} to {}".format(*min(pairs)) + others

@@ -30,6 +30,7 @@ from hocket.controller.settings import Settings
 from hocket.controller.store.base import Term
 from hocket.diagnosis.incidents import Incident
 from hocket.diagnosis.links import echoes_only
+from hocket.formats.units import counted
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Fabric
 
@@ -118,7 +119,7 @@ class OpenFlowForwarding:
         if cut_off := self._compiler.next_hops.cut_off():
             pairs, source, destination = cut_off
             edges = " or ".join(sorted(self._compiler.layout.destinations[destination].edges))
-            others = f" and for {pairs - 1} more pairs" if pairs > 1 else ""
+            others = f" and for {counted(pairs - 1, 'more pair')}" if pairs > 1 else ""
             remedy = "any detour is used" if self._detours else self._without_detours
             summary = f"no up-then-down path is left from {source} to {edges}{others}; {remedy}"
             yield Incident("no_path", "fabric", summary)

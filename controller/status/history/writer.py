@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from hocket.controller.status.decisions import counted, link_state
+from hocket.controller.status.decisions import link_state
 from hocket.controller.status.history import encoding
 from hocket.controller.status.history.database import (
     CHANNELS_A_BLOCK,
@@ -38,7 +38,7 @@ from hocket.controller.status.history.loads import UNKNOWN, LoadMeans
 from hocket.diagnosis.incidents import RANK_KINDS, Incident
 from hocket.diagnosis.lost_time import Baseline, Pace, Verdict
 from hocket.formats.errors import InputError
-from hocket.formats.units import format_rate
+from hocket.formats.units import counted, format_rate
 from hocket.routing.predict import predict_seconds
 from hocket.topology.fabric import Fabric, link_of
 
