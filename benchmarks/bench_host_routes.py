@@ -174,9 +174,8 @@ async def shuns(shape):
         async with open_bgp(Configuration(settings, settings.routing, fabric)) as start:
             links = LinkHealth(fabric, lambda: forwarding.repair())
             forwarding = start(Term(), links, lambda _: None)
-            forwarding.set_on_trial(frozenset(), jobs)
             for name, job in jobs.items():
-                forwarding.on_job(name, job.hosts)
+                forwarding.on_job(name, job.hosts, job)
             # The daemon tunes its interpreter likewise.
             gc.freeze()
             gc.set_threshold(50_000)

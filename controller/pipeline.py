@@ -24,7 +24,6 @@ from hocket.controller.api.probes_service import ProbesService
 from hocket.controller.api.state import StateMessages
 from hocket.controller.background_errors import BackgroundErrors
 from hocket.controller.configuration import Configuration
-from hocket.controller.forwarding.bgp.forwarding import BgpForwarding
 from hocket.controller.forwarding.hosts.forwarding import HostForwarding
 from hocket.controller.forwarding.interface import StartForwarding
 from hocket.controller.healing.actions import Reach
@@ -126,7 +125,7 @@ class Pipeline:
         if config.settings.programs_switches:  # Otherwise no switch would report a recovery.
             self.link_upkeep.restore()
         for name, record in self.registry.records.items():
-            self.forwarding.on_job(name, record.job.hosts)
+            self.forwarding.on_job(name, record.job.hosts, self.snapshots.jobs.get(name))
         self._on_steering(self.registry.records)
         self.forwarding.apply(-1, dict(self.mover.queue.live))
 
@@ -313,7 +312,6 @@ class Pipeline:
             self.ports,
             users,
             self.forwarding,
-            self.forwarding.host_routes if isinstance(self.forwarding, BgpForwarding) else None,
             lambda: self.drains.hosts,
             lambda link: self.load.on_full_speed(link),
             self._surveyor,
@@ -368,7 +366,7 @@ class Pipeline:
             self._neighbours,
             lambda: self.replanner.requested,
             Reach.of(self.config.settings, self.forwarding.capabilities),
-            self._on_trial,
+            self.forwarding.set_on_trial,
             self.stored,
             *self._healers,
             self.errors,
@@ -503,7 +501,9 @@ class Pipeline:
         self.connections.on_change(name)
         self.progress.on_change(name, before, after)
         self.snapshots.on_change(name)
-        self.forwarding.on_job(name, after.job.hosts if after else ())
+        self.forwarding.on_job(
+            name, after.job.hosts if after else (), self.snapshots.jobs.get(name)
+        )
         self._on_steering([name])
         self.replanner.request()
         self.planner.wake()
@@ -520,10 +520,6 @@ class Pipeline:
         self.healer.wake()
         self.recorder.on_links()
         self.planner.wake()
-
-    def _on_trial(self, links: frozenset[int]) -> None:
-        if isinstance(self.forwarding, BgpForwarding):
-            self.forwarding.set_on_trial(links, self.snapshots.jobs)
 
     def _on_replan(self, replan: Replan) -> None:
         self.decisions.record(replan, time.time())

@@ -3,9 +3,10 @@
 A way need not have switches or counters. What it cannot see, it leaves out of its answers.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Literal, NamedTuple, Protocol
 
 from hocket.controller.jobs.connections import HostPair
@@ -15,9 +16,14 @@ from hocket.diagnosis.incidents import Incident
 from hocket.proto.five_tuple import FiveTuple
 from hocket.routing.plan import Flow, PathShare, Route
 from hocket.topology.fabric import Path
+from hocket.traffic.job import Job
 
 Counted = HostPair | FiveTuple
 """What a switch can count the bytes of: all that one host sends another, or one connection."""
+
+AnnouncedHops = Mapping[tuple[str, str], Hashable]
+"""The next hops that Hocket gives each switch for each host."""
+NO_HOST_ROUTES: AnnouncedHops = MappingProxyType({})
 
 ECHOES = ""
 """The job of the nodes' echoes. No real job has this name."""
@@ -169,10 +175,10 @@ class Forwarding(Protocol):
         all the routes that an earlier term left, and nothing is written before it.
         """
 
-    def on_job(self, job: str, hosts: Collection[str]) -> None:
+    def on_job(self, job: str, hosts: Collection[str], model: Job | None) -> None:
         """Name a job's hosts, whose traffic must keep off shunned links even with no route.
 
-        A job that has ended has none.
+        A job that has ended has none. One that has no profile has no `model`.
         """
 
     def set_choosing_ports(self, jobs: Collection[str]) -> None:
@@ -183,6 +189,12 @@ class Forwarding(Protocol):
 
     def are_echoes_pinned(self) -> bool:
         """Whether the switches hold all those pins whose links are in use."""
+
+    def set_on_trial(self, links: frozenset[int]) -> None:
+        """Let echoes onto these shunned links, where the way's own routes would keep them off."""
+
+    def host_routes(self) -> AnnouncedHops:
+        """The routes that hashed echoes follow too. It is the same object until one changes."""
 
     def repair(self) -> None:
         """Get round the links that are out of use now, without waiting for new routes."""

@@ -2,11 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from hocket.controller.background_errors import BackgroundErrors
-from hocket.controller.forwarding.interface import Forwarding
+from hocket.controller.forwarding.interface import NO_HOST_ROUTES, Forwarding
 from hocket.controller.jobs.progress import OWN_PAUSE_S
 from hocket.controller.network.link_users import LinkUsers
 from hocket.controller.network.links import LinkHealth
@@ -25,9 +25,6 @@ from hocket.routing.plan import Flow
 from hocket.topology.fabric import Fabric
 from hocket.topology.replies import HostLimit
 
-HostRoutes = Mapping[tuple[str, str], Hashable]
-"""The next hops that Hocket gives a switch for a host. It is the same object until one changes."""
-
 _CONGESTION_LINGERS_S = 15.0
 
 
@@ -41,7 +38,6 @@ class NodeWatch:
     _ports: PortWatch
     _users: LinkUsers
     _forwarding: Forwarding
-    _host_routes: Callable[[], HostRoutes] | None
     _drained_hosts: Callable[[], Collection[str]]
     _on_full_speed: Callable[[int], None]
     _worker: Worker
@@ -67,7 +63,7 @@ class NodeWatch:
         self._names = list(fabric.hosts)
         self._numbers = {name: number for number, name in enumerate(self._names)}
         self._pinned: set[Flow] = set()
-        self._told_routes: HostRoutes = {}
+        self._told_routes = NO_HOST_ROUTES
         self._tenants: dict[str, float] = {}
         self._congested_at = -_CONGESTION_LINGERS_S
         self._using_worker = asyncio.Lock()
@@ -191,7 +187,7 @@ class NodeWatch:
         return await self._worker.call_resident(Surveyor.review, news, inbox.counts), tenants
 
     def _take_route_changes(self) -> dict[tuple[str, int], bool]:
-        before, now = self._told_routes, self._host_routes() if self._host_routes else {}
+        before, now = self._told_routes, self._forwarding.host_routes()
         self._told_routes = now
         changed = () if now is before else now.items() ^ before.items()
         return {(at, self._numbers[host]): (at, host) in now for (at, host), _ in changed}
@@ -200,7 +196,7 @@ class NodeWatch:
         """The circuits are lost with the survey. Nodes drop theirs as they connect again."""
         self._worker.stop()
         self._forwarding.pin_echoes(dict.fromkeys(self._pinned))
-        self._pinned, self._told_routes = set(), {}
+        self._pinned, self._told_routes = set(), NO_HOST_ROUTES
         for attendance in list(self.roster.attending):
             self.roster.detach(attendance)
         self.roster.take_inbox()

@@ -97,7 +97,7 @@ class BgpForwarding:
         self._returns = ReturnPaths(config.fabric)
         self._applied = -1
         self._hosts_of: dict[str, Collection[str]] = {}
-        self._jobs: Mapping[str, Job] = {}
+        self._jobs: dict[str, Job] = {}
         self._max_pairs = config.routing.max_pairs
         self._unshunned: dict[str, None] = {}
         self._remainders: dict[str, Set[Place] | None] = {}
@@ -123,7 +123,15 @@ class BgpForwarding:
             self._unconfirmed.update(flow.job for flow in changes)
         self._peers.changed.set()
 
-    def on_job(self, job: str, hosts: Collection[str]) -> None:
+    def on_job(self, job: str, hosts: Collection[str], model: Job | None) -> None:
+        if model:
+            self._jobs[job] = model
+        else:
+            self._jobs.pop(job, None)
+        met = {*hosts, *self._hosts_of.get(job, ())}
+        if returns := self._returns.beside(job, met, self._jobs):
+            self._table.set_flows(returns)
+            self._peers.changed.set()
         # While links are shunned, a change of its profile matters too.
         is_changed = hosts != self._hosts_of.get(job, ()) or self._shunning.shunned
         if self.capabilities.steers and is_changed:
@@ -134,9 +142,7 @@ class BgpForwarding:
                 self._unshunned[job] = None
                 self._shunning_due.set()
 
-    def set_on_trial(self, links: frozenset[int], jobs: Mapping[str, Job]) -> None:
-        """Let echoes onto these shunned links. `jobs` is a live view of those with profiles."""
-        self._jobs = jobs
+    def set_on_trial(self, links: frozenset[int]) -> None:
         if links != self._shunning.on_trial:
             self._shunning = replace(self._shunning, on_trial=links)
             self._unshunned |= dict.fromkeys(self._hosts_of)
@@ -237,7 +243,6 @@ class BgpForwarding:
         return list(islice(journeys, limit))
 
     def host_routes(self) -> Mapping[Place, Hops]:
-        """The routes that are announced. It is the same object until one of them changes."""
         if self._announced is None:
             routes = self._table.routes
             self._announced = {

@@ -5,7 +5,7 @@ that builds there delays every step of a ring. RoCE acknowledges too seldom for 
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Set
 
 from hocket.routing.demand import demand_of
 from hocket.routing.plan import Flow, PathShare, Route
@@ -41,6 +41,18 @@ class ReturnPaths:
                 self._planned[flow.job][flow] = route
             elif flow.job in self._planned:
                 self._planned[flow.job].pop(flow, None)
+        return self._renewed(names, changes, jobs)
+
+    def beside(
+        self, changed: str, hosts: Set[str], jobs: Mapping[str, Job]
+    ) -> dict[Flow, Route | None]:
+        """Give the changes of other jobs' return paths, when one takes or leaves these hosts."""
+        others = (self._planned.keys() & jobs.keys()) - {changed}
+        return self._renewed((j for j in others if not hosts.isdisjoint(jobs[j].hosts)), {}, jobs)
+
+    def _renewed(
+        self, names: Iterable[str], changes: Mapping[Flow, Route | None], jobs: Mapping[str, Job]
+    ) -> dict[Flow, Route | None]:
         ended: dict[Flow, Route | None] = {}
         begun: dict[Flow, Route | None] = {}
         for name in names:

@@ -8,6 +8,8 @@ from functools import partial
 from hocket.controller.configuration import Configuration
 from hocket.controller.forwarding.hosts.steering import PortSteering
 from hocket.controller.forwarding.interface import (
+    NO_HOST_ROUTES,
+    AnnouncedHops,
     Capabilities,
     Connections,
     Journey,
@@ -24,6 +26,7 @@ from hocket.proto.framing import UNFRAMED
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Path, link_of
 from hocket.topology.replies import HostLimit
+from hocket.traffic.job import Job
 
 _GATHERING_S = 0.02
 _MOVES_ALARM_S = 120.0
@@ -78,7 +81,7 @@ class HostForwarding:
         self._applied = revision
         self.steering.apply(changes)
 
-    def on_job(self, job: str, hosts: Collection[str]) -> None:
+    def on_job(self, job: str, hosts: Collection[str], model: Job | None) -> None:
         """Only the connections that senders report can be steered."""
 
     def set_choosing_ports(self, jobs: Collection[str]) -> None:
@@ -89,6 +92,12 @@ class HostForwarding:
 
     def are_echoes_pinned(self) -> bool:
         return False
+
+    def set_on_trial(self, links: frozenset[int]) -> None:
+        """It changes no route, so nothing keeps echoes off a link."""
+
+    def host_routes(self) -> AnnouncedHops:
+        return NO_HOST_ROUTES
 
     def repair(self) -> None:
         """The routers repair their own routes, but know nothing of a link that is shunned."""

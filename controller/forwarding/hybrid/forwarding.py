@@ -17,6 +17,7 @@ from hocket.diagnosis.incidents import Incident
 from hocket.routing.options import RULE_BUDGET
 from hocket.topology.fabric import Fabric
 from hocket.topology.paths import Paths
+from hocket.traffic.job import Job
 
 _OWN_ROUTING = RuleKey.of(0)
 
@@ -38,7 +39,7 @@ class HybridForwarding(OpenFlowForwarding):
     _without_detours = "the routing decides"
     _compiler: HybridCompiler
 
-    def on_job(self, job: str, hosts: Collection[str]) -> None:
+    def on_job(self, job: str, hosts: Collection[str], model: Job | None) -> None:
         if self.capabilities.steers:
             self._compiler.set_job(job, hosts)
             self._installer.wake()

@@ -11,6 +11,8 @@ from typing import Any
 from hocket.controller.configuration import Configuration
 from hocket.controller.forwarding.interface import (
     ECHOES,
+    NO_HOST_ROUTES,
+    AnnouncedHops,
     Capabilities,
     Connections,
     Journey,
@@ -33,6 +35,7 @@ from hocket.diagnosis.links import echoes_only
 from hocket.formats.units import counted
 from hocket.routing.plan import Flow, Route
 from hocket.topology.fabric import Fabric
+from hocket.traffic.job import Job
 
 
 @asynccontextmanager
@@ -79,7 +82,7 @@ class OpenFlowForwarding:
     def apply(self, revision: int, changes: Mapping[Flow, Route | None]) -> None:
         self._installer.apply(revision, changes if self.capabilities.steers else {})
 
-    def on_job(self, job: str, hosts: Collection[str]) -> None:
+    def on_job(self, job: str, hosts: Collection[str], model: Job | None) -> None:
         """The base layer keeps all traffic off the links that are out of use."""
 
     def set_choosing_ports(self, jobs: Collection[str]) -> None:
@@ -92,6 +95,12 @@ class OpenFlowForwarding:
 
     def are_echoes_pinned(self) -> bool:
         return ECHOES not in self._compiler.queued_jobs and not self._installer.pending(-1)
+
+    def set_on_trial(self, links: frozenset[int]) -> None:
+        """Echoes are pinned to their own paths."""
+
+    def host_routes(self) -> AnnouncedHops:
+        return NO_HOST_ROUTES
 
     def repair(self) -> None:
         self._compiler.set_echoes_only(echoes_only(self._links.down))

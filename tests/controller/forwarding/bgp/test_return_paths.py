@@ -50,3 +50,14 @@ def test_they_go_once_any_of_the_jobs_data_is_left_to_hashing():
 def test_none_is_added_where_it_is_useless_or_would_move_data(jobs):
     plan = plan_of(jobs[0])
     assert ReturnPaths(FABRIC).added_to(plan, {job.name: job for job in jobs}) == plan
+
+
+def test_they_give_way_to_a_later_job_on_a_nic_and_return_when_it_ends():
+    job, later, returns = ring(), ring("h0 h3", name="later"), ReturnPaths(FABRIC)
+    plan = plan_of(job)
+    routes = returns.added_to(plan, {"ddp": job})
+    (to_h0,) = (flow for flow in routes.keys() - plan.keys() if flow.dst == "h0")
+    assert returns.beside("far", {"h1", "h3"}, {"ddp": job, "far": ring("h1 h3")}) == {}
+    changes = returns.beside("later", {"h0", "h3"}, {"ddp": job, "later": later})
+    assert [flow for flow, route in changes.items() if route is None] == [to_h0]
+    assert returns.beside("later", {"h0", "h3"}, {"ddp": job})[to_h0] == routes[to_h0]
