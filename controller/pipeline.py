@@ -417,7 +417,9 @@ class Pipeline:
             self.drains,
             self.forwarding,
             self.rollout,
-            Incidents(detectors, self.errors, self.job_statuses, self.recorder.on_incidents),
+            Incidents(
+                detectors, self.errors, self.job_statuses, self.users, self.recorder.on_incidents
+            ),
             self.nodes,
             self.observer,
         )

@@ -14,11 +14,12 @@ _HANGS: tuple[Kind, ...] = ("hang", "mismatch")
 _CUTS: tuple[Kind, ...] = ("black_hole", "job_cut_off")
 _OF_HOSTS: tuple[Kind, ...] = ("late_rank", "host_pauses", "uneven_batches")
 _OF_LINKS: tuple[Kind, ...] = (*GREY_KINDS, "link_down", "flapping_link", "miswired_link")
+_DETOURED: tuple[Kind, ...] = ("link_down", "flapping_link")
 _PRICED = (*_HANGS, *_CUTS, *_OF_HOSTS, *_OF_LINKS, "job_stalled")
 
 _NOISE = 0.03
 _SAMPLE_EVERY_S = 2.0
-_SAMPLES = 60
+_SAMPLES, _SAMPLES_OF_A_CHANGE = 60, 3
 # A fault slows a job before it is found, so the last samples may have it already.
 _SUSPECT_S = 10.0
 
@@ -77,6 +78,38 @@ class CostMeter:
                     cost = replace(cost, usual_s=None, worst_delay_s=0.0)
                 costs[name] = self._charged(cost, incident, job)
         return tuple(sorted(costs.values(), key=lambda each: (-each.lost_gpu_s, each.job)))
+
+    def slowed_since(self, incident: Incident) -> list[Cost]:
+        """The jobs that nothing is known to harm, and that have slowed since a link was lost.
+
+        Each has its usual pace. There are none once the samples from before the fault have gone.
+        """
+        before_s = (incident.began_unix_s or 0.0) - _SUSPECT_S
+        if _acts_as(incident) not in _DETOURED:
+            return []
+        slowed = []
+        for name, samples in self._calm.items():
+            if samples[0][0] > before_s or name in self._harms:
+                continue
+            earlier = [seconds for at, seconds in samples if at <= before_s]
+            later = [seconds for _, seconds in samples][len(earlier) :]
+            is_known = min(len(earlier), len(later)) >= _SAMPLES_OF_A_CHANGE
+            if is_known and min(later[-_SAMPLES_OF_A_CHANGE:]) > (1 + _NOISE) * max(earlier):
+                slowed.append(Cost(name, "measured", median(earlier)))
+        return slowed
+
+    def stopped_with(self, incident: Incident) -> list[Cost]:
+        """The jobs that stalled as a black hole opened, and for which nothing else accounts."""
+        if _acts_as(incident) != "black_hole":
+            return []
+        open_s = (self._now or 0.0) - (incident.began_unix_s or 0.0)
+        return [
+            Cost(name)
+            for name, job in self._jobs.items()
+            if job.pace.stalled_s
+            and not self._harms.get(name, {}).keys() & {*_HANGS, *_CUTS}
+            and abs(job.pace.stalled_s - open_s) <= _SUSPECT_S + (job.ideal_s or 0.0)
+        ]
 
     def _charged(self, cost: Cost, incident: Incident, job: JobState) -> Cost:
         harms, still_s = self._harms[cost.job], job.pace.stalled_s or job.overdue_s or 0.0

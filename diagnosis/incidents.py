@@ -217,8 +217,13 @@ class IncidentLog:
         return ended + begun
 
     def charge(self, costs: Mapping[str, tuple[Cost, ...]]) -> None:
-        """Give open incidents their latest costs, by their keys."""
-        self.open = [replace(each, costs=costs.get(each.key, each.costs)) for each in self.open]
+        """Give open incidents their latest costs, by their keys. A job with a cost is harmed."""
+        self.open = [_with_costs(each, costs.get(each.key, each.costs)) for each in self.open]
+
+
+def _with_costs(incident: Incident, costs: tuple[Cost, ...]) -> Incident:
+    jobs = sorted({*incident.jobs, *(cost.job for cost in costs)})[:JOBS_KEPT]
+    return replace(incident, jobs=tuple(jobs), costs=costs)
 
 
 def _merged(first: Incident, second: Incident) -> Incident:

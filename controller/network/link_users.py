@@ -1,12 +1,13 @@
 """The jobs that a fault on a link harms."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 
 from hocket.controller.jobs.registry import JobRecord
 from hocket.controller.network.outcome import Outcome
 from hocket.controller.network.usage import PlanUsage
-from hocket.topology.fabric import Fabric
+from hocket.controller.tasks import gently
+from hocket.topology.fabric import Fabric, Link
 
 
 class LinkUsers:
@@ -29,14 +30,32 @@ class LinkUsers:
         return self.maybe_on(link) | (self._usage.jobs_on(link) if self._known() else set())
 
     def maybe_on(self, link: int) -> set[str]:
-        below, known = self._hosts_under(link), self._known()
+        known, across = self._known(), self.jobs_across(self._fabric.links[link])
+        return {
+            name
+            for name in across
+            if not (known and known.routes_of(name) and name not in known.notes)
+        }
+
+    def jobs_across(self, cable: Link) -> set[str]:
+        """Those with hosts on both sides of it, whose packets hashing could send over it."""
+        below = self._hosts_under(cable)
         return {
             name
             for name, record in self._records.items()
-            if not (known and known.routes_of(name) and name not in known.notes)
-            and not below.isdisjoint(record.job.hosts)
-            and not below.issuperset(record.job.hosts)
+            if not below.isdisjoint(record.job.hosts) and not below.issuperset(record.job.hosts)
         }
+
+    async def jobs_beside(self, jobs: Collection[str]) -> set[str]:
+        """The others that are known to share a channel between switches with any of these."""
+        usage = await self.refresh() if self._known() else {}
+        channels, switches = self._fabric.channels, self._fabric.switches
+        own, beside = set(jobs), set[str]()
+        async for channel, bursts in gently(usage.items()):
+            if channels[channel].src in switches and channels[channel].dst in switches:
+                senders = {burst.job for burst in bursts}
+                beside |= senders if own & senders else set()
+        return beside - own
 
     def busy_hosts(self) -> set[str]:
         hosts = (host for record in self._records.values() for host in record.job.hosts)
@@ -50,11 +69,10 @@ class LinkUsers:
             link
             for hosts in jobs
             for link in fabric.links_above(hosts)
-            if not self._hosts_under(link) >= hosts
+            if not self._hosts_under(fabric.links[link]) >= hosts
         )
 
-    def _hosts_under(self, link: int) -> frozenset[str]:
-        cable = self._fabric.links[link]
+    def _hosts_under(self, cable: Link) -> frozenset[str]:
         return self._hosts_below(min(cable.a, cable.b, key=self._fabric.heights.__getitem__))
 
     def _find_hosts_below(self, node: str) -> frozenset[str]:

@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from hocket.controller.background_errors import BackgroundErrors
+from hocket.controller.network.link_users import LinkUsers
 from hocket.controller.status.jobs import JobStatuses
 from hocket.controller.tasks import gently, run_together
 from hocket.diagnosis.costs import CostMeter
-from hocket.diagnosis.incidents import Incident, IncidentLog
+from hocket.diagnosis.incidents import Cost, Incident, IncidentLog
 
 Detector = Callable[[], Iterable[Incident]]
 
@@ -29,12 +30,14 @@ class Incidents:
         detectors: Sequence[Detector],
         errors: BackgroundErrors,
         jobs: JobStatuses,
+        users: LinkUsers,
         on_change: Callable[[Sequence[Incident]], None],
     ) -> None:
         """`on_change` is given the incidents that have just begun or ended."""
         self._detectors = detectors
         self._errors = errors
         self._jobs = jobs
+        self._users = users
         self._on_change = on_change
         self._log = IncidentLog()
 
@@ -48,9 +51,23 @@ class Incidents:
             with self._errors.survive("work out what the incidents cost"):
                 jobs = await self._jobs.states()
                 meter.observe(jobs, incidents := self._log.open, time.time())
-                self._log.charge({each.key: meter.costs(each) async for each in gently(incidents)})
+                costs = {
+                    each.key: await self._price(meter, each) async for each in gently(incidents)
+                }
+                self._log.charge(costs)
             spent_s = time.monotonic() - began_s
             await asyncio.sleep(max(_PRICE_EVERY_S, _REST_PER_PRICING * spent_s))
+
+    async def _price(self, meter: CostMeter, incident: Incident) -> tuple[Cost, ...]:
+        """A job whose data keeps off a link may lose its acknowledgements, or share a detour."""
+        costs = meter.costs(incident)
+        if slowed := meter.slowed_since(incident):
+            beside = await self._users.jobs_beside(incident.jobs)
+            costs += tuple(each for each in slowed if each.job in beside)
+        if incident.link and (stopped := meter.stopped_with(incident)):
+            across = self._users.jobs_across(incident.link)
+            costs += tuple(each for each in stopped if each.job in across)
+        return costs
 
     async def _review_forever(self) -> None:
         while True:

@@ -1,11 +1,12 @@
 from dataclasses import replace
+from itertools import cycle, islice
 from typing import get_args
 
 import pytest
 
 from hocket.diagnosis.advice import GUIDES, advice_on, general_advice
 from hocket.diagnosis.costs import CostMeter, JobState, all_costs, describe
-from hocket.diagnosis.incidents import Incident, Kind
+from hocket.diagnosis.incidents import Cost, Incident, Kind
 from hocket.diagnosis.lost_time import Pace
 from hocket.diagnosis.stragglers import HostDelay
 from hocket.topology.fabric import Link
@@ -76,6 +77,52 @@ def test_a_black_hole_is_charged_a_stop_that_is_too_short_to_be_a_stall():
     assert (describe(hole), lossy.basis) == ("stopped for 6 s; 6 GPU-minutes lost", "unknown")
     hole, _ = timeline.run(10, Pace(0.4))
     assert describe(hole) == "was stopped for 6 s; 6 GPU-minutes lost"
+
+
+@pytest.mark.parametrize(
+    ("before_s", "after_s", "is_avoided", "waited_s", "is_slowed"),
+    [
+        ((0.4,), (0.5,) * 8, True, 0, True),
+        ((0.4,), (0.5,) * 8, False, 0, False),
+        ((0.4,), (0.41,) * 8, True, 0, False),
+        ((0.4,), (0.5, 0.5, 0.4, 0.4) * 2, True, 0, False),
+        ((0.4, 0.4, 0.5, 0.5), (0.5,) * 8, True, 0, False),
+        ((0.4,), (0.5,) * 8, True, 120, False),
+    ],
+    ids=["slowed", "no detour", "noise", "a blip", "as it sometimes was", "much later"],
+)
+def test_a_job_off_a_lost_link_counts_as_slowed_only_on_a_clear_change_soon_after(
+    before_s, after_s, is_avoided, waited_s, is_slowed
+):
+    timeline = Timeline()
+    for seconds in islice(cycle(before_s), 40):
+        timeline.run(1, Pace(seconds))
+    hole = replace(HOLE, jobs=("other",), is_avoided=is_avoided, began_unix_s=timeline.now)
+    timeline.run(waited_s, Pace(0.4), hole)
+    for seconds in after_s:
+        timeline.run(1, Pace(seconds))
+    expected = [Cost("gpt", "measured", 0.4)] if is_slowed else []
+    assert timeline.meter.slowed_since(hole) == expected
+
+
+@pytest.mark.parametrize(
+    ("stalled_s", "others", "is_avoided", "is_stopped"),
+    [
+        (33, (), False, True),
+        (33, (), True, False),
+        (33, (HANG,), False, False),
+        (12, (), False, False),
+        (90, (), False, False),
+    ],
+    ids=["with it", "healed", "it hangs", "much later", "long before"],
+)
+def test_a_stall_goes_with_a_black_hole_only_if_they_began_together(
+    stalled_s, others, is_avoided, is_stopped
+):
+    timeline, stall = Timeline(), Incident.of_job("job_stalled", "gpt", "is stalled")
+    hole = replace(HOLE, jobs=("other",), is_avoided=is_avoided, began_unix_s=timeline.now - 29)
+    timeline.run(1, Pace(stalled_s=stalled_s), hole, stall, *others)
+    assert timeline.meter.stopped_with(hole) == [Cost("gpt")] * is_stopped
 
 
 def test_a_stall_shares_its_cost_with_its_cause():
