@@ -324,6 +324,7 @@ def severity_of(incident: Incident) -> Severity:
     return "warning" if incident.is_avoided else GUIDES[incident.kind].severity
 
 
-def urgency(incident: Incident) -> tuple[int, float]:
-    """A key that sorts the gravest first, and then the newest."""
-    return get_args(Severity).index(severity_of(incident)), -(incident.began_unix_s or 0.0)
+def urgency(incident: Incident) -> tuple[int, bool, float]:
+    """A key that sorts the gravest first, causes before a stall, and then the newest."""
+    gravity = get_args(Severity).index(severity_of(incident))
+    return gravity, incident.kind == "job_stalled", -(incident.began_unix_s or 0.0)

@@ -46,6 +46,8 @@ class Site:
                 web.get("/data/incident", self._incident),
                 web.get("/data/job", self._job),
                 web.get("/data/switch", self._switch),
+                web.get("/data/host", self._host),
+                web.get("/data/server", self._server),
                 web.get("/data/explanation", self._explanation),
                 web.get(r"/data/link/{link:[0-9]{1,9}}", self._link),
                 web.get("/data/history/{view:window|moment|jobs}", self._history),
@@ -106,6 +108,19 @@ class Site:
         if name not in self._leader().network.fabric.switches:
             raise InputError("the fabric has no switch of that name")
         return await self._json(("switch", name), lambda watch: views.switch_view(watch, name))
+
+    async def _host(self, request: web.Request) -> web.Response:
+        name = request.query.get("name", "")
+        if name not in self._leader().network.fabric.hosts:
+            raise InputError("the fabric has no host of that name")
+        return await self._json(("host", name), lambda watch: views.hosts_view(watch, [name]))
+
+    async def _server(self, request: web.Request) -> web.Response:
+        name = request.query.get("name", "")
+        if not (server := self._leader().network.fabric.servers.get(name)):
+            raise InputError("the fabric has no server of that name")
+        hosts = server.nics + server.other_nics
+        return await self._json(("server", name), lambda watch: views.hosts_view(watch, hosts))
 
     async def _job(self, request: web.Request) -> web.Response:
         name = request.query.get("name", "")

@@ -178,7 +178,7 @@ async def placement_view(watch: Watch) -> Document:
 
 
 def incidents_of(incidents: Collection[Incident]) -> Document:
-    """The open incidents of one job, link or switch."""
+    """The open incidents of one job, link, switch, host or server."""
     urgent = nsmallest(MOST_LANES, incidents, key=urgency)
     return {
         "incidents": [incident_view(each, most=0) for each in urgent],
@@ -204,6 +204,11 @@ async def switch_view(watch: Watch, name: str) -> Document:
         "taken_off": _taken_off(watch, [link_of(out) for out in leaving]),
         **incidents_of(own),
     }
+
+
+async def hosts_view(watch: Watch, hosts: Collection[str]) -> Document:
+    named, incidents = set(hosts), watch.network.incidents.latest
+    return incidents_of([each for each in incidents if not named.isdisjoint(each.hosts)])
 
 
 def _some(jobs: Collection[str]) -> Document:

@@ -20,7 +20,7 @@ const overview = () => [
     ["an incident", " for its whole story, and a link to send;"],
     ["a job", " for its ranks and paths, and for what holds it up;"],
     ["a link", " for who sends over it, and when;"],
-    ["a switch, server or host", " for its jobs and ports."],
+    ["a switch, server or host", " for its incidents, jobs and ports."],
   ].map(([what, why]) => html("li", null, html("b", null, what), why))),
   note(html("kbd", null, "/"), " searches, and ", html("kbd", null, "Esc"), " clears the selection."),
 ];
@@ -62,12 +62,13 @@ export async function detailOf(fabric, live, redraw) {
     const node = fabric.nodes.get(id);
     const content = node.height
       ? switchDetail(fabric, live, node, await get("switch", { name: id }))
-      : hostDetail(fabric, node);
+      : hostDetail(fabric, live, node, await get("host", { name: id }));
     return { content, lit: linksOf([node]), marked: [node] };
   }
   if (kind === "server" && fabric.servers.has(id)) {
     const server = fabric.servers.get(id);
-    return { content: serverDetail(fabric, server), lit: linksOf(server.nics), marked: [server] };
+    const content = serverDetail(fabric, live, server, await get("server", { name: id }));
+    return { content, lit: linksOf(server.nics), marked: [server] };
   }
   if (kind === "search") return { content: await searchResults(fabric, id) };
   if (kind) throw new Error(`the fabric has no ${id}`);

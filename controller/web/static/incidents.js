@@ -120,7 +120,8 @@ function atFault(fabric, incident) {
 
 export function incidentDetail(fabric, live, incident) {
   const sequel = live.incidents.find((each) => each.id === incident.id && each.key !== incident.key);
-  const stack = incident.stack.length > 0 && html("pre", { class: "scroll", tabindex: 0 }, incident.stack.join("\n"));
+  const frames = incident.stack.map((frame, index) => [index > 0 && "\n", html("span", null, frame)]);
+  const stack = frames.length > 0 && html("pre", { class: "scroll", tabindex: 0 }, frames);
   const ends = {
     open: ["Open for", duration(live.now - incident.began)],
     ended: ["Ended", dayAndTime(incident.until)],

@@ -24,7 +24,7 @@ export function load(link) {
   ];
 }
 
-const isFaulty = (link) => Boolean(link.fault || link.blame || link.usableBps);
+export const isFaulty = (link) => Boolean(link.fault || link.blame || link.usableBps);
 const linkRow = (link) => [toLink(link), load(link)];
 
 // The gravest and newest come first. A drained switch takes one row, lest its links bury the rest.

@@ -5,7 +5,7 @@ import { portOf } from "./fabric.js";
 import { count, rate, whole } from "./format.js";
 import { ownIncidents } from "./incidents.js";
 import { jobList } from "./jobs.js";
-import { load } from "./links.js";
+import { isFaulty, load } from "./links.js";
 import { takenOff } from "./outages.js";
 import { name, toLink, toNode, toServer } from "./selection.js";
 import { speaksOpenFlow, wayOf } from "./ways.js";
@@ -13,13 +13,15 @@ import { speaksOpenFlow, wayOf } from "./ways.js";
 const drained = (text) => html("span", { class: "drained" }, text);
 const addresses = (node) => node.addresses.map((address) => html("div", null, address));
 
+// The faulty come first, since a switch has more ports than fit.
 function ports(fabric, node) {
   const row = (link) => [
     toLink(link, `${portOf(link, node)} to `, name(fabric.farEnd(link, node).name)),
     rate(link.rateBps),
     load(link),
   ];
-  return html("div", { class: "scroll" }, table(["Port", "Rate", "Load"], node.links.map(row)));
+  const links = node.links.toSorted((a, b) => isFaulty(b) - isFaulty(a));
+  return html("div", { class: "scroll" }, table(["Port", "Rate", "Load"], links.map(row)));
 }
 
 function connection(fabric, live, node) {
@@ -60,7 +62,7 @@ export function switchDetail(fabric, live, node, detail) {
       speaksOpenFlow(live) && ["Datapath id", `0x${node.dpid.replace(/^0+(?=.)/, "")}`],
     ]),
     isDrained && note(`${wayOf(live).drain} until `, html("code", null, "hocket undrain"), " is run for it."),
-    html("div", null, out.length > 0 && takenOff(fabric, live, out, detail.taken_off)),
+    html("div", null, out.length > 0 && takenOff(fabric, live, out, detail.taken_off, ` ${count(out.length, "link")} out of use`)),
     html("div", null, jobsThrough(fabric, live, node, detail)),
     ports(fabric, node),
   ];
@@ -89,10 +91,11 @@ function nics(fabric, server) {
   return html("div", { class: "nics" }, table(["NIC", "Rail", "Switch", "Load"], server.nics.map(row)));
 }
 
-export function hostDetail(fabric, host) {
+export function hostDetail(fabric, live, host, detail) {
   const { server } = host;
   return [
     html("h2", null, "Host ", name(host.name)),
+    ownIncidents(detail, live.now),
     facts([
       jobFact(fabric, [host]),
       ["Address", addresses(host)],
@@ -105,8 +108,9 @@ export function hostDetail(fabric, host) {
   ];
 }
 
-export const serverDetail = (fabric, server) => [
+export const serverDetail = (fabric, live, server, detail) => [
   html("h2", null, "Server ", name(server.name)),
+  ownIncidents(detail, live.now),
   facts([
     jobFact(fabric, server.nics),
     ["GPUs", server.gpuType ? `${server.gpus} × ${server.gpuType}` : whole(server.gpus)],

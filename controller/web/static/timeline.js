@@ -97,7 +97,7 @@ export function linkDetail(fabric, live, link, detail) {
       host && jobFact(fabric, [host]),
       ["Rate", rate(link.rateBps)],
       ["Ports", `${link.aPort} and ${link.bPort}`],
-      ["State", state(live, link)],
+      ["State", state(live, link), link.fault && "wide"],
     ]),
     html("div", null, link.fault && takenOff(fabric, live, [link], detail.taken_off)),
     (!link.fault || lanes.length > 0) &&

@@ -82,6 +82,8 @@ def test_on_loopback_the_host_header_must_name_loopback(daemon, host, status):
         ("/data/switch?name=nobody", 404),
         ("/data/explanation", 404),
         ("/data/switch?name=h0", 404),
+        ("/data/host?name=l0", 404),
+        ("/data/server?name=nobody", 404),
         ("/data/link/8", 404),
         ("/data/link/-1", 404),
         ("/static/../server.py", 404),

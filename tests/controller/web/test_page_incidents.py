@@ -8,7 +8,7 @@ import pytest
 from hocket.diagnosis.incidents import Incident
 from hocket.emulation.waiting import wait_for
 from hocket.proto.v1.history_pb2 import ListIncidentsRequest
-from support.chromium import opened, overflowing
+from support.chromium import opened, overflowing, search
 from support.fabrics import generated
 from support.jobs import ring_request
 from support.scripted_ranks import STACK, hang, report_steps
@@ -65,13 +65,16 @@ def test_the_gravest_come_first_and_a_cut_list_says_so(browser, expect, tmp_path
     notices = [Incident.of_switch("foreign_rules", f"x{n}", "has rules") for n in range(60)]
     hole = replace(LOSSY, kind="black_hole", jobs=tuple(f"job{n}" for n in range(9)))
     with WebDaemon(tmp_path, FABRIC) as daemon:
-        daemon.find(*notices, LOSSY, hole)
+        daemon.find(hole)
+        wait_for(lambda: daemon.state().incidents, "the cause, before its symptom")
+        daemon.find(*notices, LOSSY, hole, Incident.of_job("job_stalled", "job0", "is stalled"))
         with opened(browser, daemon) as page:
             board = page.locator("#incidents")
             expect(board.locator("article b")).to_have_text(
-                ["Link is a black hole", "Link drops packets"]
+                ["Link is a black hole", "Job is stalled"]
             )
-            expect(board.locator("h2")).to_have_text("62 open incidents")
+            expect(board.locator(".incident-rows b").first).to_have_text("Link drops packets")
+            expect(board.locator("h2")).to_have_text("63 open incidents")
             expect(board).to_contain_text("These are the most urgent 50")
             board.get_by_role("link", name="And 5 more jobs").click()
             expect(page.locator("#detail .costs li")).to_have_count(9)
@@ -96,3 +99,9 @@ def test_among_1024_ranks_the_late_one_and_then_the_hung_one_stand_out(browser, 
             page.locator("#detail").get_by_role("link", name="Job hangs").click()
             expect(page.locator("#detail pre")).to_have_text("\n".join(STACK))
             expect(page.locator("#detail .costs")).to_contain_text("stopped for")
+
+            rows = page.locator("#detail .incident-rows li")
+            for typed, hangs in (("h1001", 1), ("h1002", 0), ("server125", 1), ("server124", 0)):
+                search(page, typed)
+                expect(page.locator("#detail h2")).to_contain_text(typed)
+                expect(rows).to_have_text([re.compile("^Job hangs")] * hangs)
