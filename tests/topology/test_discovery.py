@@ -79,6 +79,16 @@ def test_silent_hops_invent_nothing_and_are_counted(tmp_path):
     assert any("did not answer" in note for note in notes)
 
 
+@pytest.mark.parametrize("by_loopback", [False, True])
+def test_too_few_traces_ask_for_more_and_enough_do_not(tmp_path, by_loopback):
+    fabric = with_routed_addresses(fat_tree())
+    declared = declare(tmp_path, fabric)
+    for count, is_enough in ((3, False), (64, True)):
+        traces = model_traces(fabric, declared, by_loopback, count)
+        notes = discover_from_traces(traces).notes
+        assert any("trace more" in note for note in notes) != is_enough
+
+
 def test_swapped_cables_are_differences_and_keep_no_rate(tmp_path):
     fabric = leaf_spine(hosts_per_leaf=1)
     switches = {name: SeenSwitch(dpid=each.dpid) for name, each in fabric.switches.items()}

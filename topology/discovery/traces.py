@@ -100,7 +100,7 @@ def _are_paired(addresses: set[IPv4Address], bits: int) -> bool:
 
 class _Seen:
     def __init__(self, traces: Sequence[Trace], loopbacks: set[IPv4Address]) -> None:
-        self.steps: set[tuple[_Interface, _Interface]] = set()
+        self.steps: Counter[tuple[_Interface, _Interface]] = Counter()
         self._by_loopback = bool(loopbacks)
         self._first: defaultdict[str, set[_Interface]] = defaultdict(set)
         self._last: defaultdict[str, set[_Interface]] = defaultdict(set)
@@ -156,7 +156,7 @@ class _Seen:
             if str(each.address) not in on_links:
                 own[label[each]][str(each.address)] = None
         switches = {name: SeenSwitch(addresses=tuple(found)) for name, found in own.items()}
-        return Discovery(switches, links, list(self._notes(links)))
+        return Discovery(switches, links, list(self._notes(links, label)))
 
     def _links_between_routers(self, label: Mapping[_Interface, str], bits: int) -> list[SeenLink]:
         arrivals: defaultdict[tuple[str, str], set[IPv4Address]] = defaultdict(set)
@@ -177,7 +177,7 @@ class _Seen:
             links += (SeenLink(a, b, None, None, *map(_text, pair)) for pair in ends)
         return links
 
-    def _notes(self, links: Sequence[SeenLink]) -> Iterator[str]:
+    def _notes(self, links: Sequence[SeenLink], label: Mapping[_Interface, str]) -> Iterator[str]:
         yield "Probes do not show ports, datapath ids, prefix lengths or links that routing avoids."
         if self._by_loopback:
             yield "Each router answers from one address, so parallel links look like one."
@@ -188,8 +188,15 @@ class _Seen:
             )
         if self._gaps:
             yield f"{self._gaps} traces have a hop that did not answer; probe more slowly."
-        if once := sum(times == 1 and not each.host for each, times in self._times.items()):
-            yield f"{once} interfaces were met only once, so others may be missed; trace more."
+        if once := self._met_once(label):
+            yield f"Probes crossed {once} of the links only once, and may miss others; trace more."
+
+    def _met_once(self, label: Mapping[_Interface, str]) -> int:
+        """A router's one address does not show which of its links a probe came by."""
+        if not self._by_loopback:
+            return sum(times == 1 and not each.host for each, times in self._times.items())
+        crossed = Counter(frozenset((label[a], label[b])) for a, b in self.steps.elements())
+        return sum(times == 1 for times in crossed.values())
 
 
 def _text(address: IPv4Address | None) -> str | None:
