@@ -165,7 +165,7 @@ def file():
         at, link = BEGAN + DAY_S / 2, FABRIC.links[-1]
         one = pb.GetLoadAtRequest(question={"place": [link.a, link.b]}, at=at)
         explain = pb.ExplainAtRequest(question={"job": "job-0"}, at=at)
-        chart = history_views.Query("", f"{link.a}:{link.a_port}", "", BEGAN + DAY_S, DAY_S)
+        chart = history_views.Query("", f"{link.a}:{link.a_port}", "", BEGAN + DAY_S, DAY_S, "")
         for name, ask in {
             "one link": lambda: answers.load_at(path, one),
             "all links": lambda: answers.load_at(path, pb.GetLoadAtRequest(at=at)),
