@@ -17,6 +17,8 @@ _BEGINS, _ENDS = 0.6, 0.3
 _QUANTILE = 0.25
 _FEWEST_ECHOES = 2.0
 _TENANTS_WEIGHED = 32
+# Nodes report at different moments, so the first reports of a queue can fit the wrong link.
+_CONFIRMED_S = 1.0
 
 
 class Queues:
@@ -25,6 +27,7 @@ class Queues:
         self._received, self._delayed = np.zeros((2, mesh.size))
         self._named: dict[int, int] = {}
         """The link that each tenant was last found to congest."""
+        self._suspected_since: dict[tuple[int, int], float] = {}
         self._reviewed_s = 0.0
 
     def review(self, news: News, legs: Numbers, records: Records) -> list[Fault]:
@@ -36,7 +39,10 @@ class Queues:
             totals[mesh.forgotten] = 0.0
         heaviest = sorted(tenants, key=lambda nic: -tenants[nic])[:_TENANTS_WEIGHED]
         found = {nic: self._congested_by(nic, news.quiet) for nic in heaviest}
-        self._named = {nic: link for nic, link in found.items() if link is not None}
+        suspects = ((nic, link) for nic, link in found.items() if link is not None)
+        since = {each: self._suspected_since.get(each, now_s) for each in suspects}
+        self._named = dict(each for each, at_s in since.items() if now_s - at_s >= _CONFIRMED_S)
+        self._suspected_since = since
         evidence = "is congested: most echoes over it wait in a queue"
         return [
             Fault(
