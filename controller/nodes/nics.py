@@ -108,11 +108,6 @@ class NicWatch:
         steady = np.flatnonzero(self._busy_since <= now - _TENANT_S).tolist()
         return {self._names[nic]: self._loads_bps.item(0, nic) for nic in steady}
 
-    def quiet(self) -> list[int]:
-        """The NICs that are known to carry little, in both directions."""
-        is_quiet = self._loads_bps.max(axis=0) < _TENANT_SHARE * self._rates_bps
-        return np.flatnonzero(is_quiet).tolist()
-
     def rate_bps(self, channel: int) -> float | None:
         """What the link of a NIC with one port has carried lately."""
         src, _, dst, _, _ = self._fabric.channels[channel]

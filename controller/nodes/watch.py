@@ -182,7 +182,6 @@ class NodeWatch:
             healed=echoes_only(down),
             are_pins_installed=is_pinned and self._forwarding.are_echoes_pinned(),
             tenants={self._numbers[name]: bps for name, bps in tenants.items()},
-            quiet=self.nics.quiet() if tenants else (),
             spared=self.spared,
         )
         return await self._worker.call_resident(Surveyor.review, news, inbox.counts), tenants

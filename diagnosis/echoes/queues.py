@@ -5,12 +5,12 @@ its directions.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from hocket.diagnosis.echoes.mesh import Mesh
-from hocket.diagnosis.echoes.rounds import Fault, News, Numbers, Records
+from hocket.diagnosis.echoes.rounds import Fault, Numbers, Records
 
 _MEMORY_S = 3.0
 _BEGINS, _ENDS = 0.6, 0.3
@@ -30,15 +30,17 @@ class Queues:
         self._suspected_since: dict[tuple[int, int], float] = {}
         self._reviewed_s = 0.0
 
-    def review(self, news: News, legs: Numbers, records: Records) -> list[Fault]:
-        mesh, now_s, tenants = self._mesh, news.now_s, news.tenants
+    def review(
+        self, now_s: float, legs: Numbers, records: Records, tenants: Mapping[int, float]
+    ) -> list[Fault]:
+        mesh = self._mesh
         fading, self._reviewed_s = math.exp((self._reviewed_s - now_s) / _MEMORY_S), now_s
         for totals, name in ((self._received, "received"), (self._delayed, "delayed")):
             totals *= fading
             totals += np.bincount(legs, records[name], mesh.size)
             totals[mesh.forgotten] = 0.0
         heaviest = sorted(tenants, key=lambda nic: -tenants[nic])[:_TENANTS_WEIGHED]
-        found = {nic: self._congested_by(nic, news.quiet) for nic in heaviest}
+        found = {nic: self._congested_by(nic) for nic in heaviest}
         suspects = ((nic, link) for nic, link in found.items() if link is not None)
         since = {each: self._suspected_since.get(each, now_s) for each in suspects}
         self._named = dict(each for each, at_s in since.items() if now_s - at_s >= _CONFIRMED_S)
@@ -54,18 +56,13 @@ class Queues:
             for link in sorted(set(self._named.values()))
         ]
 
-    def _congested_by(self, nic: int, quiet: Sequence[int]) -> int | None:
-        """Of the links on which nearly all legs wait, it is the one that most legs show.
-
-        A quiet NIC's link is ruled out, since its few circuits may all meet a queue elsewhere.
-        """
+    def _congested_by(self, nic: int) -> int | None:
+        """Of the links on which nearly all legs wait, it is the one that most legs show."""
         mesh = self._mesh
         legs = np.flatnonzero(mesh.is_known & (self._received >= _FEWEST_ECHOES))
         shares = self._delayed[legs] / self._received[legs]
         waiting, crossing = mesh.sums(legs, shares), mesh.sums(legs, np.ones(len(legs)))
         channels = np.flatnonzero((crossing > 1) & (waiting >= _ENDS * crossing))
-        quiet_links = mesh.terrain.layout.host_channel[list(quiet)] // 2
-        channels = channels[~np.isin(channels // 2, quiet_links)]
         peers = np.array(sorted(mesh.sent_by))[:: max(1, len(mesh.sent_by) // 1024)]
         reached = mesh.terrain.could_cross(channels[:, None], np.array(nic), peers[None, :])
         best, before = None, self._named.get(nic)

@@ -53,8 +53,6 @@ class News:
     are_pins_installed: bool = False
     tenants: Mapping[int, float] = field(default_factory=dict)
     """The rate of each NIC that sends steadily, and belongs to no job."""
-    quiet: Sequence[int] = ()
-    """While there are tenants, the NICs whose counters show too little traffic for a queue."""
     spared: frozenset[int] | None = None
     """While the fabric is being tested, the links that get no extra echoes."""
 

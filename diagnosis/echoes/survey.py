@@ -80,7 +80,7 @@ class Survey:
 
         counts = mesh.is_known[legs] & (at_s >= mesh.trusted_from_s[legs])
         legs, records, at_s = legs[counts], records[counts], at_s[counts]
-        faults += self._queues.review(news, legs, records)
+        faults += self._queues.review(news.now_s, legs, records, news.tenants)
         named = (link for fault in faults if len(fault.links) == 1 for link in fault.links)
         excused = mesh.on_links({*named, *news.down})
         faults += self._trains.review(news.now_s, legs, records, excused)

@@ -170,17 +170,6 @@ def test_a_standing_queue_is_congestion_only_with_a_tenant():
     assert (fault.kind, fault.links, fault.senders) == ("congestion", (link,), (1,))
 
 
-def test_no_queue_is_placed_on_the_link_of_a_nic_that_carries_little():
-    model = settled(TWO_TIERS)
-    last = len(TWO_TIERS.hosts) - 1
-    link = model.link(f"h{last}", TWO_TIERS.edge_of(f"h{last}"))
-    model.queued[2 * link] = model.queued[2 * link + 1] = True
-    model.lasting = {"tenants": {1: 9e6}, "quiet": [0]}
-    assert [fault.links for fault in model.run(5).faults] == [(link,)]
-    model.lasting["quiet"] = [0, last]
-    assert link not in {each for fault in model.run(2).faults for each in fault.links}
-
-
 def test_routers_are_asked_for_no_more_replies_than_allowed():
     model = EchoModel(generated("leaf-spine", leaves=16, spines=4, hosts_per_leaf=8))
     model.run(20)
