@@ -206,7 +206,7 @@ class IncidentLog:
         for before in self.open:
             if latest := current.pop(before.id, None):
                 # A job that has been moved out of harm's way was still harmed.
-                jobs = tuple(sorted({*before.jobs, *latest.jobs})[:JOBS_KEPT])
+                jobs = _harmed_jobs(before, latest.jobs)
                 began = before.began_unix_s
                 lasting.append(replace(latest, jobs=jobs, began_unix_s=began, costs=before.costs))
             else:
@@ -222,8 +222,11 @@ class IncidentLog:
 
 
 def _with_costs(incident: Incident, costs: tuple[Cost, ...]) -> Incident:
-    jobs = sorted({*incident.jobs, *(cost.job for cost in costs)})[:JOBS_KEPT]
-    return replace(incident, jobs=tuple(jobs), costs=costs)
+    return replace(incident, jobs=_harmed_jobs(incident, (each.job for each in costs)), costs=costs)
+
+
+def _harmed_jobs(incident: Incident, more: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted({*incident.jobs, *more})[:JOBS_KEPT])
 
 
 def _merged(first: Incident, second: Incident) -> Incident:

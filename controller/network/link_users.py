@@ -1,6 +1,6 @@
 """The jobs that a fault on a link harms."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
 
 from hocket.controller.jobs.registry import JobRecord
@@ -30,20 +30,23 @@ class LinkUsers:
         return self.maybe_on(link) | (self._usage.jobs_on(link) if self._known() else set())
 
     def maybe_on(self, link: int) -> set[str]:
-        known, across = self._known(), self.jobs_across(self._fabric.links[link])
-        return {
+        known = self._known()
+        hashed = (
             name
-            for name in across
+            for name in self._records
             if not (known and known.routes_of(name) and name not in known.notes)
-        }
+        )
+        return self.jobs_across(self._fabric.links[link], hashed)
 
-    def jobs_across(self, cable: Link) -> set[str]:
-        """Those with hosts on both sides of it, whose packets hashing could send over it."""
+    def jobs_across(self, cable: Link, jobs: Iterable[str]) -> set[str]:
+        """Those of these with hosts on both sides, whose packets hashing could send over it."""
         below = self._hosts_under(cable)
         return {
             name
-            for name, record in self._records.items()
-            if not below.isdisjoint(record.job.hosts) and not below.issuperset(record.job.hosts)
+            for name in jobs
+            if (record := self._records.get(name))
+            and not below.isdisjoint(record.job.hosts)
+            and not below.issuperset(record.job.hosts)
         }
 
     async def jobs_beside(self, jobs: Collection[str]) -> set[str]:
@@ -54,7 +57,8 @@ class LinkUsers:
         async for channel, bursts in gently(usage.items()):
             if channels[channel].src in switches and channels[channel].dst in switches:
                 senders = {burst.job for burst in bursts}
-                beside |= senders if own & senders else set()
+                if own & senders:
+                    beside |= senders
         return beside - own
 
     def busy_hosts(self) -> set[str]:

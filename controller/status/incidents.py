@@ -65,7 +65,7 @@ class Incidents:
             beside = await self._users.jobs_beside(incident.jobs)
             costs += tuple(each for each in slowed if each.job in beside)
         if incident.link and (stopped := meter.stopped_with(incident)):
-            across = self._users.jobs_across(incident.link)
+            across = self._users.jobs_across(incident.link, (each.job for each in stopped))
             costs += tuple(each for each in stopped if each.job in across)
         return costs
 
