@@ -166,7 +166,7 @@ def test_a_standing_queue_is_congestion_only_with_a_tenant():
     assert not watch(model, 10)
     model.lasting = {"tenants": {1: 9e6}}
     assert not model.run(1).faults
-    (fault,) = model.run(3).faults
+    (fault,) = model.run(2).faults
     assert (fault.kind, fault.links, fault.senders) == ("congestion", (link,), (1,))
 
 
